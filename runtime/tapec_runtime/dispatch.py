@@ -1,0 +1,33 @@
+"""Lets a recorded value intercept a function that is not NumPy's own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Traced:
+    """The base of values whose operations are recorded."""
+
+    __slots__ = ()
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        raise NotImplementedError
+
+
+def primitive(function: F) -> F:
+    """Make `function` defer to a traced argument, as NumPy's functions do."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        for arg in (*args, *kwargs.values()) if kwargs else args:
+            if isinstance(arg, Traced):
+                return arg.__array_function__(dispatch, (type(arg),), args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(F, dispatch)

@@ -1,0 +1,84 @@
+"""Every refusal: a `TapecError`, and also the builtin exception that a user would catch."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+# Frames in these packages are never the line that a user has to change.
+_LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "contextlib", "functools"})
+
+
+class Location(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        place = f'  File "{self.file}", line {self.line}, in {self.function}'
+        return f"{place}\n    {self.text}" if self.text else place
+
+    @property
+    def brief(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+def caller_location() -> Location | None:
+    """Return the innermost line on the call stack that belongs to the user."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    text = linecache.getline(file, line, frame.f_globals).strip()
+    return Location(file, line, frame.f_code.co_name, text)
+
+
+class TapecError(Exception):
+    """Says what went wrong, quotes the user's line, and advises what to do.
+
+    Without a `location`, the line is the user's innermost one on the call stack.
+    """
+
+    def __init__(self, cause: str, advice: str = "", location: Location | None = None) -> None:
+        self.cause, self.advice = cause, advice
+        self.location = location or caller_location()
+        super().__init__(cause, advice, self.location)
+
+    def __str__(self) -> str:
+        return "\n".join(str(part) for part in (self.cause, self.location, self.advice) if part)
+
+
+class CompileError(TapecError, NotImplementedError):
+    """The compiler cannot transform this code, though the tape may be able to run it."""
+
+
+class NoRuleError(TapecError, LookupError):
+    """An active value reached a function, or a keyword of one, that has no rule."""
+
+
+class MissingRuleError(CompileError, NoRuleError):
+    """A `NoRuleError` that the compiler found before running anything."""
+
+
+class EscapeError(TapecError, TypeError):
+    """An active value went where its derivative cannot be followed."""
+
+
+class ArgumentError(TapecError, TypeError):
+    """An argument cannot be differentiated as asked."""
+
+
+class OptionError(TapecError, ValueError):
+    """An option has a value that means nothing."""
+
+
+class ResultError(TapecError, TypeError):
+    """The function's result does not suit the transform."""

@@ -1,0 +1,10 @@
+"""The NumPy kernel layer: the few operations that derivatives need and NumPy lacks.
+
+Generated code calls these by name, and rules are written with them.
+"""
+
+from tapec_runtime.kernels.discards import absorb, any_nan
+from tapec_runtime.kernels.indexing import scatter, surviving
+from tapec_runtime.kernels.shapes import assigned, unbroadcast, unreduce
+
+__all__ = ["absorb", "any_nan", "assigned", "scatter", "surviving", "unbroadcast", "unreduce"]

@@ -1,0 +1,42 @@
+"""Kernels for the adjoints of reading and storing by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.dispatch import primitive
+
+_BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
+
+
+def is_basic(index: Any) -> bool:
+    """Tell whether an index selects a view or one element, and so repeats nothing."""
+    parts = index if isinstance(index, tuple) else (index,)
+    return all(isinstance(part, _BASIC) and not isinstance(part, bool) for part in parts)
+
+
+@primitive
+def scatter(g: Any, shape: tuple[int, ...], index: Any) -> Any:
+    """Return zeros of `shape` with `g` added at `index`: the transpose of `a[index]`."""
+    total = np.zeros(shape, np.result_type(g, 0.0))
+    if is_basic(index):
+        total[index] = g
+    else:
+        np.add.at(total, index, g)
+    return total
+
+
+def surviving(shape: tuple[int, ...], index: Any) -> Any:
+    """Mark the elements of `a[index] = value` that no later one overwrites.
+
+    The cost is that of the store, not of the array.
+    """
+    if is_basic(index):
+        return True
+    order = np.empty(shape, np.intp)
+    selected = order[index]
+    stamps = np.arange(selected.size).reshape(selected.shape)
+    order[index] = stamps
+    return order[index] == stamps

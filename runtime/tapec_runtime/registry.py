@@ -1,0 +1,292 @@
+"""The one table of rules, keyed on the function object.
+
+A rule is runnable NumPy plus a kind. The tape calls it, the compiler inlines it, and the native
+back end lowers what was inlined. The engines promise a rule the following:
+
+- `g` has the shape of `ans`. For a function that returns a tuple both are tuples, and the
+  cotangent of an unused output is None.
+- Operands are scalars or arrays. A list given for an operand is made an array first, unless the
+  rule takes a `sequence`.
+- `out=` is theirs to handle, for every function, and so are a ufunc's `where=` and `dtype=`.
+- They take the real part of a real operand's cotangent, and conjugate on the way in and out. So
+  holomorphic rules are written as for real numbers, and in the others the cotangent of
+  `x + iy` is `dL/dx - i dL/dy`.
+
+A rule promises to change none of its arguments, and to use only registered operations on values
+that carry a derivative, which gives higher orders.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tapec_runtime.dispatch import primitive
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+
+@dataclass(eq=False, kw_only=True)
+class Rule:
+    """What is known of one function, under any of its spellings."""
+
+    function: Any
+    #: The arguments that the rule supports. Any other keyword is refused.
+    signature: inspect.Signature | None = None
+    #: The parameters that can carry a derivative.
+    operands: tuple[str, ...] = ()
+    #: The cotangent may be zero where an operand's element was dropped, as by `where` or `max`.
+    discards: bool = False
+    #: The result's dtype or rank depends on values or sizes, as for `eig` and `squeeze`.
+    unstable_type: bool = False
+    #: Inputs on which the test suite checks the rule.
+    samples: tuple[Any, ...] = ()
+
+
+@dataclass(eq=False, kw_only=True)
+class Elementwise(Rule):
+    """`partials[i](g, ans, *args)` is `g` times the derivative in argument `i`, or is None.
+
+    Arguments are positional and broadcast; the engines sum the broadcast axes away.
+    """
+
+    partials: tuple[Function | None, ...]
+    #: Forward mode's own partials, for a function that is not holomorphic.
+    tangents: tuple[Function | None, ...] | None = None
+    #: The derivative can be infinite at a finite argument just because it is too large.
+    overflows: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Linear(Rule):
+    """Linear in each operand while the others are held: `transposes[name](g, *args, **kwargs)`."""
+
+    transposes: dict[str, Function] = field(default_factory=dict)
+    #: The result shares the operand's memory: always, or depending on its layout and type.
+    view: Literal["always", "maybe"] | None = None
+    #: The operand is a list or tuple of arrays, and its cotangent a sequence as long.
+    sequence: bool = False
+    #: The engines sum a cotangent's broadcast axes away.
+    broadcasts: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Adjoint(Rule):
+    """`pullback(g, ans, *args, **kwargs)` gives a cotangent per operand: a tuple, if several."""
+
+    pullback: Function
+    #: `tangent(t, ans, *args, **kwargs)`, with `t` shaped like the pullback's result and zeros
+    #: filled in. Without it, forward mode transposes the pullback in `g`.
+    tangent: Function | None = None
+    #: The engines sum a cotangent's broadcast axes away.
+    broadcasts: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Composite(Rule):
+    """`body` computes the function from simpler ones, with the same views and copies."""
+
+    body: Function
+    #: The parameter that the function writes to in place, as `np.put` does.
+    writes: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Nondifferentiable(Rule):
+    """Piecewise constant, or reads only shapes. It has no effects, and its result is no view."""
+
+
+_rules: dict[Any, Rule] = {}
+# Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
+_pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
+_loading = threading.RLock()
+_depth = 0
+#: Counts the rules that were replaced, or added from outside, so that compiled code can expire.
+revision = [0]
+
+
+def when_imported(library: str, family: str) -> None:
+    """Have the module `family` register its rules once the user has imported `library`."""
+    _pending.append((library, family))
+
+
+def _load_families() -> None:
+    global _depth
+    with _loading:
+        if _depth:
+            return
+        _depth += 1
+        try:
+            while entry := next((entry for entry in _pending if entry[0] in sys.modules), None):
+                importlib.import_module(entry[1])
+                _pending.remove(entry)
+        finally:
+            _depth -= 1
+
+
+def lookup(function: Any) -> Rule | None:
+    """Return the rule of a function. Methods and attributes go by `np.ndarray.sum` and the like."""
+    try:
+        rule = _rules.get(function)
+    except TypeError:  # An unhashable callable cannot have been registered.
+        return None
+    if rule is None and any(library in sys.modules for library, _ in tuple(_pending)):
+        _load_families()
+        return _rules.get(function)
+    return rule
+
+
+def entries() -> Iterator[tuple[Any, Rule]]:
+    """Yield every registered spelling with its rule."""
+    _load_families()
+    yield from list(_rules.items())
+
+
+def register(rule: Rule, also: Iterable[Any] = (), method: str | None = None) -> None:
+    """File a rule under its function, the spellings in `also`, and the array method `method`."""
+    _load_families()
+    methods = [getattr(np.ndarray, method)] if method else []
+    for spelling in (rule.function, *also, *methods):
+        _rules[spelling] = rule
+    if not _depth:
+        revision[0] += 1
+
+
+def name_of(function: Any) -> str:
+    """Return a function's name as a user would write it."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{name_of(owner)}.{function.__name__}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
+    if isinstance(function, np.ufunc):
+        return f"np.{name}" if getattr(np, name, None) is function else name
+    module = getattr(function, "__module__", None) or ""
+    if module.partition(".")[0] == "numpy":
+        return f"np{module.removeprefix('numpy')}.{name}"
+    return f"{module}.{name}" if isinstance(owner, types.ModuleType) and module else name
+
+
+def advice_for(function: Any) -> str:
+    """Return the text that shows how to give `function` a rule."""
+    name = name_of(function)
+    return (
+        "Wrap the argument in tapec.stop_gradient if it should count as a constant, "
+        "or add a rule:\n"
+        f"    @tapec.rules.adjoint({name})\n"
+        "    def pullback(g, ans, x):\n"
+        "        return g * ...  # the cotangent of x"
+    )
+
+
+def _signature_after(function: Function, skipped: int) -> inspect.Signature:
+    return inspect.Signature(list(inspect.signature(function).parameters.values())[skipped:])
+
+
+def elementwise(
+    function: Function,
+    *partials: Function | None,
+    also: Iterable[Any] = (),
+    method: str | None = None,
+    **traits: Any,
+) -> Function:
+    """Register an elementwise function by one `lambda g, ans, *args` for each argument.
+
+    Returns the function in a form that tensors can intercept, which a function from outside NumPy
+    needs in a bare `GradientTape` block.
+    """
+    names = tuple(f"x{position}" for position in range(len(partials)))
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    operands = tuple(name for name, partial in zip(names, partials, strict=True) if partial)
+    rule = Elementwise(
+        function=function,
+        signature=inspect.Signature(parameters),
+        operands=operands,
+        partials=partials,
+        **traits,
+    )
+    intercepted = function if isinstance(function, np.ufunc) else primitive(function)
+    register(rule, [*also, intercepted], method)
+    return intercepted
+
+
+def linear(
+    function: Any,
+    operand: str,
+    *,
+    also: Iterable[Any] = (),
+    method: str | None = None,
+    **traits: Any,
+) -> Callable[[F], F]:
+    """Register the decorated `transpose(g, *args)` of a function that is linear in `operand`.
+
+    A product such as `matmul` is registered once for each factor; the first gives the traits.
+    """
+
+    def decorate(transpose: F) -> F:
+        rule = _rules.get(function)
+        if not isinstance(rule, Linear) or operand in rule.transposes:
+            rule = Linear(function=function, signature=_signature_after(transpose, 1), **traits)
+        rule.transposes[operand] = transpose
+        rule.operands = tuple(rule.transposes)
+        register(rule, also, method)
+        return transpose
+
+    return decorate
+
+
+def adjoint(
+    function: Any,
+    *operands: str,
+    also: Iterable[Any] = (),
+    method: str | None = None,
+    **traits: Any,
+) -> Callable[[F], F]:
+    """Register the decorated `pullback(g, ans, *args)`, which returns the operands' cotangents.
+
+    The operands are the parameters without a default, unless they are named.
+    """
+
+    def decorate(pullback: F) -> F:
+        signature = _signature_after(pullback, 2)
+        required = (name for name, p in signature.parameters.items() if p.default is p.empty)
+        rule = Adjoint(
+            function=function,
+            signature=signature,
+            operands=operands or tuple(required),
+            pullback=pullback,
+            **traits,
+        )
+        register(rule, also, method)
+        return pullback
+
+    return decorate
+
+
+def composite(
+    function: Any, *, also: Iterable[Any] = (), method: str | None = None, **traits: Any
+) -> Callable[[F], F]:
+    """Register the decorated function as the definition of `function` by simpler operations."""
+
+    def decorate(body: F) -> F:
+        rule = Composite(function=function, signature=inspect.signature(body), body=body, **traits)
+        register(rule, also, method)
+        return body
+
+    return decorate
+
+
+def nondifferentiable(
+    function: F, *, also: Iterable[Any] = (), method: str | None = None, **traits: Any
+) -> F:
+    """Register a function whose derivative is zero wherever it exists. Works as a decorator."""
+    register(Nondifferentiable(function=function, **traits), also, method)
+    return function

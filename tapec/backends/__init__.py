@@ -1,0 +1,1 @@
+"""Back ends: each turns an IR function into something callable."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: nodes, types, a printer and a verifier."""

@@ -1,0 +1,184 @@
+"""The types of IR values. Each says what is known for certain; None means that it is not."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class Form(enum.Enum):
+    """How a number is held, which decides promotion, exceptions and what `+=` does."""
+
+    PYTHON = "python"
+    NUMPY = "numpy"
+    SCALAR = "scalar"  # One of the two above.
+    ARRAY = "array"
+
+
+@dataclass(frozen=True)
+class Num:
+    """A scalar or a plain array. Where paths join, a scalar's dtype is the widest of theirs."""
+
+    dtype: np.dtype[Any] | None = None
+    ndim: int | None = None
+    form: Form | None = None
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.form not in (Form.ARRAY, None)
+
+    def __str__(self) -> str:
+        name = "number" if self.dtype is None else self.dtype.name
+        if self.form is Form.PYTHON:
+            return name.rstrip("0123456789")
+        if self.is_scalar:
+            return name
+        return f"{name}[{'...' if self.ndim is None else ','.join(':' * self.ndim)}]"
+
+
+@dataclass(frozen=True)
+class Tuple:
+    """A tuple that exists at run time, such as a shape."""
+
+    items: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.items))})"
+
+
+@dataclass(frozen=True)
+class Container:
+    """A list or dict that exists at run time, because it grows or is indexed by a variable."""
+
+    kind: type
+    item: Type
+
+    def __str__(self) -> str:
+        return f"{self.kind.__name__}[{self.item}]"
+
+
+@dataclass(frozen=True)
+class Object:
+    """Any other object; of exactly the class `kind`, if that is known."""
+
+    kind: type | None = None
+
+    def __str__(self) -> str:
+        return "any" if self.kind is None else self.kind.__name__
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The records that the forward sweep saves and the backward sweep takes, last in first out."""
+
+    def __str__(self) -> str:
+        return "stack"
+
+
+@dataclass(frozen=True)
+class Never:
+    """The type of a value that is never read."""
+
+    def __str__(self) -> str:
+        return "never"
+
+
+Type = Num | Tuple | Container | Object | Stack | Never
+
+ANY = Object()
+NEVER = Never()
+NONE = Object(type(None))
+BOOL = Num(np.dtype(bool), 0, Form.PYTHON)
+INT = Num(np.dtype(np.int64), 0, Form.PYTHON)
+FLOAT = Num(np.dtype(np.float64), 0, Form.PYTHON)
+COMPLEX = Num(np.dtype(np.complex128), 0, Form.PYTHON)
+_PYTHON_NUMBERS: dict[type, Num] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+
+
+def type_of(value: Any) -> Type:
+    """Return the type of a real value."""
+    kind = type(value)
+    if kind in _PYTHON_NUMBERS:
+        return _PYTHON_NUMBERS[kind]
+    if kind in (np.ndarray, np.memmap) and value.dtype.kind in "biufc":
+        return Num(value.dtype.newbyteorder("="), value.ndim, Form.ARRAY)
+    if isinstance(value, np.generic) and value.dtype.kind in "biufc":
+        return Num(value.dtype, 0, Form.NUMPY)
+    if kind is tuple:
+        return Tuple(tuple(map(type_of, value)))
+    return Object(kind)
+
+
+def join(a: Type, b: Type) -> Type:
+    """Return the type of a value that has either type."""
+    if a == b or b == NEVER:
+        return a
+    match a, b:
+        case Never(), _:
+            return b
+        case Num(), Num():
+            scalars = a.is_scalar and b.is_scalar
+            form = a.form if a.form is b.form else Form.SCALAR if scalars else None
+            return Num(_join_dtypes(a, b), a.ndim if a.ndim == b.ndim else None, form)
+        case Tuple(left), Tuple(right) if len(left) == len(right):
+            return Tuple(tuple(map(join, left, right)))
+        case Container(kind, left), Container(other, right) if kind is other:
+            return Container(kind, join(left, right))
+    return ANY
+
+
+def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:
+    if a.dtype is None or b.dtype is None:
+        return None
+    if a.dtype == b.dtype:
+        return a.dtype
+    kinds = {a.dtype.kind, b.dtype.kind}
+    # A real and a complex value take different cotangents, and a bool indexes unlike an int.
+    if len(kinds) > 1 and ("c" in kinds or ("b" in kinds and "f" not in kinds)):
+        return None
+    for weak, strong in ((a, b), (b, a)):
+        if weak.form is Form.PYTHON and strong.dtype is not None and strong.dtype.kind in "fc":
+            return strong.dtype
+    return np.promote_types(a.dtype, b.dtype) if a.is_scalar and b.is_scalar else None
+
+
+def is_scalar(kind: Type) -> bool:
+    """Tell whether a value is certainly a number that is not an array."""
+    return isinstance(kind, Num) and kind.is_scalar
+
+
+def is_array(kind: Type) -> bool:
+    """Tell whether a value is certainly a plain array."""
+    return isinstance(kind, Num) and kind.form is Form.ARRAY
+
+
+def has_dtype(kind: Type, codes: str) -> bool:
+    """Tell whether a value is certainly numeric, with a dtype whose `kind` is among `codes`."""
+    return isinstance(kind, Num) and kind.dtype is not None and kind.dtype.kind in codes
+
+
+def is_mutable(kind: Type) -> bool:
+    """Tell whether a value may refer to memory that can be written."""
+    match kind:
+        case Num():
+            return not kind.is_scalar
+        case Tuple(items):
+            return any(map(is_mutable, items))
+        case Object(cls):
+            return cls not in (str, bytes, type(None), range, slice)
+    return isinstance(kind, Container)
+
+
+def is_differentiable(kind: Type) -> bool:
+    """Tell whether a value may hold floating-point numbers."""
+    match kind:
+        case Num():
+            return not has_dtype(kind, "biu")
+        case Tuple(items):
+            return any(map(is_differentiable, items))
+        case Container(_, item):
+            return is_differentiable(item)
+    return is_mutable(kind)
