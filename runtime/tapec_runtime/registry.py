@@ -44,12 +44,25 @@ class Rule:
     signature: inspect.Signature | None = None
     #: The parameters that can carry a derivative.
     operands: tuple[str, ...] = ()
+    #: Other parameters that may be active, because only their shape or dtype is read.
+    inert: tuple[str, ...] = ()
     #: The cotangent may be zero where an operand's element was dropped, as by `where` or `max`.
     discards: bool = False
     #: The result's dtype or rank depends on values or sizes, as for `eig` and `squeeze`.
     unstable_type: bool = False
     #: Inputs on which the test suite checks the rule.
     samples: tuple[Any, ...] = ()
+    #: Takes the calls that do not fit the signature, so that the usual ones stay direct.
+    overload: Rule | None = None
+
+    def fitting(self, count: int, keywords: Iterable[str] = ()) -> Rule:
+        """Return the rule for a call with `count` positional arguments and these keywords."""
+        if self.overload is not None and self.signature is not None:
+            try:
+                self.signature.bind(*range(count), **dict.fromkeys(keywords))
+            except TypeError:
+                return self.overload
+        return self
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,7 +86,7 @@ class Linear(Rule):
     transposes: dict[str, Function] = field(default_factory=dict)
     #: The result shares the operand's memory: always, or depending on its layout and type.
     view: Literal["always", "maybe"] | None = None
-    #: The operand is a list or tuple of arrays, and its cotangent a sequence as long.
+    #: The operand may be a list or tuple, nested or not. Its cotangent is indexed in the same way.
     sequence: bool = False
     #: The engines sum a cotangent's broadcast axes away.
     broadcasts: bool = False
@@ -279,6 +292,18 @@ def composite(
     def decorate(body: F) -> F:
         rule = Composite(function=function, signature=inspect.signature(body), body=body, **traits)
         register(rule, also, method)
+        return body
+
+    return decorate
+
+
+def overload(function: Any, **traits: Any) -> Callable[[F], F]:
+    """Register the decorated composite for the calls that the function's own rule does not take."""
+
+    def decorate(body: F) -> F:
+        signature = inspect.signature(body)
+        rule = Composite(function=function, signature=signature, body=body, **traits)
+        _rules[function].overload = rule
         return body
 
     return decorate

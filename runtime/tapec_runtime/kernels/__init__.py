@@ -5,6 +5,15 @@ Generated code calls these by name, and rules are written with them.
 
 from tapec_runtime.kernels.discards import absorb, any_nan
 from tapec_runtime.kernels.indexing import scatter, surviving
-from tapec_runtime.kernels.shapes import assigned, unbroadcast, unreduce
+from tapec_runtime.kernels.shapes import assigned, cast, unbroadcast, unreduce
 
-__all__ = ["absorb", "any_nan", "assigned", "scatter", "surviving", "unbroadcast", "unreduce"]
+__all__ = [
+    "absorb",
+    "any_nan",
+    "assigned",
+    "cast",
+    "scatter",
+    "surviving",
+    "unbroadcast",
+    "unreduce",
+]

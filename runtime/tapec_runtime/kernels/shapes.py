@@ -47,3 +47,9 @@ def assigned(value: Any, target: Any) -> Any:
             f"doesn't match the broadcast shape {np.shape(value)}"
         )
     return np.asarray(value).astype(target.dtype, casting="same_kind", copy=False)
+
+
+@primitive
+def cast(x: Any, dtype: Any) -> Any:
+    """Return a copy of `x` with another dtype. Unlike `np.astype`, it takes any scalar."""
+    return x.astype(dtype) if isinstance(x, np.ndarray) else np.dtype(dtype).type(x)

@@ -1,0 +1,69 @@
+"""Functions whose derivative is zero wherever it exists: none passes a value through."""
+
+from __future__ import annotations
+
+import builtins
+import cmath
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.registry import nondifferentiable
+
+
+def _register(module: Any, names: str, **traits: Any) -> None:
+    for name in names.split():
+        if function := getattr(module, name, None):  # Some are newer than the oldest NumPy.
+            is_method = module is np and hasattr(np.ndarray, name)
+            nondifferentiable(function, method=name if is_method else None, **traits)
+
+
+# Comparisons, logic and bits.
+for _ufunc, _operator in (
+    (np.less, operator.lt),
+    (np.less_equal, operator.le),
+    (np.greater, operator.gt),
+    (np.greater_equal, operator.ge),
+    (np.equal, operator.eq),
+    (np.not_equal, operator.ne),
+    (np.bitwise_and, operator.and_),
+    (np.bitwise_or, operator.or_),
+    (np.bitwise_xor, operator.xor),
+    (np.invert, operator.invert),
+    (np.left_shift, operator.lshift),
+    (np.right_shift, operator.rshift),
+    (np.floor_divide, operator.floordiv),
+):
+    nondifferentiable(_ufunc, also=[_operator])
+_register(operator, "not_ truth is_ is_not contains index")
+_register(np, "logical_and logical_or logical_xor logical_not all any count_nonzero")
+_register(np, "isclose allclose array_equal array_equiv isin in1d")
+_register(np, "isfinite isinf isnan isneginf isposinf isreal iscomplex signbit")
+_register(np, "bitwise_count gcd lcm packbits unpackbits")
+_register(math, "isclose isfinite isinf isnan comb perm factorial gcd lcm isqrt")
+_register(cmath, "isclose isfinite isinf isnan")
+
+# Rounding.
+_register(builtins, "bool int round")
+_register(math, "ceil floor trunc ulp")
+_register(np, "ceil floor trunc rint fix round around spacing")
+_register(np, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+
+# Positions.
+_register(np, "argmax argmin nanargmax nanargmin argsort argpartition lexsort")
+_register(np, "nonzero flatnonzero argwhere searchsorted digitize")
+_register(np, "diag_indices_from tril_indices_from triu_indices_from")
+
+# Shapes and types.
+_register(builtins, "len isinstance")
+_register(np, "shape ndim size iscomplexobj isrealobj isscalar iterable isfortran")
+_register(np, "zeros_like ones_like empty_like can_cast common_type min_scalar_type")
+_register(np, "may_share_memory shares_memory")
+nondifferentiable(np.result_type, method="dtype")
+for _attribute in ("itemsize", "nbytes", "strides"):
+    nondifferentiable(operator.attrgetter(_attribute), method=_attribute)
+
+# Text.
+_register(np, "array2string array_repr array_str format_float_positional format_float_scientific")

@@ -1,0 +1,111 @@
+"""Rules for exponentials, logarithms, and circular and hyperbolic functions."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.registry import Function, elementwise, overload
+from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, Domain, case, over
+
+_LN2, _LN10 = math.log(2.0), math.log(10.0)
+_ABOVE_ONE = Domain(1.2, 3.0, complex=True)
+
+
+def _unary(name: str, domain: Domain, partial: Function, overflows: bool = False) -> None:
+    """Register a function under its name in NumPy, `math` and `cmath`."""
+    also = [getattr(module, name) for module in (math, cmath) if hasattr(module, name)]
+    elementwise(getattr(np, name), partial, also=also, overflows=overflows, samples=over(domain))
+
+
+_unary("exp", ANY, lambda g, ans, x: g * ans, overflows=True)
+_unary("exp2", ANY, lambda g, ans, x: g * ans * _LN2, overflows=True)
+# ans + 1 would lose every digit where x is very negative.
+_unary("expm1", ANY, lambda g, ans, x: g * np.exp(x), overflows=True)
+_unary("log2", RIGHT_HALF, lambda g, ans, x: g / (x * _LN2))
+_unary("log10", RIGHT_HALF, lambda g, ans, x: g / (x * _LN10))
+_unary("log1p", RIGHT_HALF, lambda g, ans, x: g / (1 + x))
+
+_unary("sin", ANY, lambda g, ans, x: g * np.cos(x))
+_unary("cos", ANY, lambda g, ans, x: -g * np.sin(x))
+_unary("tan", CENTRAL, lambda g, ans, x: g * (1 + ans * ans))
+_unary("asin", CENTRAL, lambda g, ans, x: g / np.sqrt((1 - x) * (1 + x)))
+_unary("acos", CENTRAL, lambda g, ans, x: -g / np.sqrt((1 - x) * (1 + x)))
+_unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x))
+
+_unary("sinh", ANY, lambda g, ans, x: g * np.cosh(x), overflows=True)
+_unary("cosh", ANY, lambda g, ans, x: g * np.sinh(x), overflows=True)
+_unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans))
+_unary("asinh", CENTRAL, lambda g, ans, x: g / np.sqrt(x * x + 1))
+# One root of the product would have the wrong sign in the left half-plane.
+_unary("acosh", _ABOVE_ONE, lambda g, ans, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+_unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)))
+
+for _name in ("degrees", "rad2deg"):
+    _unary(_name, REAL, lambda g, ans, x: g * (180 / math.pi))
+for _name in ("radians", "deg2rad"):
+    _unary(_name, REAL, lambda g, ans, x: g * (math.pi / 180))
+
+
+def _log(g: Any, ans: Any, x: Any) -> Any:
+    return g / x
+
+
+elementwise(np.log, _log, samples=over(RIGHT_HALF))
+elementwise(math.log, _log, samples=[POSITIVE()])
+elementwise(cmath.log, _log, samples=[RIGHT_HALF()])
+
+
+@overload(math.log, samples=[case(POSITIVE(), 10), case(POSITIVE(), Domain(2.0, 3.0)())])
+def _log_to_base(x: Any, base: Any, /) -> Any:
+    return np.log(x) / np.log(base)
+
+
+@overload(cmath.log, samples=[case(ANY(), _ABOVE_ONE())])
+def _complex_log_to_base(z: Any, base: Any, /) -> Any:
+    return np.log(z + 0j) / np.log(base + 0j)
+
+
+# A term of -inf, which is how a log probability says "never", is dropped from the sum.
+elementwise(
+    np.logaddexp,
+    lambda g, ans, x, y: g * np.exp(x - ans),
+    lambda g, ans, x, y: g * np.exp(y - ans),
+    discards=True,
+    overflows=True,
+    samples=over(REAL, REAL),
+)
+elementwise(
+    np.logaddexp2,
+    lambda g, ans, x, y: g * np.exp2(x - ans),
+    lambda g, ans, x, y: g * np.exp2(y - ans),
+    discards=True,
+    overflows=True,
+    samples=over(REAL, REAL),
+)
+elementwise(
+    np.arctan2,
+    lambda g, ans, y, x: g / (x * x + y * y) * x,
+    lambda g, ans, y, x: -(g / (x * x + y * y)) * y,
+    also=[math.atan2],
+    samples=over(REAL, REAL),
+)
+
+
+def _sinc(g: Any, ans: Any, x: Any) -> Any:
+    # The closed form cancels near zero. A series, unlike a constant, keeps the higher orders.
+    near = np.abs(x) < 0.1
+    u = math.pi * x
+    s = np.where(near, u * u, 0.0)
+    series = -math.pi * u / 3 * (1 - s / 10 * (1 - s / 28 * (1 - s / 54 * (1 - s / 88))))
+    return g * np.where(near, series, (np.cos(u) - ans) / np.where(near, 1.0, x))
+
+
+elementwise(np.sinc, _sinc, samples=(*over(ANY), Domain(-0.09, 0.09)(3)))
+
+_TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
+elementwise(math.erf, lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])
+elementwise(math.erfc, lambda g, ans, x: -g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])

@@ -1,0 +1,60 @@
+"""Rules for the kernels, which let a derivative be differentiated again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime import kernels
+from tapec_runtime.registry import elementwise, linear, nondifferentiable
+from tapec_runtime.samples import ANY, case
+
+nondifferentiable(kernels.any_nan)
+nondifferentiable(kernels.surviving)
+
+elementwise(
+    kernels.absorb,
+    lambda h, ans, product, g: np.where((product != product) & (g == 0), 0.0, h),
+    None,
+    discards=True,
+    samples=[case(ANY(3), ANY(3))],
+)
+
+
+@linear(
+    kernels.unbroadcast,
+    "g",
+    view="maybe",
+    samples=[case(ANY(2, 3, 2), (3, 1)), case(ANY(3), ()), case(ANY(3), (1, 3))],
+)
+def _unbroadcast(h: Any, g: Any, shape: Any) -> Any:
+    if np.ndim(h) > np.ndim(g):
+        h = np.reshape(h, np.shape(h)[np.ndim(h) - np.ndim(g) :])
+    return np.broadcast_to(h, np.shape(g))
+
+
+@linear(
+    kernels.unreduce,
+    "g",
+    view="always",
+    samples=[case(ANY(), (2, 3)), case(ANY(2), (2, 3), -1), case(ANY(1, 3), (2, 3), 0, True)],
+)
+def _unreduce(h: Any, g: Any, shape: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    if axis is not None and not keepdims:
+        h = np.sum(h, axis)
+    return kernels.unbroadcast(h, np.shape(g))
+
+
+@linear(
+    kernels.scatter,
+    "g",
+    samples=[case(ANY(3), (4,), np.array([0, 2, 0])), case(ANY(), (2, 3), np.s_[:, 1:])],
+)
+def _scatter(h: Any, g: Any, shape: Any, index: Any) -> Any:
+    return kernels.unbroadcast(h[index], np.shape(g))
+
+
+@linear(kernels.assigned, "value", inert=("target",), view="maybe", samples=[case(ANY(3), ANY(3))])
+def _assigned(h: Any, value: Any, target: Any) -> Any:
+    return h
