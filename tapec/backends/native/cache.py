@@ -1,0 +1,187 @@
+"""Object code kept on disk, so that a later process loads what an earlier one compiled.
+
+An entry is one file, named for a digest of everything that affects its code, and written whole by a
+rename. Its checksum covers that name too. Whatever is wrong with an entry or with the folder, the
+cost is a recompile. Since entries are executed, none is read that another user could have written.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import marshal
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+import tapec_runtime
+from tapec.backends.native import jit
+
+Metadata = TypeVar("Metadata")
+
+MAX_BYTES = 256 * 2**20
+MAX_ENTRIES = 4096
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Nothing else in the folder is ever deleted. A killed writer may leave a partial file behind.
+_FILE_NAME = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+\.partial)?")
+_USER = os.geteuid() if hasattr(os, "geteuid") else None
+
+
+class Entry(NamedTuple):
+    """A file in the cache, with its size in bytes and the time of its last use."""
+
+    path: Path
+    size: int
+    used: float
+
+
+def cached_code(
+    key: str,
+    make: Callable[[], tuple[str, Metadata]],
+    symbols: Mapping[str, int] | None = None,
+) -> tuple[jit.Code, Metadata]:
+    """Return the code and metadata for `key`, calling `make` for IR text and metadata on a miss.
+
+    The key must determine what `make` returns, given the CPU, the versions in use and this back
+    end's source. The metadata must be something that `marshal` can write.
+    """
+    name = hashlib.sha256(repr((_environment(), key)).encode()).hexdigest()
+    folder = _private_directory()
+    if folder and (found := _read(folder / name)):
+        with suppress(jit.LinkError):
+            return jit.load(found[0], symbols), found[1]
+    text, metadata = make()
+    compiled = jit.compile_object(text)
+    code = jit.load(compiled, symbols)
+    if folder:
+        _write(folder / name, marshal.dumps((tuple(compiled), metadata)))
+    return code, metadata
+
+
+def directory() -> Path:
+    """Return the folder of this user's entries, which need not exist."""
+    if chosen := os.environ.get("TAPEC_CACHE_DIR"):
+        root = chosen
+    elif sys.platform == "win32":
+        root = os.path.join(os.environ.get("LOCALAPPDATA") or "~/AppData/Local", "tapec")
+    elif sys.platform == "darwin":
+        root = "~/Library/Caches/tapec"
+    else:
+        root = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tapec")
+    return Path(os.path.expanduser(root), "code" if _USER is None else f"code-{_USER}")
+
+
+def entries() -> list[Entry]:
+    """List the cache, most recently used first."""
+    found = []
+    with suppress(OSError), os.scandir(directory()) as files:
+        for file in files:
+            if _FILE_NAME.fullmatch(file.name):
+                with suppress(OSError):  # Another process may have just evicted it.
+                    status = file.stat(follow_symlinks=False)
+                    found.append(Entry(Path(file.path), status.st_size, status.st_mtime))
+    return sorted(found, key=lambda entry: entry.used, reverse=True)
+
+
+def clear() -> int:
+    """Delete every entry, and return how many went. Code that is loaded keeps working."""
+    return sum(_delete(entry.path) for entry in entries())
+
+
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        with suppress(OSError):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# Taken on import, so that it describes the source that is running even if the files change later.
+_SOURCE_DIGEST = _source_digest()
+
+
+@functools.cache
+def _environment() -> tuple[object, ...]:
+    python = sys.version, getattr(sys, "abiflags", ""), object.__basicsize__
+    versions = jit.versions(), np.__version__, tapec_runtime.__version__
+    return tuple(jit.host()), python, versions, _SOURCE_DIGEST
+
+
+def _private_directory() -> Path | None:
+    folder = directory()
+    if folder.parts[0].startswith("~"):  # There is no home folder.
+        return None
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    return folder if stat.S_ISDIR(status.st_mode) and _is_private(status) else None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    if _USER is None:  # Windows has no such bits: there the profile's access list protects it.
+        return True
+    return status.st_uid == _USER and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _checksum(path: Path, payload: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + payload).digest()
+
+
+def _read(path: Path) -> tuple[jit.ObjectCode, Any] | None:
+    try:
+        with open(path, "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(path, payload):
+        return None
+    with suppress(OSError):
+        _mark_used(path)
+    fields, metadata = marshal.loads(payload)
+    return jit.ObjectCode(*fields), metadata
+
+
+def _write(path: Path, payload: bytes) -> None:
+    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(_checksum(path, payload) + payload)
+        _mark_used(partial)
+        os.replace(partial, path)
+    except OSError:
+        _delete(partial)
+    _evict()
+
+
+def _mark_used(path: Path) -> None:
+    now = time.time_ns()  # The file system's own clock may be too coarse to order entries.
+    os.utime(path, ns=(now, now))
+
+
+def _evict() -> None:
+    total = 0
+    for count, entry in enumerate(entries(), 1):
+        total += entry.size
+        if total > MAX_BYTES or count > MAX_ENTRIES:
+            _delete(entry.path)
+
+
+def _delete(path: Path) -> bool:
+    try:
+        path.unlink()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,215 @@
+"""LLVM IR text in, callable machine code out.
+
+Compiling gives an `ObjectCode`, which holds no address and so can be kept on disk. Loading links it
+into this process by the names of its external symbols. llvmlite is imported on first use. One lock
+guards all of LLVM and is held across a fork, so a child never inherits a half-finished compile.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+# A finaliser may run on any thread, under any lock, so it only queues its code for the next load.
+_unused: list[Any] = []
+_library_numbers = itertools.count()
+
+
+class LinkError(RuntimeError):
+    """Object code could not be linked into this process."""
+
+
+class Target(NamedTuple):
+    """A CPU to generate code for, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has("avx512f") or self.is_arm else 16
+
+    @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.is_arm
+
+
+class ObjectCode(NamedTuple):
+    """A relocatable object file, with the functions it defines and the symbols it declares."""
+
+    image: bytes
+    exports: tuple[str, ...]
+    imports: tuple[str, ...]
+
+
+class Code:
+    """Loaded machine code. Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+        self._discard = _unused.append
+
+    def address(self, name: str) -> int:
+        return self._tracker[name]
+
+    def __del__(self) -> None:
+        self._discard(self._tracker)
+
+
+@functools.cache
+def available() -> bool:
+    """Tell whether llvmlite loads, and this process may run the code that it makes."""
+    try:
+        with _lock:
+            _llvm().check_jit_execution()
+            _linker()
+    except (ImportError, OSError, RuntimeError):
+        return False
+    return True
+
+
+@functools.cache
+def host() -> Target:
+    """Return the CPU that this process runs on."""
+    with _lock:
+        llvm = _llvm()
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # Some systems do not say, and then the CPU's name implies them.
+            features = ""
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def versions() -> str:
+    """Return the versions of llvmlite and of the LLVM inside it."""
+    import llvmlite
+
+    with _lock:
+        return f"llvmlite {llvmlite.__version__}, LLVM {_llvm().llvm_version_info}"
+
+
+def compile_text(text: str, symbols: Mapping[str, int] | None = None) -> Code:
+    """Compile a module for this CPU and load it."""
+    return load(compile_object(text), symbols)
+
+
+def compile_object(text: str, target: Target | None = None) -> ObjectCode:
+    """Optimise a module and generate its code. It exports each function that is not internal."""
+    with _optimized(text, target) as (module, machine):
+        external = _llvm().Linkage.external
+        functions = [f for f in module.functions if not f.name.startswith("llvm.")]
+        exports = [f.name for f in functions if not f.is_declaration and f.linkage == external]
+        imports = [v.name for v in (*functions, *module.global_variables) if v.is_declaration]
+        return ObjectCode(machine.emit_object(module), tuple(exports), tuple(imports))
+
+
+def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
+    """Link object code, finding what it declares in `symbols` or else in the process."""
+    symbols = {} if symbols is None else symbols
+    # Looking a symbol up may compile its definition, so it is done before taking the lock.
+    given = {name: symbols[name] for name in code.imports if name in symbols}
+    with _lock:
+        while _unused:
+            _unused.pop().close()
+        builder = _llvm().JITLibraryBuilder().add_object_img(code.image).add_current_process()
+        for name, address in given.items():
+            builder.import_symbol(name, address)
+        for name in code.exports:
+            builder.export_symbol(name)
+        try:
+            return Code(builder.link(_linker(), f"tapec{next(_library_numbers)}"))
+        except RuntimeError as error:
+            sought = ", ".join(name for name in code.imports if name not in given) or "nothing"
+            raise LinkError(f"{error} (sought in the process: {sought})") from None
+
+
+def optimized_text(text: str, target: Target | None = None) -> str:
+    """Return a module's IR as the code generator sees it."""
+    with _optimized(text, target) as (module, _):
+        return str(module)
+
+
+def assembly(text: str, target: Target | None = None) -> str:
+    """Return a module's machine code, for reading."""
+    with _optimized(text, target) as (module, machine):
+        return machine.emit_assembly(module)
+
+
+@contextmanager
+def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
+    # A context never frees its constants and types, so each module gets one of its own.
+    with _lock, _llvm().create_context() as context:
+        llvm, machine = _llvm(), _machine(target or host())
+        header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
+        with llvm.parse_assembly(header + text, context) as module:
+            module.verify()
+            with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
+                tuning.loop_vectorization = tuning.slp_vectorization = True
+                with (
+                    llvm.create_pass_builder(machine, tuning) as builder,
+                    builder.getModulePassManager() as passes,
+                ):
+                    passes.run(module, builder)
+            yield module, machine
+
+
+@functools.cache
+def _llvm() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm, features = _llvm(), target.features
+    if target.triple != host().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    if target.has("avx512f"):
+        features += ",-prefer-256-bit"  # LLVM's default for Intel CPUs halves our arithmetic.
+    # JITLink keeps an object's sections together, so that constants are one short offset away.
+    layout = {"reloc": "pic", "codemodel": "small"} if _has_jit_link(target) else {}
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=features, opt=2, jit=True, **layout
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    return _llvm().create_lljit_compiler(
+        _machine(host()), use_jit_link=_has_jit_link(host()), suppress_errors=True
+    )
+
+
+def _has_jit_link(target: Target) -> bool:
+    return (target.is_x86 or target.is_arm) and "windows" not in target.triple

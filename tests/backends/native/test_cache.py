@@ -1,0 +1,144 @@
+import ctypes
+import errno
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tapec.backends.native import cache
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+
+
+@pytest.fixture(autouse=True)
+def root(tmp_path, monkeypatch):
+    monkeypatch.setenv("TAPEC_CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def compiles(number):
+    """Fetch a function that returns the number, check it, and tell whether it was a miss."""
+    calls = []
+
+    def make():
+        calls.append(number)
+        return f"define i32 @f() {{ ret i32 {number} }}", {"number": (number,)}
+
+    code, metadata = cache.cached_code(f"constant {number}", make)
+    assert ctypes.CFUNCTYPE(ctypes.c_int32)(code.address("f"))() == number
+    assert metadata == {"number": (number,)}
+    return bool(calls)
+
+
+def test_text_is_made_only_on_a_miss():
+    assert [compiles(n) for n in (1, 2, 1, 2)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:10],
+        lambda data: data[:-1],
+        lambda data: data + b"\0",
+        lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:],
+    ],
+)
+def test_a_damaged_entry_is_replaced(damage):
+    compiles(1)
+    [entry] = cache.entries()
+    entry.path.write_bytes(damage(entry.path.read_bytes()))
+    assert [compiles(1), compiles(1)] == [True, False]
+
+
+def test_an_entry_under_another_name_is_refused():
+    compiles(1), compiles(2)
+    two, one = cache.entries()
+    os.replace(two.path, one.path)
+    assert compiles(1)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (cache.np, "__version__", "0.0"),
+        (cache.tapec_runtime, "__version__", "0.0"),
+        (cache.sys, "version", "0.0"),
+        (cache.jit, "versions", lambda: "0.0"),
+        (cache.jit, "host", lambda host=cache.jit.host: host()._replace(cpu="generic")),
+        (cache.jit, "host", lambda host=cache.jit.host: host()._replace(features="")),
+        (cache, "_SOURCE_DIGEST", ""),
+    ],
+)
+def test_another_environment_misses(monkeypatch, owner, name, value):
+    compiles(1)
+    monkeypatch.setattr(cache, "_environment", cache._environment.__wrapped__)
+    assert not compiles(1)
+    monkeypatch.setattr(owner, name, value)
+    assert compiles(1)
+
+
+def test_a_folder_that_cannot_be_made_costs_a_recompile(root, monkeypatch):
+    (root / "file").touch()
+    monkeypatch.setenv("TAPEC_CACHE_DIR", str(root / "file"))
+    assert [compiles(1), compiles(1)] == [True, True]
+    assert (cache.entries(), cache.clear()) == ([], 0)
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
+def test_a_full_or_read_only_disk_still_serves_what_it_has(monkeypatch, number):
+    def fail(*args, **kwargs):
+        raise OSError(number, os.strerror(number))
+
+    compiles(1)
+    monkeypatch.setattr(os, "utime", fail)
+    monkeypatch.setattr(os, "replace", fail)
+    assert [compiles(n) for n in (1, 2, 2)] == [False, True, True]
+    assert len(os.listdir(cache.directory())) == 1
+
+
+@posix
+def test_entries_are_private():
+    compiles(1)
+    assert cache.directory().stat().st_mode & 0o777 == 0o700
+    assert cache.entries()[0].path.stat().st_mode & 0o777 == 0o600
+
+
+@posix
+def test_what_others_could_have_written_is_not_run():
+    compiles(1)
+    cache.entries()[0].path.chmod(0o666)
+    assert [compiles(1), compiles(1)] == [True, False]
+    cache.directory().chmod(0o777)
+    assert compiles(1)
+
+
+@pytest.mark.parametrize("bound", ["MAX_ENTRIES", "MAX_BYTES"])
+def test_the_least_recently_used_entry_goes_first(monkeypatch, bound):
+    compiles(1), compiles(2), compiles(1)
+    room = {"MAX_ENTRIES": 2, "MAX_BYTES": 2.5 * cache.entries()[0].size}
+    monkeypatch.setattr(cache, bound, room[bound])
+    assert [compiles(n) for n in (3, 1, 3, 2)] == [True, False, False, True]
+
+
+def test_clear_deletes_entries_alone():
+    compiles(1), compiles(2)
+    (cache.directory() / "notes.txt").touch()
+    assert cache.clear() == 2
+    assert os.listdir(cache.directory()) == ["notes.txt"]
+
+
+def test_racing_processes_share_entries():
+    script = """
+import ctypes
+from tapec.backends.native import cache
+for n in range(10):
+    make = lambda: (f"define i32 @f() {{ ret i32 {n} }}", {"number": (n,)})
+    code, _ = cache.cached_code(f"constant {n}", make)
+    assert ctypes.CFUNCTYPE(ctypes.c_int32)(code.address("f"))() == n
+"""
+    racers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
+    assert [racer.wait() for racer in racers] == [0, 0, 0]
+    assert not any(compiles(n) for n in range(10))
+    assert len(cache.entries()) == 10
