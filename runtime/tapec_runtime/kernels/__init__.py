@@ -5,14 +5,23 @@ Generated code calls these by name, and rules are written with them.
 
 from tapec_runtime.kernels.discards import absorb, any_nan
 from tapec_runtime.kernels.indexing import scatter, surviving
+from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
+from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.shapes import assigned, cast, unbroadcast, unreduce
 
 __all__ = [
     "absorb",
+    "absorbing",
     "any_nan",
     "assigned",
     "cast",
+    "cholesky_cotangent",
+    "cofactors",
+    "contract",
+    "diagonals",
+    "root",
     "scatter",
+    "solve_triangular",
     "surviving",
     "unbroadcast",
     "unreduce",
