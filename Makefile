@@ -1,0 +1,60 @@
+# Every target makes the environment that it needs, from nothing but Python, git and make.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PYTEST_FLAGS ?= -n auto --maxprocesses 8
+# The interpreters for `make versions`, by name or by path.
+PYTHONS ?= python3.11 python3.12 python3.13
+# The lower bounds of pyproject.toml. NumPy 2.1 is the first that runs on Python 3.13.
+OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3.13'" \
+	"gast==0.6.*" "llvmlite==0.45.*"
+
+.PHONY: example test lint fuzz installs versions clean
+
+example: $(VENV)/.examples
+	$(BIN)/python examples/nile_kalman.py
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tests.random_programs $(FUZZ_FLAGS)
+
+# Installs a wheel of the working tree, then the last commit, each in a bare environment.
+installs:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	cp tests/installed.py "$$scratch"; cd "$$scratch"; \
+	$(PYTHON) -m venv wheel; $(PYTHON) -m venv git; \
+	wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist "$(CURDIR)"; \
+	wheel/bin/pip install --quiet dist/*.whl; \
+	git/bin/pip install --quiet "git+file://$(CURDIR)"; \
+	for way in wheel git; do TAPEC_CACHE_DIR="$$scratch/$$way/cache" $$way/bin/python -I installed.py; done
+
+# Runs the tests on each Python, with the oldest and with the newest dependencies.
+versions:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; failed=; \
+	for python in $(PYTHONS); do for age in oldest newest; do \
+		"$$python" -m venv --clear "$$scratch"; \
+		if [ $$age = oldest ]; then set -- $(OLDEST); else set --; fi; \
+		"$$scratch/bin/pip" install --quiet --editable ".[dev]" "$$@"; \
+		"$$scratch/bin/python" -c "import sys, numpy; print(sys.version, 'NumPy', numpy.__version__)"; \
+		"$$scratch/bin/python" -m pytest --quiet $(PYTEST_FLAGS) || failed="$$failed $$python:$$age"; \
+	done; done; \
+	[ -z "$$failed" ] || { echo "Failed on:$$failed"; exit 1; }
+
+clean:
+	rm -rf $(VENV) dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('tapec needs Python 3.11 or later. Try: make PYTHON=python3.12')"
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
