@@ -44,6 +44,8 @@ class Tuple:
     """A tuple that exists at run time, such as a shape."""
 
     items: tuple[Type, ...]
+    #: The class, which may be a namedtuple.
+    kind: type = tuple
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.items))})"
@@ -55,6 +57,8 @@ class Container:
 
     kind: type
     item: Type
+    #: Where the front end saw it made. A wider item type has to be reported to each place.
+    sites: frozenset[Any] = frozenset()
 
     def __str__(self) -> str:
         return f"{self.kind.__name__}[{self.item}]"
@@ -124,9 +128,9 @@ def join(a: Type, b: Type) -> Type:
             form = a.form if a.form is b.form else Form.SCALAR if scalars else None
             return Num(_join_dtypes(a, b), a.ndim if a.ndim == b.ndim else None, form)
         case Tuple(left), Tuple(right) if len(left) == len(right):
-            return Tuple(tuple(map(join, left, right)))
+            return Tuple(tuple(map(join, left, right)), a.kind if a.kind is b.kind else tuple)
         case Container(kind, left), Container(other, right) if kind is other:
-            return Container(kind, join(left, right))
+            return Container(kind, join(left, right), a.sites | b.sites)
     return ANY
 
 

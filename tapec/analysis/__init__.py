@@ -1,0 +1,1 @@
+"""Analyses: each reads the IR and changes nothing."""
