@@ -1,0 +1,126 @@
+"""The back end's stages, from an IR function to its text and on to a real Python function."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tapec.backends.python.expressions import Speller
+from tapec.backends.python.folding import fold
+from tapec.backends.python.lowering import lower
+from tapec.backends.python.memory import Memory
+from tapec.backends.python.namespace import Namespace, locate
+from tapec.backends.python.naming import choose_names
+from tapec.backends.python.statements import TextLine, write_function
+from tapec.backends.python.tidying import tidy
+from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
+from tapec.ir.nodes import Const, Function, Span, functions_of, results_of, walk
+from tapec_runtime.errors import CompileError
+
+#: The global under which generated code keeps its own `Listing`.
+LISTING = "__listing__"
+_serials = itertools.count(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Generated Python: a `def` called `name`, then one for each function that it invokes."""
+
+    name: str
+    lines: list[TextLine]
+    namespace: Namespace
+
+    @property
+    def source(self) -> str:
+        return "".join(f"{line.text}\n" for line in self.lines)
+
+    @property
+    def spans(self) -> dict[int, Span]:
+        """The user's code behind each line, by line number."""
+        return {number: line.span for number, line in enumerate(self.lines, 1) if line.span}
+
+
+def source_of(function: Function, *, doc: str = "") -> str:
+    """Return a function as Python source."""
+    return listing_of(function, doc=doc).source
+
+
+def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
+    """Return a Python function that does what the IR says, and whose text tracebacks can show.
+
+    Its `listing` attribute holds the text and the user's code behind each line.
+    """
+    listing = listing_of(function, doc=doc)
+    source, file = listing.source, f"<tapec {listing.name} {next(_serials)}>"
+    try:
+        code = compile(source, file, "exec", dont_inherit=True)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        if isinstance(error, SyntaxError) and "too many" not in error.msg:
+            raise
+        span = listing.spans.get(getattr(error, "lineno", 0))
+        raise _too_deep(function, span) from None
+    scope = listing.namespace.globals() | {LISTING: listing}
+    exec(code, scope)
+    # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
+    linecache.cache[file] = len(source), None, [f"{line.text}\n" for line in listing.lines], file
+    weakref.finalize(listing, linecache.cache.pop, file, None)
+    compiled: Callable[..., Any] = scope[listing.name]
+    vars(compiled)["listing"] = listing
+    return compiled
+
+
+def listing_of(function: Function, *, doc: str = "") -> Listing:
+    """Generate the Python for a function and all that it invokes. The IR is left as it was."""
+    functions = functions_of(function)
+    namespace = Namespace(avoid=_names_in(functions))
+    titles = [namespace.define(each) for each in functions]
+    lines: list[TextLine] = []
+    try:
+        for each, title in zip(functions, titles, strict=True):
+            lines += [TextLine("")] * (2 if lines else 0)
+            lines += _generate(each, title, doc if each is function else "", namespace)
+    except RecursionError:
+        raise _too_deep(function, None) from None
+    return Listing(titles[0], lines, namespace)
+
+
+def _generate(function: Function, title: str, doc: str, namespace: Namespace) -> list[TextLine]:
+    body = lower(function)
+    body = fold(body, Memory(function))
+    _reserve_builtins(body, namespace)
+    names = choose_names(function.parameters, body, namespace.reserved)
+    namespace.avoid(names.values())
+    body = tidy(body, names, _computes)
+    speller = Speller(namespace, names.__getitem__)
+    return write_function(title, function.parameters, body, doc, speller)
+
+
+def _reserve_builtins(body: list[Line], namespace: Namespace) -> None:
+    """Keep the locals from hiding a builtin that the code calls or mentions."""
+    for line in lines_in(body):
+        for part in parts_of(*line.values):
+            if isinstance(part, Apply | Const):
+                namespace.reserve(part.function if isinstance(part, Apply) else part.value)
+
+
+def _computes(call: Apply) -> bool:
+    return isinstance(call.function, Syntax) or locate(call.function) is not None
+
+
+def _names_in(functions: list[Function]) -> set[str]:
+    names = {var.name for each in functions for var in each.parameters}
+    statements = (statement for each in functions for statement in walk(each.body))
+    return names | {var.name for statement in statements for var in results_of(statement)}
+
+
+def _too_deep(function: Function, span: Span | None) -> CompileError:
+    span = span or next((statement.span for statement in walk(function.body)), None)
+    return CompileError(
+        "With its callees inlined, this code nests more deeply than Python can compile.",
+        'Flatten some of its loops or branches, or use backend="tape".',
+        span.location if span else None,
+    )

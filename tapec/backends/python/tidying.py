@@ -1,0 +1,130 @@
+"""Cleans up a tree whose variables have their names.
+
+Copies of a name to itself go, the others are put in an order that needs no temporary, and branches
+and loops take the shape that a person would give them: `while`, `continue`, no empty arm.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable
+
+from tapec.backends.python.tree import (
+    DISPLAYS,
+    LAZY,
+    Apply,
+    Branch,
+    Copy,
+    Expr,
+    Jump,
+    Line,
+    Repeat,
+    Syntax,
+    lines_in,
+    negated,
+    parts_of,
+    reads_of,
+)
+from tapec.ir.nodes import UNDEFINED, Var
+
+# A branch around more lines than this, at the end of a loop, reads better as a `continue`.
+_SHORT_ARM = 2
+
+
+def tidy(body: list[Line], names: dict[Var, str], computes: Callable[[Apply], bool]) -> list[Line]:
+    """Return the tidied body. A call that `computes` uses its operands, not just passes them on."""
+    return _Tidier(names, _passed_on(body, names, computes)).block(body)
+
+
+def _passed_on(
+    body: list[Line], names: dict[Var, str], computes: Callable[[Apply], bool]
+) -> set[Var]:
+    """Return the variables that must be bound even where their value means nothing."""
+    moved: list[Expr] = []
+    origins: dict[Expr, list[Var]] = collections.defaultdict(list)
+    for line in lines_in(body):
+        if isinstance(line, Copy):
+            for var, value in zip(line.targets, line.values, strict=True):
+                if isinstance(value, Var) and names[value] == names[var]:
+                    origins[var].append(value)
+                else:
+                    moved.append(value)
+        elif not isinstance(line, Branch):
+            moved += line.values
+        for part in parts_of(*line.values):
+            if isinstance(part, Apply) and (
+                part.is_one_of(*DISPLAYS, *LAZY, Syntax.PUSH) or not computes(part)
+            ):
+                moved += part.args
+    found: set[Var] = set()
+    while moved:
+        if isinstance(var_or_not := moved.pop(), Var) and var_or_not not in found:
+            found.add(var_or_not)
+            moved += origins[var_or_not]
+    return found
+
+
+class _Tidier:
+    def __init__(self, names: dict[Var, str], passed_on: set[Var]) -> None:
+        self.names = names
+        self.passed_on = passed_on
+
+    def block(self, block: list[Line]) -> list[Line]:
+        lines: list[Line] = []
+        for line in block:
+            for inner in line.blocks:
+                inner[:] = self.block(inner)
+            match line:
+                case Copy():
+                    lines += self.copies(line)
+                case Branch(then=[], orelse=[_, *_]):
+                    lines.append(Branch([], [negated(line.values[0])], line.span, line.orelse))
+                case Branch([], [Var()], then=[], orelse=[]):
+                    pass
+                case Repeat():
+                    lines.append(_tidy_loop(line))
+                case _:
+                    lines.append(line)
+        return lines
+
+    def is_needed(self, var: Var, value: Expr) -> bool:
+        if value is UNDEFINED:
+            return var in self.passed_on
+        return not isinstance(value, Var) or self.names[value] != self.names[var]
+
+    def copies(self, copy: Copy) -> list[Line]:
+        """Split a parallel copy into plain ones, and one tuple assignment for any cycles."""
+        pairs = zip(copy.targets, copy.values, strict=True)
+        pending = {var: value for var, value in pairs if self.is_needed(var, value)}
+        sources = {
+            var: {self.names[read] for read in reads_of(value)} - {self.names[var]}
+            for var, value in pending.items()
+        }
+        readers = collections.Counter(name for names in sources.values() for name in names)
+        lines: list[Line] = []
+        while ready := [var for var in pending if not readers[self.names[var]]]:
+            for var in ready:
+                lines.append(Copy([var], [pending.pop(var)], copy.span))
+                readers.subtract(sources[var])
+        if pending:
+            lines.append(Copy(list(pending), list(pending.values()), copy.span))
+        return lines
+
+
+def _tidy_loop(loop: Repeat) -> Repeat:
+    match loop.body:
+        case [Branch([], [test], span, [Jump(keyword="break")], []), *rest] if not loop.values:
+            if span and loop.span and span.errstate == loop.span.errstate:
+                loop.values, loop.body = [negated(test)], rest
+    while True:
+        match loop.body[-1:]:
+            case [Branch([], [test], span, then, [])] if len(then) > _SHORT_ARM and _skips(test):
+                skip = Branch([], [negated(test)], span, [Jump([], [], keyword="continue")])
+                loop.body[-1:] = [skip, *then]
+            case _:
+                return loop
+
+
+def _skips(test: Expr) -> bool:
+    """Tell whether a test reads more simply when it is turned round."""
+    return any(negated(test) is part for part in parts_of(test))
