@@ -171,7 +171,9 @@ def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
         with llvm.parse_assembly(header + text, context) as module:
             module.verify()
             with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
-                tuning.loop_vectorization = tuning.slp_vectorization = True
+                # The text comes vectorised and unrolled, and these passes are the slowest.
+                tuning.loop_vectorization = tuning.slp_vectorization = False
+                tuning.loop_interleaving = tuning.loop_unrolling = False
                 with (
                     llvm.create_pass_builder(machine, tuning) as builder,
                     builder.getModulePassManager() as passes,
