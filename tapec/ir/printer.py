@@ -140,7 +140,7 @@ class Printer:
 def _callable(function: Any) -> str:
     if isinstance(function, Method):
         return f".{function.name}"
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", name_of(function)).removeprefix("_operator.")
+    return re.sub(r"^(_operator|builtins)\.| at 0x[0-9a-fA-F]+", "", name_of(function))
 
 
 def _constant(value: Any) -> str:

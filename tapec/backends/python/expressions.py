@@ -21,7 +21,7 @@ from tapec.backends.python.tree import Apply, Expr, Syntax, is_constant, negated
 from tapec.ir.nodes import Const, Function, Method, Span, Var
 from tapec.ir.types import Form, Num, has_dtype, is_array, is_scalar
 
-_ATTRIBUTES = {
+_ATTRIBUTES: dict[Any, str] = {
     np.shape: "shape",
     np.ndim: "ndim",
     np.size: "size",
@@ -38,7 +38,11 @@ _METHODS = {
     )
 }
 # The methods that do so only for this many arguments, all positional.
-_METHODS_BY_COUNT = {np.reshape: ("reshape", 2), np.transpose: ("transpose", 2), np.dot: ("dot", 2)}
+_METHODS_BY_COUNT: dict[Any, tuple[str, int]] = {
+    np.reshape: ("reshape", 2),
+    np.transpose: ("transpose", 2),
+    np.dot: ("dot", 2),
+}
 _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
     ast.Is: ast.IsNot,
     ast.In: ast.NotIn,
@@ -173,11 +177,11 @@ class Speller:
         return None
 
     def beside(self, operand: Expr, other: Expr) -> ast.expr:
-        """Spell an operand. Beside NumPy's float64, a Python float means the same and costs less."""
+        """Spell an operand. Beside a float64, a Python float means the same and costs less."""
+        is_double = _is_numpy(other) and getattr(other.type, "dtype", None) == np.float64
         if isinstance(operand, Const) and type(operand.value) is np.float64:
-            kind = other.type
-            if not isinstance(other, Const) and _is_numpy(other) and kind.dtype == np.float64:  # type: ignore[union-attr]
-                return self.value(Const(float(operand.value)))
+            plain = is_double and not isinstance(other, Const)
+            operand = Const(float(operand.value)) if plain else operand
         return self.value(operand)
 
     def _not(self, operand: Expr) -> ast.expr:

@@ -104,7 +104,7 @@ def _brackets(node: ast.expr) -> tuple[str, list[tuple[str, ast.expr]], str] | N
 
 
 def _terms(node: ast.expr) -> list[tuple[str, ast.expr, bool]]:
-    """Split at the loosest operators, into each one's text, its operand, and if that is bracketed."""
+    """Split at the loosest operators: each one's text, its operand, and if that is bracketed."""
     match node:
         case ast.BinOp(left, operator, right):
             level = next((ops for ops in _LEVELS if isinstance(operator, ops)), ())

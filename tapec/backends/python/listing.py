@@ -1,13 +1,8 @@
-"""The back end's stages, from an IR function to its text and on to a real Python function."""
+"""The back end's stages, from an IR function to its text."""
 
 from __future__ import annotations
 
-import itertools
-import linecache
-import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from tapec.backends.python.expressions import Speller
 from tapec.backends.python.folding import fold
@@ -20,10 +15,6 @@ from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
 from tapec.ir.nodes import Const, Function, Span, functions_of, results_of, walk
 from tapec_runtime.errors import CompileError
-
-#: The global under which generated code keeps its own `Listing`.
-LISTING = "__listing__"
-_serials = itertools.count(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,30 +40,6 @@ def source_of(function: Function, *, doc: str = "") -> str:
     return listing_of(function, doc=doc).source
 
 
-def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
-    """Return a Python function that does what the IR says, and whose text tracebacks can show.
-
-    Its `listing` attribute holds the text and the user's code behind each line.
-    """
-    listing = listing_of(function, doc=doc)
-    source, file = listing.source, f"<tapec {listing.name} {next(_serials)}>"
-    try:
-        code = compile(source, file, "exec", dont_inherit=True)
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        if isinstance(error, SyntaxError) and "too many" not in error.msg:
-            raise
-        span = listing.spans.get(getattr(error, "lineno", 0))
-        raise _too_deep(function, span) from None
-    scope = listing.namespace.globals() | {LISTING: listing}
-    exec(code, scope)
-    # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
-    linecache.cache[file] = len(source), None, [f"{line.text}\n" for line in listing.lines], file
-    weakref.finalize(listing, linecache.cache.pop, file, None)
-    compiled: Callable[..., Any] = scope[listing.name]
-    vars(compiled)["listing"] = listing
-    return compiled
-
-
 def listing_of(function: Function, *, doc: str = "") -> Listing:
     """Generate the Python for a function and all that it invokes. The IR is left as it was."""
     functions = functions_of(function)
@@ -84,7 +51,7 @@ def listing_of(function: Function, *, doc: str = "") -> Listing:
             lines += [TextLine("")] * (2 if lines else 0)
             lines += _generate(each, title, doc if each is function else "", namespace)
     except RecursionError:
-        raise _too_deep(function, None) from None
+        raise too_deep(function, None) from None
     return Listing(titles[0], lines, namespace)
 
 
@@ -117,7 +84,7 @@ def _names_in(functions: list[Function]) -> set[str]:
     return names | {var.name for statement in statements for var in results_of(statement)}
 
 
-def _too_deep(function: Function, span: Span | None) -> CompileError:
+def too_deep(function: Function, span: Span | None) -> CompileError:
     span = span or next((statement.span for statement in walk(function.body)), None)
     return CompileError(
         "With its callees inlined, this code nests more deeply than Python can compile.",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tapec.backends.python.tree import Branch, Copy, Jump, Line, Repeat, reads_of
+from tapec.backends.python.tree import Apply, Branch, Copy, Jump, Line, Repeat, reads_of
 from tapec.ir.nodes import Var
 
 
@@ -63,7 +63,9 @@ class Liveness:
 
     def _copy(self, copy: Copy, live: int) -> None:
         pairs = zip(copy.targets, copy.values, strict=True)
-        needed = [(var, value) for var, value in pairs if live & self.bits([var])]
+        needed = [
+            pair for pair in pairs if live & self.bits(pair[:1]) or isinstance(pair[1], Apply)
+        ]
         copy.targets, copy.values = [var for var, _ in needed], [value for _, value in needed]
         assigned = self.bits(copy.targets)
         for var, value in needed:

@@ -32,6 +32,8 @@ from tapec.ir.types import ANY, is_array
 
 #: Makes the lines that end a block, from its yields.
 Exit = Callable[[list[Expr]], list[Line]]
+#: Tells whether a block's last branch decides how it ends, given what it yields.
+Decides = Callable[[nodes.If, list[Operand]], bool]
 
 _DISPLAYS = {tuple: Syntax.TUPLE, list: Syntax.LIST, slice: Syntax.SLICE}
 _UPDATES = (operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow)
@@ -45,7 +47,7 @@ def lower(function: nodes.Function) -> list[Line]:
         return [Jump([], [value], keyword="return")]
 
     body = function.body
-    return _Lowering(function).block(body, body.yields, leave, lambda branch: True)
+    return _Lowering(function).block(body, body.yields, leave, lambda branch, exits: True)
 
 
 class _Lowering:
@@ -72,12 +74,12 @@ class _Lowering:
         block: Block,
         exits: list[Operand],
         leave: Exit,
-        decides: Callable[[nodes.If], bool] = lambda branch: False,
+        decides: Decides = lambda branch, exits: False,
     ) -> list[Line]:
         """Lower a block. If it ends in a branch that `decides` the exit, each arm exits itself."""
         statements = [each for each in block.statements if each not in self.iterations.absorbed]
         last = statements[-1] if statements else None
-        if isinstance(last, nodes.If) and last.results and decides(last):
+        if isinstance(last, nodes.If) and last.results and decides(last, exits):
             lines = [line for each in statements[:-1] for line in self.statement(each)]
             then, orelse = (
                 self.final_arm(last, arm, exits, leave, decides) for arm in (last.then, last.orelse)
@@ -92,7 +94,7 @@ class _Lowering:
         arm: Block,
         exits: list[Operand],
         leave: Exit,
-        decides: Callable[[nodes.If], bool],
+        decides: Decides,
     ) -> list[Line]:
         yielded = dict(zip(branch.results, arm.yields, strict=True))
         exits = [nodes.substituted(each, lambda var: yielded.get(var, var)) for each in exits]
@@ -158,9 +160,16 @@ class _Lowering:
         exits = [*loop.body.yields, loop.stop or Const(False)]
         lines = carry(self.values(loop.initial))
         targets, source = self.header(loop)
-        body = self.block(loop.body, exits, leave, lambda branch: loop.stop is not None)
-        self.replacements.update(zip(loop.results, loop.carried, strict=True))
-        return [*lines, Repeat(targets, source, loop.span, body)]
+        body = self.block(
+            loop.body, exits, leave, lambda branch, exits: exits[-1] in branch.results
+        )
+        lines.append(Repeat(targets, source, loop.span, body))
+        for result, carried in zip(loop.results, loop.carried, strict=True):
+            if result.type == carried.type:
+                self.replacements[result] = carried
+            else:
+                lines.append(Copy([result], [carried]))
+        return lines
 
     def header(self, loop: nodes.Loop) -> tuple[list[Var], list[Expr]]:
         """Return a loop's targets and what it runs over."""
@@ -183,7 +192,7 @@ class _Lowering:
 def _action(
     syntax: Syntax, operands: list[Expr], span: Span, effect: Effect = Effect.MUTATES
 ) -> Line:
-    return Assign([], [Apply(syntax, operands, ANY, span, effect)], span)
+    return Assign([], [Apply(syntax, operands, ANY, span, max(effect, Effect.MUTATES))], span)
 
 
 def _copier(targets: list[Var]) -> Exit:

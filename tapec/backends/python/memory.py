@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.backends.python.operators import is_elementwise
+from tapec.backends.python.operators import entry, is_elementwise
 from tapec.ir import nodes
 from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Var
 from tapec.ir.types import Num, Stack, is_array, is_mutable
@@ -23,17 +23,13 @@ OUTSIDE = 1
 #: The bit of every stack.
 STACKS = 2
 
-_ALLOCATORS = frozenset(
-    map(
-        id,
-        [
-            *(np.zeros, np.ones, np.empty, np.full, np.eye, np.arange, np.linspace, np.copy),
-            *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.where, np.outer),
-            *(np.sum, np.mean, np.max, np.min, np.prod, np.cumsum, np.dot, operator.matmul),
-            *(np.concatenate, np.stack, np.linalg.solve, np.linalg.inv, kernels.scatter),
-        ],
-    )
+_ALLOCATING: tuple[Any, ...] = (
+    *(np.zeros, np.ones, np.empty, np.full, np.eye, np.arange, np.linspace, np.copy),
+    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.where, np.outer),
+    *(np.sum, np.mean, np.max, np.min, np.prod, np.cumsum, np.dot, operator.matmul),
+    *(np.concatenate, np.stack, np.linalg.solve, np.linalg.inv, kernels.scatter),
 )
+_ALLOCATORS = dict.fromkeys(_ALLOCATING, True)
 
 
 def allocates(function: Any, operands: Iterable[Any], keywords: Iterable[str]) -> bool:
@@ -44,7 +40,9 @@ def allocates(function: Any, operands: Iterable[Any], keywords: Iterable[str]) -
     numeric = all(isinstance(each.type, Num) or not is_mutable(each.type) for each in operands)
     if is_elementwise(function):
         return numeric and len(operands) <= getattr(function, "nin", 2)
-    return id(function) in _ALLOCATORS and (numeric or function in (np.zeros, np.ones, np.empty))
+    return bool(entry(_ALLOCATORS, function)) and (
+        numeric or function in (np.zeros, np.ones, np.empty)
+    )
 
 
 class Memory:

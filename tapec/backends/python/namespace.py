@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import builtins
 import collections
+import operator
 import re
 import sys
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -36,7 +38,7 @@ class Namespace:
         self.reserved: set[str] = {*_ALWAYS, *_SYNTAX}
         self._avoid = {*avoid, *vars(builtins)}
         self._aliases = {module: alias for alias, module in _ALWAYS.items()}
-        self._spellings: dict[int, tuple[Any, str]] = {}
+        self._spellings: dict[object, tuple[Any, str]] = {}
         self._suffixes: collections.Counter[str] = collections.Counter()
 
     def globals(self) -> dict[str, Any]:
@@ -48,13 +50,12 @@ class Namespace:
         self._avoid.update(names)
 
     def reserve(self, value: Any) -> None:
-        """Note that the code may mention an object, whose name must stay free if it is a builtin."""
+        """Note that the code may mention an object. If it is a builtin, its name stays free."""
         for item in value if type(value) is tuple else ():
             self.reserve(item)
-        name = getattr(value, "__qualname__", None) if callable(value) else None
-        if isinstance(name, str) and hasattr(builtins, root := name.partition(".")[0]):
-            if (found := locate(value)) and found[0] in ("builtins", "operator"):
-                self.reserved.add(root)
+        module, path = locate(abs if value is operator.abs else value) or ("", "")
+        if module == "builtins":
+            self.reserved.add(path.partition(".")[0])
 
     def define(self, function: Function) -> str:
         """Return the name of the `def` that holds an IR function."""
@@ -64,14 +65,17 @@ class Namespace:
 
     def spell(self, value: Any) -> str:
         """Return the dotted name by which generated code reaches an object."""
-        if id(value) not in self._spellings:
+        # A method is a new object each time that it is looked up.
+        is_method = isinstance(value, types.MethodType)
+        key = (id(value.__self__), id(value.__func__)) if is_method else id(value)
+        if key not in self._spellings:
             if found := locate(value):
                 name = self._through_module(*found)
             else:
                 name = self._fresh(_name_for(value))
                 self.objects[name] = value
-            self._spellings[id(value)] = value, name
-        return self._spellings[id(value)][1]
+            self._spellings[key] = value, name
+        return self._spellings[key][1]
 
     def module(self, module: str) -> str:
         if module not in self._aliases:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import operator
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 BINARY: dict[Any, type[ast.operator]] = {
     operator.add: ast.Add,
@@ -50,7 +49,7 @@ _ELEMENTWISE = dict.fromkeys([*BINARY, *COMPARISONS, operator.neg, operator.abs,
 del _ELEMENTWISE[operator.matmul]
 
 
-def entry(table: dict[Any, T], function: Any) -> T | None:
+def entry(table: Mapping[Any, Any], function: Any) -> Any:
     """Look up a function, which may be a user's object that cannot be hashed."""
     try:
         return table.get(function)
