@@ -11,6 +11,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
+from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
 
 
@@ -135,6 +136,7 @@ elementwise(
 
 @composite(np.divmod, also=[divmod], samples=over(REAL, POSITIVE))
 def _divmod(x: Any, y: Any, /) -> Any:
+    x, y = as_array(x), as_array(y)
     return x // y, x % y
 
 
@@ -186,7 +188,8 @@ elementwise(np.angle, _phase, tangents=(_phase_tangent,), also=[cmath.phase], sa
 
 @overload(np.angle, samples=[case(ANY(3), deg=True)])
 def _angle(z: Any, deg: bool = False) -> Any:
-    return np.degrees(np.angle(z)) if deg else np.angle(z)
+    radians = np.angle(as_array(z))
+    return np.degrees(radians) if deg else radians
 
 
 @composite(np.ndarray.conj, method="conjugate", samples=[ANY(3), via(lambda z: z.conj(), ANY(2))])
@@ -218,3 +221,13 @@ def _polar(z: Any, /) -> Any:
 @composite(cmath.rect, samples=[case(REAL(), REAL())])
 def _rect(r: Any, phi: Any, /) -> Any:
     return r * np.exp(1j * phi)
+
+
+if hasattr(math, "fma"):
+    elementwise(
+        math.fma,
+        lambda g, ans, x, y, z: g * y,
+        lambda g, ans, x, y, z: g * x,
+        lambda g, ans, x, y, z: g,
+        samples=[case(REAL(), REAL(), REAL())],
+    )

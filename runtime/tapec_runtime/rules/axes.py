@@ -37,3 +37,39 @@ def count(a: Any, axis: Any) -> Any:
 def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
     """Return the result of a reduction in a shape that broadcasts against the operand."""
     return reduced if axis is None or keepdims else np.expand_dims(reduced, axis)
+
+
+def lanes(a: Any, axis: Any) -> Any:
+    """Return `a` with the axes that a reduction removes merged into one, which comes last."""
+    if axis is None:
+        return np.ravel(a)
+    axes = axes_of(axis, np.ndim(a))
+    rest = np.ndim(a) - len(axes)
+    if axes != tuple(range(rest, np.ndim(a))):
+        a = np.moveaxis(a, axes, tuple(range(rest, np.ndim(a))))
+    if len(axes) == 1:
+        return a
+    return np.reshape(a, (*np.shape(a)[:rest], count(a, tuple(range(rest, np.ndim(a))))))
+
+
+def unlanes(merged: Any, a: Any, axis: Any) -> Any:
+    """Undo `lanes(a, axis)` on an array of that shape."""
+    if axis is None:
+        return np.reshape(merged, np.shape(a))
+    axes = axes_of(axis, np.ndim(a))
+    last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
+    if len(axes) != 1:
+        merged = np.reshape(merged, (*np.shape(merged)[:-1], *[np.shape(a)[each] for each in axes]))
+    return merged if axes == last else np.moveaxis(merged, last, axes)
+
+
+def reduced(result: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    """Return a reduction of the lanes of `a`, with ones for the missing axes if they are kept."""
+    if not keepdims:
+        return result
+    return np.expand_dims(result, tuple([each - np.ndim(a) for each in axes_of(axis, np.ndim(a))]))
+
+
+def delayed(a: Any, first: float) -> Any:
+    """Return `a` moved one place along its last axis, with `first` in the gap."""
+    return np.concatenate([np.full_like(a[..., :1], first), a[..., :-1]], axis=-1)

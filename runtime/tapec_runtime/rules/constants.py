@@ -49,7 +49,7 @@ _register(cmath, "isclose isfinite isinf isnan")
 _register(builtins, "bool int round")
 _register(math, "ceil floor trunc ulp")
 _register(np, "ceil floor trunc rint fix round around spacing")
-_register(np, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+_register(np, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong")
 
 # Positions.
 _register(np, "argmax argmin nanargmax nanargmin argsort argpartition lexsort")

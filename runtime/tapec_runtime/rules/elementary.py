@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import kernels
 from tapec_runtime.registry import Function, elementwise, overload
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, Domain, case, over
 
@@ -109,3 +110,10 @@ elementwise(np.sinc, _sinc, samples=(*over(ANY), Domain(-0.09, 0.09)(3)))
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 elementwise(math.erf, lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])
 elementwise(math.erfc, lambda g, ans, x: -g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])
+elementwise(
+    math.lgamma, lambda g, ans, x: g * kernels.polygamma(0, x), samples=[POSITIVE(), REAL()]
+)
+elementwise(
+    math.gamma, lambda g, ans, x: g * ans * kernels.polygamma(0, x), samples=[POSITIVE(), REAL()]
+)
+elementwise(np.i0, lambda g, ans, x: g * kernels.bessel_i(1, x), overflows=True, samples=over(REAL))

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import elementwise, linear, nondifferentiable
-from tapec_runtime.samples import ANY, case
+from tapec_runtime.registry import adjoint, elementwise, linear, nondifferentiable
+from tapec_runtime.rules.axes import delayed
+from tapec_runtime.rules.cumulative import carried_back
+from tapec_runtime.samples import ANY, REAL, case
 
 nondifferentiable(kernels.any_nan)
 nondifferentiable(kernels.surviving)
@@ -58,3 +60,24 @@ def _scatter(h: Any, g: Any, shape: Any, index: Any) -> Any:
 @linear(kernels.assigned, "value", inert=("target",), view="maybe", samples=[case(ANY(3), ANY(3))])
 def _assigned(h: Any, value: Any, target: Any) -> Any:
     return h
+
+
+@adjoint(kernels.recurrence, samples=[case(ANY(2, 5), ANY(2, 5)), case(ANY(4), ANY(4))])
+def _recurrence(g: Any, ans: Any, factors: Any, terms: Any) -> Any:
+    total = carried_back(g, factors)
+    return kernels.absorb(total * delayed(ans, 0.0), total), total
+
+
+elementwise(
+    kernels.polygamma,
+    None,
+    lambda g, ans, n, x: g * kernels.polygamma(n + 1, x),
+    samples=[case(0, REAL()), case(1, REAL())],
+)
+elementwise(
+    kernels.bessel_i,
+    None,
+    lambda g, ans, n, x: g * (kernels.bessel_i(n - 1, x) + kernels.bessel_i(n + 1, x)) / 2,
+    overflows=True,
+    samples=[case(1, REAL(3))],
+)

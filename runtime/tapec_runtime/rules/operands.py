@@ -6,26 +6,12 @@ from typing import Any
 
 import numpy as np
 
-import tapec_runtime.rules.conversions  # noqa: F401
-from tapec_runtime import nests
+from tapec_runtime import kernels
 from tapec_runtime.dispatch import Traced
-from tapec_runtime.registry import lookup, register
 
 
 def as_array(a: Any) -> Any:
-    """Return `a` if it is an array or a number, and otherwise `np.asarray(a)`."""
-    return a if isinstance(a, (np.ndarray, np.generic, float, int, complex)) else converted(a)
-
-
-def converted(a: Any) -> Any:
-    """Return `np.asarray(a)`, in a way that traced values in `a` can intercept."""
-    if isinstance(a, Traced):
+    """Return `a` if it is an array, a number or None, and otherwise an array made of it."""
+    if a is None or isinstance(a, (np.ndarray, np.generic, float, int, complex, Traced)):
         return a
-    for leaf in nests.leaves(a):
-        if isinstance(leaf, Traced):
-            return leaf.__array_function__(np.asarray, (type(leaf),), (a,), {})
-    return np.asarray(a)
-
-
-if _rule := lookup(np.asarray):
-    register(_rule, also=[converted])
+    return kernels.array(a)

@@ -5,13 +5,16 @@ The usual call of each has a direct rule; `where=` and `initial=` go by an overl
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import adjoint, linear
-from tapec_runtime.rules.axes import count, kept
+from tapec_runtime.registry import Function, adjoint, composite, linear, nondifferentiable, overload
+from tapec_runtime.rules.arithmetic import nonzero
+from tapec_runtime.rules.axes import count, delayed, kept, lanes, reduced, unlanes
+from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, Domain, Sample, case
 
 
@@ -48,3 +51,142 @@ def _max(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) 
 def _min(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     beaten = a > kept(ans, axis, keepdims)
     return _among_ties(kept(g, axis, keepdims), beaten, axis, np.result_type(ans))
+
+
+for _ignoring_nan in (np.nanmax, np.nanmin):
+
+    @adjoint(_ignoring_nan, discards=True, samples=along_axes(REAL))
+    def _extreme(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        chosen = a == kept(ans, axis, keepdims)
+        ties = np.sum(chosen, axis, np.result_type(ans), keepdims=True)
+        return np.where(chosen, kept(g, axis, keepdims) / nonzero(ties), 0.0)
+
+
+def can_divide_by(product: Any) -> Any:
+    """Tell whether every factor can be recovered from a product, to full precision."""
+    size = np.abs(product)
+    return np.all((size > float(np.finfo(np.result_type(product)).tiny)) & (size < np.inf))
+
+
+_WITH_ZERO = np.array([1.0, 0.0, 1.0], np.float32)
+
+
+def with_zero(a: Any) -> Any:
+    """Condition a sample so that it holds exact zeros."""
+    return a * _WITH_ZERO
+
+
+@adjoint(
+    np.prod,
+    method="prod",
+    samples=(
+        *along_axes(ANY),
+        case(ANY(2, 3, prepare=with_zero)),
+        case(ANY(2, 2, 3, prepare=with_zero), (2, 0)),
+    ),
+)
+def _prod(
+    g: Any, ans: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+) -> Any:
+    if can_divide_by(ans):
+        return kept(g * ans, axis, keepdims) / a
+    factors = lanes(a, axis)
+    before = np.cumprod(delayed(factors, 1.0), axis=-1)
+    after = np.cumprod(delayed(factors[..., ::-1], 1.0), axis=-1)[..., ::-1]
+    g = kept(g, axis, keepdims)
+    return kernels.absorb(g * unlanes(before * after, a, axis), g)
+
+
+_MASK = np.array([True, False, True])
+_MASKED = (
+    case(REAL(2, 3), 1, where=_MASK, initial=REAL()),
+    case(REAL(2, 3), keepdims=True, initial=0.5),
+    case(REAL(0), initial=REAL()),
+)
+
+
+def _overload_total(function: Function, combine: Function, identity: int) -> None:
+    @overload(function, samples=(*_MASKED, case(ANY(2, 3), where=_MASK)))
+    def masked(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = None,
+    ) -> Any:
+        a = as_array(a) if where is None else np.where(where, as_array(a), identity)
+        total = function(a, axis, dtype, keepdims=keepdims)
+        if initial is None:
+            return total
+        return combine(total, kernels.cast(initial, np.result_type(total)))
+
+
+def _overload_extreme(function: Function) -> None:
+    @overload(function, samples=_MASKED)
+    def masked(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        a = as_array(a)
+        if initial is None:
+            if where is not True:
+                raise ValueError("to use a where mask one has to specify 'initial'")
+            return function(a, axis, keepdims=keepdims)
+        initial = kernels.cast(initial, np.result_type(a))
+        rows = lanes(np.where(where, a, initial), axis)
+        first = np.broadcast_to(initial, (*np.shape(rows)[:-1], 1))
+        return reduced(function(np.concatenate([first, rows], axis=-1), -1), a, axis, keepdims)
+
+
+_overload_total(np.sum, np.add, 0)
+_overload_total(np.prod, np.multiply, 1)
+for _function in (np.max, np.min, np.nanmax, np.nanmin):
+    _overload_extreme(_function)
+
+
+@overload(np.mean, samples=[case(ANY(2, 3), 1, where=_MASK)])
+def _masked_mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any
+) -> Any:
+    a = as_array(a)
+    total = np.sum(np.where(where, a, 0), axis, dtype, keepdims=keepdims)
+    mask = np.broadcast_to(where, np.shape(a))
+    return total / np.sum(mask, axis, np.result_type(total), keepdims=keepdims)
+
+
+@composite(np.ptp, samples=along_axes(REAL))
+def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = as_array(a)
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+def as_sequence(iterable: Any) -> Any:
+    """Return the items of any iterable as an array."""
+    return iterable if isinstance(iterable, np.ndarray) else as_array(list(iterable))
+
+
+@nondifferentiable
+def _rounding_error(terms: Any, total: Any) -> float:
+    return math.fsum([*terms, -total]) if math.isfinite(total) else 0.0
+
+
+@composite(math.fsum, samples=[REAL(3), case([REAL(), 1, REAL()])])
+def _fsum(seq: Any, /) -> Any:
+    terms = kernels.cast(as_sequence(seq), np.float64)
+    total = np.sum(terms)
+    return total + _rounding_error(terms, total)
+
+
+@composite(math.prod, samples=[ANY(2, 3), case([ANY(), 2], start=ANY())])
+def _product(iterable: Any, /, *, start: Any = 1) -> Any:
+    for factor in iterable:
+        start = start * factor
+    return start
+
+
+if hasattr(math, "sumprod"):
+
+    @composite(math.sumprod, samples=[case(REAL(2), [REAL(), 1.0])])
+    def _sumprod(p: Any, q: Any, /) -> Any:
+        return sum([x * y for x, y in zip(p, q, strict=True)])
