@@ -76,6 +76,10 @@ class ArgumentError(TapecError, TypeError):
     """An argument cannot be differentiated as asked."""
 
 
+class RuleError(TapecError, TypeError):
+    """A rule is not written as its kind requires."""
+
+
 class OptionError(TapecError, ValueError):
     """An option has a value that means nothing."""
 

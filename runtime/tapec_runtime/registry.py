@@ -18,6 +18,7 @@ that carry a derivative, which gives higher orders.
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import sys
@@ -40,8 +41,6 @@ class Rule:
     """What is known of one function, under any of its spellings."""
 
     function: Any
-    #: The arguments that the rule supports. Any other keyword is refused.
-    signature: inspect.Signature | None = None
     #: The parameters that can carry a derivative.
     operands: tuple[str, ...] = ()
     #: Other parameters that may be active, because only their shape or dtype is read.
@@ -54,6 +53,11 @@ class Rule:
     samples: tuple[Any, ...] = ()
     #: Takes the calls that do not fit the signature, so that the usual ones stay direct.
     overload: Rule | None = None
+
+    @property
+    def signature(self) -> inspect.Signature | None:
+        """The arguments that the rule supports. Any other keyword is refused."""
+        return None
 
     def fitting(self, count: int, keywords: Iterable[str] = ()) -> Rule:
         """Return the rule for a call with `count` positional arguments and these keywords."""
@@ -78,6 +82,12 @@ class Elementwise(Rule):
     #: The derivative can be infinite at a finite argument just because it is too large.
     overflows: bool = False
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        positions = range(len(self.partials))
+        return inspect.Signature([inspect.Parameter(f"x{each}", kind) for each in positions])
+
 
 @dataclass(eq=False, kw_only=True)
 class Linear(Rule):
@@ -91,6 +101,10 @@ class Linear(Rule):
     #: The engines sum a cotangent's broadcast axes away.
     broadcasts: bool = False
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return _signature_after(next(iter(self.transposes.values())), 1)
+
 
 @dataclass(eq=False, kw_only=True)
 class Adjoint(Rule):
@@ -103,6 +117,10 @@ class Adjoint(Rule):
     #: The engines sum a cotangent's broadcast axes away.
     broadcasts: bool = False
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return _signature_after(self.pullback, 2)
+
 
 @dataclass(eq=False, kw_only=True)
 class Composite(Rule):
@@ -112,6 +130,10 @@ class Composite(Rule):
     #: The parameter that the function writes to in place, as `np.put` does.
     writes: str | None = None
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.body)
+
 
 @dataclass(eq=False, kw_only=True)
 class Nondifferentiable(Rule):
@@ -119,6 +141,8 @@ class Nondifferentiable(Rule):
 
 
 _rules: dict[Any, Rule] = {}
+# Functions from ctypes cannot be hashed, so they are kept alive here and found by identity.
+_unhashable: dict[int, tuple[Any, Rule]] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
 _loading = threading.RLock()
@@ -150,8 +174,8 @@ def lookup(function: Any) -> Rule | None:
     """Return the rule of a function. Methods and attributes go by `np.ndarray.sum` and the like."""
     try:
         rule = _rules.get(function)
-    except TypeError:  # An unhashable callable cannot have been registered.
-        return None
+    except TypeError:
+        return _unhashable[id(function)][1] if id(function) in _unhashable else None
     if rule is None and any(library in sys.modules for library, _ in tuple(_pending)):
         _load_families()
         return _rules.get(function)
@@ -161,7 +185,7 @@ def lookup(function: Any) -> Rule | None:
 def entries() -> Iterator[tuple[Any, Rule]]:
     """Yield every registered spelling with its rule."""
     _load_families()
-    yield from list(_rules.items())
+    yield from [*_rules.items(), *_unhashable.values()]
 
 
 def register(rule: Rule, also: Iterable[Any] = (), method: str | None = None) -> None:
@@ -169,7 +193,10 @@ def register(rule: Rule, also: Iterable[Any] = (), method: str | None = None) ->
     _load_families()
     methods = [getattr(np.ndarray, method)] if method else []
     for spelling in (rule.function, *also, *methods):
-        _rules[spelling] = rule
+        try:
+            _rules[spelling] = rule
+        except TypeError:
+            _unhashable[id(spelling)] = spelling, rule
     if not _depth:
         revision[0] += 1
 
@@ -216,16 +243,8 @@ def elementwise(
     Returns the function in a form that tensors can intercept, which a function from outside NumPy
     needs in a bare `GradientTape` block.
     """
-    names = tuple(f"x{position}" for position in range(len(partials)))
-    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
-    operands = tuple(name for name, partial in zip(names, partials, strict=True) if partial)
-    rule = Elementwise(
-        function=function,
-        signature=inspect.Signature(parameters),
-        operands=operands,
-        partials=partials,
-        **traits,
-    )
+    operands = tuple(f"x{position}" for position, partial in enumerate(partials) if partial)
+    rule = Elementwise(function=function, operands=operands, partials=partials, **traits)
     intercepted = function if isinstance(function, np.ufunc) else primitive(function)
     register(rule, [*also, intercepted], method)
     return intercepted
@@ -245,9 +264,9 @@ def linear(
     """
 
     def decorate(transpose: F) -> F:
-        rule = _rules.get(function)
+        rule = lookup(function)
         if not isinstance(rule, Linear) or operand in rule.transposes:
-            rule = Linear(function=function, signature=_signature_after(transpose, 1), **traits)
+            rule = Linear(function=function, **traits)
         rule.transposes[operand] = transpose
         rule.operands = tuple(rule.transposes)
         register(rule, also, method)
@@ -269,15 +288,10 @@ def adjoint(
     """
 
     def decorate(pullback: F) -> F:
-        signature = _signature_after(pullback, 2)
-        required = (name for name, p in signature.parameters.items() if p.default is p.empty)
-        rule = Adjoint(
-            function=function,
-            signature=signature,
-            operands=operands or tuple(required),
-            pullback=pullback,
-            **traits,
-        )
+        rule = Adjoint(function=function, operands=operands, pullback=pullback, **traits)
+        if not operands:
+            parameters = rule.signature.parameters.values()
+            rule.operands = tuple(each.name for each in parameters if each.default is each.empty)
         register(rule, also, method)
         return pullback
 
@@ -290,7 +304,7 @@ def composite(
     """Register the decorated function as the definition of `function` by simpler operations."""
 
     def decorate(body: F) -> F:
-        rule = Composite(function=function, signature=inspect.signature(body), body=body, **traits)
+        rule = Composite(function=function, body=body, **traits)
         register(rule, also, method)
         return body
 
@@ -301,9 +315,7 @@ def overload(function: Any, **traits: Any) -> Callable[[F], F]:
     """Register the decorated composite for the calls that the function's own rule does not take."""
 
     def decorate(body: F) -> F:
-        signature = inspect.signature(body)
-        rule = Composite(function=function, signature=signature, body=body, **traits)
-        _rules[function].overload = rule
+        _rules[function].overload = Composite(function=function, body=body, **traits)
         return body
 
     return decorate

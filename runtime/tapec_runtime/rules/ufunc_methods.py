@@ -172,6 +172,12 @@ def _binary(ufunc: np.ufunc, left: Function | None, right: Function | None) -> N
     _at(ufunc, case(POSITIVE(4), _REPEATS, second), case(POSITIVE(2, 3), (1, _REPEATS), 2))
     if ufunc is np.ldexp:  # Its operands differ in type, so it cannot be folded.
         return
+    if ufunc in _SCANS:
+        _accumulate_as(ufunc, _SCANS[ufunc])
+    else:
+        _accumulate(ufunc, left, right)
+    if ufunc in (np.power, np.arctan2):  # On some CPUs, NumPy's own `reduce` skips elements.
+        return
     _reduceat(ufunc)
     if ufunc in _REDUCTIONS:
         _reduce_as(ufunc, _REDUCTIONS[ufunc])
@@ -179,10 +185,6 @@ def _binary(ufunc: np.ufunc, left: Function | None, right: Function | None) -> N
         _reduce_symmetric(ufunc, left)
     else:
         _reduce_in_order(ufunc)
-    if ufunc in _SCANS:
-        _accumulate_as(ufunc, _SCANS[ufunc])
-    else:
-        _accumulate(ufunc, left, right)
 
 
 def _unary(ufunc: np.ufunc, domain: Domain) -> None:

@@ -1,0 +1,201 @@
+"""The decorators that give a function a derivative. One rule serves every back end and mode.
+
+Each checks what it is given, so that a mistake is reported where the rule is written and not where
+it is first used, and then files the rule in the registry.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from tapec_runtime import registry
+from tapec_runtime.errors import RuleError
+from tapec_runtime.registry import Function
+
+__all__ = ["adjoint", "composite", "elementwise", "linear", "nondifferentiable"]
+
+F = TypeVar("F", bound=Function)
+
+_USAGE = {
+    "elementwise": "tapec.rules.elementwise(f, lambda g, ans, x: g * ...)",
+    "linear": '@tapec.rules.linear(f, "x")\ndef transpose(g, x): ...',
+    "adjoint": "@tapec.rules.adjoint(f)\ndef pullback(g, ans, x): ...",
+    "composite": "@tapec.rules.composite(f)\ndef definition(x): ...",
+    "nondifferentiable": "tapec.rules.nondifferentiable(f)",
+}
+
+
+def elementwise(
+    function: Function,
+    /,
+    *partials: Function | None,
+    also: Iterable[Function] = (),
+    discards: bool = False,
+    overflows: bool = False,
+) -> Function:
+    """Give an elementwise function one `lambda g, ans, *args` for each of its arguments.
+
+    Each returns `g` times the derivative in its argument. None marks an argument in which the
+    derivative is zero. Returns the function in a form that a bare `GradientTape` block can follow.
+    """
+    spellings = _spellings("elementwise", function, also)
+    if not any(partials):
+        raise _misuse("elementwise", "The rule has no partial derivative.")
+    if isinstance(function, np.ufunc) and (function.nin, function.nout) != (len(partials), 1):
+        raise _misuse(
+            "elementwise",
+            f"{registry.name_of(function)} has {function.nin} arguments and {function.nout} "
+            f"results, but the rule is for {len(partials)} and 1.",
+        )
+    for partial in partials:
+        if partial is not None:
+            _require_positions("elementwise", partial, 2 + len(partials))
+    return registry.elementwise(
+        function, *partials, also=spellings, discards=discards, overflows=overflows
+    )
+
+
+def linear(
+    function: Function,
+    operand: str,
+    /,
+    *,
+    also: Iterable[Function] = (),
+    view: Literal["always", "maybe"] | None = None,
+    discards: bool = False,
+    broadcasts: bool = False,
+) -> Callable[[F], F]:
+    """Decorate `transpose(g, *args)`, for a function that is linear in the parameter `operand`.
+
+    A function that is linear in each of several parameters takes one such rule for each.
+    """
+    spellings = _spellings("linear", function, also)
+    if view not in ("always", "maybe", None):
+        raise _misuse("linear", f"view must be 'always', 'maybe' or None, not {view!r}.")
+
+    def decorate(transpose: F) -> F:
+        _require_operands("linear", transpose, ("g",), (operand,))
+        return registry.linear(
+            function, operand, also=spellings, view=view, discards=discards, broadcasts=broadcasts
+        )(transpose)
+
+    return decorate
+
+
+def adjoint(
+    function: Function,
+    /,
+    *operands: str,
+    also: Iterable[Function] = (),
+    tangent: Function | None = None,
+    discards: bool = False,
+    broadcasts: bool = False,
+) -> Callable[[F], F]:
+    """Decorate `pullback(g, ans, *args)`, which returns a cotangent for each operand.
+
+    The operands are the parameters without a default, unless they are named. Forward mode uses
+    `tangent(t, ans, *args)` if it is given, and otherwise transposes the pullback.
+    """
+    spellings = _spellings("adjoint", function, also)
+    if list(_parameters(function) or ())[:2] == ["g", "ans"]:
+        raise _misuse("adjoint", "The decorator needs the function that the pullback is for.")
+    if tangent is not None:
+        _require_callable("adjoint", tangent)
+
+    def decorate(pullback: F) -> F:
+        _require_operands("adjoint", pullback, ("g", "ans"), operands)
+        return registry.adjoint(
+            function,
+            *operands,
+            also=spellings,
+            tangent=tangent,
+            discards=discards,
+            broadcasts=broadcasts,
+        )(pullback)
+
+    return decorate
+
+
+def composite(
+    function: Function, /, *, also: Iterable[Function] = (), writes: str | None = None
+) -> Callable[[F], F]:
+    """Decorate a definition of the function by operations that have rules.
+
+    It runs in the function's place when an argument carries a derivative. `writes` names the
+    parameter that the function changes in place, if there is one.
+    """
+    spellings = _spellings("composite", function, also)
+
+    def decorate(body: F) -> F:
+        _require_operands("composite", body, (), (writes,) if writes else ())
+        if body is function:
+            raise _misuse("composite", "A function cannot be its own definition.")
+        return registry.composite(function, also=spellings, writes=writes)(body)
+
+    return decorate
+
+
+def nondifferentiable(function: F, /, *, also: Iterable[Function] = ()) -> F:
+    """Declare that a function has no effects and a derivative of zero. Works as a decorator."""
+    spellings = _spellings("nondifferentiable", function, also)
+    return registry.nondifferentiable(function, also=spellings)
+
+
+def _misuse(kind: str, cause: str) -> RuleError:
+    usage = _USAGE[kind].replace("\n", "\n    ")
+    return RuleError(cause, f"Write the rule like this:\n    {usage}")
+
+
+def _require_callable(kind: str, function: Any) -> None:
+    if not callable(function):
+        raise _misuse(kind, f"Expected a function, but got {type(function).__name__}.")
+
+
+def _spellings(kind: str, function: Any, also: Any) -> list[Function]:
+    if not isinstance(also, Iterable):
+        raise _misuse(kind, "also= takes a list of functions.")
+    spellings = list(also)
+    for spelling in (function, *spellings):
+        _require_callable(kind, spelling)
+    return spellings
+
+
+def _parameters(function: Function) -> dict[str, inspect.Parameter] | None:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # Compiled code need not have a signature.
+        return None
+
+
+def _require_positions(kind: str, partial: Any, count: int) -> None:
+    _require_callable(kind, partial)
+    try:
+        if _parameters(partial) is not None:
+            inspect.signature(partial).bind(*range(count))
+    except TypeError:
+        raise _misuse(
+            kind,
+            f"Each partial must take g, ans and the function's {count - 2} argument(s), "
+            f"but one takes {inspect.signature(partial)}.",
+        ) from None
+
+
+def _require_operands(
+    kind: str, rule: Any, leading: tuple[str, ...], operands: tuple[Any, ...]
+) -> None:
+    _require_callable(kind, rule)
+    parameters = list((_parameters(rule) or {}).values())
+    front, own = parameters[: len(leading)], parameters[len(leading) :]
+    if not own or any(each.kind > each.POSITIONAL_OR_KEYWORD for each in front):
+        wanted = ", ".join([*leading, "the function's own parameters"])
+        raise _misuse(kind, f"The rule must be a Python function that takes {wanted}.")
+    names = [each.name for each in own]
+    for operand in operands:
+        if operand not in names:
+            raise _misuse(kind, f"{operand!r} is not among the parameters {', '.join(names)}.")
+    if kind == "adjoint" and not operands and all(each.default is not each.empty for each in own):
+        raise _misuse(kind, "Every parameter has a default, so the operands must be named.")
