@@ -63,7 +63,7 @@ def cached_code(
     compiled = jit.compile_object(text)
     code = jit.load(compiled, symbols)
     if folder:
-        _write(folder / name, marshal.dumps((tuple(compiled), metadata)))
+        _write(folder / name, compiled, metadata)
     return code, metadata
 
 
@@ -154,7 +154,8 @@ def _read(path: Path) -> tuple[jit.ObjectCode, Any] | None:
     return jit.ObjectCode(*fields), metadata
 
 
-def _write(path: Path, payload: bytes) -> None:
+def _write(path: Path, code: jit.ObjectCode, metadata: Any) -> None:
+    payload = marshal.dumps((tuple(code), metadata))
     partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:

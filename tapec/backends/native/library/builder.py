@@ -43,7 +43,7 @@ class Type(NamedTuple):
         return Type(element, self.lanes)
 
 
-BOOL, I32, I64, POINTER, VOID = map(Type, ("i1", "i32", "i64", "ptr", "void"))
+BOOL, I32, I64, F64, POINTER, VOID = map(Type, ("i1", "i32", "i64", "f64", "ptr", "void"))
 Operand: TypeAlias = "Value | float"
 
 
@@ -134,6 +134,9 @@ class Value:
 
     def equals(self, other: Operand) -> Value:
         return self.compare("eq", "oeq", other)
+
+    def is_null(self) -> Value:
+        return self.builder.emit(BOOL, f"icmp eq {self}, null")
 
     def cast(self, opcode: str, element: str) -> Value:
         to = self.type.of(element)
@@ -242,8 +245,8 @@ class Builder:
         self.emit(VOID, f"br label {top}")
         self._start(after)
 
-    def leave(self, label: str, condition: Value) -> None:
-        following = self._name()
+    def leave(self, label: str, condition: Operand = True) -> None:
+        condition, following = self.value(BOOL, condition), self._name()
         self.emit(VOID, f"br {condition}, label {label}, label {following}")
         self._start(following)
 

@@ -12,7 +12,14 @@ from collections.abc import Callable
 
 from tapec.backends.native.jit import Target
 from tapec.backends.native.library import exponential, logarithmic, trigonometric
-from tapec.backends.native.library.builder import Builder, Type, Value, float_literal, intrinsic
+from tapec.backends.native.library.builder import (
+    F64,
+    Builder,
+    Type,
+    Value,
+    float_literal,
+    intrinsic,
+)
 
 _FUNCTIONS: list[Callable[..., Value]] = [
     *(exponential.exp, exponential.exp2, exponential.expm1, exponential.expit),
@@ -47,7 +54,7 @@ def define_libm(symbol: str, name: str, type_: Type, target: Target) -> str:
 
 
 def define_table(symbol: str, name: str) -> str:
-    entries = [f"double {float_literal(Type('f64'), entry)}" for entry in _TABLES[name]()]
+    entries = [f"double {float_literal(F64, entry)}" for entry in _TABLES[name]()]
     return (
         f"@{symbol} = private constant [{len(entries)} x double] [{', '.join(entries)}], align 64"
     )

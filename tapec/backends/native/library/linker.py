@@ -1,21 +1,53 @@
-"""Supplies the definitions of the `@tapec.` symbols that a module uses."""
+"""Supplies the `@tapec.` symbols that a module uses.
+
+Small routines are appended to the module's text, for LLVM to inline. Large ones are only declared
+there: each is a module of its own, compiled once for the machine and loaded once for the process.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-from tapec.backends.native import jit
-from tapec.backends.native.library import elementary
-from tapec.backends.native.library.builder import Type
+from tapec.backends import threads
+from tapec.backends.native import cache, jit
+from tapec.backends.native.library import blas, elementary, linalg, matmul, pool
+from tapec.backends.native.library.builder import I32, I64, POINTER, VOID, Type
 
 _SYMBOL = re.compile(r"@(tapec\.[\w.]+)")
+_DEFINED = re.compile(r"^define [^@]*@(tapec\.[\w.]+)", re.MULTILINE)
+
+# Each symbol's address, and whatever keeps that address valid.
+_resolved: dict[str, tuple[int, object]] = {}
+
+
+class _Routine(NamedTuple):
+    result: Type
+    parameters: tuple[Type, ...]
+    define: Callable[[jit.Target], str]
+
+
+class Symbols(dict[str, int]):
+    """Addresses to load a linked module with: the caller's own, and the library's on demand."""
+
+    def __init__(self, own: Mapping[str, int] | None = None) -> None:
+        super().__init__(own or {})
+
+    def __contains__(self, symbol: object) -> bool:
+        return super().__contains__(symbol) or str(symbol).startswith("tapec.")
+
+    def __missing__(self, symbol: str) -> int:
+        # Racing threads may both resolve a symbol, but all of them use the first result.
+        return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
 
 
 def link(text: str, target: jit.Target | None = None) -> str:
     """Append what the text calls from the library, and what that calls in turn."""
     target = target or jit.host()
-    parts, seen = [text], set()
+    parts, seen = [text], set(_DEFINED.findall(text))
     for part in parts:
         for symbol in _SYMBOL.findall(part):
             if symbol not in seen:
@@ -24,16 +56,53 @@ def link(text: str, target: jit.Target | None = None) -> str:
     return "\n".join(parts)
 
 
+def routine_text(symbol: str, target: jit.Target) -> str:
+    """Return the module of a routine that is compiled on its own."""
+    return link(_routine(symbol).define(target), target)
+
+
 @functools.cache
 def _definition(symbol: str, target: jit.Target) -> str:
     match symbol.split(".")[1:]:
+        case ["data", *_]:
+            return f"@{symbol} = external global i8"
         case ["table", name]:
             return elementary.define_table(symbol, name)
         case ["libm", name, suffix]:
             return elementary.define_libm(symbol, name, _parse_type(suffix), target)
         case [name, suffix] if name in elementary.ELEMENTARY:
             return elementary.define(symbol, name, _parse_type(suffix), target)
+        case [name, sizes] if name in linalg.ROUTINES and "x" in sizes:
+            n, columns = map(int, sizes.split("x"))
+            return linalg.define_unrolled(symbol, linalg.ROUTINES[name], n, columns, target)
+    result, parameters, _ = _routine(symbol)
+    return f"declare {result} @{symbol}({', '.join(map(str, parameters))}) nounwind"
+
+
+def _routine(symbol: str) -> _Routine:
+    match symbol.split(".")[1:]:
+        case ["parallel_for"]:
+            return _Routine(VOID, (POINTER, POINTER, I64), functools.partial(pool.define, symbol))
+        case ["matmul", "f32" | "f64" as element]:
+            define = functools.partial(matmul.define, symbol, Type(element))
+            return _Routine(VOID, matmul.PARAMETERS, define)
+        case [name, "f64"] if routine := linalg.ROUTINES.get(name):
+            define = functools.partial(linalg.define, symbol, routine)
+            return _Routine(I32, routine.parameters, define)
     raise jit.LinkError(f"The library has no {symbol}.")
+
+
+def _resolve(symbol: str) -> tuple[int, object]:
+    match symbol.split(".")[1:]:
+        case ["data", "threads"]:
+            return ctypes.addressof(threads.count), None
+        case ["data", "pool"]:
+            return pool.new_state(), None
+        case ["data", "blas", name]:
+            cell = ctypes.c_void_p(blas.find(name))
+            return ctypes.addressof(cell), cell
+    code, _ = cache.cached_code(symbol, lambda: (routine_text(symbol, jit.host()), None), Symbols())
+    return code.address(symbol), code
 
 
 def _parse_type(suffix: str) -> Type:
