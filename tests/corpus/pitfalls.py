@@ -733,8 +733,8 @@ CASES = [
         "wrt": 0,
         "order": 1,
         "want": np.array([0.0, 1.0, 3.0, 6.0], dtype=np.float32),
-        "why": "dtype: "
-        "the value is float64; PyTorch and JAX agree that the gradient keeps the argument's float32",
+        "why": "dtype: the value is float64; "
+        "PyTorch and JAX agree that the gradient keeps the argument's float32",
     },
     {
         "f": store_into_integer_array,

@@ -1,0 +1,138 @@
+"""Compare tapec with plain NumPy on seeded random programs, and shrink what fails.
+
+Run it from the project's root, as `python -m tests.random_programs`. The exit status is 1 if any
+program failed. A refusal is no failure, and is counted apart from agreement.
+"""
+
+import argparse
+import multiprocessing
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import tapec
+from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, Verdict, judge
+from tests.random_programs.oracle import expectations
+from tests.random_programs.programs import FEATURE_SETS, generate
+from tests.random_programs.shrinking import shrink
+
+_SECONDS = 60
+
+
+def _isolated(*arguments):
+    """Judge in a process of its own, so that a hang or a segfault is only one failure."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    context = multiprocessing.get_context("fork")
+    process = context.Process(target=lambda: sender.send(judge(*arguments)))
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(_SECONDS) else Verdict("failed", "timed out")
+    except EOFError:
+        return Verdict("failed", "the process died")
+    finally:
+        process.kill()
+        process.join()
+
+
+def _verdict_on_edit(text, backend, mode):
+    try:
+        expected = expectations(text, mode in SECOND_ORDER)
+    except Exception:  # The edit broke the program itself.
+        return None
+    return _isolated(text, expected, backend, mode) if expected else None
+
+
+def _save(text, verdict, backend, mode, path, shrinks):
+    def still_fails(smaller):
+        nonlocal verdict
+        found = _verdict_on_edit(smaller, backend, mode)
+        if found and found[:2] == verdict[:2]:
+            verdict = found
+            return True
+        return False
+
+    text = shrink(text, still_fails) if shrinks else text
+    remarks = f"{mode} on {backend}: {verdict.symptom}\n{verdict.detail}".splitlines()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"# {line}\n" for line in remarks) + text)
+    print(f"    saved as {path}", flush=True)
+
+
+def _warm_up(backends):
+    """Do the lazy imports once, rather than in every child process."""
+    for backend in backends:
+        tapec.grad(lambda x: sum(np.sin(x[i]) for i in range(len(x))), backend=backend)(np.ones(9))
+
+
+def _seeds(text):
+    first, _, stop = text.partition(":")
+    return range(int(first), int(stop or int(first) + 1))
+
+
+def _features(name):
+    if name not in FEATURE_SETS and name not in FEATURE_SETS["all"]:
+        raise argparse.ArgumentTypeError(
+            f"choose from {[*FEATURE_SETS, *sorted(FEATURE_SETS['all'])]}"
+        )
+    return FEATURE_SETS.get(name, {name})
+
+
+def _options():
+    parser = argparse.ArgumentParser(prog="python -m tests.random_programs", description=__doc__)
+    add = parser.add_argument
+    add("files", nargs="*", type=Path, help="saved programs to judge, in place of seeds")
+    add("--seeds", type=_seeds, default=range(200), metavar="FIRST[:STOP]", help="default: 0:200")
+    add("--backends", nargs="+", choices=BACKENDS, default=BACKENDS[:3])
+    add("--mode", choices=MODES, default="grad", help="nested is the gradient of a gradient")
+    sets = f"{', '.join(FEATURE_SETS)} (the default), or single features"
+    add("--features", nargs="+", type=_features, default=[FEATURE_SETS["all"]], help=sets)
+    add("--shrink", type=int, default=1, metavar="N", help="how many failures of each symptom")
+    add("--shrink-refusals", action="store_true", help="save and shrink refusals as well")
+    add("--save", type=Path, default=Path("failures"), metavar="FOLDER", help="default: failures")
+    add("--show", action="store_true", help="print the programs instead of running them")
+    return parser.parse_args()
+
+
+def main():
+    options = _options()
+    features = set().union(*options.features)
+    texts = {path.stem: path.read_text() for path in options.files}.items() or (
+        (f"seed_{seed}", generate(seed, features)) for seed in options.seeds
+    )
+    if options.show:
+        print(*(text for _, text in texts), sep="\n\n")
+        return 0
+    _warm_up(options.backends)
+    outcomes, symptoms, programs = defaultdict(Counter), Counter(), Counter()
+    for name, text in texts:
+        expected = expectations(text, options.mode in SECOND_ORDER)
+        if not expected:
+            programs["skipped as ill-conditioned"] += 1
+            continue
+        verdicts = {b: _isolated(text, expected, b, options.mode) for b in options.backends}
+        if all(verdict.outcome == "agreed" for verdict in verdicts.values()):
+            raises = all(point.error for point in expected)
+            programs["agreed everywhere" + " on an exception alone" * raises] += 1
+        for position, (backend, verdict) in enumerate(verdicts.items()):
+            outcomes[backend][verdict.outcome] += 1
+            repeated = verdict[:2] in [v[:2] for v in list(verdicts.values())[:position]]
+            if verdict.outcome == "agreed" or repeated:
+                continue
+            key = verdict.outcome, backend, verdict.symptom
+            symptoms[key] += 1
+            if verdict.outcome == "failed" or options.shrink_refusals:
+                print(f"{name} {verdict.outcome} on {backend}: {verdict.symptom}", flush=True)
+                path = options.save / f"{name}_{options.mode}_{backend}.py"
+                _save(text, verdict, backend, options.mode, path, symptoms[key] <= options.shrink)
+    for (outcome, backend, symptom), count in sorted(symptoms.items()):
+        print(f"{count:6} {outcome} on {backend}: {symptom}")
+    for name, counts in [*outcomes.items(), ("programs", programs)]:
+        print(f"{name}: {', '.join(f'{n} {outcome}' for outcome, n in sorted(counts.items()))}")
+    return int(any(counts["failed"] for counts in outcomes.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,175 @@
+"""Runs a program through tapec and compares it with plain NumPy.
+
+One derivative function is called at all of a program's points, and the results are judged only
+afterwards, so that state kept between calls and memory shared between results both show.
+"""
+
+import itertools
+import linecache
+import os
+import sys
+import traceback
+import types
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+import tapec
+from tests.corpus import oracle as nests
+from tests.random_programs.oracle import differentiated
+
+BACKENDS = ("numpy", "native", "tape", "auto")
+MODES = ("grad", "vjp", "jvp", "hvp", "nested")
+SECOND_ORDER = ("hvp", "nested")
+
+_numbers = itertools.count()
+
+
+class Verdict(NamedTuple):
+    outcome: str  # "agreed", "refused", or "failed".
+    # What went wrong, in words that do not change as a program shrinks.
+    symptom: str = ""
+    detail: str = ""
+
+
+class _Disagreement(Exception):
+    pass
+
+
+def judge(text, expectations, backend, mode="grad"):
+    program = _loaded(text)
+    calls = []
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        run = _runner(program, backend, mode)
+        for expected in expectations:
+            args, result = program.make_args(*expected.point), None
+            try:
+                result = run(args, expected)
+            except Exception as error:
+                if isinstance(error, tapec.TapecError):
+                    return Verdict("refused", f"{type(error).__name__}: {error.cause}", str(error))
+                if not isinstance(error, expected.error or ()):
+                    return Verdict("failed", _crash(error, expected), traceback.format_exc(-8))
+            else:
+                if expected.error:
+                    return Verdict(
+                        "failed", f"no {expected.error.__name__}", f"at {expected.point}"
+                    )
+            calls.append((expected, args, result))
+        for expected, args, result in calls:
+            try:
+                _compare(program, expected, args, result, mode)
+            except _Disagreement as error:
+                return Verdict("failed", error.args[0], f"at {expected.point}: {error.args[1]}")
+    return Verdict("agreed")
+
+
+def _loaded(text):
+    name = f"random_program_{next(_numbers)}"
+    module = sys.modules[name] = types.ModuleType(name)
+    linecache.cache[f"<{name}>"] = len(text), None, text.splitlines(keepends=True), f"<{name}>"
+    exec(compile(text, f"<{name}>", "exec"), vars(module))
+    return module
+
+
+def _runner(program, backend, mode):
+    """Return a function from arguments to the value, or None, and the mode's derivative."""
+    options = {"wrt": program.WRT, "backend": backend}
+    transform = {"grad": "value_and_grad", "nested": "grad"}.get(mode, mode)
+    derivative = getattr(tapec, transform)(program.f, **options)
+
+    def run(args, expected):
+        tangent = _nested(program, program.make_args(*expected.point), expected.directions[0])
+        if mode == "grad":
+            return derivative(*args)
+        if mode == "jvp":
+            return derivative(*args, tangent=tangent)
+        if mode == "hvp":
+            return None, derivative(*args, tangent=tangent)
+        if mode == "vjp":
+            value, pullback = derivative(*args)
+            pullback(-2.5)  # A pullback may be called again.
+            return value, pullback(1.0)
+
+        def slope(*args):
+            return _inner_product(derivative(*args), expected.directions[0])
+
+        return None, tapec.grad(slope, wrt=program.WRT)(*args)
+
+    return run
+
+
+def _nested(program, args, direction):
+    for (path, leaf), change in zip(differentiated(program, args), direction, strict=True):
+        args = nests.replaced(args, path, change.astype(leaf.dtype) if np.ndim(leaf) else change)
+    return tuple(args[position] for position in program.WRT)
+
+
+def _inner_product(gradient, direction):
+    pairs = zip(nests.leaves(gradient), direction, strict=True)
+    return sum(np.sum(np.real(leaf * np.conj(change))) for (_, leaf), change in pairs)
+
+
+def _crash(error, expected):
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame for frame in frames if f"{os.sep}tapec" in frame.filename]
+    place = f" in {os.path.basename(ours[-1].filename)}:{ours[-1].name}" if ours else ""
+    instead = f" instead of {expected.error.__name__}" if expected.error else ""
+    return f"{type(error).__name__}{instead}{place}"
+
+
+def _require(holds, symptom, got, want):
+    if not holds:
+        raise _Disagreement(symptom, f"got {got!r}, want {want!r}")
+
+
+def _close(got, want, tolerance):
+    return np.shape(got) == np.shape(want) and np.allclose(got, want, tolerance, tolerance, True)
+
+
+def _compare(program, expected, args, result, mode):
+    written, wanted = dict(nests.leaves(args)), dict(nests.leaves(expected.written))
+    _require(written.keys() == wanted.keys(), "effects differ", args, expected.written)
+    for path, want in wanted.items():
+        got = written[path]
+        if isinstance(want, np.random.Generator):
+            got, want = got.bit_generator.state, want.bit_generator.state
+            _require(got == want, "effects differ", got, want)
+            continue
+        plain = isinstance(got, np.ndarray | np.generic | int | float)
+        same = plain and _close(got, want, 10 * expected.value_tolerance)
+        _require(same, "written arguments differ", {path: got}, want)
+    if expected.error:
+        return
+
+    value, derivative = result
+    if mode not in SECOND_ORDER:
+        same = abs(value - expected.value) <= expected.value_tolerance
+        _require(same, "values differ", value, expected.value)
+    if mode == "jvp":
+        got, want, tolerance = derivative, expected.slopes[0], expected.tolerance
+    else:
+        _compare_structure(program, expected, args, derivative)
+        slopes = [_inner_product(derivative, direction) for direction in expected.directions]
+        got, want, tolerance = slopes, expected.slopes, expected.tolerance
+        if mode in SECOND_ORDER:
+            got, want, tolerance = slopes[1], expected.curvature, expected.curvature_tolerance
+    _require(np.isfinite(got).all(), "derivative is not finite", derivative, want)
+    _require(np.allclose(got, want, 0, tolerance), "derivative is wrong", np.array(got), want)
+
+
+def _compare_structure(program, expected, args, gradient):
+    def outline(nest):
+        return [(path, np.shape(x), np.asarray(x).dtype) for path, x in nests.leaves(nest)]
+
+    fresh = program.make_args(*expected.point)
+    got, want = outline(gradient), outline(tuple(fresh[position] for position in program.WRT))
+    _require(got == want, "shapes or dtypes of the gradient differ", got, want)
+    arrays = [leaf for _, leaf in nests.leaves(gradient) if isinstance(leaf, np.ndarray)]
+    others = [leaf for _, leaf in nests.leaves(args) if isinstance(leaf, np.ndarray)]
+    for position, array in enumerate(arrays):
+        shared = any(np.shares_memory(array, other) for other in arrays[:position] + others)
+        owned = array.flags.writeable and not shared
+        _require(owned, "the caller does not own the gradient", position, "a fresh array")

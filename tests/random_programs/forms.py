@@ -1,0 +1,302 @@
+"""The expressions and simple statements that programs are made of, each under its feature.
+
+A row is `features | shape | text`. In a shape, `p`, `q` and `r` stand for any size, `*` for any
+shape, `+` for any but a scalar's, and nothing for a scalar's. The holes in the text are:
+
+    {} {p q} {*}     a real expression of that shape     {~}       one that broadcasts to the row's
+    {z *}            a complex expression                {mask *}  a boolean one
+    {& p q}          an array in scope, or a view of it  {$ p}     a variable ({& z p}: complex)
+    {# p}            a size, or for `*` the shape        {@ p}     an integer index into that size
+    {idx p q}        q indices into p, with repeats      {c} {?}   a constant; a condition
+    {A=...} {A}      a hole, and the same text again     {new p}   a fresh name for such an array
+
+Every form is smooth almost everywhere and maps values of about 1 to values of about 1.
+"""
+
+from typing import NamedTuple
+
+
+class Form(NamedTuple):
+    features: frozenset[str]
+    shape: str
+    text: str
+
+
+def _table(rows):
+    cells = (row.split("|", 2) for row in rows.strip().splitlines())
+    return [
+        Form(frozenset(a.split()), b.strip(), c.strip().replace("; ", "\n")) for a, b, c in cells
+    ]
+
+
+REAL = _table("""
+|*| {*} + {~}
+|*| {~} - {*}
+|*| {*} * {~}
+|*| {~} * {*}
+|*| {*} * {*} + {~}
+|*| {c} * {*}
+|*| -{*}
+|*| {~} / (1.5 + {*} ** 2)
+|*| {*} / (2 + np.cos({~}))
+|*| np.sin({*})
+|*| np.cos({*})
+|*| np.tanh({*})
+|*| np.exp(-{*} ** 2)
+|*| np.log(1.2 + {*} ** 2)
+|*| np.sqrt(0.5 + {*} ** 2)
+|*| np.sin({*}) ** 3
+|*| np.abs({*})
+|*| np.maximum({*}, {~})
+|*| np.minimum({~}, {*})
+|+| np.where({mask *}, {~}, {*})
+|+| {*}.copy()
+|*| {*} if {?} else {*}
+| | {& p}[{@ p}]
+| | {& p q}[{@ p}, {@ q}]
+| | {& p q}[{@ p}][{@ q}]
+| | math.sin({})
+| | math.exp(math.cos({}))
+| | float({})
+| | abs({})
+| | max({}, {})
+| | min({}, {c}, {})
+| | np.sum({p}) / {# p}
+| | {p q}.mean()
+| | np.max({p})
+| | {p} @ {p} / {# p}
+| | {} * ({@ p} + 1) / {# p}
+ufuncs |*| np.arctan({*})
+ufuncs |*| np.arctan2({*}, 1.5 + np.sin({~}))
+ufuncs |*| np.hypot({*}, 1.5 + np.sin({~}))
+ufuncs |*| np.logaddexp({*}, {~})
+ufuncs |*| np.log1p(np.square({*}))
+ufuncs |*| np.expm1(np.sin({*}))
+ufuncs |*| np.sinh(np.sin({*})) - np.cosh(np.cos({~}))
+ufuncs |*| np.arcsin(0.8 * np.sin({*}))
+ufuncs |*| np.tan(np.tanh({*}))
+ufuncs |*| (1.5 + np.sin({*})) ** np.cos({~})
+ufuncs |*| 2 ** np.sin({*})
+ufuncs |*| (1.5 + np.sin({*})) ** -1.5
+ufuncs |*| np.clip({*}, -0.41, 0.57)
+ufuncs |*| np.sign({A=*} - 0.137) * {A}
+ufuncs |*| ({*} + 0.0137) % 0.7
+ufuncs |*| np.floor({*} + 0.137) * {~}
+ufuncs |*| {*} * ({~} > 0.137)
+ufuncs | | math.hypot({}, 1.0) - math.atan2({}, 2.0)
+ufuncs | | math.log(2 + math.tanh({})) * math.sqrt(1 + {} ** 2)
+arrays |p q| {p}[:, None] * {q}
+arrays |p q| {p 1} + {1 q}
+arrays |p q| np.outer({p}, {q})
+arrays |p q| {q p}.T
+arrays |p q| {q p}.reshape({# p}, {# q})
+arrays |p q| {p r} @ {r q} / {# r}
+arrays |p q| np.dot({r p}.T, {r q}) / {# r}
+arrays |p q| np.einsum("ik,jk->ij", {p r}, {q r}) / {# r}
+arrays |p q| {A=p q} - {A}.mean(axis=0, keepdims=True)
+arrays |p q| np.cumsum({p q}, axis=1) / {# q}
+arrays |p q| np.vstack([{q}, {p-1 q}])
+arrays |p q| np.concatenate([{p q-1}, {p 1}], axis=-1)
+arrays |p q| np.tile({q}, ({# p}, 1))
+arrays |p q| np.broadcast_to({q}, ({# p}, {# q})) * {c}
+arrays |p q| np.roll({p q}, 1, axis=0)
+arrays |p q| np.triu({p q})
+arrays |p q| np.mean({p 2 q}, axis=1)
+arrays |p q| np.sum({2 p r} @ {r q}, axis=0) / {# r}
+arrays |p p| np.diag({p})
+arrays |2 q| np.stack([{q}, {q}])
+arrays |p 2| np.stack([{p}, {p}], axis=1)
+arrays |2 2| np.array([[{}, {c}], [{}, {}]])
+arrays |p q r| {p q}[..., None] * {q r}
+arrays |p q r| np.transpose({q r p}, (2, 0, 1))
+arrays |p 1| {p q}.sum(axis=1, keepdims=True) / {# q}
+arrays |p| {p q} @ {q} / {# q}
+arrays |p| {q} @ {q p} / {# q}
+arrays |p| np.sum({q p}, axis=0) / {# q}
+arrays |p| {p q}.max(axis=1)
+arrays |p| np.min({q p}, axis=-2)
+arrays |p| np.mean({2 p q}, axis=(0, 2))
+arrays |p| np.prod(np.cos({p q}), axis=1)
+arrays |p| np.cumsum({p}) / {# p}
+arrays |p| np.cumprod(np.cos({p}))
+arrays |p| np.concatenate([{1}, {p-1}])
+arrays |p| np.append({p-1}, {})
+arrays |p| np.pad({p-1}, (1, 0))
+arrays |p| np.diff({p+1})
+arrays |p| np.roll({p}, {@ p})
+arrays |p| np.flip({p})
+arrays |p| np.sort({p})
+arrays |p| np.diag({p p}) + {~}
+arrays |p| np.convolve({p+1}, {2}, "valid")
+arrays |p| np.linspace({}, {}, {# p})
+arrays |p| np.full({# p}, {})
+arrays |2| np.array([{}, {}])
+arrays |3| np.array([{}, {c}, {}])
+arrays |3| np.cross({3}, {3})
+arrays | | np.var({p})
+arrays | | np.trace({p p}) / {# p}
+arrays | | np.linalg.norm({p}) / {# p}
+arrays | | {p q}.ravel()[{@ p}]
+arrays | | np.log(np.sum(np.exp(np.sin({p q}))))
+linalg |p| np.linalg.solve(np.sin({p p}) + ({# p} + 1) * np.eye({# p}), {p})
+linalg |p q| np.linalg.solve(np.sin({p p}) + ({# p} + 1) * np.eye({# p}), {p q})
+linalg |p p| np.linalg.inv(np.sin({p p}) + ({# p} + 1) * np.eye({# p}))
+linalg |p p| np.linalg.cholesky(np.sin({p p}) / ({# p} + 1) + np.eye({# p}))
+linalg |p| np.linalg.eigvalsh(np.sin({p p}) / {# p} + np.diag(3.0 * np.arange({# p}))) / {# p}
+linalg | | np.linalg.det(np.sin({p p}) / {# p} + np.eye({# p}))
+linalg | | np.linalg.slogdet(np.sin({p p}) / ({# p} + 1) + np.eye({# p}))[1]
+fancy |p| {q}[{idx q p}]
+fancy |p| np.take({q}, {idx q p})
+fancy |p| {q r}[{idx q p}, {idx r p}]
+fancy |p q| {r q}[{idx r p}]
+fancy |p q| {p r}[:, {idx r q}]
+fancy |p q| {r r}[{idx r p}[:, None], {idx r q}]
+fancy |p| np.bincount({idx p q}, weights={q}, minlength={# p}) * 0.5
+fancy |3| {p}[[0, -1, 0]]
+fancy | | np.sum({p}[{mask p}]) / {# p}
+fancy | | {A=& p}[np.argmax({A})]
+containers | | sum(np.sin(e) * {} for e in {& p}) / {# p}
+containers | | sum([e * h for e, h in zip({& p}, {& p})]) / {# p}
+containers |p| np.array([np.sin(e) * {$} for e in {& p}])
+closures |*| (lambda e, h={c}: np.sin(e) * h + {~})({*})
+dtypes |+| {*}.astype(np.float32)
+dtypes |*| np.float32({c}) * {*}
+dtypes |p| {p} * np.arange({# p}) / {# p}
+dtypes |p| {p} * np.arange({# p}, dtype=np.int8) / {# p}
+dtypes |+| (3 * np.sin({*}) + 0.137).astype(int) * {~} / 2
+dtypes | | int(3 * np.sin({}) + 0.137) * {} / 2
+complex |*| np.real({z *})
+complex |*| {z *}.imag * {c}
+complex |*| np.abs({z *} + 0.3j)
+complex |*| np.angle(3 + np.tanh({z *} / 4))
+discards |+| np.where({A=*} > 0.137, np.sqrt({A}), {~})
+discards |+| np.where({A=*} < 0.137, {~}, np.log({A}) * {~})
+discards |+| np.where({A=mask *}, {*} / {A}, {~})
+discards |*| 1 / (np.exp(2000 * np.sign({A=*} + 0.137) + {A}) + 1)
+discards | | np.array([{}, np.log(-1 - {} ** 2)])[0]
+discards |*| np.minimum({*}, np.exp(800 + {~} ** 2))
+""")
+
+COMPLEX = _table("""
+|*| {*} + 1j * {~}
+|*| np.exp(1j * {*})
+|*| {z *} * {z *}
+|*| {z *} * (0.3 - 0.6j) + {~}
+|*| np.conj({z *})
+|*| {z *} / (2 + 1j * {~})
+|*| {z *} ** 2
+| | {z p}[{@ p}]
+| | np.vdot({z p}, {z p}) / {# p}
+|p| {z p q} @ {z q} / {# q}
+|p| np.fft.fft({z p}) / {# p}
+""")
+
+CONDITIONS = _table("""
+| | {} > {c}
+| | {} < {c}
+| | {$} > {c}
+| | {& p}[{@ p}] < {c}
+| | {} >= {} + 0.0137
+| | -0.537 < {} <= 0.437
+| | {@ p} % 2 == 0
+| | {@ p} > 1
+| | {?} and {?}
+| | {?} or not {?}
+| | np.any({p} > 0.737)
+""")
+
+STATEMENTS = _table("""
+|*| {new *} = {*}
+|*| {new *} = {*}
+|*| {$ *} = {*}
+|*| {A=$ *} = np.sin({A} * {~} + {~})
+| | {new} = {}
+| | {$} = {}
+| | {$} += {}
+| | {$} -= {c} * {}
+| | {$} *= np.cos({})
+| | {$}, {$} = {}, {}
+| | {new}, {new} = {2}
+writes |+| {new *} = np.zeros({# *})
+writes |+| {new *} = np.ones({# *})
+writes |+| {new *} = np.zeros_like({& *})
+writes | | {& p}[{@ p}] = {}
+writes | | {& p}[{@ p}] = {}
+writes | | {& p}[{@ p}] += {}
+writes | | {& p}[{@ p}] *= np.cos({})
+writes | | {& p}[{@ p}] = {c}
+writes | | {A=$ p}[{@ p}] = np.sin({A}[{@ p}] * {} + {A}[{@ p}])
+writes | | {& p q}[{@ p}, {@ q}] = {}
+writes | | {& p q}[{@ p}][{@ q}] -= {}
+writes | | {A=& p}[{I=@ p}], {A}[{J=@ p}] = {A}[{J}], {A}[{I}]
+writes |+| {& *}[...] = {~}
+writes |+| {& *}[:] = {*}
+writes |+| {& *} += {~}
+writes |+| {& *} -= {c} * {*}
+writes |+| {& *} *= np.cos({~})
+writes |+| {& *} /= 1.5 + np.sin({~})
+writes |+| {& *}.fill({})
+writes |+| np.multiply({*}, {~}, out={& *})
+writes |+| np.sin({A=& *}, out={A})
+writes |+| np.copyto({& *}, {~})
+aliases |+| {new *} = {$ *}
+aliases |+| {new *} = {& *}
+aliases |+| {new *} = {& *}
+aliases |+| {$ *} = {& *}
+aliases |+| {new *} = {& *} if {?} else {& *}
+aliases |+| {A=$ *}, {B=$ *} = {B}, {A}
+aliases |+| {new *} = np.asarray({& *})
+aliases | | {new q p} = {& p q}.reshape({# q}, {# p})
+aliases | | {new p} = {& p q}.ravel()[:{# p}]
+aliases | | {new p} = np.ascontiguousarray({& p})
+aliases writes |+| {& *}[:] = {& *}
+aliases writes |+| {& *} += {& *}
+aliases writes |+| {A=& *} *= {A}
+aliases writes | | {A=& p}[1:] += {A}[:-1]
+aliases writes | | {A=& p}[:-1] = {A}[1:] * {}
+aliases writes | | {A=& p}[1:] = {A}[:-1]
+aliases writes | | {A=& p}[::-1] *= {A}
+aliases writes | | {A=& p p} -= {c} * {A}.T
+aliases writes | | {A=& p q} *= {A}[{@ p}]
+aliases writes | | {A=& p}[:{I=@ p}] += {A}[{I}]
+writes | | {A=new p} = np.linspace(0.2, 1, {# p}); {$} += np.sum({A} * {p}); {A} *= {c}
+arrays writes | | np.fill_diagonal({& p p}, {})
+arrays writes | | np.cumsum({p} / {# p}, out={& p})
+arrays writes | | np.matmul({p q} / {# q}, {q}, out={& p})
+arrays writes | | {& p}.sort()
+fancy | | {new index p q} = {idx p q}.copy()
+fancy |+| {new mask *} = {mask *}
+fancy writes | | {& p}[{idx p q}] = {q}
+fancy writes | | {& p}[{idx p q}] += {q}
+fancy writes | | {& p}[{idx p q}] *= np.cos({})
+fancy writes | | {& p q}[{idx p r}] = {q}
+fancy writes | | {& p q}[:, {idx q r}] -= {p r}
+fancy writes | | {& p q}[{idx p r}, {idx q r}] = {r}
+fancy writes | | np.add.at({& p}, {idx p q}, {q} / 2)
+fancy writes |+| {& *}[{mask *}] = {}
+fancy writes |+| {& *}[{mask *}] *= {c}
+fancy writes |+| {A=new mask *} = {mask *}; {& *}[{A}] = {*}[{A}]
+fancy writes | | {A=$ index p}[0] = {A}[-1]
+fancy writes | | {A=$ index p}[:] = {A}[::-1]
+fancy writes | | {A=$ mask p}[{I=@ p}] = not {A}[{I}]
+complex |*| {new z *} = {z *}
+complex writes | | {& z p}[{@ p}] = {z}
+complex writes |+| {& z *} *= np.exp(1j * {~})
+complex writes |+| {& z *}[:] = {~}
+complex writes |+| {& z *}.real += {~}
+complex writes |+| {& z *}.imag = {~}
+dtypes |+| {new *} = np.zeros({# *}, dtype=np.float32)
+discards writes |+| {A=new *} = np.log({*}); {A}[~({A} > -1.37)] = {}
+discards writes | | {A=& p}[{I=@ p}] = np.sqrt(-1 - {} ** 2); {A}[{I}] = {c}
+discards | | {A=new} = np.log({}); {A} = {A} if {A} > -1.37 else {c}
+effects | | log.append({@ p})
+effects | | {$} *= noise.uniform(0.5, 1.0)
+effects | | {new p} = {p} * noise.uniform(0.5, 1.0, {# p})
+faults | | if {?} and {?}: raise ValueError("out of bounds")
+faults | | assert {?} or {?}
+faults | | {$} += {& p}[{@ p} + 2]
+faults writes | | {& p}[{@ p} - 3] = {}
+faults | | {$} += math.sqrt({} + 0.537)
+faults | | {$} += 1 / ({@ p} % 3)
+faults | | {new} = np.sum({p} * {q})
+""")
