@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tapec_runtime import registry
-from tests.rules.function_table import UNSUPPORTED
+from tests.rules.function_table import PAGE, UNSUPPORTED, page
 
 # These take sizes, integers, text or settings, so a value with a derivative has no way in.
 TAKES_NO_FLOATS = """
@@ -22,6 +22,10 @@ TAKES_NO_FLOATS = """
     flexible floating generic iinfo inexact integer ndindex number signedinteger str_ timedelta64
     ufunc unsignedinteger vectorize LinAlgError
 """
+# The tape follows `flat` with a class of its own. The rest are remnants of NumPy 1.
+NEEDS_NO_RULE = [
+    f"np.ndarray.{name}" for name in ("flat", "itemset", "newbyteorder", "ptp", "tostring")
+]
 
 
 def public_callables():
@@ -46,6 +50,7 @@ def test_every_public_callable_has_a_rule_or_a_reason():
         for name, function in public_callables()
         if registry.lookup(function) is None
         and name.rpartition(".")[2] not in TAKES_NO_FLOATS.split()
+        and name not in NEEDS_NO_RULE
         and not any(function is alias for alias in known)
     ]
     assert not missing
@@ -87,3 +92,9 @@ def test_no_function_marked_nondifferentiable_passes_a_value_through():
                 moved.append(name)
     assert tried > len(CONSTANTS)
     assert not moved
+
+
+def test_the_table_of_functions_is_current():
+    pytest.importorskip("scipy")
+    stale = "Run `python -m tests.rules.function_table`."
+    assert PAGE.read_text(encoding="utf-8") == page(), stale

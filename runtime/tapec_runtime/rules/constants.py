@@ -62,7 +62,7 @@ _register(np, "shape ndim size iscomplexobj isrealobj isscalar iterable isfortra
 _register(np, "zeros_like ones_like empty_like can_cast common_type min_scalar_type")
 _register(np, "may_share_memory shares_memory")
 nondifferentiable(np.result_type, method="dtype")
-for _attribute in ("itemsize", "nbytes", "strides"):
+for _attribute in ("device", "itemsize", "nbytes", "strides"):
     nondifferentiable(operator.attrgetter(_attribute), method=_attribute)
 
 # Text.

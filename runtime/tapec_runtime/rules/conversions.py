@@ -46,7 +46,7 @@ def _copy(g: Any, a: Any, order: str = "K", subok: bool = False) -> Any:
 
 
 @composite(np.ndarray.copy, samples=[ANY(2, 3), case(ANY(2, 3), "F")])
-def _copy_method(a: Any, /, order: str = "C") -> Any:
+def _copy_method(a: Any, /, order: Any = "C") -> Any:
     if np.ndim(a) == 0:
         return kernels.cast(a, np.result_type(a))
     return np.copy(a) if np.ndim(a) == 1 else np.copy(a, order)
@@ -83,7 +83,15 @@ def _full_like(
     return kernels.unbroadcast(g, np.shape(fill_value))
 
 
-for _number in (np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128):
+for _number in (
+    np.half,
+    np.single,
+    np.double,
+    np.longdouble,
+    np.csingle,
+    np.cdouble,
+    np.clongdouble,
+):
 
     @linear(_number, "x", view="maybe", samples=[REAL(), REAL(2)])
     def _as_number(g: Any, x: Any, /) -> Any:

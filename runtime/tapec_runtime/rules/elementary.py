@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import Function, elementwise, overload
+from tapec_runtime.registry import Function, composite, elementwise, overload
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, Domain, case, over
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
@@ -117,3 +117,10 @@ elementwise(
     math.gamma, lambda g, ans, x: g * ans * kernels.polygamma(0, x), samples=[POSITIVE(), REAL()]
 )
 elementwise(np.i0, lambda g, ans, x: g * kernels.bessel_i(1, x), overflows=True, samples=over(REAL))
+
+
+@composite(np.kaiser, samples=[case(4, POSITIVE()), case(1, POSITIVE())])
+def _kaiser(M: int, beta: Any) -> Any:
+    beta = kernels.cast(beta, np.float64)
+    places = np.linspace(-1.0, 1.0, M) if M > 1 else np.zeros(max(M, 0))
+    return np.i0(beta * np.sqrt(1 - places**2)) / np.i0(beta)

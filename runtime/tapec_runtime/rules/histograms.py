@@ -101,7 +101,7 @@ def _histogramdd(
 def _histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    if np.iterable(bins) and len(bins) != 2:
+    if not np.isscalar(bins) and len(bins) != 2:
         bins = [bins, bins]
     totals, edges = _histogramdd([x, y], bins, range, density, weights)
     return totals, edges[0], edges[1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -121,46 +120,3 @@ def _nonzero_span(filt: Any, trim: Any) -> tuple[int, int]:
 def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
     start, stop = _nonzero_span(as_array(filt), trim)
     return filt[start:stop]
-
-
-@nondifferentiable
-def unraveled(shape: tuple[int, ...], index: Any) -> Any:
-    """Return the subscript of the elements that `a.flat[index]` names."""
-    size = int(np.prod(shape))
-    if isinstance(index, slice):
-        places = np.arange(*index.indices(size))
-    elif index is ... or np.asarray(index).dtype == bool:
-        places = np.arange(size)[index]
-    else:
-        places = np.asarray(index, np.intp)
-        if np.any((places < -size) | (places >= size)):
-            raise IndexError(f"index is out of bounds for size {size}")
-    return np.unravel_index(places % max(size, 1), shape)
-
-
-class _Flat:
-    """Stands for `a.flat`, which reads and writes in C order whatever the array's layout."""
-
-    def __init__(self, base: Any) -> None:
-        self.base = base
-
-    def __len__(self) -> int:
-        return np.size(self.base)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[place] for place in range(len(self)))
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.base[unraveled(np.shape(self.base), index)]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        places = unraveled(np.shape(self.base), index)
-        self.base[places] = np.resize(as_array(value), np.shape(places[0]))
-
-
-@composite(
-    np.ndarray.flat,
-    samples=[via(lambda a: a.T.flat[1::2], ANY(2, 3)), via(lambda a: a.flat[-2], ANY(2, 3))],
-)
-def _flat(a: Any, /) -> Any:
-    return _Flat(a)

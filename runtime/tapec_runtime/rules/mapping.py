@@ -48,6 +48,12 @@ def _apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
     return a
 
 
+@composite(np.ndenumerate, samples=[via(lambda a: [x for _, x in np.ndenumerate(a)], ANY(2, 2))])
+def _ndenumerate(arr: Any) -> Any:
+    arr = as_array(arr)
+    return ((index, arr[index]) for index in np.ndindex(np.shape(arr)))
+
+
 def _ramp(x: Any, slope: Any) -> Any:
     return slope * x if x > 0 else x * x
 
@@ -66,7 +72,8 @@ def _ramp(x: Any, slope: Any) -> Any:
 def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if self.signature is not None:
         raise NoRuleError("np.vectorize has no rule with a signature.", "Write the loop out.")
-    given = {**dict(enumerate(args)), **kwargs}
+    given: dict[Any, Any] = dict(enumerate(args))
+    given.update(kwargs)
     names = [name for name in given if name not in self.excluded]
     arrays = np.broadcast_arrays(*[as_array(given[name]) for name in names])
     shape = np.shape(arrays[0])

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.dispatch import Traced
 from tapec_runtime.registry import Function, adjoint, composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import count, delayed, kept, lanes, reduced, unlanes
@@ -161,11 +162,6 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
-def as_sequence(iterable: Any) -> Any:
-    """Return the items of any iterable as an array."""
-    return iterable if isinstance(iterable, np.ndarray) else as_array(list(iterable))
-
-
 @nondifferentiable
 def _rounding_error(terms: Any, total: Any) -> float:
     return math.fsum([*terms, -total]) if math.isfinite(total) else 0.0
@@ -173,7 +169,7 @@ def _rounding_error(terms: Any, total: Any) -> float:
 
 @composite(math.fsum, samples=[REAL(3), case([REAL(), 1, REAL()])])
 def _fsum(seq: Any, /) -> Any:
-    terms = kernels.cast(as_sequence(seq), np.float64)
+    terms = kernels.array(seq if isinstance(seq, (np.ndarray, Traced)) else list(seq), np.float64)
     total = np.sum(terms)
     return total + _rounding_error(terms, total)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.registry import composite, nondifferentiable
-from tapec_runtime.rules.indexing import bounded, paired, unraveled
+from tapec_runtime.rules.indexing import bounded, paired
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case
 
@@ -18,6 +18,15 @@ def _cycled(values: Any, places: Any) -> Any:
     """Return the entries at `places` of `values`, flattened and repeated without end."""
     values = as_array(values)
     return np.ravel(values)[places % np.size(values)] if np.ndim(values) else values
+
+
+@nondifferentiable
+def _unraveled(shape: tuple[int, ...], places: Any) -> Any:
+    """Return the subscript of the elements at these places in the flattened array."""
+    size = int(np.prod(shape))
+    if np.any((places < -size) | (places >= size)):
+        raise IndexError(f"index is out of bounds for size {size}")
+    return np.unravel_index(places % max(size, 1), shape)
 
 
 @composite(np.ndarray.fill, writes="a", samples=[case(ANY(2, 2), ANY()), case(ANY(2), 1.0)])
@@ -43,7 +52,7 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 )
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     places = np.ravel(bounded(ind, np.size(a), mode))
-    a[unraveled(np.shape(a), places)] = _cycled(v, np.arange(len(places)))
+    a[_unraveled(np.shape(a), places)] = _cycled(v, np.arange(len(places)))
 
 
 @composite(
@@ -55,7 +64,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     ],
 )
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
-    index = unraveled(np.shape(arr), indices) if axis is None else paired(arr, indices, axis)
+    index = _unraveled(np.shape(arr), indices) if axis is None else paired(arr, indices, axis)
     arr[index] = as_array(values)
 
 
