@@ -154,10 +154,10 @@ def chart(results: Results) -> str:
     for i, (group, colour) in enumerate(colours.items()):
         shapes.append(f'<rect x="{16 + 75 * i}" y="36" width="11" height="11" fill="{colour}"/>')
         shapes.append(text(32 + 75 * i, 46, group))
-    for power in range(low, high + 1):
-        stroke = "#ddd" if power else "#333"
-        shapes.append(f'<path d="M{x(power)} {top}V{bottom}" stroke="{stroke}"/>')
-        shapes.append(text(x(power), bottom + 18, f"{2**power:g}", 'text-anchor="middle"'))
+    for tick in range(low, high + 1):
+        stroke = "#ddd" if tick else "#333"
+        shapes.append(f'<path d="M{x(tick)} {top}V{bottom}" stroke="{stroke}"/>')
+        shapes.append(text(x(tick), bottom + 18, f"{2**tick:g}", 'text-anchor="middle"'))
     for i, ((name, row), power) in enumerate(zip(rows.items(), powers, strict=True)):
         y, colour = top + pitch * i + pitch // 2, colours[row["group"]]
         peer = min(PEERS, key=lambda tool: row["seconds"].get(tool, math.inf))

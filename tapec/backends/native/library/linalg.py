@@ -33,6 +33,7 @@ from tapec.backends.native.library.builder import (
 from tapec.backends.native.library.elimination import Grid, Registers, Size, each
 from tapec.backends.native.library.matrices import SIGNATURE, Matrix
 
+_LARGEST_UNROLLED = 6
 _STACK_WORDS = 33 * 32
 
 
@@ -118,6 +119,13 @@ ROUTINES = {
     "slogdet": Routine(_slogdet, "nn 12"),
     "det": Routine(_det, "nn 11"),
 }
+
+
+def symbol_for(name: str, n: int | None, columns: int | None) -> str:
+    """Name the best form of a routine, given whichever sizes are known."""
+    if n is None or columns is None or max(n, columns) > _LARGEST_UNROLLED:
+        return f"tapec.{name}.f64"
+    return f"tapec.{name}.{n}x{columns}"
 
 
 def define(symbol: str, routine: Routine, target: Target) -> str:
