@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST_FLAGS ?= -n auto --maxprocesses 8
+PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist loadgroup
 # The interpreters for `make versions`, by name or by path.
 PYTHONS ?= python3.11 python3.12 python3.13
 # The lower bounds of pyproject.toml. NumPy 2.1 is the first that runs on Python 3.13.

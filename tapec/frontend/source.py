@@ -83,9 +83,14 @@ def remember(function: Any) -> None:
             continue
         _remembered_codes.add(id(code))
         weakref.finalize(code, _remembered_codes.discard, id(code))
-        text = next(_current_texts(code, getattr(layer, "__globals__", {})), None)
-        if text and text not in _remembered_texts.setdefault(code.co_filename, []):
-            _remembered_texts[code.co_filename].append(text)
+        if text := next(_current_texts(code, getattr(layer, "__globals__", {})), None):
+            offer(code.co_filename, text)
+
+
+def offer(file_name: str, text: str) -> None:
+    """Add a text to those that are tried for code from this file."""
+    if text not in _remembered_texts.setdefault(file_name, []):
+        _remembered_texts[file_name].append(text)
 
 
 def _match(code: CodeType, module_globals: dict[str, Any]) -> _Match:
