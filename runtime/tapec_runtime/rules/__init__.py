@@ -24,6 +24,7 @@ import tapec_runtime.rules.polynomials
 import tapec_runtime.rules.products
 import tapec_runtime.rules.reductions
 import tapec_runtime.rules.repeating
+import tapec_runtime.rules.scipy
 import tapec_runtime.rules.statistics
 import tapec_runtime.rules.ufunc_methods
 import tapec_runtime.rules.views

@@ -1,0 +1,243 @@
+"""NumPy's polynomials with the highest power first: `np.polyval` and its kin."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.errors import NoRuleError
+from tapec_runtime.registry import composite, nondifferentiable, when_imported
+from tapec_runtime.rules.calculus import grid
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+
+when_imported("numpy.polynomial", "tapec_runtime.rules.series")
+
+
+def _coefficients(p: Any) -> Any:
+    if isinstance(p, (np.poly1d, Polynomial)):
+        return p.coeffs
+    p = as_array(p)
+    return np.reshape(p, (1,)) if np.ndim(p) == 0 else p
+
+
+def _untrimmed(p: Any) -> Any:
+    """Return the coefficients, for a function that would drop leading zeros."""
+    p = _coefficients(p)
+    if len(p) > 1 and p[0] == 0:
+        raise NoRuleError(
+            "NumPy drops a polynomial's leading zero here, and its derivative with it.",
+            "Leave that coefficient out, or use np.convolve and np.polyval, which keep it.",
+        )
+    return p
+
+
+@composite(
+    np.polyval,
+    samples=[case(ANY(3), ANY(2, 2)), case([ANY(), 0, 1.5], ANY()), case(ANY(3, 2), ANY(2))],
+)
+def _polyval(p: Any, x: Any) -> Any:
+    x = as_array(x)
+    y = np.zeros_like(x) if np.ndim(x) else np.zeros_like(x)[()]
+    for coefficient in p if isinstance(p, (list, tuple)) else _coefficients(p):
+        y = y * x + coefficient
+    return y
+
+
+@composite(np.polyder, samples=[ANY(4), case(ANY(4), 2)])
+def _polyder(p: Any, m: int = 1) -> Any:
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    if isinstance(p, Polynomial):
+        return p.deriv(m)
+    p = _coefficients(p)
+    for _ in range(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@composite(np.polyint, samples=[ANY(3), case(ANY(2), 2, [ANY(), 1.0]), case(ANY(2), 2, k=ANY())])
+def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
+    if m < 0:
+        raise ValueError("Order of integral must be positive (see polyder)")
+    p, k = _coefficients(p), _coefficients(0.0 if k is None else k)
+    if 1 < len(k) < m:
+        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
+    for order in range(m):
+        constant = k if len(k) == 1 else k[order : order + 1]
+        p = np.concatenate([p / np.arange(len(p), 0, -1), constant])
+    return p
+
+
+def _padded(p: Any, other: Any) -> Any:
+    return np.concatenate([np.zeros(max(len(other) - len(p), 0), np.result_type(p)), p])
+
+
+@composite(np.polyadd, samples=[case(ANY(2), ANY(4)), case(ANY(2), ANY())])
+def _polyadd(a1: Any, a2: Any) -> Any:
+    a1, a2 = _coefficients(a1), _coefficients(a2)
+    return _padded(a1, a2) + _padded(a2, a1)
+
+
+@composite(np.polysub, samples=[case(ANY(4), ANY(2))])
+def _polysub(a1: Any, a2: Any) -> Any:
+    return np.polyadd(a1, -_coefficients(a2))
+
+
+@composite(np.polymul, samples=[case(ANY(2), [1.0, ANY(), ANY()])])
+def _polymul(a1: Any, a2: Any) -> Any:
+    return np.convolve(_untrimmed(a1), _untrimmed(a2))
+
+
+@nondifferentiable
+def remainder_start(remainder: Any) -> int:
+    """Return how many negligible leading coefficients `np.polydiv` drops."""
+    significant = np.flatnonzero(~np.isclose(remainder, 0, rtol=1e-14))
+    return int(significant[0]) if len(significant) else len(remainder) - 1
+
+
+@composite(np.polydiv, samples=[case(ANY(4), POSITIVE(3)), case(ANY(2), POSITIVE(3))])
+def _polydiv(u: Any, v: Any) -> Any:
+    u, v = _coefficients(u), _coefficients(v)
+    count = len(u) - len(v) + 1
+    if count < 1:
+        return np.zeros_like(u[:1] + v[:1]), np.copy(u[remainder_start(u) :])
+    lag = np.arange(count)[:, None] - np.arange(count)
+    system = np.where((lag >= 0) & (lag < len(v)), v[lag % len(v)], 0.0)
+    quotient = np.linalg.solve(system, u[:count])
+    remainder = u - np.convolve(quotient, v)
+    if remainder_start(remainder) > count:
+        raise NoRuleError(
+            "np.polydiv drops a vanishing coefficient of the remainder, and its derivative with it."
+        )
+    return quotient, remainder[min(count, len(u) - 1) :]
+
+
+@composite(np.vander, samples=[ANY(3), case(ANY(2), 4, increasing=True)])
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    x = as_array(x)
+    if np.ndim(x) != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    powers = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1])
+
+
+@nondifferentiable
+def column_sizes(design: Any) -> Any:
+    sizes = np.linalg.norm(design, axis=0)
+    return sizes + (sizes == 0)
+
+
+def fitted(design: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, Any, Any]:
+    """Return a weighted fit's coefficients, its sum of squares, and its weighted design matrix."""
+    y = as_array(y)
+    if len(y) != len(design):
+        raise TypeError("expected x and y to have same length")
+    if w is not None:
+        w = as_array(w)
+        design, y = design * w[:, None], y * (w if np.ndim(y) == 1 else w[:, None])
+    # Scaling the columns changes only the conditioning, so it needs no derivative.
+    sizes = column_sizes(design)
+    solution, squares, rank, _ = np.linalg.lstsq(design / sizes, y, rcond)
+    if rank < len(sizes):
+        raise NoRuleError(
+            "The fit is rank-deficient, so its coefficients have no derivative.",
+            "Lower the degree, or centre and scale x.",
+        )
+    return solution / (sizes if np.ndim(y) == 1 else sizes[:, None]), squares, design
+
+
+@composite(
+    np.polyfit,
+    samples=[
+        case(grid(5), ANY(5), 2),
+        case(grid(4), REAL(4, 2), 1, w=POSITIVE(4), cov=True),
+        case(grid(4), REAL(4), 1, cov="unscaled"),
+    ],
+)
+def _polyfit(
+    x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None, cov: Any = False
+) -> Any:
+    coefficients, squares, design = fitted(np.vander(as_array(x), deg + 1), y, rcond, w)
+    if not cov:
+        return coefficients
+    sizes = column_sizes(design)
+    scaled = design / sizes
+    covariance = np.linalg.inv(scaled.T @ scaled) / np.outer(sizes, sizes)
+    if np.ndim(coefficients) == 2:
+        covariance = covariance[:, :, None]
+    if cov == "unscaled":
+        return coefficients, covariance
+    if len(design) <= deg + 1:
+        raise ValueError("the number of data points must exceed order to scale the covariance")
+    return coefficients, covariance * (squares / (len(design) - deg - 1))
+
+
+@composite(np.roots, unstable_type=True, samples=[ANY(4), case([1.0, REAL(), POSITIVE()])])
+def _roots(p: Any) -> Any:
+    p = _untrimmed(p)
+    if len(p) < 2:
+        return np.zeros(0)
+    shifts = np.eye(len(p) - 2, len(p) - 1, dtype=np.result_type(p, 0.0))
+    return np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shifts]))
+
+
+@nondifferentiable
+def conjugate_closed(roots: Any) -> bool:
+    return bool(np.all(np.sort(roots) == np.sort(np.conj(roots))))
+
+
+@composite(np.poly, unstable_type=True, samples=[ANY(3), ANY(3, 3)])
+def _poly(seq_of_zeros: Any) -> Any:
+    roots = _coefficients(seq_of_zeros)
+    if np.ndim(roots) == 2:
+        return _characteristic(roots)
+    p = np.ones(1, np.result_type(roots))
+    for root in roots:
+        p = np.concatenate([p, [0]]) - root * np.concatenate([[0], p])
+    return np.copy(np.real(p)) if np.iscomplexobj(p) and conjugate_closed(roots) else p
+
+
+def _characteristic(a: Any) -> Any:
+    """Return the characteristic polynomial, by a recurrence that repeated roots do not upset."""
+    identity = np.eye(len(a), dtype=np.result_type(a))
+    p, product = np.ones(1, np.result_type(a)), a
+    for k in range(1, len(a) + 1):
+        coefficient = -np.trace(product) / k
+        p = np.concatenate([p, np.reshape(coefficient, (1,))])
+        product = a @ (product + coefficient * identity)
+    return p
+
+
+class Polynomial:
+    """Stands for an `np.poly1d` whose coefficients carry a derivative."""
+
+    def __init__(self, coeffs: Any) -> None:
+        self.coeffs = self.c = self.coef = self.coefficients = coeffs
+
+    def __call__(self, x: Any) -> Any:
+        return np.polyval(self.coeffs, x)
+
+    def deriv(self, m: int = 1) -> Polynomial:
+        return Polynomial(np.polyder(self.coeffs, m))
+
+    def integ(self, m: int = 1, k: Any = 0) -> Polynomial:
+        return Polynomial(np.polyint(self.coeffs, m, k))
+
+    @property
+    def roots(self) -> Any:
+        return np.roots(self.coeffs)
+
+
+@composite(np.poly1d, samples=[via(lambda p, x: np.poly1d(p).deriv()(x), ANY(4), ANY(2))])
+def _poly1d(c_or_r: Any, r: bool = False) -> Any:
+    return Polynomial(np.poly(c_or_r) if r else _coefficients(c_or_r))
+
+
+_CUBIC = np.poly1d([1.0, -2.0, 0.0, 3.0])
+
+
+@composite(np.poly1d.__call__, samples=[via(lambda x: _CUBIC(x), ANY(2))])
+def _poly1d_call(self: Any, val: Any) -> Any:
+    return np.polyval(self.coeffs, val)

@@ -1,0 +1,173 @@
+"""Rules for functions of a matrix and for matrix equations: Sylvester, Lyapunov and Riccati."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from tapec_runtime import kernels
+from tapec_runtime.dispatch import primitive
+from tapec_runtime.registry import adjoint, composite, nondifferentiable
+from tapec_runtime.rules.linalg.parts import dagger, regular, spared, transposed
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.products import conjugate
+from tapec_runtime.samples import ANY, CENTRAL, REAL, case, via
+
+expm, logm, sqrtm = primitive(linalg.expm), primitive(linalg.logm), primitive(linalg.sqrtm)
+fractional_power = primitive(linalg.fractional_matrix_power)
+sylvester = primitive(linalg.solve_sylvester)
+discrete_lyapunov = primitive(linalg.solve_discrete_lyapunov)
+
+
+@nondifferentiable
+def balance(direction: Any, a: Any) -> Any:
+    """Return a power of two that makes the direction no larger than the matrix."""
+    sizes = [np.max(np.abs(m), axis=(-2, -1), keepdims=True, initial=0) for m in (a, direction)]
+    return np.ldexp(np.ones_like(sizes[0]), np.frexp(sizes[0])[1] - np.frexp(sizes[1])[1] - 1)
+
+
+def _frechet(function: Any, a: Any, direction: Any) -> Any:
+    """Return the derivative along a direction: a corner of the function of a block matrix."""
+    n, scale = np.shape(a)[-1], balance(direction, a)
+    top = np.concatenate([a, scale * direction], axis=-1)
+    bottom = np.concatenate([np.zeros_like(a), a], axis=-1)
+    return function(np.concatenate([top, bottom], axis=-2))[..., :n, n:] / scale
+
+
+@adjoint(
+    linalg.expm,
+    also=[expm],
+    tangent=lambda t, ans, A: _frechet(expm, A, t),
+    samples=[CENTRAL(3, 3), CENTRAL(2, 2, 2)],
+)
+def _expm(g: Any, ans: Any, A: Any) -> Any:
+    return spared(_frechet(expm, transposed(A), g), g)
+
+
+def _like(ans: Any, derivative: Any) -> Any:
+    """Drop the rounding error that a complex Schur form leaves in a real derivative."""
+    return derivative if np.iscomplexobj(ans) else np.real(derivative)
+
+
+@adjoint(
+    linalg.logm,
+    also=[logm],
+    tangent=lambda t, ans, A: _like(ans, _frechet(logm, A, t)),
+    unstable_type=True,
+    samples=[regular(3, 3)],
+)
+def _logm(g: Any, ans: Any, A: Any) -> Any:
+    return _like(ans, _frechet(logm, transposed(A), g))
+
+
+def _power_tangent(direction: Any, ans: Any, A: Any, t: Any) -> Any:
+    return _like(ans, _frechet(lambda block: fractional_power(block, t), A, direction))
+
+
+@adjoint(
+    linalg.fractional_matrix_power,
+    "A",
+    also=[fractional_power],
+    tangent=_power_tangent,
+    unstable_type=True,
+    samples=[case(regular(3, 3), 0.3)],
+)
+def _fractional_power(g: Any, ans: Any, A: Any, t: Any) -> Any:
+    return _power_tangent(g, ans, transposed(A), t)
+
+
+def _solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+    # SciPy takes the real Schur form of a real coefficient, which suits only a real equation.
+    if np.iscomplexobj(a) or np.iscomplexobj(b) or np.iscomplexobj(q):
+        a, b = a + 0j, b + 0j
+    return sylvester(a, b, q)
+
+
+@adjoint(
+    linalg.sqrtm,
+    also=[sqrtm],
+    tangent=lambda t, ans, A: _solve_sylvester(ans, ans, t),
+    unstable_type=True,
+    samples=[regular(3, 3)],
+)
+def _sqrtm(g: Any, ans: Any, A: Any) -> Any:
+    return _solve_sylvester(transposed(ans), transposed(ans), g)
+
+
+@composite(linalg.cosm, samples=[CENTRAL(2, 2)])
+def _cosm(A: Any) -> Any:
+    A = as_array(A)
+    return (expm(1j * A) + expm(-1j * A)) / 2 if np.iscomplexobj(A) else np.real(expm(1j * A))
+
+
+@composite(linalg.sinm, samples=[CENTRAL(2, 2)])
+def _sinm(A: Any) -> Any:
+    A = as_array(A)
+    return (
+        (expm(1j * A) - expm(-1j * A)) / 2j if np.iscomplexobj(A) else np.real(-1j * expm(1j * A))
+    )
+
+
+@adjoint(
+    linalg.solve_sylvester,
+    also=[sylvester],
+    samples=[case(regular(3, 3), regular(2, 2), ANY(3, 2))],
+)
+def _sylvester(g: Any, ans: Any, a: Any, b: Any, q: Any) -> Any:
+    dq = _solve_sylvester(transposed(a), transposed(b), g)
+    return (
+        kernels.unbroadcast(-dq @ transposed(ans), np.shape(a)),
+        kernels.unbroadcast(-transposed(ans) @ dq, np.shape(b)),
+        kernels.unbroadcast(dq, np.shape(q)),
+    )
+
+
+@composite(linalg.solve_continuous_lyapunov, samples=[case(regular(3, 3), ANY(3, 3))])
+def _continuous_lyapunov(a: Any, q: Any) -> Any:
+    a = as_array(a)
+    return _solve_sylvester(a, dagger(a), as_array(q))
+
+
+@adjoint(
+    linalg.solve_discrete_lyapunov,
+    also=[discrete_lyapunov],
+    broadcasts=True,
+    samples=[case(ANY(3, 3, prepare=lambda a: a / 8), ANY(3, 3))],
+)
+def _discrete_lyapunov(g: Any, ans: Any, a: Any, q: Any, method: Any = None) -> Any:
+    dq = discrete_lyapunov(transposed(a), g, method)
+    return dq @ conjugate(a) @ transposed(ans) + conjugate(transposed(dq) @ a @ ans), dq
+
+
+def _regulator(solve: Any) -> Any:
+    """Describe a Riccati equation, whose weights SciPy requires to be symmetric."""
+
+    def call(a: Any, b: Any, q: Any, r: Any) -> Any:
+        return solve(a, b, q + q.T, r + r.T)
+
+    weight = regular(2, 2, domain=REAL)
+    return [via(call, REAL(2, 2), weight, weight, weight)]
+
+
+@adjoint(linalg.solve_continuous_are, samples=_regulator(linalg.solve_continuous_are))
+def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
+    x, a, b, weight = conjugate(ans), conjugate(a), conjugate(b), conjugate(np.atleast_2d(r))
+    gain = np.linalg.solve(weight, dagger(b) @ x)
+    dq = _continuous_lyapunov(a - b @ gain, -(g + dagger(g)) / 2)
+    return _with_gain(2 * x @ dq, dq, gain, r)
+
+
+@adjoint(linalg.solve_discrete_are, samples=_regulator(linalg.solve_discrete_are))
+def _discrete_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
+    x, a, b = conjugate(ans), conjugate(a), conjugate(b)
+    gain = np.linalg.solve(conjugate(r) + dagger(b) @ x @ b, dagger(b) @ x @ a)
+    closed_loop = a - b @ gain
+    dq = discrete_lyapunov(closed_loop, (g + dagger(g)) / 2)
+    return _with_gain(2 * x @ closed_loop @ dq, dq, gain, r)
+
+
+def _with_gain(da: Any, dq: Any, gain: Any, r: Any) -> Any:
+    """Return all four cotangents. The gain is optimal, so its own change has no effect."""
+    return da, -da @ dagger(gain), dq, np.reshape(gain @ dq @ dagger(gain), np.shape(r))

@@ -1,0 +1,242 @@
+"""Rules for the convolutions and linear filters of `scipy.signal`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from tapec_runtime.dispatch import primitive
+from tapec_runtime.registry import adjoint, composite, linear, nondifferentiable, overload
+from tapec_runtime.rules.axes import along, axes_of
+from tapec_runtime.rules.convolutions import MODES, convolution_cotangent
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.products import conjugate
+from tapec_runtime.samples import ANY, REAL, case
+
+convolve = primitive(signal.convolve)
+lfilter = primitive(signal.lfilter)
+
+_IMAGES = [
+    case(ANY(*a), ANY(*b), mode) for a, b in (((4, 3), (2, 3)), ((2, 2), (3, 4))) for mode in MODES
+]
+
+
+@linear(
+    signal.convolve, "in1", also=[convolve], samples=[*_IMAGES, case(ANY(4), ANY(2), method="fft")]
+)
+def convolve_in1(g: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolution_cotangent(lambda a, b, how: convolve(a, b, how, method), g, in1, in2, mode)
+
+
+@linear(signal.convolve, "in2")
+def convolve_in2(g: Any, in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolution_cotangent(lambda a, b, how: convolve(a, b, how, method), g, in2, in1, mode)
+
+
+@composite(signal.correlate, samples=_IMAGES)
+def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return convolve(as_array(in1), conjugate(np.flip(as_array(in2))), mode, method)
+
+
+@nondifferentiable
+def window(a: Any, b: Any, axes: Any, mode: str) -> tuple[slice, ...]:
+    """Return the subscript of the part of a full convolution along `axes` that a mode keeps."""
+    if mode not in MODES:
+        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    kept = []
+    for axis, (m, n) in enumerate(zip(a, b, strict=True)):
+        convolved = axis in axes and min(m, n) > 1
+        full = m + n - 1 if convolved else max(m, n)
+        size = m if mode == "same" else abs(m - n) + 1 if mode == "valid" and convolved else full
+        kept.append(slice((full - size) // 2, (full - size) // 2 + size))
+    return tuple(kept)
+
+
+@composite(
+    signal.fftconvolve,
+    also=[signal.oaconvolve],
+    samples=[
+        *_IMAGES[:3],
+        case(REAL(2, 5), REAL(1, 2), "same", axes=-1),
+        case(ANY(3, 2), ANY(2, 2), axes=0),
+    ],
+)
+def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    a, b = as_array(in1), as_array(in2)
+    if axes is None:
+        return convolve(a, b, mode, "fft")
+    axes = axes_of(axes, np.ndim(a))
+    s = [np.shape(a)[axis] + np.shape(b)[axis] - 1 for axis in axes]
+    if np.iscomplexobj(a) or np.iscomplexobj(b):
+        full = np.fft.ifftn(np.fft.fftn(a, s, axes) * np.fft.fftn(b, s, axes), s, axes)
+    else:
+        full = np.fft.irfftn(np.fft.rfftn(a, s, axes) * np.fft.rfftn(b, s, axes), s, axes)
+    return full[window(np.shape(a), np.shape(b), axes, mode)]
+
+
+def _planar(in1: Any, kernel: Any, mode: str, boundary: str, fillvalue: Any, late: int) -> Any:
+    """Convolve an image that is extended at its boundary. `late` moves an even kernel's centre."""
+    image = as_array(in1)
+    if np.ndim(image) != 2 or np.ndim(kernel) != 2:
+        raise ValueError("the inputs must both be 2-D arrays")
+    if mode not in MODES:
+        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    if mode != "valid":
+        full = mode == "full"
+        widths = [
+            (n - 1, n - 1) if full else ((n - late) // 2, (n - 1 + late) // 2)
+            for n in np.shape(kernel)
+        ]
+        if boundary in ("fill", "pad"):
+            image = np.pad(image, widths, constant_values=fillvalue)
+        elif boundary in ("wrap", "circular", "symm", "symmetric"):
+            image = np.pad(
+                image, widths, "wrap" if boundary in ("wrap", "circular") else "symmetric"
+            )
+        else:
+            raise ValueError("Acceptable boundary flags are 'fill', 'wrap' and 'symm'.")
+    return plane_convolution(image, kernel, "valid")
+
+
+@primitive
+def plane_convolution(a: Any, b: Any, mode: str) -> Any:
+    """Return `convolve2d(a, b, mode)`, which is quicker than SciPy's direct method for any rank."""
+    if mode == "full" and a.size < b.size:
+        a, b = b, a
+    return signal.convolve2d(a, b, mode)
+
+
+@linear(plane_convolution, "a", samples=[sample for sample in _IMAGES if "same" not in sample.args])
+def plane_convolution_a(g: Any, a: Any, b: Any, mode: str) -> Any:
+    return convolution_cotangent(plane_convolution, g, a, b, mode)
+
+
+@linear(plane_convolution, "b")
+def plane_convolution_b(g: Any, a: Any, b: Any, mode: str) -> Any:
+    return convolution_cotangent(plane_convolution, g, b, a, mode)
+
+
+_BOUNDARIES = [
+    case(ANY(3, 4), ANY(2, 3), "same", "wrap"),
+    case(ANY(3, 4), ANY(3, 2), "same", "symm"),
+    case(REAL(3, 3), REAL(2, 2), fillvalue=1.5),
+    case(ANY(3, 4), ANY(2, 2), "valid"),
+]
+
+
+@composite(signal.convolve2d, samples=_BOUNDARIES)
+def _convolve2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _planar(in1, as_array(in2), mode, boundary, fillvalue, 0)
+
+
+@composite(signal.correlate2d, samples=_BOUNDARIES)
+def _correlate2d(
+    in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    return _planar(in1, conjugate(np.flip(as_array(in2))), mode, boundary, fillvalue, 1)
+
+
+def _lagged_products(u: Any, x: Any, axis: int, like: Any) -> Any:
+    """Return the sum over time of `u[t] * x[t - k]`, for each coefficient `k` of `like`."""
+    u, x = np.moveaxis(u, axis, 0), np.moveaxis(x, axis, 0)
+    lags = [np.sum(u[k:] * x[: max(len(x) - k, 0)]) for k in range(np.size(like))]
+    return np.reshape(np.stack(lags), np.shape(like))
+
+
+_STABLE = ANY(3, prepare=lambda a: 0.2 * a + [2, 0, 0])
+
+
+@adjoint(
+    signal.lfilter,
+    also=[lfilter],
+    samples=[
+        case(ANY(2), _STABLE, ANY(5)),
+        case(REAL(4), 2.0, REAL(3, 2), axis=0),
+        case([REAL()], [1.0, REAL()], REAL(2, 4)),
+        case(ANY(2), _STABLE, ANY(4), zi=ANY(2)),
+        case(REAL(4), [2.0, REAL()], REAL(2, 2), 0, REAL(3, 2)),
+    ],
+)
+def _lfilter(g: Any, ans: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    one = np.ones(1, np.result_type(ans))
+    backwards = lfilter(one, a, np.flip(g, axis), axis)
+    u, dx = np.flip(backwards, axis), np.flip(lfilter(b, one, backwards, axis), axis)
+    return _lagged_products(u, x, axis, b), -_lagged_products(u, ans, axis, a), dx
+
+
+def _extended(x: Any, count: Any, axis: int) -> Any:
+    """Return `x` followed by zeros."""
+    shape = [count if k == axis % np.ndim(x) else np.shape(x)[k] for k in range(np.ndim(x))]
+    return np.concatenate([x, np.zeros(tuple(shape), np.result_type(x))], axis)
+
+
+@overload(signal.lfilter)
+def _lfilter_from_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    b, a, x = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a)), as_array(x)
+    if zi is None:
+        return lfilter(b, a, x, axis)
+    zi, n, order = as_array(zi), np.shape(x)[axis], max(len(a), len(b)) - 1
+    if np.ndim(zi) != np.ndim(x) or np.shape(zi)[axis] != order:
+        raise ValueError(f"Unexpected shape for zi: found {np.shape(zi)}.")
+    # The state is the part of the coming outputs that is already known.
+    known = lfilter(b, a[:1], _extended(x, order, axis), axis) + _extended(zi, n, axis)
+    y = lfilter(a[:1], a, known[along(axis, slice(n))], axis)
+    state = known - lfilter(a, a[:1], _extended(y, order, axis), axis)
+    return y, state[along(axis, slice(n, None))]
+
+
+@composite(
+    signal.lfilter_zi, samples=[case(REAL(2), [2.0, 0.5, 0.3]), case([1.0, 2.0, 1.0], _STABLE)]
+)
+def _lfilter_zi(b: Any, a: Any) -> Any:
+    b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
+    size = max(len(a), len(b))
+    b, a = _extended(b, size - len(b), 0) / a[0], _extended(a, size - len(a), 0) / a[0]
+    excess = b - a * (np.sum(b) / np.sum(a))
+    return np.cumsum(excess[:0:-1])[::-1]
+
+
+@composite(
+    signal.filtfilt,
+    samples=[
+        case(REAL(2), [2.0, REAL()], REAL(8)),
+        case(REAL(2), [2.0, 0.5], REAL(5, 2), 0, "even", 2),
+    ],
+)
+def _filtfilt(
+    b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None
+) -> Any:
+    b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
+    x = np.moveaxis(as_array(x), axis, -1)
+    edge = 0 if padtype is None else 3 * max(len(a), len(b)) if padlen is None else padlen
+    n = np.shape(x)[-1]
+    if n <= edge:
+        raise ValueError(
+            f"The length of the input vector x must be greater than padlen, which is {edge}."
+        )
+    if padtype not in ("odd", "even", "constant", None):
+        raise ValueError(f"Unknown value '{padtype}' given to padtype.")
+    turn = -1 if padtype == "odd" else 1 if padtype == "even" else 0
+    before = x[..., :1] + turn * (x[..., edge:0:-1] - x[..., :1])
+    after = x[..., -1:] + turn * (x[..., -2 : -2 - edge : -1] - x[..., -1:])
+    y, rest = np.concatenate([before, x, after], axis=-1), _lfilter_zi(b, a)
+    for _ in range(2):
+        y = _lfilter_from_state(b, a, y, -1, rest * y[..., :1])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : edge + n], -1, axis)
+
+
+_SECTIONS = np.array([[0.2, 0.4, 0.2, 1.0, -0.4, 0.2], [1.0, -1.0, 0.5, 1.0, 0.3, 0.1]])
+
+
+@composite(signal.sosfilt, samples=[case(_SECTIONS, ANY(2, 5))])
+def _sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
+    sos, x = np.atleast_2d(as_array(sos)), as_array(x)
+    if np.shape(sos)[1] != 6 or np.any(sos[:, 3] != 1):
+        raise ValueError("sos must have shape (n_sections, 6), and sos[:, 3] should be all ones")
+    for section in sos:
+        x = lfilter(section[:3], section[3:], x, axis)
+    return x

@@ -1,0 +1,171 @@
+"""Rules for the linear systems of `scipy.linalg`. Dense ones become NumPy's, and use its BLAS.
+
+SciPy may overwrite an argument when it is allowed to. These never do.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from tapec_runtime import kernels
+from tapec_runtime.registry import composite
+from tapec_runtime.rules.linalg.parts import (
+    dagger,
+    half,
+    identity_like,
+    mirrored,
+    regular,
+    transposed,
+)
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.samples import ANY, REAL, case, via
+
+
+def checked(a: Any, check_finite: bool) -> Any:
+    """Return an operand as an array, after SciPy's check of its values."""
+    a = as_array(a)
+    if check_finite and not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+def oriented(a: Any, trans: Any) -> Any:
+    return a if trans in (0, "N") else transposed(a) if trans in (1, "T") else dagger(a)
+
+
+@composite(
+    linalg.solve_triangular,
+    samples=[
+        case(regular(3, 3), ANY(3), lower=True),
+        case(regular(3, 3), ANY(3, 2), "T"),
+        case(ANY(3, 3), ANY(3), 2, True, unit_diagonal=True),
+    ],
+)
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a, b = checked(a, check_finite), checked(b, check_finite)
+    if unit_diagonal:
+        a = np.where(identity_like(a) == 1, 1, a)
+    return kernels.solve_triangular(oriented(a, trans), b, bool(lower) == (trans in (0, "N")))
+
+
+@composite(linalg.cholesky, samples=[regular(3, 3), case(regular(3, 3), lower=True)])
+def _cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    a = checked(a, check_finite)
+    return np.linalg.cholesky(a) if lower else np.linalg.cholesky(a, upper=True)
+
+
+@composite(
+    linalg.cho_factor, samples=[via(lambda a: np.triu(linalg.cho_factor(a)[0]), regular(3, 3))]
+)
+def _cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return _cholesky(a, lower, overwrite_a, check_finite), lower
+
+
+def solve_twice(first: Any, second: Any, b: Any, lower: bool = True) -> Any:
+    """Solve with two triangular factors in turn."""
+    if np.ndim(b) == 1 and np.ndim(first) > 2:
+        return solve_twice(first, second, b[:, None], lower)[..., 0]
+    return kernels.solve_triangular(second, kernels.solve_triangular(first, b, lower), not lower)
+
+
+@composite(
+    linalg.cho_solve,
+    samples=[
+        case((regular(3, 3, domain=REAL), True), ANY(3)),
+        case((regular(2, 2, domain=REAL), False), REAL(2, 3)),
+    ],
+)
+def _cho_solve(
+    c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Any:
+    c, lower = c_and_lower
+    c = checked(c, check_finite)
+    factor = c if lower else dagger(c)
+    return solve_twice(factor, dagger(factor), checked(b, check_finite))
+
+
+def _as_read(a: Any, structure: Any, lower: bool) -> Any:
+    """Return the matrix that `solve` sees when it assumes a structure."""
+    if structure in (None, "gen", "general", "banded"):
+        return a
+    if structure in ("sym", "symmetric"):
+        return half(a, lower) + transposed(half(a, lower))
+    if structure in ("her", "hermitian"):
+        return mirrored(a, lower)
+    if structure in ("diagonal", "tridiagonal"):
+        width = 0 if structure == "diagonal" else 1
+        return np.triu(np.tril(a, width), -width)
+    if structure in ("lower triangular", "upper triangular"):
+        return np.tril(a) if structure == "lower triangular" else np.triu(a)
+    raise ValueError(f"{structure} is not a recognized matrix structure")
+
+
+@composite(
+    linalg.solve,
+    samples=[
+        case(regular(3, 3), ANY(3)),
+        case(regular(3, 3, domain=REAL), REAL(3, 2), transposed=True),
+        case(regular(3, 3), ANY(3), lower=True, assume_a="pos"),
+        *(case(regular(3, 3), ANY(3), assume_a=kind) for kind in ("sym", "her", "pos")),
+    ],
+)
+def _solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: Any = None,
+    transposed: bool = False,
+) -> Any:
+    a, b = checked(a, check_finite), checked(b, check_finite)
+    if assume_a in ("pos", "positive definite"):
+        factor = np.linalg.cholesky(a if lower else dagger(a))
+        return solve_twice(factor, dagger(factor), b)
+    a = _as_read(a, assume_a, lower)
+    return np.linalg.solve(a.mT if transposed else a, b)
+
+
+@composite(linalg.inv, samples=[regular(3, 3)])
+def _inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return np.linalg.inv(checked(a, check_finite))
+
+
+@composite(linalg.det, samples=[ANY(3, 3)])
+def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return np.linalg.det(checked(a, check_finite))
+
+
+@composite(linalg.pinv, samples=[regular(3, 2), case(regular(4, 3), rtol=0.57)])
+def _pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Any:
+    return np.linalg.pinv(checked(a, check_finite), rtol=rtol)
+
+
+@composite(linalg.lstsq, samples=[via(lambda a, b: linalg.lstsq(a, b)[:2], regular(4, 2), ANY(4))])
+def _lstsq(
+    a: Any,
+    b: Any,
+    cond: Any = None,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a, b = checked(a, check_finite), checked(b, check_finite)
+    x, squares, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
+    return x, squares[0] if np.ndim(b) == 1 and len(squares) else squares, rank, s

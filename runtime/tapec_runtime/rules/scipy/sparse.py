@@ -1,0 +1,91 @@
+"""Rules for a constant sparse matrix that multiplies, or is solved against, an active array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from tapec_runtime.dispatch import primitive
+from tapec_runtime.errors import NoRuleError
+from tapec_runtime.registry import composite, linear
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.samples import ANY, REAL, case, via
+
+_EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
+_LEGACY = sparse.csc_matrix(_EXAMPLE)
+_FACTORS = linalg.splu(_LEGACY)
+_KINDS = [
+    getattr(sparse, f"{layout}_{kind}")
+    for layout in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
+    for kind in ("array", "matrix")
+]
+
+
+@primitive
+def sparse_product(matrix: Any, x: Any, transposed: bool = False) -> Any:
+    """Return `matrix @ x`, or `matrix.T @ x`."""
+    if np.ndim(x) == 0 or matrix.ndim != 2:
+        raise NoRuleError(
+            "A sparse matrix that carries a derivative is not supported.",
+            "Multiply by the array first and scale afterwards, as in `c * (A @ x)`.",
+        )
+    return (matrix.T if transposed else matrix) @ x
+
+
+@linear(sparse_product, "x", samples=[case(_EXAMPLE[:2], ANY(3)), case(_LEGACY, ANY(3, 2), True)])
+def _sparse_product(g: Any, matrix: Any, x: Any, transposed: bool = False) -> Any:
+    return sparse_product(matrix, g, not transposed)
+
+
+def _left(self: Any, other: Any) -> Any:
+    return sparse_product(self, as_array(other))
+
+
+def _right(self: Any, other: Any) -> Any:
+    return np.transpose(sparse_product(self, np.transpose(as_array(other)), True))
+
+
+def _register(method: str, body: Any, kinds: Any, caller: Any) -> None:
+    first, *others = dict.fromkeys(getattr(kind, method) for kind in kinds)
+    composite(first, also=others, samples=[via(caller, ANY(3)), via(caller, ANY(3, 3))])(body)
+
+
+_register("__matmul__", _left, _KINDS, lambda x: _EXAMPLE @ x)
+_register("dot", _left, _KINDS, lambda x: _EXAMPLE.dot(x))
+_register("__rmatmul__", _right, _KINDS, lambda x: x @ _EXAMPLE)
+# For the older classes, `*` is the matrix product too.
+_register("__mul__", _left, [sparse.spmatrix], lambda x: _LEGACY * x)
+_register("__rmul__", _right, [sparse.spmatrix], lambda x: x * _LEGACY)
+
+spsolve = primitive(linalg.spsolve)
+
+
+@linear(
+    linalg.spsolve,
+    "b",
+    also=[spsolve],
+    unstable_type=True,
+    samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))],
+)
+def _spsolve(g: Any, A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    return np.reshape(spsolve(A.T, g, permc_spec, use_umfpack), np.shape(b))
+
+
+@primitive
+def factored_solution(factors: Any, b: Any, transposed: bool) -> Any:
+    return factors.solve(b, "T" if transposed else "N")
+
+
+@linear(factored_solution, "b", samples=[case(_FACTORS, REAL(3, 2), True)])
+def _factored_solution(g: Any, factors: Any, b: Any, transposed: bool) -> Any:
+    return factored_solution(factors, g, not transposed)
+
+
+@composite(linalg.SuperLU.solve, samples=[via(lambda b: _FACTORS.solve(b), REAL(3))])
+def _solve(self: Any, rhs: Any, trans: str = "N") -> Any:
+    if trans == "H":
+        return np.conj(factored_solution(self, np.conj(as_array(rhs)), True))
+    return factored_solution(self, as_array(rhs), trans == "T")

@@ -1,0 +1,128 @@
+"""`numpy.polynomial`: series in powers, and in the five families of orthogonal polynomials.
+
+A family is given by its three-term recurrence, from which one set of composites serves all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import polynomial
+
+from tapec_runtime.registry import composite
+from tapec_runtime.rules.calculus import grid
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.polynomials import fitted
+from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+
+#: `following(k, x, p[k], p[k - 1])` is `p[k + 1]`, where `p[0]` is 1 and `p[-1]` is 0.
+Recurrence = Callable[[int, Any, Any, Any], Any]
+
+
+class Series:
+    """Stands for a series, such as a `Chebyshev`, whose coefficients carry a derivative."""
+
+    def __init__(self, coef: Any, offset: Any, scale: Any, value: Any, derivative: Any) -> None:
+        self.coef = coef
+        self._offset, self._scale = offset, scale
+        self._value, self._derivative = value, derivative
+
+    def __call__(self, x: Any) -> Any:
+        return self._value(self._offset + self._scale * as_array(x), self.coef)
+
+    def deriv(self, m: int = 1) -> Series:
+        coef = self._derivative(self.coef, m, self._scale)
+        return Series(coef, self._offset, self._scale, self._value, self._derivative)
+
+
+def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> None:
+    val, val2d, vander, der, integ, fit = (
+        getattr(module, prefix + name) for name in ("val", "val2d", "vander", "der", "int", "fit")
+    )
+
+    @composite(
+        val, samples=[case(ANY(), ANY(4)), case(ANY(2), ANY(3, 2)), case(ANY(2), [1, ANY()])]
+    )
+    def value(x: Any, c: Any, tensor: bool = True) -> Any:
+        x, c = as_array(x), as_array(c)
+        if np.ndim(c) == 0:
+            c = np.reshape(c, (1,))
+        if tensor and np.ndim(c) > 1:
+            c = np.reshape(c, np.shape(c) + (1,) * np.ndim(x))
+        previous = 0.0 * x
+        current = previous + 1
+        total = c[0] * current
+        for k in range(len(c) - 1):
+            previous, current = current, following(k, x, current, previous)
+            total = total + c[k + 1] * current
+        return total
+
+    @composite(val2d, samples=[case(ANY(2), ANY(2), ANY(2, 3))])
+    def surface(x: Any, y: Any, c: Any) -> Any:
+        return value(y, value(x, c), False)
+
+    @composite(vander, samples=[case(ANY(2), 3)])
+    def design(x: Any, deg: int) -> Any:
+        x = as_array(x)
+        x = np.reshape(x, (1,)) if np.ndim(x) == 0 else x
+        columns = [np.zeros_like(x), np.ones_like(x)]
+        for k in range(deg):
+            columns.append(following(k, x, columns[-1], columns[-2]))
+        return np.stack(columns[1:], axis=-1)
+
+    @composite(der, samples=[ANY(4), case(ANY(2, 4), 2, POSITIVE(), axis=1)])
+    def derivative(c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
+        c = as_array(c)
+        return _applied(der(np.eye(np.shape(c)[axis]), m), c, axis) * scl**m
+
+    @composite(integ, samples=[ANY(3), case(ANY(2, 2), 2, lbnd=0.5, axis=1)])
+    def integral(c: Any, m: int = 1, *, lbnd: Any = 0, scl: Any = 1, axis: int = 0) -> Any:
+        c = as_array(c)
+        return _applied(integ(np.eye(np.shape(c)[axis]), m, lbnd=float(lbnd)), c, axis) * scl**m
+
+    @composite(fit, samples=[case(grid(5), REAL(5), 2, w=POSITIVE(5))])
+    def least_squares(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
+        return fitted(vander(x, deg), y, rcond, w)[0]
+
+    @composite(kind, samples=[via(lambda c, x: kind(c, [0, 3]).deriv()(x), ANY(4), ANY(2))])
+    def series(coef: Any, domain: Any = None, window: Any = None) -> Any:
+        old = kind.domain if domain is None else domain
+        new = kind.window if window is None else window
+        scale = (new[1] - new[0]) / (old[1] - old[0])
+        return Series(as_array(coef), new[0] - scale * old[0], scale, val, der)
+
+
+def _applied(matrix: Any, c: Any, axis: int) -> Any:
+    return (
+        matrix @ c if np.ndim(c) == 1 else np.moveaxis(np.tensordot(matrix, c, (1, axis)), 0, axis)
+    )
+
+
+_register(polynomial.Polynomial, polynomial.polynomial, "poly", lambda k, x, p, q: x * p)
+_register(
+    polynomial.Chebyshev, polynomial.chebyshev, "cheb", lambda k, x, p, q: min(k + 1, 2) * x * p - q
+)
+_register(
+    polynomial.Legendre,
+    polynomial.legendre,
+    "leg",
+    lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1),
+)
+_register(
+    polynomial.Laguerre,
+    polynomial.laguerre,
+    "lag",
+    lambda k, x, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1),
+)
+_register(polynomial.Hermite, polynomial.hermite, "herm", lambda k, x, p, q: 2 * (x * p - k * q))
+_register(polynomial.HermiteE, polynomial.hermite_e, "herme", lambda k, x, p, q: x * p - k * q)
+
+_FIXED = polynomial.Legendre([1.0, -2.0, 3.0], [0, 2])
+
+
+@composite(polynomial.Polynomial.__call__, samples=[via(lambda x: _FIXED(x), ANY(2))])
+def _call(self: Any, arg: Any) -> Any:
+    offset, scale = self.mapparms()
+    return self._val(offset + scale * as_array(arg), self.coef)
