@@ -1,5 +1,6 @@
 """What is paid before the steady state: importing, first calls, and the overhead of each call."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -19,6 +20,15 @@ _IMPORT = (
     "import time, numpy; start = time.perf_counter(); import tapec; "
     "print(time.perf_counter() - start)"
 )
+
+
+def compile_bytecode() -> None:
+    """Do what installing does, so that a clone's imports are not timed parsing their source."""
+    import tapec
+    import tapec_runtime
+
+    for package in tapec, tapec_runtime:
+        compileall.compile_dir(package.__path__[0], quiet=1)
 
 
 def import_seconds() -> float:

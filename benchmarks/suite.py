@@ -55,6 +55,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=1.0, help="per tool and workload")
     seconds = parser.parse_args().seconds
     names = sorted(workload_names(), key=lambda name: run.GROUPS.index(workload(name)["GROUP"]))
+    startup.compile_bytecode()
     with TemporaryDirectory() as cache:
         results = in_fresh_process(cache, steady_state, names, seconds)
         results["dispatch"] = in_fresh_process(cache, startup.dispatch_seconds)

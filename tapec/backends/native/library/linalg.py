@@ -123,7 +123,7 @@ ROUTINES = {
 
 def symbol_for(name: str, n: int | None, columns: int | None) -> str:
     """Name the best form of a routine, given whichever sizes are known."""
-    if n is None or columns is None or max(n, columns) > _LARGEST_UNROLLED:
+    if name not in ROUTINES or n is None or columns is None or max(n, columns) > _LARGEST_UNROLLED:
         return f"tapec.{name}.f64"
     return f"tapec.{name}.{n}x{columns}"
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tapec.backends import threads
 from tapec.backends.native import cache, jit
-from tapec.backends.native.library import blas, elementary, linalg, matmul, pool
+from tapec.backends.native.library import blas, elementary, linalg, matmul, pool, special
 from tapec.backends.native.library.builder import I32, I64, POINTER, VOID, Type
 
 _SYMBOL = re.compile(r"@(tapec\.[\w.]+)")
@@ -70,6 +70,8 @@ def _definition(symbol: str, target: jit.Target) -> str:
             return elementary.define_table(symbol, name)
         case ["libm", name, suffix]:
             return elementary.define_libm(symbol, name, _parse_type(suffix), target)
+        case ["special", name, "f64"]:
+            return special.define(symbol, name, target)
         case [name, suffix] if name in elementary.ELEMENTARY:
             return elementary.define(symbol, name, _parse_type(suffix), target)
         case [name, sizes] if name in linalg.ROUTINES and "x" in sizes:
@@ -101,6 +103,8 @@ def _resolve(symbol: str) -> tuple[int, object]:
         case ["data", "blas", name]:
             cell = ctypes.c_void_p(blas.find(name))
             return ctypes.addressof(cell), cell
+        case ["data", "special", name] if loop := special.loop_of(special.ufunc_named(name)):
+            return ctypes.addressof(loop), loop
     code, _ = cache.cached_code(symbol, lambda: (routine_text(symbol, jit.host()), None), Symbols())
     return code.address(symbol), code
 

@@ -1,0 +1,66 @@
+"""The ufuncs of `scipy.special`: formulas that fuse for a few, and SciPy's loops for the rest."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapec.backends.native.library import special
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, Expr, apply
+from tapec.backends.native.loops.memory import View
+from tapec.backends.native.loops.nodes import Routine, Value
+from tapec.backends.native.lowering.broadcasting import common_shape, element_in
+from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_family
+from tapec.backends.native.lowering.operands import Number, element_of, number, python_int, shape_of
+from tapec.backends.native.lowering.ufuncs import Formula, elementwise, is_nan, loop_dtypes
+
+
+def _times_log(logarithm: str) -> Formula:
+    return lambda x, y: ex.select(x.equals(0) & ~is_nan(y), 0, x * apply(logarithm, y))
+
+
+def _log_expit(x: Expr) -> Expr:
+    return ex.minimum(x, 0) - apply("log1p", apply("exp", -abs(x)))
+
+
+_FORMULAS: dict[str, Formula] = {
+    "expit": lambda x: 1 / (1 + apply("exp", -x)),
+    "log_expit": _log_expit,
+    "xlogy": _times_log("log"),
+    "xlog1py": _times_log("log1p"),
+}
+
+
+@lowers_family
+def _lowering_for(function: Any) -> Callable[..., Value] | None:
+    """SciPy is imported only by its users, so its functions are recognised as they turn up."""
+    if type(function) is not np.ufunc or special.ufunc_named(function.__name__) is not function:
+        return None
+    return functools.partial(_call, function) if special.loop_of(function) else None
+
+
+def _call(ufunc: np.ufunc, b: Builder, *args: Value) -> Number:
+    if len(args) != ufunc.nin:
+        raise Unsupported("its output is given by position")
+    operands = [number(b, arg) for arg in args]
+    dtypes = loop_dtypes(ufunc, operands)
+    if formula := _FORMULAS.get(ufunc.__name__):
+        return elementwise(b, formula, operands, dtypes[:-1])
+    if set(dtypes) != {FLOAT}:
+        raise Unsupported("it has a lowering only for float64")
+    shape = common_shape(b, *map(shape_of, operands))
+    inputs = [b.compute(shape, ex.cast(element_in(x, shape), FLOAT)) for x in operands]
+    result, status = b.allocate(FLOAT, shape), ex.variable(INT, b.depth)
+    *columns, out = (_as_column(b, view) for view in (*inputs, result))
+    b.emit(Routine(f"special.{ufunc.__name__}", columns, [out], status=status))
+    return result if shape else b.scalar(element_of(result))
+
+
+def _as_column(b: Builder, dense: View) -> View:
+    if dense.ndim < 2:
+        return dense.seen_as((dense.size, ONE), ex.axes(dense.ndim))
+    return b.call(np.reshape, dense, (python_int(dense.size), python_int(ONE)))
