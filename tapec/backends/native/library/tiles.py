@@ -71,7 +71,7 @@ def most_vectors(target: Target) -> int:
 
 
 def tile_rows(vectors: int) -> int:
-    return 4 if vectors > 1 else 8
+    return {1: 8, 2: 6}.get(vectors, 4)
 
 
 def define_tile(name: str, vectors: int, element: Type, target: Target) -> str:

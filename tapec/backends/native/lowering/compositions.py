@@ -1,4 +1,4 @@
-"""Functions with rules of their own, which machine code computes from simpler ones as NumPy does."""
+"""Functions with rules of their own, which machine code computes from simpler ones."""
 
 from __future__ import annotations
 
