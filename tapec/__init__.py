@@ -1,5 +1,54 @@
 """The public API and the compiler."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from tapec.backends.threads import set_num_threads
 
-__all__ = ["set_num_threads"]
+if TYPE_CHECKING:
+    from tapec import tf
+    from tapec.functions import function
+    from tapec_runtime.tape.custom import custom_gradient, stop_gradient
+    from tapec_runtime.tape.gradient_tape import GradientTape, UnconnectedGradients
+    from tapec_runtime.tape.tensor import Tensor, constant
+    from tapec_runtime.tape.variables import Module, Variable
+
+# Names that are imported when first used, by their module, to keep `import tapec` quick.
+_LAZY = {
+    "GradientTape": "tapec_runtime.tape.gradient_tape",
+    "Module": "tapec_runtime.tape.variables",
+    "Tensor": "tapec_runtime.tape.tensor",
+    "UnconnectedGradients": "tapec_runtime.tape.gradient_tape",
+    "Variable": "tapec_runtime.tape.variables",
+    "constant": "tapec_runtime.tape.tensor",
+    "custom_gradient": "tapec_runtime.tape.custom",
+    "function": "tapec.functions",
+    "stop_gradient": "tapec_runtime.tape.custom",
+    "tf": "tapec.tf",
+}
+
+__all__ = [
+    "GradientTape",
+    "Module",
+    "Tensor",
+    "UnconnectedGradients",
+    "Variable",
+    "constant",
+    "custom_gradient",
+    "function",
+    "set_num_threads",
+    "stop_gradient",
+    "tf",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tapec' has no attribute {name!r}")
+    module = importlib.import_module(_LAZY[name])
+    globals()[name] = module if module.__name__ == f"tapec.{name}" else getattr(module, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

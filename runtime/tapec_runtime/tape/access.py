@@ -1,0 +1,147 @@
+"""Reads and writes of a value's elements: the operations that go through `memory`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.tape.graph import Node, Trace, Value, is_inexact, recorders, root_of, wrap
+from tapec_runtime.tape.memory import WHOLE, load, memory_of, note_store, prepare_store, written
+from tapec_runtime.tape.steps import PickStep, Step
+
+#: Array classes whose arithmetic is NumPy's own.
+ORDINARY_ARRAYS = (np.ndarray, np.memmap)
+#: Classes whose instances never change and hold nothing.
+ATOMS = frozenset(
+    {int, float, complex, bool, str, bytes, range, type(None), type(...), type, np.dtype}
+    | {scalar for scalar in np.sctypeDict.values() if scalar not in (np.void, np.object_)}
+)
+
+# Above this many elements, a constant is compared with its last copy rather than copied again.
+_SHARED_SIZE = 4096
+
+
+def read(operand: Any) -> tuple[Any, Node | None]:
+    """Return the bare data and the node of a value or an array, as they are now."""
+    data, node = (operand._data, operand._node) if isinstance(operand, Value) else (operand, None)
+    if written and isinstance(data, np.ndarray) and (memory := memory_of(data)):
+        node = load(memory, data, WHOLE, node)
+        return data.copy("K"), node
+    return data, node
+
+
+def is_active(operand: Any) -> bool:
+    """Tell whether a trace that is recording follows any element of a value or an array."""
+    if isinstance(operand, Value):
+        if recorders((operand._node,)):
+            return True
+        operand = operand._data
+    if written and isinstance(operand, np.ndarray) and (memory := memory_of(operand)):
+        return memory.holds_active(operand)
+    return False
+
+
+def exposed(argument: Any) -> Any:
+    """Return an argument with a mutable value for each plain array in it that holds active ones.
+
+    Code that is not instrumented would otherwise read such an array unseen.
+    """
+    if not written:
+        return argument
+    cls = type(argument)
+    if cls is list or cls is tuple:
+        parts = [exposed(part) for part in argument]
+        return argument if all(map(operator.is_, parts, argument)) else cls(parts)
+    if issubclass(cls, np.ndarray) and is_active(argument):
+        if cls not in ORDINARY_ARRAYS:
+            raise unusual_array(argument)
+        return wrap(Value._standin, argument, None)
+    return argument
+
+
+def record(step: Step, traces: tuple[Trace, ...]) -> None:
+    for trace in traces:
+        trace.steps.append(step)
+
+
+def snapshot(constant: Any, trace: Trace) -> Any:
+    """Return a copy of an argument that no trace follows, and that the user may change later."""
+    cls = type(constant)
+    if cls in ATOMS or cls is slice:
+        return constant
+    if isinstance(constant, np.ndarray):
+        if constant.size <= _SHARED_SIZE:
+            return np.array(constant)
+        key = id(root_of(constant)), constant.shape, constant.strides, constant.dtype
+        earlier = trace.snapshots.get(key)
+        if earlier is None or not np.array_equal(earlier, constant):
+            earlier = trace.snapshots[key] = np.array(constant)
+        return earlier
+    if cls is tuple or cls is list:
+        return cls([snapshot(part, trace) for part in constant])
+    if hasattr(cls, "__array__") and not isinstance(constant, type):
+        return np.array(constant)
+    return constant
+
+
+def bare_index(index: Any) -> Any:
+    """Return a subscript without tensors in it."""
+    cls = type(index)
+    if cls is int:
+        return index
+    if cls is tuple or cls is list:
+        return cls([part if type(part) is int else bare_index(part) for part in index])
+    return index._data if isinstance(index, Value) else index
+
+
+def pick(array: Value, index: Any) -> Any:
+    """Return `array[index]`: a view where NumPy gives one."""
+    data, node, index = array._data, array._node, bare_index(index)
+    ans = data[index]
+    if node is not None:
+        parent, traces = node, recorders((node,))
+        node = Node(traces) if traces else None
+        if node is not None:
+            record(PickStep(node, parent, data, snapshot(index, traces[0])), traces)
+    if written and type(data) is np.ndarray and (memory := memory_of(data)):
+        if type(ans) is np.ndarray and ans.base is not None and root_of(ans) is memory.root:
+            return wrap(array._kind, ans, node)
+        node = load(memory, data, index, node)
+    return array._kind._constant(ans) if node is None else wrap(array._kind, ans, node)
+
+
+def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
+    """Carry out `target[index] = value` on a mutable value or an array. `value` is no list."""
+    view, own = (target._data, target._node) if isinstance(target, Value) else (target, None)
+    data, node = read(value)
+    index = bare_index(index)
+    memory = None
+    if view.dtype.kind in "fc":
+        if not is_inexact(data):
+            node = None
+        memory = prepare_store(view, (own, node))
+        if memory is not None and type(view) not in ORDINARY_ARRAYS:
+            raise unusual_array(view)
+    elif view.dtype.kind == "O" and np.ndim(view[index]) == 0:
+        data = value
+    elif view.dtype.kind in "OV" and is_active(value):
+        raise EscapeError(
+            f"An active value cannot be stored in an array of {view.dtype}.",
+            "Keep it in an ordinary array of floats.",
+        )
+    if casting == "unsafe":
+        view[index] = data
+    else:
+        np.copyto(view[index], data, casting)
+    if memory is not None:
+        note_store(memory, view, index, data, node)
+
+
+def unusual_array(array: np.ndarray) -> NoRuleError:
+    return NoRuleError(
+        f"A {type(array).__name__} has arithmetic of its own, so it cannot meet an active value.",
+        "Convert it to a plain array first, with np.asarray or its `filled` method.",
+    )

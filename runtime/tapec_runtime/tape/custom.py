@@ -1,0 +1,189 @@
+"""Steering a derivative by hand: `stop_gradient` blocks it and `custom_gradient` replaces it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime import nests
+from tapec_runtime.errors import ArgumentError, EscapeError, OptionError
+from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.graph import Trace, Value, context, is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.operations import kind_of, record_call
+from tapec_runtime.tape.steps import Parts, conjugate, fit
+from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.tape.variables import Variable
+
+
+@nondifferentiable
+def stop_gradient(value: Any) -> Any:
+    """Return a copy of a value, or of a nest of them, through which no derivative flows."""
+
+    def stopped(leaf: Any) -> Any:
+        if isinstance(leaf, Value) and not leaf._kind._mutable:
+            return wrap(leaf._kind, leaf._data, None)
+        return _copied(plain(leaf))
+
+    return nests.map_leaves(stopped, value)
+
+
+class CustomGradient:
+    """A function whose derivative is given by the function that it returns with its value."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise ArgumentError(f"custom_gradient takes a function, not {function!r:.60}.")
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(lambda function: function, args, kwargs)
+
+    def run(self, prepare: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Call it, with the user's two functions each passed through `prepare`."""
+        name = getattr(self.function, "__name__", "the function")
+        if any(is_active(leaf) for leaf in nests.leaves(kwargs) if not isinstance(leaf, Variable)):
+            raise ArgumentError(f"Pass the active arguments of {name} by position, not by keyword.")
+        leaves = list(nests.leaves(args))
+        kind = kind_of(leaves) if any(isinstance(leaf, Value) for leaf in leaves) else None
+        inputs = [read(leaf) for leaf in leaves]
+        traces = recorders(node for _, node in inputs)
+        # Unless the derivative will be differentiated too, the function is off the tape, and so
+        # may call anything.
+        is_followed = len(traces) > 1 or any(trace.records_itself for trace in traces)
+        given = [
+            _passed(data, node if is_followed else None, getattr(leaf, "_kind", Standin))
+            if isinstance(leaf, Value) or node
+            else leaf
+            for leaf, (data, node) in zip(leaves, inputs, strict=True)
+        ]
+        with_variables = Trace(watches_variables=True)
+        with_variables.start(None)
+        try:
+            returned = prepare(self.function)(*nests.unflatten(args, given), **kwargs)
+        finally:
+            with_variables.stop()
+            variables = [variable for _, variable in sorted(with_variables.variables.items())]
+            with_variables.release()
+        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+            raise ArgumentError(f"{name} must return its value and a function for its gradient.")
+        value, backward = returned
+        variables = [v for v in variables if not any(v is leaf for leaf in leaves)]
+        if variables and not _takes_variables(backward):
+            raise ArgumentError(
+                f"{name} uses variables, so its gradient function needs a `variables` parameter.",
+                "Return (the arguments' gradients, the variables' gradients) from it.",
+            )
+        outputs = list(nests.leaves(value))
+        if not (is_followed or variables) and any(
+            type(leaf) in (Standin, np.ndarray) and is_active(leaf) for leaf in outputs
+        ):
+            raise EscapeError(
+                f"{name} has a custom gradient, but uses an active value that is not an argument.",
+                "Pass that value as an argument, or wrap it in tapec.stop_gradient.",
+            )
+        inputs += [read(variable) for variable in variables]
+        kind = kind or (kind_of(variables) if variables else Standin if traces else None)
+        if kind is None:
+            return value
+        results = [_copied(plain(leaf)) for leaf in outputs]
+        pullback = functools.partial(
+            _pull, prepare(backward), name, args, variables, inputs, value, results, kind
+        )
+        parents = [node for _, node in inputs]
+        return nests.unflatten(
+            value, record_call(pullback, parents, list(map(_copied, results)), kind)
+        )
+
+
+def custom_gradient(function: Callable[..., Any]) -> CustomGradient:
+    """Decorate a `function(*args)` that returns `(value, gradient_function)`.
+
+    The gradient function gets a cotangent for each result, and returns one for each argument.
+    """
+    return CustomGradient(function)
+
+
+def _copied(data: Any) -> Any:
+    return data.copy("K") if type(data) is np.ndarray else data
+
+
+def _passed(data: Any, node: Any, kind: type[Value]) -> Any:
+    if not kind._mutable:
+        return wrap(kind, data, node)
+    return _copied(data) if node is None else wrap(kind, _copied(data), node)
+
+
+def _takes_variables(backward: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(backward).parameters.values()
+    return any(each.name == "variables" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _pull(
+    backward: Callable[..., Any],
+    name: str,
+    args: tuple[Any, ...],
+    variables: list[Variable],
+    inputs: list[tuple[Any, Any]],
+    value: Any,
+    results: list[Any],
+    kind: type[Value],
+    parts: Parts,
+    wanted: list[bool],
+) -> Sequence[Any]:
+    upstream = []
+    for position, result in enumerate(results):
+        g = parts[position] if position in parts else np.zeros_like(result)[()]
+        data, node = read(conjugate(g))
+        data = np.array(data, np.result_type(result))[()] if is_inexact(result) else data
+        upstream.append(_passed(data, node, kind))
+    cotangent = nests.unflatten(value, upstream)
+    cotangents = cotangent if isinstance(value, (tuple, list)) else (cotangent,)
+    outer_kind, context.kind = context.kind, None
+    try:
+        found = backward(*cotangents, **({"variables": variables} if variables else {}))
+    finally:
+        context.kind = outer_kind
+    found, for_variables = found if variables else (found, [])
+    gradients = _flattened(args, found) + list(for_variables)
+    if len(gradients) != len(inputs):
+        raise OptionError(
+            f"The gradient function of {name} returned {len(gradients)} gradients, "
+            f"for {len(inputs)} arguments and variables."
+        )
+    pulled = []
+    for gradient, (data, _), is_wanted in zip(gradients, inputs, wanted, strict=True):
+        if gradient is None or not is_wanted:
+            pulled.append(None)
+            continue
+        g, node = read(gradient)
+        shape, expected = np.shape(g), np.shape(data)
+        if len(shape) < len(expected) or any(
+            n not in (1, m) for n, m in zip(expected[::-1], shape[::-1], strict=False)
+        ):
+            raise OptionError(
+                f"The gradient function of {name} returned shape {shape} "
+                f"for an argument of shape {expected}."
+            )
+        pulled.append(conjugate(fit(wrap(Standin, g, node) if recorders((node,)) else g, data)))
+    return pulled
+
+
+def _flattened(args: tuple[Any, ...], found: Any) -> list[Any]:
+    """Return a gradient for each leaf of the arguments. One for a method's `self` is optional."""
+    gradients = list(nests.leaves(found))
+    leaves = list(nests.leaves(args))
+    numeric = [np.asarray(plain(leaf)).dtype.kind in "biufc" for leaf in leaves]
+    if len(gradients) == sum(numeric):
+        remaining = iter(gradients)
+        return [next(remaining) if is_numeric else None for is_numeric in numeric]
+    return gradients

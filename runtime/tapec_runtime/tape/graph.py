@@ -1,0 +1,164 @@
+"""What a recording is made of: nodes name values, and a trace lists the steps between them.
+
+A node refers to no other node, so a long chain is freed without recursion. Several traces may
+follow one node, and each then holds the same step. That is all that nesting needs.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tapec_runtime.dispatch import Traced
+
+if TYPE_CHECKING:
+    from tapec_runtime.tape.steps import Step
+
+#: The owner of a trace that records on every thread.
+EVERY_THREAD = object()
+#: Cell numbers below this one stand for no recorded value; see `memory`.
+FIRST_CELL = 2
+
+_watching = threading.Lock()
+
+
+class Node:
+    """The identity of one value, and the traces that follow it."""
+
+    __slots__ = ("traces",)
+
+    def __init__(self, traces: tuple[Trace, ...] = ()) -> None:
+        self.traces = traces
+
+
+class Trace:
+    """The steps of one tape, in the order in which they ran."""
+
+    def __init__(self, *, watches_variables: bool = False, records_itself: bool = False) -> None:
+        self.steps: list[Step] = []
+        #: The thread that is being recorded, `EVERY_THREAD`, or None.
+        self.owner: object = None
+        self.released = False
+        self.watches_variables = watches_variables
+        #: A sweep may run while this trace is still recording.
+        self.records_itself = records_itself
+        self.variables: dict[int, Any] = {}
+        #: The first conversion that was refused, in case that error was swallowed.
+        self.escape: Exception | None = None
+        #: The allocations behind the watched arguments, by `id`.
+        self.lent: dict[int, np.ndarray] = {}
+        #: Stands for every element that was stored in an array, each in a numbered cell.
+        self.cells = Node((self,))
+        self.cell_count = FIRST_CELL
+        self.scalar_cells: dict[int, Node] = {}
+        #: For each allocation, the steps before `indexed` that hold a view of it.
+        self.holders: dict[int, list[Step]] = {}
+        self.indexed = 0
+        #: Copies of large constants, which later steps share while the constant is unchanged.
+        self.snapshots: dict[Any, np.ndarray] = {}
+
+    def start(self, owner: object) -> None:
+        self.owner = owner
+        context.traces.append(self)
+
+    def stop(self) -> None:
+        self.owner = None
+        if self in context.traces:
+            context.traces.remove(self)
+
+    def release(self) -> None:
+        """Free the steps. The trace never records again."""
+        self.owner, self.released = None, True
+        self.steps, self.escape, self.cells.traces = [], None, ()
+        self.variables, self.lent, self.scalar_cells = {}, {}, {}
+        self.holders, self.snapshots = {}, {}
+
+    def watch(self, node: Node) -> None:
+        if self not in node.traces:
+            with _watching:
+                node.traces = (*(trace for trace in node.traces if not trace.released), self)
+
+    def is_recording(self) -> bool:
+        return self.owner is EVERY_THREAD or self.owner == threading.get_ident()
+
+
+class _Context(threading.local):
+    def __init__(self) -> None:
+        #: The traces that are open on this thread, outermost first.
+        self.traces: list[Trace] = []
+        #: The class of what is computed from a variable, where a transform overrides it.
+        self.kind: type[Value] | None = None
+
+
+context = _Context()
+
+
+def recorders(nodes: Iterable[Node | None]) -> tuple[Trace, ...]:
+    """Return the traces that follow any of the nodes and are recording on this thread."""
+    traces: tuple[Trace, ...] = ()
+    for node in nodes:
+        if node is not None and node.traces is not traces:
+            traces = tuple(dict.fromkeys(traces + node.traces)) if traces else node.traces
+    for trace in traces:
+        if trace.owner is not EVERY_THREAD:
+            return tuple([trace for trace in traces if trace.is_recording()])
+    return traces
+
+
+class Value(Traced):
+    """A scalar or an array, with the node under which traces know it, if any does."""
+
+    __slots__ = ("__weakref__", "_data", "_node")
+    _data: Any
+    _node: Node | None
+
+    #: The class of results. Among an operation's operands, the highest `_rank` decides.
+    _kind: ClassVar[type[Value]]
+    _rank: ClassVar[int] = 0
+    #: It shares memory and takes writes as the array that it stands for does.
+    _mutable: ClassVar[bool] = False
+    #: The mutable class, on which rules run whatever the class of their arguments.
+    _standin: ClassVar[type[Value]]
+
+    @classmethod
+    def _constant(cls, result: Any) -> Any:
+        """Return what an operation on this class gives for a result that no trace follows."""
+        raise NotImplementedError
+
+
+def wrap(kind: type[Value], data: Any, node: Node | None) -> Any:
+    """Make a value of class `kind` around `data`, which is not copied."""
+    value = object.__new__(kind)
+    value._data = data
+    value._node = node
+    return value
+
+
+def plain(argument: Any) -> Any:
+    """Return the argument with each value, in lists, tuples and slices too, as its bare data."""
+    cls = type(argument)
+    if cls is list or cls is tuple:
+        return cls([plain(part) for part in argument])
+    if cls is slice:
+        return slice(plain(argument.start), plain(argument.stop), plain(argument.step))
+    return argument._data if isinstance(argument, Value) else argument
+
+
+def is_inexact(data: Any) -> bool:
+    """Tell whether bare data is a float or complex scalar or array, so can have a derivative."""
+    if isinstance(data, (np.ndarray, np.generic)):
+        return data.dtype.kind in "fc"
+    return isinstance(data, (float, complex))
+
+
+def root_of(array: np.ndarray) -> np.ndarray:
+    """Return the array that stands for the allocation of which `array` is a view."""
+    root, base = array, array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            root = base
+        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+    return root

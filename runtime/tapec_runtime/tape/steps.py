@@ -1,0 +1,269 @@
+"""The kinds of step on a trace. Each turns its result's cotangent into its parents' cotangents.
+
+`pull` is pure, and does not care whether the cotangent is an array, a tensor that an outer trace
+is recording, or a batch. Inside a sweep the cotangent of `x + iy` is `dL/dx - i dL/dy`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapec_runtime import kernels
+from tapec_runtime.registry import Adjoint, Elementwise, Linear
+from tapec_runtime.tape.graph import Node, Value, wrap
+from tapec_runtime.tape.plans import Plan
+from tapec_runtime.tape.rebinding import rebound
+
+Wanted = Container[Node | None]
+#: The class in which a rule gets the saved values, if the sweep itself is being recorded.
+Lift = type[Value] | None
+
+_REAL_SCALARS = (float, np.float64)
+
+
+class Picked(NamedTuple):
+    """A cotangent that is zero except at `index`, and so costs only its own size."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    index: Any
+    g: Any
+
+
+class Parts(dict[int, Any]):
+    """The cotangents of a step with several results, by position."""
+
+    def __add__(self, other: Parts) -> Parts:
+        return Parts(self | other)
+
+
+class Step:
+    """One operation. `parents` may hold None, for an argument that no trace follows."""
+
+    __slots__ = ("node", "parents")
+    node: Node
+    parents: Sequence[Node | None]
+    #: The parents' cotangents may hold zeros that stand for dropped elements.
+    discards = False
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        """Return a cotangent or None for each parent. If `careful`, a zero in `g` absorbs NaNs."""
+        raise NotImplementedError
+
+
+class RuleStep(Step):
+    """A call of a function with a rule. `values` are the bare arguments, keywords last."""
+
+    __slots__ = ("ans", "discards", "plan", "values")
+
+    def __init__(
+        self, node: Node, parents: list[Node | None], plan: Plan, values: list[Any], ans: Any
+    ) -> None:
+        self.node = node
+        self.parents = parents
+        self.plan = plan
+        self.values = values
+        self.ans = ans
+        self.discards = plan.rule.discards
+
+    def _saved(self, lift: Lift) -> list[Any]:
+        if lift is None or not self.plan.reads_values:
+            return self.values
+        pairs = zip(self.values, self.parents, strict=True)
+        return [value if node is None else wrap(lift, value, node) for value, node in pairs]
+
+
+class ElementwiseStep(RuleStep):
+    __slots__ = ()
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        rule: Elementwise = self.plan.rule  # type: ignore[assignment]
+        ans, args, partials = self.ans, self.values, rule.partials
+        if type(ans) is not np.ndarray:
+            # Python's floats raise where NumPy's give inf, and the function itself did not raise.
+            ans, args = _as_numpy(ans), [_as_numpy(arg) for arg in args]
+        if lift is not None:
+            partials = tuple([partial and rebound(partial) for partial in partials])
+            if self.plan.reads_values:
+                pairs = zip(args, self.parents, strict=True)
+                args = [arg if node is None else wrap(lift, arg, node) for arg, node in pairs]
+                ans = wrap(lift, ans, self.node)
+        absorbs = (careful or rule.overflows) and self.plan.reads_values
+        cotangents: list[Any] = []
+        for node, partial, value in zip(self.parents, partials, self.values, strict=False):
+            if partial is None or node not in wanted:
+                cotangents.append(None)
+                continue
+            product = partial(g, ans, *args)
+            cotangents.append(fit(kernels.absorb(product, g) if absorbs else product, value))
+        return cotangents
+
+
+class LinearStep(RuleStep):
+    __slots__ = ()
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        plan = self.plan
+        rule: Linear = plan.rule  # type: ignore[assignment]
+        args, kwargs = plan.split(self._saved(lift))
+        cotangents: list[Any] = []
+        for node, role, value in zip(self.parents, plan.roles, self.values, strict=True):
+            if node not in wanted:
+                cotangents.append(None)
+                continue
+            transpose = rule.transposes[role.name]
+            if lift is not None:
+                transpose = rebound(transpose)
+            if careful and plan.reads_values:
+                cotangent = kernels.absorbing(transpose, g, *args, **kwargs)
+            else:
+                cotangent = transpose(g, *args, **kwargs)
+            cotangents.append(fit(cotangent if role.item is None else cotangent[role.item], value))
+        return cotangents
+
+
+class SequenceStep(Step):
+    """A call that is linear in a list of values. `paths` lead from the list to each parent."""
+
+    __slots__ = ("paths", "plan", "position", "values")
+
+    def __init__(self, plan: Plan, values: list[Any], position: int, paths: list[Any]) -> None:
+        self.plan, self.values, self.position, self.paths = plan, values, position, paths
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        rule: Linear = self.plan.rule  # type: ignore[assignment]
+        transpose = rule.transposes[self.plan.roles[self.position].name]
+        args, kwargs = self.plan.split(self.values)
+        whole = (transpose if lift is None else rebound(transpose))(g, *args, **kwargs)
+        cotangents = []
+        for node, path in zip(self.parents, self.paths, strict=True):
+            cotangent, value = whole, self.values[self.position]
+            if node in wanted:
+                for position in path:
+                    cotangent, value = cotangent[position], value[position]
+            cotangents.append(fit(cotangent, value) if node in wanted else None)
+        return cotangents
+
+
+class AdjointStep(RuleStep):
+    """`outputs` has the node of each result, if there are several."""
+
+    __slots__ = ("outputs",)
+    outputs: list[Node | None]
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        rule: Adjoint = self.plan.rule  # type: ignore[assignment]
+        ans = self.ans
+        if type(g) is Parts:
+            g = tuple([g.get(position) for position in range(len(ans))])
+            if lift is not None:
+                pairs = zip(ans, self.outputs, strict=True)
+                ans = like(ans, [wrap(lift, part, node) if node else part for part, node in pairs])
+        else:
+            ans = _as_numpy(ans) if lift is None else wrap(lift, _as_numpy(ans), self.node)
+        args, kwargs = self.plan.split([_as_numpy(value) for value in self._saved(lift)])
+        found = (rule.pullback if lift is None else rebound(rule.pullback))(g, ans, *args, **kwargs)
+        if len(rule.operands) == 1:
+            found = (found,)
+        cotangents: list[Any] = []
+        for node, role, value in zip(self.parents, self.plan.roles, self.values, strict=True):
+            cotangent = found[rule.operands.index(role.name)] if node in wanted else None
+            if cotangent is not None and role.item is not None:
+                cotangent = cotangent[role.item]
+            cotangents.append(None if cotangent is None else fit(cotangent, value))
+        return cotangents
+
+
+class PartStep(Step):
+    """Takes one of the results of the step that made its parent."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, node: Node, whole: Node, position: int) -> None:
+        self.node, self.parents, self.position = node, (whole,), position
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        return (Parts({self.position: g}),)
+
+
+class SameStep(Step):
+    """Gives a value a second node, so that an inner trace can watch it as an argument."""
+
+    __slots__ = ()
+
+    def __init__(self, node: Node, parent: Node) -> None:
+        self.node, self.parents = node, (parent,)
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        return (g,)
+
+
+class PickStep(Step):
+    """Reads `array[index]`."""
+
+    __slots__ = ("dtype", "index", "shape")
+    discards = True
+
+    def __init__(self, node: Node, parent: Node, array: Any, index: Any) -> None:
+        self.node = node
+        self.parents = (parent,)
+        self.shape = array.shape
+        self.dtype = array.dtype
+        self.index = index
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        return (Picked(self.shape, self.dtype, self.index, g),)
+
+
+class CallStep(Step):
+    """A call whose pullback is given as a function: `pullback(parts, wanted) -> cotangents`.
+
+    The pullback gets one cotangent at a time, never a batch.
+    """
+
+    __slots__ = ("pullback",)
+    discards = True
+
+    def __init__(self, pullback: Callable[[Parts, list[bool]], Sequence[Any]]) -> None:
+        self.pullback = pullback
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        return self.pullback(g, [node in wanted for node in self.parents])
+
+
+def like(container: Any, parts: list[Any]) -> Any:
+    """Return `parts` as a list, tuple or named tuple of the container's class."""
+    return getattr(type(container), "_make", type(container))(parts)
+
+
+def fit(g: Any, value: Any) -> Any:
+    """Give a cotangent the shape of its value, and make it complex just if the value is."""
+    cls = type(g)
+    if cls is np.float64:
+        if type(value) in _REAL_SCALARS:
+            return g
+    elif cls is np.ndarray and type(value) is cls:
+        if g.dtype is value.dtype and g.shape == value.shape:
+            return g
+    elif not hasattr(g, "dtype"):
+        g = np.asarray(g)[()]
+    if not hasattr(value, "dtype"):
+        value = np.asarray(value)
+    if g.shape != value.shape:
+        g = kernels.unbroadcast(g, value.shape)
+    if g.dtype.kind == "c":
+        return g if value.dtype.kind == "c" else np.real(g)
+    return g + 0j if value.dtype.kind == "c" else g
+
+
+def conjugate(g: Any) -> Any:
+    """Convert between a sweep's cotangents and the user's, which point uphill."""
+    return np.conj(g) if np.iscomplexobj(g) else g
+
+
+def _as_numpy(value: Any) -> Any:
+    cls = type(value)
+    return np.float64(value) if cls is float else np.complex128(value) if cls is complex else value

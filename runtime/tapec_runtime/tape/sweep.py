@@ -1,0 +1,178 @@
+"""The backward sweep: seeds on some nodes go in, and the cotangents of others come out.
+
+Where an outer trace follows a step, its rule runs on tensors and so is recorded in turn.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.tape.access import read
+from tapec_runtime.tape.batches import Batch, from_last_axis, row_by_row, sparing_last_axis
+from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
+from tapec_runtime.tape.memory import StoreStep, release
+from tapec_runtime.tape.steps import CallStep, Picked, Step, conjugate, fit
+from tapec_runtime.tape.tensor import Standin
+
+
+class Shadow:
+    """A cotangent that is added to in place, so that each addition costs only its own size."""
+
+    __slots__ = ("array", "is_batch")
+
+    def __init__(self, first: Picked) -> None:
+        self.is_batch = type(first.g) is Batch
+        shape = (*first.shape, len(first.g.rows)) if self.is_batch else first.shape
+        self.array: Any = np.zeros(shape, first.dtype)
+
+    def add(self, index: Any, g: Any) -> None:
+        if self.is_batch:
+            index, g = sparing_last_axis(index), np.moveaxis(g.rows, 0, -1)
+        elif isinstance(g, Value) and type(self.array) is np.ndarray:
+            self.array = wrap(Standin, self.array, None)
+        if type(index) is int or is_basic(index):
+            self.array[index] += g
+        else:
+            np.add.at(self.array, index, g)
+
+    def at(self, index: Any) -> Any:
+        return from_last_axis(self.array[index]) if self.is_batch else self.array[index]
+
+    def total(self) -> Any:
+        """Return the whole cotangent. Nothing is added afterwards."""
+        if self.is_batch:
+            return from_last_axis(self.array)
+        if type(self.array) is np.ndarray:
+            return self.array
+        data, node = read(self.array)
+        release(self.array._data)
+        return data if node is None else wrap(Standin, data, node)
+
+
+def leading_to(trace: Trace, steps: Iterable[Step], sources: Iterable[Node]) -> set[Any]:
+    """Return the nodes that depend on the sources, and so the only ones worth a cotangent."""
+    reached: set[Any] = {node for node in sources if trace in node.traces}
+    for step in steps:
+        if not reached.isdisjoint(step.parents):
+            reached.add(step.node)
+    return reached
+
+
+def is_recorded(steps: Iterable[Step]) -> bool:
+    """Tell whether a sweep over the steps would itself be recorded."""
+    return bool(recorders(step.node for step in steps))
+
+
+def sweep(
+    trace: Trace,
+    steps: list[Step],
+    seeds: Iterable[tuple[Node | None, Any]],
+    sources: Collection[Node],
+    *,
+    selective: bool = False,
+) -> dict[Node, Any]:
+    """Return the cotangents of the sources that the seeds reach. It empties the list `steps`.
+
+    `selective` says that a zero in a seed drops that element, even if its derivative is NaN.
+    """
+    wanted = leading_to(trace, steps, sources)
+    pending: dict[Any, Any] = {}
+    found: dict[Node, Any] = {}
+    for node, seed in seeds:
+        if node in wanted:
+            _add(pending, node, conjugate(seed))
+    careful: set[Any] = set(pending) if selective else set()
+    is_batch = any(type(seed) is Batch for seed in pending.values())
+    nested = trace.owner is not None
+    with np.errstate(all="ignore"):
+        while steps:
+            step = steps.pop()
+            node = step.node
+            if node not in pending:
+                continue
+            if type(step) is StoreStep:
+                g = pending[node].at(step.index)
+                if step.parents[0] not in wanted or (type(g) is np.float64 and not g):
+                    continue
+                lift = Standin if isinstance(g, Value) else None
+            else:
+                g = pending.pop(node)
+                if type(g) is Shadow:
+                    g = g.total()
+                if node in sources:
+                    found[node] = g
+                    if wanted.isdisjoint(step.parents):
+                        continue
+                followed = (nested or len(node.traces) > 1) and recorders((node,))
+                lift = Standin if followed or type(g) is Standin else None
+            is_careful = node in careful
+            if is_batch:
+                cotangents = _pull_batch(step, g, wanted, is_careful)
+            else:
+                cotangents = step.pull(g, wanted, is_careful, lift)
+            for parent, cotangent in zip(step.parents, cotangents, strict=True):
+                if cotangent is None:
+                    continue
+                if parent in pending or type(cotangent) is Picked:
+                    _add(pending, parent, cotangent)
+                else:
+                    pending[parent] = cotangent
+            if is_careful or step.discards:
+                careful.update(step.parents)
+    for node, g in pending.items():
+        total = g.total() if type(g) is Shadow else g
+        if node in sources:
+            found[node] = total
+    return found
+
+
+def _add(pending: dict[Any, Any], node: Any, g: Any) -> None:
+    earlier = pending.get(node)
+    if type(g) is Picked:
+        if type(earlier) is not Shadow:
+            pending[node] = shadow = Shadow(g)
+            if earlier is not None:
+                shadow.add(..., earlier)
+            earlier = shadow
+        earlier.add(g.index, g.g)
+    elif type(earlier) is Shadow:
+        earlier.add(..., g)
+    else:
+        pending[node] = g if earlier is None else earlier + g
+
+
+def _pull_batch(step: Step, g: Any, wanted: set[Any], careful: bool) -> Any:
+    pull = functools.partial(step.pull, wanted=wanted, careful=careful, lift=None)
+    if type(step) is not CallStep:
+        try:
+            cotangents = pull(g)
+        except (TypeError, ValueError, AttributeError):
+            pass  # A rule is pure, so it can run again. A real fault then shows on a plain row.
+        else:
+            if not any(isinstance(each, (np.ndarray, np.generic)) for each in cotangents):
+                return cotangents
+    return row_by_row(pull, g)
+
+
+def seed_for(target: Any, cotangent: Any) -> Any:
+    """Return the user's cotangent for the bare data `target`, or ones, as a sweep takes it."""
+    if cotangent is None:
+        return np.float64(1.0) if type(target) in (float, np.float64) else np.ones_like(target)[()]
+    data, node = read(cotangent)
+    if recorders((node,)):
+        return fit(wrap(Standin, data, node), target)
+    dtype = np.result_type(target)
+    seed = np.asarray(plain(data))
+    return (seed if dtype.kind == "c" else seed.real).astype(dtype)[()]
+
+
+def owned(g: Any, source: Any) -> tuple[Any, Node | None]:
+    """Return a source's cotangent as the user's gradient: a fresh array of its dtype, and a node."""
+    dtype = source.dtype if hasattr(source, "dtype") else np.result_type(source)
+    data, node = read(conjugate(g) if dtype.kind == "c" else g)
+    return np.array(data, dtype if dtype.isnative else dtype.newbyteorder()), node

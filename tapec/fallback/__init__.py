@@ -1,0 +1,12 @@
+"""The fallback: differentiates any Python by running it, instrumented, on the tape.
+
+`instrument` rewrites a function so that what it does goes through `hooks`. Those follow active
+values through plain arrays and into callees, and `record` turns one such run into a pullback.
+"""
+
+import tapec.fallback.hooks  # noqa: F401
+from tapec.fallback.recording import Recording, is_recording
+from tapec.fallback.recording import record_call as record
+from tapec.fallback.session import Path
+
+__all__ = ["Path", "Recording", "is_recording", "record"]

@@ -1,0 +1,340 @@
+"""Decides what instrumented code calls in place of a callee.
+
+The user's functions are instrumented in turn. A function with a rule is recorded by it. A library's
+Python is instrumented only if it could meet an active value, and all else is opaque.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import (
+    BuiltinFunctionType,
+    FrameType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback import routes
+from tapec.fallback.compiled import compiled_or
+from tapec.fallback.instrument import instrumented, origins
+from tapec.fallback.reach import OWN_PACKAGES, package_of, used_by
+from tapec.fallback.routes import Function, carries, opaque, settled, standin
+from tapec.fallback.session import Path, Session, current, note
+from tapec_runtime.errors import NoRuleError, TapecError
+from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
+from tapec_runtime.tape.access import exposed
+from tapec_runtime.tape.custom import CustomGradient
+from tapec_runtime.tape.graph import context
+from tapec_runtime.tape.operations import escaped
+from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind
+from tapec_runtime.tape.tensor import Method
+
+#: What to call for a function of the standard library, by its `id`. `standard` fills both tables.
+REPLACEMENTS: dict[int, Function] = {}
+#: The same for a callable of some class, or for a method of one: `adapt(callable) -> replacement`.
+ADAPTERS: dict[type, Callable[[Any], Function | None]] = {}
+
+_DISPLAY_MODULES = (
+    "logging",
+    "warnings",
+    "pprint",
+    "matplotlib",
+    "tqdm",
+    "numpy.testing",
+    "pytest",
+)
+_UNINSTRUMENTED = frozenset(
+    {"pandas", "sklearn", "statsmodels", "sympy", "dask", "numba", "jax", "torch", "tensorflow"}
+    | {"concurrent", "multiprocessing", "threading", "asyncio", "pickle", "json", "unittest"}
+)
+_DISPATCHER = type(np.sum)
+_UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
+_routes: dict[int, tuple[Any, int, Function]] = {}
+
+
+def callee(function: Any) -> Any:
+    """Return what to call for `function`. It is called from the user's frame, as that would be."""
+    key = id(function)
+    if key in REPLACEMENTS:
+        return REPLACEMENTS[key]
+    known = _routes.get(key)
+    if known is not None and known[1] == revision[0]:
+        return known[2]
+    cls = type(function)
+    if cls is Method:
+        return functools.partial(_by_rule(function.function, function.rule), function.tensor)
+    session = current.session
+    if session is None or not callable(function):
+        return function
+    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+        adapt = ADAPTERS.get(type(function.__self__))
+        if adapt is not None and (adapted := adapt(function)) is not None:
+            return adapted
+    rule = lookup(function)
+    if rule is not None or cls is np.ufunc or cls is _DISPATCHER:
+        return _by_rule(function, rule)
+    if cls is FunctionType:
+        return _python_function(function, session)
+    if cls is MethodType:
+        adapt = _adapter_for(function.__self__)
+        return (adapt and adapt(function)) or MethodType(
+            callee(function.__func__), function.__self__
+        )
+    if issubclass(cls, type):
+        return _class(function)
+    if cls is BuiltinFunctionType or cls is MethodWrapperType:
+        return _builtin(function)
+    if cls in _UNBOUND:
+        return lambda self, /, *args, **kwargs: _bound(function, self)(*args, **kwargs)
+    return _instance(function)
+
+
+def special(instance: Any, name: str) -> Any:
+    """Return what the class of `instance` has under `name`, without running any descriptor."""
+    for base in type(instance).__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def _by_rule(function: Any, rule: Rule | None) -> Function:
+    known = _routes.get(id(function))
+    if known is not None and known[1] == revision[0]:
+        return known[2]
+    route = routes.by_rule(function, rule, callee)
+    # A bound method is a new object at every use.
+    if isinstance(getattr(function, "__self__", None), (ModuleType, type(None))):
+        _routes[id(function)] = function, revision[0], route
+    return route
+
+
+def _adapter_for(instance: Any) -> Callable[[Any], Function | None] | None:
+    return next((ADAPTERS[base] for base in type(instance).__mro__ if base in ADAPTERS), None)
+
+
+def _python_function(function: FunctionType, session: Session) -> Function:
+    code = function.__code__
+    if id(code) in origins or is_rebound(function):
+        return function
+    package = package_of(function)
+    if package is None:
+        twin = _twin(function)
+        if id(code) not in session.paths:
+            session.paths[id(code)] = Path(code, "tape" if twin else "tensors")
+        twin = twin or _without_source(function)
+        return compiled_or(twin, function, session) if session.compiles else twin
+    if package in OWN_PACKAGES:
+        return function
+    if function.__globals__["__name__"].startswith(_DISPLAY_MODULES):
+        return routes.displaying(function)
+    if package in _UNINSTRUMENTED:
+        return opaque(function, takes_tensors=True)
+    return functools.partial(_library_call, function)
+
+
+def instrumented_function(function: Any) -> Function:
+    """Return `callee(function)`, for a function that is known not to compile."""
+    session = current.session
+    assert session is not None
+    compiles, session.compiles = session.compiles, False
+    try:
+        return callee(function)  # type: ignore[no-any-return]
+    finally:
+        session.compiles = compiles
+
+
+def _twin(function: FunctionType) -> Function | None:
+    found = instrumented(function.__code__, function.__globals__)
+    for name in found.stored_globals:
+        note(function.__globals__, name)
+    for position in found.stored_cells:
+        note(function.__closure__[position])  # type: ignore[index]
+    if found.code is None:
+        return None
+    twin = FunctionType(
+        found.code, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    arguments = (*args, *kwargs.values())
+    if not carries((*arguments, function.__closure__)):
+        return opaque(function, takes_tensors=True)(*args, **kwargs)
+    name, caller = name_of(function), _instrumented_frame()
+    is_outermost = caller is not None and package_of_frame(caller) is None
+    # Its iterations may have a derivative, but that need not be the derivative of its solution.
+    is_solver = function.__module__.startswith(("scipy.optimize", "scipy.integrate"))
+    if is_solver and any(map(callable, arguments)):
+        advice = "Give it the derivative of its solution with tapec.implicit."
+        error = NoRuleError(
+            f"An active value reaches the solver {name}, which has no rule.", advice
+        )
+        raise escaped(error, context.traces)
+    try:
+        return (_twin(function) or opaque(function, takes_tensors=True))(*args, **kwargs)
+    except TapecError as error:
+        if is_outermost and package_of(function) in ("numpy", "scipy"):
+            cause = f"{name} has no rule, and its own code cannot be followed. {error.cause}"
+            raise NoRuleError(cause, advice_for(function)) from error
+        raise
+
+
+def package_of_frame(frame: FrameType) -> str | None:
+    return package_of(SimpleNamespace(__module__=frame.f_globals.get("__name__")))
+
+
+def _instrumented_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and id(frame.f_code) not in origins:
+        frame = frame.f_back
+    return frame
+
+
+def _without_source(function: FunctionType) -> Function:
+    """Run it on tensors: every array of floats that it is handed becomes one."""
+    if instrumented(function.__code__, function.__globals__).stored_globals:
+        runnable, unseen = function, used_by(function)
+    else:
+        runnable = rebind(function, _translated)
+        unseen = [standin(each) for each in used_by(function) if type(each) is not FunctionType]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for argument in (*args, *kwargs.values()):
+            note(argument)
+        args = tuple([exposed(standin(arg)) for arg in args])
+        kwargs = {key: exposed(standin(arg)) for key, arg in kwargs.items()}
+        routes.require_none_hidden(function, (unseen, args, kwargs))
+        result = runnable(*args, **kwargs)
+        routes.require_none_hidden(function, (unseen, args, kwargs))
+        return settled(result)
+
+    return run
+
+
+def _translated(value: Any) -> Any:
+    if isinstance(value, ModuleType):
+        return TranslatedModule(value, _translated)
+    if isinstance(value, (FunctionType, MethodType, BuiltinFunctionType, np.ufunc, _DISPATCHER)):
+        return Routed(value, lambda *a, **k: exposed(standin(callee(value)(*a, **k))), _translated)
+    return standin(value)
+
+
+def _bound(method: Any, instance: Any) -> Function:
+    if isinstance(instance, np.ndarray) and type(instance) is not np.ndarray:
+        return callee(getattr(instance, method.__name__))  # type: ignore[no-any-return]
+    return callee(method.__get__(instance, type(instance)))  # type: ignore[no-any-return]
+
+
+def _builtin(function: Any) -> Function:
+    owner = function.__self__
+    if isinstance(owner, np.ufunc):
+        return _by_rule(function, None)
+    if isinstance(owner, type) and function.__name__ == "__call__":
+        return functools.partial(_construct, owner)
+    adapt = _adapter_for(owner)
+    adapted = adapt and adapt(function)
+    if adapted:
+        return adapted
+    if function.__name__ in ("__new__", "__init__", "__setattr__", "__getattribute__", "__set__"):
+        note(owner)
+        return function  # type: ignore[no-any-return]
+    return opaque(function, takes_tensors=False)
+
+
+def _class(cls: type) -> Function:
+    call = special(cls, "__call__")
+    if isinstance(call, FunctionType):
+        return MethodType(callee(call), cls)
+    if package_of(cls) in OWN_PACKAGES:
+        return cls
+    if any(isinstance(each, FunctionType) for each in (cls.__new__, cls.__init__)):  # type: ignore[misc]
+        return functools.partial(_construct, cls)
+    if package_of(cls) is None or issubclass(cls, BaseException):
+        return cls
+    return opaque(cls, takes_tensors=False)
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    new = cls.__new__
+    is_python = isinstance(new, FunctionType) and package_of(new) != "collections"
+    instance = (callee(new) if is_python else new)(cls, *args, **kwargs)
+    if isinstance(instance, cls):
+        initialise = special(instance, "__init__")
+        if _is_made_by_dataclass(initialise, instance):
+            _initialise_dataclass(initialise, instance, args, kwargs)
+        elif isinstance(initialise, FunctionType):
+            callee(MethodType(initialise, instance))(*args, **kwargs)
+        else:
+            instance.__init__(*args, **kwargs)
+    return instance
+
+
+def _is_made_by_dataclass(initialise: Any, instance: Any) -> bool:
+    code = getattr(initialise, "__code__", None)
+    return (
+        dataclasses.is_dataclass(instance) and code is not None and code.co_filename == "<string>"
+    )
+
+
+def _initialise_dataclass(initialise: Function, instance: Any, args: Any, kwargs: Any) -> None:
+    """The generated `__init__` has no source, but `__post_init__` can still be instrumented."""
+    later: list[Any] = []
+    draft = SimpleNamespace(__post_init__=lambda *values: later.append(values))
+    initialise(draft, *args, **kwargs)
+    del draft.__post_init__
+    assign = object.__setattr__ if instance.__dataclass_params__.frozen else callee(setattr)
+    for name, value in vars(draft).items():
+        assign(instance, name, value)
+    for values in later:
+        callee(instance.__post_init__)(*values)
+
+
+def _instance(function: Any) -> Function:
+    cls = type(function)
+    if cls is CustomGradient:
+        return lambda *args, **kwargs: settled(function.run(_for_custom, args, kwargs))
+    adapt = _adapter_for(function)
+    adapted = adapt and adapt(function)
+    if adapted:
+        return adapted
+    if package_of(cls) in OWN_PACKAGES:
+        primal = _primal_if_recursive(function)
+        return function if primal is function else callee(primal)  # type: ignore[no-any-return]
+    call = special(function, "__call__")
+    if isinstance(call, FunctionType):
+        return MethodType(callee(call), function)
+    return opaque(function, takes_tensors=False)
+
+
+def _for_custom(function: Function) -> Function:
+    """Instrument one of a custom gradient's two functions. The second runs after the session."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return (instrumented_function(function) if current.session else function)(*args, **kwargs)
+
+    return functools.wraps(function)(run)
+
+
+def _primal_if_recursive(function: Any) -> Any:
+    """Inside a function that is decorated with a transform, its own name means the primal."""
+    derivative, frame = sys.modules.get("tapec.derivative"), _instrumented_frame()
+    if derivative is None or frame is None:
+        return function
+    for code in (frame.f_code, origins[id(frame.f_code)]()):
+        primal = derivative.primal_for(function, code) if code else function
+        if primal is not function:
+            return primal
+    return function

@@ -1,0 +1,2 @@
+def compiled_or(twin, function, session):
+    return twin

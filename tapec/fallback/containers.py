@@ -1,0 +1,287 @@
+"""The hooks for subscripts, attributes, iteration and `with`.
+
+Each does what Python would, except that it follows plain arrays that hold active values, and that a
+special method written in Python runs instrumented.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.calls import callee, special
+from tapec.fallback.leftovers import Appended
+from tapec.fallback.reach import package_of
+from tapec.fallback.routes import carries, is_float_array, opaque, settled, standin
+from tapec.fallback.session import note
+from tapec_runtime.tape.access import ATOMS, exposed, pick, store
+from tapec_runtime.tape.flat import Flat
+from tapec_runtime.tape.graph import Value, plain, wrap
+from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.operations import as_array
+from tapec_runtime.tape.tensor import Standin
+
+_BUILTIN = ATOMS | {list, tuple, dict, set, frozenset, slice, collections.deque, ModuleType}
+# Through these, an array's contents would leave unseen.
+_RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+
+
+def in_python(instance: Any, name: str) -> Any:
+    """Return a special method, bound and instrumented, if it is written in Python. Else None."""
+    method = special(instance, name)
+    return functools.partial(callee(method), instance) if type(method) is FunctionType else None
+
+
+# Subscripts.
+
+
+def getitem(container: Any, index: Any) -> Any:
+    cls = type(container)
+    if cls is Standin:
+        return settled(pick(container, index))
+    if cls is np.ndarray or cls is np.memmap:
+        if written and memory_of(container):
+            return settled(pick(wrap(Standin, container, None), index))
+        return container[index]
+    if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
+        return container[index]
+    return (in_python(container, "__getitem__") or _subscript(exposed(container)))(index)
+
+
+def _subscript(container: Any) -> Any:
+    return lambda index: container[index]
+
+
+def setitem(container: Any, index: Any, value: Any) -> None:
+    cls = type(container)
+    if cls is list:
+        container[index] = iterable(value) if type(index) is slice else value
+        if type(value) not in ATOMS:
+            note(container)
+    elif cls is dict:
+        container[index] = value
+        if type(value) not in ATOMS or type(index) not in ATOMS:
+            note(container, index)
+    elif cls is Standin or cls is Flat:
+        container[index] = _stored(value)
+    elif is_float_array(container):
+        store(container, index, _stored(value))
+    elif (
+        issubclass(cls, np.ndarray) and container.dtype.kind != "O" and carries([container, value])
+    ):
+        store(container, index, _stored(value))
+    else:
+        note(container)
+        method = in_python(container, "__setitem__")
+        if method is None and isinstance(container, (list, dict, collections.deque, np.ndarray)):
+            container[index] = exposed(value) if cls is np.ndarray else value
+        else:
+            (method or opaque(_assigning(container), takes_tensors=True))(index, value)
+
+
+def _assigning(container: Any) -> Any:
+    def setitem(index: Any, value: Any) -> None:
+        container[index] = value
+
+    return setitem
+
+
+def _stored(value: Any) -> Any:
+    if type(value) is Flat:
+        return np.ravel(value.base)
+    if isinstance(value, (list, tuple, collections.deque)) and carries([value]):
+        return as_array(list(value))
+    return value
+
+
+def append(target: list[Any], element: Any) -> None:
+    if type(element) not in ATOMS:
+        note(target, Appended(len(target)))
+    list.append(target, element)
+
+
+# Attributes.
+
+
+def attribute(instance: Any, name: str) -> Any:
+    cls = type(instance)
+    if cls in _BUILTIN or cls is Standin:
+        return getattr(instance, name)
+    if cls is np.ndarray:
+        if name == "flat":
+            return Flat(standin(instance)) if is_float_array(instance) else instance.flat
+        return getattr(exposed(instance) if name in _RAW_MEMORY else instance, name)
+    if issubclass(cls, (Value, type)):
+        return getattr(instance, name)
+    if cls is super:
+        order = instance.__self_class__.__mro__
+        later = order[order.index(instance.__thisclass__) + 1 :]
+        found = next((vars(base)[name] for base in later if name in vars(base)), None)
+        is_property = type(found) is property and not isinstance(instance.__self__, type)
+        return callee(found.fget)(instance.__self__) if is_property else getattr(instance, name)
+    try:
+        return _ordinary_attribute(instance, name)
+    except AttributeError:
+        missing = in_python(instance, "__getattr__")
+        if missing is None:
+            raise
+    return missing(name)
+
+
+def _ordinary_attribute(instance: Any, name: str) -> Any:
+    lookup = type(instance).__getattribute__
+    if type(lookup) is FunctionType:
+        return callee(lookup)(instance, name)
+    found = special(instance, name)
+    if found is None or type(found) is FunctionType:
+        return lookup(instance, name)
+    if isinstance(found, property) and found.fget is not None:
+        return callee(found.fget)(instance)
+    is_shadowed = name in getattr(instance, "__dict__", ()) and not special(found, "__set__")
+    if isinstance(found, functools.cached_property) and not is_shadowed:
+        setitem(vars(instance), name, callee(found.func)(instance))
+    elif not is_shadowed and (getter := in_python(found, "__get__")):
+        return getter(instance, type(instance))
+    return lookup(instance, name)
+
+
+def set_attribute(instance: Any, name: str, value: Any) -> None:
+    if (type(instance) is Standin or is_float_array(instance)) and name in ("real", "imag", "flat"):
+        setitem(attribute(instance, name), ..., value)
+    elif type(instance) is Standin and name == "shape":
+        reshaped = np.reshape(instance, value)
+        instance._data.view().shape = value  # Raises if that takes a copy.
+        instance._data, instance._node = reshaped._data, reshaped._node
+    elif type(type(instance).__setattr__) is FunctionType:
+        note(instance)
+        callee(type(instance).__setattr__)(instance, name, value)
+    elif isinstance(found := special(instance, name), property) and found.fset is not None:
+        callee(found.fset)(instance, value)
+    elif found is not None and (setter := in_python(found, "__set__")):
+        setter(instance, value)
+    else:
+        setattr(instance, name, value)
+        if type(value) not in ATOMS:
+            own = None if isinstance(instance, type) else getattr(instance, "__dict__", None)
+            note(own, name) if type(own) is dict and name in own else note(instance)
+
+
+class Storing:
+    """Stands for the container or object that a statement assigns into."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        _set_target(self, target)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        setitem(target_of(self), index, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(target_of(self), name, value)
+
+
+target_of, _set_target = vars(Storing)["target"].__get__, vars(Storing)["target"].__set__
+
+
+# Iteration.
+
+
+class _Rows:
+    """A plain array as an iterable. A later row may be given an active value in the meantime."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, position: int) -> Any:
+        return getitem(self._array, position)
+
+    def __iter__(self) -> Iterator[Any]:
+        array = self._array
+        return (getitem(array, position) for position in range(len(array)))
+
+
+def iterable(source: Any, shape: Any = None) -> Any:
+    """Return what to iterate over for `source`. Each element is then unpacked to `shape`."""
+    cls = type(source)
+    if cls not in _BUILTIN:
+        if is_float_array(source):
+            source = _Rows(source) if source.ndim else source
+        elif package_of(cls) is None:
+            source = _own_iterator(source)
+        else:
+            source = exposed(source)
+    return source if shape is None else (unpacked(element, shape) for element in source)
+
+
+def _own_iterator(source: Any) -> Any:
+    start = in_python(source, "__iter__")
+    if start is None:
+        at = None if special(source, "__iter__") else in_python(source, "__getitem__")
+        return source if at is None else _counting(at)
+    iterator = start()
+    advance = in_python(iterator, "__next__")
+    return iterator if advance is None else iter(advance, object())
+
+
+def _counting(at: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            yield at(position)
+        except IndexError:
+            return
+        position += 1
+
+
+def unpacked(source: Any, shape: tuple[Any, ...]) -> Any:
+    """Return what to unpack for `source`, given the `shape` of the assignment's target."""
+    source = source if type(source) is tuple else iterable(source)
+    if not any(type(part) is tuple for part in shape):
+        return source
+    if "*" in shape:
+        source = list(source)
+        star = shape.index("*")
+        shape = (*shape[:star], *[None] * (len(source) - len(shape) + 1), *shape[star + 1 :])
+    return (
+        unpacked(element, shape[at]) if at < len(shape) and shape[at] is not None else element
+        for at, element in enumerate(source)
+    )
+
+
+# Context managers.
+
+
+class _Managed:
+    def __init__(self, original: Any, shape: Any) -> None:
+        self._original, self._shape = original, shape
+
+    def __enter__(self) -> Any:
+        entered = callee(self._original.__enter__)()
+        return entered if self._shape is None else unpacked(entered, self._shape)
+
+    def __exit__(self, *exception: Any) -> Any:
+        return callee(self._original.__exit__)(*exception)
+
+
+def manager(original: Any, shape: Any) -> Any:
+    """Return what to enter for `with original as target`, given the `shape` of the target."""
+    is_manager = special(original, "__enter__") and special(original, "__exit__")
+    if is_manager and (shape is not None or package_of(type(original)) is None):
+        return _Managed(original, shape)
+    return original
+
+
+def contains(element: Any, container: Any) -> bool:
+    if isinstance(container, (set, frozenset)) and plain(element) in container:
+        return True
+    method = in_python(container, "__contains__") if package_of(type(container)) is None else None
+    return bool(method(element)) if method else element in container

@@ -1,0 +1,23 @@
+"""Gathers all that instrumented code calls, under the names that `instrument` writes."""
+
+from __future__ import annotations
+
+from tapec.fallback import calls, containers, operators, standard
+from tapec.fallback.instrument import HOOKS
+
+vars(HOOKS).update(
+    operators.OPERATOR_HOOKS,
+    callee=calls.callee,
+    getitem=containers.getitem,
+    attribute=containers.attribute,
+    Storing=containers.Storing,
+    Updating=operators.Updating,
+    iterable=containers.iterable,
+    unpacked=containers.unpacked,
+    manager=containers.manager,
+    shown=standard.shown,
+    is_=operators.is_same,
+    is_not=lambda a, b: not operators.is_same(a, b),
+    in_=containers.contains,
+    not_in=lambda element, container: not containers.contains(element, container),
+)

@@ -1,0 +1,228 @@
+"""The hooks for Python's operators, made from one pattern for each kind."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.calls import callee, special
+from tapec.fallback.containers import (
+    Storing,
+    attribute,
+    getitem,
+    in_python,
+    iterable,
+    set_attribute,
+    setitem,
+    target_of,
+)
+from tapec.fallback.reach import package_of
+from tapec.fallback.routes import (
+    carries,
+    is_float_array,
+    is_shadowed,
+    require_none_hidden,
+    settled,
+    standin,
+)
+from tapec.fallback.session import note
+from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.tape.access import ATOMS, exposed
+from tapec_runtime.tape.flat import Flat
+from tapec_runtime.tape.graph import Value, plain
+from tapec_runtime.tape.memory import written
+from tapec_runtime.tape.operations import apply, update
+from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, NUMBERS, Standin, is_numeric
+
+Binary = Callable[[Any, Any], Any]
+
+_NUMERIC = NUMBERS | {np.ndarray, Standin}
+_SEQUENCES = (list, tuple, str, bytes, collections.deque)
+
+
+def _binary(stem: str) -> Binary:
+    function = getattr(operator, f"__{stem}__")
+
+    def hook(a: Any, b: Any) -> Any:
+        left, right = type(a), type(b)
+        if left not in _NUMERIC or right not in _NUMERIC:
+            return _between_objects(function, stem, f"r{stem}", a, b)
+        if left is Standin or right is Standin:
+            result = apply(function, (a, b), {})
+            return result._data if type(result) is Standin and result._node is None else result
+        if written and (left is np.ndarray or right is np.ndarray):
+            return settled(function(exposed(a), exposed(b)))
+        return function(a, b)
+
+    return hook
+
+
+def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
+    """Follow Python's protocol, with the methods that are written in Python instrumented."""
+    if type(a) is str and stem == "mod":
+        return a % ({key: plain(part) for key, part in b.items()} if type(b) is dict else plain(b))
+    a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
+    sides = [(special(a, f"__{stem}__"), a, b), (special(b, f"__{reflection}__"), b, a)]
+    if not any(_runs_python(method, own) for method, own, _ in sides):
+        if isinstance(a, (np.ndarray, np.generic)) or isinstance(b, (np.ndarray, np.generic)):
+            return _with_array(function, a, b)
+        if hasattr(type(a), "__array__") or hasattr(type(b), "__array__"):
+            a, b = exposed(a), exposed(b)
+        return function(a, b)
+    if type(a) is type(b) and stem not in COMPARISONS:
+        del sides[1]
+    elif type(a) in _SEQUENCES or (
+        issubclass(type(b), type(a)) and sides[1][0] is not special(a, f"__{reflection}__")
+    ):
+        sides.reverse()
+    for method, own, other in sides:
+        if method is None:
+            continue
+        if _runs_python(method, own):
+            result = callee(method)(own, other)
+        else:
+            own = exposed(own)
+            result = getattr(own, f"__{stem if other is b else reflection}__")(other)
+        if result is not NotImplemented:
+            return result
+    if stem in ("eq", "ne"):
+        return (a is b) == (stem == "eq")
+    names = (type(plain(each)).__name__ for each in (a, b))
+    raise TypeError("unsupported operand type(s) for {}: {!r} and {!r}".format(stem, *names))
+
+
+def _runs_python(method: Any, own: Any) -> bool:
+    """Tell whether a special method is Python that should run, rather than the tensor's own."""
+    if type(method) is not FunctionType or isinstance(own, Value):
+        return False
+    return package_of(type(own)) is None or not is_numeric(own)
+
+
+def _with_array(function: Binary, a: Any, b: Any) -> Any:
+    if not carries((a, b)):
+        return function(a, b)
+    if is_numeric(a) and is_numeric(b):
+        return settled(apply(function, (a, b), {}))
+    a, b = exposed(a), exposed(b)
+    require_none_hidden(function, (a, b))
+    return function(a, b)
+
+
+def _in_place(stem: str, binary: Binary) -> Binary:
+    function, in_place = getattr(operator, f"__{stem}__"), getattr(operator, f"__i{stem}__")
+
+    def hook(a: Any, b: Any) -> Any:
+        cls = type(a)
+        if cls in ATOMS or (cls is Standin and not isinstance(a._data, np.ndarray)):
+            return binary(a, b)
+        b = np.ravel(b.base) if type(b) is Flat else b
+        if (cls is Standin or is_float_array(a)) and is_numeric(b):
+            if cls is not Standin and not is_shadowed(a) and not carries([b]):
+                return in_place(a, b)
+            update(function, standin(a), b)
+            return a
+        if isinstance(a, Value):
+            return in_place(a, exposed(b))
+        if special(a, f"__i{stem}__") is None:
+            return binary(a, b)
+        if method := in_python(a, f"__i{stem}__"):
+            result = method(b)
+            return binary(a, b) if result is NotImplemented else result
+        note(a)
+        if isinstance(a, np.ndarray):
+            return in_place(exposed(a), exposed(b))
+        if isinstance(a, list) and isinstance(b, np.ndarray):
+            return binary(a, b)  # An array's reflected method comes before a list's own.
+        return in_place(a, iterable(b) if isinstance(a, _SEQUENCES) else b)
+
+    return hook
+
+
+def _unary(stem: str) -> Callable[[Any], Any]:
+    function = getattr(operator, stem)
+
+    def hook(a: Any) -> Any:
+        if type(a) in NUMBERS or isinstance(a, Value):
+            return function(a)
+        method = in_python(a, f"__{stem}__")
+        return method() if method else settled(function(exposed(a)))
+
+    return hook
+
+
+def _comparison(stem: str, reflection: str) -> Binary:
+    function = getattr(operator, stem)
+
+    def hook(a: Any, b: Any) -> Any:
+        if type(a) in _NUMERIC and type(b) in _NUMERIC:
+            return function(
+                a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
+            )
+        if package_of(type(a)) is None or package_of(type(b)) is None:
+            return _between_objects(function, stem, reflection, a, b)
+        return function(a, b)
+
+    return hook
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """`a is b`, for the values that stand-ins stand for."""
+    return a is b or (a._data if type(a) is Standin else a) is (
+        b._data if type(b) is Standin else b
+    )
+
+
+#: Every operator's hook, by the stem of its special method's name.
+OPERATOR_HOOKS: dict[str, Any] = {stem: _binary(stem) for stem in ARITHMETIC + BITWISE}
+OPERATOR_HOOKS |= {f"i{stem}": _in_place(stem, hook) for stem, hook in OPERATOR_HOOKS.items()}
+OPERATOR_HOOKS |= {stem: _unary(stem) for stem in ("neg", "pos", "invert", "abs")}
+for _stem, _reflection in zip(COMPARISONS, ("gt", "ge", "lt", "le", "eq", "ne"), strict=True):
+    OPERATOR_HOOKS[_stem] = _comparison(_stem, _reflection)
+
+
+class _Current:
+    """The present value of an augmented assignment's target, whose operators are the hooks."""
+
+    __slots__ = ("before", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.before = self.value = value
+
+
+def _updater(hook: Binary) -> Callable[[_Current, Any], _Current]:
+    def method(self: _Current, operand: Any) -> _Current:
+        self.value = hook(self.value, operand)
+        return self
+
+    return method
+
+
+for _stem in ARITHMETIC + BITWISE:
+    setattr(_Current, f"__i{_stem}__", _updater(OPERATOR_HOOKS[f"i{_stem}"]))
+
+
+class Updating(Storing):
+    """Stands for the container or object in `container[i] += x` and `object.name += x`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> _Current:
+        return _Current(getitem(target_of(self), index))
+
+    def __setitem__(self, index: Any, current: _Current) -> None:
+        target, value = target_of(self), current.value
+        # A view that was updated in place has nothing left to store.
+        is_view = value is current.before and isinstance(value, np.ndarray) and is_basic(index)
+        if not (is_view and (type(target) is Standin or is_float_array(target))):
+            setitem(target, index, value)
+
+    def __getattribute__(self, name: str) -> _Current:
+        return _Current(attribute(target_of(self), name))
+
+    def __setattr__(self, name: str, current: _Current) -> None:
+        set_attribute(target_of(self), name, current.value)

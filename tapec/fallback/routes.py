@@ -1,0 +1,216 @@
+"""How a call goes when its callee is not instrumented: by its rule, or checked as opaque.
+
+A tensor defends itself, since converting it raises. A plain array that was given active values
+cannot, so before such a call it is wrapped as a tensor, and if that is not possible the call raises.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.reach import active_within
+from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, name_of
+from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
+from tapec_runtime.tape.flat import Flat
+from tapec_runtime.tape.graph import Value, context, plain, recorders, root_of, wrap
+from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.operations import apply, escaped
+from tapec_runtime.tape.tensor import Standin
+
+Function = Callable[..., Any]
+
+
+def is_float_array(thing: Any) -> bool:
+    return type(thing) in ORDINARY_ARRAYS and thing.dtype.kind in "fc"
+
+
+def standin(thing: Any) -> Any:
+    """Return a plain array of floats as a tensor on the same memory, and all else as it is."""
+    return wrap(Standin, thing, None) if is_float_array(thing) else thing
+
+
+def settled(result: Any) -> Any:
+    """Undo `standin`. Instrumented code follows plain arrays itself, and they are faster."""
+    cls = type(result)
+    if cls is Standin:
+        return result._data if result._node is None else result
+    if (cls is tuple or cls is list) and any(type(p) is Standin and not p._node for p in result):
+        return cls(map(settled, result))
+    return result
+
+
+def is_shadowed(array: np.ndarray) -> bool:
+    """Tell whether the tape has to hear of a write to the array, even of a constant."""
+    if written and memory_of(array):
+        return True
+    key = id(root_of(array))
+    return any(key in trace.lent for trace in context.traces)
+
+
+def carries(arguments: Iterable[Any]) -> bool:
+    """Tell whether a tensor, or an array that holds active values, is within the arguments."""
+    for argument in arguments:
+        cls = type(argument)
+        if cls in ATOMS:
+            continue
+        if cls is np.ndarray:
+            if written and is_active(argument):
+                return True
+        elif cls is list or cls is tuple:
+            if not ATOMS.issuperset(map(type, argument)) and carries(argument):
+                return True
+        elif issubclass(cls, Value) or next(active_within([argument]), None) is not None:
+            return True
+    return False
+
+
+def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]) -> Function:
+    """Return the route to a function of NumPy's, or to any other that has a rule."""
+    targets = _written_parameters(function, rule)
+    takes_functions = isinstance(rule, Composite)
+
+    def prepared(argument: Any) -> Any:
+        if type(argument) is Flat:
+            return np.ravel(argument.base)
+        is_function = callable(argument) and not isinstance(argument, (type, np.ufunc))
+        return _resolved_later(argument, resolve) if takes_functions and is_function else argument
+
+    def route(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is Standin and not kwargs and not targets[0] & {0}:
+            return settled(apply(function, args, kwargs, rule))
+        positions, names = targets
+        if (kwargs and not names.isdisjoint(kwargs)) or not positions.isdisjoint(range(len(args))):
+            args = tuple(_room(arg) if at in positions else arg for at, arg in enumerate(args))
+            kwargs = {key: _room(arg) if key in names else arg for key, arg in kwargs.items()}
+        elif not carries((*args, *kwargs.values()) if kwargs else args):
+            return function(*args, **kwargs)
+        if takes_functions or Flat in map(type, args):
+            args, kwargs = tuple(map(prepared, args)), {k: prepared(v) for k, v in kwargs.items()}
+        return settled(apply(function, args, kwargs, rule))
+
+    def on_plain_values(*args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or not targets[0].isdisjoint(range(len(args))):
+            return route(*args, **kwargs)
+        if any(isinstance(arg, Value) and not arg._kind._mutable for arg in args):
+            return function(*args, **kwargs)
+        return function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
+
+    def for_writes(*args: Any, **kwargs: Any) -> Any:
+        arguments = (*args, *kwargs.values())
+        if carries(arguments) or any(
+            is_float_array(a) and is_shadowed(a) for a in _arrays(arguments)
+        ):
+            return route(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    if isinstance(rule, Nondifferentiable):
+        return on_plain_values
+    return for_writes if getattr(rule, "writes", None) else route
+
+
+def _arrays(arguments: Iterable[Any]) -> list[Any]:
+    return [argument for argument in arguments if type(argument) in ORDINARY_ARRAYS]
+
+
+def _room(target: Any) -> Any:
+    return tuple(map(standin, target)) if type(target) is tuple else standin(target)
+
+
+def _written_parameters(function: Function, rule: Rule | None) -> tuple[set[int], set[str]]:
+    """Return the positions and the names of the parameters that a function may write to."""
+    if isinstance(function, np.ufunc):
+        return set(range(function.nin, function.nargs)), {"out"}
+    names, order = {"out"}, []
+    if isinstance(rule, Composite) and rule.writes and rule.signature:
+        names, order = {rule.writes}, list(rule.signature.parameters.values())
+    else:
+        with contextlib.suppress(TypeError, ValueError):
+            order = list(inspect.signature(function).parameters.values())
+    positional = [each.name for each in order if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return {position for position, name in enumerate(positional) if name in names}, names
+
+
+def _resolved_later(callback: Function, resolve: Callable[[Any], Any]) -> Function:
+    """Return a callback for a rule's body: instrumented inside, and giving tensors outside."""
+    resolved = resolve(callback)
+
+    @functools.wraps(callback, assigned=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return exposed(resolved(*args, **kwargs))
+
+    return call
+
+
+def opaque(function: Function, *, takes_tensors: bool) -> Function:
+    """Return the route to code that is not instrumented and has no rule.
+
+    Python code `takes_tensors`, and its operations on them are recorded. Machine code does not.
+    """
+
+    def route(*args: Any, **kwargs: Any) -> Any:
+        args = tuple([exposed(settled(arg)) for arg in args])
+        kwargs = {key: exposed(settled(arg)) for key, arg in kwargs.items()}
+        arguments = (*args, *kwargs.values())
+        if not takes_tensors and (active := _active_among(arguments)):
+            cause = f"An active value is passed to {name_of(function)}, which has no rule."
+            raise _remembered(NoRuleError(cause, advice_for(function)), active)
+        require_none_hidden(function, (function, *arguments))
+        lent = [(a, a.copy()) for a in _arrays(arguments) if is_float_array(a) and is_shadowed(a)]
+        result = function(*args, **kwargs)
+        if not all(np.array_equal(now, before, equal_nan=True) for now, before in lent):
+            error = EscapeError(
+                f"{name_of(function)} wrote to the memory of an active array, and has no rule.",
+                "Give it a copy, and assign that to the array afterwards.",
+            )
+            raise escaped(error, context.traces)
+        return result
+
+    return route
+
+
+def _active_among(arguments: Iterable[Any]) -> list[Any]:
+    found = []
+    for argument in arguments:
+        if type(argument) in (list, tuple) and not ATOMS.issuperset(map(type, argument)):
+            found += _active_among(argument)
+        elif isinstance(argument, Value) and is_active(argument):
+            found.append(argument)
+    return found
+
+
+def hidden_within(roots: Iterable[Any]) -> list[np.ndarray]:
+    """Return the plain arrays that hold active values and can be reached from `roots`."""
+    return [each for each in active_within(roots) if not isinstance(each, Value)] if written else []
+
+
+def require_none_hidden(function: Any, roots: Iterable[Any]) -> None:
+    """Raise if `function` could reach, from `roots`, a plain array that holds active values."""
+    if hidden := hidden_within(roots):
+        error = EscapeError(
+            f"{name_of(function)} can reach an array that holds active values, and tapec cannot "
+            "see what it does with them.",
+            "Pass the array to it directly, or give it a rule with tapec.rules.adjoint.",
+        )
+        raise _remembered(error, hidden)
+
+
+def _remembered(error: Exception, operands: list[Any]) -> Exception:
+    return escaped(error, recorders(read(operand)[1] for operand in operands))
+
+
+def displaying(function: Function) -> Function:
+    """Return the route to a function that only shows or checks its arguments."""
+
+    def shown(argument: Any) -> Any:
+        if type(argument) is dict:
+            return {key: plain(value) for key, value in argument.items()}
+        return plain(argument) if carries([argument]) else argument
+
+    return lambda *args, **kwargs: function(*map(shown, args), **shown(kwargs))

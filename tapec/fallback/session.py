@@ -1,0 +1,76 @@
+"""The state of one instrumented run: what ran where, and where tensors may have been left."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from tapec.fallback.leftovers import Holders
+from tapec_runtime.errors import CompileError
+from tapec_runtime.tape.graph import Trace, context
+from tapec_runtime.tape.tensor import Standin
+
+
+class Path(NamedTuple):
+    """How one of the user's functions ran."""
+
+    code: CodeType
+    #: "compiled", "tape", or "tensors" for one with no source, which is not instrumented.
+    how: str
+    #: Why it was not compiled, if that was tried.
+    error: CompileError | None = None
+
+
+class Session:
+    """Runs that are nested in one another share their holders, which the outermost cleans."""
+
+    def __init__(self, *, compiles: bool) -> None:
+        self.outer = current.session
+        self.compiles = compiles
+        self.holders: Holders = self.outer.holders if self.outer else Holders()
+        self.paths: dict[int, Path] = {}
+        #: This run's stand-ins for the user's `functools.cache` functions.
+        self.caches: dict[Any, Any] = {}
+
+    def __enter__(self) -> Session:
+        self._kind, context.kind, current.session = context.kind, Standin, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.kind, current.session = self._kind, self.outer
+
+    def carried(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that runs `function` as part of this session on any thread."""
+        traces = [trace for trace in context.traces if trace.lent]
+
+        def on_any_thread(*args: Any, **kwargs: Any) -> Any:
+            with self._joined(traces):
+                return function(*args, **kwargs)
+
+        return on_any_thread
+
+    @contextlib.contextmanager
+    def _joined(self, traces: list[Trace]) -> Iterator[None]:
+        saved = current.session, context.kind, context.traces
+        current.session, context.kind, context.traces = self, Standin, list(traces)
+        try:
+            yield
+        finally:
+            current.session, context.kind, context.traces = saved
+
+
+class _Current(threading.local):
+    session: Session | None = None
+
+
+current = _Current()
+
+
+def note(holder: Any, key: Any = Holders.ANYWHERE) -> None:
+    """Remember that a tensor may have been put in one of the user's containers or objects."""
+    session = current.session
+    if session is not None:
+        session.holders.note(holder, key)

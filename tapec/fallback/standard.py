@@ -1,0 +1,486 @@
+"""What instrumented code calls for Python's builtins and the standard library's tools.
+
+They are written in C, and would iterate over arrays, add them and call back into the user's code
+unseen. Each is given instrumented callbacks and iterables, or is replaced by its definition.
+"""
+
+from __future__ import annotations
+
+import bisect
+import builtins
+import collections
+import concurrent.futures
+import copy
+import functools
+import heapq
+import itertools
+import math
+import multiprocessing.pool
+import operator
+import queue
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback import routes
+from tapec.fallback.calls import ADAPTERS, REPLACEMENTS, callee, special
+from tapec.fallback.containers import (
+    append,
+    attribute,
+    getitem,
+    in_python,
+    iterable,
+    set_attribute,
+    setitem,
+)
+from tapec.fallback.instrument import instrumented_text
+from tapec.fallback.operators import OPERATOR_HOOKS
+from tapec.fallback.reach import package_of
+from tapec.fallback.routes import Function, carries, is_float_array, is_shadowed, settled, standin
+from tapec.fallback.session import current, note
+from tapec_runtime.registry import lookup
+from tapec_runtime.tape.access import ATOMS, exposed
+from tapec_runtime.tape.graph import Value, plain
+from tapec_runtime.tape.tensor import Method, Standin
+
+
+def _replaces(*originals: Any) -> Callable[[Function], Function]:
+    def decorate(replacement: Function) -> Function:
+        REPLACEMENTS.update({id(original): replacement for original in originals})
+        return replacement
+
+    return decorate
+
+
+def _members(module: Any, names: str) -> list[Any]:
+    return [getattr(module, name) for name in names.split() if hasattr(module, name)]
+
+
+# These pass no value on, or must see the user's own frame.
+for _each in (
+    *_members(builtins, "len isinstance issubclass hasattr delattr callable id hash dir vars"),
+    *_members(builtins, "range slice super locals globals object compile breakpoint"),
+    *_members(builtins, "property staticmethod classmethod"),
+    *_members(itertools, "count repeat"),
+    *(functools.partial, functools.wraps, types.SimpleNamespace, types.MethodType),
+    *(collections.defaultdict, sys._getframe, warnings.warn),
+):
+    _replaces(_each)(_each)
+
+
+def _adapted(function: Function, roles: str) -> Function:
+    """Prepare the positional arguments: `i` for an iterable, `f` a function, `h` a container that
+    is added to, and `-` anything else. The last letter repeats."""
+    steps: dict[str, Function] = {"i": iterable, "f": callee, "h": _noted, "-": lambda each: each}
+    prepare = [steps[role] for role in roles]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for name in ("key", "func"):
+            if name in kwargs and function not in (dict, collections.OrderedDict):
+                kwargs[name] = callee(kwargs[name])
+        if "iterable" in kwargs and function is not dict:
+            kwargs["iterable"] = iterable(kwargs["iterable"])
+        last = len(prepare) - 1
+        return function(*[prepare[min(at, last)](arg) for at, arg in enumerate(args)], **kwargs)
+
+    return call
+
+
+def _noted(holder: Any) -> Any:
+    note(holder)
+    return holder
+
+
+for _roles, _functions in {
+    "i": [zip, heapq.merge, *_members(itertools, "chain product zip_longest compress")],
+    "i-": [
+        *(list, tuple, set, frozenset, sorted, enumerate, any, all, collections.deque),
+        *_members(itertools, "islice cycle tee pairwise batched permutations combinations"),
+        itertools.combinations_with_replacement,
+    ],
+    "if": [itertools.groupby],
+    "fi": [map, filter, *_members(itertools, "takewhile dropwhile filterfalse")],
+    "fi-": [functools.reduce],
+    "-i": [heapq.nsmallest, heapq.nlargest],
+    "h-": [*_members(heapq, "heappush heappushpop heapreplace"), bisect.insort, bisect.insort_left],
+    "-": [heapq.heappop, heapq.heapify, bisect.bisect, bisect.bisect_left],
+    "f": [functools.cmp_to_key],
+}.items():
+    for _each in _functions:
+        _replaces(_each)(_adapted(_each, _roles))
+
+for _stem, _hook in OPERATOR_HOOKS.items():
+    _replaces(getattr(operator, f"__{_stem}__"))(_hook)
+_replaces(abs)(OPERATOR_HOOKS["abs"])
+_replaces(operator.getitem)(getitem)
+_replaces(operator.setitem)(setitem)
+_replaces(setattr)(set_attribute)
+
+for _each in (min, max):
+    _replaces(_each)(
+        lambda *args, _one=_adapted(_each, "i"), _several=_adapted(_each, "-"), **kwargs: (
+            _one if len(args) == 1 else _several
+        )(*args, **kwargs)
+    )
+
+
+def _converting(builtin: Function, name: str) -> None:
+    """Replace a builtin that calls the special method `name`."""
+
+    @_replaces(builtin)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if not args or type(args[0]) in ATOMS and len(args) == 1 and not kwargs:
+            return builtin(*args, **kwargs)
+        if package_of(type(args[0])) is None and (method := in_python(args[0], name)):
+            return method(*args[1:], *kwargs.values())
+        if builtin in (float, complex, divmod, pow):
+            return _ruled(builtin)(*args, **kwargs)
+        return builtin(*args, **kwargs)
+
+
+@functools.cache
+def _ruled(function: Function) -> Function:
+    return routes.by_rule(function, lookup(function), callee)
+
+
+for _each in (float, complex, int, bool, round, divmod, pow, repr):
+    _converting(_each, f"__{_each.__name__}__")
+
+
+class _Shown:
+    """One of the user's objects on its way to being formatted, with its methods instrumented."""
+
+    def __init__(self, instance: Any) -> None:
+        self._instance = instance
+
+    def __repr__(self) -> str:
+        return REPLACEMENTS[id(repr)](self._instance)  # type: ignore[no-any-return]
+
+    def __str__(self) -> str:
+        method = in_python(self._instance, "__str__")
+        is_default = special(self._instance, "__str__") is object.__str__
+        return repr(self) if is_default else method() if method else str(self._instance)
+
+    def __format__(self, spec: str) -> str:
+        if not spec and special(self._instance, "__format__") is object.__format__:
+            return str(self)
+        method = in_python(self._instance, "__format__")
+        return method(spec) if method else format(self._instance, spec)
+
+
+def shown(value: Any) -> Any:
+    """Return what to format in place of `value`."""
+    return _Shown(value) if package_of(type(value)) is None else value
+
+
+for _each in (print, str, format):
+    _replaces(_each)(lambda *args, _show=_each, **kwargs: _show(*map(shown, args), **kwargs))
+
+
+@_replaces(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return (
+        args[0].__class__ if len(args) == 1 and type(args[0]) is Standin else type(*args, **kwargs)
+    )
+
+
+@_replaces(getattr)
+def _getattr(instance: Any, name: str, /, *default: Any) -> Any:
+    try:
+        return attribute(instance, name)
+    except AttributeError:
+        if not default:
+            raise
+    return default[0]
+
+
+@_replaces(iter)
+def _iter(source: Any, /, *sentinel: Any) -> Any:
+    return iter(callee(source), *sentinel) if sentinel else iter(iterable(source))
+
+
+@_replaces(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    advance = in_python(iterator, "__next__")
+    return next(iterator if advance is None else iter(advance, object()), *default)
+
+
+@_replaces(reversed)
+def _reversed(sequence: Any, /) -> Any:
+    if method := in_python(sequence, "__reversed__"):
+        return method()
+    if is_float_array(sequence) or in_python(sequence, "__getitem__"):
+        return (getitem(sequence, position) for position in reversed(range(len(sequence))))
+    return reversed(sequence)
+
+
+def _mapping(cls: Any) -> Function:
+    def make(source: Any = (), /, **entries: Any) -> Any:
+        return cls(source if hasattr(source, "keys") else iterable(source, (None, None)), **entries)
+
+    return make
+
+
+for _each in (dict, collections.OrderedDict):
+    _replaces(_each)(_mapping(_each))
+
+
+def _folding(builtin: Function, stem: str, identity: Any) -> None:
+    @_replaces(builtin)
+    def fold(source: Any, /, start: Any = identity) -> Any:
+        terms = list(iterable(source))
+        if ATOMS.issuperset(map(type, terms)) and type(start) in ATOMS:
+            return builtin(terms, start=start)
+        return functools.reduce(OPERATOR_HOOKS[stem], terms, start)
+
+
+_folding(sum, "add", 0)
+_folding(math.prod, "mul", 1)
+
+
+@_replaces(math.fsum)
+def _fsum(source: Any, /) -> Any:
+    terms = list(iterable(source))
+    exact = math.fsum(plain(terms))
+    total = REPLACEMENTS[id(sum)](terms, 0.0)
+    if type(total) is not Standin:
+        return exact
+    return total + (exact - total._data) if math.isfinite(exact) else total
+
+
+@_replaces(itertools.accumulate)
+def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(iterable(iterable_), callee(func or operator.add), initial=initial)
+
+
+@_replaces(itertools.starmap)
+def _starmap(function: Any, source: Any, /) -> Any:
+    return itertools.starmap(callee(function), iterable(source, ()))
+
+
+@_replaces(copy.copy)
+def _copy(original: Any) -> Any:
+    if method := in_python(original, "__copy__"):
+        return method()
+    return settled(copy.copy(exposed(original) if is_float_array(original) else original))
+
+
+@_replaces(copy.deepcopy)
+def _deepcopy(original: Any, memo: dict[int, Any] | None = None) -> Any:
+    memo = {} if memo is None else memo
+    for array in routes.hidden_within([original]):
+        if id(array) not in memo:
+            memo[id(array)] = settled(copy.copy(exposed(array)))
+    return copy.deepcopy(original, memo)
+
+
+def _evaluating(builtin: Function, mode: str) -> None:
+    @_replaces(builtin)
+    def evaluate(source: Any, space: Any = None, local: Any = None, /, **options: Any) -> Any:
+        frame = sys._getframe(1)
+        if space is None:
+            space, local = frame.f_globals, frame.f_locals if local is None else local
+        if mode == "exec":
+            note(space if local is None else local)
+        if isinstance(source, (str, bytes)):
+            source = instrumented_text(source, mode, frame.f_code)
+        else:
+            named = [each.get(name) for each in (space, local or {}) for name in source.co_names]
+            routes.require_none_hidden(builtin, named)
+        return builtin(source, space, local, **options)
+
+
+_evaluating(eval, "eval")
+_evaluating(exec, "exec")
+
+
+# Methods, and callable objects.
+
+
+def _adapts(*classes: type) -> Callable[[Function], Function]:
+    def decorate(adapt: Function) -> Function:
+        ADAPTERS.update(dict.fromkeys(classes, adapt))
+        return adapt
+
+    return decorate
+
+
+_ADDING = frozenset(
+    {"append", "appendleft", "insert", "add", "setdefault", "__setitem__", "__init__"}
+)
+
+
+@_adapts(list, dict, set, collections.deque)
+def _container_method(method: Any) -> Function | None:
+    holder, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
+    if isinstance(method, types.MethodType) or holder is None:
+        return None
+    if name == "append" and isinstance(holder, list):
+        return functools.partial(append, holder)
+    if name in ("extend", "extendleft", "sort"):
+        return _adapted(_noted(holder) is holder and method, "i")
+    if (
+        name in _ADDING
+        or name == "update"
+        or (name in ("pop", "remove", "reverse") and type(holder) is list and _is_noted(holder))
+    ):
+        note(holder)
+    return method  # type: ignore[no-any-return]
+
+
+def _is_noted(holder: Any) -> bool:
+    return current.session is not None and id(holder) in current.session.holders.places
+
+
+@_adapts(tuple, str, frozenset, types.GeneratorType, types.MappingProxyType, queue.SimpleQueue)
+def _harmless_method(method: Any) -> Function | None:
+    return method if isinstance(method, types.BuiltinMethodType | types.MethodWrapperType) else None
+
+
+@_adapts(type)
+def _class_method(method: Any) -> Function | None:
+    if method == itertools.chain.from_iterable:
+        return lambda sources: method(iterable(sources, ()))
+    return method if method == dict.fromkeys else None
+
+
+@_adapts(np.ndarray)
+def _array_method(method: Any) -> Function | None:
+    array, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
+    if isinstance(method, types.MethodType) or array is None:
+        return None
+    if name in ("__getitem__", "__setitem__") or name.strip("_") in OPERATOR_HOOKS:
+        return functools.partial(REPLACEMENTS[id(getattr(operator, name))], array)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        involved = [each for each in (array, *args, *kwargs.values()) if is_float_array(each)]
+        if not carries((array, *args, *kwargs.values())):
+            rule = lookup(getattr(np.ndarray, name, None))
+            if not (getattr(rule, "writes", None) or "out" in kwargs) or not any(
+                map(is_shadowed, involved)
+            ):
+                return method(*args, **kwargs)
+        spelling = getattr(np.ndarray, name)
+        if hasattr(Standin, name):
+            return settled(getattr(exposed(array), name)(*args, **kwargs))
+        return callee(Method(spelling, array, lookup(spelling)))(*args, **kwargs)
+
+    return call
+
+
+@_adapts(functools.partial)
+def _partial(partial: Any) -> Function | None:
+    if not isinstance(partial, functools.partial):
+        return None
+    return functools.partial(callee(partial.func), *partial.args, **partial.keywords)
+
+
+@_adapts(staticmethod)
+def _static(method: Any) -> Function | None:
+    return callee(method.__func__) if isinstance(method, staticmethod) else None
+
+
+@_adapts(operator.itemgetter, operator.attrgetter)
+def _getter(getter: Any) -> Function | None:
+    if not isinstance(getter, (operator.itemgetter, operator.attrgetter)):
+        return None
+
+    def one(source: Any, key: Any) -> Any:
+        if isinstance(getter, operator.itemgetter):
+            return getitem(source, key)
+        return functools.reduce(attribute, key.split("."), source)
+
+    keys: Any = getter.__reduce__()[1]
+    if len(keys) == 1:
+        return lambda source: one(source, keys[0])
+    return lambda source: tuple([one(source, key) for key in keys])
+
+
+@_adapts(operator.methodcaller)
+def _method_caller(caller: Any) -> Function | None:
+    if not isinstance(caller, operator.methodcaller):
+        return None
+    maker, args = caller.__reduce__()[:2]
+    name, *args = (*getattr(maker, "args", ()), *args)
+    return lambda source: callee(attribute(source, name))(*args, **getattr(maker, "keywords", {}))
+
+
+@_adapts(type(functools.cache(len)))
+def _cached(cached: Any) -> Function | None:
+    """Results that carry derivatives go in a cache that lasts only as long as they do."""
+    session = current.session
+    if session is None or not hasattr(cached, "cache_info"):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values(), cached.__wrapped__)):
+            return cached(*args, **kwargs)
+        if cached not in session.caches:
+            session.caches[cached] = functools.cache(callee(cached.__wrapped__))
+        return session.caches[cached](*args, **kwargs)
+
+    return call
+
+
+@_adapts(np.vectorize)
+def _vectorized(vectorized: Any) -> Function | None:
+    if not isinstance(vectorized, np.vectorize) or vectorized.signature or vectorized.excluded:
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values(), vectorized.pyfunc)):
+            return vectorized(*args, **kwargs)
+        arrays = callee(np.broadcast_arrays)(*args, *kwargs.values())
+        function, results = callee(vectorized.pyfunc), []
+        for index in np.ndindex(arrays[0].shape):
+            elements = [getitem(array, index) for array in arrays]
+            named = dict(zip(kwargs, elements[len(args) :], strict=True))
+            results.append(function(*elements[: len(args)], **named))
+        several = isinstance(results[0], tuple)
+        outputs = []
+        for position, column in enumerate(zip(*results, strict=True) if several else [results]):
+            dtype = vectorized.otypes[position] if vectorized.otypes else np.result_type(column[0])
+            outputs.append(np.reshape(callee(np.array)(list(column), dtype), arrays[0].shape))
+        return tuple(outputs) if several else outputs[0]
+
+    return call
+
+
+@_adapts(concurrent.futures.ThreadPoolExecutor, multiprocessing.pool.ThreadPool, threading.Thread)
+def _on_threads(method: Any) -> Function | None:
+    session = current.session
+    if session is None or package_of(getattr(method, "__func__", type(method))) is None:
+        return None
+    owner = method.__self__
+    if isinstance(owner, threading.Thread):
+        if method.__name__ == "start":
+            run = callee(owner.run) if package_of(owner.run.__func__) is None else owner.run
+            owner.run = session.carried(run)
+        elif method.__name__ == "__init__":
+            return lambda *args, target=None, **kwargs: method(
+                *map(callee, args), **kwargs, **({"target": callee(target)} if target else {})
+            )
+        return method  # type: ignore[no-any-return]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and callable(args[0]):
+            rest = map(iterable, args[1:]) if "map" in method.__name__ else args[1:]
+            args = (session.carried(callee(args[0])), *rest)
+        return method(*args, **kwargs)
+
+    return call
+
+
+@_adapts(concurrent.futures.Future, queue.Queue)
+def _handing_over(method: Any) -> Function | None:
+    is_theirs = isinstance(method, types.MethodType) and package_of(method.__func__) is not None
+    return method if is_theirs else None
+
+
+for _each in (concurrent.futures.as_completed, concurrent.futures.wait):
+    _replaces(_each)(_each)
