@@ -40,7 +40,7 @@ def _untrimmed(p: Any) -> Any:
 def _polyval(p: Any, x: Any) -> Any:
     x = as_array(x)
     y = np.zeros_like(x) if np.ndim(x) else np.zeros_like(x)[()]
-    for coefficient in p if isinstance(p, (list, tuple)) else _coefficients(p):
+    for coefficient in _coefficients(p):
         y = y * x + coefficient
     return y
 
@@ -193,9 +193,9 @@ def _poly(seq_of_zeros: Any) -> Any:
     roots = _coefficients(seq_of_zeros)
     if np.ndim(roots) == 2:
         return _characteristic(roots)
-    p = np.ones(1, np.result_type(roots))
+    p, zero = np.ones(1, np.result_type(roots)), np.zeros(1, np.result_type(roots))
     for root in roots:
-        p = np.concatenate([p, [0]]) - root * np.concatenate([[0], p])
+        p = np.concatenate([p, zero]) - root * np.concatenate([zero, p])
     return np.copy(np.real(p)) if np.iscomplexobj(p) and conjugate_closed(roots) else p
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import polynomial
 
+from tapec_runtime import kernels
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array
@@ -84,7 +85,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
 
     @composite(fit, samples=[case(grid(5), REAL(5), 2, w=POSITIVE(5))])
     def least_squares(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
-        return fitted(vander(x, deg), y, rcond, w)[0]
+        return fitted(design(x, deg), y, rcond, w)[0]
 
     @composite(kind, samples=[via(lambda c, x: kind(c, [0, 3]).deriv()(x), ANY(4), ANY(2))])
     def series(coef: Any, domain: Any = None, window: Any = None) -> Any:
@@ -95,6 +96,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
 
 
 def _applied(matrix: Any, c: Any, axis: int) -> Any:
+    matrix = kernels.cast(matrix, np.result_type(c, 0.0))
     return (
         matrix @ c if np.ndim(c) == 1 else np.moveaxis(np.tensordot(matrix, c, (1, axis)), 0, axis)
     )

@@ -10,7 +10,7 @@ _FAMILIES = {
     "spatial": ("distances",),
     "signal": ("signal",),
     "sparse": ("sparse",),
-    "integrate": ("quadrature",),
+    "integrate": ("quadrature", "ode"),
 }
 
 for _part, _modules in _FAMILIES.items():

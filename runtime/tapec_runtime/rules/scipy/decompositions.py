@@ -11,7 +11,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger, mirrored, regular
 from tapec_runtime.rules.scipy.solves import checked
-from tapec_runtime.samples import ANY, POSITIVE, REAL, case
+from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 
 @nondifferentiable
@@ -36,11 +36,16 @@ def _selected(values: Any, a: Any, by_index: Any, by_value: Any) -> Any:
     )
 
 
+def _unsigned(a: Any, *args: Any, **kwargs: Any) -> Any:
+    w, v = linalg.eigh(a, *args, **kwargs)
+    return w, v * v
+
+
 @composite(
     linalg.eigh,
     samples=[
-        regular(3, 3),
-        case(regular(3, 3), lower=False, subset_by_index=(0, 1)),
+        via(_unsigned, regular(3, 3)),
+        via(_unsigned, regular(3, 3), lower=False, subset_by_index=(0, 1)),
         case(regular(3, 3), ANY(3, 3, prepare=lambda b: 0.05 * b + np.eye(3))),
         case(regular(3, 3), eigvals_only=True, subset_by_value=(4.0, 9.0)),
     ],

@@ -137,7 +137,9 @@ def _squareform(X: Any, force: Any = "no", checks: bool = True) -> Any:
 def _of_two_points(metric: str) -> None:
     @composite(getattr(distance, metric), samples=[case(REAL(3), REAL(3))])
     def body(u: Any, v: Any, w: Any = None) -> Any:
-        return _between(as_array(u)[None], as_array(v)[None], metric, 2, w, None, None)[0, 0]
+        u, v = as_array(u), as_array(v)
+        found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
+        return kernels.cast(found, np.result_type(u, v, 0.0))
 
 
 for _metric in _METRICS:

@@ -31,7 +31,7 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, A
     """Return the squared Mahalanobis distances, half the log determinant, and the dimension."""
     x, cov = as_array(x), kernels.cast(as_array(1.0 if cov is None else cov), np.float64)
     if mean is None:
-        mean = np.zeros(len(cov) if np.ndim(cov) else 1)
+        mean = np.zeros(len(cov) if np.ndim(cov) == 2 else 1)
     mean = np.atleast_1d(as_array(mean))
     if np.ndim(mean) != 1:
         raise ValueError("Array 'mean' must be a vector.")
@@ -144,7 +144,8 @@ _register(
     _normal,
     [
         case(REAL(3, 2), REAL(2), _COV),
-        case(REAL(2), cov=POSITIVE(2)),
+        case(REAL(2), REAL(2), cov=POSITIVE(2)),
+        case(REAL(2), cov=_COV),
         case(REAL(3), REAL(), POSITIVE()),
         case(REAL(2, 1, 2), mean=[REAL(), 0.0], cov=POSITIVE()),
     ],

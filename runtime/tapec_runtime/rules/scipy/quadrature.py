@@ -35,9 +35,10 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     if n < 3:
         return trapezoid(y, x, dx, axis)
     if x is None:
-        steps = lined_up(dx * np.ones(n - 1, np.result_type(np.real(y), 0.0)), y, axis)
+        precision = np.float64 if n % 2 == 0 else np.result_type(np.real(y), 0.0)  # As in SciPy.
+        steps = lined_up(dx * np.ones(n - 1, precision), y, axis)
     else:
-        x = as_array(x)
+        x = as_array(x) * np.float64(1)
         steps = lined_up(np.diff(x), y, axis) if np.ndim(x) == 1 else np.diff(x, axis=axis)
     # Under a parabola, an interval's area falls short of the trapezium's by `bend * step ** 3 / 6`.
     last = axis % np.ndim(y) - np.ndim(y)

@@ -73,7 +73,7 @@ def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> An
         full = np.fft.ifftn(np.fft.fftn(a, s, axes) * np.fft.fftn(b, s, axes), s, axes)
     else:
         full = np.fft.irfftn(np.fft.rfftn(a, s, axes) * np.fft.rfftn(b, s, axes), s, axes)
-    return full[window(np.shape(a), np.shape(b), axes, mode)]
+    return np.copy(full[window(np.shape(a), np.shape(b), axes, mode)], "C")
 
 
 def _planar(in1: Any, kernel: Any, mode: str, boundary: str, fillvalue: Any, late: int) -> Any:
@@ -197,7 +197,7 @@ def _lfilter_zi(b: Any, a: Any) -> Any:
     size = max(len(a), len(b))
     b, a = _extended(b, size - len(b), 0) / a[0], _extended(a, size - len(a), 0) / a[0]
     excess = b - a * (np.sum(b) / np.sum(a))
-    return np.cumsum(excess[:0:-1])[::-1]
+    return np.copy(np.cumsum(excess[:0:-1])[::-1])
 
 
 @composite(

@@ -32,6 +32,11 @@ def checked(a: Any, check_finite: bool) -> Any:
     return a
 
 
+def doubled(a: Any) -> Any:
+    """Return an operand in double precision, for a function that SciPy computes in no other."""
+    return kernels.cast(a, np.result_type(a, np.float64))
+
+
 def oriented(a: Any, trans: Any) -> Any:
     return a if trans in (0, "N") else transposed(a) if trans in (1, "T") else dagger(a)
 
@@ -149,7 +154,7 @@ def _inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 
 @composite(linalg.det, samples=[ANY(3, 3)])
 def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return np.linalg.det(checked(a, check_finite))
+    return np.linalg.det(doubled(checked(a, check_finite)))
 
 
 @composite(linalg.pinv, samples=[regular(3, 2), case(regular(4, 3), rtol=0.57)])

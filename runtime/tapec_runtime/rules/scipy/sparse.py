@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.sparse import linalg
 
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import composite, linear
+from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case, via
 
@@ -24,14 +25,41 @@ _KINDS = [
 ]
 
 
-@primitive
-def sparse_product(matrix: Any, x: Any, transposed: bool = False) -> Any:
-    """Return `matrix @ x`, or `matrix.T @ x`."""
-    if np.ndim(x) == 0 or matrix.ndim != 2:
+# The latest copy of each living matrix, by its `id`.
+_copies: dict[int, Any] = {}
+
+
+@nondifferentiable
+def unchanging(matrix: Any) -> Any:
+    """Return a copy for the backward sweep, which calls share until the user changes the matrix."""
+    if matrix.ndim != 2:
+        raise NoRuleError("A sparse array that meets an active value must be a matrix.")
+    now = matrix if matrix.format in ("csr", "csc") else matrix.tocsr()
+    earlier = _copies.get(id(matrix))
+    if earlier is None:
+        weakref.finalize(matrix, _copies.pop, id(matrix), None)
+    elif earlier.shape == now.shape and all(
+        np.array_equal(getattr(earlier, part), getattr(now, part))
+        for part in ("data", "indices", "indptr")
+    ):
+        return earlier
+    copy = _copies[id(matrix)] = now.copy()
+    return copy
+
+
+def _factor(other: Any) -> Any:
+    other = as_array(other)
+    if np.ndim(other) == 0:
         raise NoRuleError(
             "A sparse matrix that carries a derivative is not supported.",
             "Multiply by the array first and scale afterwards, as in `c * (A @ x)`.",
         )
+    return other
+
+
+@primitive
+def sparse_product(matrix: Any, x: Any, transposed: bool = False) -> Any:
+    """Return `matrix @ x`, or `matrix.T @ x`."""
     return (matrix.T if transposed else matrix) @ x
 
 
@@ -41,11 +69,11 @@ def _sparse_product(g: Any, matrix: Any, x: Any, transposed: bool = False) -> An
 
 
 def _left(self: Any, other: Any) -> Any:
-    return sparse_product(self, as_array(other))
+    return sparse_product(unchanging(self), _factor(other))
 
 
 def _right(self: Any, other: Any) -> Any:
-    return np.transpose(sparse_product(self, np.transpose(as_array(other)), True))
+    return np.transpose(sparse_product(unchanging(self), np.transpose(_factor(other)), True))
 
 
 def _register(method: str, body: Any, kinds: Any, caller: Any) -> None:
@@ -60,18 +88,25 @@ _register("__rmatmul__", _right, _KINDS, lambda x: x @ _EXAMPLE)
 _register("__mul__", _left, [sparse.spmatrix], lambda x: _LEGACY * x)
 _register("__rmul__", _right, [sparse.spmatrix], lambda x: x * _LEGACY)
 
-spsolve = primitive(linalg.spsolve)
+
+@primitive
+def sparse_solution(matrix: Any, b: Any, transposed: bool = False) -> Any:
+    return np.reshape(linalg.spsolve(matrix.T if transposed else matrix, b), b.shape)
 
 
-@linear(
-    linalg.spsolve,
-    "b",
-    also=[spsolve],
-    unstable_type=True,
-    samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))],
-)
-def _spsolve(g: Any, A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
-    return np.reshape(spsolve(A.T, g, permc_spec, use_umfpack), np.shape(b))
+@linear(sparse_solution, "b", samples=[case(_EXAMPLE, ANY(3, 2), True)])
+def _sparse_solution(g: Any, matrix: Any, b: Any, transposed: bool = False) -> Any:
+    return sparse_solution(matrix, g, not transposed)
+
+
+@composite(linalg.spsolve, samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))])
+def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+    b = as_array(b)
+    if isinstance(A, (sparse.sparray, sparse.spmatrix)):
+        x = sparse_solution(unchanging(A), b)
+    else:
+        x = np.linalg.solve(as_array(A), b)
+    return x[:, 0] if np.ndim(b) == 2 and np.shape(b)[1] == 1 else x
 
 
 @primitive

@@ -164,7 +164,7 @@ def _comb(N: Any, k: Any) -> Any:
 @composite(special.factorial, samples=[POSITIVE(3)])
 def _factorial(n: Any) -> Any:
     n = as_array(n)
-    return np.where(n < 0, 0.0, special.gamma(n + 1))[()]
+    return np.where(n < 0, 0.0, special.gamma(n + np.float64(1)))[()]
 
 
 @composite(special.multigammaln, samples=[case(Domain(2, 4)(2), 3)])

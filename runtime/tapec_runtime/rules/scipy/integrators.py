@@ -1,0 +1,161 @@
+"""Solves an initial value problem in recorded operations, so that it has derivatives of any order.
+
+Steps that suit the state need not suit its derivatives: the state may be at rest, or a control may
+be zero so far. So SciPy first solves for the state together with a sensitivity, on plain values.
+Its accepted steps are then replayed on recorded values, each leaving a polynomial behind.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from tapec_runtime.rules.scipy.probes import Probe, bare, depth, jacobian
+
+Rate = Callable[[Any, Any], Any]
+
+# Derivatives are never solved for more loosely than this, whatever the user allows the state.
+_TOLERANCE = 1e-7
+_NUDGE = 1e-7
+_NEWTON_STEPS = 10
+
+# Radau IIA collocates at three nodes. The first matrix takes values there to a cubic's
+# coefficients, and the second takes rates there to values.
+_NODES = np.array([(4 - math.sqrt(6)) / 10, (4 + math.sqrt(6)) / 10, 1.0])
+_CUBIC = np.linalg.inv(_NODES[:, None] ** [1, 2, 3])
+_COLLOCATION = np.linalg.inv((_NODES[:, None] ** [0, 1, 2] * [1, 2, 3]) @ _CUBIC)
+
+
+class Trajectory:
+    """A solution between its first and last time, which is called as SciPy's `OdeSolution` is."""
+
+    def __init__(self, times: np.ndarray, start: Any, pieces: Any, *, stiff: bool) -> None:
+        self._times, self._start, self._pieces, self._stiff = times, start, pieces, stiff
+
+    def __call__(self, t: Any) -> Any:
+        times, direction = self._times, np.sign(self._times[-1] - self._times[0])
+        step = np.searchsorted(direction * times[1:-1], direction * bare(t))
+        begin = np.where(step == 0, self._start, times[step])
+        x = np.expand_dims((t - begin) / (times[step + 1] - begin), -1)
+        # Horner's scheme, in which DOP853's factors alternate between x and 1 - x.
+        y = 0.0
+        for k in reversed(range(1, np.shape(self._pieces)[1])):
+            y = (y + self._pieces[step, k]) * (x if self._stiff or k % 2 else 1 - x)
+        return np.transpose(y + self._pieces[step, 0])
+
+
+def replayed(
+    rate: Rate, start: Any, y0: Any, times: Any, states: Any, *, stiff: bool, **accuracy: Any
+) -> Trajectory | None:
+    """Return the solution that passes through the plain `states` at `times`, or None on failure."""
+    mesh = _mesh(rate, bare(y0), times, states, stiff=stiff, **accuracy)
+    if not mesh.success:
+        return None
+    pieces, t, y = [], start, y0
+    slope = None if stiff else rate(t, y)
+    for end in mesh.t[1:]:
+        if stiff:
+            guess = mesh.sol(bare(t) + _NODES * (end - bare(t)))[: len(y)].T - bare(y)
+            y, piece = _implicit_step(rate, t, end - t, y, guess, accuracy["atol"])
+        else:
+            y, slope, piece = _explicit_step(rate, t, end - t, y, slope)
+        pieces.append(piece)
+        t = end
+    return Trajectory(mesh.t, start, np.stack(pieces), stiff=stiff)
+
+
+def _mesh(
+    rate: Rate,
+    y0: np.ndarray,
+    times: np.ndarray,
+    states: np.ndarray,
+    *,
+    stiff: bool,
+    rtol: Any,
+    atol: Any,
+    max_step: float,
+) -> Any:
+    """Solve for the state and for a perturbation that is forced as the true sensitivities are."""
+    n, probe = len(y0), Probe(rate)
+    span = times[0], times[-1]
+    size = np.max(np.abs(states), axis=1)
+    size = np.where(size > 0, size, np.max(size) or 1.0)
+    shape = size * np.random.default_rng(0).uniform(0.5, 1.0, n)
+    looks = np.linspace(*span, 9)
+    nearest = np.argmin(np.abs(times[:, None] - looks), axis=0)
+    strength = max(abs(probe(t, states[:, k])[1]) for t, k in zip(looks, nearest, strict=True))
+    forcing = shape / ((strength or 1.0) * abs(span[1] - span[0]))
+
+    def both(t: float, z: np.ndarray) -> np.ndarray:
+        y, s = z[:n], z[n:]
+        slope, mixture = probe(t, y)
+        nudge = _NUDGE / max(np.max(np.abs(s) / size), _NUDGE)
+        with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
+            response = (bare(rate(t, y + nudge * s)) - slope) / nudge
+        return np.concatenate(
+            [slope, np.where(np.isfinite(response), response, 0) + mixture * forcing]
+        )
+
+    def both_jacobian(t: float, z: np.ndarray) -> np.ndarray:
+        return np.kron(np.eye(2), jacobian(lambda y: rate(t, y), z[:n]))
+
+    rtol = min(np.min(rtol), _TOLERANCE)
+    return integrate.solve_ivp(
+        both,
+        span,
+        np.concatenate([y0, shape]),
+        rtol=rtol,
+        atol=np.concatenate([np.minimum(atol, _TOLERANCE * size), _TOLERANCE * size]),
+        max_step=max_step,
+        **{"method": "Radau", "jac": both_jacobian, "dense_output": True}
+        if stiff
+        else {"method": "DOP853"},
+    )
+
+
+def _explicit_step(rate: Rate, t: Any, h: Any, y: Any, slope: Any) -> tuple[Any, Any, Any]:
+    """Take a step of DOP853. Return the new state, its rate, and the step's polynomial."""
+    method = integrate.DOP853
+    stages = [slope]
+
+    def extend(weights: Any, nodes: Any) -> None:
+        for row, node in zip(weights, nodes, strict=True):
+            stages.append(rate(t + node * h, y + (h * row[: len(stages)]) @ np.stack(stages)))
+
+    extend(method.A[1:], method.C[1:])
+    change = (h * method.B) @ np.stack(stages)
+    final = rate(t + h, y + change)
+    stages.append(final)
+    extend(method.A_EXTRA, method.C_EXTRA)
+    ends = np.stack([y, change, h * slope - change, 2 * change - h * (final + slope)])
+    return y + change, final, np.concatenate([ends, (h * method.D) @ np.stack(stages)])
+
+
+def _implicit_step(rate: Rate, t: Any, h: Any, y: Any, changes: Any, atol: Any) -> tuple[Any, Any]:
+    """Take a step of Radau IIA, given a good guess of the state's changes at its nodes.
+
+    Once the values have converged, each further Newton step settles one more order of derivative.
+    """
+    n, step, state = len(y), bare(h), bare(y)
+    slopes = [
+        jacobian(functools.partial(rate, bare(t) + node * step), state + change)
+        for node, change in zip(_NODES, changes, strict=True)
+    ]
+    coupled = np.block(
+        [[a * slope for a, slope in zip(row, slopes, strict=True)] for row in _COLLOCATION]
+    )
+    inverse = np.linalg.inv(np.eye(3 * n) - step * coupled)
+    settled = 0
+    for _ in range(_NEWTON_STEPS + depth()):
+        rates = np.stack([rate(t + node * h, y + changes[k]) for k, node in enumerate(_NODES)])
+        update = np.reshape(inverse @ np.ravel((h * _COLLOCATION) @ rates - changes), (3, n))
+        changes = changes + update
+        settled += np.all(np.abs(bare(update)) <= atol + _TOLERANCE * np.abs(state))
+        if settled > depth():
+            break
+    return y + changes[-1], np.concatenate([y[None], _CUBIC @ changes])
