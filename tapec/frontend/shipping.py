@@ -1,7 +1,7 @@
 """The source that has to travel with a pickled function.
 
-cloudpickle sends the functions of a script or a notebook as bytecode, and a worker has no file or
-cell to find their text in. Functions of other modules it imports, text and all.
+cloudpickle sends lambdas, local functions and those of a script or a notebook as bytecode, and a
+worker may have no file or cell to find their text in. Other functions it imports, text and all.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _MOST_OBJECTS = 20_000
 
 
 class Sources:
-    """Pickles as the texts of the main module's functions that a callable can reach.
+    """Pickles as the texts of those functions, within a callable's reach, that go as bytecode.
 
     Unpickling it makes those texts known to the new process, and gives None.
     """
@@ -31,7 +31,7 @@ class Sources:
 
     def __reduce__(self) -> tuple[Any, ...]:
         texts = set()
-        for function in _main_functions(self._function):
+        for function in _unimportable_functions(self._function):
             with contextlib.suppress(CompileError):
                 lines = source.lines_of(function.__code__, function.__globals__)
                 texts.add((function.__code__.co_filename, "".join(lines)))
@@ -41,19 +41,21 @@ class Sources:
 def _receive(texts: list[tuple[str, str]]) -> None:
     for file_name, text in texts:
         source.offer(file_name, text)
+        source.offer(source.PICKLED_FILE, text)
 
 
-def _main_functions(root: Any) -> Iterator[FunctionType]:
+def _unimportable_functions(root: Any) -> Iterator[FunctionType]:
     pending, seen = collections.deque([root]), {id(root)}
     while pending:
         item = pending.popleft()
         if isinstance(item, FunctionType):
-            parts = [item.__closure__, item.__defaults__, item.__kwdefaults__]
-            if item.__globals__.get("__name__") == "__main__":
+            parts: list[Any] = [item.__closure__, item.__defaults__, item.__kwdefaults__]
+            if item.__globals__.get("__name__") == "__main__" or "<" in item.__qualname__:
                 yield item
                 parts += map(item.__globals__.get, _names(item.__code__))
         elif isinstance(item, type):
-            parts = [*vars(item).values(), *item.__bases__] if item.__module__ == "__main__" else []
+            is_importable = item.__module__ != "__main__" and "<" not in item.__qualname__
+            parts = [] if is_importable else [*vars(item).values(), *item.__bases__]
         else:
             is_searched = not isinstance(item, ModuleType) and len(seen) < _MOST_OBJECTS
             parts = gc.get_referents(item) if is_searched else []

@@ -32,6 +32,9 @@ from tapec_runtime.errors import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda
 
+# What cloudpickle, since 3.1.3, puts in place of the file name of code that it sends.
+PICKLED_FILE = "<dynamic-code>"
+
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -124,7 +127,7 @@ def _search(code: CodeType, module_globals: dict[str, Any]) -> _Match:
                     continue
                 if _meaning(twin.code) == meaning and (node := file.definition(twin)):
                     return _Match(node, file.lines)
-    if not texts or code.co_filename == "<string>":
+    if not texts or code.co_filename in ("<string>", PICKLED_FILE):
         advice = "Define it in a file or a notebook cell, or use backend='tape'."
         raise _refusal(code, "has no source code that can be found", advice)
     advice = "If its file was edited, reload the module or restart Python."
@@ -140,10 +143,10 @@ def _refusal(code: CodeType, problem: str, advice: str = "") -> CompileError:
 def _current_texts(code: CodeType, module_globals: dict[str, Any]) -> Iterator[str]:
     """Yield whatever may be the text of the code's file, the freshest first."""
     name = code.co_filename
-    # The module's path still holds where the code's is relative, or is from before a move.
+    # The module's path still holds where the code's is relative, outdated or lost.
     moved = str(module_globals.get("__file__"))
-    paths = [name, moved] if os.path.basename(moved) == os.path.basename(name) else [name]
-    for path in dict.fromkeys(paths):
+    is_same_file = name == PICKLED_FILE or os.path.basename(moved) == os.path.basename(name)
+    for path in dict.fromkeys([name, moved] if is_same_file else [name]):
         with contextlib.suppress(OSError, SyntaxError, ValueError, ImportError):
             yield importlib.util.decode_source(_read(path, module_globals.get("__loader__")))
     # Notebooks, doctests and generated code are only here.
