@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from tapec.backends.threads import set_num_threads
 
 if TYPE_CHECKING:
-    from tapec import tf
+    from tapec import dask, tf
     from tapec.functions import function
+    from tapec.optimize import minimize
+    from tapec_runtime.nans import debug_nans
     from tapec_runtime.tape.custom import custom_gradient, stop_gradient
     from tapec_runtime.tape.gradient_tape import GradientTape, UnconnectedGradients
     from tapec_runtime.tape.tensor import Tensor, constant
@@ -22,7 +24,10 @@ _LAZY = {
     "Variable": "tapec_runtime.tape.variables",
     "constant": "tapec_runtime.tape.tensor",
     "custom_gradient": "tapec_runtime.tape.custom",
+    "dask": "tapec.dask",
+    "debug_nans": "tapec_runtime.nans",
     "function": "tapec.functions",
+    "minimize": "tapec.optimize",
     "stop_gradient": "tapec_runtime.tape.custom",
     "tf": "tapec.tf",
 }
@@ -35,7 +40,10 @@ __all__ = [
     "Variable",
     "constant",
     "custom_gradient",
+    "dask",
+    "debug_nans",
     "function",
+    "minimize",
     "set_num_threads",
     "stop_gradient",
     "tf",
