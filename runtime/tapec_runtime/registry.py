@@ -208,10 +208,13 @@ def name_of(function: Any) -> str:
         return f"{name_of(owner)}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
     if isinstance(function, np.ufunc):
+        if getattr(sys.modules.get("scipy.special"), name, None) is function:
+            return f"scipy.special.{name}"
         return f"np.{name}" if getattr(np, name, None) is function else name
     module = getattr(function, "__module__", None) or ""
-    if module.partition(".")[0] == "numpy":
-        return f"np{module.removeprefix('numpy')}.{name}"
+    if module.partition(".")[0] in ("numpy", "scipy"):
+        public = module.partition("._")[0]
+        return f"{public.replace('numpy', 'np', 1)}.{name}"
     return f"{module}.{name}" if isinstance(owner, types.ModuleType) and module else name
 
 

@@ -32,7 +32,7 @@ UNSUPPORTED = {
     """,
 }
 # These come and go between the supported versions, so the page names them in a sentence.
-VERSIONED = "cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d fma sumprod"
+VERSIONED = "cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d trapz fma sumprod"
 PLATFORM_ALIASES = "float96 float128 complex192 complex256"
 
 INTRODUCTION = """\

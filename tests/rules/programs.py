@@ -89,6 +89,14 @@ def leaves(result, path="y"):
         yield path, result
 
 
+def _as_users(caller):
+    """Return a sample's caller as if a user had written it, since the runtime's code is trusted."""
+    if not isinstance(caller, types.FunctionType):
+        return caller
+    names = caller.__globals__ | {"__name__": "sample"}
+    return types.FunctionType(caller.__code__, names, None, caller.__defaults__, caller.__closure__)
+
+
 class Call:
     """One sample's call, under one spelling, with its draws made in one dtype."""
 
@@ -98,7 +106,7 @@ class Call:
         self.inputs, self.names = [], {"np": np}
         self.args = [self._text(arg) for arg in sample.args]
         self.keywords = [f"{name}={self._text(arg)}" for name, arg in sample.kwargs.items()]
-        self.function = sample.caller or spelling or rule.function
+        self.function = _as_users(sample.caller) or spelling or rule.function
 
     def _named(self, value):
         name = f"c{len(self.names)}"
@@ -139,16 +147,17 @@ class Call:
         exec(compile(source, file, "exec"), vars(module))
         return module.program, source
 
-    def result(self, function=None):
+    def result(self, function=None, inputs=None):
         """Return what the call gives, or what `function` gives for the same arguments."""
         program, _ = self._defined([*self._lines(function or self.function), "return y"])
         with quietly():
-            return program(*self.inputs)
+            return program(*inputs or self.inputs)
 
     def program(self, outputs=slice(None)):
         """Return the program whose loss reads the chosen ones of the floating-point results."""
         terms, precision = [], np.finfo(float).eps
-        inexact = [(path, y) for path, y in leaves(self.result()) if np.result_type(y).kind in "fc"]
+        result = self.result(inputs=[_widened(x) for x in self.inputs])
+        inexact = [(path, y) for path, y in leaves(result) if np.result_type(y).kind in "fc"]
         for path, y in inexact[outputs]:
             weights = self.rng.uniform(0.5, 1.5, np.shape(y)) / (1 + np.abs(y))
             precision = max(precision, np.finfo(np.result_type(y)).eps)
@@ -167,7 +176,7 @@ class Program:
     function: types.FunctionType
     source: str
     inputs: list
-    #: The rounding error of the least precise result.
+    #: The rounding error of the least precise result, when the inputs have double precision.
     precision: float
     outputs: int
 

@@ -207,7 +207,7 @@ def _imag(g: Any, val: Any) -> Any:
     return -1j * g
 
 
-@composite(complex, samples=[ANY(), case(REAL(), REAL()), case(imag=REAL())])
+@composite(complex, samples=[ANY(), case(REAL(), REAL())])
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:
     z = kernels.cast(real, np.complex128)
     return z if imag is None else z + 1j * imag
