@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tapec.backends.threads import set_num_threads
 
 if TYPE_CHECKING:
-    from tapec import dask, tf
+    from tapec import dask, rules, tf
     from tapec.functions import function
     from tapec.optimize import minimize
     from tapec_runtime.nans import debug_nans
@@ -28,6 +28,7 @@ _LAZY = {
     "debug_nans": "tapec_runtime.nans",
     "function": "tapec.functions",
     "minimize": "tapec.optimize",
+    "rules": "tapec.rules",
     "stop_gradient": "tapec_runtime.tape.custom",
     "tf": "tapec.tf",
 }
@@ -44,6 +45,7 @@ __all__ = [
     "debug_nans",
     "function",
     "minimize",
+    "rules",
     "set_num_threads",
     "stop_gradient",
     "tf",

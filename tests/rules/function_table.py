@@ -67,6 +67,7 @@ Python has them, {versioned} are supported too.
 def namespaces():
     yield from (("np", np), ("np.ndarray", np.ndarray), ("np.linalg", np.linalg))
     yield from (("np.fft", np.fft), ("np.lib.stride_tricks", np.lib.stride_tricks))
+    yield "np.emath", np.emath
     for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"):
         yield f"np.polynomial.{name}", getattr(np.polynomial, name)
     yield from (("builtins", builtins), ("math", math), ("cmath", cmath))

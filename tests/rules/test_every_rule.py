@@ -35,7 +35,7 @@ def crossed(thinning=1):
 
 
 def step_for(program):
-    return 1e-6 if program.precision < 1e-12 else program.precision ** (1 / 3)
+    return 1e-5 if program.precision < 1e-12 else program.precision ** (1 / 3)
 
 
 def assert_close(found, wanted, program, dtype):

@@ -11,7 +11,7 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     """Return the axes that `axis` names, counted from the front. None names them all."""
     if axis is None:
         return tuple(range(ndim))
-    axes = axis if isinstance(axis, (tuple, list)) else (axis,)
+    axes = axis if isinstance(axis, (tuple, list)) or np.ndim(axis) else (axis,)
     return tuple([each + ndim if each < 0 else each for each in axes])
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, elementwise, overload
-from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, Domain, case, over
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 _ABOVE_ONE = Domain(1.2, 3.0, complex=True)
@@ -106,6 +107,20 @@ def _sinc(g: Any, ans: Any, x: Any) -> Any:
 
 
 elementwise(np.sinc, _sinc, samples=(*over(ANY), Domain(-0.09, 0.09)(3)))
+
+
+def _continued(name: str) -> None:
+    """Register a function of `np.emath`, which turns complex if an argument is negative."""
+    ufunc = getattr(np, name)
+
+    @composite(getattr(np.emath, name), unstable_type=True, samples=[REAL(4), UNIT(2)])
+    def continued(x: Any) -> Any:
+        x = as_array(x)
+        return ufunc(x + 0j if np.any(np.real(x) < 0) else x)
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _continued(_name)
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 elementwise(math.erf, lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, elementwise, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case, over, via
@@ -186,7 +187,11 @@ _SPECIAL = np.array([0.0, np.nan, np.inf, -np.inf], np.float32)
         via(lambda x: np.nan_to_num(x + _SPECIAL, nan=1.0, posinf=2.0, neginf=3.0), ANY(4)),
     ],
 )
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy:
+        raise NoRuleError("np.nan_to_num has no rule with copy=False.", "Use its result instead.")
     x = as_array(x)
     y = _finite(np.real(x), nan, posinf, neginf)
     if np.iscomplexobj(x):
