@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FLOAT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View, static_size
+from tapec.backends.native.loops.memory import View, dense_strides, static_size
 from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering.broadcasting import common_shape, stretched
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
@@ -168,6 +168,8 @@ def _contracted(
 
     def regrouped(view: View, *groups: Labels) -> View:
         shape = tuple(python_int(ex.product(sizes[label] for label in group)) for group in groups)
+        if len(groups) < view.ndim and view.strides != dense_strides(view.shape):
+            view = b.compute(view.shape, element_of(view))
         return b.call(np.reshape, view, shape)
 
     batch = [label for label in output if label in first and label in second]

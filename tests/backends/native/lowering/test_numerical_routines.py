@@ -1,0 +1,171 @@
+"""Single calls as machine code, against the functions themselves, at fixed and at varying sizes."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+from tapec.backends.native.region import Region
+from tapec.ir import nodes as ir
+from tapec.ir import types
+from tapec_runtime import kernels
+from tapec_runtime.errors import Location
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+rng = np.random.default_rng(0)
+ODD = np.array([-np.inf, -800, -2.5, -1, -0.0, 0, 1e-300, 0.5, 1, 1.5, 40, 800, np.inf, np.nan])
+
+
+def normal(*shape):
+    return rng.normal(size=shape)
+
+
+def regular(*shape):
+    return normal(*shape) / shape[-1] + 4 * np.eye(shape[-1])
+
+
+def call(function, *args, **kwargs):
+    return function, args, kwargs
+
+
+def as_machine_code(function, args, kwargs):
+    """Return a function of the arrays and floats among the arguments. The rest are constants."""
+
+    def refused(function, reasons):
+        pytest.fail(f"not lowered: {list(reasons.values())}")
+
+    operands = [ir.Var(types.type_of(x)) if is_data(x) else ir.Const(x) for x in args]
+    options = {name: ir.Const(x) for name, x in kwargs.items()}
+    results = [ir.Var(types.ANY) for _ in range(1 + (function is np.linalg.slogdet))]
+    span = ir.Span(Location(__file__, 1, "test", ""))
+    statement = ir.Call(results, function, operands, options, span, unpacks=len(results) > 1)
+    parameters = [x for x in operands if isinstance(x, ir.Var)]
+    region = Region(ir.Function("f", parameters, ir.Block([statement], results)), [], refused)
+    return lambda args: region.run(*filter(is_data, args))
+
+
+def is_data(x):
+    return isinstance(x, np.ndarray | float)
+
+
+def check(*calls):
+    """Run calls of one function. Where the second differs in size, its version takes any size."""
+    run = as_machine_code(*calls[0])
+    for function, args, kwargs in calls:
+        expected, found = function(*args, **kwargs), run(args)
+        pairs = (
+            zip(found, expected, strict=True)
+            if isinstance(expected, tuple)
+            else [(found, expected)]
+        )
+        for got, want in pairs:
+            tolerance = 1e-5 if want.dtype == np.float32 else 1e-12
+            np.testing.assert_allclose(got, want, tolerance, tolerance / 10, strict=True)
+            assert type(got) is type(want)
+
+
+CASES = {
+    "solve": lambda n: call(np.linalg.solve, regular(n, n)[::-1], normal(n, 2)),
+    "solve vector": lambda n: call(np.linalg.solve, regular(2, n, n), normal(n)),
+    "solve stacks": lambda n: call(np.linalg.solve, regular(2, 1, n, n), normal(3, n, 2)),
+    "solve float32": lambda n: call(
+        np.linalg.solve, np.float32(regular(n, n)), np.float32(normal(n))
+    ),
+    "solve mixed": lambda n: call(np.linalg.solve, np.float32(regular(n, n)), np.arange(n)),
+    "lower": lambda n: call(kernels.solve_triangular, regular(n, n), normal(n), True),
+    "upper": lambda n: call(kernels.solve_triangular, regular(n, n).T, normal(n, 3), False),
+    "inv": lambda n: call(np.linalg.inv, regular(2, n, n)),
+    "det": lambda n: call(np.linalg.det, normal(n, n)),
+    "slogdet": lambda n: call(np.linalg.slogdet, normal(3, n, n)),
+    "cholesky": lambda n: call(np.linalg.cholesky, regular(n, n)),
+    "cholesky upper": lambda n: call(np.linalg.cholesky, regular(n, n), upper=True),
+    "cotangent": lambda n: call(kernels.cholesky_cotangent, normal(n, n), np.tril(regular(n, n))),
+    "contract": lambda n: call(kernels.contract, "bij,bkj->kbi", normal(2, n, 5), normal(1, 7, 5)),
+    "contract groups": lambda n: call(
+        kernels.contract, "aijk,kjc->ica", normal(2, n, 3, 4), normal(4, 3, 5)
+    ),
+    "contract to scalar": lambda n: call(kernels.contract, "ij,ji->", normal(n, 2), normal(2, n)),
+    "contract to shape": lambda n: call(
+        kernels.contract, "ij,jk->ik", normal(n, 3), normal(3, 1), (1, 2)
+    ),
+    "tensordot": lambda n: call(np.tensordot, normal(n, 3, 4), normal(4, 9, 3), ((1, 2), (-1, 0))),
+    "tensordot count": lambda n: call(np.tensordot, normal(2, n), normal(2, n)),
+    "diagonals": lambda n: call(kernels.diagonals, normal(n, 2, n), "iji->ji"),
+    "full": lambda n: call(np.convolve, normal(n), normal(6)),
+    "same": lambda n: call(np.convolve, normal(n), normal(6), "same"),
+    "valid": lambda n: call(np.convolve, normal(n), normal(6), "valid"),
+    "recurrence": lambda n: call(kernels.recurrence, normal(2, n), normal(2, n)),
+    "bincount": lambda n: call(np.bincount, rng.integers(9, size=n), minlength=4),
+    "bincount weights": lambda n: call(np.bincount, rng.integers(3, size=n), normal(n)),
+    "left": lambda n: call(np.searchsorted, np.sort(rng.choice(ODD, n)), ODD.reshape(2, 7)),
+    "right": lambda n: call(np.searchsorted, np.sort(rng.choice(ODD, n)), ODD, "right"),
+    "search scalar": lambda n: call(np.searchsorted, np.arange(n), 1.5),
+    "interp": lambda n: call(np.interp, ODD, np.sort(rng.choice(ODD[2:-4], n)), rng.choice(ODD, n)),
+    "interp beyond": lambda n: call(
+        np.interp, 2 * normal(30), np.sort(normal(n)), normal(n), 7.0, 8.0
+    ),
+    "interp scalar": lambda n: call(np.interp, 0.5, np.arange(n), normal(n)),
+    "gammaln": lambda n: call(special.gammaln, normal(n, 3).T),
+    "betaln": lambda n: call(special.betaln, np.arange(1, n + 1), 2.5),
+    "psi scalar": lambda n: call(special.psi, n / 7),
+    "count_nonzero": lambda n: call(np.count_nonzero, rng.choice(ODD, (n, 3)), 0),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_agrees_at_any_size(name):
+    check(*map(CASES[name], (3, 17, 4, 1)))
+
+
+@pytest.mark.parametrize(
+    "function", [special.expit, special.log_expit, special.log_ndtr, np.sinc, np.round]
+)
+def test_one_operand_at_its_limits(function):
+    check(call(function, ODD))
+
+
+@pytest.mark.parametrize("function", [special.xlogy, special.xlog1py, np.logaddexp2])
+def test_two_operands_at_their_limits(function):
+    check(call(function, ODD[:, None], ODD))
+
+
+@pytest.mark.parametrize("decimals", [-1, 2])
+def test_rounding_to_decimals(decimals):
+    check(call(np.round, 100 * normal(20), decimals))
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 8])
+def test_cofactors_of_regular_and_singular_matrices(n):
+    stack = normal(2, n, n)
+    stack[1, 0] = 0
+    check(call(kernels.cofactors, stack))
+
+
+def test_ascontiguousarray_copies_only_when_numpy_does():
+    for x in normal(3, 4), normal(3, 4).T:
+        found = as_machine_code(np.ascontiguousarray, [x], {})([x])
+        assert np.array_equal(found, x) and found.flags.c_contiguous
+        assert np.shares_memory(found, x) == x.flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (np.linalg.solve, (np.ones((2, 2)), np.ones(2))),
+        (np.linalg.solve, (np.eye(2), np.ones(3))),
+        (np.linalg.inv, (np.zeros((20, 20)),)),
+        (np.linalg.det, (np.ones((2, 3)),)),
+        (np.linalg.cholesky, (-np.eye(3),)),
+        (np.tensordot, (np.ones((2, 1)), np.ones((3, 2)), 1)),
+        (np.convolve, (np.ones(0), np.ones(2))),
+        (np.bincount, (np.array([1, -1]),)),
+        (np.bincount, (np.array([1, 1]), np.ones(3))),
+        (np.interp, (0.5, np.ones(2), np.ones(3))),
+        (np.interp, (0.5, np.ones(0), np.ones(0))),
+    ],
+)
+def test_bad_operands_raise_what_numpy_raises(function, args):
+    with pytest.raises(ValueError) as expected:
+        function(*args)
+    with pytest.raises(expected.type):
+        as_machine_code(function, args, {})(args)
