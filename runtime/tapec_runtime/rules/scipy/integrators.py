@@ -91,10 +91,13 @@ def _mesh(
     strength = max(abs(probe(t, states[:, k])[1]) for t, k in zip(looks, nearest, strict=True))
     forcing = shape / ((strength or 1.0) * abs(span[1] - span[0]))
 
+    def nudge_along(s: np.ndarray) -> float:
+        return _NUDGE / max(np.max(np.abs(s) / size), _NUDGE)
+
     def both(t: float, z: np.ndarray) -> np.ndarray:
         y, s = z[:n], z[n:]
         slope, mixture = probe(t, y)
-        nudge = _NUDGE / max(np.max(np.abs(s) / size), _NUDGE)
+        nudge = nudge_along(s)
         with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
             response = (bare(rate(t, y + nudge * s)) - slope) / nudge
         return np.concatenate(
@@ -102,7 +105,10 @@ def _mesh(
         )
 
     def both_jacobian(t: float, z: np.ndarray) -> np.ndarray:
-        return np.kron(np.eye(2), jacobian(lambda y: rate(t, y), z[:n]))
+        y, s = z[:n], z[n:]
+        nudge = nudge_along(s)
+        here, there = (jacobian(functools.partial(rate, t), at) for at in (y, y + nudge * s))
+        return np.block([[here, np.zeros_like(here)], [(there - here) / nudge, here]])
 
     rtol = min(np.min(rtol), _TOLERANCE)
     return integrate.solve_ivp(

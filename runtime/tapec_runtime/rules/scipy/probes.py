@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.tape.access import read
+from tapec_runtime.tape.batches import Batch
 from tapec_runtime.tape.graph import Node, Trace, context, plain, wrap
 from tapec_runtime.tape.memory import forget
 from tapec_runtime.tape.operations import record_call
@@ -61,10 +62,17 @@ class Probe:
             made = {step.node for step in steps} - {trace.cells}
             read_in = [node, *(parent for step in steps for parent in step.parents)]
             leaves = dict.fromkeys(each for each in read_in if each and each not in made)
-            found = sweep(trace, steps, [(node, self._weight(self, data))], leaves, selective=True)
+            found = sweep(
+                trace,
+                steps,
+                [(node, self._weight(self, data))],
+                leaves,
+                selective=True,
+                silent=True,
+            )
             for leaf in leaves:
                 if leaf in found:
-                    g = bare(found[leaf])
+                    g = np.asarray(found[leaf])
                     g = g[: self._cells[trace]] if leaf is trace.cells else g
                     mixture += np.vdot(self._weight(leaf, g), g).real
         return np.array(data), mixture if np.isfinite(mixture) else 0.0
@@ -85,9 +93,8 @@ def jacobian(function: Callable[[Any], Any], y: np.ndarray) -> np.ndarray:
     finally:
         trace.stop()
         forget(trace)
-    rows = []
-    for seed in np.eye(len(y)):
-        found = sweep(trace, list(trace.steps), [(node, seed)], {source}, selective=True)
-        rows.append(bare(found[source]) if found else np.zeros_like(y))
+    seeds = [(node, Batch(np.eye(len(y))))]
+    found = sweep(trace, list(trace.steps), seeds, {source}, selective=True, silent=True)
     trace.release()
-    return np.nan_to_num(np.array(rows), posinf=0, neginf=0)
+    rows = found[source].rows if found else np.zeros((len(y), len(y)))
+    return np.nan_to_num(rows, posinf=0, neginf=0)
