@@ -156,10 +156,21 @@ def when_imported(library: str, family: str) -> None:
     _pending.append((library, family))
 
 
+def _is_importing_rules() -> bool:
+    """Tell whether a module of rules is half imported, so that others cannot build on it yet."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and not (
+        frame.f_code.co_name == "<module>"
+        and str(frame.f_globals.get("__name__")).startswith("tapec_runtime.rules")
+    ):
+        frame = frame.f_back
+    return frame is not None
+
+
 def _load_families() -> None:
     global _depth
     with _loading:
-        if _depth:
+        if _depth or _is_importing_rules():
             return
         _depth += 1
         try:
