@@ -185,10 +185,11 @@ def _expectation(text, point, second_order):
     value = at()
     found = [_difference(lambda h, d=d: at((h, d)), value) for d in expected.directions]
     expected.slopes, errors = (list(column) for column in zip(*found, strict=True))
+    size = sum(np.size(change) for change in expected.directions[0])
     scale = 1 + abs(value) / 10 + np.max(np.abs(expected.slopes))
-    if not (scale < _LARGEST and np.max(errors) < 1e-8 * scale):
+    if not (scale < _LARGEST + size and np.max(errors) < 1e-8 * scale):
         return None
-    if abs(value - expected.value) > 1e-5 * scale:
+    if not abs(value - expected.value) < 1e-5 * scale:
         return None
     expected.value_tolerance *= scale
     expected.tolerance = (3e-4 if single else 1e-7) * scale

@@ -19,6 +19,8 @@ FEATURE_SETS = {
     "arrays": _ARRAYS,
     "python": _PYTHON,
     "all": _ARRAYS | _PYTHON | _EDGES,
+    # Arrays big enough for tiles and threads. It is slow, and so no part of "all".
+    "large": _ARRAYS | {"large"},
 }
 
 _PREAMBLE = "import math\nimport numpy as np\nGAIN = 0.7"
@@ -28,6 +30,7 @@ def generate(seed, features):
     """Return a program that uses some of the features, so that rare ones get room to meet."""
     rng = random.Random(seed)
     share = {name: 0.85 if name in _CORE else 0.25 if name in _EDGES else 0.55 for name in features}
+    share |= {"large": 1.0} if "large" in features else {}
     features = {name for name in sorted(features) if rng.random() < share[name] or len(share) < 6}
     writer = Statements(rng, features)
 
@@ -59,6 +62,8 @@ def _points(rng, features):
     # The longer sizes fill a vector register or several, and leave a tail.
     sizes = [(rng.randint(4, 6), rng.randint(3, 4))] * 2
     sizes.append((rng.choice([4, 7, 8, 9, 17, 35]), rng.choice([3, 5, 9])))
+    if "large" in features:
+        sizes[1] = rng.choice([(67, 41), (131, 259), (300, 3), (5, 300)])
     if "degenerate" in features:
         sizes += [(rng.randint(0, 2), 3), (rng.choice([1, 4]), rng.randint(0, 1))]
     return [(rng.randrange(1000), n, m) for n, m in sizes]
