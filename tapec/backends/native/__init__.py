@@ -1,0 +1,32 @@
+"""The native back end: the IR as machine code, with NumPy for whatever has no lowering.
+
+Importing this package is cheap. LLVM and the lowerings are loaded by the first compile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tapec.backends import python
+from tapec.ir.nodes import Function
+
+
+def is_available() -> bool:
+    """Tell whether this process can make and run machine code."""
+    from tapec.backends.native import jit
+    from tapec.backends.native.codegen import objects
+
+    return objects.are_as_expected() and jit.available()
+
+
+def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
+    """Return a function that does what the IR says. The IR is left as it was.
+
+    Machine code is made as each region of the function is first entered.
+    """
+    if not is_available():
+        return python.compile_function(function, doc=doc)
+    from tapec.backends.native.partition import compile_host
+
+    return compile_host(function, doc, {})

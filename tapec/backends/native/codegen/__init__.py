@@ -1,0 +1,1 @@
+"""From loop IR to the LLVM text of a CPython builtin function."""

@@ -1,0 +1,144 @@
+"""Chooses the order of a kernel's loops, which one is vectorised, and which are unrolled."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tapec.backends.native import jit
+from tapec.backends.native.codegen.access import WIDEST_SPAN
+from tapec.backends.native.loops import costs
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.aliasing import is_one_to_one, loads_of
+from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
+from tapec.backends.native.loops.nodes import Kernel
+
+# What is assumed of a length or a stride that is not a constant.
+_TYPICAL = 64
+# The most that unrolling may make a loop's body cost, and the longest axis that is written out.
+_BODY_BUDGET, _SHORT = 96, 4
+
+
+class Schedule(NamedTuple):
+    #: The axes, outermost first.
+    order: list[int]
+    vectorised: int | None
+    lanes: int
+    #: How many vectors go through one pass of the loop.
+    copies: int
+    unrolled: set[int]
+
+
+def _offset(element: Expr) -> Expr:
+    return element.data.offset(element.args)
+
+
+def _accesses(kernel: Kernel) -> list[Expr]:
+    return [*loads_of(kernel), *(write.target for write in kernel.writes)]
+
+
+def collapsed(kernel: Kernel) -> Kernel:
+    """Make one long axis of any two that every access runs through as if they were one."""
+    offsets = [_offset(element) for element in _accesses(kernel)]
+    values = (write.value for write in kernel.writes)
+    counted = 0
+    for expr in ex.walk(values, lambda expr: expr.op != "element"):
+        counted |= 0 if expr.loads else expr.axes
+
+    def runs_on(outer: int, inner: int) -> bool:
+        for offset in offsets:
+            if offset.loads and offset.axes & (1 << outer | 1 << inner):
+                return False
+            big, small = ex.slope(offset, outer), ex.slope(offset, inner)
+            if small is None or big is not small * kernel.shape[inner]:
+                return False
+        return not counted & (1 << outer | 1 << inner)
+
+    ndim = len(kernel.shape)
+    for outer, inner in ((a, b) for a in range(ndim) for b in range(ndim) if a != b):
+        if ONE not in (kernel.shape[outer], kernel.shape[inner]) and runs_on(outer, inner):
+            shape = list(kernel.shape)
+            shape[outer], shape[inner] = ONE, shape[outer] * shape[inner]
+            position = [ZERO if k == outer else ex.axis(k) for k in range(ndim)]
+            return collapsed(Kernel(tuple(shape), kernel.writes_at(position)))
+    return kernel
+
+
+def keeps_order(kernel: Kernel) -> bool:
+    """Tell whether it matters which position is last."""
+    return any(not w.combine and not is_one_to_one(w.target, kernel.shape) for w in kernel.writes)
+
+
+def schedule(kernel: Kernel) -> Schedule:
+    axes = [k for k, size in enumerate(kernel.shape) if size is not ONE]
+    if keeps_order(kernel):
+        return Schedule(axes, None, 1, 1, set())
+    accesses, body = _accesses(kernel), costs.per_position(kernel)
+    values = costs.varying(write.value for write in kernel.writes)
+    widths = [expr.dtype.itemsize for expr in (*accesses, *values) if expr.dtype.kind == "f"]
+    widest = jit.host().vector_bytes // max(widths, default=8)
+
+    def lanes_for(number: int) -> int:
+        length = kernel.shape[number].known or widest
+        return min(widest, 1 << (length - 1).bit_length())
+
+    def spread(number: int) -> float:
+        slopes = [ex.slope(_offset(element), number) for element in accesses]
+        return sum(_magnitude(slope, number, len(kernel.shape)) for slope in slopes)
+
+    priced = {number: _vector_cost(kernel, number, lanes_for(number)) for number in reversed(axes)}
+    vectorised = min(priced, key=priced.__getitem__, default=None)
+    if vectorised is not None and priced[vectorised] >= body:
+        vectorised = None
+
+    others = sorted((k for k in axes if k != vectorised), key=spread, reverse=True)
+    unrolled = []
+    for number in reversed(others):
+        length = kernel.shape[number].known
+        if length is not None and length <= _SHORT and body * length <= _BODY_BUDGET:
+            unrolled.append(number)
+            body *= length
+    order = [k for k in others if k not in unrolled]
+    if vectorised is None:
+        return Schedule(order + unrolled, None, 1, 1, set(unrolled))
+
+    lanes, length = lanes_for(vectorised), kernel.shape[vectorised].known
+    reductions = [write.target for write in kernel.writes if write.combine]
+    copies = 4 if body * 4 <= _BODY_BUDGET else 2 if body * 2 <= _BODY_BUDGET else 1
+    place = len(order)
+    if length is not None and length <= 4 * lanes and body * length / lanes <= 2 * _BODY_BUDGET:
+        # A short row is a few vectors, whose sums can stay in registers while outer axes go by.
+        copies = math.ceil(length / lanes)
+        while place and any(not target.axes >> order[place - 1] & 1 for target in reductions):
+            place -= 1
+    elif all(target.axes >> vectorised & 1 for target in reductions):
+        copies = min(copies, 2)
+    order.insert(place, vectorised)
+    return Schedule(order + unrolled, vectorised, lanes, copies, set(unrolled))
+
+
+def _magnitude(slope: Expr | None, number: int, ndim: int) -> float:
+    if slope is not None and slope.op == "constant":
+        return abs(slope.data)
+    return _TYPICAL * (ndim - number)
+
+
+def _vector_cost(kernel: Kernel, number: int, lanes: int) -> float:
+    """Estimate the cost of each position, if this axis is the one that is vectorised."""
+    length = kernel.shape[number].known or _TYPICAL
+    per_vector = float(costs.arithmetic(write.value for write in kernel.writes))
+    per_row = 0.0
+    for load in loads_of(kernel):
+        step = _step(load, number)
+        is_near = step is not None and abs(step) <= WIDEST_SPAN
+        per_vector += max(abs(step or 0), 0.5) if is_near else 1.5 * lanes
+    for target, _, combine in kernel.writes:
+        step = _step(target, number)
+        per_vector += 1 if step in (0, 1) else (3 if combine else 2) * lanes
+        per_row += 2 * math.log2(lanes) if step == 0 and target.axes else 0
+    return (per_vector * math.ceil(length / lanes) + per_row) / length
+
+
+def _step(element: Expr, number: int) -> int | None:
+    slope = ex.slope(_offset(element), number)
+    return None if slope is None else slope.known

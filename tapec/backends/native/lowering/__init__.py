@@ -1,0 +1,20 @@
+"""From the program's IR to loop IR. Importing a family of lowerings registers it."""
+
+from tapec.backends.native.lowering import (  # noqa: F401
+    compositions,
+    contractions,
+    creation,
+    indexing,
+    joining,
+    linalg,
+    products,
+    python_numbers,
+    reductions,
+    searching,
+    special,
+    ufuncs,
+    views,
+)
+from tapec.backends.native.lowering.program import Refusal, lower, obstacle, opens_stack
+
+__all__ = ["Refusal", "lower", "obstacle", "opens_stack"]

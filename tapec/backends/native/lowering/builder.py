@@ -1,0 +1,194 @@
+"""What every lowering works with: the table of lowerings, and a builder of loop IR.
+
+A lowering takes the builder and then the arguments of the function that it stands for, as values.
+It emits statements and returns the result's value. It is eager and simple, with a fresh buffer for
+each array that it computes: fusion is the business of the passes.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
+from tapec.backends.native.loops.memory import Buffer, View, dense_strides, positions
+from tapec.backends.native.loops.nodes import Block, Kernel, Scalar, Value, Write
+from tapec.ir import nodes as ir
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Unsupported(Exception):
+    """There is no machine code for this. The message completes "runs in NumPy because ..."."""
+
+
+class Unreachable(Exception):
+    """The rest of the block never runs."""
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Value]
+    signature: inspect.Signature
+
+
+_table: dict[Any, Lowering] = {}
+_families: list[Callable[[Any], Callable[..., Value] | None]] = []
+
+
+def lowers(*functions: Any) -> Callable[[F], F]:
+    """Register the decorated lowering. Its signature is the list of keywords that it supports."""
+
+    def decorate(lowering: F) -> F:
+        _table.update(dict.fromkeys(functions, Lowering(lowering, inspect.signature(lowering))))
+        return lowering
+
+    return decorate
+
+
+def lowers_family(find: F) -> F:
+    """Register a function that returns the lowering of a function not in the table, or None."""
+    _families.append(find)
+    return find
+
+
+def lowering_of(function: Any) -> Lowering | None:
+    try:
+        is_new = function not in _table
+    except TypeError:  # An unhashable callable cannot have been registered.
+        return None
+    for find in _families if is_new else ():
+        if lowering := find(function):
+            lowers(function)(lowering)
+    return _table.get(function)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.block = Block()
+        self.depth = 0
+        #: The statement of the program that is being lowered.
+        self.statement: ir.Statement
+
+    @property
+    def is_derived(self) -> bool:
+        """The statement was made by a transform, and so does not raise as Python's numbers do."""
+        return self.statement.span.derived
+
+    def emit(self, statement: nodes.Statement) -> None:
+        self.block.statements.append(statement)
+
+    def call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Lower a call of any function that has a lowering."""
+        lowering = lowering_of(function)
+        if lowering is None:
+            raise Unsupported("it has no lowering")
+        try:
+            lowering.signature.bind(self, *args, **kwargs)
+        except TypeError:
+            raise Unsupported("it has no lowering for these arguments") from None
+        return lowering.function(self, *args, **kwargs)
+
+    def check(
+        self, condition: Expr, exception: type[Exception], message: str, *details: Expr
+    ) -> None:
+        """Raise `exception(message.format(*details))` at run time, unless the condition holds."""
+        if condition is not TRUE:
+            failure = nodes.Failure(self.statement, exception, message)
+            self.emit(nodes.Check(condition, failure, details))
+        if condition is FALSE:
+            raise Unreachable
+
+    def fail(self, exception: type[Exception], message: str) -> NoReturn:
+        self.check(FALSE, exception, message)
+        raise Unreachable
+
+    def let(self, value: Expr, interval: tuple[int, int] | None = None) -> Expr:
+        """Compute a value here. Integers stay symbolic if they can, to prove bounds with."""
+        if not value.loads and (value.dtype.kind != "f" or not value.args):
+            return value
+        variable = ex.variable(value.dtype, self.depth, interval)
+        self.emit(nodes.Let(variable, value))
+        return variable
+
+    def scalar(self, value: Expr, python: Expr = FALSE) -> Scalar:
+        return Scalar(self.let(value), python)
+
+    def allocate(
+        self, dtype: np.dtype, shape: Sequence[Expr], order: Sequence[int] | None = None
+    ) -> View:
+        """Return a new array with anything in it, its axes lying in `order`, outermost first."""
+        buffer = Buffer(dtype, tuple(shape), dense_strides(tuple(shape), order), self.depth)
+        self.emit(nodes.Allocate(buffer))
+        return buffer.whole()
+
+    def write(
+        self, shape: Sequence[Expr], target: Expr, value: Expr, combine: str | None = None
+    ) -> None:
+        """Emit a kernel. The value must not read what the kernel writes at another position."""
+        if not any(size is ZERO for size in shape):
+            target, value = ex.at_position([target, ex.cast(value, target.dtype)], positions(shape))
+            self.emit(Kernel(tuple(shape), [Write(target, value, combine)]))
+
+    def assign(self, target: View, value: Expr, combine: str | None = None) -> None:
+        """Write to each element of a view a value that is given in terms of the view's axes."""
+        self.write(target.shape, ex.element(target.buffer, target.index), value, combine)
+
+    def compute(
+        self, shape: Sequence[Expr], value: Expr, order: Sequence[int] | None = None
+    ) -> View:
+        """Return a new array of a value that is given in terms of the array's axes."""
+        result = self.allocate(value.dtype, shape, order)
+        self.assign(result, value)
+        return result
+
+    def result(
+        self, shape: Sequence[Expr], value: Expr, order: Sequence[int] | None = None
+    ) -> Scalar | View:
+        """As `compute`, but without axes the result is a NumPy scalar, as a ufunc's is."""
+        return self.compute(shape, value, order) if shape else self.scalar(value)
+
+    @contextmanager
+    def nested(self, block: Block | None = None) -> Iterator[Block]:
+        """Collect what is emitted in an inner block."""
+        outer, self.block = self.block, block or Block()
+        self.depth += 1
+        try:
+            yield self.block
+        finally:
+            self.block = outer
+            self.depth -= 1
+
+    def counter(self, count: Expr | None) -> Expr:
+        """Return the counter for the body of a loop that is about to be built."""
+        if count is None:
+            return ex.variable(INT, self.depth + 1, (0, 1 << 62))
+        highest = max(count.interval[1] - 1, 0)
+        return ex.variable(INT, self.depth + 1, (0, highest), ex.positive_part(count) - 1)
+
+    @contextmanager
+    def loop(self, count: Expr) -> Iterator[Expr]:
+        """Repeat what is emitted, in order. Passes hand values on through arrays."""
+        counter = self.counter(count)
+        with self.nested() as body, suppress(Unreachable):
+            yield counter
+        self.emit(nodes.Loop([], counter, count, [], [], body))
+
+    @contextmanager
+    def loops(self, shape: Sequence[Expr]) -> Iterator[list[Expr]]:
+        """Repeat what is emitted for each position in a shape, in C order."""
+        with ExitStack() as nest:
+            yield [ZERO if size is ONE else nest.enter_context(self.loop(size)) for size in shape]
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        """Run what is emitted only if the condition holds."""
+        condition = self.let(condition)
+        with self.nested() as then, suppress(Unreachable):
+            yield
+        self.emit(nodes.If([], condition, then, Block()))

@@ -1,0 +1,227 @@
+"""Values that cross the edge of a block: an arm's results, a loop's state, a stack's records.
+
+A `Join` is made from samples of what may arrive. It finds the one form that holds them all, takes
+each apart into expressions, and gives a slot only to the parts that differ or cannot be seen from
+the other side. So a shape that never changes stays a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny
+from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Source, Target, Value
+from tapec.backends.native.lowering.builder import Builder, Unsupported
+from tapec.backends.native.lowering.operands import UNDEFINED
+from tapec.backends.native.lowering.ufuncs import joined_dtype
+
+_SIZE = (0, ex.LONGEST)
+
+
+@dataclass(frozen=True)
+class _Part:
+    """An expression that is known on both sides, or else what a slot for it holds."""
+
+    dtype: np.dtype
+    known: Expr | None
+    interval: tuple[int, int] | None = None
+    #: Parts with one tag are always equal, and share a slot.
+    tag: Any = None
+
+
+@dataclass(frozen=True)
+class _Scalar:
+    expr: _Part
+    python: _Part
+
+
+@dataclass(frozen=True)
+class _Array:
+    dtype: np.dtype
+    shape: tuple[_Part, ...]
+    strides: tuple[_Part, ...]
+    writeable: bool | None
+
+
+@dataclass(frozen=True)
+class _Window:
+    """A view of a buffer that both sides can see, which needs to carry only where it lies."""
+
+    buffer: Buffer
+    shape: tuple[_Part, ...]
+    start: tuple[_Part, ...]
+    steps: tuple[Expr, ...]
+    writeable: bool | None
+
+
+@dataclass(frozen=True)
+class _Items:
+    items: tuple[_Form, ...]
+
+
+@dataclass(frozen=True)
+class _Same:
+    value: Any
+
+
+@dataclass(frozen=True)
+class _Object:
+    pass
+
+
+_Form = _Scalar | _Array | _Window | _Items | _Same | _Object
+
+
+class Join:
+    def __init__(self, samples: Sequence[Value], depth: int, *, carried: bool = False) -> None:
+        """Both sides see what is defined no deeper than `depth`.
+
+        What a loop carries comes round again, so that its samples do not bound it.
+        """
+        self.samples, self._depth, self._carried = list(samples), depth, carried
+        self._form = self._form_of(self.samples)
+
+    def widened(self, sample: Value) -> Join:
+        """Return this join if it holds the sample, and otherwise one that does."""
+        wider = Join([*self.samples, sample], self._depth, carried=self._carried)
+        return self if wider._form == self._form else wider
+
+    def receive(self, depth: int) -> tuple[Any, list[Target]]:
+        """Return the value as it arrives in a block, and the new variables and buffers in it."""
+        targets: list[Target] = []
+        return _assemble(self._form, depth, targets, {}), targets
+
+    def send(self, b: Builder, value: Value) -> list[Source]:
+        """Return what a value puts in each slot."""
+        sources: list[Source] = []
+        tags = set()
+        for part, source in _take_apart(b, self._form, value):
+            if part is None or (part.known is None and (part.tag is None or part.tag not in tags)):
+                sources.append(source)
+                tags.add(part and part.tag)
+        return sources
+
+    def _part(self, samples: Sequence[Expr], interval: tuple[int, int] | None = None) -> _Part:
+        first = samples[0]
+        if first.depth <= self._depth and all(sample is first for sample in samples):
+            return _Part(first.dtype, first)
+        if self._carried:
+            return _Part(first.dtype, None, interval)
+        hull = min(x.interval[0] for x in samples), max(x.interval[1] for x in samples)
+        return _Part(first.dtype, None, hull, tuple(samples))
+
+    def _parts(self, rows: list[tuple[Expr, ...]], interval: Any = None) -> tuple[_Part, ...]:
+        return tuple(self._part(column, interval) for column in zip(*rows, strict=True))
+
+    def _form_of(self, all_samples: list[Any]) -> _Form:
+        samples = [sample for sample in all_samples if sample is not UNDEFINED] or [UNDEFINED]
+        first = samples[0]
+        if any(type(sample) is not type(first) for sample in samples):
+            raise Unsupported("a variable holds different kinds of value on different paths")
+        match first:
+            case Scalar():
+                dtype = joined_dtype(samples)
+                expr = self._part([ex.cast(sample.expr, dtype) for sample in samples])
+                python = self._part([sample.python for sample in samples])
+                return _Scalar(_Part(dtype, None) if self._carried else expr, python)
+            case View():
+                return self._array_form(samples, len(samples) < len(all_samples))
+            case Boxed():
+                return _Object()
+            case tuple() if all(len(sample) == len(first) for sample in samples):
+                gap = [UNDEFINED] * (len(all_samples) - len(samples))
+                columns = zip(*samples, strict=True)
+                return _Items(tuple(self._form_of([*column, *gap]) for column in columns))
+            case Known() if all(sample.value is first.value for sample in samples):
+                return _Same(first)
+            case _ if not isinstance(first, list | slice) and all(x is first for x in samples):
+                return _Same(first)
+        raise Unsupported("a variable holds different objects on different paths")
+
+    def _array_form(self, views: list[View], may_be_undefined: bool) -> _Form:
+        first = views[0]
+        writeable = first.writeable if len({view.writeable for view in views}) == 1 else None
+        if any((view.dtype, view.ndim) != (first.dtype, first.ndim) for view in views):
+            raise Unsupported("an array's dtype or rank is different on different paths")
+        shape = self._parts([view.shape for view in views], _SIZE)
+        steps = _steps(first)
+        depth = max([first.buffer.depth, *(step.depth for step in steps)])
+        is_one = all(view.buffer is first.buffer and _steps(view) == steps for view in views)
+        if is_one and depth <= self._depth and not self._carried:
+            start = self._parts([view.start for view in views])
+            return _Window(first.buffer, shape, start, steps, writeable)
+        strides = [view.strides for view in views]
+        if may_be_undefined and is_tiny(first.shape):
+            strides.append(dense_strides(first.shape))
+        return _Array(first.dtype, shape, self._parts(strides), writeable)
+
+
+def _steps(view: View) -> tuple[Expr, ...]:
+    return tuple(index - start for index, start in zip(view.index, view.start, strict=True))
+
+
+def _assemble(form: _Form, depth: int, targets: list[Target], shared: dict[Any, Expr]) -> Value:
+    def new(part: _Part) -> Expr:
+        if part.known is not None:
+            return part.known
+        if part.tag is None or part.tag not in shared:
+            shared[part.tag] = ex.variable(part.dtype, depth, part.interval)
+            targets.append(shared[part.tag])
+        return shared[part.tag]
+
+    match form:
+        case _Scalar():
+            return Scalar(new(form.expr), new(form.python))
+        case _Window():
+            shape, start = tuple(map(new, form.shape)), map(new, form.start)
+            index = tuple(first + step for first, step in zip(start, form.steps, strict=True))
+            return View(form.buffer, shape, index, form.writeable)
+        case _Array():
+            shape, strides = tuple(map(new, form.shape)), tuple(map(new, form.strides))
+            targets.append(buffer := Buffer(form.dtype, shape, strides, depth))
+            return buffer.whole(form.writeable)
+        case _Object():
+            targets.append(buffer := Buffer(OBJECT, (), (), depth))
+            return Boxed(buffer)
+        case _Items():
+            return tuple(_assemble(item, depth, targets, shared) for item in form.items)
+    return form.value
+
+
+def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | None, Source]]:
+    """Pair each part with its expression, and None with each piece of memory."""
+    parts: tuple[_Part, ...]
+    match form:
+        case _Scalar():
+            parts = form.expr, form.python
+            exprs = (
+                None if value is UNDEFINED else (ex.cast(value.expr, parts[0].dtype), value.python)
+            )
+        case _Window():
+            parts = *form.shape, *form.start
+            exprs = None if value is UNDEFINED else (*value.shape, *value.start)
+        case _Array():
+            sizes = [part.known for part in form.shape if part.known is not None]
+            if value is UNDEFINED and len(sizes) == len(form.shape) and is_tiny(sizes):
+                # A tiny array may come to be copied, so there has to be something to copy.
+                value = b.compute(sizes, ex.constant(0, form.dtype))
+            parts = *form.shape, *form.strides
+            exprs = None if value is UNDEFINED else (*value.shape, *value.strides)
+        case _Object():
+            yield None, None if value is UNDEFINED else value.buffer.whole()
+            return
+        case _Items():
+            for k, item in enumerate(form.items):
+                yield from _take_apart(b, item, value if value is UNDEFINED else value[k])
+            return
+        case _:
+            return
+    yield from zip(parts, exprs or [ex.constant(0, part.dtype) for part in parts], strict=True)
+    if isinstance(form, _Array):
+        yield None, None if value is UNDEFINED else value

@@ -1,0 +1,282 @@
+"""A region of the program, given its inputs' real types, as loop IR.
+
+Types and shapes are found by running through the statements with symbolic values. A loop's body is
+lowered again until what it carries stops changing form. The region's own IR is only read.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
+from tapec.backends.native.loops.memory import View
+from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value
+from tapec.backends.native.lowering import callbacks, indexing
+from tapec.backends.native.lowering.builder import Builder, Unreachable, Unsupported, lowering_of
+from tapec.backends.native.lowering.creation import range_length
+from tapec.backends.native.lowering.joins import Join
+from tapec.backends.native.lowering.operands import UNDEFINED, integer, python_int, truth, value_of
+from tapec.ir import nodes as ir
+from tapec.ir import types
+
+#: The settings of `np.errstate` under which NumPy does more than warn.
+RAISING = ("raise", "call", "print", "log")
+
+
+class Refusal(Exception):
+    """A statement has to run in Python, and with it the loops and branches around it."""
+
+    def __init__(self, statement: ir.Statement, reason: str) -> None:
+        self.statement, self.reason = statement, reason
+
+
+def lower(
+    function: ir.Function, arrays: list[Any], parameters: Any
+) -> tuple[Program, dict[ir.Statement, str]]:
+    """Return the loop IR, and why each statement that calls back into Python has to.
+
+    The last parameters are the values of the constant `arrays`.
+    """
+    lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)))
+    lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
+    results = [None if value is UNDEFINED else value for value in lowerer.block(function.body)]
+    for statement in filter(opens_stack, function.body.statements):
+        if not set(function.body.yields).isdisjoint(ir.results_of(statement)):
+            raise Refusal(statement, "its stack is a Python list")
+    return Program(list(parameters), lowerer.b.block, results), lowerer.reasons
+
+
+def obstacle(statement: ir.Statement) -> str | None:
+    """Say why a statement cannot be machine code whatever its operands turn out to be."""
+    if any(setting in RAISING for _, setting in statement.span.errstate):
+        return "np.errstate asks NumPy to report errors"
+    if isinstance(statement, ir.Invoke):
+        return "the callee is compiled on its own"
+    if isinstance(statement, ir.Raise):
+        return "it raises"
+    if isinstance(statement, ir.Call) and not opens_stack(statement):
+        return None if lowering_of(statement.function) else "it has no lowering"
+    return None
+
+
+def opens_stack(statement: ir.Statement) -> bool:
+    is_call = isinstance(statement, ir.Call) and statement.function is list
+    return is_call and [result.type for result in ir.results_of(statement)] == [types.Stack()]
+
+
+class _Lowerer:
+    def __init__(self, values: dict[ir.Var, Value]) -> None:
+        self.b, self.values = Builder(), values
+        self.reasons: dict[ir.Statement, str] = {}
+        self.arrays: dict[int, Value] = {}
+        self._records: dict[Stack, Join] = {}
+        self._producers: dict[Value, ir.Statement] = {}
+        # The scalars that each loop was last found to carry, so that a nest is not searched anew.
+        self._hints: dict[ir.Loop, list[list[Value]]] = {}
+
+    def value(self, operand: ir.Operand) -> Value:
+        match operand:
+            case ir.Var():
+                return self.values[operand]
+            case ir.Pack(kind, items):
+                values = [self.read(item) for item in items]
+                return slice(*values) if kind is slice else kind(values)
+        if operand is ir.UNDEFINED:
+            return UNDEFINED
+        return self.arrays.get(id(operand.value)) or value_of(operand.value)
+
+    def read(self, operand: ir.Operand) -> Value:
+        value = self.value(operand)
+        if value is UNDEFINED:
+            self.b.fail(UnboundLocalError, "a variable is read before it is assigned")
+        return value
+
+    def block(self, block: ir.Block, *extra: ir.Operand) -> list[Value]:
+        """Lower a block in place, and return the values of its yields and of `extra`."""
+        outputs = [*block.yields, *extra]
+        try:
+            for statement in block.statements:
+                self.b.statement = statement
+                try:
+                    results = self._statement(statement)
+                except Unsupported as reason:
+                    raise Refusal(statement, str(reason)) from None
+                self.values.update(zip(ir.results_of(statement), results, strict=True))
+            return [self.value(output) for output in outputs]
+        except Unreachable:
+            return [UNDEFINED] * len(outputs)
+
+    def _statement(self, statement: ir.Statement) -> list[Value]:
+        b = self.b
+        match statement:
+            case ir.If():
+                return self._branch(statement)
+            case ir.Loop():
+                return self._loop(statement)
+            case ir.Push():
+                stack, record = (
+                    self._stack(statement.stack),
+                    tuple(map(self.value, statement.values)),
+                )
+                join = self._records[stack] = Join([record], stack.depth)
+                b.emit(nodes.Push(stack, join.send(b, record)))
+                return []
+            case ir.Pop():
+                stack = self._stack(statement.stack)
+                if stack not in self._records:
+                    b.fail(IndexError, "pop from empty list")
+                record, targets = self._records[stack].receive(b.depth)
+                b.emit(nodes.Pop(targets, stack))
+                return list(record)
+            case ir.Invoke():
+                raise Unsupported(obstacle(statement))
+        if opens_stack(statement):
+            b.emit(nodes.Open(stack := Stack(b.depth)))
+            return [stack]
+        emitted = len(b.block.statements)
+        try:
+            return self._operation(statement)
+        except Unsupported as reason:
+            # At the top level it is better to end the region, and start anew from real values.
+            if not b.depth:
+                raise
+            del b.block.statements[emitted:]
+            return self._call_back(statement, str(reason))
+
+    def _stack(self, operand: ir.Operand) -> Stack:
+        stack = self.read(operand)
+        if not isinstance(stack, Stack):
+            raise Unsupported("its stack is a Python list")
+        return stack
+
+    def _operation(self, statement: ir.Statement) -> list[Value]:
+        b = self.b
+        if reason := obstacle(statement):
+            raise Unsupported(reason)
+        if isinstance(statement, ir.Store):
+            target, index, value = map(self.read, ir.operands_of(statement))
+            indexing.store(b, target, index, value, statement.accumulate)
+            return []
+        assert isinstance(statement, ir.Call)
+        args = [self.read(arg) for arg in statement.args]
+        if statement.function is len and isinstance(args[0], Stack):
+            count = ex.variable(INT, b.depth, (0, ex.LONGEST))
+            b.emit(nodes.Measure(count, args[0]))
+            return [python_int(count)]
+        if statement.function is tuple and statement.unpacks and isinstance(args[0], View):
+            return self._unpacked(args[0], len(statement.results))
+        kwargs = {name: self.read(arg) for name, arg in statement.kwargs.items()}
+        result = b.call(statement.function, *args, **kwargs)
+        if statement.unpacks:
+            return self._unpacked(result, len(statement.results))
+        if isinstance(result, list) and statement.results:
+            raise Unsupported("its result is a list")
+        return [result][: len(statement.results)]
+
+    def _unpacked(self, items: Value, count: int) -> list[Value]:
+        b, size = self.b, integer(self.b, self.b.call(len, items))
+        few = f"not enough values to unpack (expected {count}, got {{}})"
+        b.check(size >= count, ValueError, few, size)
+        b.check(size <= count, ValueError, f"too many values to unpack (expected {count})")
+        return [b.call(operator.getitem, items, value_of(k)) for k in range(count)]
+
+    def _call_back(self, statement: ir.Statement, reason: str) -> list[Value]:
+        inputs = callbacks.inputs_of(statement)
+        for variable in inputs:
+            value = self.read(variable)
+            if isinstance(value, Stack):
+                raise Unsupported(reason)
+            # Such a number would drag all that is computed from it into Python. If the loop stays
+            # there, its body can specialise on what the number turns out to be.
+            if isinstance(value, Boxed) and _is_arithmetic(statement) and _may_be_number(variable):
+                culprit = self._producers.get(value, statement)
+                raise Refusal(culprit, self.reasons.get(culprit, reason))
+        self.reasons[statement] = reason
+        results = callbacks.call_back(self.b, statement, self.values)
+        if isinstance(statement, ir.Raise):
+            raise Unreachable
+        self._producers.update({value: statement for value in results if isinstance(value, Boxed)})
+        return results
+
+    def _branch(self, branch: ir.If) -> list[Value]:
+        b = self.b
+        condition = truth(b, self.read(branch.condition))
+        if condition.op == "constant":
+            return self.block(branch.then if condition.data else branch.orelse)
+        arms, yields = [], []
+        for arm in (branch.then, branch.orelse):
+            with b.nested() as block:
+                yields.append(tuple(self.block(arm)))
+            arms.append(block)
+        b.statement = branch
+        join = Join(yields, b.depth)
+        for block, values in zip(arms, yields, strict=True):
+            with b.nested(block):
+                block.yields = join.send(b, values)
+        results, targets = join.receive(b.depth)
+        b.emit(nodes.If(targets, condition, *arms))
+        return list(results)
+
+    def _loop(self, loop: ir.Loop) -> list[Value]:
+        b = self.b
+        first, step, count = self._bounds(loop)
+        initial = tuple(map(self.value, loop.initial))
+        if count is ZERO:
+            return list(initial)
+        counter = b.counter(count)
+        self.values[loop.index] = python_int(first + step * counter)
+        hinted = [tuple(map(_hinted, initial, hint)) for hint in self._hints.get(loop, [])]
+        join = Join([initial, *hinted], b.depth, carried=True)
+        while True:
+            with b.nested() as body:
+                values, carried = join.receive(b.depth)
+                self.values.update(zip(loop.carried, values, strict=True))
+                *yields, stop = self.block(loop.body, loop.stop or ir.Const(False))
+                b.statement = loop
+                wider = join.widened(tuple(yields))
+                if wider is join:
+                    body.yields = join.send(b, tuple(yields))
+                    stops = ex.FALSE if stop is UNDEFINED else truth(b, stop)
+                    break
+                join, self._hints[loop] = wider, [yields]
+        self._weigh_callbacks(loop)
+        sources = join.send(b, initial)
+        results, targets = join.receive(b.depth)
+        ends = None if stops is ex.FALSE else stops
+        b.emit(nodes.Loop(targets, counter, count, carried, sources, body, ends))
+        return list(results)
+
+    def _weigh_callbacks(self, loop: ir.Loop) -> None:
+        """Refuse a loop that would spend its time calling back, which Python does faster."""
+        callers = [statement for statement in loop.body.statements if statement in self.reasons]
+        nested = list(ir.walk(loop.body))
+        if 3 * len(callers) > len(nested) and not any(isinstance(x, ir.Loop) for x in nested):
+            raise Refusal(callers[0], self.reasons[callers[0]])
+
+    def _bounds(self, loop: ir.Loop) -> tuple[Expr, Expr, Expr | None]:
+        """Return the first index, the step and the number of passes."""
+        if loop.bounds is None:
+            return ZERO, ONE, None
+        start, stop, step = (integer(self.b, self.read(bound)) for bound in loop.bounds)
+        self.b.check(step.differs(0), ValueError, "range() arg 3 must not be zero")
+        count = range_length(start, stop, step)
+        if not loop.reverse:
+            return start, step, count
+        return start + step * (ex.positive_part(count) - 1), -step, count
+
+
+def _hinted(initial: Value, earlier: Value) -> Value:
+    return earlier if isinstance(earlier, Scalar) else initial
+
+
+def _is_arithmetic(statement: ir.Statement) -> bool:
+    if not isinstance(statement, ir.Call) or not lowering_of(statement.function):
+        return False
+    return statement.function not in (len, tuple, operator.getitem, operator.is_, operator.is_not)
+
+
+def _may_be_number(variable: ir.Var) -> bool:
+    return isinstance(variable.type, types.Num) or variable.type == types.ANY

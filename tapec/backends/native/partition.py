@@ -1,0 +1,186 @@
+"""Splits a function into regions of machine code, and a host in Python that calls them.
+
+Each maximal run of statements that might be lowered becomes a region. A loop or a branch that holds
+a statement which must stay in Python stays there too, with regions in its blocks. The function
+itself is not changed: host and regions share its statements.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tapec.backends import python
+from tapec.backends.native.lowering import obstacle
+from tapec.backends.native.lowering.operands import is_supported
+from tapec.backends.native.region import Region
+from tapec.ir import nodes as ir
+from tapec.ir import types
+
+# A region may be split, and its parts again, this many times over.
+_MOST_SPLITS = 24
+# What a run without a loop must do to be worth compiling, in operations on scalars.
+_WORTHWHILE, _ARRAY_OPERATION = 8, 3
+
+
+class Plan:
+    """What became of a function's statements."""
+
+    def __init__(
+        self, function: ir.Function, refused: Mapping[ir.Statement, str], splits: int
+    ) -> None:
+        self.regions: list[Region] = []
+        #: The statements that the host runs itself, and why.
+        self.reasons: dict[ir.Statement, str] = {}
+        self._refused, self._splits = refused, splits
+        originals = ir.functions_of(function)
+        self._hosts = {old: ir.Function(old.name, old.parameters, ir.Block()) for old in originals}
+        for old, host in self._hosts.items():
+            self._uses = _uses_in(old.body.statements) + Counter(ir.variables_in(*old.body.yields))
+            host.body = self._block(old.body)
+        self.host = self._hosts[function]
+
+    def _block(self, block: ir.Block) -> ir.Block:
+        statements: list[ir.Statement] = []
+        run: list[ir.Statement] = []
+        defined: set[ir.Var] = set()
+        is_pure = True
+        for statement in block.statements:
+            reason = self._reason(statement)
+            if reason is None:
+                run.append(statement)
+                defined.update(ir.results_of(statement))
+                is_pure &= _is_pure(statement)
+                continue
+            self.reasons[statement] = reason
+            # What needs nothing from the run, and cannot be told from it, goes ahead of it.
+            if not (is_pure and _is_pure(statement) and defined.isdisjoint(_uses_in([statement]))):
+                statements += self._region(run)
+                run, defined, is_pure = [], set(), True
+            statements.append(self._hosted(statement))
+        return ir.Block(statements + self._region(run), block.yields)
+
+    def _hosted(self, statement: ir.Statement) -> ir.Statement:
+        match statement:
+            case ir.If(then=then, orelse=orelse):
+                return dataclasses.replace(
+                    statement, then=self._block(then), orelse=self._block(orelse)
+                )
+            case ir.Loop():
+                return dataclasses.replace(statement, body=self._block(statement.body))
+            case ir.Invoke():
+                return dataclasses.replace(statement, callee=self._hosts[statement.callee])
+        return statement
+
+    def _reason(self, statement: ir.Statement) -> str | None:
+        """Say why a statement cannot be in a region, as far as can be told before it runs."""
+        if self._splits > _MOST_SPLITS:
+            return "too much of the code around it has no lowering"
+        if statement in self._refused:
+            return self._refused[statement]
+        if not ir.blocks_of(statement):
+            return obstacle(statement) or _odd_type(statement)
+        for inner in ir.walk(ir.Block([statement])):
+            if inner in self._refused or isinstance(inner, ir.Invoke):
+                return f"line {inner.span.location.line} inside it runs in Python"
+        return obstacle(statement)
+
+    def _region(self, run: list[ir.Statement]) -> list[ir.Statement]:
+        nested = list(ir.walk(ir.Block(run)))
+        if sum(map(_weight, nested)) < _WORTHWHILE:
+            self.reasons.update(
+                dict.fromkeys(nested, "it is too little work to be worth compiling")
+            )
+            return run
+        defined = {var for statement in nested for var in _defined_by(statement)}
+        uses = _uses_in(run)
+        inputs = [var for var in uses if var not in defined]
+        results = [var for statement in run for var in ir.results_of(statement)]
+        outputs = [var for var in results if self._uses[var] > uses[var]]
+        arrays = list({id(array): array for array in _constant_arrays(nested)}.values())
+        parameters = [*inputs, *(ir.Var(types.type_of(array)) for array in arrays)]
+        function = ir.Function("region", parameters, ir.Block(run, list(outputs)))
+        self.regions.append(region := Region(function, arrays, self._split))
+        args: list[ir.Operand] = [ir.Const(region), *inputs, *map(ir.Const, arrays)]
+        span = ir.Span(run[0].span.location)
+        return [
+            ir.Call(outputs, ir.Method("run"), args, {}, span, ir.Effect.OPAQUE, len(outputs) > 1)
+        ]
+
+    def _split(self, function: ir.Function, refused: Mapping[ir.Statement, str]) -> Any:
+        return compile_host(function, "", refused, self._splits + 1)
+
+
+def compile_host(
+    function: ir.Function, doc: str, refused: Mapping[ir.Statement, str], splits: int = 0
+) -> Callable[..., Any]:
+    """Return the host as a Python function, whose `plan` says what runs where."""
+    plan = Plan(function, refused, splits)
+    compiled = python.compile_function(plan.host, doc=doc)
+    vars(compiled)["plan"] = plan
+    return compiled
+
+
+def _operands_in(statements: Iterable[ir.Statement]) -> list[ir.Operand]:
+    return [x for each in statements for x in (*ir.operands_of(each), *ir.exits_of(each))]
+
+
+def _uses_in(statements: list[ir.Statement]) -> Counter[ir.Var]:
+    return Counter(ir.variables_in(*_operands_in(ir.walk(ir.Block(statements)))))
+
+
+def _defined_by(statement: ir.Statement) -> list[ir.Var]:
+    inner = [statement.index, *statement.carried] if isinstance(statement, ir.Loop) else []
+    return [*ir.results_of(statement), *inner]
+
+
+def _constant_arrays(statements: list[ir.Statement]) -> Iterable[np.ndarray]:
+    operands = _operands_in(statements)
+    for operand in operands:
+        if isinstance(operand, ir.Pack):
+            operands += operand.items
+        elif isinstance(operand, ir.Const) and isinstance(operand.value, np.ndarray):
+            yield operand.value
+
+
+def _is_pure(statement: ir.Statement) -> bool:
+    return not any(
+        isinstance(each, ir.Store | ir.Push | ir.Pop | ir.Raise | ir.Invoke)
+        or (isinstance(each, ir.Call) and each.effect != ir.Effect.PURE)
+        for each in ir.walk(ir.Block([statement]))
+    )
+
+
+def _odd_type(statement: ir.Statement) -> str | None:
+    operands = ir.operands_of(statement)
+    for value in (*operands, *ir.results_of(statement)):
+        match value.type:
+            case types.Num(dtype) if dtype is not None and not is_supported(dtype):
+                return f"there is no machine code for {dtype}"
+            case types.Container():
+                return "it works on a list or a dict"
+    is_lookup = isinstance(statement, ir.Call) and statement.function in (
+        operator.getitem,
+        len,
+        tuple,
+    )
+    if is_lookup and isinstance(operands[0], ir.Var) and isinstance(operands[0].type, types.Object):
+        return "it looks into a Python object"
+    return None
+
+
+def _weight(statement: ir.Statement) -> int:
+    if isinstance(statement, ir.Loop):
+        return _WORTHWHILE
+    values = [*ir.variables_in(*ir.operands_of(statement)), *ir.results_of(statement)]
+    is_lookup = isinstance(statement, ir.Call) and statement.function in (
+        operator.getitem,
+        len,
+        np.shape,
+    )
+    return 1 if is_lookup or all(types.is_scalar(x.type) for x in values) else _ARRAY_OPERATION

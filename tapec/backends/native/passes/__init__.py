@@ -1,0 +1,21 @@
+"""Passes over the loop IR. Each changes a program in place, and keeps what it means."""
+
+from tapec.backends.native.loops.nodes import Program
+from tapec.backends.native.passes.by_value import pass_by_value
+from tapec.backends.native.passes.dead_code import remove_dead_code
+from tapec.backends.native.passes.inlining import inline_producers
+from tapec.backends.native.passes.lifetimes import mark_lifetimes
+from tapec.backends.native.passes.merging import merge_kernels
+from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
+
+
+def optimise(program: Program) -> None:
+    remove_dead_code(program)
+    pass_by_value(program)
+    unroll_tiny_kernels(program)
+    remove_dead_code(program)
+    inline_producers(program)
+    remove_dead_code(program)
+    merge_kernels(program)
+    remove_dead_code(program)
+    mark_lifetimes(program)

@@ -1,0 +1,150 @@
+"""A run of statements that is compiled for the real types of its inputs, as it is entered.
+
+Versions form a chain, oldest first. Each passes on the arguments that do not suit it, and the chain
+ends here, in Python, which adds a version. Where lowering refuses a statement, the region is split
+around that statement instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tapec.backends import python
+from tapec.backends.native import table, versions
+from tapec.backends.native.inventory import Inventory
+from tapec.backends.native.lowering import Refusal
+from tapec.backends.native.signature import ANY_OBJECT, Items, Kind, generalised, kind_of, outline
+from tapec.backends.native.versions import Signature, Version
+from tapec.ir import nodes as ir
+
+Run = Callable[..., Any]
+
+MOST_VERSIONS = 12
+# Coming here takes some microseconds. After so many calls, what they ended in takes all the rest.
+_MOST_DETOURS = 16
+
+# Expressions are interned in one table, so one region compiles at a time.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Region:
+    def __init__(
+        self,
+        function: ir.Function,
+        arrays: list[np.ndarray],
+        split: Callable[[ir.Function, Mapping[ir.Statement, str]], Run],
+    ) -> None:
+        """The last parameters stand for the constant `arrays`, whose contents may change.
+
+        `split` compiles the function again, with some statements left to Python.
+        """
+        self.function, self.__name__ = function, function.name
+        self._arrays, self._split = arrays, split
+        #: What the host calls.
+        self.run: Run = self._dispatch
+        self.versions: dict[Signature, Version] = {}
+        #: The smaller hosts that took over where lowering was refused, by the statement refused.
+        self.splits: dict[ir.Statement, Run] = {}
+        self._refused: dict[Kind, Run] = {}
+        self._detours = 0
+        self._retrying: set[int] = set()
+
+    @functools.cached_property
+    def _inventory(self) -> Inventory:
+        return Inventory(self.function)
+
+    @functools.cached_property
+    def _in_python(self) -> Run:
+        return python.compile_function(self.function)
+
+    def llvm(self, signature: Signature) -> str:
+        with _lock:
+            return versions.generate(self.function, self._arrays, self._inventory, signature)[0]
+
+    def _dispatch(self, *args: Any) -> Any:
+        thread = threading.get_ident()
+        with _lock:
+            run = (
+                self._choose(args, thread in self._retrying)
+                if table.is_quiet()
+                else self._in_python
+            )
+        if run is not None:
+            return run(*args)
+        # A version that suits has just been added, perhaps by another thread.
+        self._retrying.add(thread)
+        try:
+            return self.run(*args)
+        finally:
+            self._retrying.discard(thread)
+
+    def _choose(self, args: tuple[Any, ...], has_retried: bool) -> Run | None:
+        """Return what to run, or None if the chain is worth trying again."""
+        exact = Items(tuple(map(kind_of, args)))
+        form = outline(exact)
+        if form in self._refused:
+            return self._detour(self._refused[form])
+        if self.versions and not has_retried:
+            return None
+        earlier = [old.arguments for old in self.versions if outline(old.arguments) == form]
+        signature = Signature(generalised(exact, earlier), False)
+        if any(generalised(exact, [old]) == old for old in earlier) and _overlap(args):
+            signature = signature._replace(overlapping=True)
+        if signature in self.versions or len(self.versions) == MOST_VERSIONS:
+            return self._detour(self._in_python)
+        try:
+            version = versions.build(self.function, self._arrays, self._inventory, signature)
+        except Refusal as refusal:
+            self._refused[form] = self._around(refusal, exact)
+            return self._refused[form]
+        version.following.cell_contents = self._dispatch
+        self._end_chain_with(version.run)
+        self.versions[signature] = version
+        return version.run
+
+    def _end_chain_with(self, run: Run) -> None:
+        if self.versions:
+            next(reversed(self.versions.values())).following.cell_contents = run
+        else:
+            self.run = run
+
+    def _detour(self, run: Run) -> Run:
+        self._detours += 1
+        if self._detours == _MOST_DETOURS:
+            self._end_chain_with(run)
+        return run
+
+    def _around(self, refusal: Refusal, arguments: Items) -> Run:
+        """Compile the region anew without the statement, or any other that needs an odd input."""
+        if refusal.statement not in self.splits:
+            kinds = zip(self.function.parameters, arguments.items, strict=True)
+            odd = {parameter for parameter, kind in kinds if kind == ANY_OBJECT}
+            reasons: dict[ir.Statement, str] = {
+                statement: "an operand is not a real number or a plain array of them"
+                for statement in self.function.body.statements
+                if isinstance(statement, ir.Call | ir.Store)
+                if odd.intersection(ir.variables_in(*ir.operands_of(statement)))
+            }
+            reasons[refusal.statement] = refusal.reason
+            self.splits[refusal.statement] = self._split(self.function, reasons)
+        return self.splits[refusal.statement]
+
+
+def _overlap(args: tuple[Any, ...]) -> bool:
+    def arrays(value: Any) -> list[np.ndarray]:
+        if type(value) is tuple:
+            return [array for item in value for array in arrays(item)]
+        return [value] if type(value) is np.ndarray else []
+
+    return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays(args), 2))

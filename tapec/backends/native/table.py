@@ -1,0 +1,110 @@
+"""Makes the Python objects that machine code uses, from the descriptions that come with it."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tapec import tracebacks
+from tapec.backends import python
+from tapec.backends.native.codegen import frame, objects
+from tapec.backends.native.lowering.callbacks import inputs_of
+from tapec.backends.native.lowering.program import RAISING
+from tapec.ir import nodes as ir
+
+_FAULTS: dict[str, tuple[type[Exception], str]] = {
+    frame.EXHAUSTED: (
+        MemoryError,
+        "There is not enough memory for this derivative. If a long loop is saving too much, "
+        "`for step in tapec.checkpoint(range(n))` recomputes its states instead.",
+    ),
+    frame.UNDERFLOW: (IndexError, "pop from empty list"),
+    frame.SURPRISED: (
+        TypeError,
+        "A function returned another type or shape than the compiler had inferred for it. "
+        'backend="numpy" makes no use of that inference.',
+    ),
+}
+
+
+def is_quiet() -> bool:
+    """Tell whether `np.errstate` lets floating-point errors pass, as machine code does."""
+    return not any(setting in RAISING for setting in np.geterr().values())
+
+
+def entry_for(description: tuple[Any, ...], items: list[Any], following: types.CellType) -> Any:
+    """`items` is the region's inventory, and `following` holds the next version to try."""
+    match description:
+        case ("next",):
+            return following
+        case ("type", "ndarray"):
+            return np.ndarray
+        case ("type", "scalar" | "descr" as which, code):
+            return np.dtype(code).type if which == "scalar" else type(np.dtype(code))
+        case ("type", name):
+            return getattr(builtins, name)
+        case ("dtype", code):
+            return np.dtype(code)
+        case ("constant", place):
+            return items[place]
+        case ("errstate", part):
+            return (*objects.error_settings(), is_quiet)[part]
+        case ("fault", label):
+            return functools.partial(_fail, *_FAULTS[label], None)
+        case ("failure", place, module, name, message):
+            exception = getattr(sys.modules[module], name)
+            return functools.partial(_fail, exception, message, items[place].span)
+        case ("callback", place, forms):
+            return _callback(items[place], forms)
+    return None
+
+
+def _fail(
+    exception: type[Exception], message: str, span: ir.Span | None, details: bytes
+) -> NoReturn:
+    error = exception(message.format(*np.frombuffer(details, np.int64).tolist()))
+    if span is None:
+        raise error
+    tracebacks.raise_at(error, span)
+
+
+def _callback(statement: ir.Statement, forms: tuple[tuple[str, str], ...]) -> Callable[..., Any]:
+    """Return a function that runs a statement, and gives its results as a tuple, in set forms."""
+    results = ir.Pack(tuple, tuple(ir.results_of(statement)))
+    function = ir.Function("step", inputs_of(statement), ir.Block([statement], [results]))
+    conversions = [_conversion(*form) for form in forms]
+    # Many callbacks only raise, and are never reached.
+    compiled = functools.cache(lambda: python.compile_function(function))
+
+    def run(*args: Any) -> tuple[Any, ...]:
+        return tuple(map(operator.call, conversions, compiled()(*args)))
+
+    return run
+
+
+def _conversion(form: str, code: str) -> Callable[[Any], Any]:
+    """Return what tidies a result of the inferred type. The code itself refuses any other."""
+    if form == "object":
+        return lambda value: value
+    dtype = np.dtype(code)
+    kind = type(dtype.type(0).item()) if form == "python" else dtype.type
+
+    def scalar(value: Any) -> Any:
+        is_close = type(value) is not kind and isinstance(value, int | float | np.generic)
+        return kind(value) if is_close and np.can_cast(type(value), dtype, "same_kind") else value
+
+    def array(value: Any) -> Any:
+        if type(value) is np.ndarray and (value.dtype.num != dtype.num and value.dtype == dtype):
+            value = value.view(dtype)
+        if form == "dense" and type(value) is np.ndarray and not value.flags.carray:
+            return value.copy()
+        return value
+
+    return array if form in ("dense", "strided") else scalar
