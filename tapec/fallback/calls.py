@@ -35,12 +35,11 @@ from tapec_runtime.errors import NoRuleError, TapecError
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
-from tapec_runtime.tape.graph import context
-from tapec_runtime.tape.operations import escaped
-from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind
+from tapec_runtime.tape.graph import escaped
+from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method
 
-#: What to call for a function of the standard library, by its `id`. `standard` fills both tables.
+#: What to call for a function of the standard library, by its `id`. `hooks` fills both tables.
 REPLACEMENTS: dict[int, Function] = {}
 #: The same for a callable of some class, or for a method of one: `adapt(callable) -> replacement`.
 ADAPTERS: dict[type, Callable[[Any], Function | None]] = {}
@@ -54,10 +53,20 @@ _DISPLAY_MODULES = (
     "numpy.testing",
     "pytest",
 )
-_UNINSTRUMENTED = frozenset(
-    {"pandas", "sklearn", "statsmodels", "sympy", "dask", "numba", "jax", "torch", "tensorflow"}
-    | {"concurrent", "multiprocessing", "threading", "asyncio", "pickle", "json", "unittest"}
+# These would store a tensor as an object of no numeric type, and go wrong some time later.
+_FOREIGN = frozenset(
+    {"pandas", "sklearn", "statsmodels", "sympy", "numba", "jax", "torch", "tensorflow"}
 )
+_UNINSTRUMENTED = _FOREIGN | {
+    "dask",
+    "concurrent",
+    "multiprocessing",
+    "threading",
+    "asyncio",
+    "pickle",
+    "json",
+    "unittest",
+}
 _DISPATCHER = type(np.sum)
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 _routes: dict[int, tuple[Any, int, Function]] = {}
@@ -135,11 +144,12 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         twin = twin or _without_source(function)
         return compiled_or(twin, function, session) if session.compiles else twin
     if package in OWN_PACKAGES:
-        return function
+        is_rule = function.__module__.startswith("tapec_runtime.rules")
+        return routes.exposing(rebound(function) if is_rule else function)
     if function.__globals__["__name__"].startswith(_DISPLAY_MODULES):
         return routes.displaying(function)
     if package in _UNINSTRUMENTED:
-        return opaque(function, takes_tensors=True)
+        return opaque(function, takes_tensors=package not in _FOREIGN)
     return functools.partial(_library_call, function)
 
 
@@ -182,7 +192,7 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         error = NoRuleError(
             f"An active value reaches the solver {name}, which has no rule.", advice
         )
-        raise escaped(error, context.traces)
+        raise escaped(error)
     try:
         return (_twin(function) or opaque(function, takes_tensors=True))(*args, **kwargs)
     except TapecError as error:
@@ -214,8 +224,8 @@ def _without_source(function: FunctionType) -> Function:
     def run(*args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
             note(argument)
-        args = tuple([exposed(standin(arg)) for arg in args])
-        kwargs = {key: exposed(standin(arg)) for key, arg in kwargs.items()}
+        args = tuple(map(standin, args))
+        kwargs = {key: standin(arg) for key, arg in kwargs.items()}
         routes.require_none_hidden(function, (unseen, args, kwargs))
         result = runnable(*args, **kwargs)
         routes.require_none_hidden(function, (unseen, args, kwargs))
@@ -242,6 +252,9 @@ def _builtin(function: Any) -> Function:
     owner = function.__self__
     if isinstance(owner, np.ufunc):
         return _by_rule(function, None)
+    unbound = special(owner, function.__name__)
+    if unbound is not None and (rule := lookup(unbound)) and not isinstance(owner, np.ndarray):
+        return functools.partial(_by_rule(unbound, rule), owner)
     if isinstance(owner, type) and function.__name__ == "__call__":
         return functools.partial(_construct, owner)
     adapt = _adapter_for(owner)
@@ -312,10 +325,13 @@ def _instance(function: Any) -> Function:
         return adapted
     if package_of(cls) in OWN_PACKAGES:
         primal = _primal_if_recursive(function)
-        return function if primal is function else callee(primal)  # type: ignore[no-any-return]
+        if primal is not function:
+            return callee(primal)  # type: ignore[no-any-return]
     call = special(function, "__call__")
     if isinstance(call, FunctionType):
         return MethodType(callee(call), function)
+    if package_of(cls) in OWN_PACKAGES:
+        return routes.exposing(function)
     return opaque(function, takes_tensors=False)
 
 

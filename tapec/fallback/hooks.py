@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from tapec.fallback import calls, containers, operators, standard
+from tapec.fallback import adapters, calls, containers, operators, standard
 from tapec.fallback.instrument import HOOKS
 
+calls.ADAPTERS.update(adapters.ADAPTERS)
+calls.REPLACEMENTS.update(standard.REPLACEMENTS)
 vars(HOOKS).update(
     operators.OPERATOR_HOOKS,
     callee=calls.callee,

@@ -10,21 +10,24 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from tapec.fallback.reach import active_within
+from tapec.fallback.reach import active_within, package_of
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, name_of
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, context, plain, recorders, root_of, wrap
+from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
-from tapec_runtime.tape.operations import apply, escaped
+from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.tensor import Standin
 
 Function = Callable[..., Any]
+
+_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, type(np.sum))
 
 
 def is_float_array(thing: Any) -> bool:
@@ -79,8 +82,10 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     def prepared(argument: Any) -> Any:
         if type(argument) is Flat:
             return np.ravel(argument.base)
-        is_function = callable(argument) and not isinstance(argument, (type, np.ufunc))
-        return _resolved_later(argument, resolve) if takes_functions and is_function else argument
+        is_users = isinstance(argument, _FUNCTIONS) or (
+            callable(argument) and package_of(type(argument)) is None
+        )
+        return as_callback(argument, resolve) if takes_functions and is_users else argument
 
     def route(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) is Standin and not kwargs and not targets[0] & {0}:
@@ -137,7 +142,7 @@ def _written_parameters(function: Function, rule: Rule | None) -> tuple[set[int]
     return {position for position, name in enumerate(positional) if name in names}, names
 
 
-def _resolved_later(callback: Function, resolve: Callable[[Any], Any]) -> Function:
+def as_callback(callback: Function, resolve: Callable[[Any], Any]) -> Function:
     """Return a callback for a rule's body: instrumented inside, and giving tensors outside."""
     resolved = resolve(callback)
 
@@ -169,7 +174,7 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
                 f"{name_of(function)} wrote to the memory of an active array, and has no rule.",
                 "Give it a copy, and assign that to the array afterwards.",
             )
-            raise escaped(error, context.traces)
+            raise escaped(error)
         return result
 
     return route
@@ -178,8 +183,9 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
 def _active_among(arguments: Iterable[Any]) -> list[Any]:
     found = []
     for argument in arguments:
-        if type(argument) in (list, tuple) and not ATOMS.issuperset(map(type, argument)):
-            found += _active_among(argument)
+        parts = argument.values() if type(argument) is dict else argument
+        if type(argument) in (list, tuple, dict) and not ATOMS.issuperset(map(type, parts)):
+            found += _active_among(parts)
         elif isinstance(argument, Value) and is_active(argument):
             found.append(argument)
     return found
@@ -203,6 +209,18 @@ def require_none_hidden(function: Any, roots: Iterable[Any]) -> None:
 
 def _remembered(error: Exception, operands: list[Any]) -> Exception:
     return escaped(error, recorders(read(operand)[1] for operand in operands))
+
+
+def exposing(function: Function) -> Function:
+    """Return the route to tapec's own code, which expects tensors."""
+
+    def route(*args: Any, **kwargs: Any) -> Any:
+        if written:
+            args = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
+            kwargs = {k: exposed(arg) if is_float_array(arg) else arg for k, arg in kwargs.items()}
+        return settled(function(*args, **kwargs))
+
+    return route
 
 
 def displaying(function: Function) -> Function:

@@ -1,4 +1,4 @@
-"""What instrumented code calls for Python's builtins and the standard library's tools.
+"""What instrumented code calls for Python's builtins and the standard library's functions.
 
 They are written in C, and would iterate over arrays, add them and call back into the user's code
 unseen. Each is given instrumented callbacks and iterables, or is replaced by its definition.
@@ -15,22 +15,16 @@ import functools
 import heapq
 import itertools
 import math
-import multiprocessing.pool
 import operator
-import queue
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tapec.fallback import routes
-from tapec.fallback.calls import ADAPTERS, REPLACEMENTS, callee, special
+from tapec.fallback.calls import callee, special
 from tapec.fallback.containers import (
-    append,
     attribute,
     getitem,
     in_python,
@@ -41,12 +35,15 @@ from tapec.fallback.containers import (
 from tapec.fallback.instrument import instrumented_text
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
-from tapec.fallback.routes import Function, carries, is_float_array, is_shadowed, settled, standin
-from tapec.fallback.session import current, note
+from tapec.fallback.routes import Function, is_float_array, settled
+from tapec.fallback.session import note
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
-from tapec_runtime.tape.graph import Value, plain
-from tapec_runtime.tape.tensor import Method, Standin
+from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.tensor import Standin
+
+#: By the `id` of the function that each replaces.
+REPLACEMENTS: dict[int, Function] = {}
 
 
 def _replaces(*originals: Any) -> Callable[[Function], Function]:
@@ -69,11 +66,12 @@ for _each in (
     *_members(itertools, "count repeat"),
     *(functools.partial, functools.wraps, types.SimpleNamespace, types.MethodType),
     *(collections.defaultdict, sys._getframe, warnings.warn),
+    *(concurrent.futures.as_completed, concurrent.futures.wait),
 ):
     _replaces(_each)(_each)
 
 
-def _adapted(function: Function, roles: str) -> Function:
+def adapted(function: Function, roles: str) -> Function:
     """Prepare the positional arguments: `i` for an iterable, `f` a function, `h` a container that
     is added to, and `-` anything else. The last letter repeats."""
     steps: dict[str, Function] = {"i": iterable, "f": callee, "h": _noted, "-": lambda each: each}
@@ -112,7 +110,7 @@ for _roles, _functions in {
     "f": [functools.cmp_to_key],
 }.items():
     for _each in _functions:
-        _replaces(_each)(_adapted(_each, _roles))
+        _replaces(_each)(adapted(_each, _roles))
 
 for _stem, _hook in OPERATOR_HOOKS.items():
     _replaces(getattr(operator, f"__{_stem}__"))(_hook)
@@ -123,7 +121,7 @@ _replaces(setattr)(set_attribute)
 
 for _each in (min, max):
     _replaces(_each)(
-        lambda *args, _one=_adapted(_each, "i"), _several=_adapted(_each, "-"), **kwargs: (
+        lambda *args, _one=adapted(_each, "i"), _several=adapted(_each, "-"), **kwargs: (
             _one if len(args) == 1 else _several
         )(*args, **kwargs)
     )
@@ -134,9 +132,9 @@ def _converting(builtin: Function, name: str) -> None:
 
     @_replaces(builtin)
     def convert(*args: Any, **kwargs: Any) -> Any:
-        if not args or type(args[0]) in ATOMS and len(args) == 1 and not kwargs:
+        if len(args) == 1 and type(args[0]) in ATOMS and not kwargs:
             return builtin(*args, **kwargs)
-        if package_of(type(args[0])) is None and (method := in_python(args[0], name)):
+        if args and package_of(type(args[0])) is None and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
         if builtin in (float, complex, divmod, pow):
             return _ruled(builtin)(*args, **kwargs)
@@ -297,190 +295,3 @@ def _evaluating(builtin: Function, mode: str) -> None:
 
 _evaluating(eval, "eval")
 _evaluating(exec, "exec")
-
-
-# Methods, and callable objects.
-
-
-def _adapts(*classes: type) -> Callable[[Function], Function]:
-    def decorate(adapt: Function) -> Function:
-        ADAPTERS.update(dict.fromkeys(classes, adapt))
-        return adapt
-
-    return decorate
-
-
-_ADDING = frozenset(
-    {"append", "appendleft", "insert", "add", "setdefault", "__setitem__", "__init__"}
-)
-
-
-@_adapts(list, dict, set, collections.deque)
-def _container_method(method: Any) -> Function | None:
-    holder, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
-    if isinstance(method, types.MethodType) or holder is None:
-        return None
-    if name == "append" and isinstance(holder, list):
-        return functools.partial(append, holder)
-    if name in ("extend", "extendleft", "sort"):
-        return _adapted(_noted(holder) is holder and method, "i")
-    if (
-        name in _ADDING
-        or name == "update"
-        or (name in ("pop", "remove", "reverse") and type(holder) is list and _is_noted(holder))
-    ):
-        note(holder)
-    return method  # type: ignore[no-any-return]
-
-
-def _is_noted(holder: Any) -> bool:
-    return current.session is not None and id(holder) in current.session.holders.places
-
-
-@_adapts(tuple, str, frozenset, types.GeneratorType, types.MappingProxyType, queue.SimpleQueue)
-def _harmless_method(method: Any) -> Function | None:
-    return method if isinstance(method, types.BuiltinMethodType | types.MethodWrapperType) else None
-
-
-@_adapts(type)
-def _class_method(method: Any) -> Function | None:
-    if method == itertools.chain.from_iterable:
-        return lambda sources: method(iterable(sources, ()))
-    return method if method == dict.fromkeys else None
-
-
-@_adapts(np.ndarray)
-def _array_method(method: Any) -> Function | None:
-    array, name = getattr(method, "__self__", None), getattr(method, "__name__", "")
-    if isinstance(method, types.MethodType) or array is None:
-        return None
-    if name in ("__getitem__", "__setitem__") or name.strip("_") in OPERATOR_HOOKS:
-        return functools.partial(REPLACEMENTS[id(getattr(operator, name))], array)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        involved = [each for each in (array, *args, *kwargs.values()) if is_float_array(each)]
-        if not carries((array, *args, *kwargs.values())):
-            rule = lookup(getattr(np.ndarray, name, None))
-            if not (getattr(rule, "writes", None) or "out" in kwargs) or not any(
-                map(is_shadowed, involved)
-            ):
-                return method(*args, **kwargs)
-        spelling = getattr(np.ndarray, name)
-        if hasattr(Standin, name):
-            return settled(getattr(exposed(array), name)(*args, **kwargs))
-        return callee(Method(spelling, array, lookup(spelling)))(*args, **kwargs)
-
-    return call
-
-
-@_adapts(functools.partial)
-def _partial(partial: Any) -> Function | None:
-    if not isinstance(partial, functools.partial):
-        return None
-    return functools.partial(callee(partial.func), *partial.args, **partial.keywords)
-
-
-@_adapts(staticmethod)
-def _static(method: Any) -> Function | None:
-    return callee(method.__func__) if isinstance(method, staticmethod) else None
-
-
-@_adapts(operator.itemgetter, operator.attrgetter)
-def _getter(getter: Any) -> Function | None:
-    if not isinstance(getter, (operator.itemgetter, operator.attrgetter)):
-        return None
-
-    def one(source: Any, key: Any) -> Any:
-        if isinstance(getter, operator.itemgetter):
-            return getitem(source, key)
-        return functools.reduce(attribute, key.split("."), source)
-
-    keys: Any = getter.__reduce__()[1]
-    if len(keys) == 1:
-        return lambda source: one(source, keys[0])
-    return lambda source: tuple([one(source, key) for key in keys])
-
-
-@_adapts(operator.methodcaller)
-def _method_caller(caller: Any) -> Function | None:
-    if not isinstance(caller, operator.methodcaller):
-        return None
-    maker, args = caller.__reduce__()[:2]
-    name, *args = (*getattr(maker, "args", ()), *args)
-    return lambda source: callee(attribute(source, name))(*args, **getattr(maker, "keywords", {}))
-
-
-@_adapts(type(functools.cache(len)))
-def _cached(cached: Any) -> Function | None:
-    """Results that carry derivatives go in a cache that lasts only as long as they do."""
-    session = current.session
-    if session is None or not hasattr(cached, "cache_info"):
-        return None
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not carries((*args, *kwargs.values(), cached.__wrapped__)):
-            return cached(*args, **kwargs)
-        if cached not in session.caches:
-            session.caches[cached] = functools.cache(callee(cached.__wrapped__))
-        return session.caches[cached](*args, **kwargs)
-
-    return call
-
-
-@_adapts(np.vectorize)
-def _vectorized(vectorized: Any) -> Function | None:
-    if not isinstance(vectorized, np.vectorize) or vectorized.signature or vectorized.excluded:
-        return None
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not carries((*args, *kwargs.values(), vectorized.pyfunc)):
-            return vectorized(*args, **kwargs)
-        arrays = callee(np.broadcast_arrays)(*args, *kwargs.values())
-        function, results = callee(vectorized.pyfunc), []
-        for index in np.ndindex(arrays[0].shape):
-            elements = [getitem(array, index) for array in arrays]
-            named = dict(zip(kwargs, elements[len(args) :], strict=True))
-            results.append(function(*elements[: len(args)], **named))
-        several = isinstance(results[0], tuple)
-        outputs = []
-        for position, column in enumerate(zip(*results, strict=True) if several else [results]):
-            dtype = vectorized.otypes[position] if vectorized.otypes else np.result_type(column[0])
-            outputs.append(np.reshape(callee(np.array)(list(column), dtype), arrays[0].shape))
-        return tuple(outputs) if several else outputs[0]
-
-    return call
-
-
-@_adapts(concurrent.futures.ThreadPoolExecutor, multiprocessing.pool.ThreadPool, threading.Thread)
-def _on_threads(method: Any) -> Function | None:
-    session = current.session
-    if session is None or package_of(getattr(method, "__func__", type(method))) is None:
-        return None
-    owner = method.__self__
-    if isinstance(owner, threading.Thread):
-        if method.__name__ == "start":
-            run = callee(owner.run) if package_of(owner.run.__func__) is None else owner.run
-            owner.run = session.carried(run)
-        elif method.__name__ == "__init__":
-            return lambda *args, target=None, **kwargs: method(
-                *map(callee, args), **kwargs, **({"target": callee(target)} if target else {})
-            )
-        return method  # type: ignore[no-any-return]
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if args and callable(args[0]):
-            rest = map(iterable, args[1:]) if "map" in method.__name__ else args[1:]
-            args = (session.carried(callee(args[0])), *rest)
-        return method(*args, **kwargs)
-
-    return call
-
-
-@_adapts(concurrent.futures.Future, queue.Queue)
-def _handing_over(method: Any) -> Function | None:
-    is_theirs = isinstance(method, types.MethodType) and package_of(method.__func__) is not None
-    return method if is_theirs else None
-
-
-for _each in (concurrent.futures.as_completed, concurrent.futures.wait):
-    _replaces(_each)(_each)

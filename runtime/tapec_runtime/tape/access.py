@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError, NoRuleError
-from tapec_runtime.tape.graph import Node, Trace, Value, is_inexact, recorders, root_of, wrap
+from tapec_runtime.tape.graph import (
+    Node,
+    Trace,
+    Value,
+    escaped,
+    is_inexact,
+    recorders,
+    root_of,
+    wrap,
+)
 from tapec_runtime.tape.memory import WHOLE, load, memory_of, note_store, prepare_store, written
 from tapec_runtime.tape.steps import PickStep, Step
 
@@ -55,6 +64,10 @@ def exposed(argument: Any) -> Any:
     if cls is list or cls is tuple:
         parts = [exposed(part) for part in argument]
         return argument if all(map(operator.is_, parts, argument)) else cls(parts)
+    if cls is dict:
+        values = exposed(list(argument.values()))
+        is_same = all(map(operator.is_, values, argument.values()))
+        return argument if is_same else dict(zip(argument, values, strict=True))
     if issubclass(cls, np.ndarray) and is_active(argument):
         if cls not in ORDINARY_ARRAYS:
             raise unusual_array(argument)
@@ -128,10 +141,11 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
     elif view.dtype.kind == "O" and np.ndim(view[index]) == 0:
         data = value
     elif view.dtype.kind in "OV" and is_active(value):
-        raise EscapeError(
+        error = EscapeError(
             f"An active value cannot be stored in an array of {view.dtype}.",
             "Keep it in an ordinary array of floats.",
         )
+        raise escaped(error)
     if casting == "unsafe":
         view[index] = data
     else:
@@ -140,8 +154,9 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
         note_store(memory, view, index, data, node)
 
 
-def unusual_array(array: np.ndarray) -> NoRuleError:
-    return NoRuleError(
+def unusual_array(array: np.ndarray) -> Exception:
+    error = NoRuleError(
         f"A {type(array).__name__} has arithmetic of its own, so it cannot meet an active value.",
         "Convert it to a plain array first, with np.asarray or its `filled` method.",
     )
+    return escaped(error)

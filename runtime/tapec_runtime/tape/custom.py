@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
 from typing import Any
 
@@ -14,7 +16,16 @@ from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, EscapeError, OptionError
 from tapec_runtime.registry import nondifferentiable
 from tapec_runtime.tape.access import is_active, read
-from tapec_runtime.tape.graph import Trace, Value, context, is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.graph import (
+    EVERY_THREAD,
+    Trace,
+    Value,
+    context,
+    is_inexact,
+    plain,
+    recorders,
+    wrap,
+)
 from tapec_runtime.tape.operations import kind_of, record_call
 from tapec_runtime.tape.steps import Parts, conjugate, fit
 from tapec_runtime.tape.tensor import Standin
@@ -59,21 +70,16 @@ class CustomGradient:
         traces = recorders(node for _, node in inputs)
         # Unless the derivative will be differentiated too, the function is off the tape, and so
         # may call anything.
-        is_followed = len(traces) > 1 or any(trace.records_itself for trace in traces)
+        tapes = [trace for trace in context.traces if trace.owner not in (None, EVERY_THREAD)]
+        is_followed = len({*traces, *tapes}) > 1 or any(tape.records_itself for tape in tapes)
         given = [
             _passed(data, node if is_followed else None, getattr(leaf, "_kind", Standin))
             if isinstance(leaf, Value) or node
             else leaf
             for leaf, (data, node) in zip(leaves, inputs, strict=True)
         ]
-        with_variables = Trace(watches_variables=True)
-        with_variables.start(None)
-        try:
+        with _collecting_variables([] if is_followed else tapes) as variables:
             returned = prepare(self.function)(*nests.unflatten(args, given), **kwargs)
-        finally:
-            with_variables.stop()
-            variables = [variable for _, variable in sorted(with_variables.variables.items())]
-            with_variables.release()
         if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
             raise ArgumentError(f"{name} must return its value and a function for its gradient.")
         value, backward = returned
@@ -111,6 +117,24 @@ def custom_gradient(function: Callable[..., Any]) -> CustomGradient:
     The gradient function gets a cotangent for each result, and returns one for each argument.
     """
     return CustomGradient(function)
+
+
+@contextlib.contextmanager
+def _collecting_variables(paused: list[Trace]) -> Iterator[list[Variable]]:
+    """Yield a list that, after the block, holds the trainable variables that it used."""
+    variables: list[Variable] = []
+    collector = Trace(watches_variables=True)
+    collector.start(None)
+    for tape in paused:
+        tape.owner = None
+    try:
+        yield variables
+    finally:
+        for tape in paused:
+            tape.owner = threading.get_ident()
+        collector.stop()
+        variables += [variable for _, variable in sorted(collector.variables.items())]
+        collector.release()
 
 
 def _copied(data: Any) -> Any:

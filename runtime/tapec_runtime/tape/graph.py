@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from tapec_runtime import nans
 from tapec_runtime.dispatch import Traced
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Trace:
     """The steps of one tape, in the order in which they ran."""
 
     def __init__(self, *, watches_variables: bool = False, records_itself: bool = False) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[Step] = nans.LocatedSteps() if nans.watching.get() else []
         #: The thread that is being recorded, `EVERY_THREAD`, or None.
         self.owner: object = None
         self.released = False
@@ -106,6 +107,18 @@ def recorders(nodes: Iterable[Node | None]) -> tuple[Trace, ...]:
         if trace.owner is not EVERY_THREAD:
             return tuple([trace for trace in traces if trace.is_recording()])
     return traces
+
+
+def escaped(error: Exception, traces: Iterable[Trace] | None = None) -> Exception:
+    """Have traces remember an error, since NumPy or the user's `except` may swallow it.
+
+    Unless they are given, they are those of the transforms that are running.
+    """
+    if traces is None:
+        traces = [trace for trace in context.traces if trace.owner is EVERY_THREAD]
+    for trace in traces:
+        trace.escape = trace.escape or error
+    return error
 
 
 class Value(Traced):

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.graph import FIRST_CELL, Node, Trace, context, recorders, root_of
+from tapec_runtime.tape.graph import FIRST_CELL, Node, Trace, context, escaped, recorders, root_of
 from tapec_runtime.tape.steps import Lift, Picked, RuleStep, SameStep, Step, Wanted, fit, like
 
 #: The element still is what it was when the tensor that is being read was made.
@@ -62,10 +62,11 @@ class Memory:
             return np.zeros(view.shape, _CELL)
         offset, unit = view.__array_interface__["data"][0] - self.start, self.unit
         if view.itemsize != unit or offset % unit or view.dtype.kind != "f":
-            raise EscapeError(
+            error = EscapeError(
                 f"An array of {self.root.dtype} that holds active values is viewed as {view.dtype}.",
                 "Convert it with astype.",
             )
+            raise escaped(error)
         strides = [stride // unit * _CELL.itemsize for stride in view.strides]
         start = offset // unit * _CELL.itemsize
         return np.ndarray(view.shape, _CELL, self.layers[trace], start, strides)
@@ -172,10 +173,11 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
     if not traces:
         return None
     if root.dtype.kind not in "fc":
-        raise EscapeError(
+        error = EscapeError(
             f"An active value cannot be stored in memory that belongs to an array of {root.dtype}.",
             "Keep it in an ordinary array of floats.",
         )
+        raise escaped(error)
     with _lock:
         if id(root) not in written:
             for trace in {*traces, *context.traces}:

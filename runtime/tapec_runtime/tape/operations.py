@@ -38,7 +38,17 @@ from tapec_runtime.tape.access import (
     store,
     unusual_array,
 )
-from tapec_runtime.tape.graph import Node, Trace, Value, is_inexact, plain, recorders, root_of, wrap
+from tapec_runtime.tape.graph import (
+    Node,
+    Trace,
+    Value,
+    escaped,
+    is_inexact,
+    plain,
+    recorders,
+    root_of,
+    wrap,
+)
 from tapec_runtime.tape.memory import WHOLE, memory_of, written
 from tapec_runtime.tape.plans import Plan, plan_for
 from tapec_runtime.tape.rebinding import first_traced, rebound
@@ -47,8 +57,8 @@ from tapec_runtime.tape.steps import (
     CallStep,
     ElementwiseStep,
     LinearStep,
-    PartStep,
     Parts,
+    PartStep,
     SequenceStep,
     like,
 )
@@ -75,7 +85,11 @@ def apply(function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule:
         args, kwargs = plan.split(plain(list(arguments)))
         return _constants(kind_of(arguments), function(*args, **kwargs))
     if type(rule) is Composite:
-        return _expand(function, plan, arguments)
+        try:
+            return _expand(function, plan, arguments)
+        except NoRuleError as error:
+            escaped(error)
+            raise
     if function is operator.getitem and isinstance(args[0], Value):
         return pick(*args)
     return _primitive(function, plan, arguments)
@@ -127,7 +141,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     traces = recorders(nodes)
     several = isinstance(ans, (tuple, list))
     if not traces or not (several or is_inexact(ans)):
-        return _constants(kind, ans)
+        return _unfollowed(function, ans, nodes, kind)
     if kind._mutable and values and ans is values[0] and type(arguments[0]) is kind and not loads:
         return arguments[0]
     if borrowed or len(nodes) > 1:
@@ -145,6 +159,13 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
 
 
 _STEPS: dict[type, Any] = {Elementwise: ElementwiseStep, Linear: LinearStep, Adjoint: AdjointStep}
+
+
+def _unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kind) -> Any:
+    """Return a result that has no derivative, unless it only hides one from the tape."""
+    if isinstance(ans, np.ndarray) and ans.dtype.kind in "OV":
+        return _refusal(function, ans, nodes, kind, f"An array of {ans.dtype} has no derivative.")
+    return _constants(kind, ans)
 
 
 def _protect(values: list[Any], nodes: list[Any], plan: Plan, traces: tuple[Trace, ...]) -> None:
@@ -188,10 +209,8 @@ def _sequence(function: Function, plan: Plan, arguments: Sequence[Any], position
     ]
     args, kwargs = plan.split(values)
     ans, kind, traces = function(*args, **kwargs), kind_of(arguments), recorders(nodes)
-    if traces and ans.dtype.kind == "O":
-        return _refusal(function, ans, nodes, kind, "An array of objects has no derivative.")
     if not traces or not is_inexact(ans):
-        return _constants(kind, ans)
+        return _unfollowed(function, ans, nodes, kind)
     step = SequenceStep(plan, values, position, paths)
     step.node, step.parents = Node(traces), nodes
     record(step, traces)
@@ -208,11 +227,12 @@ def as_array(sequence: Any) -> Any:
 def _foreign_array(column: Any) -> np.ndarray:
     array = np.asarray(column)
     if hasattr(column, "isna") and array.dtype.kind == "f" and np.isnan(array).any():
-        raise ArgumentError(
+        error = ArgumentError(
             f"A {type(column).__name__} with missing values met an active value. The result would "
             "be an array, which does not skip them.",
             "Drop or fill the missing values, or use its to_numpy method.",
         )
+        raise escaped(error)
     return array
 
 
@@ -307,10 +327,11 @@ def writable(target: Any, function: Function) -> None:
                 "Compute a new one, or move the code to a function under @tapec.function.",
             )
     elif is_inexact(target):
-        raise EscapeError(
+        error = EscapeError(
             f"{name_of(function)} would write a tensor to a plain array, where it is not followed.",
             "Write `a = a + t` for `a += t`, or move the code to a function under @tapec.function.",
         )
+        raise escaped(error)
 
 
 def update(function: Function, target: Value, operand: Any) -> Any:
@@ -431,10 +452,3 @@ def _is_followed_or_discrete(result: Any) -> bool:
     if isinstance(result, np.ndarray):
         return type(result) is np.ndarray and result.dtype.kind in "biufcUS"
     return isinstance(result, (int, float, complex, str, np.number, np.bool_, np.dtype))
-
-
-def escaped(error: Exception, traces: Sequence[Trace]) -> Exception:
-    """Have the traces remember an error, since NumPy or the user's `except` may swallow it."""
-    for trace in traces:
-        trace.escape = trace.escape or error
-    return error

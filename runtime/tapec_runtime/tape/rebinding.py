@@ -8,14 +8,15 @@ calls to the tape. The modules themselves are not changed.
 from __future__ import annotations
 
 import builtins
+import contextlib
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime.dispatch import Traced
-from tapec_runtime.registry import lookup
+from tapec_runtime.registry import lookup, revision
 
 Translate = Callable[[Any], Any]
 
@@ -64,15 +65,21 @@ def is_rebound(function: FunctionType) -> bool:
 
 def rebind(function: FunctionType, translate: Translate) -> FunctionType:
     """Return the function as it would be if each global were `translate(value)`."""
+
+    def translated(cell: CellType) -> CellType:
+        with contextlib.suppress(ValueError):  # The variable is unbound.
+            if isinstance(value := cell.cell_contents, ModuleType) or lookup(value):
+                return CellType(translate(value))
+        return cell
+
+    closure = function.__closure__ and tuple(map(translated, function.__closure__))
     namespace = _Globals(function.__globals__, translate)
-    twin = FunctionType(
-        function.__code__, namespace, None, function.__defaults__, function.__closure__
-    )
+    twin = FunctionType(function.__code__, namespace, None, function.__defaults__, closure)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
 
 
-_translated: dict[int, tuple[Any, Any]] = {}
+_translated: dict[int, tuple[Any, int, Any]] = {}
 
 
 def rebound(value: Any) -> Any:
@@ -80,8 +87,8 @@ def rebound(value: Any) -> Any:
     if not callable(value) and not isinstance(value, ModuleType):
         return value
     known = _translated.get(id(value))
-    if known is not None:
-        return known[1]
+    if known is not None and known[1] == revision[0]:
+        return known[2]
     if isinstance(value, ModuleType):
         twin: Any = TranslatedModule(value, rebound)
     elif isinstance(value, (type, np.ufunc)):
@@ -94,13 +101,13 @@ def rebound(value: Any) -> Any:
         return value
     # A bound method is a new object at every read, so remembering one would only leak it.
     if isinstance(getattr(value, "__self__", None), (ModuleType, type(None))):
-        _translated[id(value)] = value, twin
+        _translated[id(value)] = value, revision[0], twin
     return twin
 
 
 def _is_part_of_a_rule(function: FunctionType) -> bool:
     module = str(function.__globals__.get("__name__"))
-    return module.partition(".")[0] not in ("numpy", "scipy") and "tape." not in module
+    return module.partition(".")[0] not in ("numpy", "scipy") and not module.startswith(__package__)
 
 
 def _deferring(function: Any) -> Callable[..., Any]:

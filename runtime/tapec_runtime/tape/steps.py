@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import Adjoint, Elementwise, Linear
+from tapec_runtime.errors import RuleError
+from tapec_runtime.registry import Adjoint, Elementwise, Linear, name_of
 from tapec_runtime.tape.graph import Node, Value, wrap
 from tapec_runtime.tape.plans import Plan
 from tapec_runtime.tape.rebinding import rebound
@@ -121,7 +122,8 @@ class LinearStep(RuleStep):
                 cotangent = kernels.absorbing(transpose, g, *args, **kwargs)
             else:
                 cotangent = transpose(g, *args, **kwargs)
-            cotangents.append(fit(cotangent if role.item is None else cotangent[role.item], value))
+            cotangent = cotangent if role.item is None else cotangent[role.item]
+            cotangents.append(_checked(cotangent, value, rule, role.name))
         return cotangents
 
 
@@ -168,12 +170,19 @@ class AdjointStep(RuleStep):
         found = (rule.pullback if lift is None else rebound(rule.pullback))(g, ans, *args, **kwargs)
         if len(rule.operands) == 1:
             found = (found,)
+        elif type(found) not in (tuple, list) or len(found) != len(rule.operands):
+            raise RuleError(
+                f"The rule of {name_of(rule.function)} must return a tuple with a cotangent "
+                f"for each of {', '.join(rule.operands)}."
+            )
         cotangents: list[Any] = []
         for node, role, value in zip(self.parents, self.plan.roles, self.values, strict=True):
             cotangent = found[rule.operands.index(role.name)] if node in wanted else None
             if cotangent is not None and role.item is not None:
                 cotangent = cotangent[role.item]
-            cotangents.append(None if cotangent is None else fit(cotangent, value))
+            if cotangent is not None:
+                cotangent = _checked(cotangent, value, rule, role.name)
+            cotangents.append(cotangent)
         return cotangents
 
 
@@ -257,6 +266,19 @@ def fit(g: Any, value: Any) -> Any:
     if g.dtype.kind == "c":
         return g if value.dtype.kind == "c" else np.real(g)
     return g + 0j if value.dtype.kind == "c" else g
+
+
+def _checked(g: Any, value: Any, rule: Linear | Adjoint, operand: str) -> Any:
+    """Return a rule's cotangent, fitted. The rule may be the user's own, and wrong."""
+    shape = g.shape if hasattr(g, "shape") else np.shape(g)
+    if shape != getattr(value, "shape", ()) and (
+        not rule.broadcasts or len(shape) < np.ndim(value)
+    ):
+        raise RuleError(
+            f"The rule of {name_of(rule.function)} gave a cotangent of shape {shape} "
+            f"for `{operand}`, which has shape {np.shape(value)}."
+        )
+    return fit(g, value)
 
 
 def conjugate(g: Any) -> Any:

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import nans
 from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch, from_last_axis, row_by_row, sparing_last_axis
 from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
+from tapec_runtime.tape.inquiry import Inquiry
 from tapec_runtime.tape.memory import StoreStep, release
 from tapec_runtime.tape.steps import CallStep, Picked, Step, conjugate, fit
 from tapec_runtime.tape.tensor import Standin
@@ -41,17 +43,20 @@ class Shadow:
             np.add.at(self.array, index, g)
 
     def at(self, index: Any) -> Any:
-        return from_last_axis(self.array[index]) if self.is_batch else self.array[index]
+        """Return the cotangent of some elements, to which nothing is added afterwards."""
+        if self.is_batch:
+            return from_last_axis(self.array[index])
+        if type(self.array) is np.ndarray:
+            return self.array[index]
+        data, node = read(self.array[index])
+        return data if node is None else wrap(Standin, data, node)
 
     def total(self) -> Any:
         """Return the whole cotangent. Nothing is added afterwards."""
-        if self.is_batch:
-            return from_last_axis(self.array)
-        if type(self.array) is np.ndarray:
-            return self.array
-        data, node = read(self.array)
-        release(self.array._data)
-        return data if node is None else wrap(Standin, data, node)
+        whole = self.at(...)
+        if type(self.array) is Standin:
+            release(self.array._data)
+        return whole
 
 
 def leading_to(trace: Trace, steps: Iterable[Step], sources: Iterable[Node]) -> set[Any]:
@@ -75,20 +80,23 @@ def sweep(
     sources: Collection[Node],
     *,
     selective: bool = False,
+    silent: bool = False,
 ) -> dict[Node, Any]:
     """Return the cotangents of the sources that the seeds reach. It empties the list `steps`.
 
     `selective` says that a zero in a seed drops that element, even if its derivative is NaN.
+    A `silent` sweep is not recorded, even by a trace that follows its steps.
     """
     wanted = leading_to(trace, steps, sources)
     pending: dict[Any, Any] = {}
     found: dict[Node, Any] = {}
     for node, seed in seeds:
-        if node in wanted:
+        if node in wanted or node in sources:
             _add(pending, node, conjugate(seed))
     careful: set[Any] = set(pending) if selective else set()
     is_batch = any(type(seed) is Batch for seed in pending.values())
     nested = trace.owner is not None
+    inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     with np.errstate(all="ignore"):
         while steps:
             step = steps.pop()
@@ -108,13 +116,15 @@ def sweep(
                     found[node] = g
                     if wanted.isdisjoint(step.parents):
                         continue
-                followed = (nested or len(node.traces) > 1) and recorders((node,))
+                followed = (nested or len(node.traces) > 1) and not silent and recorders((node,))
                 lift = Standin if followed or type(g) is Standin else None
             is_careful = node in careful
             if is_batch:
                 cotangents = _pull_batch(step, g, wanted, is_careful)
             else:
                 cotangents = step.pull(g, wanted, is_careful, lift)
+            if inquiry:
+                inquiry.pulled(step, g, cotangents)
             for parent, cotangent in zip(step.parents, cotangents, strict=True):
                 if cotangent is None:
                     continue
@@ -128,6 +138,8 @@ def sweep(
         total = g.total() if type(g) is Shadow else g
         if node in sources:
             found[node] = total
+    if inquiry:
+        inquiry.check(found)
     return found
 
 

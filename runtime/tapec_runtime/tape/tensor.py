@@ -20,8 +20,8 @@ from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, is_inexact, plain, recorders, wrap
-from tapec_runtime.tape.operations import apply, as_array, escaped, update
+from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
 
 #: The binary operators that are recorded, by the stem of their methods' names.

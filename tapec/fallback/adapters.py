@@ -1,0 +1,219 @@
+"""What instrumented code calls for the methods and instances of classes that it cannot see into.
+
+An adapter gets a callable instance of its class, or a method of one. It returns the replacement,
+or None to leave the call to the usual rules.
+"""
+
+from __future__ import annotations
+
+import collections
+import concurrent.futures
+import copy
+import functools
+import itertools
+import operator
+import queue
+import threading
+from collections.abc import Callable
+from types import BuiltinMethodType, GeneratorType, MappingProxyType, MethodType, MethodWrapperType
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.calls import callee
+from tapec.fallback.containers import append, attribute, getitem, iterable
+from tapec.fallback.operators import OPERATOR_HOOKS
+from tapec.fallback.reach import package_of
+from tapec.fallback.routes import Function, as_callback, carries, is_shadowed, settled
+from tapec.fallback.session import current, note
+from tapec.fallback.standard import adapted
+from tapec_runtime.registry import lookup
+from tapec_runtime.tape.access import exposed
+from tapec_runtime.tape.tensor import Method, Standin
+
+Adapter = Callable[[Any], Function | None]
+
+ADAPTERS: dict[type, Adapter] = {}
+
+_IN_C = (BuiltinMethodType, MethodWrapperType)
+_ADDING = frozenset(
+    {"append", "appendleft", "insert", "add", "setdefault", "update", "__setitem__", "__init__"}
+)
+_MOVING = frozenset({"pop", "remove", "reverse", "sort", "__delitem__"})
+
+
+def _adapts(*classes: type) -> Callable[[Adapter], Adapter]:
+    def decorate(adapt: Adapter) -> Adapter:
+        ADAPTERS.update(dict.fromkeys(classes, adapt))
+        return adapt
+
+    return decorate
+
+
+@_adapts(list, dict, set, collections.deque)
+def _container_method(method: Any) -> Function | None:
+    if not isinstance(method, _IN_C):
+        return None
+    holder, name, session = method.__self__, method.__name__, current.session
+    if name == "append" and isinstance(holder, list):
+        return functools.partial(append, holder)
+    if name in ("extend", "extendleft"):
+        note(holder)
+        return adapted(method, "i")
+    is_noted = session is not None and id(holder) in session.holders.places
+    if name in _ADDING or (name in _MOVING and is_noted):
+        note(holder)
+    return adapted(method, "-") if name == "sort" else method
+
+
+@_adapts(tuple, str, frozenset, GeneratorType, MappingProxyType, queue.SimpleQueue)
+def _harmless_method(method: Any) -> Function | None:
+    return method if isinstance(method, _IN_C) else None
+
+
+@_adapts(type)
+def _class_method(method: Any) -> Function | None:
+    if method == itertools.chain.from_iterable:
+        return lambda sources: method(iterable(sources, ()))
+    return method if method == dict.fromkeys else None
+
+
+@_adapts(np.ndarray)
+def _array_method(method: Any) -> Function | None:
+    if not isinstance(method, _IN_C):
+        return None
+    array: Any = method.__self__
+    name = method.__name__
+    if name in ("__getitem__", "__setitem__") or name.strip("_") in OPERATOR_HOOKS:
+        return functools.partial(callee(getattr(operator, name)), array)
+    if name == "__iter__":
+        return lambda: iter(iterable(array))
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        spelling = getattr(np.ndarray, name, None)
+        rule = lookup(spelling)
+        target = array if getattr(rule, "writes", None) else kwargs.get("out")
+        is_followed = (
+            isinstance(target, np.ndarray) and type(target) is np.ndarray and is_shadowed(target)
+        )
+        if not (is_followed or carries((array, *args, *kwargs.values()))):
+            return method(*args, **kwargs)
+        if spelling is None or hasattr(Standin, name):
+            return settled(getattr(exposed(array), name)(*args, **kwargs))
+        return callee(Method(spelling, array, rule))(*args, **kwargs)
+
+    return call
+
+
+@_adapts(functools.partial)
+def _partial(partial: Any) -> Function | None:
+    if not isinstance(partial, functools.partial):
+        return None
+    return functools.partial(callee(partial.func), *partial.args, **partial.keywords)
+
+
+@_adapts(staticmethod)
+def _static(method: Any) -> Function | None:
+    return callee(method.__func__) if isinstance(method, staticmethod) else None
+
+
+@_adapts(operator.itemgetter, operator.attrgetter)
+def _getter(getter: Any) -> Function | None:
+    if isinstance(getter, _IN_C):
+        return None
+
+    def one(source: Any, key: Any) -> Any:
+        if isinstance(getter, operator.itemgetter):
+            return getitem(source, key)
+        return functools.reduce(attribute, key.split("."), source)
+
+    keys = getter.__reduce__()[1]
+    if len(keys) == 1:
+        return lambda source: one(source, keys[0])
+    return lambda source: tuple([one(source, key) for key in keys])
+
+
+@_adapts(operator.methodcaller)
+def _method_caller(caller: Any) -> Function | None:
+    if isinstance(caller, _IN_C):
+        return None
+    maker, rest = caller.__reduce__()[:2]
+    name, *args = (*getattr(maker, "args", ()), *rest)
+    return lambda source: callee(attribute(source, name))(*args, **getattr(maker, "keywords", {}))
+
+
+@_adapts(type(functools.cache(len)))
+def _cached(cached: Any) -> Function | None:
+    """Results that carry derivatives go in a cache that lasts only as long as they do."""
+    session = current.session
+    if session is None or isinstance(cached, _IN_C):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values(), cached.__wrapped__)):
+            return cached(*args, **kwargs)
+        if cached not in session.caches:
+            session.caches[cached] = functools.cache(callee(cached.__wrapped__))
+        return session.caches[cached](*args, **kwargs)
+
+    return call
+
+
+@_adapts(np.vectorize)
+def _vectorized(vectorized: Any) -> Function | None:
+    if not isinstance(vectorized, np.vectorize):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values(), vectorized.pyfunc)):
+            return vectorized(*args, **kwargs)
+        twin = copy.copy(vectorized)
+        twin.pyfunc = as_callback(vectorized.pyfunc, callee)
+        return callee(np.vectorize.__call__)(twin, *args, **kwargs)
+
+    return call
+
+
+# Threads. What the user hands to one runs instrumented there, as part of the same session.
+
+
+def _is_library_method(method: Any) -> bool:
+    return isinstance(method, MethodType) and package_of(method.__func__) is not None
+
+
+@_adapts(threading.Thread)
+def _thread_method(method: Any) -> Function | None:
+    session = current.session
+    if session is None or not _is_library_method(method):
+        return None
+    thread = method.__self__
+    if method.__name__ == "start":
+        is_users = not _is_library_method(thread.run)
+        thread.run = session.carried(callee(thread.run) if is_users else thread.run)
+    if method.__name__ != "__init__":
+        return method  # type: ignore[no-any-return]
+
+    def initialise(*args: Any, **kwargs: Any) -> None:
+        method(*map(callee, args), **{name: callee(value) for name, value in kwargs.items()})
+
+    return initialise
+
+
+@_adapts(concurrent.futures.ThreadPoolExecutor)
+def _pool_method(method: Any) -> Function | None:
+    session = current.session
+    if session is None or not _is_library_method(method):
+        return None
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if args and callable(args[0]):
+            rest = map(iterable, args[1:]) if method.__name__ == "map" else args[1:]
+            args = (session.carried(callee(args[0])), *rest)
+        return method(*args, **kwargs)
+
+    return call
+
+
+@_adapts(concurrent.futures.Future, queue.Queue)
+def _handing_over(method: Any) -> Function | None:
+    return method if _is_library_method(method) else None

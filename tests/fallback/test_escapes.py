@@ -1,0 +1,111 @@
+"""A value that leaves the tape is an error that quotes the user's line, never a silent zero."""
+
+import array
+import ctypes
+import pickle
+import struct
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import ndimage, optimize, special
+
+import tapec
+from tests.fallback.checks import POINT, on_tape
+
+EXITS = [
+    lambda a: struct.unpack("d", struct.pack("d", a[0]))[0],
+    lambda a: array.array("d", a)[0],
+    lambda a: memoryview(a)[0],
+    lambda a: np.frombuffer(a.tobytes())[0],
+    lambda a: np.frombuffer(a)[0],
+    lambda a: a.data[0],
+    lambda a: ctypes.c_double(a[0]).value,
+    lambda a: pickle.loads(pickle.dumps(a))[0],
+    lambda a: pickle.loads(pickle.dumps({"deep": [a]}))["deep"][0][0],
+    lambda a: float(next(np.nditer(a))),
+    lambda a: np.ma.masked_less(a, 0.0).sum(),
+    lambda a: np.sum(np.ma.ones(4) * a),
+    lambda a: np.matrix(a)[0, 0],
+    lambda a: pd.Series(a).rolling(2).mean().iloc[1],
+    lambda a: pd.DataFrame({"a": a}).to_numpy(float).sum(),
+    lambda a: ndimage.median_filter(a, 3).sum(),
+    lambda a: a.astype(object)[0],
+    lambda a: special.ellipj(a, 0.5)[3].sum(),
+    lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(),
+    lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0],
+    lambda a: optimize.brentq(lambda t: t**3 - a[0], 0.0, 2.0),
+    lambda a: optimize.minimize_scalar(lambda t: (t - a[0]) ** 2, method="golden").x,
+    lambda a: np.random.default_rng(0).shuffle(a) or a[0],
+]
+
+
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
+@pytest.mark.parametrize("leave", EXITS)
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("is_swallowed", [False, True])
+def test_an_escape_raises(leave, is_stored, is_swallowed):
+    def f(x):
+        y = np.zeros(4) if is_stored else x * x
+        y += x
+        try:
+            return leave(y)
+        except Exception if is_swallowed else ():
+            return 0.0
+
+    with pytest.raises(tapec.TapecError) as caught:
+        on_tape(f)(POINT.copy())
+    assert caught.value.location.file == __file__
+
+
+def test_an_error_names_the_function_and_shows_how_to_add_a_rule():
+    with pytest.raises(LookupError, match=r"(?s)median_filter.*rules\.adjoint"):
+        on_tape(lambda x: ndimage.median_filter(x, 3).sum())(POINT)
+
+
+def test_code_without_source_cannot_reach_a_stored_value_unseen():
+    peek = eval("lambda state: state['u'].sum()")
+
+    def f(x):
+        state = {"u": np.zeros(4)}
+        state["u"][:] = x
+        return peek(state)
+
+    with pytest.raises(tapec.TapecError, match="can reach an array"):
+        on_tape(f)(POINT)
+
+
+def test_machine_code_cannot_write_to_an_argument_unseen():
+    def f(x, alias):
+        np.random.default_rng(0).shuffle(alias)
+        return x[0]
+
+    x = POINT.copy()
+    with pytest.raises(tapec.TapecError, match="wrote to"):
+        on_tape(f)(x, x)
+
+
+def test_stop_gradient_is_the_way_out():
+    def f(x):
+        y = np.zeros(4)
+        y[:] = x
+        return ndimage.median_filter(tapec.stop_gradient(y), 3) @ x
+
+    np.testing.assert_array_equal(on_tape(f)(POINT), ndimage.median_filter(POINT, 3))
+
+
+def test_a_custom_gradient_may_call_anything():
+    @tapec.custom_gradient
+    def smooth(x):
+        return ndimage.uniform_filter1d(x, 3, mode="wrap"), smooth
+
+    expected = 2 * smooth(smooth(POINT))
+    np.testing.assert_allclose(on_tape(lambda x: np.sum(smooth(x) ** 2))(POINT), expected)
+
+
+def test_a_custom_gradient_cannot_close_over_an_active_value():
+    def f(x):
+        return tapec.custom_gradient(lambda y: (x * y, lambda g: g * x))(x)
+
+    with pytest.raises(tapec.TapecError, match="not an argument"):
+        on_tape(f)(2.0)
