@@ -86,3 +86,7 @@ class OptionError(TapecError, ValueError):
 
 class ResultError(TapecError, TypeError):
     """The function's result does not suit the transform."""
+
+
+class NonFiniteError(TapecError, FloatingPointError):
+    """Under `debug_nans`, a gradient holds a NaN or an inf."""

@@ -1,0 +1,39 @@
+"""What `.explain()` returns: text that shows itself well wherever it lands."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tapec.inspection.markup import as_fragment, as_page
+from tapec.inspection.report import Report
+from tapec.inspection.text import as_text
+
+
+class Explanation(str):
+    """The account of a derivative. It is a string, and HTML in a notebook."""
+
+    _report: Report
+
+    def __new__(cls, report: Report) -> Explanation:
+        explanation = super().__new__(cls, as_text(report))
+        explanation._report = report
+        return explanation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Explanation, (self._report,)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return as_fragment(self._report)
+
+    def html(self) -> str:
+        """Return a self-contained page that shows the function and its adjoint side by side."""
+        return as_page(self._report)
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the page that `html` returns to a file."""
+        Path(path).write_text(self.html(), "utf-8", "xmlcharrefreplace")
