@@ -187,7 +187,7 @@ def lookup(function: Any) -> Rule | None:
         rule = _rules.get(function)
     except TypeError:
         return _unhashable[id(function)][1] if id(function) in _unhashable else None
-    if rule is None and any(library in sys.modules for library, _ in tuple(_pending)):
+    if rule is None and not sys.modules.keys().isdisjoint(dict(_pending)):
         _load_families()
         return _rules.get(function)
     return rule

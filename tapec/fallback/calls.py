@@ -69,7 +69,7 @@ _UNINSTRUMENTED = _FOREIGN | {
 }
 _DISPATCHER = type(np.sum)
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
-_routes: dict[int, tuple[Any, int, Function]] = {}
+_routes: dict[Any, tuple[Any, int, Function]] = {}
 
 
 def callee(function: Any) -> Any:
@@ -118,14 +118,13 @@ def special(instance: Any, name: str) -> Any:
 
 
 def _by_rule(function: Any, rule: Rule | None) -> Function:
-    known = _routes.get(id(function))
-    if known is not None and known[1] == revision[0]:
-        return known[2]
-    route = routes.by_rule(function, rule, callee)
-    # A bound method is a new object at every use.
-    if isinstance(getattr(function, "__self__", None), (ModuleType, type(None))):
-        _routes[id(function)] = function, revision[0], route
-    return route
+    # A bound method is a new object at every use, but equal to the last one.
+    is_bound = not isinstance(getattr(function, "__self__", None), (ModuleType, type(None)))
+    key = function if is_bound else id(function)
+    known = _routes.get(key)
+    if known is None or known[1] != revision[0]:
+        known = _routes[key] = function, revision[0], routes.by_rule(function, rule, callee)
+    return known[2]
 
 
 def _adapter_for(instance: Any) -> Callable[[Any], Function | None] | None:

@@ -32,28 +32,35 @@ from tapec.fallback.routes import (
 )
 from tapec.fallback.session import note
 from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.registry import revision
+from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.operations import apply, update
+from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, NUMBERS, Standin, is_numeric
 
 Binary = Callable[[Any, Any], Any]
 
-_NUMERIC = NUMBERS | {np.ndarray, Standin}
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
 
 
 def _binary(stem: str) -> Binary:
     function = getattr(operator, f"__{stem}__")
+    record: Binary = function
+    seen = -1
 
     def hook(a: Any, b: Any) -> Any:
+        nonlocal record, seen
         left, right = type(a), type(b)
-        if left not in _NUMERIC or right not in _NUMERIC:
+        if left not in OPERANDS or right not in OPERANDS:
             return _between_objects(function, stem, f"r{stem}", a, b)
         if left is Standin or right is Standin:
-            result = apply(function, (a, b), {})
+            if seen != revision[0]:
+                record, seen = shortcuts.binary(function), revision[0]
+            result = record(a, b)
             return result._data if type(result) is Standin and result._node is None else result
         if written and (left is np.ndarray or right is np.ndarray):
             return settled(function(exposed(a), exposed(b)))
@@ -159,7 +166,7 @@ def _comparison(stem: str, reflection: str) -> Binary:
     function = getattr(operator, stem)
 
     def hook(a: Any, b: Any) -> Any:
-        if type(a) in _NUMERIC and type(b) in _NUMERIC:
+        if type(a) in OPERANDS and type(b) in OPERANDS:
             return function(
                 a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
             )

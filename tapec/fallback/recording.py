@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ from tapec_runtime.tape.steps import SameStep
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
 from tapec_runtime.tape.tensor import Standin, Tensor
 
+_LEAVES = ATOMS | {np.ndarray, Standin}
+
 
 class Run:
     """One instrumented call. Afterwards the user's objects hold no stand-ins."""
@@ -48,7 +51,7 @@ class Run:
 
     def passed(self, nest: Any, convert: Callable[[Any], Any]) -> Any:
         """Return the nest with each leaf converted. Containers that change are copied."""
-        parts = None if type(nest) in ATOMS or type(nest) is np.ndarray else nests.children(nest)
+        parts = None if type(nest) in _LEAVES else nests.children(nest)
         if parts is None:
             return convert(nest)
         converted = [self.passed(part, convert) for part in parts.values()]
@@ -156,7 +159,7 @@ class Recording:
             trace.release()
         return tuple(
             [
-                nests.unflatten(
+                _unflattened(
                     nest, [leaf and self._gradient(leaf[0], found.get(leaf[1])) for leaf in leaves]
                 )
                 for nest, leaves in self._slots
@@ -193,7 +196,7 @@ class Recording:
 
         passed = self._run.passed(argument, watch)
         # The function may change the argument's containers, but the gradient mirrors them on entry.
-        self._slots.append((nests.map_leaves(lambda leaf: None, argument), leaves))
+        self._slots.append((_unflattened(argument, itertools.repeat(None)), leaves))
         return passed
 
     def _call(self, function: Any, args: list[Any], kwargs: dict[str, Any], has_aux: bool) -> None:
@@ -205,7 +208,7 @@ class Recording:
                 value = resolved(*args, **kwargs)
                 if has_aux:
                     value, self.aux = _pair(value)
-                self._outputs = [read(leaf) for leaf in nests.leaves(value)]
+                self._outputs = [read(leaf) for leaf in _leaves(value)]
         except BaseException as error:
             escape = trace.escape
             self._close()
@@ -219,7 +222,7 @@ class Recording:
             raise
         self._close()
         leaves = [run.result(_copied(data), node) for data, node in self._outputs]
-        self.value, self.aux = run.finish(nests.unflatten(value, leaves), self.aux)
+        self.value, self.aux = run.finish(_unflattened(value, leaves), self.aux)
         if trace.escape is not None:
             raise trace.escape
 
@@ -261,6 +264,20 @@ def record_call(
 def is_recording() -> bool:
     """Tell whether a transform or a `GradientTape` is open on this thread."""
     return bool(context.traces) or current.session is not None
+
+
+def _leaves(nest: Any) -> Iterable[Any]:
+    return (nest,) if type(nest) in _LEAVES else nests.leaves(nest)
+
+
+def _unflattened(nest: Any, leaves: Iterable[Any]) -> Any:
+    """`nests.unflatten`, but quick on the usual nests, since it runs at every call."""
+    remaining = iter(leaves)
+    if type(nest) in _LEAVES:
+        return next(remaining)
+    if type(nest) is list or type(nest) is tuple:
+        return type(nest)([_unflattened(part, remaining) for part in nest])
+    return nests.unflatten(nest, remaining)
 
 
 def _pair(result: Any) -> tuple[Any, Any]:

@@ -17,12 +17,14 @@ import numpy as np
 
 from tapec.fallback.reach import active_within, package_of
 from tapec_runtime.errors import EscapeError, NoRuleError
-from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, name_of
+from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
+from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
-from tapec_runtime.tape.operations import apply
+from tapec_runtime.tape.operations import STEPS, apply
+from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
 
 Function = Callable[..., Any]
@@ -78,6 +80,8 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     """Return the route to a function of NumPy's, or to any other that has a rule."""
     targets = _written_parameters(function, rule)
     takes_functions = isinstance(rule, Composite)
+    is_primitive = type(rule) in STEPS and lookup(function) is rule
+    on_one, on_two = shortcuts.unary(function), shortcuts.binary(function)
 
     def prepared(argument: Any) -> Any:
         if type(argument) is Flat:
@@ -88,9 +92,14 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
         return as_callback(argument, resolve) if takes_functions and is_users else argument
 
     def route(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and type(args[0]) is Standin and not kwargs and not targets[0] & {0}:
-            return settled(apply(function, args, kwargs, rule))
         positions, names = targets
+        if is_primitive and not kwargs:
+            if len(args) == 1 and type(args[0]) is Standin:
+                return settled(on_one(*args))
+            if len(args) == 2 and 1 not in positions:
+                classes = type(args[0]), type(args[1])
+                if Standin in classes and OPERANDS.issuperset(classes):
+                    return settled(on_two(*args))
         if (kwargs and not names.isdisjoint(kwargs)) or not positions.isdisjoint(range(len(args))):
             args = tuple(_room(arg) if at in positions else arg for at, arg in enumerate(args))
             kwargs = {key: _room(arg) if key in names else arg for key, arg in kwargs.items()}

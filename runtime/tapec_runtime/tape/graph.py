@@ -23,6 +23,7 @@ EVERY_THREAD = object()
 #: Cell numbers below this one stand for no recorded value; see `memory`.
 FIRST_CELL = 2
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
 _watching = threading.Lock()
 
 
@@ -162,7 +163,7 @@ def plain(argument: Any) -> Any:
 
 def is_inexact(data: Any) -> bool:
     """Tell whether bare data is a float or complex scalar or array, so can have a derivative."""
-    if isinstance(data, (np.ndarray, np.generic)):
+    if isinstance(data, _NUMPY_VALUES):
         return data.dtype.kind in "fc"
     return isinstance(data, (float, complex))
 

@@ -99,7 +99,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     rule = plan.rule
     values: list[Any] = []
     nodes: list[Node | None] = []
-    kind, borrowed = None, False
+    kind = None
     loads = bool(written) and not (
         type(rule) is Linear and rule.view and _views(function, plan, arguments)
     )
@@ -129,7 +129,6 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                 if not role.is_inert and recorders((node,)):
                     return _refuse_parameter(function, plan, arguments, role.name)
                 node = None
-            borrowed = borrowed or node is None
         values.append(argument)
         nodes.append(node)
     if plan.keywords:
@@ -138,16 +137,23 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     else:
         ans = function(*values)
     kind = kind or kind_of(arguments)
+    if ans is values[0] and kind._mutable and type(arguments[0]) is kind and not loads:
+        return arguments[0]
+    return recorded(function, plan, values, nodes, ans, kind)
+
+
+def recorded(
+    function: Function, plan: Plan, values: list[Any], nodes: list[Any], ans: Any, kind: Kind
+) -> Any:
+    """Record a call of a rule's function on bare `values`, and return its result `ans` as `kind`."""
     traces = recorders(nodes)
-    several = isinstance(ans, (tuple, list))
+    several = type(ans) is not np.ndarray and isinstance(ans, (tuple, list))
     if not traces or not (several or is_inexact(ans)):
         return _unfollowed(function, ans, nodes, kind)
-    if kind._mutable and values and ans is values[0] and type(arguments[0]) is kind and not loads:
-        return arguments[0]
-    if borrowed or len(nodes) > 1:
+    if len(nodes) > 1:
         _protect(values, nodes, plan, traces)
     node = Node(traces)
-    step = _STEPS[type(rule)](node, nodes, plan, values, ans)
+    step = STEPS[type(plan.rule)](node, nodes, plan, values, ans)
     for trace in traces:
         trace.steps.append(step)
     if not several:
@@ -158,7 +164,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     return like(ans, results)
 
 
-_STEPS: dict[type, Any] = {Elementwise: ElementwiseStep, Linear: LinearStep, Adjoint: AdjointStep}
+STEPS: dict[type, Any] = {Elementwise: ElementwiseStep, Linear: LinearStep, Adjoint: AdjointStep}
 
 
 def _unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kind) -> Any:

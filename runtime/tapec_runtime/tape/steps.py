@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float64, ndarray
 
 from tapec_runtime import kernels
 from tapec_runtime.errors import RuleError
@@ -22,7 +23,7 @@ Wanted = Container[Node | None]
 #: The class in which a rule gets the saved values, if the sweep itself is being recorded.
 Lift = type[Value] | None
 
-_REAL_SCALARS = (float, np.float64)
+_REAL_SCALARS = (float, float64)
 
 
 class Picked(NamedTuple):
@@ -83,9 +84,9 @@ class ElementwiseStep(RuleStep):
     def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
         rule: Elementwise = self.plan.rule  # type: ignore[assignment]
         ans, args, partials = self.ans, self.values, rule.partials
-        if type(ans) is not np.ndarray:
+        if type(ans) is not ndarray and self.plan.reads_values:
             # Python's floats raise where NumPy's give inf, and the function itself did not raise.
-            ans, args = _as_numpy(ans), [_as_numpy(arg) for arg in args]
+            ans, args = _as_numpy(ans), list(map(_as_numpy, args))
         if lift is not None:
             partials = tuple([partial and rebound(partial) for partial in partials])
             if self.plan.reads_values:
@@ -93,13 +94,13 @@ class ElementwiseStep(RuleStep):
                 args = [arg if node is None else wrap(lift, arg, node) for arg, node in pairs]
                 ans = wrap(lift, ans, self.node)
         absorbs = (careful or rule.overflows) and self.plan.reads_values
-        cotangents: list[Any] = []
-        for node, partial, value in zip(self.parents, partials, self.values, strict=False):
-            if partial is None or node not in wanted:
-                cotangents.append(None)
-                continue
-            product = partial(g, ans, *args)
-            cotangents.append(fit(kernels.absorb(product, g) if absorbs else product, value))
+        cotangents: list[Any] = [None] * len(args)
+        for position, node in enumerate(self.parents):
+            if node in wanted and (partial := partials[position]):
+                product = partial(g, ans, *args)
+                if absorbs and _may_hold_nan(product):
+                    product = kernels.absorb(product, g)
+                cotangents[position] = fit(product, self.values[position])
         return cotangents
 
 
@@ -110,20 +111,17 @@ class LinearStep(RuleStep):
         plan = self.plan
         rule: Linear = plan.rule  # type: ignore[assignment]
         args, kwargs = plan.split(self._saved(lift))
-        cotangents: list[Any] = []
-        for node, role, value in zip(self.parents, plan.roles, self.values, strict=True):
+        cotangents: list[Any] = [None] * len(self.parents)
+        for position, node in enumerate(self.parents):
             if node not in wanted:
-                cotangents.append(None)
                 continue
-            transpose = rule.transposes[role.name]
-            if lift is not None:
-                transpose = rebound(transpose)
-            if careful and plan.reads_values:
+            name, item, _, _ = plan.roles[position]
+            transpose = rule.transposes[name] if lift is None else rebound(rule.transposes[name])
+            cotangent = transpose(g, *args, **kwargs)
+            if careful and plan.reads_values and _may_hold_nan(cotangent):
                 cotangent = kernels.absorbing(transpose, g, *args, **kwargs)
-            else:
-                cotangent = transpose(g, *args, **kwargs)
-            cotangent = cotangent if role.item is None else cotangent[role.item]
-            cotangents.append(_checked(cotangent, value, rule, role.name))
+            cotangent = cotangent if item is None else cotangent[item]
+            cotangents[position] = _checked(cotangent, self.values[position], rule, name)
         return cotangents
 
 
@@ -251,10 +249,10 @@ def like(container: Any, parts: list[Any]) -> Any:
 def fit(g: Any, value: Any) -> Any:
     """Give a cotangent the shape of its value, and make it complex just if the value is."""
     cls = type(g)
-    if cls is np.float64:
+    if cls is float64:
         if type(value) in _REAL_SCALARS:
             return g
-    elif cls is np.ndarray and type(value) is cls:
+    elif cls is ndarray and type(value) is cls:
         if g.dtype is value.dtype and g.shape == value.shape:
             return g
     elif not hasattr(g, "dtype"):
@@ -281,11 +279,20 @@ def _checked(g: Any, value: Any, rule: Linear | Adjoint, operand: str) -> Any:
     return fit(g, value)
 
 
+def _may_hold_nan(g: Any) -> bool:
+    cls = type(g)
+    if cls is ndarray:
+        return kernels.any_nan(g)
+    if isinstance(g, Value):
+        return kernels.any_nan(g._data)
+    return cls is not float64 or bool(g != g)
+
+
 def conjugate(g: Any) -> Any:
     """Convert between a sweep's cotangents and the user's, which point uphill."""
-    return np.conj(g) if np.iscomplexobj(g) else g
+    return g if type(g) is float64 or not np.iscomplexobj(g) else np.conj(g)
 
 
 def _as_numpy(value: Any) -> Any:
     cls = type(value)
-    return np.float64(value) if cls is float else np.complex128(value) if cls is complex else value
+    return float64(value) if cls is float else np.complex128(value) if cls is complex else value

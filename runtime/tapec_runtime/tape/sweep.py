@@ -37,7 +37,7 @@ class Shadow:
             index, g = sparing_last_axis(index), np.moveaxis(g.rows, 0, -1)
         elif isinstance(g, Value) and type(self.array) is np.ndarray:
             self.array = wrap(Standin, self.array, None)
-        if type(index) is int or is_basic(index):
+        if type(index) is int or type(index) is slice or is_basic(index):
             self.array[index] += g
         else:
             np.add.at(self.array, index, g)
@@ -94,7 +94,7 @@ def sweep(
         if node in wanted or node in sources:
             _add(pending, node, conjugate(seed))
     careful: set[Any] = set(pending) if selective else set()
-    is_batch = any(type(seed) is Batch for seed in pending.values())
+    is_batch = Batch in map(type, pending.values())
     nested = trace.owner is not None
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     with np.errstate(all="ignore"):
@@ -125,9 +125,10 @@ def sweep(
                 cotangents = step.pull(g, wanted, is_careful, lift)
             if inquiry:
                 inquiry.pulled(step, g, cotangents)
-            for parent, cotangent in zip(step.parents, cotangents, strict=True):
+            for position, cotangent in enumerate(cotangents):
                 if cotangent is None:
                     continue
+                parent = step.parents[position]
                 if parent in pending or type(cotangent) is Picked:
                     _add(pending, parent, cotangent)
                 else:
@@ -173,8 +174,10 @@ def _pull_batch(step: Step, g: Any, wanted: set[Any], careful: bool) -> Any:
 
 def seed_for(target: Any, cotangent: Any) -> Any:
     """Return the user's cotangent for the bare data `target`, or ones, as a sweep takes it."""
+    if type(target) in (float, np.float64) and type(cotangent) in (float, np.float64):
+        return np.float64(cotangent)
     if cotangent is None:
-        return np.float64(1.0) if type(target) in (float, np.float64) else np.ones_like(target)[()]
+        return np.ones_like(target)[()]
     data, node = read(cotangent)
     if recorders((node,)):
         return fit(wrap(Standin, data, node), target)
@@ -185,6 +188,7 @@ def seed_for(target: Any, cotangent: Any) -> Any:
 
 def owned(g: Any, source: Any) -> tuple[Any, Node | None]:
     """Return a source's cotangent as the user's gradient: a fresh array of its dtype, and a node."""
-    dtype = source.dtype if hasattr(source, "dtype") else np.result_type(source)
-    data, node = read(conjugate(g) if dtype.kind == "c" else g)
+    dtype = source.dtype if hasattr(source, "dtype") else np.dtype(type(source))
+    g = conjugate(g) if dtype.kind == "c" else g
+    data, node = read(g) if type(g) is Standin else (g, None)
     return np.array(data, dtype if dtype.isnative else dtype.newbyteorder()), node
