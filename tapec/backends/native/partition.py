@@ -8,6 +8,7 @@ itself is not changed: host and regions share its statements.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -16,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from tapec.backends import python
-from tapec.backends.native.lowering import obstacle
+from tapec.backends.native.lowering import obstacle, opens_stack
 from tapec.backends.native.lowering.operands import is_supported
+from tapec.backends.native.records import Records
 from tapec.backends.native.region import Region
 from tapec.ir import nodes as ir
 from tapec.ir import types
@@ -50,7 +52,9 @@ class Plan:
         run: list[ir.Statement] = []
         defined: set[ir.Var] = set()
         is_pure = True
-        for statement in block.statements:
+        # A stack is opened by the one region that uses it, or else by the host.
+        unopened = list(filter(opens_stack, block.statements))
+        for statement in itertools.filterfalse(opens_stack, block.statements):
             reason = self._reason(statement)
             if reason is None:
                 run.append(statement)
@@ -60,10 +64,20 @@ class Plan:
             self.reasons[statement] = reason
             # What needs nothing from the run, and cannot be told from it, goes ahead of it.
             if not (is_pure and _is_pure(statement) and defined.isdisjoint(_uses_in([statement]))):
-                statements += self._region(run)
+                statements += self._region(run, unopened)
                 run, defined, is_pure = [], set(), True
             statements.append(self._hosted(statement))
-        return ir.Block(statements + self._region(run), block.yields)
+        statements += self._region(run, unopened)
+        return ir.Block([*map(self._opening, unopened), *statements], block.yields)
+
+    def _opening(self, call: Any) -> ir.Statement:
+        pushes = (each for each in self.reasons if isinstance(each, ir.Push))
+        is_pythons = any(push.stack in call.results for push in pushes)
+        return (
+            call
+            if is_pythons
+            else dataclasses.replace(call, function=Records, effect=ir.Effect.ORDERED)
+        )
 
     def _hosted(self, statement: ir.Statement) -> ir.Statement:
         match statement:
@@ -90,7 +104,15 @@ class Plan:
                 return f"line {inner.span.location.line} inside it runs in Python"
         return obstacle(statement)
 
-    def _region(self, run: list[ir.Statement]) -> list[ir.Statement]:
+    def _region(self, run: list[ir.Statement], unopened: list[ir.Statement]) -> list[ir.Statement]:
+        uses = _uses_in(run)
+        own = [
+            call
+            for call in unopened
+            if all(0 < uses[stack] == self._uses[stack] for stack in ir.results_of(call))
+        ]
+        unopened[:] = [call for call in unopened if call not in own]
+        run = own + run
         nested = list(ir.walk(ir.Block(run)))
         if sum(map(_weight, nested)) < _WORTHWHILE:
             self.reasons.update(
@@ -98,7 +120,6 @@ class Plan:
             )
             return run
         defined = {var for statement in nested for var in _defined_by(statement)}
-        uses = _uses_in(run)
         inputs = [var for var in uses if var not in defined]
         results = [var for statement in run for var in ir.results_of(statement)]
         outputs = [var for var in results if self._uses[var] > uses[var]]

@@ -15,8 +15,9 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import FALSE, INT, LONGEST, ONE, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, dense_strides
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Value
+from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Stack, Value
 from tapec.backends.native.lowering.operands import is_supported
+from tapec.backends.native.records import Layout, Records
 
 #: A constant, or the name of a symbol for a size of at least two.
 Size = int | str
@@ -51,7 +52,13 @@ class Other(NamedTuple):
     name: str
 
 
-Kind = Number | Integer | Array | Items | Other
+class Saved(NamedTuple):
+    """A stack that the host made."""
+
+    layout: Layout | None
+
+
+Kind = Number | Integer | Array | Items | Saved | Other
 
 ANY_OBJECT = Other("object")
 _WIDE, _LONGEST_TUPLE = "wide", 32
@@ -69,6 +76,8 @@ def kind_of(value: Any) -> Kind:
         return _array_kind(value)
     if kind is tuple and len(value) <= _LONGEST_TUPLE:
         return Items(tuple(map(kind_of, value)))
+    if kind is Records:
+        return Saved(value.layout)
     if isinstance(value, np.dtype) and is_supported(value):
         return Other(value.char)
     return Other("none") if value is None else ANY_OBJECT
@@ -162,6 +171,8 @@ def parameter_for(kind: Kind, symbols: dict[str, Expr] | None = None) -> Value:
             return Buffer(np.dtype(code), shape, strides, 0).whole(writeable or None)
         case Items(items):
             return tuple(parameter_for(item, symbols) for item in items)
+        case Saved(layout):
+            return Stack(0, shared=True, layout=layout)
         case Other(name) if kind != ANY_OBJECT:
             return None if name == "none" else Known(np.dtype(name))
     return Boxed(Buffer(OBJECT, (), (), 0))

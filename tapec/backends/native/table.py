@@ -14,6 +14,7 @@ import numpy as np
 
 from tapec import tracebacks
 from tapec.backends import python
+from tapec.backends.native import records
 from tapec.backends.native.codegen import frame, objects
 from tapec.backends.native.lowering.callbacks import inputs_of
 from tapec.backends.native.lowering.program import RAISING
@@ -46,6 +47,14 @@ def entry_for(description: tuple[Any, ...], items: list[Any], following: types.C
             return following
         case ("type", "ndarray"):
             return np.ndarray
+        case ("type", "records"):
+            return records.Records
+        case ("layout", layout):
+            return layout
+        case ("lend", layout):
+            return operator.methodcaller("lend", layout)
+        case ("update",):
+            return records.update
         case ("type", "scalar" | "descr" as which, code):
             return np.dtype(code).type if which == "scalar" else type(np.dtype(code))
         case ("type", name):

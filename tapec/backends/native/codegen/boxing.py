@@ -13,7 +13,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, ONE, TRUE, Expr
 from tapec.backends.native.loops.memory import Buffer, View
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Value
+from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Stack, Value
 
 
 def box(frame: Frame, value: Value) -> Code:
@@ -38,6 +38,8 @@ def box(frame: Frame, value: Value) -> Code:
             return call_python(frame, frame.constant("type", "slice"), parts)
         case Boxed():
             found = w.known[value.buffer][0]
+        case Stack():
+            found = w.known[value][0]
         case Known(np.dtype() as dtype) if id(dtype) not in frame.numbers:
             found = frame.constant("dtype", dtype.char)
         case Known():
@@ -131,6 +133,9 @@ class Unboxer:
                 self.same(w.load("i64", found, objects.TUPLE_SIZE), i64(len(value)))
                 for k, item in enumerate(value):
                     self.unbox(w.load("ptr", found, objects.TUPLE_ITEMS + 8 * k), item)
+            case Stack():
+                self._require(self._has_type(found, "records"))
+                w.remember(value, found)
             case Known(dtype):
                 self._require(self._has_type(found, "descr", dtype.char))
                 self._dtype(found, dtype)

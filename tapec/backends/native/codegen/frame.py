@@ -16,6 +16,8 @@ from tapec.backends.native.loops.memory import Buffer
 
 #: The label that leaves with an exception that is already set.
 UNWIND = "unwind"
+#: The same, from outside the arena.
+RAISED = "raised"
 #: Labels that raise: for want of memory, an empty stack, or a callback's result of the wrong type.
 EXHAUSTED, UNDERFLOW, SURPRISED = "exhausted", "underflow", "surprised"
 #: How much work, in the units of `costs`, goes by between two polls: a millisecond or so.

@@ -11,8 +11,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from tapec.backends.native import library
-from tapec.backends.native.codegen import boxing, objects, operations, runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, SURPRISED, UNDERFLOW, UNWIND, Frame
+from tapec.backends.native.codegen import boxing, objects, operations, runtime, sharing
+from tapec.backends.native.codegen.frame import (
+    EXHAUSTED,
+    RAISED,
+    SURPRISED,
+    UNDERFLOW,
+    UNWIND,
+    Frame,
+)
 from tapec.backends.native.codegen.statements import StatementWriter
 from tapec.backends.native.codegen.text import NULL, Code, i64
 from tapec.backends.native.loops import expressions as ex
@@ -32,18 +39,20 @@ def module_of(program: Program, numbers: Mapping[int, int]) -> tuple[str, list[t
     frame = Frame(notes, numbers)
     w = frame.w
     _guard(frame, program, aliasing)
-    frame.arena = frame.expect(w.call("ptr", "arena.enter"), _NO_ARENA)
+    shared = sharing.Sharing(frame, program)
+    frame.arena = frame.expect(shared.enter(_MISMATCH, stack_notes), _NO_ARENA)
     body = StatementWriter(frame, program, aliasing, stack_notes)
+    body.stacks.update(shared.stacks)
     body.write(program.body)
     frame.hold_gil()
-    results = program.results
+    changes, results = shared.changes(), program.results
     result = boxing.box(frame, results[0] if len(results) == 1 else tuple(results))
     body.give_up_all()
-    w.call("void", "arena.leave", frame.arena)
-    w.line(f"  ret {result}")
-    _exits(frame)
+    arguments = [w.load("ptr", _ARGUMENTS, 8 * k) for k in range(len(program.parameters))]
+    w.line(f"  ret {shared.leave(result, changes, arguments)}")
+    _exits(frame, shared)
     entry = w.text(f"ptr @entry(ptr %table, {_ARGUMENTS}, {_COUNT}) nounwind")
-    declarations = [part.DECLARATIONS for part in (objects, operations, runtime)]
+    declarations = [part.DECLARATIONS for part in (objects, operations, runtime, sharing)]
     return library.link("\n".join([entry, *frame.extras, *declarations, metadata])), list(
         frame.table
     )
@@ -85,14 +94,16 @@ def _extent(frame: Frame, buffer: Buffer) -> list[Code]:
     return [frame.w.offset(data, frame.values(end * buffer.dtype.itemsize)) for end in (low, high)]
 
 
-def _exits(frame: Frame) -> None:
+def _exits(frame: Frame, shared: sharing.Sharing) -> None:
     w = frame.w
     for label in (EXHAUSTED, UNDERFLOW, SURPRISED):
         w.start(label)
         w.call("void", "arena.fail", frame.arena, frame.constant("fault", label), NULL, i64(0))
         w.jump(UNWIND)
     w.start(UNWIND)
-    w.call("void", "arena.leave", frame.arena)
+    shared.unwind()
+    w.jump(RAISED)
+    w.start(RAISED)
     w.line("  ret ptr null")
     w.start(_NO_ARENA)
     w.line(f"  ret {w.call('ptr', 'PyErr_NoMemory')}")

@@ -26,6 +26,8 @@ _POLLS_PER_SIGNAL = 32
 DECLARATIONS = """
 declare ptr @arena.enter()
 declare void @arena.leave(ptr)
+declare ptr @arena.create()
+declare ptr @arena.surrender(ptr)
 declare ptr @arena.allocate(ptr, i64)
 declare void @arena.release(ptr, ptr)
 declare ptr @arena.adopt(ptr, ptr)
@@ -56,12 +58,17 @@ def _arena_text() -> str:
 @idle = internal global ptr null
 @idle_bytes = internal global i64 0
 
+define ptr @arena.create() {{
+  %arena = call ptr @PyMem_RawCalloc(i64 1, i64 {_FREE + 8 * _CLASSES})
+  ret ptr %arena
+}}
+
 define ptr @arena.enter() {{
   %arena = load ptr, ptr @idle
   %is_new = icmp eq ptr %arena, null
   br i1 %is_new, label %new, label %reuse
 new:
-  %made = call ptr @PyMem_RawCalloc(i64 1, i64 {_FREE + 8 * _CLASSES})
+  %made = call ptr @arena.create()
   ret ptr %made
 reuse:
   %next = load ptr, ptr %arena
@@ -88,22 +95,9 @@ entry:
   %is_held = icmp ne i64 %live, 0
   %empties = or i1 %is_large, %is_held
   %first = load ptr, ptr %owned_at
-  br i1 %empties, label %each, label %park
-each:
-  %block = phi ptr [%first, %entry], [%next, %free]
-  %is_last = icmp eq ptr %block, null
-  br i1 %is_last, label %clear, label %free
-free:
-  {_at("next_at", "block", NEXT_OWNED)}
-  {_at("object_at", "block", OBJECT)}
-  {_at("raw_at", "block", RAW)}
-  %next = load ptr, ptr %next_at
-  %object = load ptr, ptr %object_at
-  %raw = load ptr, ptr %raw_at
-  call void @Py_DecRef(ptr %object)
-  call void @PyMem_RawFree(ptr %raw)
-  br label %each
+  br i1 %empties, label %clear, label %park
 clear:
+  call ptr @free_blocks(ptr %first, i64 -1)
   call void @llvm.memset.p0.i64(ptr %arena, i8 0, i64 {_FREE + 8 * _CLASSES}, i1 false)
   br label %park
 park:
@@ -251,6 +245,68 @@ move:
 done:
   ret ptr %block
 }}
+"""
+
+
+def _surrender_text() -> str:
+    return f"""
+; Frees an arena, but for the blocks in use. Gives a capsule that frees those in turn, or null.
+define ptr @arena.surrender(ptr %arena) {{
+  call void @arena.hold_gil(ptr %arena)
+  {_at("owned_at", "arena", _OWNED)}
+  %owned = load ptr, ptr %owned_at
+  call void @PyMem_RawFree(ptr %arena)
+  %kept = call ptr @free_blocks(ptr %owned, i64 0)
+  %capsule = call ptr @PyCapsule_New(ptr @idle, ptr null, ptr @free_capsule)
+  %is_refused = icmp eq ptr %capsule, null
+  br i1 %is_refused, label %fail, label %done
+done:
+  call i32 @PyCapsule_SetContext(ptr %capsule, ptr %kept)
+  ret ptr %capsule
+fail:
+  call ptr @free_blocks(ptr %kept, i64 -1)
+  ret ptr null
+}}
+
+define internal void @free_capsule(ptr %capsule) {{
+  %kept = call ptr @PyCapsule_GetContext(ptr %capsule)
+  call ptr @free_blocks(ptr %kept, i64 -1)
+  ret void
+}}
+
+; Frees the blocks of a chain whose counts are at most so many, and gives a chain of the rest.
+define internal ptr @free_blocks(ptr %first, i64 %most) noinline {{
+entry:
+  br label %each
+each:
+  %block = phi ptr [%first, %entry], [%next, %free], [%next, %keep]
+  %kept = phi ptr [null, %entry], [%kept, %free], [%block, %keep]
+  %is_last = icmp eq ptr %block, null
+  br i1 %is_last, label %done, label %look
+look:
+  {_at("next_at", "block", NEXT_OWNED)}
+  %next = load ptr, ptr %next_at
+  %count = load i64, ptr %block
+  %stays = icmp ugt i64 %count, %most
+  br i1 %stays, label %keep, label %free
+keep:
+  store ptr %kept, ptr %next_at
+  br label %each
+free:
+  {_at("object_at", "block", OBJECT)}
+  {_at("raw_at", "block", RAW)}
+  %object = load ptr, ptr %object_at
+  %raw = load ptr, ptr %raw_at
+  call void @Py_DecRef(ptr %object)
+  call void @PyMem_RawFree(ptr %raw)
+  br label %each
+done:
+  ret ptr %kept
+}}
+
+declare ptr @PyCapsule_New(ptr, ptr, ptr)
+declare ptr @PyCapsule_GetContext(ptr)
+declare i32 @PyCapsule_SetContext(ptr, ptr)
 """
 
 
@@ -429,7 +485,7 @@ declare i32 @madvise(i64, i64, i32)
 
 @functools.cache
 def _loaded() -> jit.Code:
-    text = _arena_text() + _python_text()
+    text = _arena_text() + _surrender_text() + _python_text()
     return cache.cached_code("runtime", lambda: (text, None), objects.numpy_symbols())[0]
 
 

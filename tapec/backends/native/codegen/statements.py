@@ -6,6 +6,7 @@ A buffer owns one count of its memory, from its definition to its `Release` or i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tapec.backends.native.codegen import boxing, parallel, runtime
 from tapec.backends.native.codegen.frame import EXHAUSTED, SURPRISED, UNWIND, Frame
@@ -42,7 +43,7 @@ class StatementWriter:
         self._pushes = {each.stack: each for each in statements if isinstance(each, nodes.Push)}
         self._reshaped = {each.buffer for each in statements if isinstance(each, nodes.Alias)}
         self._boxed = aliasing.origins_of(aliasing.boxed)
-        self._stacks: dict[nodes.Stack, StackCode] = {}
+        self.stacks: dict[nodes.Stack, Any] = {}
         self._local_bytes = 0
         #: The buffers and stacks that the current block has yet to give up.
         self._owned: dict[Buffer | nodes.Stack, None] = {}
@@ -66,7 +67,7 @@ class StatementWriter:
             if isinstance(owned, Buffer):
                 self.frame.release(self.frame.block_of(owned))
             else:
-                self._stacks[owned].close()
+                self.stacks[owned].close()
 
     def _statement(self, statement: nodes.Statement) -> None:
         frame, w, values = self.frame, self.w, self.values
@@ -98,14 +99,14 @@ class StatementWriter:
             case nodes.Open(stack):
                 sources = self._pushes[stack].values if stack in self._pushes else []
                 words = sum(1 if isinstance(source, Expr) else 2 for source in sources)
-                self._stacks[stack] = StackCode(frame, words, self._stack_notes)
+                self.stacks[stack] = StackCode(frame, words, self._stack_notes)
                 self._owned[stack] = None
             case nodes.Push(stack, sources):
-                self._stacks[stack].push(self._send(sources))
+                self.stacks[stack].push(self._send(sources))
             case nodes.Pop(results, stack):
-                self._receive(results, self._stacks[stack].pop(_types_of(results)))
+                self._receive(results, self.stacks[stack].pop(_types_of(results)))
             case nodes.Measure(variable, stack):
-                values.bind(variable, self._stacks[stack].count())
+                values.bind(variable, self.stacks[stack].count())
             case nodes.Routine():
                 write_routine(values, statement)
             case nodes.Callback():
@@ -119,7 +120,7 @@ class StatementWriter:
         frame, w = self.frame, self.w
         if buffer in self._boxed:
             return boxing.new_array(frame, buffer)
-        size = static_size(buffer.shape)
+        size = static_size(buffer.room or buffer.shape)
         if size is not None and self._aliasing.sharers(buffer) - self._reshaped == {buffer}:
             wanted = size * buffer.dtype.itemsize
             if is_tiny(buffer.shape) or wanted <= min(
@@ -128,7 +129,7 @@ class StatementWriter:
                 self._local_bytes += wanted
                 return w.cell(f"[{size} x {type_of(buffer.dtype, stored=True)}]", 64), frame.nobody
         total, is_exact = ex.constant(buffer.dtype.itemsize), TRUE
-        for length in buffer.shape:
+        for length in buffer.room or buffer.shape:
             total, is_exact = total * length, is_exact & ~ex.overflows("multiply", total, length)
         wanted_bytes = self.values(ex.select(is_exact, total, -1))
         block = frame.expect(w.call("ptr", "arena.allocate", frame.arena, wanted_bytes), EXHAUSTED)

@@ -69,6 +69,16 @@ def is_one_to_one(target: Expr, shape: Iterable[Expr]) -> bool:
     return not any(index.loads for index in target.args)
 
 
+def _shared_with_host(statements: list[Statement]) -> tuple[list[Buffer], list[Buffer]]:
+    """List the buffers that are popped from shared stacks, and those that are pushed to them."""
+    pops = (each for each in statements if isinstance(each, nodes.Pop) and each.stack.shared)
+    pushes = (each for each in statements if isinstance(each, nodes.Push) and each.stack.shared)
+    return (
+        [target for pop in pops for target in pop.results if isinstance(target, Buffer)],
+        [source.buffer for push in pushes for source in push.values if isinstance(source, View)],
+    )
+
+
 class Aliasing:
     def __init__(self, program: Program) -> None:
         statements = list(nodes.walk(program.body))
@@ -83,16 +93,23 @@ class Aliasing:
         self._origins = {buffer: {buffer} for buffer in (*self.allocated, *received)}
         for buffer in self.parameters:
             self._origins[buffer] = set(self.parameters) if program.overlapping else {buffer}
+        # What a shared stack brings may be anything from outside. What it takes lives on there.
+        popped, pushed = _shared_with_host(statements)
+        for buffer in popped:
+            self._origins[buffer] = {*popped, *self.parameters, *received}
         edges = [(to, at.buffer) for to, at in flows(program) if isinstance(at, View)]
         #: What a callback can reach, through its arguments or through anything that it has kept.
-        self.exposed = {*self.parameters, *given, *received} if callbacks else set()
+        self.exposed = {*self.parameters, *given, *received, *popped} if callbacks else set()
         for call in callbacks:
             if not call.fresh:
                 edges += [(to, at) for to in nodes.buffers_in(call.results) for at in self.exposed]
+        edges += [(Buffer(at.dtype, at.shape, at.strides, 0), at) for at in pushed]
         self._propagate(edges)
+        #: The origins that another region may reach through a shared stack.
+        self.shared = self.origins_of([*popped, *pushed])
 
         #: The origins that Python may look at while the code runs, or after it has raised.
-        self.visible = self.origins_of([*self.parameters, *self.exposed])
+        self.visible = self.origins_of([*self.parameters, *self.exposed]) | self.shared
         self._sharers: dict[Buffer, list[Buffer]] = {}
         for buffer, origins in self._origins.items():
             for origin in origins:

@@ -57,6 +57,8 @@ class Stack:
     depth: int
     #: Python code outside the region also sees it.
     shared: bool = False
+    #: How a shared stack's records are packed, as `records` describes. None if they are not.
+    layout: Any = None
 
 
 @dataclass(eq=False)
@@ -98,6 +100,16 @@ class Write(NamedTuple):
     @property
     def buffer(self) -> Buffer:
         return self.target.data
+
+    @property
+    def outcome(self) -> Expr:
+        """What the write leaves in an element that it has to itself."""
+        return self.onto(self.target)
+
+    def onto(self, old: Expr) -> Expr:
+        if not self.combine or old is ex.identity_of(self.combine, old.dtype):
+            return self.value
+        return ex.apply(self.combine, old, self.value)
 
 
 @dataclass(eq=False)
@@ -158,6 +170,8 @@ class Loop:
     initial: list[Source]
     body: Block
     stop: Expr | None = None
+    #: The program's loop runs over a reversed range.
+    reverse: bool = False
 
 
 @dataclass(eq=False)
@@ -282,7 +296,7 @@ def operands_of(statement: Statement) -> list[Source]:
     """Return what a statement uses as it starts, leaving out what its blocks use."""
     match statement:
         case Allocate(buffer):
-            return [*buffer.shape, *buffer.strides]
+            return [*buffer.shape, *buffer.strides, *(buffer.room or ())]
         case Alias(buffer, source):
             return [source, *buffer.shape, *buffer.strides]
         case Let():

@@ -14,7 +14,7 @@ from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value
-from tapec.backends.native.lowering import callbacks, indexing
+from tapec.backends.native.lowering import callbacks, indexing, layouts
 from tapec.backends.native.lowering.builder import Builder, Unreachable, Unsupported, lowering_of
 from tapec.backends.native.lowering.creation import range_length
 from tapec.backends.native.lowering.joins import Join
@@ -43,9 +43,6 @@ def lower(
     lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)))
     lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
     results = [None if value is UNDEFINED else value for value in lowerer.block(function.body)]
-    for statement in filter(opens_stack, function.body.statements):
-        if not set(function.body.yields).isdisjoint(ir.results_of(statement)):
-            raise Refusal(statement, "its stack is a Python list")
     return Program(list(parameters), lowerer.b.block, results), lowerer.reasons
 
 
@@ -73,6 +70,7 @@ class _Lowerer:
         self.reasons: dict[ir.Statement, str] = {}
         self.arrays: dict[int, Value] = {}
         self._records: dict[Stack, Join] = {}
+        self._sharers: dict[Stack, ir.Statement] = {}
         self._producers: dict[Value, ir.Statement] = {}
         # The scalars that each loop was last found to carry, so that a nest is not searched anew.
         self._hints: dict[ir.Loop, list[list[Value]]] = {}
@@ -116,6 +114,8 @@ class _Lowerer:
                 return self._branch(statement)
             case ir.Loop():
                 return self._loop(statement)
+            case ir.Push() | ir.Pop() if self._stack(statement.stack).shared:
+                return self._share(statement, self._stack(statement.stack))
             case ir.Push():
                 stack, record = (
                     self._stack(statement.stack),
@@ -145,6 +145,19 @@ class _Lowerer:
                 raise
             del b.block.statements[emitted:]
             return self._call_back(statement, str(reason))
+
+    def _share(self, statement: ir.Push | ir.Pop, stack: Stack) -> list[Value]:
+        if self._sharers.setdefault(stack, statement) is not statement:
+            raise Unsupported("it both fills and empties a stack that Python also uses")
+        if isinstance(statement, ir.Push):
+            stack.layout, sources = layouts.taken_apart(tuple(map(self.value, statement.values)))
+            self.b.emit(nodes.Push(stack, sources))
+            return []
+        if stack.layout is None:
+            raise Unsupported("what it reads was saved by Python")
+        record, targets = layouts.assembled(stack.layout, self.b.depth)
+        self.b.emit(nodes.Pop(targets, stack))
+        return list(record)
 
     def _stack(self, operand: ir.Operand) -> Stack:
         stack = self.read(operand)
@@ -246,7 +259,7 @@ class _Lowerer:
         sources = join.send(b, initial)
         results, targets = join.receive(b.depth)
         ends = None if stops is ex.FALSE else stops
-        b.emit(nodes.Loop(targets, counter, count, carried, sources, body, ends))
+        b.emit(nodes.Loop(targets, counter, count, carried, sources, body, ends, loop.reverse))
         return list(results)
 
     def _weigh_callbacks(self, loop: ir.Loop) -> None:

@@ -34,7 +34,7 @@ def pass_by_value(program: Program) -> None:
 
 def _choose(program: Program) -> set[Buffer]:
     aliasing = Aliasing(program)
-    barred = _changed_after_crossing(program, aliasing) | _told_apart(aliasing)
+    barred = _changed_after_crossing(program, aliasing) | _told_apart(aliasing) | aliasing.shared
     groups: list[tuple[Target, ...]] = []
     for statement in nodes.walk(program.body):
         if isinstance(statement, nodes.Loop):
