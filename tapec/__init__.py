@@ -4,6 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tapec.backends.threads import set_num_threads
+from tapec.gradients import grad, value_and_grad
+from tapec_runtime import __version__
+from tapec_runtime.errors import (
+    ArgumentError,
+    CompileError,
+    EscapeError,
+    NoRuleError,
+    OptionError,
+    ResultError,
+    RuleError,
+    TapecError,
+)
 
 if TYPE_CHECKING:
     from tapec import dask, rules, tf
@@ -30,25 +42,37 @@ _LAZY = {
     "minimize": "tapec.optimize",
     "rules": "tapec.rules",
     "stop_gradient": "tapec_runtime.tape.custom",
+    "rules": "tapec.rules",
     "tf": "tapec.tf",
 }
 
 __all__ = [
+    "ArgumentError",
+    "CompileError",
+    "EscapeError",
     "GradientTape",
     "Module",
+    "NoRuleError",
+    "OptionError",
+    "ResultError",
+    "RuleError",
+    "TapecError",
     "Tensor",
     "UnconnectedGradients",
     "Variable",
+    "__version__",
     "constant",
     "custom_gradient",
     "dask",
     "debug_nans",
     "function",
+    "grad",
     "minimize",
     "rules",
     "set_num_threads",
     "stop_gradient",
     "tf",
+    "value_and_grad",
 ]
 
 

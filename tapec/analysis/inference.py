@@ -20,7 +20,9 @@ from tapec.ir.types import ANY, FLOAT, INT, Container, Form, Num, Object, Tuple,
 from tapec_runtime import registry
 
 # Functions of these packages have no effects, so they can be run on stand-ins.
-_TRUSTED = frozenset({"numpy", "scipy", "math", "cmath", "_operator", "builtins", "tapec_runtime"})
+_TRUSTED = frozenset(
+    {"numpy", "scipy", "math", "cmath", "_operator", "builtins", "tapec", "tapec_runtime"}
+)
 _LARGEST_SIZE = 64
 _known: dict[Hashable, Type] = {}
 
@@ -70,12 +72,18 @@ def _key(operand: Operand) -> Hashable:
 
 def _infer(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Operand]) -> Type:
     rule = registry.lookup(function)
-    if not _is_trusted(function):
+    if not is_trusted(function):
         numeric = all(isinstance(arg.type, Num) for arg in args)
         if isinstance(rule, registry.Elementwise) and numeric:
             broadcast = result_type(np.add, [args[0], args[-1]], {}) if len(args) < 3 else Num()
             return Num(None, broadcast.ndim) if isinstance(broadcast, Num) else Num()
         return ANY
+    result = type_by_trial(function, args, kwargs)
+    return _blurred(result, dtype=True) if rule and rule.unstable_type else result
+
+
+def type_by_trial(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Operand]) -> Type:
+    """Return the type on which runs of a harmless function agree."""
     leaves = [leaf for operand in (*args, *kwargs.values()) for leaf in _leaf_types(operand)]
     for shrunk in (False, True):
         found = _run_trials(function, args, kwargs, _trials(leaves, shrunk))
@@ -88,11 +96,12 @@ def _infer(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Operand]
         return ANY
     numbers = [leaf for leaf in leaves if isinstance(leaf, Num)]
     if any(leaf.ndim is None for leaf in numbers) and len({trial.rank for trial in found}) < 2:
-        result = _blurred(result, dtype=False)
-    return _blurred(result, dtype=True) if rule and rule.unstable_type else result
+        return _blurred(result, dtype=False)
+    return result
 
 
-def _is_trusted(function: Any) -> bool:
+def is_trusted(function: Any) -> bool:
+    """Tell whether a registered function is safe to run while compiling."""
     if isinstance(function, np.ufunc):
         return True
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
@@ -116,7 +125,8 @@ def _trials(leaves: list[Type], shrunk: bool) -> list[_Trial]:
     scalars = all(leaf.is_scalar and not types.has_dtype(leaf, "iu") for leaf in numbers)
     sizes = [(1, 1)] if shrunk or scalars else [(1, 1), (3, 1), (2, 0)]
     ranks = range(4) if any(leaf.ndim is None for leaf in numbers) else [0]
-    dtypes = "dflD" if any(leaf.dtype is None for leaf in numbers) else "d"
+    is_open = any(leaf.dtype is None for leaf in numbers) or len(numbers) < len(leaves)
+    dtypes = "dflD" if is_open else "d"
     loose = any(leaf.form in (Form.SCALAR, None) for leaf in numbers)
     return [
         _Trial(size, integer, rank, dtype, python, shrunk)
@@ -167,7 +177,9 @@ def _stand_in(operand: Operand, trial: _Trial) -> Any:
 def _value_of_type(kind: Type, trial: _Trial) -> Any:
     match kind:
         case Tuple(items):
-            return tuple(trial.size if item == INT else _value_of_type(item, trial) for item in items)
+            return tuple(
+                trial.size if item == INT else _value_of_type(item, trial) for item in items
+            )
         case Container(cls, item) if cls is list:
             return [_value_of_type(item, trial)] * trial.size
         case Num(dtype, ndim, form):
@@ -181,6 +193,8 @@ def _value_of_type(kind: Type, trial: _Trial) -> Any:
                 return value
             python = trial.python and form is not Form.NUMPY and dtype.char in "?ldD"
             return value.item() if form is Form.PYTHON or python else value[()]
+        case Object(cls) if cls and issubclass(cls, np.dtype):
+            return np.dtype(trial.dtype)
     raise _NoStandIn
 
 
@@ -188,7 +202,11 @@ def _agreed(a: Type, b: Type) -> Type:
     """Join two trials' results, keeping a dtype only if both have it."""
     joined = types.join(a, b)
     if isinstance(a, Num) and isinstance(b, Num) and isinstance(joined, Num):
-        return Num(a.dtype if a.dtype is not None and a.dtype == b.dtype else None, joined.ndim, joined.form)
+        return Num(
+            a.dtype if a.dtype is not None and a.dtype == b.dtype else None,
+            joined.ndim,
+            joined.form,
+        )
     if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
         return Tuple(tuple(map(_agreed, a.items, b.items)), a.kind)
     return joined

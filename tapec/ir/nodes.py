@@ -91,6 +91,20 @@ class Method:
         return getattr(receiver, self.name)(*args, **kwargs)
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What the front end knows of a call, for the analyses."""
+
+    #: Identifies the call from one trace to the next.
+    site: Any = None
+    #: Why it was not inlined, which is the error to give if an active value reaches it.
+    reason: Exception | None = None
+    #: It may read active values, but passes no derivative on: a print, a message, a count.
+    is_sink: bool = False
+    #: Its result is new memory, though it has no rule to say so: a random draw.
+    is_fresh: bool = False
+
+
 @dataclass(eq=False)
 class Call:
     """`results = function(*args, **kwargs)`, for the real function: `operator.add`, `np.sin`."""
@@ -103,6 +117,7 @@ class Call:
     effect: Effect = Effect.PURE
     #: The function returns a sequence, with an item for each result.
     unpacks: bool = False
+    origin: Origin = Origin()
 
 
 @dataclass(eq=False)

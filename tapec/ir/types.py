@@ -90,6 +90,13 @@ class Never:
         return "never"
 
 
+class Sketch:
+    """Not a type, but what stands for an argument of which only the type is known."""
+
+    def __init__(self, kind: Num) -> None:
+        self.type = kind
+
+
 Type = Num | Tuple | Container | Object | Stack | Never
 
 ANY = Object()
@@ -172,7 +179,8 @@ def is_mutable(kind: Type) -> bool:
         case Tuple(items):
             return any(map(is_mutable, items))
         case Object(cls):
-            return cls not in (str, bytes, type(None), range, slice)
+            fixed = (str, bytes, type(None), range, slice, type(...), type, np.dtype)
+            return cls is None or not issubclass(cls, fixed)
     return isinstance(kind, Container)
 
 

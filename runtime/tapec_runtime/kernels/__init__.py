@@ -4,31 +4,64 @@ Generated code calls these by name, and rules are written with them.
 """
 
 from tapec_runtime.kernels.discards import absorb, any_nan
+from tapec_runtime.kernels.foreign import (
+    has_item,
+    indexable,
+    plain,
+    still_like,
+    unchanged,
+    unlabelled,
+)
 from tapec_runtime.kernels.indexing import scatter, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.scans import recurrence
-from tapec_runtime.kernels.shapes import array, assigned, cast, unbroadcast, unreduce
+from tapec_runtime.kernels.shadows import (
+    add_items,
+    checked,
+    gradient,
+    mirror,
+    project,
+    real_scalar,
+    shadow,
+    snapshot,
+)
+from tapec_runtime.kernels.shapes import array, assigned, cast, check_cast, unbroadcast, unreduce
 from tapec_runtime.kernels.transcendental import bessel_i, polygamma
 
 __all__ = [
     "absorb",
     "absorbing",
+    "add_items",
     "any_nan",
     "array",
     "assigned",
     "bessel_i",
     "cast",
+    "check_cast",
+    "checked",
     "cholesky_cotangent",
     "cofactors",
     "contract",
     "diagonals",
+    "gradient",
+    "has_item",
+    "indexable",
+    "mirror",
+    "plain",
     "polygamma",
+    "project",
+    "real_scalar",
     "recurrence",
     "root",
     "scatter",
+    "shadow",
+    "snapshot",
     "solve_triangular",
+    "still_like",
     "surviving",
     "unbroadcast",
+    "unchanged",
+    "unlabelled",
     "unreduce",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import builtins
 import cmath
 import math
@@ -64,6 +65,13 @@ _register(np, "may_share_memory shares_memory")
 nondifferentiable(np.result_type, method="dtype")
 for _attribute in ("device", "itemsize", "nbytes", "strides"):
     nondifferentiable(operator.attrgetter(_attribute), method=_attribute)
+
+# Arrays and types made from sizes alone.
+_register(np, "zeros ones empty eye identity tri indices bartlett blackman hamming hanning")
+_register(np, "diag_indices tril_indices triu_indices ravel_multi_index unravel_index")
+_register(np, "broadcast_shapes finfo iinfo issubdtype promote_types")
+nondifferentiable(np.dtype)
+_register(bisect, "bisect_left bisect_right")
 
 # Text.
 _register(np, "array2string array_repr array_str format_float_positional format_float_scientific")

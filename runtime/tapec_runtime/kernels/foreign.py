@@ -1,0 +1,112 @@
+"""Kernels for objects whose type is known only when the derivative runs."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.errors import EscapeError
+
+_TO_NUMPY = "Convert it with .to_numpy() or np.asarray before it meets a differentiated value."
+
+
+def plain(value: Any, labels: list[Any]) -> Any:
+    """Return the scalar or plain array that `value` acts as beside an active value, or raise.
+
+    A pandas object does, so long as it has no NaN to skip and all such objects in one call, whose
+    axes are collected in `labels`, are aligned already.
+    """
+    kind = type(value)
+    if kind is np.ndarray and value.dtype.kind in "biufc":
+        return value
+    if isinstance(value, np.number | np.bool_) or kind in (bool, int, float, complex):
+        return value
+    is_labelled = kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_numpy")
+    if is_labelled or kind in (list, tuple, range, np.memmap) or isinstance(value, numbers.Real):
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc":
+            if is_labelled:
+                _check_labels(value, array, labels)
+            return array
+    raise EscapeError(
+        f"A differentiated value met an object of type {kind.__name__}, which has its own arithmetic.",
+        'Convert the object to a plain array first, or use backend="tape".',
+    )
+
+
+def _check_labels(value: Any, array: Any, labels: list[Any]) -> None:
+    if np.isnan(array).any():
+        raise EscapeError("A differentiated value met a pandas object that holds NaN.", _TO_NUMPY)
+    for axis in getattr(value, "axes", ())[:1]:
+        if any(
+            axis is not seen and not axis.equals(seen) for seen in labels if len(seen) == len(axis)
+        ):
+            raise EscapeError(
+                "A differentiated value met pandas objects with different indexes.", _TO_NUMPY
+            )
+        if not any(len(seen) == len(axis) for seen in labels):
+            labels.append(axis)
+
+
+def unlabelled(labels: list[Any], operation: str) -> None:
+    """Raise if an operation on a result of `plain` would have meant something else in pandas."""
+    for axis in labels:
+        by_position = axis.dtype.kind not in "iu" or np.array_equal(axis, np.arange(len(axis)))
+        if operation != "[]" or not by_position:
+            cause = f"pandas and NumPy differ on {operation}, and this value may be either's."
+            raise EscapeError(cause, _TO_NUMPY)
+
+
+def unchanged(current: Any, expected: Any, name: str) -> None:
+    """Raise if code that was not compiled has replaced something that the compiled code relies on."""
+    if current is expected or (isinstance(expected, int | str | np.dtype) and current == expected):
+        return
+    raise _changed(name)
+
+
+def still_like(current: Any, on_entry: Any, name: str) -> Any:
+    """Return the current value of an outside number or array, if it has kept its type."""
+
+    def traits(value: Any) -> tuple[Any, ...]:
+        return type(value), getattr(value, "dtype", None), np.ndim(value)
+
+    scalars = (float, np.float64)
+    if traits(current) == traits(on_entry) or {type(current), type(on_entry)} <= set(scalars):
+        return current
+    raise _changed(name)
+
+
+def _changed(name: str) -> EscapeError:
+    return EscapeError(
+        f"`{name}` was replaced during the call, by code that the compiler cannot see into.",
+        'Use backend="tape", which assumes nothing about it.',
+    )
+
+
+class _Buffered:
+    """An iterator that is read by increasing position."""
+
+    def __init__(self, iterable: Iterable[Any]) -> None:
+        self.iterator = iter(iterable)
+        self.position = -1
+        self.item: Any = None
+
+    def __getitem__(self, position: int) -> Any:
+        return self.item
+
+
+def indexable(iterable: Iterable[Any]) -> _Buffered:
+    """Start a loop over any iterable: ask `has_item` for each position, and then index."""
+    return _Buffered(iterable)
+
+
+def has_item(items: _Buffered, position: int) -> bool:
+    if position > items.position:
+        try:
+            items.item, items.position = next(items.iterator), position
+        except StopIteration:
+            return False
+    return True

@@ -1,0 +1,106 @@
+"""Kernels that make and fill the memory of a compiled adjoint, where types leave it open."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.errors import Location, ResultError, RuleError
+
+
+def shadow(value: Any) -> Any:
+    """Return zeros to collect a value's cotangent, laid out in memory as the value is."""
+    array = np.asarray(value)
+    dtype = array.dtype.newbyteorder("=") if array.dtype.kind in "fc" else np.dtype(float)
+    strides = _in_elements(array.strides, array)
+    repeats = any(
+        size > 1 and stride == 0 for size, stride in zip(array.shape, strides, strict=True)
+    )
+    if array.flags.forc or repeats or array.size == 0:
+        return np.zeros_like(array, dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
+    memory = np.zeros(sum(map(abs, reaches)) + 1, dtype)
+    start = -sum(reach for reach in reaches if reach < 0)
+    steps = [stride * dtype.itemsize for stride in strides]
+    return np.ndarray(array.shape, dtype, memory, start * dtype.itemsize, steps)
+
+
+def _in_elements(strides: tuple[int, ...], array: Any) -> list[int]:
+    return [stride // array.itemsize for stride in strides]
+
+
+def mirror(result: Any, base: Any, base_shadow: Any) -> Any:
+    """Return the shadow of a result that may be a view of `base`: that view of its shadow, or zeros.
+
+    Whether `reshape` and its kin copy depends on the layout, so the real result is asked.
+    """
+    if not (isinstance(result, np.ndarray) and np.may_share_memory(result, base)):
+        return shadow(result)
+    memory = base_shadow
+    while isinstance(memory.base, np.ndarray):
+        memory = memory.base
+    size = base_shadow.itemsize
+    offset = (result.ctypes.data - base.ctypes.data) // base.itemsize * size
+    start = base_shadow.ctypes.data - memory.ctypes.data + offset
+    steps = [stride * size for stride in _in_elements(result.strides, base)]
+    return np.ndarray(result.shape, base_shadow.dtype, memory.ravel("K"), start, steps)
+
+
+def snapshot(value: Any) -> Any:
+    """Return a copy of an array, or of a container of arrays, that later writes do not reach."""
+    if isinstance(value, np.ndarray):
+        return value.copy("K")
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    return value.copy() if type(value).__module__.startswith(("pandas", "scipy")) else value
+
+
+def add_items(adjoints: list[Any], cotangents: Any, in_place: bool = False) -> None:
+    """Add cotangents to a list's parallel list. With `in_place`, its arrays are shadows."""
+    for position, adjoint in enumerate(adjoints):
+        if isinstance(adjoint, list):
+            add_items(adjoint, cotangents[position])
+        elif in_place and adjoint is not None:
+            adjoint += project(cotangents[position], np.iscomplexobj(adjoint))
+        elif adjoint is not None:
+            adjoints[position] = adjoint + cotangents[position]
+
+
+def checked(cotangent: Any, operand: Any, broadcasts: bool, name: str) -> Any:
+    """Return what a user's rule gave for an operand, if it has a shape that can be right."""
+    found, wanted = np.shape(cotangent), np.shape(operand)
+    if found != wanted and not (broadcasts and np.broadcast_shapes(found, wanted) == found):
+        cause = f"The rule for {name} gave a cotangent of shape {found} for an operand of shape {wanted}."
+        raise RuleError(
+            cause, "Give each cotangent its operand's shape, or register with broadcasts=True."
+        )
+    return np.asarray(cotangent)[()]
+
+
+def project(g: Any, is_complex: bool) -> Any:
+    """Return a cotangent for a value that is complex, or else its real part."""
+    return g if is_complex else np.real(g)
+
+
+def gradient(cotangent: Any, argument: Any) -> Any:
+    """Return a cotangent as a new scalar or array of the argument's kind, shape and dtype."""
+    owned = np.array(cotangent, np.result_type(argument).newbyteorder("="))
+    return owned if isinstance(argument, np.ndarray) else owned[()]
+
+
+def real_scalar(value: Any) -> None:
+    """Raise unless a function's result is one that has a gradient."""
+    is_number = isinstance(value, int | float | np.generic | np.ndarray)
+    if not is_number or np.ndim(value) or np.result_type(value).kind not in "biuf":
+        shape = f" of shape {np.shape(value)}" if is_number and np.ndim(value) else ""
+        kind = np.result_type(value) if is_number else type(value).__name__
+        raise not_a_real_scalar(f"{kind}{shape}")
+
+
+def not_a_real_scalar(found: str, location: Location | None = None) -> ResultError:
+    return ResultError(
+        f"A gradient needs a real scalar result, but the function returns {found}.",
+        "Use tapec.jacobian or tapec.vjp, or has_aux=True if it returns a pair (value, extras).",
+        location,
+    )

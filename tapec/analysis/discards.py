@@ -1,0 +1,102 @@
+"""Finds the calls whose cotangent may be a zero that has to absorb an inf or a NaN.
+
+That is so where a value may be discarded, and wherever the result of an overflow may flow.
+Elsewhere `0 * inf` is a true singularity, and stays NaN.
+"""
+
+from __future__ import annotations
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import Aliases, phi_edges
+from tapec.ir.nodes import Block, Call, Const, If, Loop, Store, Var, variables_in
+from tapec.ir.program import Program
+from tapec_runtime.registry import Elementwise
+
+
+def absorbing_calls(program: Program, aliases: Aliases) -> set[Call]:
+    kept_calls: set[Call] = set()
+    body = program.function.body
+    is_scalar = program.outputs == 1 and getattr(body.yields[0].type, "ndim", None) == 0
+    _Kept(aliases, kept_calls).through(body, set(variables_in(*body.yields[:is_scalar])))
+    overflowing = _overflowing(aliases)
+    calls = (each for each in aliases.layout.statements if isinstance(each, Call))
+    return {call for call in calls if call not in kept_calls or call.results[0] in overflowing}
+
+
+class _Kept:
+    """Walks backwards with the values of which, on every path, every element reaches the result."""
+
+    def __init__(self, aliases: Aliases, calls: set[Call]) -> None:
+        self.aliases, self.calls = aliases, calls
+        self.dropped: set[Var] = set()
+
+    def through(self, block: Block, kept: set[Var]) -> set[Var]:
+        for statement in reversed(block.statements):
+            if isinstance(statement, Call):
+                self._call(statement, kept)
+            elif isinstance(statement, If):
+                arms = [
+                    self._arm(arm, statement.results, kept)
+                    for arm in (statement.then, statement.orelse)
+                ]
+                kept |= arms[0] & arms[1]
+            elif isinstance(statement, Loop):
+                self._loop(statement, kept)
+        return kept
+
+    def _call(self, call: Call, kept: set[Var]) -> None:
+        rule = operations.rule_of(call)
+        if kept.issuperset(call.results) and not any(map(self.aliases.is_shadowed, call.results)):
+            self.calls.add(call)
+            if rule and operations.has_derivative(rule) and not rule.discards:
+                kept.update(variables_in(*call.args))
+        else:
+            self.calls.discard(call)
+
+    def _arm(self, block: Block, results: list[Var], kept: set[Var]) -> set[Var]:
+        pairs = zip(block.yields, results, strict=True)
+        return self.through(
+            block, set(variables_in(*(value for value, result in pairs if result in kept)))
+        )
+
+    def _loop(self, loop: Loop, kept: set[Var]) -> None:
+        pairs = list(zip(loop.carried, loop.results, strict=True))
+        self.dropped.update(carried for carried, result in pairs if result not in kept)
+        while True:
+            assumed = set(loop.carried) - self.dropped
+            lost = assumed - self._arm(loop.body, loop.carried, assumed)
+            if not lost:
+                break
+            self.dropped |= lost
+        kept.update(
+            variables_in(
+                *(v for v, c in zip(loop.initial, loop.carried, strict=True) if c in assumed)
+            )
+        )
+
+
+def _overflowing(aliases: Aliases) -> set[Var]:
+    found: set[Var] = set()
+    for _ in range(2):  # The second round carries what the first found back to the loops' heads.
+        for statement in aliases.layout.statements:
+            found.update(phi for source, phi in phi_edges(statement) if source in found)
+            if (
+                isinstance(statement, Store)
+                and statement.value in found
+                and isinstance(statement.target, Var)
+            ):
+                found.update(aliases.group(statement.target).members)
+            elif isinstance(statement, Call):
+                if _overflows(statement) or not found.isdisjoint(variables_in(*statement.args)):
+                    found.update(statement.results)
+    return found
+
+
+def _overflows(call: Call) -> bool:
+    rule = operations.rule_of(call)
+    is_small_power = (
+        len(call.args) == 2
+        and isinstance(call.args[1], Const)
+        and call.args[1].value in (2, 3, 0.5)
+    )
+    return isinstance(rule, Elementwise) and rule.overflows and not is_small_power

@@ -1,0 +1,125 @@
+"""Says what a call is to the analyses and transforms: a container operation, or a rule's."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import operator
+from typing import Any, Literal
+
+import numpy as np
+
+from tapec.analysis import inference
+from tapec.ir import types
+from tapec.ir.nodes import Call, Effect, Method, Operand, Pack
+from tapec_runtime import kernels, registry
+from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule
+
+#: The in-place operators, and the plain ones that they apply.
+UPDATES = {
+    getattr(operator, f"i{name}"): getattr(operator, f"__{name}__")
+    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+}
+#: These read only an array's shape or type, which no write changes.
+SHAPE_QUERIES = (np.shape, np.size, np.ndim, len, np.result_type, np.iscomplexobj, np.isrealobj)
+
+
+class Access(enum.Enum):
+    """What a call does to a list, tuple or dict that exists at run time."""
+
+    MAKE = "make"  # From items written out.
+    CONVERT = "convert"  # From another container.
+    LOAD = "load"
+    POP = "pop"
+    APPEND = "append"
+    INSERT = "insert"
+
+
+def is_one_of(function: Any, functions: Any) -> bool:
+    """Like `in`, but by identity, since a user's callable may not compare or hash."""
+    return any(function is each for each in functions)
+
+
+def is_container(kind: types.Type) -> bool:
+    """Tell whether a value is a real container that may hold floating-point numbers or arrays."""
+    if isinstance(kind, types.Tuple):
+        return types.is_differentiable(kind) or types.is_mutable(kind)
+    return isinstance(kind, types.Container)
+
+
+def access_of(call: Call) -> Access | None:
+    function = call.function
+    if call.args and is_container(call.args[0].type) and not isinstance(call.args[0], Pack):
+        if function is operator.getitem:
+            return Access.LOAD
+        if isinstance(function, Method) and call.effect is Effect.MUTATES:
+            return Access(function.name)
+        if function is tuple and not call.origin.is_sink:
+            return Access.CONVERT
+    elif call.effect is Effect.PURE and not call.unpacks and is_container(call.results[0].type):
+        if is_one_of(function, (list, tuple, dict)) or getattr(function, "__name__", "") == "_make":
+            return Access.MAKE
+    return None
+
+
+def rule_of(call: Call) -> Rule | None:
+    """Return the rule for a call, or for the plain form of an in-place operator."""
+    function = call.function
+    if call.effect is Effect.MUTATES:
+        function = next((plain for each, plain in UPDATES.items() if each is function), None)
+    elif call.effect is Effect.OPAQUE or call.origin.is_sink:
+        return None
+    rule = registry.lookup(function)
+    return rule.fitting(len(call.args), call.kwargs) if rule else None
+
+
+def arguments_of(call: Call, rule: Rule) -> dict[str, Operand] | None:
+    """Return a call's arguments by the rule's names for them, or None if it does not take them."""
+    if isinstance(rule, Elementwise):
+        fits = len(call.args) == len(rule.partials) and not call.kwargs
+        return {f"x{position}": arg for position, arg in enumerate(call.args)} if fits else None
+    if rule.signature is None:
+        return None
+    try:
+        bound = rule.signature.bind(*call.args, **call.kwargs).arguments
+    except TypeError:
+        return None
+    kinds = {name: parameter.kind for name, parameter in rule.signature.parameters.items()}
+    return {
+        name: value
+        if kinds[name] not in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        else Pack(tuple, tuple(value.values() if isinstance(value, dict) else value))
+        for name, value in bound.items()
+    }
+
+
+def has_derivative(rule: Rule | None) -> bool:
+    return isinstance(rule, Elementwise | Linear | Adjoint)
+
+
+def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
+    """Return the array whose memory a call's result shares or may share."""
+    if not call.results or not types.is_mutable(call.results[0].type):
+        return None
+    if call.function is kernels.plain or call.function is kernels.still_like:
+        return call.args[0], "maybe"
+    if call.function is operator.getitem:
+        base, index = call.args
+        if not isinstance(base.type, types.Num) or inference.is_advanced(index):
+            return None
+        is_sure = inference.is_basic(index) and types.is_array(call.results[0].type)
+        return base, "always" if is_sure else "maybe"
+    rule = rule_of(call)
+    if not isinstance(rule, Linear) or not rule.view:
+        return None
+    base = (arguments_of(call, rule) or {}).get(
+        rule.operands[0], call.args[0] if call.args else None
+    )
+    if (
+        base is None
+        or isinstance(base, Pack)
+        or not types.is_mutable(base.type)
+        or is_container(base.type)
+    ):
+        return None
+    return base, rule.view if types.is_array(base.type) else "maybe"

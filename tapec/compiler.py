@@ -1,0 +1,192 @@
+"""The pipeline: from one call of a function to the IR of its derivative."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
+from tapec.frontend import calls, containers, control, operands, tracing
+from tapec.frontend.tracer import TooLarge, Tracer
+from tapec.frontend.tracing import Request, Trace
+from tapec.frontend.values import NONE, Maybe, Value
+from tapec.ir import types
+from tapec.ir.copying import copy_function
+from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Statement, Var
+from tapec.ir.program import Program
+from tapec.transforms import finishing, lifting, reverse
+from tapec.transforms.reverse import saving
+from tapec.transforms.simplify import simplify_function
+from tapec_runtime import kernels
+from tapec_runtime.errors import ResultError
+from tapec_runtime.kernels.shadows import not_a_real_scalar
+
+_RECURSION_LIMIT = 20_000
+_HARMLESS = (
+    kernels.plain,
+    kernels.check_cast,
+    kernels.real_scalar,
+    kernels.unlabelled,
+    operator.getitem,
+    getattr,
+    tuple,
+)
+
+
+@dataclass
+class Compiled:
+    """A derivative as IR. Its parameters are the values that the tracer's guard reads."""
+
+    #: The function as it was traced.
+    primal: Program
+    #: The derivative that is right in every case.
+    careful: Function
+    #: A quicker one, which also returns whether it met a NaN; if so, `careful` has to be run.
+    #: There is none if that would repeat an effect, or if `careful` has nothing to leave out.
+    optimistic: Function | None = None
+
+
+def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool) -> Compiled:
+    """Compile `grad` or `value_and_grad`."""
+    with deep_recursion():
+        trace = tracing.trace(request, functools.partial(_scalar_result, has_aux))
+        primal = trace.program.copy()
+        adjoint = trace.program.function
+        adjoint.name = f"{'value_and_grad' if with_value else 'grad'}_{adjoint.name}"
+
+        def returned(gradients: list[Operand]) -> list[Operand]:
+            value, *aux = adjoint.body.yields
+            found = Pack(tuple, tuple(gradients)) if several else gradients[0]
+            if with_value:
+                return [Pack(tuple, (Pack(tuple, (value, *aux)) if aux else value, found))]
+            return [Pack(tuple, (found, *aux)) if aux else found]
+
+        add_backward_sweep(trace, [Const(1.0)], returned)
+        return finished(primal, adjoint)
+
+
+def add_backward_sweep(
+    trace: Trace,
+    seeds: list[Operand],
+    returned: Callable[[list[Operand]], list[Operand]],
+    repeatable: bool = False,
+) -> None:
+    """Turn a traced function into its adjoint, with a `finishing.turn` between the two sweeps.
+
+    `returned` makes the new yields from a nest of gradients for each slot.
+    """
+    t, function = trace.tracer, trace.program.function
+    sweep, leaves = reverse.backward(t, trace.program, seeds, repeatable)
+    remaining = iter(leaves)
+    function.body.yields = returned([nest.filled(t, remaining) for nest in trace.nests])
+    # A user's rule may have read globals of its own.
+    function.parameters = [*t.externals.inputs, *(seed for seed in seeds if isinstance(seed, Var))]
+    saving.redirect_shape_queries(
+        sweep, [t.block, *(each.body for each in sweep.backward_functions.values())]
+    )
+    function.body.statements += [finishing.turn(sweep.closing_span), *t.block.statements]
+    simplify_function(function)
+    saving.save_values(sweep, function, finishing.backward_part(function))
+    lifting.close_callees(function)
+
+
+def finished(primal: Program, adjoint: Function) -> Compiled:
+    """Return the careful form of an adjoint and, where there can be one, the optimistic form."""
+    optimistic = None
+    if finishing.is_careful(adjoint):
+        if _can_run_twice(primal):
+            optimistic = copy_function(adjoint)
+            finishing.make_optimistic(optimistic)
+            finishing.add_nan_flag(optimistic, finishing.own_gradients(optimistic))
+            finishing.remove_turn(optimistic)
+        finishing.silence(adjoint)
+    finishing.own_gradients(adjoint)
+    finishing.remove_turn(adjoint)
+    return Compiled(primal, adjoint, optimistic)
+
+
+def _can_run_twice(program: Program) -> bool:
+    aliases = Aliases(program, Layout(program.function))
+    if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
+        return False
+    return not any(map(_has_outward_effect, aliases.layout.statements))
+
+
+def _has_outward_effect(statement: Statement) -> bool:
+    if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
+        return False
+    if statement.effect is Effect.OPAQUE:
+        return True
+    only_computes = statement.origin.is_sink and statement.results[0].type != types.NONE
+    is_harmless = operations.is_one_of(statement.function, _HARMLESS) or operations.rule_of(
+        statement
+    )
+    return not (only_computes or is_harmless)
+
+
+def split_aux(t: Tracer, result: Value, has_aux: bool) -> tuple[Value, list[Operand]]:
+    """Return the part of a result to differentiate, and the auxiliary part if there is one."""
+    if not has_aux:
+        return result, []
+    if result is tracing.NEVER_RETURNED:
+        return result, [NONE]
+    pair = containers.fixed_items(t, operands.not_none(t, result))
+    if pair is None and getattr(result, "type", None) == types.ANY:
+        t.refuse("The compiler cannot tell whether the function returns a pair.")
+    if pair is None or len(pair) != 2:
+        cause = "With has_aux=True the function must return a pair (value, extras)."
+        raise ResultError(cause, "Return a pair, or leave has_aux out.", t.span.location)
+    return pair[0], [operands.operand(t, pair[1])]
+
+
+def _scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
+    result, aux = split_aux(t, result, has_aux)
+    if isinstance(result, Maybe):
+        control.branch(
+            t,
+            result.present,
+            None,
+            lambda: calls.sink(t, kernels.real_scalar, [NONE], {}, types.NONE),
+        )
+        result = result.value
+    value = operands.operand(t, result)
+    kind = value.type
+    is_number = isinstance(kind, types.Num)
+    if kind != types.ANY and (not is_number or kind.ndim or types.has_dtype(kind, "c")):  # type: ignore[union-attr]
+        raise not_a_real_scalar(_describe(value), t.span.location)
+    if not (is_number and kind.ndim == 0 and kind.dtype is not None):  # type: ignore[union-attr]
+        calls.sink(t, kernels.real_scalar, [value], {}, types.NONE)
+    return [value], aux
+
+
+def _describe(value: Any) -> str:
+    kind = value.type
+    if isinstance(kind, types.Num):
+        return (
+            f"an array of {kind.ndim} dimension{'s' * (kind.ndim != 1)}"
+            if kind.ndim
+            else "a complex number"
+        )
+    return "None" if kind == types.NONE else f"a {kind.kind.__name__}"
+
+
+@contextlib.contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Allow for the depth of the compiler's walks, which is a multiple of the user's nesting."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    except RecursionError:
+        raise TooLarge(
+            "The function is nested too deeply to compile.", 'Use backend="auto".'
+        ) from None
+    finally:
+        sys.setrecursionlimit(limit)

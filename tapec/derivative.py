@@ -1,0 +1,240 @@
+"""What a transform returns: a callable that finds, or makes, the code for each call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+import types
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tapec import arguments
+from tapec.arguments import Slot, Wrt
+from tapec.frontend import source
+from tapec_runtime import nests
+from tapec_runtime.dispatch import Traced
+from tapec_runtime.errors import ArgumentError, CompileError, OptionError
+
+if TYPE_CHECKING:
+    from tapec.compiler import Compiled
+    from tapec.fallback import Path, Recording
+    from tapec.frontend.tracing import Request
+    from tapec.specialisation import Specialisation
+
+BACKENDS = ("auto", "numpy", "native", "tape")
+#: How many specialisations one function keeps, and how many functions keep theirs.
+_MOST_SPECIALISATIONS, _MOST_FUNCTIONS = 32, 512
+#: What a specialisation's entry returns for a call that it was not compiled for.
+MISS: Any = object()
+
+# Until this module is imported, nothing can be recording.
+_TAPE = "tapec_runtime.tape"
+# Closures of one definition share their specialisations, so a new lambda is not compiled anew.
+_specialisations: OrderedDict[Hashable, list[Specialisation]] = OrderedDict()
+_compiling = threading.RLock()
+
+
+class Derivative:
+    """A transformed function. A subclass says how to compile it, and how to get it from the tape."""
+
+    #: The name of the transform.
+    _name: str
+
+    def __init__(self, primal: Any, wrt: Wrt, has_aux: bool, backend: str) -> None:
+        if not callable(primal):
+            raise ArgumentError(f"{self._name} takes a function, not {primal!r:.60}.")
+        if backend not in BACKENDS:
+            raise OptionError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+        functools.update_wrapper(self, primal, updated=())
+        #: The function that is differentiated.
+        self.primal = primal
+        self._wrt, self._has_aux, self._backend = (
+            arguments.checked_wrt(primal, wrt),
+            bool(has_aux),
+            backend,
+        )
+        self._own_code = frozenset(_code_that_names_itself(primal))
+        self._latest: Specialisation | None = None
+        self._entry = _miss
+        #: How each function ran in the latest call, if that went to the tape.
+        self._paths: Sequence[Path] | None = None
+        source.remember(primal)
+
+    def _compile(self, request: Request) -> Compiled:
+        raise NotImplementedError
+
+    def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._own_code and sys._getframe(1).f_code in self._own_code:
+            return self.primal(*args, **kwargs)
+        if _TAPE not in sys.modules or not _is_recording():
+            result = self._entry(self.primal, args, kwargs)
+            if result is not MISS:
+                return result
+        return self._dispatch(args, kwargs)
+
+    def _record(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot], delayed: bool
+    ) -> Recording:
+        """Run the primal on the tape. With `delayed`, the pullback may be called much later."""
+        from tapec import fallback
+
+        recording = fallback.record(
+            self.primal,
+            args,
+            kwargs,
+            slots,
+            has_aux=self._has_aux,
+            compile_callees=self._backend == "auto",
+            delayed=delayed,
+        )
+        self._paths = recording.paths
+        return recording
+
+    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+        if self._backend == "tape" or (_TAPE in sys.modules and _is_nested(args, kwargs)):
+            self._latest, self._entry = None, _miss
+            return self._on_tape(args, kwargs, slots)
+        found = self._latest = self._specialise(args, kwargs, slots)
+        if found.error:
+            self._entry = _miss
+            return self._on_tape(args, kwargs, slots)
+        self._entry, self._paths = found.entry, None
+        result = found.entry(self.primal, args, kwargs)
+        assert result is not MISS, "a guard must hold for the call that it was made from"
+        return result
+
+    def _specialise(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+    ) -> Specialisation:
+        """Return the specialisation for a call, compiling it if need be. None of the user's code runs."""
+        key = (
+            type(self),
+            _definition_of(self.primal),
+            self._wrt,
+            tuple(slots),
+            self._has_aux,
+            self._backend,
+        )
+        with _compiling:
+            known = _specialisations[key] = _specialisations.pop(key, [])
+            for each in known:
+                if each.accepts(self.primal, args, kwargs):
+                    return each
+            made = self._new_specialisation(args, kwargs, slots)
+            known[:] = [made, *known[: _MOST_SPECIALISATIONS - 1]]
+            if len(_specialisations) > _MOST_FUNCTIONS:
+                _specialisations.popitem(last=False)
+            return made
+
+    def _new_specialisation(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+    ) -> Specialisation:
+        from tapec.frontend.tracing import Request
+        from tapec.specialisation import Specialisation
+
+        request = Request(self.primal, args, kwargs, slots)
+        outcome: Compiled | CompileError
+        try:
+            outcome = self._compile(request)
+        except CompileError as error:
+            if self._backend in ("numpy", "native"):
+                raise error.with_traceback(None) from None
+            outcome = error.with_traceback(None)
+            outcome.__context__ = None  # Its frames would keep the arguments alive.
+        assert request.tracer
+        return Specialisation(request.tracer, outcome, self._backend)
+
+    def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
+        """Return the specialisation for these arguments or, given none, for the latest call."""
+        if args or kwargs:
+            return self._specialise(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        return self._latest or self._new_specialisation(*arguments.sketch(self.primal, self._wrt))
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return the derivative as Python, for these arguments or else for the latest call.
+
+        Before any call, it is for floating-point arguments of unknown rank.
+        """
+        return self._described(args, kwargs).source()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, count positions from the argument after `self`, as for any bound method."""
+        if instance is None or not hasattr(self.primal, "__get__"):
+            return self
+        first = next(iter(inspect.signature(self.primal).parameters), None)
+        if first in (self._wrt if isinstance(self._wrt, tuple) else (self._wrt,)):
+            return types.MethodType(self, instance)
+        return type(self)(
+            self.primal.__get__(instance, owner), self._wrt, self._has_aux, self._backend
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self._name} of {getattr(self.primal, '__qualname__', self.primal)}>"
+
+    def __reduce__(self) -> Any:
+        from tapec.pickling import reduce_derivative
+
+        return reduce_derivative(self)
+
+
+def transform(kind: type[Derivative], function: Any, wrt: Wrt, has_aux: bool, backend: str) -> Any:
+    """Apply a transform, or without a function yet, return the decorator that will."""
+    if function is None:
+        return functools.partial(kind, wrt=wrt, has_aux=has_aux, backend=backend)
+    return kind(function, wrt, has_aux, backend)
+
+
+def _miss(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+def _is_recording() -> bool:
+    global _is_recording
+    from tapec.fallback import is_recording
+
+    _is_recording = is_recording  # Importing again would cost more than the rest of a call.
+    return is_recording()
+
+
+def _is_nested(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return _is_recording() or any(isinstance(leaf, Traced) for leaf in nests.leaves((args, kwargs)))
+
+
+def _definition_of(function: Any) -> Hashable:
+    """Return what callables have in common if the same specialisations may serve them."""
+    if isinstance(function, functools.partial):
+        return _definition_of(function.func)
+    if isinstance(function, Derivative):
+        return type(function), _definition_of(function.primal)
+    code = getattr(function, "__code__", None)
+    return (
+        (code, code.co_filename) if code else getattr(function, "__name__", None) or type(function)
+    )
+
+
+def _code_that_names_itself(function: Any) -> Iterator[types.CodeType]:
+    """Yield the code of a function, and of the closures in it, if it refers to its own name."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or isinstance(function, Derivative):
+        return
+    found = [code]
+    for each in found:
+        found += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    if any(code.co_name in each.co_names + each.co_freevars for each in found):
+        yield from found
+
+
+def primal_for(callee: Any, caller_code: types.CodeType) -> Any:
+    """Inside a decorated function its own name means the primal. Returns other callees as they are."""
+    return (
+        callee.primal
+        if isinstance(callee, Derivative) and caller_code in callee._own_code
+        else callee
+    )

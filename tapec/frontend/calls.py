@@ -1,0 +1,318 @@
+"""Decides what a call is, and inlines the ones that are Python."""
+
+from __future__ import annotations
+
+import logging
+import types as builtin_types
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gast
+
+from tapec.frontend import (
+    containers,
+    control,
+    expressions,
+    frames,
+    intrinsics,
+    names,
+    numeric,
+    objects,
+    opaque,
+    operands,
+    outside,
+    randomness,
+    recursion,
+    source,
+    statements,
+)
+from tapec.frontend.externals import External
+from tapec.frontend.frames import Frame, Unit
+from tapec.frontend.merging import RESULT
+from tapec.frontend.tracer import TooLarge, Tracer
+from tapec.frontend.values import FALSE, NONE, Closure, Fixed, Partial, Ref, Value, constant
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Method, Var
+from tapec_runtime import registry
+from tapec_runtime.errors import CompileError
+
+#: Calls are inlined to this depth at most.
+DEEPEST_CALL = 100
+_TEXT = (str, repr, format, ascii)
+_LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
+
+
+def call(
+    t: Tracer, callee: Value, args: Sequence[Value], kwargs: dict[str, Value] | None = None
+) -> Value:
+    """Trace `callee(*args, **kwargs)`."""
+    kwargs = kwargs or {}
+    match callee := operands.not_none(t, callee):
+        case Partial(function, first, keywords):
+            return call(t, function, [*first, *args], keywords | kwargs)
+        case Closure():
+            return inline(t, callee, args, kwargs)
+        case Const(Method(name)):
+            return _method(t, name, args[0], args[1:], kwargs)
+        case Const(function):
+            return _constant(t, function, args, kwargs)
+        case Ref(kind=builtin_types.FunctionType):
+            return _inline_or_call(t, callee, args, kwargs)
+        case Ref() if (method := objects.class_attribute(t, callee, "__call__")) is not None:
+            return call(t, method, args, kwargs)
+        case Var() if (primal := recursion.primal_behind(t, callee)) is not None:
+            return call(t, primal, args, kwargs)
+    return opaque.call(t, callee, args, kwargs)
+
+
+def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    if (result := intrinsics.call(t, function, args, kwargs)) is not None:
+        return result
+    if registry.lookup(function):
+        return numeric.apply(t, function, args, kwargs)
+    if (result := randomness.call(t, function, args, kwargs)) is not None:
+        return result
+    if function is print or function is warnings.warn or _is_logging(function):
+        sink(t, function, args, kwargs, types.NONE)
+        return NONE
+    if any(function is each for each in _TEXT):
+        known = operands.literal(t, Fixed(tuple(args)))
+        if known is not operands.DYNAMIC and not kwargs:
+            return folded(t, function, known, {})
+        return sink(t, function, args, kwargs, types.Object(str))
+    if function is logging.getLogger:
+        return sink(t, function, args, kwargs, types.Object(logging.Logger))
+    if isinstance(function, type):
+        if issubclass(function, BaseException):
+            return sink(t, function, args, kwargs, types.Object(function))
+        if (instance := objects.instantiate(t, function, args, kwargs)) is not None:
+            return instance
+    if isinstance(function, builtin_types.FunctionType):
+        is_ours = outside.package_of(function) in ("tapec", "tapec_runtime")
+        if (is_ours and t.in_library) or t.site in t.facts.active:
+            return _inline_or_call(t, Const(function), args, kwargs)
+    return opaque.call(t, Const(function), args, kwargs)
+
+
+def _is_logging(function: Any) -> bool:
+    return outside.package_of(function) == "logging" and function.__name__ in _LOGGING
+
+
+def _method(
+    t: Tracer, name: str, receiver: Value, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    """Call a method of a list, a dict, a string or an object of unknown class."""
+    if (result := containers.method(t, receiver, name, args, kwargs)) is not None:
+        return result
+    held = operands.operand(t, receiver)
+    if held.type == types.Object(str):
+        known = operands.literal(t, Fixed((receiver, *args)), guard=name != "format")
+        if known is not operands.DYNAMIC and not kwargs:
+            return folded(t, Method(name), known, {})
+        if name in ("format", "join"):
+            return sink(t, Method(name), [receiver, *args], kwargs, held.type)
+    kind = held.type.kind if isinstance(held.type, types.Object) else None
+    if kind and issubclass(kind, logging.Logger) and name in _LOGGING:
+        sink(t, Method(name), [receiver, *args], kwargs, types.NONE)
+        return NONE
+    if (result := randomness.method(t, held, name, args, kwargs)) is not None:
+        return result
+    if kind and registry.lookup(function := getattr(kind, name, None)):
+        return numeric.apply(t, function, [receiver, *args], kwargs)
+    return opaque.method(t, held, name, args, kwargs)
+
+
+def sink(
+    t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value], result: types.Type
+) -> Var:
+    """Call a function that may read active values, but passes no derivative on."""
+    given = [operands.operand(t, arg) for arg in args]
+    keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
+    return t.emit(function, given, result, Effect.ORDERED, keywords, is_sink=True)
+
+
+def folded(t: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
+    """Call a pure function of constants now."""
+    try:
+        result = function(*args, **kwargs)
+    except Exception as error:
+        if type(error).__module__ != "builtins" or len(error.args) != 1:
+            t.refuse(f"This raises {type(error).__name__}: {error}")
+        t.fail(type(error), error.args[0])
+    return _traced_result(t, result)
+
+
+def _traced_result(t: Tracer, result: Any) -> Value:
+    if isinstance(result, list):
+        return containers.new_list(t, [_traced_result(t, item) for item in result])
+    if isinstance(result, tuple):
+        return Fixed(tuple(_traced_result(t, item) for item in result), type(result))
+    return NONE if result is None else constant(result)
+
+
+def closure(t: Tracer, node: Any) -> Value:
+    """Trace a `def` or a lambda."""
+    frame: Frame | None = t.frame
+    while frame:
+        frame.captured, frame = True, frame.parent
+    defaults = {name: expressions.evaluate(t, each) for name, each in _default_nodes(node).items()}
+    return Closure(node, t.frame, defaults)
+
+
+def _default_nodes(node: Any) -> dict[str, Any]:
+    args = node.args
+    positional = [arg.id for arg in (*args.posonlyargs, *args.args)]
+    pairs = [
+        *zip(positional[len(positional) - len(args.defaults) :], args.defaults, strict=True),
+        *zip((arg.id for arg in args.kwonlyargs), args.kw_defaults, strict=True),
+    ]
+    return {name: default for name, default in pairs if default is not None}
+
+
+def _inline_or_call(
+    t: Tracer, callee: Ref | Const, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    def unopened(reason: CompileError) -> Value:
+        if isinstance(callee, Const) and not t.in_library:
+            return opaque.call(t, callee, args, kwargs)  # Its own lack of a rule says more.
+        return opaque.call(t, callee, args, kwargs, reason)
+
+    return t.either(lambda: inline(t, callee, args, kwargs), unopened)
+
+
+def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
+    externals = t.externals
+    if isinstance(callee, Const):
+        library = outside.package_of(callee.value) in ("tapec", "tapec_runtime")
+        external = (
+            External(callee.value, "", "") if library else externals.constant(callee.value, "")
+        )
+    else:
+        assert callee.external
+        library, external = False, callee.external
+    function = external.example
+    code, namespace = function.__code__, function.__globals__
+    if not library:
+        externals.guard.require(f"{external.local}.__code__ is {externals.guard.name(code)}")
+        externals.guard.require(
+            f"{external.local}.__globals__ is {externals.guard.name(namespace)}"
+        )
+    unit = Unit(code, namespace, source.lines_of(code, namespace), external, library)
+    if not library:
+        t.units[code] = unit
+    return unit
+
+
+def inline(
+    t: Tracer, callee: Closure | Ref | Const, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    """Trace the body of a Python function in place of its call."""
+    if isinstance(callee, Closure):
+        node, unit, parent = callee.node, callee.frame.unit, callee.frame
+    else:
+        unit, parent = _unit_of(t, callee), None
+        node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
+    frame = Frame(node, unit, Ref(Frame), parent)
+    if frames.is_generator(node):
+        t.refuse(f"The compiler cannot differentiate through the generator `{frame.name}`.")
+    variables = _bind(t, frame, callee, args, kwargs)
+    if unit.library and sum(outer.node is node and outer.depth < t.depth for outer in t.frames) > 4:
+        t.refuse("The compiler cannot tell how deeply this call's arguments are nested.")
+    if recursion.is_needed(t, frame):
+        return recursion.invoke(t, frame, variables)
+    return enter(t, frame, variables)
+
+
+def enter(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
+    """Trace a function's body, with its parameters bound."""
+    if len(t.frames) >= DEEPEST_CALL:
+        cause = f"Calls are nested more than {DEEPEST_CALL} deep."
+        raise TooLarge(cause, 'Use backend="auto", which runs them on the tape.', t.span.location)
+    node, outer_path = frame.node, t.path
+    if not frame.unit.library:
+        for name, value in variables.items():
+            names.suggest(value, name)
+    t.heap[frame.scope] = variables | dict.fromkeys(control.FLAGS, FALSE)
+    frame.depth = t.depth
+    t.frames.append(frame)
+    t.path = t.site
+    try:
+        if isinstance(node, gast.Lambda):
+            with t.at(node.body, is_statement=True):
+                statements.give(t, expressions.evaluate(t, node.body))
+        else:
+            statements.run(t, node.body)
+            control.unless(t, control.SKIP, lambda: statements.give(t, NONE))
+    finally:
+        t.frames.pop()
+        t.path = outer_path
+    record = dict(t.heap.pop(frame.scope))
+    result = record.pop(RESULT)
+    if frame.captured:
+        t.heap[frame.scope] = record
+    return operands.bound(t, result, NameError, "")
+
+
+def _bind(
+    t: Tracer, frame: Frame, callee: Value, args: Sequence[Value], kwargs: dict[str, Value]
+) -> dict[str, Value]:
+    spec = frame.node.args
+    positional = [arg.id for arg in (*spec.posonlyargs, *spec.args)]
+    by_keyword = [arg.id for arg in (*spec.args, *spec.kwonlyargs)]
+    variables = dict(zip(positional, args, strict=False))
+    spare = {name: value for name, value in kwargs.items() if name not in by_keyword}
+    if spec.vararg:
+        variables[spec.vararg.id] = Fixed(tuple(args[len(positional) :]))
+    elif len(args) > len(positional):
+        counts = f"{len(positional)} positional arguments but {len(args)} were given"
+        t.fail(TypeError, f"{frame.name}() takes {counts}")
+    if spec.kwarg:
+        pairs = [(Const(name), value) for name, value in spare.items()]
+        variables[spec.kwarg.id] = containers.new_dict(t, pairs)  # type: ignore[arg-type]
+    elif spare:
+        t.fail(TypeError, f"{frame.name}() got an unexpected keyword argument {min(spare)!r}")
+    for name in dict.fromkeys([*positional, *by_keyword]):
+        if name in kwargs and name not in spare:
+            if name in variables:
+                t.fail(TypeError, f"{frame.name}() got multiple values for argument {name!r}")
+            variables[name] = kwargs[name]
+        elif name not in variables:
+            default = (
+                callee.defaults.get(name)
+                if isinstance(callee, Closure)
+                else _default(t, frame, name)
+            )
+            if default is None:
+                t.fail(TypeError, f"{frame.name}() missing 1 required argument: {name!r}")
+            variables[name] = default
+    return variables
+
+
+def _default(t: Tracer, frame: Frame, name: str) -> Value | None:
+    """Return the default of a real function's parameter, as the function object has it now."""
+    unit, externals = frame.unit, t.externals
+    code, function = unit.code, unit.function.example
+    positional = code.co_varnames[: code.co_argcount]
+    if name in positional:
+        holder, key = "__defaults__", positional.index(name) - len(positional)
+        if -key > len(function.__defaults__ or ()):
+            return None
+    else:
+        holder, key = "__kwdefaults__", name  # type: ignore[assignment]
+        if name not in (function.__kwdefaults__ or {}):
+            return None
+    example = getattr(function, holder)[key]
+    if unit.library:
+        return NONE if example is None else constant(example)
+    external = externals.read(f"{unit.function.local}.{holder}[{key!a}]", example, name)
+    written = _default_nodes(frame.node).get(name)
+    if (
+        isinstance(written, gast.Constant)
+        and type(example) in (int, float, str, bool)
+        and example == written.value
+    ):
+        externals.require_class(external)
+        externals.require_equal(external.local, example)
+        return Const(example)
+    return outside.traced(t, external)

@@ -1,0 +1,99 @@
+"""Comprehensions, and generator expressions that are read at once, as the loops that they mean."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import gast
+import numpy as np
+
+from tapec.frontend import calls, expressions
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import Closure, Partial, Value
+from tapec.ir.nodes import Const, Method
+
+# Each kind: the statement ahead of the loops, the one inside them, and the one after.
+_TEMPLATES = {
+    list: ("result = []", "result.append(ITEM)", "return result"),
+    dict: ("result = {}", "result[KEY] = ITEM", "return result"),
+    sum: ("result = 0", "result = result + ITEM", "return result"),
+    any: ("pass", "if ITEM: return True", "return False"),
+    all: ("pass", "if not ITEM: return False", "return True"),
+}
+_EXHAUSTING = (sum, min, max, list, tuple, dict, set, frozenset, sorted, math.fsum, math.prod)
+
+
+def collected(t: Tracer, node: Any) -> Value:
+    """Evaluate a comprehension, or a generator expression as a list."""
+    return _run(t, node, dict if isinstance(node, gast.DictComp) else list)
+
+
+def reduced(t: Tracer, callee: Value, call: Any) -> Value | None:
+    """Evaluate `sum`, `any` or `all` of a generator expression. Returns None for any other call."""
+    function = callee.value if isinstance(callee, Const) else None
+    if (
+        not any(function is each for each in (sum, any, all))
+        or call.keywords
+        or len(call.args) != 1
+    ):
+        return None
+    iterable = call.args[0]
+    lazy = isinstance(iterable, gast.GeneratorExp)
+    if lazy or (function is sum and isinstance(iterable, gast.ListComp)):
+        return _run(t, iterable, function)
+    return None
+
+
+def exhausts(callee: Value) -> bool:
+    """Tell whether a function reads a generator to its end before it does anything else."""
+    if isinstance(callee, Partial):
+        return isinstance(callee.function, Const) and callee.function.value in _METHODS
+    known = (*_EXHAUSTING, functools.reduce, np.fromiter)
+    return isinstance(callee, Const) and any(callee.value is each for each in known)
+
+
+_METHODS = (Method("join"), Method("extend"))
+
+
+def _run(t: Tracer, node: Any, kind: Any) -> Value:
+    if any(each.is_async for each in node.generators):
+        t.refuse("The compiler cannot differentiate through an asynchronous comprehension.")
+    first = expressions.evaluate(t, node.generators[0].iter)
+    return calls.inline(t, Closure(_function(node, kind), t.frame), [first], {})
+
+
+@functools.lru_cache(maxsize=4096)
+def _function(node: Any, kind: Any) -> Any:
+    """Return a function of the first iterable that runs the loops. It has no name."""
+    is_dict = isinstance(node, gast.DictComp)
+    holes = {"ITEM": node.value, "KEY": node.key} if is_dict else {"ITEM": node.elt}
+    # The trailing underscores keep these two names from hiding any of the user's.
+    texts = (text.replace("result", "_result_") for text in _TEMPLATES[kind])
+    before, inner, after = (_filled(text, node, holes) for text in texts)
+    function = _filled("def comprehension(_items_): pass", node, {})
+    for generator in reversed(node.generators):
+        for test in reversed(generator.ifs):
+            inner = gast.copy_location(gast.If(test, [inner], []), node)
+        is_first = generator is node.generators[0]
+        iterable = _filled("_items_", node, {}).value if is_first else generator.iter
+        inner = gast.copy_location(gast.For(generator.target, iterable, [inner], [], None), node)
+    function.name, function.body = "", [before, inner, after]
+    # An assignment expression binds in the enclosing function.
+    if walruses := [part.target.id for part in gast.walk(node) if isinstance(part, gast.NamedExpr)]:
+        function.body.insert(0, gast.copy_location(gast.Nonlocal(walruses), node))
+    return function
+
+
+def _filled(text: str, place: Any, holes: dict[str, Any]) -> Any:
+    """Parse a statement of a template, and put the user's expressions in its holes."""
+
+    class Fill(gast.NodeTransformer):
+        def visit_Name(self, name: Any) -> Any:
+            return holes.get(name.id, name)
+
+    statement = gast.parse(text).body[0]
+    for part in gast.walk(statement):
+        gast.copy_location(part, place)
+    return Fill().visit(statement)

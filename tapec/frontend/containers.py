@@ -1,0 +1,365 @@
+"""Lists, tuples and dicts.
+
+One whose structure is fixed is only its items. One that grows under a run-time condition, or is
+indexed by a run-time value, is real: it exists at run time, with one type for all its items.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from tapec.analysis import inference
+from tapec.frontend import calls, iteration, names, numeric, operands, outside, prelude
+from tapec.frontend.operands import DYNAMIC
+from tapec.frontend.tracer import Restart, Tracer
+from tapec.frontend.values import NONE, Closure, Fixed, Partial, Ref, Value, constant, is_tuple
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Method, Operand, Pack, Store, Var
+
+_LONGEST_FIXED = 256
+
+
+def _is_real(value: Value, *kinds: type) -> bool:
+    return (
+        isinstance(value, Var)
+        and isinstance(value.type, types.Container)
+        and issubclass(value.type.kind, kinds)
+    )
+
+
+def is_list(value: Value) -> bool:
+    return (isinstance(value, Ref) and value.kind is list) or _is_real(value, list)
+
+
+def is_dict(value: Value) -> bool:
+    return (isinstance(value, Ref) and value.kind in outside.DICTS) or _is_real(value, dict)
+
+
+def fixed_items(t: Tracer, value: Value) -> list[Value] | None:
+    """Return the items of a list or tuple of known length."""
+    if isinstance(value, Fixed) and is_tuple(value):
+        return list(value.items)
+    if isinstance(value, Ref) and value.kind is list:
+        return [
+            operands.bound(t, item, NameError, "") for item in outside.fields(t, value).values()
+        ]
+    if isinstance(value, Var) and isinstance(value.type, types.Tuple):
+        positions = range(len(value.type.items))
+        return [_real_item(t, value, Const(position)) for position in positions]
+    return None
+
+
+def fixed_mapping(t: Tracer, value: Value) -> dict[Any, Value]:
+    """Return the items of a dict whose keys must be known."""
+    if not (isinstance(value, Ref) and value.kind in outside.DICTS):
+        t.refuse("The compiler cannot unpack a mapping whose keys it does not know.")
+    return outside.fields(t, value)
+
+
+def new_list(t: Tracer, items: Sequence[Value]) -> Value:
+    if t.site not in t.facts.real and len(items) <= _LONGEST_FIXED:
+        return t.allocate(list, dict(enumerate(items)))
+    held = tuple(_as_item(t, item) for item in items)
+    return t.emit(list, [Pack(list, held)] if held else [], _real_type(t, list, held))
+
+
+def new_dict(t: Tracer, pairs: Sequence[tuple[Value, Value]]) -> Value:
+    keys = [operands.static(t, key) for key, _ in pairs]
+    if t.site not in t.facts.real and not any(key is DYNAMIC for key in keys):
+        return t.allocate(dict, {key: value for key, (_, value) in zip(keys, pairs, strict=True)})
+    held = [_as_item(t, value) for _, value in pairs]
+    real = t.emit(dict, [], _real_type(t, dict, held))
+    for (key, _), value in zip(pairs, held, strict=True):
+        t.add(Store(real, operands.operand(t, key), value, t.span))
+    return real
+
+
+def _real_type(t: Tracer, kind: type, items: Sequence[Operand]) -> types.Container:
+    known = t.facts.items.get(t.site, types.NEVER)
+    item = functools.reduce(types.join, (each.type for each in items), known)
+    return types.Container(kind, item, frozenset([t.site]))
+
+
+def _as_item(t: Tracer, value: Value) -> Operand:
+    """Return a value in the form in which a real container holds it."""
+    if isinstance(value, Fixed) and is_tuple(value):
+        held = tuple(_as_item(t, item) for item in value.items)
+        kind = types.Tuple(tuple(each.type for each in held), value.kind)
+        return t.emit(getattr(value.kind, "_make", tuple), [Pack(list, held)], kind)
+    is_object = isinstance(value, Ref) and not is_list(value) and not is_dict(value)
+    if is_object or isinstance(value, Closure | Partial):
+        t.try_unrolling()
+    return operands.operand(t, value, kept=True)
+
+
+def _real_item(t: Tracer, container: Var, index: Operand) -> Value:
+    return numeric.emit_item(
+        t, container, index, _readable(inference.item_type(container.type, index))
+    )
+
+
+def _readable(item: types.Type) -> types.Type:
+    """Nothing may have been stored yet when a read is traced; a store then starts the trace again."""
+    return types.Num() if item == types.NEVER else item
+
+
+def _as_real(t: Tracer, value: Value, why: str) -> Var:
+    """Return a sequence or dict in a form that takes a run-time subscript."""
+    if isinstance(value, Var):
+        return value
+    items = fixed_items(t, value)
+    if items is None:
+        items = list(fixed_mapping(t, value).values())
+    if not all(isinstance(item, Var | Const | Fixed) or is_list(item) for item in items):
+        t.try_unrolling()
+    external = value.external if isinstance(value, Ref) else None
+    if isinstance(value, Ref) and not (external and external.watched):
+        t.make_real(value.sites, why)
+    if is_dict(value):
+        t.try_unrolling()
+        t.refuse("The compiler cannot index a differentiated dict by a key that it does not know.")
+    held = tuple(_as_item(t, _frozen(t, item)) for item in items)
+    item = functools.reduce(types.join, (each.type for each in held), types.NEVER)
+    return t.emit(tuple, [Pack(list, held)], types.Container(tuple, item))
+
+
+def _frozen(t: Tracer, value: Value) -> Value:
+    if isinstance(value, Ref) and value.external and value.external.watched:
+        t.try_unrolling()
+        t.refuse("The compiler cannot index nested differentiated lists by a run-time value.")
+    return value
+
+
+def load(t: Tracer, base: Value, index: Value) -> Value | None:
+    """Trace `base[index]` for a list, tuple or dict. Returns None for anything else."""
+    is_sequence = is_list(base) or is_tuple(base) or _is_real(base, tuple)
+    is_record = isinstance(base, Var) and isinstance(base.type, types.Tuple)
+    if not (is_sequence or is_record or is_dict(base)):
+        return None
+    is_slice = isinstance(index, Fixed) and index.kind is slice
+    if isinstance(base, Var) and not is_record:
+        if is_slice:
+            return calls.inline(t, Const(prelude.sliced), [base, index], {})
+        return _real_item(t, base, operands.operand(t, index))
+    key = operands.static(t, index)
+    if key is DYNAMIC:
+        real = _as_real(t, base, "is indexed by a value that is known only at run time")
+        if is_record:
+            return (
+                _real_item(t, real, operands.operand(t, index))
+                if not is_slice
+                else t.emit(operator.getitem, [real, operands.operand(t, index)], types.ANY)
+            )
+        return load(t, real, index)
+    if isinstance(base, Ref) and is_dict(base):
+        found = outside.field(t, base, key)
+        if found is None:
+            t.unbound_reads += 1
+            t.fail(KeyError, key)
+        return operands.bound(t, found, KeyError, str(key))
+    if is_record and not is_slice:
+        return _real_item(t, base, Const(key))  # type: ignore[arg-type]
+    items = fixed_items(t, base)
+    assert items is not None
+    if is_slice:
+        return new_list(t, items[key]) if is_list(base) else Fixed(tuple(items[key]))
+    return items[_position(t, key, len(items))]
+
+
+def _position(t: Tracer, key: Any, length: int) -> int:
+    if not hasattr(key, "__index__"):
+        t.fail(TypeError, f"indices must be integers or slices, not {type(key).__name__}")
+    if not -length <= key < length:
+        t.fail(IndexError, "index out of range")
+    return int(key) % length
+
+
+def store(t: Tracer, base: Value, index: Value, value: Value) -> bool:
+    """Trace `base[index] = value` for a list or dict. Returns False for anything else."""
+    if not (is_list(base) or is_dict(base)):
+        return False
+    if isinstance(index, Fixed) and index.kind is slice:
+        t.refuse("The compiler cannot differentiate through an assignment to a slice of a list.")
+    if isinstance(base, Var):
+        t.add(Store(base, operands.operand(t, index), _put(t, base, value), t.span))
+        return True
+    assert isinstance(base, Ref)
+    key = operands.static(t, index)
+    if key is DYNAMIC:
+        _change_structure(t, base, real=True)
+    _check_changeable(t, base)
+    if base.kind is list:
+        key = _position(t, key, len(outside.fields(t, base)))
+    if base.external:
+        outside.write_through(t, base, key, operands.operand(t, value, kept=True))
+    if isinstance(key, str) and key.isidentifier():
+        names.suggest(value, key)
+    t.write(base, key, value)
+    return True
+
+
+def _put(t: Tracer, container: Var, value: Value) -> Operand:
+    """Prepare to put a value in a real container."""
+    assert isinstance(container.type, types.Container)
+    _note_outside_change(t, container)
+    held = _as_item(t, value)
+    if types.join(container.type.item, held.type) != container.type.item:
+        t.widen(container.type, held.type)
+        t.refuse("The compiler cannot follow the type of this container's items.")
+    return held
+
+
+def _note_outside_change(t: Tracer, container: Var) -> None:
+    assert isinstance(container.type, types.Container)
+    changed = {("changed", site) for site in container.type.sites if site[0] == "outside"}
+    if not changed <= t.facts.real:
+        t.facts.real |= changed
+        raise Restart
+
+
+def _check_changeable(t: Tracer, ref: Ref) -> None:
+    if ref.frozen:
+        t.make_real(ref.sites, "is changed after paths have joined")
+
+
+def _change_structure(t: Tracer, ref: Ref, real: bool = False) -> None:
+    """Check that a fixed list or dict can gain, lose or reorder items, or else make it real."""
+    if ref.external:
+        if ref.external.watched:
+            t.refuse("The compiler cannot follow this change to a differentiated list or dict.")
+        t.make_real(frozenset(("changed", site) for site in ref.sites), "is changed")
+    if real:
+        _as_real(t, ref, "is changed in a way that is known only at run time")
+    _check_changeable(t, ref)
+
+
+def combine(t: Tracer, operation: str, left: Value, right: Value) -> Value | None:
+    """Trace `+` and `*` on lists and tuples. Returns None for any other operation."""
+
+    def is_sequence(value: Value) -> bool:
+        is_record = isinstance(value, Var) and isinstance(value.type, types.Tuple)
+        return is_list(value) or is_tuple(value) or is_record or _is_real(value, tuple)
+
+    def like(model: Value, items: list[Value]) -> Value:
+        return new_list(t, items) if is_list(model) else Fixed(tuple(items))
+
+    if operation == "add" and is_sequence(left) and is_sequence(right):
+        if is_list(left) != is_list(right):
+            t.fail(TypeError, "can only concatenate a list to a list, and a tuple to a tuple")
+        first, second = fixed_items(t, left), fixed_items(t, right)
+        if first is not None and second is not None:
+            return like(left, first + second)
+        if is_list(left):
+            return calls.inline(t, Const(prelude.concatenated), [left, right], {})
+    elif operation == "mul" and is_sequence(left) != is_sequence(right):
+        sequence, count = (left, right) if is_sequence(left) else (right, left)
+        kind = getattr(count, "type", types.ANY)
+        if types.is_array(kind) or (
+            isinstance(kind, types.Num)
+            and kind.form is types.Form.NUMPY
+            and types.has_dtype(kind, "fc")
+        ):
+            return None
+        times = operands.literal(t, count, guard=not is_list(sequence))
+        items = fixed_items(t, sequence)
+        if (
+            isinstance(times, int)
+            and items is not None
+            and (times * len(items) <= outside.LONGEST_UNPACKED or not is_list(sequence))
+        ):
+            return like(sequence, items * times)
+        if is_list(sequence) and types.is_scalar(kind):
+            return calls.inline(t, Const(prelude.repeated), [sequence, count], {})
+    elif not any(is_sequence(side) or is_dict(side) for side in (left, right)):
+        return None
+    elif any(isinstance(getattr(side, "type", None), types.Num) for side in (left, right)):
+        return None  # NumPy makes an array of the other side.
+    elif any(
+        isinstance(side, Var | Const) and side.type == types.Object(str) for side in (left, right)
+    ):
+        return None
+    held = [operands.operand(t, left), operands.operand(t, right)]
+    return t.emit(getattr(operator, f"__{operation}__"), held, types.ANY, Effect.ORDERED)
+
+
+def method(
+    t: Tracer, receiver: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """Call a method of a list, tuple or dict. Returns None for any other receiver."""
+    if is_dict(receiver):
+        return _dict_method(t, receiver, name, args, kwargs)
+    if name in ("index", "count") and (is_list(receiver) or is_tuple(receiver)):
+        known = operands.static(t, Fixed((receiver, *args)))
+        if known is not DYNAMIC:
+            return calls.folded(t, Method(name), known, {})
+        return calls.sink(t, Method(name), [receiver, *args], {}, types.INT)
+    if not is_list(receiver):
+        return None
+    if name in prelude.LIST_METHODS:
+        return calls.inline(t, Const(prelude.LIST_METHODS[name]), [receiver, *args], kwargs)
+    arity = {"append": (1,), "insert": (2,), "pop": (0, 1)}
+    if len(args) not in arity.get(name, ()) or kwargs:
+        t.refuse(f"The compiler cannot differentiate through `list.{name}`.")
+    if isinstance(receiver, Var):
+        return _change_real(t, receiver, name, args)
+    assert isinstance(receiver, Ref)
+    positions = [operands.static(t, arg) for arg in (args if name == "pop" else args[:-1])]
+    _change_structure(t, receiver, real=any(each is DYNAMIC for each in positions))
+    items = list(t.heap[receiver].values())
+    if name == "pop":
+        result = items.pop(_position(t, positions[0] if positions else -1, len(items)))
+    else:
+        result = NONE
+        getattr(items, name)(*positions, args[-1])
+    t.heap[receiver] = dict(enumerate(items))
+    return result
+
+
+def _change_real(t: Tracer, container: Var, name: str, args: Sequence[Value]) -> Value:
+    assert isinstance(container.type, types.Container)
+    _note_outside_change(t, container)
+    iteration.note_growth(t, container.type.sites)
+    if name == "pop":
+        held = [container, *(operands.operand(t, arg) for arg in args)]
+        return t.emit(Method(name), held, _readable(container.type.item), Effect.MUTATES)
+    held = [
+        container,
+        *(operands.operand(t, arg) for arg in args[:-1]),
+        _put(t, container, args[-1]),
+    ]
+    t.emit(Method(name), held, types.NONE, Effect.MUTATES)
+    return NONE
+
+
+def keys(t: Tracer, mapping: Value) -> Value:
+    """Return a dict's keys as a sequence."""
+    if isinstance(mapping, Ref):
+        return Fixed(tuple(constant(key) for key in outside.fields(t, mapping)))
+    return calls.sink(t, list, [mapping], {}, types.Container(list, types.ANY))
+
+
+def _dict_method(
+    t: Tracer, mapping: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    if name == "keys":
+        return keys(t, mapping)
+    if isinstance(mapping, Ref) and name in ("values", "items"):
+        record = outside.fields(t, mapping)
+        values = [operands.bound(t, value, KeyError, str(key)) for key, value in record.items()]
+        pairs = (Fixed((constant(key), value)) for key, value in zip(record, values, strict=True))
+        return Fixed(tuple(values if name == "values" else pairs))
+    if name == "pop" and len(args) == 1:
+        if isinstance(mapping, Var):
+            return _change_real(t, mapping, name, args)
+        assert isinstance(mapping, Ref)
+        key = operands.static(t, args[0])
+        _change_structure(t, mapping, real=key is DYNAMIC)
+        value = load(t, mapping, args[0])
+        t.heap[mapping] = {each: item for each, item in t.heap[mapping].items() if each != key}
+        return value or NONE
+    if name not in prelude.DICT_METHODS:
+        t.refuse(f"The compiler cannot differentiate through `dict.{name}`.")
+    return calls.inline(t, Const(prelude.DICT_METHODS[name]), [mapping, *args], kwargs)

@@ -1,0 +1,132 @@
+"""The static side of a function that is being inlined: its tree, and what its names refer to."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gast
+
+from tapec.frontend import source
+from tapec.frontend.externals import External
+from tapec.frontend.values import Ref
+
+SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
+COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    """A real function, whose definition holds all the closures that it makes."""
+
+    code: types.CodeType
+    namespace: dict[str, Any]
+    lines: Sequence[str]
+    #: The function object, whose cells and defaults are read through guards.
+    function: External
+    #: It is part of tapec: its globals are constants, and its lines are never quoted.
+    library: bool
+
+    def mangled(self, name: str) -> str:
+        """Return the name by which a class body knows a private `__name`."""
+        if not name.startswith("__") or name.endswith("__"):
+            return name
+        owner = (source.enclosing_class(self.code) or "").lstrip("_")
+        return f"_{owner}{name}" if owner else name
+
+
+@dataclass(eq=False)
+class Frame:
+    """One inlined call. Its variables are the fields of `scope`."""
+
+    node: Any
+    unit: Unit
+    scope: Ref
+    parent: Frame | None = None
+    #: A closure may outlive the call, so the scope must too.
+    captured: bool = False
+    #: How many run-time branches and loops enclose the call.
+    depth: int = 0
+
+    @property
+    def name(self) -> str:
+        name = getattr(self.node, "name", "<lambda>")
+        return self.parent.name if self.parent and not name else name
+
+    def owner(self, name: str) -> Frame | None:
+        """Return the frame to which a variable belongs, or None if it is from outside."""
+        frame: Frame | None = self
+        while frame and name not in declared_global(frame.node):
+            if name in local_names(frame.node):
+                return frame
+            frame = frame.parent
+        return None
+
+
+@functools.lru_cache(maxsize=1024)
+def tree_of(definition: Any) -> Any:
+    """Return the gast form of a definition. It is cached, since its nodes identify sites."""
+    return gast.ast_to_gast(definition)
+
+
+def own_nodes(*roots: Any) -> Iterator[Any]:
+    """Yield the nodes under `roots` that belong to their scope, nested scopes' headers included."""
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, COMPREHENSIONS):
+            pending.extend(n.target for n in gast.walk(node) if isinstance(n, gast.NamedExpr))
+        elif not isinstance(node, SCOPES):
+            pending.extend(gast.iter_child_nodes(node))
+
+
+def bound_names(*roots: Any) -> list[str]:
+    """Return the names that these statements bind or delete, in a fixed order."""
+    names = []
+    for node in own_nodes(*roots):
+        match node:
+            case gast.Name(id=name, ctx=context) if not isinstance(context, gast.Load):
+                names.append(name)
+            case gast.alias(name=name, asname=alias):
+                names.append(alias or name.partition(".")[0])
+            case gast.FunctionDef() | gast.ClassDef() | gast.MatchAs() | gast.MatchStar():
+                names.append(node.name)
+            case gast.MatchMapping(rest=name):
+                names.append(name)
+    return [name for name in reversed(names) if name]
+
+
+def body_of(function: Any) -> list[Any]:
+    return function.body if isinstance(function.body, list) else [function.body]
+
+
+def parameters_of(function: Any) -> list[str]:
+    args = function.args
+    nodes = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+    return [node.id for node in nodes if node]
+
+
+def _declared(function: Any, keyword: type) -> frozenset[str]:
+    nodes = own_nodes(*body_of(function))
+    return frozenset(name for node in nodes if isinstance(node, keyword) for name in node.names)
+
+
+@functools.lru_cache(maxsize=4096)
+def declared_global(function: Any) -> frozenset[str]:
+    return _declared(function, gast.Global)
+
+
+@functools.lru_cache(maxsize=4096)
+def local_names(function: Any) -> frozenset[str]:
+    outer = declared_global(function) | _declared(function, gast.Nonlocal)
+    return frozenset([*parameters_of(function), *bound_names(*body_of(function))]) - outer
+
+
+@functools.lru_cache(maxsize=4096)
+def is_generator(function: Any) -> bool:
+    nodes = own_nodes(*body_of(function))
+    return any(isinstance(node, gast.Yield | gast.YieldFrom | gast.Await) for node in nodes)

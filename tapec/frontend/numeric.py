@@ -1,0 +1,345 @@
+"""Traces calls of the functions that have rules."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis import inference
+from tapec.frontend import calls, opaque, operands, subscripts
+from tapec.frontend.operands import DYNAMIC
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import (
+    FALSE,
+    TRUE,
+    Closure,
+    Fixed,
+    Partial,
+    Ref,
+    Value,
+    constant,
+    is_constant,
+)
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
+from tapec_runtime import kernels, registry
+from tapec_runtime.registry import Composite, Elementwise, Linear, Nondifferentiable, Rule
+
+# An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
+_SETTINGS = frozenset(
+    ["axis", "axes", "axis1", "axis2", "source", "destination", "keepdims", "ndmin", "ord", "mode", "order"]
+)
+_INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
+
+
+def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    """Trace a call of a registered function."""
+    rule = registry.lookup(function)
+    assert rule
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and function.nout == 1:
+        args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
+    if "out" in kwargs or (isinstance(function, np.ufunc) and kwargs):
+        return _with_ufunc_keywords(t, function, args, kwargs)
+    rule = rule.fitting(len(args), kwargs)
+    is_method = getattr(function, "__objclass__", None) is np.ndarray
+    if isinstance(rule, Composite) and _fits(rule, args, kwargs):
+        takes_code = any(map(_is_traced_object, (*args, *kwargs.values())))
+        if is_method or rule.writes or takes_code or t.reached_by_active:
+            return _expand(t, rule, function, args, kwargs)
+    if is_method and not isinstance(rule, Composite):
+        function = rule.function
+    if (result := _known(t, function, rule, args, kwargs)) is not None:
+        return result
+    if isinstance(rule, Composite) and rule.writes:
+        return opaque.call(t, Const(function), args, kwargs)
+    if function in (np.asarray, np.asanyarray) and _is_unchanged_by_asarray(t, args, kwargs):
+        return args[0]
+
+    names = _parameter_names(rule, len(args))
+    given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
+    keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
+    return emit(t, function, given, keywords)
+
+
+def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Operand]) -> Value:
+    """Add a call of a registered function to the IR."""
+    if t.span.derived:
+        function = _without_exceptions(function, args)
+    kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
+    is_foreign = any(map(_is_foreign, (*args, *kwargs.values())))
+    has_foreign_operand = any(
+        map(
+            _is_foreign,
+            args if isinstance(rule, Elementwise) else args[: len(rule.operands) if rule else 0],
+        )
+    )
+    if kind == types.ANY and not has_foreign_operand and isinstance(rule, Elementwise | Linear):
+        kind = types.Num()
+    result = t.emit(function, args, kind, Effect.ORDERED if is_foreign else Effect.PURE, kwargs)
+    _note_guardable(t, result, function, args)
+    if not isinstance(kind, types.Tuple) or function in (np.shape, np.broadcast_shapes):
+        return result
+    call = t.last_call
+    call.results, call.unpacks = [Var(item) for item in kind.items], True
+    return Fixed(tuple(call.results), kind.kind)
+
+
+def emit_item(t: Tracer, container: Var, index: Operand, kind: types.Type) -> Var:
+    """Add a read from a real list, tuple or dict to the IR."""
+    item = t.emit(operator.getitem, [container, index], kind)
+    if kind == types.INT:
+        _note_guardable(t, item, operator.getitem, [container, index])
+    return item
+
+
+def _is_foreign(value: Operand) -> bool:
+    """Tell whether a value may be an object that gives NumPy's functions a meaning of its own."""
+    if isinstance(value, Pack):
+        return any(map(_is_foreign, value.items))
+    kind = value.type
+    if isinstance(kind, types.Container):
+        kind = kind.item
+    return isinstance(value, Var) and isinstance(kind, types.Object) and types.is_mutable(kind)
+
+
+def _without_exceptions(function: Any, args: Sequence[Operand]) -> Any:
+    """Spell a derivative's arithmetic so that it gives inf or NaN where Python's would raise."""
+    if function is operator.truediv:
+        divisor = args[1]
+        if isinstance(divisor, Const) and divisor.value != 0:
+            return function
+    elif function is not operator.pow:
+        return function
+    exact = (types.Form.NUMPY, types.Form.ARRAY)
+    if any(isinstance(arg.type, types.Num) and arg.type.form in exact for arg in args):
+        return function
+    if function is operator.pow and all(types.has_dtype(arg.type, "iub") for arg in args):
+        return function
+    return np.divide if function is operator.truediv else np.power
+
+
+def _is_traced_object(value: Value) -> bool:
+    is_object = isinstance(value, Ref) and not issubclass(value.kind, list | dict)
+    return is_object or isinstance(value, Closure | Partial)
+
+
+def _fits(rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
+    try:
+        return rule.signature is not None and bool(rule.signature.bind(*args, **kwargs))
+    except TypeError:
+        return False
+
+
+def _expand(
+    t: Tracer, rule: Composite, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    names = _parameter_names(rule, len(args))
+    args = [*(operands.not_none(t, arg) for arg in args[:1]), *args[1:]]
+    args = [_setting(t, name, arg) for name, arg in zip(names, args, strict=True)]
+    kwargs = {name: _setting(t, name, arg) for name, arg in kwargs.items()}
+    if t.site in t.facts.active and args:
+        is_owner = _is_own_method(function, args[0])
+        args = [arg if is_owner and not i else as_plain(t, arg) for i, arg in enumerate(args)]
+        kwargs = {name: as_plain(t, arg) for name, arg in kwargs.items()}
+    return t.either(
+        lambda: calls.inline(t, Const(rule.body), args, kwargs),
+        lambda reason: opaque.call(t, Const(function), args, kwargs, reason),
+    )
+
+
+def _is_own_method(function: Any, receiver: Value) -> bool:
+    kind = getattr(getattr(receiver, "type", None), "kind", None)
+    return kind is not None and getattr(kind, getattr(function, "__name__", ""), None) is function
+
+
+def _parameter_names(rule: Rule, count: int) -> list[str]:
+    parameters = list(rule.signature.parameters.values()) if rule.signature else []
+    names = [each.name for each in parameters if each.kind <= inspect.Parameter.VAR_POSITIONAL]
+    return (names + names[-1:] * count + [""] * count)[:count]
+
+
+def _setting(t: Tracer, name: str, value: Value) -> Value:
+    is_text = isinstance(value, Var) and value.type == types.Object(str)
+    if (name in _SETTINGS or is_text) and (known := operands.static(t, value)) is not DYNAMIC:
+        return value if isinstance(known, list) else constant(known)
+    return value
+
+
+def _argument(t: Tracer, rule: Rule, name: str, value: Value) -> Operand:
+    if name not in rule.operands and not isinstance(rule, Elementwise):
+        return operands.operand(t, _setting(t, name, value))
+    value = as_plain(t, operands.not_none(t, value))
+    held = operands.operand(t, value)
+    if isinstance(rule, Linear) and rule.sequence:
+        return _plain_items(t, held)
+    if isinstance(held, Pack) or isinstance(held.type, types.Container | types.Tuple):
+        return as_array(t, held)
+    return held
+
+
+def _plain_items(t: Tracer, sequence: Operand) -> Operand:
+    if isinstance(sequence, Pack):
+        return Pack(sequence.kind, tuple(_plain_items(t, item) for item in sequence.items))
+    return operands.operand(t, as_plain(t, sequence))
+
+
+def as_array(t: Tracer, sequence: Operand) -> Operand:
+    """Return the array that NumPy would make of a list or tuple."""
+    return operands.operand(t, emit(t, np.array, [_plain_items(t, sequence)], {}))
+
+
+def as_plain(t: Tracer, value: Value) -> Value:
+    """Where an active value is known to meet an object of unknown class, have that class checked."""
+    if not isinstance(value, Var) or not isinstance(value.type, types.Object):
+        return value
+    if t.site not in t.facts.active or not types.is_mutable(value.type):
+        return value
+    kind = value.type.kind
+    is_pandas = kind is not None and kind.__module__.startswith("pandas")
+    if not is_pandas and (kind is not None or t.has_other_arithmetic):
+        return value  # The activity analysis refuses it.
+    if t.labels is None:
+        t.labels = t.externals.new_list("labels")
+    return t.emit(kernels.plain, [value, t.labels], types.Num(), Effect.ORDERED)
+
+
+def check_unlabelled(t: Tracer, value: Operand, operation: str) -> None:
+    """Guard an operation that means something else on a pandas object that `as_plain` converted."""
+    if (
+        t.labels
+        and isinstance(value.type, types.Num)
+        and value.type.form is None
+        and not t.in_library
+    ):
+        calls.sink(t, kernels.unlabelled, [t.labels, Const(operation)], {}, types.NONE)
+
+
+def _with_ufunc_keywords(
+    t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value:
+    """Trace `out=`, and a ufunc's `where=` and `dtype=`, as a computation and then a store."""
+    rest = dict(kwargs)
+    out, where = rest.pop("out", None), None
+    if isinstance(out, Fixed) and len(out.items) == 1:
+        out = out.items[0]
+    if isinstance(function, np.ufunc):
+        where, dtype = rest.pop("where", None), rest.pop("dtype", None)
+        if rest or function.nout > 1:
+            return opaque.call(t, Const(function), args, kwargs)
+        if dtype is not None and not is_constant(dtype, None):
+            args = [apply(t, kernels.cast, [arg, dtype], {}) for arg in args]
+    has_out = out is not None and not is_constant(out, None)
+    if has_out and not isinstance(getattr(out, "type", None), types.Num):
+        return opaque.call(t, Const(function), args, kwargs)
+    if where is None or is_constant(where, True):
+        result = apply(t, function, args, rest)
+    else:
+        with t.ignoring_errors():  # NumPy would not have computed the other elements.
+            result = apply(t, function, args, rest)
+        result = apply(t, np.where, [where, result, out if out and has_out else Const(0)], {})
+    if out is None or not has_out:
+        return result
+    subscripts.overwrite(t, out, result)
+    return out
+
+
+def _is_unchanged_by_asarray(t: Tracer, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
+    array, dtypes = args[0] if args else None, [*args[1:], *kwargs.values()]
+    if not isinstance(array, Var) or not types.is_array(array.type) or kwargs.keys() - {"dtype"}:
+        return False
+    assert isinstance(array.type, types.Num)
+    wanted = operands.literal(t, dtypes[0]) if len(dtypes) == 1 else DYNAMIC if dtypes else None
+    return wanted is None or (
+        wanted is not DYNAMIC and array.type.dtype is not None and array.type.dtype == wanted
+    )
+
+
+def _known(
+    t: Tracer, function: Any, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """Return a call's result if types or constants decide it."""
+    if len(args) == 1 and not kwargs and isinstance(args[0], Var | Const):
+        if (answer := _type_query(t, function, args[0].type)) is not None:
+            return answer
+    if function is np.result_type and t.in_library:
+        args = [_dtype_stand_in(arg) for arg in args]
+    known = operands.literal(t, Fixed((*args, *kwargs.values())))
+    if known is DYNAMIC or not inference.is_trusted(function):
+        return None
+    given, keywords = known[: len(args)], dict(zip(kwargs, known[len(args) :], strict=True))
+    held = [operands.operand(t, arg) for arg in args]
+    kind = inference.result_type(
+        function, held, {k: operands.operand(t, v) for k, v in kwargs.items()}
+    )
+    if _holds_array(kind):
+        return None
+    # The user's own floating-point formulas are left for them to recognise.
+    is_sign = function in (operator.neg, operator.pos)
+    if types.has_dtype(kind, "fc") and not (t.in_library or is_sign):
+        return None
+    if not isinstance(kind, types.Num) and not isinstance(rule, Nondifferentiable):
+        return None
+    try:
+        with np.errstate(all="raise"):
+            result = function(*given, **keywords)
+    except Exception:  # The compiled code raises or warns in its turn.
+        return None
+    return None if _holds_array(types.type_of(result)) else calls.folded(t, lambda: result, (), {})
+
+
+def _dtype_stand_in(value: Value) -> Value:
+    if (
+        isinstance(value, Var)
+        and isinstance(value.type, types.Num)
+        and value.type.dtype is not None
+    ):
+        is_weak = value.type.form is types.Form.PYTHON
+        return Const(value.type.dtype.type(0).item() if is_weak else value.type.dtype)
+    return value
+
+
+def _holds_array(kind: types.Type) -> bool:
+    if isinstance(kind, types.Tuple):
+        return any(map(_holds_array, kind.items))
+    return types.is_array(kind)
+
+
+def _type_query(t: Tracer, function: Any, kind: types.Type) -> Value | None:
+    if not isinstance(kind, types.Num):
+        return None
+    if function is np.ndim and kind.ndim is not None:
+        return Const(kind.ndim)
+    if kind.ndim == 0 and function in (np.shape, np.size):
+        return Fixed(()) if function is np.shape else Const(1)
+    if function is np.isscalar and kind.form is not None:
+        return TRUE if kind.is_scalar else FALSE
+    if kind.dtype is None:
+        return None
+    if function in (np.iscomplexobj, np.isrealobj):
+        return Const((kind.dtype.kind == "c") == (function is np.iscomplexobj))
+    if function is np.result_type and (t.in_library or types.is_array(kind)):
+        return Const(kind.dtype)
+    return None
+
+
+def _note_guardable(t: Tracer, result: Var, function: Any, args: Sequence[Operand]) -> None:
+    """Record how the guard could compute a size, in case it has to be held fixed."""
+    known = [(repr(a.value), a.value) if isinstance(a, Const) else t.guardable.get(a) for a in args]  # type: ignore[arg-type]
+    if not known or not all(known):
+        return
+    texts, examples = zip(*known, strict=True)  # type: ignore[misc]
+    is_array = isinstance(examples[0], np.ndarray) and examples[0].ndim > 0
+    if len(args) == 1 and is_array and function in (len, np.shape, np.size):
+        text = f"len({texts[0]})" if function is len else f"{texts[0]}.{function.__name__}"
+    elif function in _INTEGER_OPERATORS and all(type(each) is int for each in examples):
+        text = f"({texts[0]} {_INTEGER_OPERATORS[function]} {texts[1]})"
+    elif function is operator.getitem and type(examples[0]) is tuple and isinstance(args[1], Const):
+        text = f"{texts[0]}[{int(examples[1])}]"
+    else:
+        return
+    if len(text) < 200:
+        t.guardable[result] = (text, function(*examples))

@@ -1,0 +1,254 @@
+"""Code that the compiler has no model of. It runs once, as it is, and its results have any type.
+
+That is right so long as no active value reaches it, which the activity analysis checks later.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+import types as builtin_types
+from collections.abc import Sequence
+from typing import Any
+
+import gast
+import numpy as np
+
+from tapec.frontend import frames, names, operands, outside
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Method, Operand, Var
+from tapec_runtime.errors import CompileError
+
+# Library functions and methods that change an argument.
+_MUTATORS = frozenset(
+    ["shuffle", "sort", "partition", "fill", "put", "putmask", "place", "copyto", "resize", "setfield", "setflags", "byteswap", "at", "fill_diagonal", "put_along_axis", "next", "readinto", "setitem", "delitem", "setattr", "delattr", "exec", "eval"]
+)
+# Methods that only read, whichever of the usual classes the receiver turns out to have.
+_READERS = frozenset(
+    {*dir(np.ndarray), *dir(str), "items", "keys", "values", "get", "to_numpy"} - _MUTATORS
+)
+# Packages whose functions neither keep nor change what they are given, but for the above.
+_FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
+_FUNCTIONAL_BUILTINS = frozenset({"sorted", "set", "frozenset", "hash", "id", "ord", "chr", "type"})
+_WRITING_KEYWORDS = ("out", "overwrite", "inplace")
+
+
+def call(
+    t: Tracer,
+    callee: Value,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    reason: CompileError | None = None,
+) -> Var:
+    """Call a function without looking into it. `reason` says why it was not inlined."""
+    function = callee.value if isinstance(callee, Const) else None
+    if function is None:
+        return _emit(t, operator.call, [callee, *args], kwargs, Effect.OPAQUE, True, reason)
+    name, package = getattr(function, "__name__", ""), outside.package_of(function)
+    functional = package in _FUNCTIONAL or package.removeprefix("_") == "bisect"
+    functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
+    reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
+    effect = Effect.ORDERED if reads_only else Effect.OPAQUE
+    return _emit(t, function, args, kwargs, effect, not outside.is_library(function), reason)
+
+
+def method(
+    t: Tracer, receiver: Var, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Var:
+    """Call a method of an object that exists at run time."""
+    kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
+    functional = kind is not None and outside.package_of(kind) in _FUNCTIONAL
+    reads_only = name in _READERS or (functional and name not in _MUTATORS)
+    unknown = not (reads_only if kind is None else outside.is_library(kind))
+    effect = Effect.ORDERED if reads_only and not unknown else Effect.OPAQUE
+    return _emit(t, Method(name), [receiver, *args], kwargs, effect, unknown, None)
+
+
+def _emit(
+    t: Tracer,
+    function: Any,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    effect: Effect,
+    unknown: bool,
+    reason: CompileError | None,
+) -> Var:
+    unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
+    if unknown or any(name.startswith(_WRITING_KEYWORDS) for name in kwargs):
+        effect = Effect.OPAQUE
+    kept = effect is Effect.OPAQUE
+    given = [operands.operand(t, arg, kept) for arg in args]
+    keywords = {name: operands.operand(t, arg, kept) for name, arg in kwargs.items()}
+    if kept:
+        for value in (*given, *keywords.values()):
+            t.widen(value.type, types.ANY)
+    result = t.emit(function, given, types.ANY, effect, keywords, reason=reason)
+    if unknown:
+        t.first_unknown_code = t.first_unknown_code or t.span
+    if str(getattr(function, "__module__", "")).startswith(("scipy.sparse", "numpy.ma")):
+        t.has_other_arithmetic = True
+    t.has_other_arithmetic |= function in (np.matrix, np.asmatrix, np.poly1d)
+    return result
+
+
+def _may_call_back(value: Value) -> bool:
+    is_function = isinstance(value, Ref) and value.kind is builtin_types.FunctionType
+    return is_function or isinstance(value, Closure | Partial)
+
+
+def statement(t: Tracer, node: Any, reason: CompileError) -> None:
+    """Run a statement as plain Python, and bind the names that it binds. Raises `reason` if it jumps."""
+    if _jumps(node):
+        raise reason
+    assigned = [
+        name
+        for name in dict.fromkeys(frames.bound_names(node))
+        if name not in frames.declared_global(t.frame.node)
+    ]
+    if not all(map(t.frame.owner, assigned)):
+        raise reason
+    snapshot = ast.Call(ast.Name("locals", ast.Load()), [], [])
+    found, given = _run(t, t.frame, node, [gast.gast_to_ast(node), ast.Return(snapshot)], reason)
+    found.type, found.name = types.Object(dict), "bound"
+    deletes = any(isinstance(part, gast.Delete | gast.ExceptHandler) for part in gast.walk(node))
+    for name in assigned:
+        value: Value = t.emit(Method("get"), [found, Const(name)], types.ANY, Effect.ORDERED)
+        if deletes or (name not in given and not isinstance(node, gast.Assign)):
+            present = t.emit(operator.contains, [found, Const(name)], types.BOOL, Effect.ORDERED)
+            value = Maybe(present, value, UNBOUND)
+        names.store(t, name, value)
+
+
+def expression(t: Tracer, node: Any, reason: CompileError) -> Var:
+    """Evaluate an expression as plain Python."""
+    if _jumps(node) or frames.bound_names(node):
+        raise reason
+    return _run(t, t.frame, node, [ast.Return(gast.gast_to_ast(node))], reason)[0]
+
+
+def function(t: Tracer, closure: Closure) -> Var:
+    """Make a real function of a closure, over the values that its free variables have now."""
+    reason = CompileError(
+        "A function that uses a differentiated value is handed to code that cannot be compiled.",
+        'Use backend="auto", which runs such code on the tape.',
+        t.span.location,
+    )
+    node = closure.node
+    defaults = closure.defaults.values()
+    if any(isinstance(part, gast.Nonlocal) for part in gast.walk(node)):
+        raise reason
+    definition = gast.gast_to_ast(node)
+    arguments = definition.args
+    given = {f"default_{i}": operands.operand(t, value, True) for i, value in enumerate(defaults)}
+    loads = dict(zip(closure.defaults, (ast.Name(name, ast.Load()) for name in given), strict=True))
+    positional = [arg.arg for arg in (*arguments.posonlyargs, *arguments.args)]
+    arguments.defaults = [loads[name] for name in positional if name in loads]
+    arguments.kw_defaults = [loads.get(arg.arg) for arg in arguments.kwonlyargs]
+    body: list[Any] = [ast.Return(definition)]
+    if isinstance(definition, ast.FunctionDef):
+        definition.decorator_list = []
+        body = [definition, ast.Return(ast.Name(definition.name, ast.Load()))]
+    return _run(t, closure.frame, node, body, reason, given)[0]
+
+
+def _jumps(node: Any) -> bool:
+    """Tell whether control can leave a statement other than by its end or an exception."""
+    if isinstance(node, gast.Return | gast.Yield | gast.YieldFrom | gast.Await):
+        return True
+    if isinstance(node, gast.Break | gast.Continue):
+        return True
+    if isinstance(node, frames.SCOPES):
+        return False
+    if isinstance(node, gast.For | gast.While):
+        returns = any(isinstance(part, gast.Return) for part in frames.own_nodes(node))
+        return returns or any(map(_jumps, node.orelse))
+    return any(map(_jumps, gast.iter_child_nodes(node)))
+
+
+def _run(
+    t: Tracer,
+    frame: frames.Frame,
+    node: Any,
+    body: list[Any],
+    reason: CompileError,
+    extra: dict[str, Operand] | None = None,
+) -> tuple[Var, dict[str, Operand]]:
+    """Call a new function with this body, passing it the variables that `node` mentions."""
+    if frame.unit.library or t.span.derived:
+        raise reason
+    given = dict(extra or {})
+    for name in _free_names(node, frame, reason):
+        value = names.current(t, frame, name)
+        if value is None or (isinstance(value, Closure) and value.node is node):
+            continue
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            if name not in frames.bound_names(node):
+                value = operands.bound(t, value, UnboundLocalError, name)
+            else:
+                value = Maybe(value.present, value.value, NONE)
+        given[name] = operands.operand(t, value, kept=True)
+
+    title = f"line_{node.lineno}"
+    parameters = ast.arguments([], [ast.arg(name) for name in given], None, [], [], None, [])
+    if declared := sorted(frames.declared_global(frame.node)):
+        body = [ast.Global(declared), *body]
+    definition = ast.FunctionDef(title, parameters, body, [], lineno=node.lineno)  # type: ignore[call-overload]
+    definition.end_lineno, definition.col_offset, definition.end_col_offset = node.end_lineno, 0, 0
+    module = ast.fix_missing_locations(ast.Module([definition], []))
+    made: dict[str, Any] = {}
+    try:
+        exec(compile(module, frame.unit.code.co_filename, "exec"), frame.unit.namespace, made)
+    except SyntaxError:
+        raise reason from None
+    result = _emit(t, made[title], list(given.values()), {}, Effect.OPAQUE, True, reason)
+    return result, given
+
+
+def _free_names(node: Any, frame: frames.Frame, reason: CompileError) -> list[str]:
+    """Return the names in a piece of code that may be variables of the enclosing functions."""
+    found: dict[str, None] = {}
+
+    def visit(part: Any, hidden: frozenset[str], late: bool) -> None:
+        if isinstance(part, gast.FunctionDef | gast.Lambda):
+            for default in (*part.args.defaults, *filter(None, part.args.kw_defaults)):
+                visit(default, hidden, late)
+            hidden, late = hidden | frames.local_names(part), True
+        elif isinstance(part, frames.COMPREHENSIONS):
+            visit(part.generators[0].iter, hidden, late)
+            hidden |= set(frames.bound_names(*(each.target for each in part.generators)))
+        elif isinstance(part, gast.Attribute | gast.Name):
+            name = part.attr if isinstance(part, gast.Attribute) else part.id
+            if (
+                isinstance(part, gast.Name)
+                and name == frame.unit.code.co_name
+                and not frame.owner(name)
+            ):
+                raise reason  # Outside the function itself, its name may mean its derivative.
+            if (
+                name in ("super", "locals", "vars", "eval", "exec")
+                or frame.unit.mangled(name) != name
+            ):
+                raise reason
+            if isinstance(part, gast.Name) and name not in hidden:
+                # A real closure would see later assignments, and this copy of the value does not.
+                if late and _is_assigned_after(name, frame, node):
+                    raise reason
+                found[name] = None
+        for child in gast.iter_child_nodes(part):
+            visit(child, hidden, late)
+
+    visit(node, frozenset(), False)
+    return list(found)
+
+
+def _is_assigned_after(name: str, frame: frames.Frame, node: Any) -> bool:
+    owner = frame.owner(name)
+    return owner is not None and any(
+        isinstance(part, gast.Name)
+        and part.id == name
+        and not isinstance(part.ctx, gast.Load)
+        and part.lineno > node.end_lineno
+        for part in frames.own_nodes(*frames.body_of(owner.node))
+    )

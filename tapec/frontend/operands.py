@@ -1,0 +1,187 @@
+"""Turns traced values into what a use needs: an IR operand, a constant, or a truth value."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types as builtin_types
+from typing import Any
+
+import numpy as np
+
+from tapec.frontend import control, objects, opaque, outside
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Closure,
+    Conflict,
+    Fixed,
+    Lazy,
+    Maybe,
+    Partial,
+    Ref,
+    Value,
+)
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
+from tapec_runtime import nests
+
+#: What `literal` and `static` return for a value that is known only at run time.
+DYNAMIC: Any = object()
+
+
+def bound(t: Tracer, value: Value | None, error: type[Exception], message: str) -> Value:
+    """Return the value of a variable or field, raising `error` at run time where it has none."""
+    if value is None or value is UNBOUND:
+        t.unbound_reads += 1
+        t.fail(error, message)
+    if isinstance(value, Maybe) and value.absent is UNBOUND:
+        control.branch(t, value.present, None, lambda: t.fail(error, message))
+        value = value.value
+    if isinstance(value, Maybe) and value.present in t.outcomes:
+        value = value.value if t.outcomes[value.present] else NONE
+    if isinstance(value, Conflict):
+        if value.sites <= t.facts.real:
+            t.try_unrolling()
+        t.make_real(value.sites, "has a different structure on each path that leads here")
+    return value
+
+
+def not_none(t: Tracer, value: Value, error: type[Exception] = TypeError) -> Value:
+    """Return a value for an operation that None does not support."""
+    if isinstance(value, Maybe):
+        message = "'NoneType' object does not support this operation"
+        control.branch(t, value.present, None, lambda: t.fail(error, message))
+        return bound(t, value.value, error, message)
+    return value
+
+
+def literal(t: Tracer, value: Value, guard: bool = False) -> Any:
+    """Return the Python value of a constant, or `DYNAMIC`."""
+    match value:
+        case Const(constant):
+            return constant
+        case Var() if guard and value in t.guardable:
+            expression, example = t.guardable[value]
+            if isinstance(example, np.ndarray):
+                return DYNAMIC
+            t.externals.require_equal(expression, example)
+            return example
+        case Fixed(items, kind):
+            parts = [literal(t, item, guard) for item in items]
+        case Ref(kind=kind) if kind is list:
+            parts = [literal(t, item, guard) for item in outside.fields(t, value).values()]
+        case _:
+            return DYNAMIC
+    if any(part is DYNAMIC for part in parts):
+        return DYNAMIC
+    return kind(*parts) if kind in (slice, range) else nests.build(kind, (), parts)
+
+
+def static(t: Tracer, value: Value) -> Any:
+    """Return a value as a constant, specialising on it if it is an outside int, bool or string."""
+    return literal(t, value, guard=True)
+
+
+def operand(t: Tracer, value: Value, kept: bool = False) -> Operand:
+    """Return a value as it exists at run time.
+
+    Unless its user may keep or change it, as `kept` says, a copy of a list, dict or instance will do.
+    """
+    match value:
+        case Var() | Const() | Pack():
+            return value
+        case Fixed(items, kind):
+            parts = tuple(operand(t, item, kept) for item in items)
+            if kind in (tuple, slice):
+                return Pack(kind, parts)
+            if kind is range:
+                return t.emit(range, parts, types.Object(range))
+            return t.emit(kind._make, [Pack(tuple, parts)], types.Object(kind))  # type: ignore[attr-defined]
+        case Ref():
+            return _reference(t, value, kept)
+        case Maybe():
+            chosen = control.choose(
+                t,
+                value.present,
+                lambda: _opaque(t, operand(t, value.value, kept)),
+                lambda: _opaque(t, NONE),
+            )
+            assert isinstance(chosen, Var)
+            return chosen
+        case Closure():
+            return opaque.function(t, value)
+        case Partial(function, args, kwargs):
+            given = [operand(t, part, True) for part in (function, *args)]
+            keywords = {name: operand(t, part, True) for name, part in kwargs.items()}
+            kind = functools.partial
+            return t.emit(kind, given, types.Object(kind), Effect.OPAQUE, keywords)
+        case Lazy(maker, args):
+            given = [operand(t, part, kept) for part in args]
+            return t.emit(maker, given, types.ANY, Effect.ORDERED)
+    return operand(t, bound(t, value, NameError, ""), kept)
+
+
+def _opaque(t: Tracer, value: Operand) -> Var:
+    """Return a value under a type that says nothing, so that it merges with any other."""
+    return t.emit(operator.getitem, [Pack(tuple, (value,)), Const(0)], types.ANY, Effect.ORDERED)
+
+
+def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
+    is_container = ref.kind is list or ref.kind in outside.DICTS
+    if ref.external and (kept or not is_container):
+        return t.externals.variable(ref.external)
+    if kept:
+        t.make_real(ref.sites, "is handed to code that the compiler cannot see into")
+    record = outside.fields(t, ref)
+    parts = tuple(
+        operand(t, bound(t, part, AttributeError, str(key))) for key, part in record.items()
+    )
+    if ref.kind is list:
+        return Pack(list, parts)
+    return built(t, ref.kind, tuple(record), parts)
+
+
+def built(t: Tracer, kind: type, keys: tuple[Any, ...], parts: tuple[Operand, ...]) -> Operand:
+    """Return a new container of the given class."""
+    if kind in (list, tuple):
+        return Pack(kind, parts)
+    result = types.Object(kind)
+    if kind is dict:
+        pairs = (Pack(tuple, (Const(key), part)) for key, part in zip(keys, parts, strict=True))
+        return t.emit(dict, [Pack(list, tuple(pairs))], result)
+    if issubclass(kind, tuple) and hasattr(kind, "_make"):
+        return t.emit(kind._make, [Pack(tuple, parts)], result)
+    return t.emit(nests.build, [Const(kind), Const(keys), Pack(list, parts)], result)
+
+
+def truth(t: Tracer, value: Value) -> Operand:
+    """Return `bool(value)`."""
+    match value:
+        case Var() if value.type in (types.BOOL, types.Object(str)) and value in t.guardable:
+            return TRUE if static(t, value) else FALSE
+        case Const(constant):
+            return TRUE if constant else FALSE
+        case Var(types.Tuple(items)):
+            return TRUE if items else FALSE
+        case Var(kind) if types.is_scalar(kind) and types.has_dtype(kind, "b"):
+            return value
+        case Var(kind):
+            effect = Effect.ORDERED if isinstance(kind, types.Object) else Effect.PURE
+            return t.emit(bool, [value], types.BOOL, effect)
+        case Maybe(present, inner, _):
+            return operand(t, control.choose(t, present, lambda: truth(t, inner), lambda: FALSE))
+        case Fixed(items, kind) if issubclass(kind, tuple):
+            return TRUE if items else FALSE
+        case Fixed():
+            return t.emit(bool, [operand(t, value)], types.BOOL)
+        case Ref(kind=kind) if kind is list or kind in outside.DICTS:
+            return TRUE if outside.fields(t, value) else FALSE
+        case Ref(kind=kind) if kind is not builtin_types.FunctionType:
+            for name in ("__bool__", "__len__"):
+                if (result := objects.special(t, value, name)) is not None:
+                    return truth(t, result)
+    return TRUE

@@ -1,0 +1,364 @@
+"""Gives the objects that come from outside their traced form, under guard, and writes to them."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import functools
+import operator
+import sys
+import types as builtin_types
+from typing import Any
+
+import numpy as np
+
+from tapec.frontend.externals import External
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Operand, Var
+from tapec_runtime import kernels, registry
+from tapec_runtime.dispatch import Traced
+
+#: An outside list, tuple or dict longer than this is read at run time, unless it is watched.
+LONGEST_UNPACKED = 16
+DICTS = (dict, collections.OrderedDict)
+_LIBRARIES = frozenset(
+    {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "tapec", "tapec_runtime"}
+)
+
+
+def package_of(thing: Any) -> str:
+    """Return the top-level package that defines a module, class or function."""
+    if isinstance(thing, builtin_types.ModuleType):
+        name = thing.__name__
+    elif isinstance(thing, builtin_types.FunctionType):
+        name = thing.__globals__.get("__name__")
+    else:
+        owner = getattr(thing, "__objclass__", None) or getattr(thing, "__self__", None)
+        name = (
+            getattr(thing, "__module__", None) or type(thing if owner is None else owner).__module__
+        )
+    return str(name).partition(".")[0]
+
+
+def is_library(thing: Any) -> bool:
+    """Tell whether a module, class or function is taken as it is, and not looked into."""
+    package = package_of(thing)
+    if package in _LIBRARIES:
+        return True
+    # A user's own module may have the name of a standard one.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    standard = file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+    return package in sys.stdlib_module_names and standard
+
+
+def is_plain_class(kind: type) -> bool:
+    """Tell whether the instances of a class are just their attributes."""
+    if kind is builtin_types.SimpleNamespace:
+        return True
+    own = [base for base in kind.__mro__ if base.__module__ not in ("abc", "typing")][:-1]
+    hooks = ("__getattribute__", "__new__", "__del__")
+    if not own or any(is_library(base) or any(map(vars(base).get, hooks)) for base in own):
+        return False
+    if not all(base.__flags__ & 1 << 9 for base in own):  # Defined in C.
+        return False
+    frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[attr-defined]
+    return frozen or kind.__setattr__ is object.__setattr__
+
+
+def traced(t: Tracer, external: External) -> Value:
+    """Return the traced form of an outside object, and guard what that form assumes."""
+    if external not in t.outside:
+        t.outside[external] = _classify(t, external)
+    return t.outside[external]
+
+
+def _classify(t: Tracer, external: External) -> Value:
+    example, externals = external.example, t.externals
+    kind = type(example)
+    if issubclass(kind, Traced):
+        externals.require_class(external)
+        t.refuse(f"`{external.hint}` is a tensor, which only the tape can follow.")
+    if kind is types.Sketch:
+        return externals.variable(external, example.type)
+    if isinstance(types.type_of(example), types.Num) or kind is str:
+        externals.require_type(external)
+        variable = externals.variable(external, types.type_of(example))
+        if not isinstance(example, float | complex | np.inexact):
+            t.guardable[variable] = (external.local, example)
+        return variable
+    if kind is builtin_types.MethodType and not _is_fixed(example):
+        externals.require_class(external)
+        parts = (externals.attribute(external, name) for name in ("__func__", "__self__"))
+        function, receiver = (traced(t, _detached(part)) for part in parts)
+        return Partial(function, (receiver,))
+    if kind is functools.partial:
+        return _partial(t, external)
+    if isinstance(example, np.dtype | slice | range):
+        externals.require_class(external)
+        externals.require_equal(external.local, example)
+        return constant(example)
+    if _is_fixed(example):
+        bound = isinstance(example, builtin_types.MethodType | builtin_types.BuiltinMethodType)
+        if bound:  # Each lookup of a method makes a new object.
+            externals.require_class(external)
+            externals.require_equal(external.local, example)
+        else:
+            externals.require_identity(external)
+        return NONE if example is None else Const(example)
+    externals.require_class(external)
+    if isinstance(example, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+        return _tuple(t, external)
+    if kind is list or kind in DICTS or kind is builtin_types.FunctionType or is_plain_class(kind):
+        return _mutable(t, external)
+    t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(example, "tocsr")
+    return externals.variable(external)
+
+
+def _is_fixed(example: Any) -> bool:
+    """Tell whether an object is the same for every call that the compiled code should serve."""
+    if example is None or example is Ellipsis or registry.lookup(example):
+        return True
+    if isinstance(example, type | builtin_types.ModuleType | np.ufunc | enum.Enum):
+        return True
+    if isinstance(example, builtin_types.MethodType | builtin_types.BuiltinMethodType):
+        return isinstance(example.__self__, builtin_types.ModuleType | type | None) and (
+            is_library(example)
+        )
+    is_numpys = package_of(type(example)) == "numpy" and type(example).__name__.endswith(
+        ("Dispatcher", "Class", "IndexExpression")
+    )
+    is_function = isinstance(example, builtin_types.FunctionType)
+    return is_numpys or (is_function and is_library(example) and not example.__closure__)
+
+
+def _detached(external: External) -> External:
+    """Have the guard pass this object itself, since no reader would look for it in an argument."""
+    external.path, external.is_argument = None, False
+    return external
+
+
+def _partial(t: Tracer, external: External) -> Value:
+    externals = t.externals
+    externals.require_class(external)
+    function, args, keywords = (
+        _detached(externals.attribute(external, name)) for name in ("func", "args", "keywords")
+    )
+    externals.require_equal(f"len({args.local})", len(args.example))
+    externals.require_equal(f"tuple({keywords.local})", tuple(keywords.example))
+    return Partial(
+        traced(t, function),
+        tuple(traced(t, externals.item(args, i)) for i in range(len(args.example))),
+        {name: traced(t, externals.item(keywords, name)) for name in keywords.example},
+    )
+
+
+def _tuple(t: Tracer, external: External) -> Value:
+    example = external.example
+    if len(example) > LONGEST_UNPACKED and not external.watched and type(example) is tuple:
+        return _sequence_variable(t, external)
+    t.externals.require_equal(f"len({external.local})", len(example))
+    parts = [t.externals.item(external, position) for position in range(len(example))]
+    for part, name in zip(parts, getattr(example, "_fields", ()), strict=False):
+        part.hint = name
+    return Fixed(tuple(traced(t, part) for part in parts), type(example))
+
+
+def _mutable(t: Tracer, external: External) -> Value:
+    example, externals = external.example, t.externals
+    kind, site = type(example), ("outside", id(example))
+    first = t.identities.setdefault(id(example), external)
+    if first is not external and not (external.watched or first.watched):
+        externals.guard.require(f"{external.local} is {first.local}")
+        return traced(t, first)
+    is_container = kind is list or kind in DICTS
+    if is_container and not external.watched:
+        if ("changed", site) in t.facts.real:
+            t.changed.add(external)
+            return externals.variable(external, types.Container(kind, types.ANY))
+        if site in t.facts.real or (kind is list and len(example) > LONGEST_UNPACKED):
+            return _sequence_variable(t, external)
+    if kind is list:
+        externals.require_equal(f"len({external.local})", len(example))
+    return Ref(kind, frozenset([site]), external)
+
+
+def _sequence_variable(t: Tracer, external: External) -> Var:
+    """Return a list, tuple or dict that is read at run time, with the type of its items."""
+    example, guard = external.example, t.externals.guard
+    is_dict = isinstance(example, dict)
+    items = list(example.values() if is_dict else example)
+    expression = f"{external.local}.values()" if is_dict else external.local
+    item = functools.reduce(types.join, map(types.type_of, items), types.NEVER)
+    if types.is_scalar(item):
+        classes = frozenset(map(type, items))
+        guard.require(f"{guard.name(classes)}.issuperset(map(type, {expression}))")
+    elif isinstance(item, types.Num | types.Tuple) and _is_numeric(item):
+        found = frozenset(map(types.type_of, items))
+        guard.require(
+            f"{guard.name(found)}.issuperset(map({guard.name(types.type_of)}, {expression}))"
+        )
+    else:
+        item = types.ANY
+    site = ("outside", id(example))
+    item = types.join(item, t.facts.items.get(site, types.NEVER))
+    return t.externals.variable(external, types.Container(type(example), item, frozenset([site])))
+
+
+def _is_numeric(kind: types.Type) -> bool:
+    if isinstance(kind, types.Tuple):
+        return all(map(_is_numeric, kind.items))
+    return isinstance(kind, types.Num)
+
+
+def fields(t: Tracer, ref: Ref) -> dict[Any, Value]:
+    """Return all the fields of a list or dict."""
+    record = t.heap.get(ref, {})
+    if ref.external is None:
+        return record
+    example, local = ref.external.example, ref.external.local
+    if ref.kind is not list:
+        t.externals.require_equal(f"tuple({local})", tuple(example))
+    if t.first_unknown_code and not t.span.derived:
+        size = t.emit(len, [t.externals.variable(ref.external)], types.INT, Effect.ORDERED)
+        _expect(t, size, Const(len(example)), f"len({ref.external.hint})")
+    keys = range(len(example)) if ref.kind is list else example
+    return {key: _load(t, ref, key) for key in keys} | record
+
+
+def field(t: Tracer, ref: Ref, key: Any) -> Value | None:
+    """Return an item of a list or dict or an instance's own attribute, or None if there is none."""
+    record = t.heap.get(ref, {})
+    if key in record or ref.external is None:
+        return record.get(key)
+    return _load(t, ref, key) if has_field(t, ref, key) else None
+
+
+def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
+    """Tell whether an outside object had a field on entry."""
+    external, externals = ref.external, t.externals
+    assert external
+    if ref.kind is list:
+        return 0 <= key < len(external.example)
+    if ref.kind not in DICTS:
+        if ref.kind is builtin_types.CellType or not hasattr(external.example, "__dict__"):
+            return _is_filled(external.example, key)
+        if isinstance(getattr(ref.kind, key, None), builtin_types.MemberDescriptorType):
+            return _is_filled(external.example, key)
+        external = externals.read(f"{external.local}.__dict__", vars(external.example), "")
+    present = key in external.example
+    if not present or ref.kind in DICTS:
+        externals.require_key(external, key, present)
+    return present
+
+
+def _is_filled(holder: Any, slot: str) -> bool:
+    descriptor = getattr(type(holder), slot, None)
+    if not isinstance(
+        descriptor, builtin_types.MemberDescriptorType | builtin_types.GetSetDescriptorType
+    ):
+        return False
+    try:
+        descriptor.__get__(holder)
+    except (AttributeError, ValueError):
+        return False
+    return True
+
+
+def on_entry(t: Tracer, ref: Ref, key: Any) -> Value:
+    """Return a field of an outside object, as it was when the function was called."""
+    assert ref.external
+    is_container = ref.kind is list or ref.kind in DICTS
+    read = t.externals.item if is_container else t.externals.attribute
+    part = read(ref.external, key)
+    if ref.kind is builtin_types.CellType:
+        part.hint = ref.external.hint
+    return traced(t, part)
+
+
+def _load(t: Tracer, ref: Ref, key: Any) -> Value:
+    """Read a field of an outside object, again if unknown code may have changed it since entry."""
+    value, holder = on_entry(t, ref, key), ref.external
+    assert holder
+    if not t.first_unknown_code or t.span.derived or holder.watched:
+        return value
+    if isinstance(value, Const) and is_library(value.value) and value is not NONE:
+        return value
+    is_container = ref.kind is list or ref.kind in DICTS
+    part = (t.externals.item if is_container else t.externals.attribute)(holder, key)
+    read = operator.getitem if is_container else getattr
+    operands: list[Operand] = [t.externals.variable(holder), Const(key)]
+    if isinstance(value, Var) and isinstance(value.type, types.Num):
+        current = t.emit(read, operands, types.ANY, Effect.ORDERED)
+        args = [current, value, Const(part.hint)]
+        return t.emit(kernels.still_like, args, value.type, Effect.ORDERED)
+    current = t.emit(read, operands, types.ANY, Effect.ORDERED)
+    _expect(t, current, t.externals.variable(part), part.hint)
+    return value
+
+
+def _expect(t: Tracer, current: Operand, expected: Operand, what: str) -> None:
+    t.emit(
+        kernels.unchanged,
+        [current, expected, Const(what)],
+        types.NONE,
+        Effect.ORDERED,
+        is_sink=True,
+    )
+
+
+def write_through(t: Tracer, ref: Ref, key: Any, value: Operand) -> None:
+    """Have the compiled code make a change to an outside object that the trace has made."""
+    assert ref.external
+    holder = t.externals.variable(ref.external)
+    write = operator.setitem if ref.kind is list or ref.kind in DICTS else setattr
+    t.emit(write, [holder, Const(key), value], types.NONE, Effect.ORDERED, is_sink=True)
+    t.first_outside_write = t.first_outside_write or t.span
+    t.changed.add(ref.external)
+
+
+def require_distinct(t: Tracer) -> None:
+    """Guard that the outside objects which the function changes have no second name."""
+    for changed in t.changed:
+        for other in t.outside:
+            if other is changed or type(other.example) is not type(changed.example):
+                continue
+            if other.example is not changed.example:
+                t.externals.guard.require(f"{other.local} is not {changed.local}")
+            elif t.outside[other] is not t.outside[changed]:
+                t.refuse("The function changes an object that it was given under two names.")
+
+
+def namespace(t: Tracer, variables: dict[str, Any]) -> Ref:
+    """Return a module's globals as a dict."""
+    return _as_dict(t, t.externals.constant(variables, "module"))
+
+
+def class_namespace(t: Tracer, kind: type) -> Ref:
+    """Return the attributes that a class itself defines, as a dict."""
+    expression = f"{t.externals.guard.name(kind)}.__dict__"
+    return _as_dict(t, t.externals.read(expression, vars(kind), kind.__name__))
+
+
+def _as_dict(t: Tracer, external: External) -> Ref:
+    if external not in t.outside:
+        t.outside[external] = Ref(dict, external=external)
+    ref = t.outside[external]
+    assert isinstance(ref, Ref)
+    return ref
+
+
+def cell(t: Tracer, function: External, position: int, name: str) -> Ref:
+    """Return a cell of a real function's closure, as an object with `cell_contents`."""
+    example = function.example.__closure__[position]
+    external = t.externals.read(f"{function.local}.__closure__[{position}]", example, name)
+    first = t.identities.setdefault(id(example), external)
+    if first is not external:
+        t.externals.guard.require(f"{external.local} is {first.local}")
+    if first not in t.outside:
+        t.outside[first] = Ref(builtin_types.CellType, external=first)
+    ref = t.outside[first]
+    assert isinstance(ref, Ref)
+    return ref

@@ -1,0 +1,167 @@
+"""Builtins and container methods, written in the Python that the front end takes.
+
+These are inlined, never called: an active value needs no more than the loops and stores here.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tapec_runtime.registry import nondifferentiable
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+def listed(iterable: Any = ()) -> Any:
+    items = []
+    for item in iterable:
+        items.append(item)
+    return items
+
+
+def concatenated(first: Any, second: Any) -> Any:
+    items = listed(first)
+    extend(items, second)
+    return items
+
+
+def repeated(sequence: Any, count: Any) -> Any:
+    items: list[Any] = []
+    for _ in range(count):
+        extend(items, sequence)
+    return items
+
+
+@nondifferentiable
+def slice_ends(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
+    return slice(start, stop, step).indices(length)
+
+
+def sliced(sequence: Any, part: slice) -> Any:
+    start, stop, step = slice_ends(part.start, part.stop, part.step, len(sequence))
+    return [sequence[position] for position in range(start, stop, step)]
+
+
+def extend(items: Any, more: Any) -> None:
+    for item in listed(more) if more is items else more:
+        items.append(item)
+
+
+def reverse(items: Any) -> None:
+    for position in range(len(items) // 2):
+        items[position], items[-1 - position] = items[-1 - position], items[position]
+
+
+def clear(items: Any) -> None:
+    for _ in range(len(items)):
+        items.pop()
+
+
+def sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
+    for position, item in enumerate(in_order(items, key=key, reverse=reverse)):
+        items[position] = item
+
+
+@nondifferentiable
+def ranking(keys: Any, reverse: bool) -> list[int]:
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse)
+
+
+def in_order(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    items = listed(iterable)
+    keys = items if key is None else [key(item) for item in items]
+    return [items[position] for position in ranking(keys, reverse)]
+
+
+def total(iterable: Any, /, start: Any = 0) -> Any:
+    for item in iterable:
+        start = start + item
+    return start
+
+
+def product(iterable: Any, /, *, start: Any = 1) -> Any:
+    for item in iterable:
+        start = start * item
+    return start
+
+
+def some(iterable: Any) -> bool:
+    return any(item for item in iterable)
+
+
+def every(iterable: Any) -> bool:
+    return all(item for item in iterable)
+
+
+def extreme(largest: bool, iterable: Any, /, *, key: Any = None, **options: Any) -> Any:
+    best = score = None
+    for item in iterable:
+        if key is None:
+            best = item if best is None else max(best, item) if largest else min(best, item)
+        else:
+            found = key(item)
+            if score is None or (found > score if largest else found < score):
+                best, score = item, found
+    if best is None:
+        if "default" not in options:
+            raise ValueError("iterable argument is empty")
+        return options["default"]
+    return best
+
+
+def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
+    result = initial[0] if initial else None
+    for item in iterable:
+        result = item if not initial and result is None else function(result, item)
+    if not initial and result is None:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+def mapping(source: Any = (), /, **more: Any) -> Any:
+    made: dict[Any, Any] = {}
+    update(made, source, **more)
+    return made
+
+
+def update(target: Any, source: Any = (), /, **more: Any) -> None:
+    for key, value in source.items() if isinstance(source, dict) else source:
+        target[key] = value
+    for key, value in more.items():
+        target[key] = value
+
+
+def get(source: Any, key: Any, default: Any = None) -> Any:
+    return source[key] if key in source else default  # noqa: SIM401
+
+
+def setdefault(target: Any, key: Any, default: Any = None) -> Any:
+    if key not in target:
+        target[key] = default
+    return target[key]
+
+
+def pop(target: Any, key: Any, default: Any) -> Any:
+    return target.pop(key) if key in target else default
+
+
+def values(source: Any) -> Any:
+    return [source[key] for key in source]
+
+
+def items(source: Any) -> Any:
+    return [(key, source[key]) for key in source]
+
+
+LIST_METHODS = {"extend": extend, "reverse": reverse, "clear": clear, "sort": sort, "copy": listed}
+DICT_METHODS = {
+    "get": get,
+    "setdefault": setdefault,
+    "pop": pop,
+    "update": update,
+    "copy": mapping,
+    "values": values,
+    "items": items,
+}

@@ -1,0 +1,72 @@
+"""Types for NumPy's random draws, so that a loop which draws is as well typed as any other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis import inference
+from tapec.frontend import operands, outside
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import Value
+from tapec.ir import types
+from tapec.ir.nodes import Effect, Method, Operand
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """A method of a spare generator, so that inferring its type uses up none of the user's."""
+
+    legacy: bool
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        generator = np.random.RandomState(0) if self.legacy else np.random.default_rng(0)
+        return getattr(generator, self.name)(*args, **kwargs)
+
+
+def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value | None:
+    """Trace a function of `np.random`. Returns None for any other."""
+    if outside.package_of(function) != "numpy":
+        return None
+    name = getattr(function, "__name__", "")
+    if name in ("default_rng", "RandomState", "Generator"):
+        kind = np.random.RandomState if name == "RandomState" else np.random.Generator
+        return _emit(t, function, [], args, kwargs, types.Object(kind))
+    if type(getattr(function, "__self__", None)).__name__ == "RandomState":
+        return _emit(t, function, [], args, kwargs, _Draw(True, name))
+    return None
+
+
+def method(
+    t: Tracer, receiver: Operand, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """Trace a method of a generator. Returns None if the receiver is not known to be one."""
+    kind = receiver.type.kind if isinstance(receiver.type, types.Object) else None
+    if kind is None or outside.package_of(kind) != "numpy":
+        return None
+    if kind not in (np.random.Generator, np.random.RandomState):
+        return None
+    return _emit(
+        t, Method(name), [receiver], args, kwargs, _Draw(kind is np.random.RandomState, name)
+    )
+
+
+def _emit(
+    t: Tracer,
+    function: Any,
+    receiver: list[Operand],
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    result: types.Type | _Draw,
+) -> Value | None:
+    if "out" in kwargs or (isinstance(result, _Draw) and result.name == "shuffle"):
+        return None
+    given = [operands.operand(t, arg) for arg in args]
+    keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
+    if isinstance(result, _Draw):
+        result = inference.type_by_trial(result, given, keywords)
+    return t.emit(function, [*receiver, *given], result, Effect.ORDERED, keywords, is_fresh=True)

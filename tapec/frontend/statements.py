@@ -1,0 +1,250 @@
+"""Traces statements."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gast
+import numpy as np
+
+from tapec.frontend import (
+    calls,
+    control,
+    expressions,
+    frames,
+    iteration,
+    names,
+    objects,
+    opaque,
+    operands,
+    operators,
+    subscripts,
+)
+from tapec.frontend.control import BROKE, FLAGS, SKIP, STOP
+from tapec.frontend.merging import RESULT
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import NONE, TRUE, UNBOUND, Value, is_constant
+from tapec.ir import types
+from tapec.ir.nodes import Const, Operand, Var
+
+_WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class", "Match": "match"}
+
+
+def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
+    """Trace a list of statements, up to where every path has jumped."""
+    for position in range(start, len(body)):
+        node, skip = body[position], control.flag(t, SKIP)
+        if is_constant(skip, True):
+            return
+        if isinstance(skip, Var):
+            control.unless(t, SKIP, partial(run, t, body, position))
+            return
+        with t.at(node, is_statement=True):
+            if isinstance(node, gast.If):
+                rest = partial(run, t, body, position + 1) if node is not body[-1] else None
+                if _branch(t, node, rest):
+                    return
+                continue
+            t.either(partial(_statement, t, node), partial(opaque.statement, t, node))
+
+
+def _branch(t: Tracer, node: Any, rest: control.Action | None) -> bool:
+    condition = _condition(t, node.test)
+    return control.branch(
+        t, condition, lambda: run(t, node.body), lambda: run(t, node.orelse), rest
+    )
+
+
+def _condition(t: Tracer, node: Any) -> Operand:
+    return t.either(
+        partial(expressions.condition, t, node),
+        lambda reason: operands.truth(t, opaque.expression(t, node, reason)),
+    )
+
+
+def _value(t: Tracer, node: Any) -> Value:
+    """Evaluate an expression in a statement that could not be opaque as a whole."""
+    return t.either(partial(expressions.evaluate, t, node), partial(opaque.expression, t, node))
+
+
+def _statement(t: Tracer, node: Any) -> None:
+    match node:
+        case gast.Expr(value=value):
+            expressions.evaluate(t, value)
+        case gast.Assign(targets=targets, value=value):
+            result = expressions.evaluate(t, value)
+            for target in targets:
+                assign(t, target, result)
+        case gast.AnnAssign(target=target, value=value):
+            if value:
+                assign(t, target, expressions.evaluate(t, value))
+        case gast.AugAssign():
+            _update(t, node)
+        case gast.Return(value=value):
+            give(t, _value(t, value) if value else NONE)
+        case gast.Break():
+            control.set_flags(t, TRUE, SKIP, STOP, BROKE)
+        case gast.Continue():
+            control.set_flags(t, TRUE, SKIP)
+        case gast.For():
+            _for(t, node)
+        case gast.While():
+            _while(t, node)
+        case gast.FunctionDef():
+            decorators = [expressions.evaluate(t, each) for each in node.decorator_list]
+            function = calls.closure(t, node)
+            for decorator in reversed(decorators):
+                function = calls.call(t, decorator, [function])
+            names.store(t, node.name, function)
+        case gast.Assert(test=test, msg=message):
+            control.branch(t, _condition(t, test), None, lambda: _fail_assertion(t, message))
+        case gast.Raise(exc=exception) if exception:
+            t.throw(operands.operand(t, _value(t, exception)))
+        case gast.With(items=[item]) if item.optional_vars is None:
+            _with(t, node)
+        case gast.Import() | gast.ImportFrom():
+            _import(t, node)
+        case gast.Delete(targets=targets):
+            for target in targets:
+                _delete(t, target)
+        case gast.Pass() | gast.Global() | gast.Nonlocal():
+            pass
+        case _:
+            _unsupported(t, node)
+
+
+def _unsupported(t: Tracer, node: Any) -> None:
+    word = _WORDS.get(type(node).__name__, type(node).__name__.lower())
+    t.refuse(f"The compiler cannot differentiate through this `{word}` statement.")
+
+
+def give(t: Tracer, value: Value) -> None:
+    """Return from the current function."""
+    t.write(t.frame.scope, RESULT, value)
+    control.set_flags(t, TRUE, *FLAGS)
+
+
+def assign(t: Tracer, target: Any, value: Value) -> None:
+    match target:
+        case gast.Name(id=name):
+            names.store(t, name, value)
+        case gast.Tuple(elts=parts) | gast.List(elts=parts):
+            stars = [i for i, part in enumerate(parts) if isinstance(part, gast.Starred)]
+            with t.at(target):
+                items = iteration.unpack(t, value, len(parts), stars[0] if stars else None)
+            for part, item in zip(parts, items, strict=True):
+                assign(t, part.value if isinstance(part, gast.Starred) else part, item)
+        case gast.Subscript():
+            base, index = (expressions.evaluate(t, part) for part in (target.value, target.slice))
+            with t.at(target):
+                subscripts.store(t, base, index, value)
+        case gast.Attribute(attr=name):
+            holder = expressions.evaluate(t, target.value)
+            objects.store(t, holder, t.frame.unit.mangled(name), value)
+
+
+def _update(t: Tracer, node: Any) -> None:
+    """Trace `target op= value`."""
+    target = node.target
+
+    def updated(old: Value) -> Value:
+        return operators.update(t, type(node.op), old, expressions.evaluate(t, node.value))
+
+    if isinstance(target, gast.Name):
+        names.store(t, target.id, updated(names.load(t, target.id)))
+        return
+    holder = expressions.evaluate(t, target.value)
+    if isinstance(target, gast.Attribute):
+        name = t.frame.unit.mangled(target.attr)
+        with t.at(target):
+            old = objects.attribute(t, holder, name)
+        objects.store(t, holder, name, updated(old))
+        return
+    index = expressions.evaluate(t, target.slice)
+    with t.at(target):
+        old = subscripts.load(t, holder, index)
+    new = updated(old)
+    with t.at(target):
+        if not subscripts.is_view(t, holder, index, old):
+            subscripts.store(t, holder, index, new)
+
+
+def _for(t: Tracer, node: Any) -> None:
+    def body(item: Value) -> None:
+        assign(t, node.target, item)
+        run(t, node.body)
+
+    iterable = _value(t, node.iter)
+    orelse = (lambda: run(t, node.orelse)) if node.orelse else None
+    iteration.loop(t, iterable, body, frames.bound_names(node.target, *node.body), orelse)
+
+
+def _while(t: Tracer, node: Any) -> None:
+    def body(index: Var) -> None:
+        control.branch(
+            t,
+            _condition(t, node.test),
+            lambda: run(t, node.body),
+            lambda: control.set_flags(t, TRUE, SKIP, STOP),
+        )
+
+    orelse = (lambda: run(t, node.orelse)) if node.orelse else None
+    control.loop(t, None, body, frames.bound_names(node.test, *node.body), orelse)
+
+
+def _fail_assertion(t: Tracer, message: Any) -> None:
+    args = [operands.operand(t, _value(t, message))] if message else []
+    t.throw(calls.sink(t, AssertionError, args, {}, types.Object(AssertionError)))
+
+
+def _with(t: Tracer, node: Any) -> None:
+    manager = node.items[0].context_expr
+    callee = expressions.evaluate(t, manager.func) if isinstance(manager, gast.Call) else NONE
+    if not is_constant(callee, np.errstate) or manager.args:
+        _unsupported(t, node)
+    modes = {k.arg: operands.static(t, expressions.evaluate(t, k.value)) for k in manager.keywords}
+    if not all(isinstance(mode, str) and key for key, mode in modes.items()):
+        _unsupported(t, node)
+    outer = t.span
+    settings = modes if "all" in modes else dict(outer.errstate) | modes
+    t.span = dataclasses.replace(outer, errstate=tuple(settings.items()))
+    try:
+        run(t, node.body)
+    finally:
+        t.span = outer
+
+
+def _import(t: Tracer, node: Any) -> None:
+    """Import now. It would happen only once in any case."""
+    package = t.frame.unit.namespace.get("__package__")
+    for alias in node.names:
+        try:
+            if isinstance(node, gast.Import):
+                module = importlib.import_module(alias.name)
+                top = alias.name.partition(".")[0]
+                value: Value = Const(module if alias.asname else importlib.import_module(top))
+                names.store(t, alias.asname or top, value)
+                continue
+            path = "." * node.level + (node.module or "")
+            module = importlib.import_module(path, package)
+            if not hasattr(module, alias.name):
+                importlib.import_module(f"{module.__name__}.{alias.name}")
+        except ImportError as error:
+            t.refuse(f"This import fails: {error}")
+        names.store(t, alias.asname or alias.name, objects.attribute(t, Const(module), alias.name))
+
+
+def _delete(t: Tracer, target: Any) -> None:
+    match target:
+        case gast.Name(id=name) if owner := t.frame.owner(name):
+            names.load(t, name)
+            t.write(owner.scope, name, UNBOUND)
+        case gast.Subscript():
+            base, index = (expressions.evaluate(t, part) for part in (target.value, target.slice))
+            subscripts.delete(t, base, index)
+        case _:
+            t.refuse("The compiler cannot differentiate through this `del` statement.")

@@ -1,0 +1,82 @@
+"""Traces reading, storing and deleting by subscript."""
+
+from __future__ import annotations
+
+import operator
+
+from tapec.analysis import inference
+from tapec.frontend import calls, containers, numeric, objects, operands
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import Fixed, Value
+from tapec.ir import types
+from tapec.ir.nodes import Const, Effect, Operand, Pack, Store, Var
+from tapec_runtime import kernels, registry
+
+
+def load(t: Tracer, base: Value, index: Value) -> Value:
+    """Trace `base[index]`."""
+    base = operands.not_none(t, base)
+    if (result := objects.special(t, base, "__getitem__", index)) is not None:
+        return result
+    if (result := containers.load(t, base, index)) is not None:
+        return result
+    if isinstance(base, Const):
+        if registry.lookup(method := getattr(type(base.value), "__getitem__", None)):
+            return numeric.apply(t, method, [base, index], {})
+        if type(base.value).__name__ == "IndexExpression":  # np.s_
+            return index
+        is_table = isinstance(base.value, str | dict | list)
+        if is_table and (key := operands.static(t, index)) is not operands.DYNAMIC:
+            return calls.folded(t, operator.getitem, (base.value, key), {})
+    array, where = operands.operand(t, numeric.as_plain(t, base)), operands.operand(t, index)
+    if array.type == types.Object(str):
+        return t.emit(operator.getitem, [array, where], array.type)
+    if not isinstance(array.type, types.Num):
+        return t.emit(operator.getitem, [array, where], types.ANY, Effect.ORDERED)
+    if not isinstance(where, Pack) or where.kind is list:
+        numeric.check_unlabelled(t, array, "[]")
+    return t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
+
+
+def is_view(t: Tracer, base: Value, index: Value, item: Value) -> bool:
+    """Tell whether `item`, which is `base[index]`, is certainly a view of an array."""
+    arrays = all(isinstance(each, Var) and types.is_array(each.type) for each in (base, item))
+    return arrays and inference.is_basic(operands.operand(t, index))
+
+
+def store(t: Tracer, base: Value, index: Value, value: Value) -> None:
+    """Trace `base[index] = value`."""
+    base = operands.not_none(t, base)
+    if objects.special(t, base, "__setitem__", index, value) is not None:
+        return
+    if containers.store(t, base, index, value):
+        return
+    target, where = operands.operand(t, base), operands.operand(t, index)
+    if isinstance(target.type, types.Num):
+        t.add(Store(target, where, _numbers(t, value), t.span))
+    else:
+        stored = operands.operand(t, value, kept=True)
+        t.emit(operator.setitem, [target, where, stored], types.NONE, Effect.OPAQUE)
+
+
+def _numbers(t: Tracer, value: Value) -> Operand:
+    held = operands.operand(t, value)
+    is_sequence = isinstance(held, Pack) or isinstance(held.type, types.Container | types.Tuple)
+    return numeric.as_array(t, held) if is_sequence else held
+
+
+def overwrite(t: Tracer, array: Value, value: Value) -> None:
+    """Store a result in all of an array, with the checks that `out=` makes."""
+    target, stored = operands.operand(t, array), _numbers(t, value)
+    dtypes = {getattr(each.type, "dtype", None) for each in (target, stored)}
+    if len(dtypes) > 1 or None in dtypes:
+        calls.sink(t, kernels.check_cast, [stored, target], {}, types.NONE)
+    t.add(Store(target, Const(...), stored, t.span))
+
+
+def delete(t: Tracer, base: Value, index: Value) -> None:
+    """Trace `del base[index]`."""
+    is_container = containers.is_list(base) or containers.is_dict(base)
+    if not is_container or (isinstance(index, Fixed) and index.kind is slice):
+        t.refuse("The compiler cannot differentiate through this `del` statement.")
+    containers.method(t, base, "pop", [index], {})

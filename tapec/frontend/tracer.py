@@ -1,0 +1,260 @@
+"""The state of one trace: the block being written, the heap of variables, and what is known.
+
+Tracing is optimistic. When an assumption fails, say that a list has a fixed length, the lesson is
+added to `Facts` and the trace starts again. Facts only grow, so this ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+from tapec.frontend.externals import External, Externals
+from tapec.frontend.frames import Frame, Unit
+from tapec.frontend.values import Heap, Ref, Site, Value
+from tapec.ir import types
+from tapec.ir.nodes import Block, Call, Const, Effect, Operand, Origin, Raise, Span, Statement, Var
+from tapec_runtime.errors import CompileError, Location
+
+T = TypeVar("T")
+
+#: A trace that grows past this many statements is given up.
+MOST_STATEMENTS = 100_000
+_DEEPEST_TYPE = 16
+
+
+@dataclass
+class Facts:
+    """What earlier traces of the same function have taught."""
+
+    #: Lists, dicts and instances that must exist at run time.
+    real: set[Any] = field(default_factory=set)
+    #: The type of the items of each real list and dict.
+    items: dict[Any, types.Type] = field(default_factory=dict)
+    #: Loops to unroll, and those for which that has proved impossible.
+    unrolled: set[Site] = field(default_factory=set)
+    rolled: set[Site] = field(default_factory=set)
+    #: Calls that an active value reaches, which must be opened up or have their operands checked.
+    active: set[Site] = field(default_factory=set)
+    #: Functions that call themselves under a run-time condition.
+    recursive: set[Any] = field(default_factory=set)
+
+
+class Restart(BaseException):
+    """`Facts` has grown, so the trace must start again."""
+
+
+class Unreachable(BaseException):
+    """The path being traced always raises."""
+
+
+class TooLarge(CompileError):
+    """A limit was passed. No smaller part of the function is to blame, so nothing is retried."""
+
+
+class Tracer:
+    def __init__(self, facts: Facts, span: Span) -> None:
+        self.facts = facts
+        self.externals = Externals(span)
+        self.block = Block()
+        self.heap: Heap = {}
+        self.span = span
+        self.frames: list[Frame] = []
+        #: The call nodes that lead to the current frame, and the node being traced.
+        self.path: Site = ()
+        self.node: Any = None
+        #: The sites of the loops that enclose this point and were not unrolled.
+        self.loops: list[Site] = []
+        #: How many run-time branches and loops enclose this point.
+        self.depth = 0
+        #: The conditions whose outcome is known here, and the operand of each `not`.
+        self.outcomes: dict[Operand, bool] = {}
+        self.negations: dict[Operand, Operand] = {}
+        #: The real functions that were inlined.
+        self.units: dict[Any, Unit] = {}
+        #: The recursive functions being traced, by their definitions.
+        self.recursions: dict[Any, Any] = {}
+        #: Values that the guard can compute, as its expression and the value in this call.
+        self.guardable: dict[Var, tuple[str, Any]] = {}
+        #: The traced form of each outside object, and the first one found with each identity.
+        self.outside: dict[External, Value] = {}
+        self.identities: dict[int, External] = {}
+        self.changed: set[External] = set()
+        #: The types that each loop's variables settled on, which spares passes over inner loops.
+        self.settled: dict[Site, dict[str, types.Type]] = {}
+        #: Counts the reads of unbound variables, which an earlier pass of a loop might have bound.
+        self.unbound_reads = 0
+        #: The first statement that runs unknown code, and the first that changes an outside object.
+        self.first_unknown_code: Span | None = None
+        self.first_outside_write: Span | None = None
+        #: Collects the labels of the pandas objects that met an active value.
+        self.labels: Var | None = None
+        #: Sparse matrices, masked arrays or the like are about, so unknown objects may be such.
+        self.has_other_arithmetic = False
+        #: The sites of the real lists that enclosing loops run over.
+        self.iterated: list[frozenset[Any]] = []
+        self.size = 0
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def site(self) -> Site:
+        return (*self.path, self.node)
+
+    @property
+    def in_library(self) -> bool:
+        """The code being traced is a rule, or some other part of tapec."""
+        return bool(self.frames) and self.frame.unit.library
+
+    @property
+    def reached_by_active(self) -> bool:
+        """An active value is known to reach the current call, or may inside a rule."""
+        return self.in_library or self.span.derived or self.site in self.facts.active
+
+    def add(self, statement: Statement) -> None:
+        self.size += 1
+        if self.size > MOST_STATEMENTS:
+            raise TooLarge(
+                f"The function has more than {MOST_STATEMENTS:,} operations once it is inlined.",
+                'Use backend="auto", or write repeated code as a loop over an array.',
+                self.span.location,
+            )
+        self.block.statements.append(statement)
+
+    def emit(
+        self,
+        function: Any,
+        args: Sequence[Operand],
+        kind: types.Type,
+        effect: Effect = Effect.PURE,
+        kwargs: Mapping[str, Operand] | None = None,
+        **origin: Any,
+    ) -> Var:
+        """Add a call with one result."""
+        call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
+        call.origin = Origin(self.site, **origin)
+        self.add(call)
+        return call.results[0]
+
+    @property
+    def last_call(self) -> Call:
+        call = self.block.statements[-1]
+        assert isinstance(call, Call)
+        return call
+
+    def throw(self, exception: Operand) -> NoReturn:
+        self.add(Raise(exception, self.span))
+        raise Unreachable
+
+    def fail(self, kind: type[Exception], message: Any) -> NoReturn:
+        """Have the compiled code raise here, as the plain function would."""
+        self.throw(self.emit(kind, [Const(message)], types.Object(kind)))
+
+    def refuse(self, cause: str, advice: str = "") -> NoReturn:
+        advice = advice or 'Use backend="auto", which runs such code on the tape.'
+        raise CompileError(cause, advice, self.span.location)
+
+    def make_real(self, sites: frozenset[Any], why: str) -> NoReturn:
+        """Start again with the objects made at these sites existing at run time."""
+        if sites <= self.facts.real:
+            self.refuse(f"The compiler cannot follow an object that {why}.")
+        self.facts.real |= sites
+        raise Restart
+
+    def widen(self, container: types.Type, item: types.Type) -> None:
+        """Note that a real list or dict may hold an item, and start again if that is news."""
+        if not isinstance(container, types.Container):
+            return
+        news = False
+        for site in container.sites:
+            known = self.facts.items.get(site, types.NEVER)
+            wider = types.join(known, item)
+            self.facts.items[site] = wider if str(wider).count("[") < _DEEPEST_TYPE else types.ANY
+            news |= self.facts.items[site] != known
+        if news:
+            raise Restart
+
+    def try_unrolling(self) -> None:
+        """Start again with an enclosing loop unrolled, if there is one left to try."""
+        for site in reversed(self.loops):
+            if site not in self.facts.rolled and site not in self.facts.unrolled:
+                self.facts.unrolled.add(site)
+                raise Restart
+
+    def allocate(self, kind: type, fields: dict[Any, Value]) -> Ref:
+        ref = Ref(kind, frozenset([self.site]))
+        self.heap[ref] = fields
+        return ref
+
+    def write(self, ref: Ref, key: Any, value: Value) -> None:
+        # Records are never changed in place, so a shallow copy of the heap is a snapshot.
+        self.heap[ref] = {**self.heap.get(ref, {}), key: value}
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.block = outer
+            self.depth -= 1
+
+    def either(self, first: Callable[[], T], otherwise: Callable[[CompileError], T]) -> T:
+        """Trace `first`. If that is refused, take it all back and trace `otherwise`."""
+        heap, outcomes, length = dict(self.heap), self.outcomes, len(self.block.statements)
+        try:
+            return first()
+        except TooLarge:
+            raise
+        except CompileError as reason:
+            self.heap, self.outcomes = heap, outcomes
+            del self.block.statements[length:]
+            return otherwise(reason)
+
+    @contextlib.contextmanager
+    def step(self, label: Any) -> Iterator[None]:
+        """Give what is traced inside a site of its own, though it has no node."""
+        outer, self.path = self.path, (*self.path, label)
+        try:
+            yield
+        finally:
+            self.path = outer
+
+    @contextlib.contextmanager
+    def ignoring_errors(self) -> Iterator[None]:
+        outer, self.span = self.span, dataclasses.replace(self.span, errstate=(("all", "ignore"),))
+        try:
+            yield
+        finally:
+            self.span = outer
+
+    @contextlib.contextmanager
+    def at(self, node: Any, is_statement: bool = False) -> Iterator[None]:
+        """Attribute what is traced inside to a node of the current frame."""
+        outer = self.node, self.span
+        self.node, unit = node, self.frame.unit
+        if not unit.library and not self.span.derived:
+            line, location = node.lineno, self.span.location
+            if is_statement:
+                text = _statement_text(node, unit.lines)
+                location = Location(unit.code.co_filename, line, self.frame.name, text)
+            last = node.end_col_offset if node.end_lineno == line else len(unit.lines[line - 1])
+            extent = (line, node.col_offset, last)
+            self.span = dataclasses.replace(self.span, location=location, extent=extent)
+        try:
+            yield
+        finally:
+            self.node, self.span = outer
+
+
+def _statement_text(node: Any, lines: Sequence[str]) -> str:
+    """Return a simple statement on one line, or the first line of a compound one."""
+    is_compound = isinstance(getattr(node, "body", None), list)
+    last = node.lineno if is_compound else node.end_lineno
+    return " ".join(line.strip() for line in lines[node.lineno - 1 : last])

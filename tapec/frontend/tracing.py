@@ -1,0 +1,225 @@
+"""Traces one call of a function into a `Program`, as often as it takes for the facts to settle."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis.activity import Activity
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
+from tapec.frontend import calls, operands, outside
+from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
+from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
+from tapec.frontend.values import NONE, Value
+from tapec.ir import types
+from tapec.ir.nodes import Block, Call, Const, Function, Operand, Span, Var
+from tapec.ir.program import Input, Program
+from tapec.transforms import lifting, simplify, updates
+from tapec_runtime import nests
+from tapec_runtime.errors import Location, caller_location
+
+Slot = int | str
+#: Stands for the result of a function that always raises.
+NEVER_RETURNED = Const(np.nan)
+#: Turns the function's result into the values to differentiate, and the others to return.
+Outputs = Callable[[Tracer, Value], tuple[list[Operand], list[Operand]]]
+
+
+@dataclass
+class Request:
+    """One call, and the arguments of it to differentiate."""
+
+    function: Any
+    args: Sequence[Any]
+    kwargs: dict[str, Any]
+    slots: Sequence[Slot]
+    #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
+    tracer: Tracer | None = None
+
+
+@dataclass
+class Nest:
+    """The containers of a differentiated argument. A leaf has its variable, or None if it is a setting."""
+
+    kind: type | None = None
+    parts: dict[Any, Nest] = field(default_factory=dict)
+    leaf: Var | None = None
+
+    def leaves(self) -> Iterator[Var]:
+        if self.leaf:
+            yield self.leaf
+        for part in self.parts.values():
+            yield from part.leaves()
+
+    def filled(self, t: Tracer, values: Iterator[Operand]) -> Operand:
+        """Add the code that builds the same containers around other values."""
+        if self.kind is None:
+            return next(values) if self.leaf else NONE
+        parts = tuple(part.filled(t, values) for part in self.parts.values())
+        return operands.built(t, self.kind, tuple(self.parts), parts)
+
+
+@dataclass
+class Trace:
+    program: Program
+    tracer: Tracer
+    #: One for each slot.
+    nests: list[Nest]
+
+
+def trace(request: Request, outputs: Outputs) -> Trace:
+    """Return a program in which nothing stands in the way of differentiation, or raise."""
+    facts = Facts()
+    while True:
+        t = request.tracer = Tracer(facts, Span(_location_of(request.function)))
+        try:
+            traced = _trace_once(t, request, outputs)
+        except Restart:
+            continue
+        lifting.close_callees(traced.program.function)
+        simplify.simplify(traced.program)
+        updates.lower_updates(traced.program)
+        if _is_settled(t, traced.program):
+            return traced
+        facts = Facts(active=facts.active)  # The rest may have been due to what is now opened up.
+
+
+def _location_of(function: Any) -> Location:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return caller_location() or Location("<unknown>", 0, "", "")
+    text = linecache.getline(code.co_filename, code.co_firstlineno).strip()
+    return Location(code.co_filename, code.co_firstlineno, code.co_name, text)
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        parameters = {}.values()  # type: ignore[assignment]
+    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    return [*names, *(f"arg{position}" for position in range(len(names), count))][:count]
+
+
+def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
+    externals = t.externals
+    externals.require_equal(f"len({ARGS})", len(request.args))
+    externals.guard.require(
+        f"tuple({KWARGS}) == {tuple(request.kwargs)!a}" if request.kwargs else f"not {KWARGS}"
+    )
+    names = _parameter_names(request.function, len(request.args))
+    sources: list[tuple[Slot, str, Any, str]] = [
+        *((i, ARGS, value, names[i]) for i, value in enumerate(request.args)),
+        *((name, KWARGS, value, name) for name, value in request.kwargs.items()),
+    ]
+    arguments = {
+        slot: externals.read(
+            f"{holder}[{slot!a}]", value, name, is_argument=True, watched=slot in request.slots
+        )
+        for slot, holder, value, name in sources
+    }
+    for external in arguments.values():
+        externals.variable(external)
+    watched = [_watch(t, arguments[slot]) for slot in request.slots]
+    values = {slot: outside.traced(t, external) for slot, external in arguments.items()}
+    function = outside.traced(t, externals.read(FUNCTION, request.function, "function"))
+
+    args = [values[position] for position in range(len(request.args))]
+    try:
+        result = calls.call(t, function, args, {name: values[name] for name in request.kwargs})
+        differentiated, passed = outputs(t, result)
+    except Unreachable:
+        differentiated, passed = outputs(t, NEVER_RETURNED)
+    outside.require_distinct(t)
+    if t.first_unknown_code and t.first_outside_write:
+        t.span = t.first_outside_write
+        t.refuse("The function changes an outside object, and also runs code that may read it.")
+
+    body = Block([*externals.prologue.statements, *t.block.statements], [*differentiated, *passed])
+    name = getattr(request.function, "__name__", None) or type(request.function).__name__.lower()
+    program = Program(
+        Function(name if name.isidentifier() else "f", list(externals.inputs), body),
+        {variable: _input(external) for variable, external in externals.variables.items()},
+        [leaf for nest in watched for leaf in nest.leaves()],
+        len(differentiated),
+        [
+            v
+            for v, external in externals.variables.items()
+            if external.watched and nests.children(external.example)
+        ],
+    )
+    return Trace(program, t, watched)
+
+
+def _input(external: External) -> Input:
+    shape = external.example.shape if isinstance(external.example, np.ndarray) else None
+    is_own = external.is_argument and not external.path
+    return Input(is_own, None if shape is None else tuple(size == 1 for size in shape))
+
+
+def _watch(t: Tracer, external: External) -> Nest:
+    example, externals = external.example, t.externals
+    value, parts = outside.traced(t, external), nests.children(example)
+    if parts is None:
+        is_leaf = isinstance(value, Var) and isinstance(value.type, types.Num)
+        return Nest(leaf=value if is_leaf and types.is_differentiable(value.type) else None)  # type: ignore[arg-type,union-attr]
+    if isinstance(value, Var):
+        t.refuse(f"The compiler cannot look inside a {type(example).__name__}.")
+    if isinstance(example, dict):
+        externals.require_equal(f"tuple({external.local})", tuple(example))
+    read = externals.item if isinstance(example, list | tuple | dict) else externals.attribute
+    return Nest(type(example), {key: _watch(t, read(external, key)) for key in parts})
+
+
+def _is_settled(t: Tracer, program: Program) -> bool:
+    """Tell whether a program can be differentiated. If not, learn what to trace differently, or raise."""
+    layout = Layout(program.function)
+    aliases = Aliases(program, layout)
+    program.overlaps = _overlaps(t, aliases)
+    if program.overlaps:
+        aliases = Aliases(program, layout)
+    obstacles = Activity(program, aliases).obstacles()
+    written = (
+        call
+        for call in aliases.unexpanded
+        if any(aliases.is_written(each) for each in call.results)
+    )
+    calls_in_the_way = (each.statement for each in obstacles if isinstance(each.statement, Call))
+    news = {call.origin.site for call in (*calls_in_the_way, *written)} - t.facts.active - {None}
+    if news:
+        t.facts.active |= news
+        return False
+    if obstacles:
+        raise obstacles[0].error
+    return True
+
+
+def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:
+    """Find the input arrays that overlap a written one, and guard that just those do."""
+    arrays = {v: e for v, e in t.externals.variables.items() if isinstance(e.example, np.ndarray)}
+    pairs = []
+    for written in [each for each in arrays if aliases.is_written(each)]:
+        for other, external in arrays.items():
+            if other is not written:
+                overlap = _overlap(arrays[written].example, external.example)
+                test = (
+                    f"{t.externals.guard.name(_overlap)}({arrays[written].local}, {external.local})"
+                )
+                t.externals.guard.require(test if overlap else f"not {test}")
+                pairs += [(written, other)] * overlap
+    return pairs
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if not np.may_share_memory(a, b):
+        return False
+    try:
+        return np.shares_memory(a, b, max_work=10_000)
+    except np.exceptions.TooHardError:
+        return True

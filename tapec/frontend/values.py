@@ -1,0 +1,120 @@
+"""What a Python expression evaluates to while it is being traced.
+
+Numbers, arrays and objects that exist at run time are IR operands. Everything whose structure is
+fixed exists only here, and leaves nothing in the IR but its fields.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tapec.ir.nodes import Const, Operand, Pack, Var
+
+if TYPE_CHECKING:
+    from tapec.frontend.externals import External
+    from tapec.frontend.frames import Frame
+
+#: A place in the source, together with the calls that were inlined to reach it.
+Site = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    """An immutable sequence of known length: a tuple or namedtuple, or a slice's or range's ends."""
+
+    items: tuple[Value, ...]
+    kind: type = tuple
+
+
+@dataclass(eq=False)
+class Ref:
+    """A list, dict, instance or scope. Its fields are in the tracer's heap, by position or key."""
+
+    kind: type
+    sites: frozenset[Site] = frozenset()
+    #: The real object, for one that the function did not make.
+    external: External | None = None
+    #: It was merged with another where paths join, so a change would reach only one of them.
+    frozen: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Maybe:
+    """`value` if `present` is true, and otherwise `absent`: None, or `UNBOUND`."""
+
+    present: Operand
+    value: Value
+    absent: Const
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function or lambda that the traced code defines."""
+
+    node: Any
+    frame: Frame
+    defaults: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """A function with its first arguments given: a bound method, or a `functools.partial`."""
+
+    function: Value
+    args: tuple[Value, ...]
+    kwargs: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """An iterator over other values, made by `zip`, `enumerate`, `reversed` and their kin."""
+
+    maker: Any
+    args: tuple[Value, ...]
+    #: Records in the heap whether it has been used up.
+    state: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """Values that could not be merged where paths join. That matters only if it is read."""
+
+    sites: frozenset[Site]
+
+
+Value = Var | Const | Pack | Fixed | Ref | Maybe | Closure | Partial | Lazy | Conflict
+Heap = dict[Ref, dict[Any, Value]]
+
+UNBOUND = Const(object())
+NONE = Const(None)
+TRUE = Const(True)
+FALSE = Const(False)
+
+
+def constant(value: Any) -> Value:
+    """Return the traced form of an immutable value."""
+    if isinstance(value, tuple):
+        return Fixed(tuple(map(constant, value)), type(value))
+    if isinstance(value, slice | range):
+        return Fixed((Const(value.start), Const(value.stop), Const(value.step)), type(value))
+    return Const(value)
+
+
+def is_constant(value: Value, expected: Any) -> bool:
+    """Tell whether a value is certainly the singleton `expected`."""
+    return isinstance(value, Const) and value.value is expected
+
+
+def is_tuple(value: Value) -> bool:
+    return isinstance(value, Fixed) and issubclass(value.kind, tuple)
+
+
+def same(a: Value, b: Value) -> bool:
+    """Tell whether two values are certainly interchangeable."""
+    if a is b:
+        return True
+    if not (isinstance(a, Const) and isinstance(b, Const)) or a.type != b.type:
+        return False
+    plain = isinstance(a.value, int | float | complex | str)
+    return repr(a.value) == repr(b.value) if plain else a.value is b.value

@@ -1,0 +1,60 @@
+"""`grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tapec.arguments import Slot, Wrt
+from tapec.derivative import Derivative, transform
+
+if TYPE_CHECKING:
+    from tapec.compiler import Compiled
+    from tapec.frontend.tracing import Request
+
+
+class Gradient(Derivative):
+    _name = "grad"
+    _with_value = False
+
+    def _compile(self, request: Request) -> Compiled:
+        from tapec import compiler
+
+        several = isinstance(self._wrt, tuple)
+        return compiler.gradient(
+            request, with_value=self._with_value, has_aux=self._has_aux, several=several
+        )
+
+    def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        from tapec_runtime import kernels
+        from tapec_runtime.tape.graph import plain
+
+        recording = self._record(args, kwargs, slots, delayed=False)
+        kernels.real_scalar(plain(recording.value))
+        gradients = recording.pullback(1.0)
+        found = gradients if isinstance(self._wrt, tuple) else gradients[0]
+        if self._with_value:
+            return ((recording.value, recording.aux) if self._has_aux else recording.value), found
+        return (found, recording.aux) if self._has_aux else found
+
+
+class ValueAndGradient(Gradient):
+    _name = "value_and_grad"
+    _with_value = True
+
+
+def grad(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
+    """Return a function that gives the gradient of `f`, which must return a real scalar.
+
+    Works as `grad(f)`, `@grad` and `@grad(wrt=...)`. `wrt` is a position, a parameter name, or a
+    tuple of them, which gives a tuple of gradients. With `has_aux`, `f` returns `(value, aux)` and
+    the result is `(gradient, aux)`. `backend` is "auto", "numpy", "native" or "tape".
+    """
+    return transform(Gradient, f, wrt, has_aux, backend)
+
+
+def value_and_grad(
+    f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto"
+) -> Any:
+    """Like `grad`, but the function gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    return transform(ValueAndGradient, f, wrt, has_aux, backend)

@@ -1,0 +1,160 @@
+"""A derivative compiled for one kind of call: its guard, and its code on each back end."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tapec.backends import python
+from tapec.derivative import MISS
+from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
+from tapec.ir.copying import copy_function
+from tapec.ir.nodes import Function, Loop, functions_of, walk
+from tapec.transforms.dead_code import remove_dead_code
+from tapec_runtime import registry
+from tapec_runtime.errors import CompileError
+
+if TYPE_CHECKING:
+    from tapec.compiler import Compiled
+    from tapec.frontend.tracer import Tracer
+
+#: Under `backend="auto"`, code without loops becomes machine code at this call.
+CALLS_BEFORE_NATIVE = 32
+
+Entry = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A parameter of the compiled code."""
+
+    #: The guard's name for its value, and the user's.
+    local: str
+    name: str
+    #: It is one of the call's own arguments, and not a global, a cell or an attribute.
+    is_argument: bool
+
+
+class Specialisation:
+    """`entry(function, args, kwargs)` gives the derivative, or `MISS` if the guard fails.
+
+    If compiling was refused, `error` says why, and the guard says for which calls.
+    """
+
+    def __init__(self, tracer: Tracer, outcome: Compiled | CompileError, backend: str) -> None:
+        self.guard: Guard = tracer.externals.guard
+        self.captures = [
+            Capture(each.local, each.hint, each.is_argument)
+            for each in tracer.externals.inputs.values()
+        ]
+        #: The lines of each file from which a function was inlined, by the function's code.
+        self.sources = {code: unit.lines for code, unit in tracer.units.items()}
+        self.error = outcome if isinstance(outcome, CompileError) else None
+        self.compiled = None if isinstance(outcome, CompileError) else outcome
+        #: A NaN has shown that the optimistic code will not do for this function's data.
+        self.needs_care = not (self.compiled and self.compiled.optimistic)
+        self.is_native = backend == "native" or (
+            backend == "auto" and self._has_loop() and _has_native()
+        )
+        self._calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
+        self._namespace = {**self.guard.constants, "MISS": MISS, "revision": registry.revision}
+        self._namespace |= {"__name__": __name__, "run": self._first_run}
+        inputs = ", ".join(each.local for each in self.captures)
+        self.entry = self._guarded(f"run({inputs})", "MISS")
+        self.accepts = self._guarded("True", "False")
+
+    def _has_loop(self) -> bool:
+        functions = functions_of(self.compiled.careful) if self.compiled else []
+        return any(isinstance(each, Loop) for function in functions for each in walk(function.body))
+
+    def _guarded(self, success: str, failure: str) -> Entry:
+        lines = [f"if revision[0] != {registry.revision[0]}: return {failure}"]
+        for step, is_test in self.guard.steps.items():
+            lines.append(f"if not ({step}): return {failure}" if is_test else step)
+        text = "\n".join(
+            [
+                f"def entry({FUNCTION}, {ARGS}, {KWARGS}):",
+                "    try:",
+                *(f"        {line}" for line in lines),
+                "    except (AttributeError, LookupError, TypeError, ValueError):",
+                f"        return {failure}",
+                f"    return {success}",
+            ]
+        )
+        exec(compile(text, "<tapec guard>", "exec"), self._namespace)
+        return self._namespace["entry"]  # type: ignore[no-any-return]
+
+    @property
+    def function(self) -> Function:
+        """The IR that runs, without the test for NaN that an optimistic one ends with."""
+        assert self.compiled
+        if self.needs_care or not self.compiled.optimistic:
+            return self.compiled.careful
+        shown = copy_function(self.compiled.optimistic)
+        shown.body.yields.pop()
+        remove_dead_code(shown, set())
+        return shown
+
+    def source(self) -> str:
+        if self.error:
+            lines = (
+                f"This derivative runs on the tape, so it has no source.\n{self.error}".splitlines()
+            )
+            return "".join(f"# {line}\n" for line in lines)
+        return python.source_of(self.function)
+
+    def _build(self, function: Function) -> Callable[..., Any]:
+        if not self.is_native:
+            return python.compile_function(function)
+        from tapec.backends import native
+
+        return native.compile_function(function)
+
+    def _first_run(self, *inputs: Any) -> Any:
+        self._install()
+        return self._namespace["run"](*inputs)
+
+    def _install(self) -> None:
+        """Have the entry call the code that suits the back end and the data seen so far."""
+        assert self.compiled
+        self.code = self._build(
+            self.compiled.careful if self.needs_care else self.compiled.optimistic
+        )  # type: ignore[arg-type]
+        run = self.code if self.needs_care else self._hopefully(self.code)
+        self._namespace["run"] = functools.partial(self._counting, run) if self._calls_left else run
+
+    def _counting(self, run: Callable[..., Any], *inputs: Any) -> Any:
+        self._calls_left -= 1
+        if self._calls_left <= 0:
+            self._calls_left, self.is_native = 0, _has_native()
+            return self._first_run(*inputs)
+        return run(*inputs)
+
+    def _hopefully(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap the optimistic code, which has no effects, so that the careful code takes over if need be."""
+        if not self.is_native:
+            # A warning might be about a value that is discarded. If not, the careful code repeats it.
+            optimistic = np.errstate(divide="raise", over="raise", invalid="raise")(optimistic)
+
+        def run(*inputs: Any) -> Any:
+            try:
+                result, has_nan = optimistic(*inputs)
+                if not has_nan:
+                    return result
+            except FloatingPointError:
+                pass
+            self.needs_care = True
+            return self._first_run(*inputs)
+
+        return run
+
+
+@functools.cache
+def _has_native() -> bool:
+    from tapec.backends import native
+
+    return native.is_available()

@@ -1,0 +1,1 @@
+"""Transforms: each takes IR to IR."""

@@ -1,0 +1,180 @@
+"""Removes the statements, joins and saved values that nothing needs.
+
+A statement of the user's that may raise stays, since the derivative must raise where the function does.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import phi_edges
+from tapec.analysis.layout import Layout
+from tapec.ir import types
+from tapec.ir.nodes import (
+    Call,
+    Const,
+    Effect,
+    Function,
+    If,
+    Invoke,
+    Loop,
+    Operand,
+    Pop,
+    Push,
+    Statement,
+    Var,
+    operands_of,
+    variables_in,
+)
+from tapec_runtime import kernels
+
+_NEVER_RAISE = (
+    *(
+        np.shape,
+        np.size,
+        np.ndim,
+        np.result_type,
+        np.iscomplexobj,
+        np.copy,
+        np.zeros_like,
+        list,
+        dict,
+    ),
+    *(operator.not_, operator.is_, isinstance, kernels.snapshot),
+)
+_WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_SAFE_ON_NUMBERS = (
+    *(operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs, min, max, bool),
+    *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
+)
+
+
+def may_raise(call: Call) -> bool:
+    function, kinds = call.function, [arg.type for arg in call.args]
+    if call.span.derived or operations.is_one_of(function, _NEVER_RAISE):
+        return False
+    if any(mode == "raise" for _, mode in call.span.errstate) or call.kwargs:
+        return True
+    if function is len:
+        return not (getattr(kinds[0], "ndim", None) or isinstance(kinds[0], types.Container))
+    if function is operator.getitem:
+        return not isinstance(kinds[0], types.Tuple) or not isinstance(call.args[1], Const)
+    if not all(isinstance(kind, types.Num) for kind in kinds):
+        return function is not tuple
+    if len(kinds) == 1 and operations.is_one_of(function, _WHOLE_ARRAY):
+        return False
+    if function is float or function is bool:
+        return not types.is_scalar(kinds[0])
+    if sum(kind.ndim != 0 for kind in kinds) > 1:  # type: ignore[union-attr]
+        return True
+    if isinstance(function, np.ufunc):
+        return function.signature is not None
+    if function is operator.pow or operations.is_one_of(function, _DIVISIONS):
+        is_numpys = any(kind.form in (types.Form.NUMPY, types.Form.ARRAY) for kind in kinds)  # type: ignore[union-attr]
+        is_safe_constant = isinstance(call.args[1], Const) and call.args[1].value > 0
+        return not (is_numpys or is_safe_constant)
+    return not operations.is_one_of(function, _SAFE_ON_NUMBERS)
+
+
+def remove_dead_code(entry: Function, keep: set[Var]) -> None:
+    layout = Layout(entry)
+    live = _Liveness(layout)
+    live.need(*entry.body.yields, *keep)
+    for statement in layout.statements:
+        if _has_effect(statement, live):
+            live.need(statement)
+    for block in layout.ends:
+        block.statements = [each for each in block.statements if each in live.found]
+        for statement in block.statements:
+            _drop_dead_parts(statement, live)
+    for pop in live.pops.values():
+        pop.results = [each for each in pop.results if each in live.found]
+
+
+def _has_effect(statement: Statement, live: _Liveness) -> bool:
+    match statement:
+        case Call():
+            return statement.effect is not Effect.PURE or may_raise(statement)
+        case Push() | Pop():  # A stack that is passed to a callee is not followed.
+            return statement.stack in live.passed_stacks
+        case Loop():
+            step = statement.bounds and statement.bounds[2]
+            return not statement.span.derived and isinstance(step, Var)
+    return not isinstance(statement, If)
+
+
+class _Liveness:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.found: set[Var | Statement] = set()
+        self.sources: dict[Var, list[Operand]] = defaultdict(list)
+        self.pushes = {each.stack: each for each in layout.statements if isinstance(each, Push)}
+        self.pops = {each.stack: each for each in layout.statements if isinstance(each, Pop)}
+        self.passed_stacks = {
+            stack
+            for stack in (*self.pushes, *self.pops)
+            if stack not in layout.definitions
+            or any(not isinstance(use.user, Call | Push | Pop) for use in layout.uses[stack])  # type: ignore[index]
+        }
+        for statement in layout.statements:
+            for source, target in phi_edges(statement):
+                self.sources[target].append(source)
+        for stack, pop in self.pops.items():
+            if stack not in self.passed_stacks:
+                for value, result in zip(self.pushes[stack].values, pop.results, strict=True):
+                    self.sources[result].append(value)
+
+    def need(self, *items: Operand | Statement) -> None:
+        pending = list(items)
+        while pending:
+            item = pending.pop()
+            if not isinstance(item, Statement | Var):
+                pending += variables_in(item)
+            elif item not in self.found:
+                self.found.add(item)
+                pending += self._needs_of(item)
+
+    def _needs_of(self, item: Var | Statement) -> list[Operand | Statement]:
+        if isinstance(item, Var):
+            users = [self.pushes.get(item), self.pops.get(item), self.layout.definitions.get(item)]
+            return [*self.sources.get(item, ()), *filter(None, users)]
+        owner = self.layout.owners.get(self.layout.points[item].blocks[-1])
+        needs: list[Operand | Statement] = [owner] if owner else []
+        match item:
+            case Loop():
+                return [*needs, *(item.bounds or ()), *([item.stop] if item.stop else [])]
+            case Push() if item.stack not in self.passed_stacks:
+                return [*needs, item.stack]
+            case Pop() if item.stack in self.passed_stacks:
+                needs += item.results
+            case Invoke():
+                needs += item.callee.body.yields
+        return [*needs, *operands_of(item)]
+
+
+def _drop_dead_parts(statement: Statement, live: _Liveness) -> None:
+    def only(values: list, kept: list[bool]) -> list:  # type: ignore[type-arg]
+        return [value for value, is_kept in zip(values, kept, strict=True) if is_kept]
+
+    match statement:
+        case If():
+            kept = [result in live.found for result in statement.results]
+            statement.results = only(statement.results, kept)
+            for arm in (statement.then, statement.orelse):
+                arm.yields = only(arm.yields, kept)
+        case Loop():
+            kept = [carried in live.found for carried in statement.carried]
+            statement.results, statement.carried = (
+                only(statement.results, kept),
+                only(statement.carried, kept),
+            )
+            statement.initial = only(statement.initial, kept)
+            statement.body.yields = only(statement.body.yields, kept)
+        case Push() if statement.stack not in live.passed_stacks:
+            kept = [result in live.found for result in live.pops[statement.stack].results]
+            statement.values = only(statement.values, kept)

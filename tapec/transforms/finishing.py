@@ -1,0 +1,152 @@
+"""The last steps of an adjoint: its optimistic form, and gradients that the caller owns."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.analysis.layout import Layout
+from tapec.ir import types
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Effect,
+    Function,
+    Operand,
+    Span,
+    Statement,
+    Var,
+    functions_of,
+    variables_in,
+    walk,
+)
+from tapec.transforms.simplify import simplify_function
+from tapec_runtime import kernels
+from tapec_runtime.registry import Composite
+
+# These have rules that promise no view, but may return their argument itself.
+_PASSING = (kernels.unbroadcast, kernels.absorb, kernels.cast, kernels.unreduce, kernels.assigned)
+
+
+def turn(span: Span) -> Call:
+    """Return the marker that stands between an adjoint's two sweeps until it is finished."""
+    return Call([Var(types.NONE)], turn, [], {}, span, Effect.ORDERED)
+
+
+def _turning_point(adjoint: Function) -> int:
+    statements = enumerate(adjoint.body.statements)
+    return next(i for i, each in statements if isinstance(each, Call) and each.function is turn)
+
+
+def backward_part(adjoint: Function) -> list[Statement]:
+    return adjoint.body.statements[_turning_point(adjoint) + 1 :]
+
+
+def remove_turn(adjoint: Function) -> None:
+    del adjoint.body.statements[_turning_point(adjoint)]
+
+
+def _statements(entry: Function) -> list[Statement]:
+    return [each for function in functions_of(entry) for each in walk(function.body)]
+
+
+def _guards_against_nan(statement: Statement) -> bool:
+    return (
+        isinstance(statement, Call)
+        and statement.span.derived
+        and operations.is_one_of(statement.function, (kernels.absorb, kernels.any_nan))
+    )
+
+
+def is_careful(adjoint: Function) -> bool:
+    """Tell whether an adjoint spends anything on absorbing an inf or NaN that was discarded."""
+    return any(map(_guards_against_nan, _statements(adjoint)))
+
+
+def make_optimistic(adjoint: Function) -> None:
+    """Drop the absorbing. The result is the same unless the gradient then holds a NaN."""
+    renamed: dict[Var, Operand] = {}
+    for call in filter(_guards_against_nan, _statements(adjoint)):
+        assert isinstance(call, Call)
+        renamed[call.results[0]] = call.args[0] if call.function is kernels.absorb else Const(False)
+    simplify_function(adjoint, renamed)
+
+
+def silence(adjoint: Function) -> None:
+    """Keep the backward sweep from warning about the values that it is about to absorb."""
+    callees = (
+        each
+        for function in functions_of(adjoint)[1:]
+        for each in walk(function.body)
+        if each.span.derived
+    )
+    for statement in (*walk(Block(backward_part(adjoint))), *callees):
+        statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
+
+
+def add_nan_flag(adjoint: Function, gradients: list[Operand]) -> None:
+    """Have an adjoint also return whether any of its gradients holds a NaN."""
+    flag = Var(types.BOOL, "has_nan")
+    span = adjoint.body.statements[-1].span
+    adjoint.body.statements.append(Call([flag], kernels.any_nan, gradients, {}, span))
+    adjoint.body.yields.append(flag)
+
+
+def gradients_of(adjoint: Function) -> list[Call]:
+    return [
+        each
+        for each in adjoint.body.statements
+        if isinstance(each, Call) and each.function is kernels.gradient
+    ]
+
+
+def own_gradients(adjoint: Function) -> list[Operand]:
+    """Copy only those gradients that are not new memory already. Returns them all."""
+    layout, renamed = Layout(adjoint), {}
+    claimed = set(variables_in(*adjoint.body.yields))
+    calls = gradients_of(adjoint)
+    for call in calls:
+        (cotangent, _), result = call.args, call.results[0]
+        kind = result.type
+        assert isinstance(kind, types.Num)
+        if kind.dtype is None or kind.form is None or (kind.ndim == 0 and not kind.is_scalar):
+            continue
+        if cotangent.type == kind and (
+            kind.is_scalar or (cotangent not in claimed and _is_new(cotangent, layout))
+        ):
+            claimed.add(cotangent)  # type: ignore[arg-type]
+            renamed[result] = cotangent
+            if (
+                (isinstance(cotangent, Var)
+                and cotangent.name in ("", result.name))
+                or not kind.is_scalar
+            ):
+                cotangent.name = result.name  # type: ignore[union-attr]
+        elif kind.is_scalar:
+            call.function, call.args = kind.dtype.type, [cotangent]
+        else:
+            same = cotangent.type == kind
+            call.function, call.args = np.array, [cotangent, *[Const(kind.dtype)] * (not same)]
+    gradients = [renamed.get(call.results[0], call.results[0]) for call in calls]
+    adjoint.body.yields += gradients
+    simplify_function(adjoint, renamed)
+    gradients = adjoint.body.yields[len(adjoint.body.yields) - len(calls) :]
+    del adjoint.body.yields[len(adjoint.body.yields) - len(calls) :]
+    return gradients
+
+
+def _is_new(value: Operand, layout: Layout) -> bool:
+    maker = layout.definitions.get(value)  # type: ignore[arg-type]
+    if not isinstance(maker, Call) or not maker.span.derived or maker.effect is not Effect.PURE:
+        return False
+    rule = operations.rule_of(maker)
+    if (
+        rule is None
+        or isinstance(rule, Composite)
+        or operations.is_one_of(maker.function, _PASSING)
+    ):
+        return False
+    return not operations.view_of(maker)

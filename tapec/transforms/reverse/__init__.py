@@ -1,0 +1,56 @@
+"""Reverse mode: appends to a program the backward sweep that gives its watched inputs' cotangents.
+
+`sweep` holds the cotangents while the backward code is written. `regions`, `pullbacks` and `memory`
+reverse each kind of statement, referring freely to forward values; `saving` then makes those
+values available, by a stack or by computing them again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tapec.frontend.tracer import Tracer
+from tapec.ir import types
+from tapec.ir.nodes import Block, Operand
+from tapec.ir.program import Program
+from tapec.transforms.reverse import regions, shadows
+from tapec.transforms.reverse.sweep import Sweep
+from tapec_runtime import kernels
+
+
+def backward(
+    t: Tracer, program: Program, seeds: Sequence[Operand], repeatable: bool
+) -> tuple[Sweep, list[Operand]]:
+    """Write the backward sweep to `t.block`, and return a gradient for each watched input.
+
+    A `repeatable` sweep may run many times, long after the forward one.
+    """
+    sweep, body = Sweep(t, program, repeatable), program.function.body
+    shadows.carry_shadows(sweep)
+    t.block = sweep.mirrors[body] = Block()
+    for output, seed in zip(body.yields, seeds, strict=False):
+        sweep.accumulate(output, _conjugated(sweep, seed))
+    regions.reverse_block(sweep, body)
+    t.span = sweep.closing_span
+    gradients = []
+    for variable in program.watched:
+        cotangent = sweep.take(variable) or sweep.zeros(variable)
+        gradient = t.emit(
+            kernels.gradient, [_conjugated(sweep, cotangent), variable], _owned(variable.type)
+        )
+        gradient.name = f"d{variable.name}"
+        gradients.append(gradient)
+    sweep.complete_forward()
+    return sweep, list(gradients)
+
+
+def _conjugated(sweep: Sweep, value: Operand) -> Operand:
+    """Pass between the rules' convention for complex cotangents and the user's."""
+    return value if types.has_dtype(value.type, "biuf") else sweep.call(np.conj, value)
+
+
+def _owned(kind: types.Type) -> types.Type:
+    assert isinstance(kind, types.Num)
+    return types.Num(kind.dtype, 0, types.Form.NUMPY) if kind.is_scalar else kind

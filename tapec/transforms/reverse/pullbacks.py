@@ -1,0 +1,279 @@
+"""Reverses a call by inlining its rule. No derivative formula is written here."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.frontend import calls, containers, operands, outside, subscripts
+from tapec.frontend.tracer import Restart, Unreachable
+from tapec.frontend.values import NONE, Fixed, Ref, Value, constant, is_constant
+from tapec.ir import types
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Effect,
+    If,
+    Operand,
+    Pack,
+    Var,
+    operands_of,
+    variables_in,
+)
+from tapec.transforms.reverse.sweep import Sweep
+from tapec_runtime import kernels, registry
+from tapec_runtime.errors import CompileError
+from tapec_runtime.registry import Adjoint, Elementwise, Linear
+
+
+def reverse_call(sweep: Sweep, call: Call) -> None:
+    if not any(map(sweep.is_active, call.results)):
+        return
+    result, view = call.results[0], operations.view_of(call)
+    if view and sweep.aliases.is_shadowed(result) and sweep.aliases.is_shadowed(view[0]):
+        if not sweep.replayed_base(call):
+            _reverse_if_copied(sweep, call, view[0])
+        return
+    cotangents = [sweep.take(each) if sweep.is_active(each) else None for each in call.results]
+    if any(cotangents) and (
+        operations.has_derivative(operations.rule_of(call)) or call.function is kernels.plain
+    ):
+        _pull_back(sweep, call, cotangents)
+
+
+def _reverse_if_copied(sweep: Sweep, call: Call, base: Operand) -> None:
+    """Reverse an operation that made a view or a copy. A view's shadow has done the work already."""
+    t, (result,) = sweep.t, call.results
+    with sweep.forwards(call, after=True):
+        is_view = t.emit(np.may_share_memory, [result, base], types.BOOL)
+    copied = Block()
+    with t.inside(copied):
+        _pull_back(sweep, call, [sweep.take(result)])
+    t.add(If([], is_view, Block(), copied, t.span))
+
+
+def _pull_back(sweep: Sweep, call: Call, cotangents: list[Operand | None]) -> None:
+    g, rule = cotangents[0], operations.rule_of(call)
+    first = call.args[0] if call.args else None
+    if g and first and call.function is kernels.plain:
+        sweep.contribute(first, g)
+    elif (
+        g
+        and call.function is operator.getitem
+        and isinstance(first, Var)
+        and types.is_mutable(first.type)
+    ):
+        index = sweep.as_read(call.args[1], call)
+        sweep.store(sweep.buffer(first), index, sweep.thin.get(g, g), accumulate=True)
+    elif g and isinstance(rule, Elementwise):
+        _elementwise(sweep, call, rule, g)
+    elif g and isinstance(rule, Linear):
+        _linear(sweep, call, rule, g)
+    else:
+        assert isinstance(rule, Adjoint), call.function
+        _adjoint(sweep, call, rule, cotangents)
+
+
+def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> None:
+    t, (ans,) = sweep.t, call.results
+    g = sweep.thin.get(g, g)
+    narrower = any(
+        isinstance(arg, Var)
+        and types.has_dtype(arg.type, "fc")
+        and arg.type.dtype != ans.type.dtype
+        for arg in call.args
+    )  # type: ignore[union-attr]
+    if (
+        narrower
+        and types.has_dtype(ans.type, "fc")
+        and getattr(g.type, "form", None) in (types.Form.PYTHON, types.Form.SCALAR)
+    ):
+        g = sweep.call(kernels.cast, g, ans.type.dtype)  # type: ignore[union-attr]
+    primals = [sweep.as_read(each, call) for each in (ans, *call.args)]
+    for value, partial in zip(call.args, rule.partials, strict=True):
+        if partial is None or not sweep.is_active(value):
+            continue
+        start = len(t.block.statements)
+        product = _number(sweep, _apply(sweep, partial, [g, *primals], {}))
+        used = {v for each in t.block.statements[start:] for v in variables_in(*operands_of(each))}
+        if (
+            call in sweep.absorbing
+            and rule.function is not np.where
+            and not used.isdisjoint(primals)
+        ):
+            product = sweep.call(kernels.absorb, product, g)
+        sweep.contribute(value, sweep.unbroadcast(sweep.spread(product, ans), value))
+
+
+def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
+    t, arguments = sweep.t, operations.arguments_of(call, rule)
+    assert arguments is not None
+    args = [g, *(sweep.as_read(each, call) for each in call.args)]
+    kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
+    for name, transpose in rule.transposes.items():
+        value = arguments.get(name)
+        if value is None or not sweep.activity.is_active(value):
+            continue
+        cotangent = _apply(
+            sweep, transpose, args, kwargs, is_sequence=not isinstance(value.type, types.Num)
+        )
+        if len(rule.transposes) > 1 and call in sweep.absorbing:
+            fast = _number(sweep, cotangent)
+            repaired = Block()
+            with t.inside(repaired):
+                repaired.yields = [
+                    t.emit(kernels.absorbing, [Const(transpose), *args], fast.type, kwargs=kwargs)
+                ]
+            cotangent = Var(fast.type)
+            sweep.shapes.assume(cotangent, fast)
+            t.add(
+                If(
+                    [cotangent],
+                    sweep.call(kernels.any_nan, fast),
+                    repaired,
+                    Block([], [fast]),
+                    t.span,
+                )
+            )
+        distribute(sweep, value, cotangent, _broadcasts(call, rule))
+
+
+def _broadcasts(call: Call, rule: Linear | Adjoint) -> bool:
+    on_matrices = operations.is_one_of(
+        rule.function, (np.matmul, np.linalg.solve, kernels.solve_triangular)
+    )
+    is_single = all(getattr(arg.type, "ndim", None) in (0, 1, 2) for arg in call.args)
+    return rule.broadcasts and not (on_matrices and is_single)
+
+
+def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand | None]) -> None:
+    arguments = operations.arguments_of(call, rule)
+    assert arguments is not None
+    results = [sweep.as_read(each, call) for each in call.results]
+    g: Value = (
+        Fixed(tuple(each or NONE for each in cotangents)) if call.unpacks else cotangents[0] or NONE
+    )
+    ans: Value = Fixed(tuple(results)) if call.unpacks else results[0]
+    args = [g, ans, *(sweep.as_read(each, call) for each in call.args)]
+    kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
+    several = len(rule.operands) > 1
+    found = _apply(sweep, rule.pullback, args, kwargs, is_sequence=several)
+    is_built_in = outside.package_of(rule.pullback) == "tapec_runtime"
+    for position, name in enumerate(rule.operands):
+        if name in arguments and sweep.activity.is_active(arguments[name]):
+            cotangent = _item(sweep, found, position) if several else found
+            if not is_built_in and not is_constant(cotangent, None):
+                checked = [
+                    operands.operand(sweep.t, cotangent),
+                    arguments[name],
+                    Const(rule.broadcasts),
+                    Const(registry.name_of(call.function)),
+                ]
+                cotangent = sweep.t.emit(kernels.checked, checked, types.Num())
+            distribute(sweep, arguments[name], cotangent, _broadcasts(call, rule))
+
+
+def _item(sweep: Sweep, sequence: Value, position: int) -> Value:
+    item = subscripts.load(sweep.t, sequence, Const(position))
+    sweep.shapes.visit(sweep.t.block.statements[-1:])
+    return item
+
+
+def distribute(sweep: Sweep, value: Operand, cotangent: Value, broadcasts: bool = False) -> None:
+    """Hand a cotangent to an operand, or to the items of a list or tuple of operands."""
+    if is_constant(cotangent, None) or not sweep.activity.is_active(value):
+        return
+    if isinstance(value, Pack):
+        for position, item in enumerate(value.items):
+            if sweep.activity.is_active(item):
+                distribute(sweep, item, _item(sweep, cotangent, position))
+    elif isinstance(value, Var) and operations.is_container(value.type):
+        by_reference = sweep.aliases.holds_shadows(value)
+        parallel = sweep.buffer(value)
+        if by_reference:
+            with sweep.forwards(sweep.t.path[0]):
+                parallel = sweep.t.emit(list, [parallel], parallel.type)
+        args = [parallel, operands.operand(sweep.t, cotangent), *[Const(True)] * by_reference]
+        sweep.t.emit(kernels.add_items, args, types.NONE, Effect.MUTATES)
+    else:
+        number = _number(sweep, cotangent)
+        if broadcasts:
+            number = sweep.unbroadcast(number, value)
+        sweep.contribute(value, number)
+
+
+def _number(sweep: Sweep, cotangent: Value) -> Operand:
+    """Return what a rule gave for one array, noting if it is only a broadcast."""
+    number = operands.operand(sweep.t, cotangent)
+    if isinstance(number, Var) and not isinstance(number.type, types.Num):
+        number.type = types.Num()
+    maker = sweep.t.block.statements[-1] if sweep.t.block.statements else None
+    if (
+        isinstance(maker, Call)
+        and maker.function is kernels.unreduce
+        and maker.results[0] is number
+    ):
+        g, _, axis, keepdims = maker.args
+        if isinstance(keepdims, Const) and getattr(number.type, "ndim", None):
+            is_aligned = keepdims.value or axis.type == types.NONE or is_constant(axis, 0)
+            sweep.thin[number] = (
+                sweep.thin.get(g, g) if is_aligned else _with_axes(sweep, g, axis, number)
+            )
+    return number
+
+
+def _with_axes(sweep: Sweep, g: Operand, axis: Operand, full: Operand) -> Operand:
+    rank = getattr(full.type, "ndim", 0)
+    if isinstance(axis, Const) and isinstance(g.type, types.Num) and g.type.ndim:
+        whole = Pack(slice, (NONE, NONE, NONE))
+        return sweep.call(operator.getitem, g, Pack(tuple, (*[whole] * (axis.value % rank), NONE)))
+    return g if types.is_scalar(g.type) else sweep.call(np.expand_dims, g, axis)
+
+
+def _as_value(sweep: Sweep, value: Any) -> Value:
+    if isinstance(value, Pack):
+        items = [_as_value(sweep, item) for item in value.items]
+        return (
+            containers.new_list(sweep.t, items)
+            if value.kind is list
+            else Fixed(tuple(items), value.kind)
+        )
+    return constant(value.value) if isinstance(value, Const) else value
+
+
+def _apply(
+    sweep: Sweep,
+    rule: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Operand],
+    is_sequence: bool = False,
+) -> Value:
+    """Inline a rule, or failing that, call it when the derivative runs."""
+    t = sweep.t
+    block, start, heap = t.block, len(t.block.statements), dict(t.heap)
+    while True:
+        try:
+            with t.step("arguments"):
+                given = [_as_value(sweep, arg) for arg in args]
+                keywords = {name: _as_value(sweep, arg) for name, arg in kwargs.items()}
+            is_function = isinstance(rule, type(_apply))
+            result = calls.inline(t, Const(rule), given, keywords) if is_function else None
+        except Restart:
+            del block.statements[start:]
+            t.heap = dict(heap)
+            continue
+        except (CompileError, Unreachable):
+            result = None
+        break
+    if result is None or not isinstance(result, Var | Const | Fixed | Ref):
+        del block.statements[start:]
+        t.heap = heap
+        held = [operands.operand(t, arg) for arg in args]
+        return t.emit(rule, held, types.ANY if is_sequence else types.Num(), kwargs=kwargs)
+    sweep.shapes.visit(block.statements[start:])
+    return result

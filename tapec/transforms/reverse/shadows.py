@@ -1,0 +1,285 @@
+"""Carries shadows through the forward sweep, for the groups whose memory is chosen at run time.
+
+Where a branch, a loop, a container or an array's layout decides which memory a name means, its
+shadow is made beside it and follows it everywhere. All other shadows are made in the backward sweep.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import Group
+from tapec.analysis.operations import Access
+from tapec.ir import types
+from tapec.ir.nodes import (
+    UNDEFINED,
+    Block,
+    Call,
+    Const,
+    Effect,
+    Function,
+    If,
+    Invoke,
+    Loop,
+    Method,
+    Operand,
+    Pack,
+    Statement,
+    Store,
+    Var,
+    functions_of,
+)
+from tapec.transforms.reverse.sweep import ZERO, Sweep, derived
+from tapec_runtime import kernels
+
+
+def carry_shadows(sweep: Sweep) -> None:
+    carrier = _Carrier(sweep)
+    entry, *callees = functions_of(sweep.program.function)
+    for callee in callees:
+        callee.parameters += [
+            carrier.phi(each) for each in callee.parameters if carrier.follows(each)
+        ]
+    for function in (entry, *callees):
+        carrier.function(function, function is entry)
+
+
+class _Carrier:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.t, self.aliases = sweep, sweep.t, sweep.aliases
+        #: Groups with a view that has to be mirrored by its strides.
+        self.strided: set[Group] = set()
+        for call in sweep.layout.statements:
+            if (
+                isinstance(call, Call)
+                and self._is_member(call.results[0])
+                and operations.view_of(call)
+                and not sweep.replayed_base(call)
+            ):
+                self.strided.add(self.aliases.group(call.results[0]))
+        self.results = {
+            each: list(each.body.yields) for each in functions_of(sweep.program.function)
+        }
+
+    def _is_member(self, value: Operand) -> bool:
+        return self.aliases.is_shadowed(value) and self.sweep.is_active(value)
+
+    def follows(self, value: Operand) -> bool:
+        """Tell whether a value's shadow goes with it through the forward sweep."""
+        if not isinstance(value, Var) or not self._is_member(value):
+            return False
+        group = self.aliases.group(value)
+        return group.carried or group in self.strided or self.aliases.holds_shadows(value)
+
+    def phi(self, primal: Var) -> Var:
+        is_array = isinstance(primal.type, types.Num)
+        kind = (
+            types.Num(primal.type.dtype, primal.type.ndim, types.Form.ARRAY)
+            if is_array
+            else types.ANY
+        )  # type: ignore[union-attr]
+        shadow = Var(kind)
+        self._note(primal, shadow)
+        return shadow
+
+    def _note(self, primal: Var, shadow: Operand) -> None:
+        self.sweep.buffers[primal] = self.sweep.named(shadow, primal)
+        self.sweep.carried.add(primal)
+        self.sweep.shapes.assume(shadow, primal)
+
+    def _allocate(self, value: Var) -> None:
+        sweep = self.sweep
+        if not operations.is_container(value.type):
+            self._note(value, sweep.new_buffer(value, self.aliases.group(value) in self.strided))
+            return
+        if sweep.repeatable and not self.aliases.holds_shadows(value):
+            self.t.refuse("The compiler cannot make a repeatable pullback through this container.")
+        self._note(value, sweep.new_parallel(value))
+
+    def _handed(self, value: Operand, place: Block | Statement) -> Operand:
+        """Return the shadow to hand over with a value, making one if the value has none."""
+        if self.follows(value):
+            return self.sweep.buffers[value]  # type: ignore[index]
+        if value is UNDEFINED or not types.is_differentiable(value.type):
+            return (
+                UNDEFINED
+                if value is UNDEFINED
+                else self.t.emit(kernels.shadow, [ZERO], types.Num())
+            )
+        if operations.is_container(value.type):
+            return self.sweep.new_parallel(value)  # type: ignore[arg-type]
+        box = self.sweep.new_buffer(value, same_layout=True)
+        self.sweep.boxes[place].append((value, box))
+        return box
+
+    def function(self, function: Function, is_entry: bool) -> None:
+        opening = Block()
+        with self.t.inside(opening):
+            for parameter in filter(self.follows, function.parameters * is_entry):
+                self._allocate(parameter)
+        self.block(function.body)
+        function.body.statements[:0] = opening.statements
+        if not is_entry:
+            self._yield_shadows(
+                function.body, [self.follows(each) for each in self._results_of(function)]
+            )
+
+    def _results_of(self, callee: Function) -> list[Var]:
+        calls = (
+            each
+            for each in self.sweep.layout.statements
+            if isinstance(each, Invoke) and each.callee is callee
+        )
+        return next(calls).results[: len(self.results[callee])]
+
+    def _yield_shadows(self, block: Block, followed: list[bool]) -> None:
+        with self.t.inside(block):
+            block.yields += [
+                self._handed(value, block)
+                for value, is_followed in zip(block.yields, followed, strict=True)
+                if is_followed
+            ]
+
+    def block(self, block: Block) -> None:
+        for statement in list(block.statements):
+            self.t.span = derived(statement.span)
+            match statement:
+                case If():
+                    self._branch(statement)
+                case Loop():
+                    self._loop(statement)
+                case Invoke():
+                    pairs = zip(statement.args, statement.callee.parameters, strict=False)
+                    with self.sweep.forwards(statement):
+                        statement.args += [
+                            self._handed(arg, statement)
+                            for arg, parameter in list(pairs)
+                            if self.follows(parameter)
+                        ]
+                    statement.results += [
+                        self.phi(each) for each in statement.results if self.follows(each)
+                    ]
+                case Store() if self.follows(statement.target) and self.aliases.holds_shadows(
+                    statement.target
+                ):  # type: ignore[arg-type]
+                    with self.sweep.forwards(statement, after=True):
+                        shadow = self._handed(statement.value, statement)
+                        self.sweep.store(
+                            self.sweep.buffers[statement.target], statement.index, shadow
+                        )  # type: ignore[index]
+                case Call():
+                    with self.sweep.forwards(statement, after=True):
+                        self._call(statement)
+
+    def _defined(self, values: list[Operand], phis: list[Var]) -> list[Operand]:
+        """Put an empty array for each undefined one, since the backward sweep asks for its shape."""
+        return [
+            self.sweep.call(
+                np.zeros, Pack(tuple, (Const(0),) * (phi.type.ndim or 0)), phi.type.dtype
+            )  # type: ignore[union-attr]
+            if value is UNDEFINED and types.is_array(phi.type) and self.sweep.is_value(phi)
+            else value
+            for value, phi in zip(values, phis, strict=True)
+        ]
+
+    def _branch(self, branch: If) -> None:
+        followed = [self.follows(result) for result in branch.results]
+        for arm in (branch.then, branch.orelse):
+            self.block(arm)
+            with self.t.inside(arm):
+                arm.yields = self._defined(arm.yields, branch.results)
+            self._yield_shadows(arm, followed)
+        branch.results += [self.phi(result) for result in branch.results if self.follows(result)]
+
+    def _loop(self, loop: Loop) -> None:
+        followed = [self.follows(carried) for carried in loop.carried]
+        with self.sweep.forwards(loop):
+            loop.initial = self._defined(loop.initial, loop.carried)
+            loop.initial += [
+                self._handed(value, loop)
+                for value, f in zip(loop.initial, followed, strict=True)
+                if f
+            ]
+        primal = list(loop.carried)
+        loop.carried += [self.phi(carried) for carried in filter(self.follows, primal)]
+        self.block(loop.body)
+        with self.t.inside(loop.body):
+            loop.body.yields = self._defined(loop.body.yields, primal)
+        self._yield_shadows(loop.body, followed)
+        loop.results += [
+            self.phi(result) for result, f in zip(loop.results, followed, strict=True) if f
+        ]
+
+    def _call(self, call: Call) -> None:
+        sweep, result, access = self.sweep, call.results[0], operations.access_of(call)
+        if result in sweep.program.inputs:
+            access = None
+        container = (
+            result if access in (Access.MAKE, Access.CONVERT) else call.args[0] if access else None
+        )
+        if access and isinstance(container, Var) and self.follows(container):
+            if self.aliases.holds_shadows(container):
+                self._access_by_reference(call, access)
+                return
+            self._mirror_length(call, access)
+        view = None if result in sweep.program.inputs else operations.view_of(call)
+        for each in filter(self.follows, call.results):
+            if view is None or not self.follows(view[0]):
+                self._allocate(each)
+            elif sweep.replayed_base(call):
+                self._note(each, sweep.replay(call, sweep.buffers[view[0]]))  # type: ignore[index]
+            else:
+                self._mirror(call, view[0])
+
+    def _mirror(self, call: Call, base: Operand) -> None:
+        rule, (result,) = operations.rule_of(call), call.results
+        name = getattr(rule and rule.function, "__name__", "")
+        if name in ("imag", "real", "broadcast_to", "sliding_window_view", "unreduce"):
+            self.t.refuse(f"The compiler cannot follow a view made by `{name}` across a write.")
+        kind = types.Num(
+            getattr(result.type, "dtype", None),
+            getattr(result.type, "ndim", None),
+            types.Form.ARRAY,
+        )
+        self._note(
+            result, self.t.emit(kernels.mirror, [result, base, self.sweep.buffers[base]], kind)
+        )  # type: ignore[index]
+
+    def _mirror_length(self, call: Call, access: Access) -> None:
+        """Keep a parallel list as long as its list. Its cotangents are all zero as yet."""
+        container = call.args[0] if call.args else None
+        if access in (Access.APPEND, Access.INSERT, Access.POP) and container.type.kind is list:  # type: ignore[union-attr]
+            parallel = self.sweep.buffers[container]  # type: ignore[index]
+            method, args = ("pop", []) if access is Access.POP else ("append", [ZERO])
+            self.t.emit(Method(method), [parallel, *args], types.ANY, Effect.MUTATES)
+
+    def _access_by_reference(self, call: Call, access: Access) -> None:
+        """Do to the container of shadows just what a call does to the container of arrays."""
+        t, sweep, result = self.t, self.sweep, call.results[0]
+        if access is Access.MAKE:
+            items = call.args[0].items if call.args else ()  # type: ignore[union-attr]
+            shadows = (
+                [Pack(list, tuple(self._handed(item, call) for item in items))] if items else []
+            )
+            maker = dict if call.function is dict else list
+            self._note(result, t.emit(maker, shadows, types.Container(maker, types.ANY)))
+            return
+        parallel = sweep.buffers[call.args[0]]  # type: ignore[index]
+        if access is Access.CONVERT:
+            self._note(result, t.emit(list, [parallel], parallel.type, Effect.ORDERED))
+        elif access in (Access.APPEND, Access.INSERT):
+            args = [parallel, *call.args[1:-1], self._handed(call.args[-1], call)]
+            t.emit(call.function, args, types.NONE, Effect.MUTATES)
+        else:
+            is_number = isinstance(result.type, types.Num)
+            kind = (
+                types.Num(result.type.dtype, result.type.ndim, types.Form.ARRAY)
+                if is_number
+                else types.ANY
+            )  # type: ignore[union-attr]
+            shadow = t.emit(call.function, [parallel, *call.args[1:]], kind, call.effect)
+            if self.follows(result):
+                self._note(result, shadow)
+            else:
+                sweep.item_shadows[call] = shadow
