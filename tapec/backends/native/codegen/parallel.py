@@ -33,7 +33,9 @@ def shared_axis(kernel: Kernel) -> int | None:
         is_own = any(slope is not None and slope.known for slope in slopes)
         if target.axes and not is_own:
             return None
-    return number
+    # Writes to one buffer at different offsets would meet at the edges of the chunks.
+    spread = [write.buffer for write in kernel.writes if write.target.axes]
+    return number if len(spread) == len(set(spread)) else None
 
 
 def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> str:

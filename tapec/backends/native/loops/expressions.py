@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -348,25 +348,32 @@ def elements_in(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def rewritten(
-    roots: Sequence[Expr], enter: Callable[[Expr], Any], op: str, change: Callable[[Expr], Expr]
+    roots: Sequence[Expr], enter: Callable[[Expr], Any], **changes: Callable[[Expr], Expr]
 ) -> tuple[Expr, ...]:
-    """Return the expressions with `change(expr)` in place of each `op` that `enter` leads to."""
+    """Return the expressions with `changes[expr.op](expr)` in place of what `enter` leads to."""
     new: dict[Expr, Expr] = {}
     for expr in walk(roots, enter):
         same = rebuilt(expr, [new.get(arg, arg) for arg in expr.args])
-        new[expr] = change(same) if expr.op == op else same
+        new[expr] = changes[expr.op](same) if expr.op in changes else same
     return tuple(new.get(root, root) for root in roots)
 
 
 def at_position(roots: Sequence[Expr], position: Sequence[Expr]) -> tuple[Expr, ...]:
     """Return the expressions with `position[k]` in place of axis `k`."""
     moved = sum(1 << k for k, new in enumerate(position) if new.op != "axis" or new.data != k)
-    return rewritten(roots, lambda expr: expr.axes & moved, "axis", lambda old: position[old.data])
+    return rewritten(roots, lambda expr: expr.axes & moved, axis=lambda old: position[old.data])
 
 
 def with_elements(roots: Sequence[Expr], change: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
     """Return the expressions with `change(element)` in place of each element that they load."""
-    return rewritten(roots, lambda expr: expr.loads, "element", change)
+    return rewritten(roots, lambda expr: expr.loads, element=change)
+
+
+def replaced(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
+    new = dict(replacements)
+    for expr in walk(roots, lambda expr: expr not in replacements):
+        new[expr] = rebuilt(expr, [new[arg] for arg in expr.args])
+    return tuple(new[root] for root in roots)
 
 
 def slope(expr: Expr, number: int) -> Expr | None:

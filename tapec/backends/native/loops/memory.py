@@ -30,6 +30,8 @@ class Buffer:
     strides: Shape
     #: How deep the block that defines it is nested.
     depth: int
+    #: Factors of the number of elements to allocate, if the strides leave gaps.
+    room: Shape | None = None
     serial: int = field(default_factory=lambda: next(ex.serials))
 
     def offset(self, index: Sequence[Expr]) -> Expr:

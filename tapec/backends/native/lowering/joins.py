@@ -34,6 +34,11 @@ class _Part:
     #: Parts with one tag are always equal, and share a slot.
     tag: Any = None
 
+    @property
+    def filler(self) -> Expr:
+        """What an undefined value sends. It too keeps within the interval."""
+        return ex.constant(self.interval[0] if self.interval else 0, self.dtype)
+
 
 @dataclass(frozen=True)
 class _Scalar:
@@ -222,6 +227,6 @@ def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | N
             return
         case _:
             return
-    yield from zip(parts, exprs or [ex.constant(0, part.dtype) for part in parts], strict=True)
+    yield from zip(parts, exprs or [part.filler for part in parts], strict=True)
     if isinstance(form, _Array):
         yield None, None if value is UNDEFINED else value

@@ -233,6 +233,13 @@ def _index(b: Builder, x: Value, /) -> Scalar:
     return python_int(integer(b, x))
 
 
+@lowers(isinstance)
+def _isinstance(b: Builder, x: Value, kind: Value, /) -> Scalar:
+    if not isinstance(x, Scalar | View) or static(kind) is not np.ndarray:
+        raise Unsupported("only Python can tell an object's class")
+    return Scalar(ex.constant(isinstance(x, View), BOOL), TRUE)
+
+
 @lowers(operator.is_)
 def _is(b: Builder, x: Value, y: Value, /) -> Scalar:
     if (x is not None and y is not None) or isinstance(x, Boxed) or isinstance(y, Boxed):

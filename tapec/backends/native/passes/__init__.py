@@ -7,6 +7,8 @@ from tapec.backends.native.passes.inlining import inline_producers
 from tapec.backends.native.passes.lifetimes import mark_lifetimes
 from tapec.backends.native.passes.merging import merge_kernels
 from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
+from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
+from tapec.backends.native.passes.vectorising import vectorise_loops
 
 
 def optimise(program: Program) -> None:
@@ -14,8 +16,11 @@ def optimise(program: Program) -> None:
     pass_by_value(program)
     unroll_tiny_kernels(program)
     remove_dead_code(program)
+    keep_records_in_arrays(program)
     inline_producers(program)
     remove_dead_code(program)
     merge_kernels(program)
+    remove_dead_code(program)
+    vectorise_loops(program)
     remove_dead_code(program)
     mark_lifetimes(program)

@@ -145,7 +145,7 @@ class _Merger:
                 for target, _, _ in writer.writes:
                     if meet(target, load) and not (load is target and is_one_to_one(load, shape)):
                         return None
-        stored = {each.target: _outcome(each) for each in first.writes}
+        stored = {each.target: each.outcome for each in first.writes}
         value, *index = ex.with_elements(
             [write.value, *write.target.args], lambda load: stored.get(load, load)
         )
@@ -162,16 +162,5 @@ class _Merger:
             elif not is_one_to_one(write.target, shape):
                 return None
             elif write.combine:
-                write = Write(write.target, _combined(write, _outcome(each)))
+                write = Write(write.target, write.onto(each.outcome))
         return Kernel(shape, [*others, write])
-
-
-def _outcome(write: Write) -> Expr:
-    """Return what a write leaves in an element that it has to itself."""
-    return _combined(write, write.target)
-
-
-def _combined(write: Write, old: Expr) -> Expr:
-    if not write.combine or old is ex.identity_of(write.combine, old.dtype):
-        return write.value
-    return ex.apply(write.combine, old, write.value)

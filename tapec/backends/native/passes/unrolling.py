@@ -94,9 +94,7 @@ class _Unroller:
                 self._forget(self._aliasing.aliases([write.buffer]))
                 continue
             if write.combine:
-                old = self._load(target)
-                starts = old is ex.identity_of(write.combine, old.dtype)
-                value = value if starts else ex.apply(write.combine, old, value)
+                value = write._replace(value=value).onto(self._load(target))
             pending[target] = self._contents.setdefault(write.buffer, {})[target] = self._let(value)
         self._flush(pending)
         self._forget(self._aliasing.aliases([write.buffer]) - {write.buffer})

@@ -1,0 +1,189 @@
+"""Splits a loop over scalars into kernels, and a smaller loop with only what truly recurs.
+
+What no earlier pass affects can be computed for all the passes ahead, and what no later pass needs
+can be computed for all of them afterwards. If nothing recurs, the whole loop is one kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tapec.backends.native.loops import costs, nodes
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
+from tapec.backends.native.passes.iterations import Irregular, Iteration, guards_memory, meetings
+from tapec.backends.native.passes.recurrences import (
+    Carried,
+    Surroundings,
+    carried_by,
+    closed_form,
+    summand,
+)
+
+_FEWEST_PASSES = 8
+# What work must cost for it to be worth a trip through memory.
+_WORTH_MOVING = 6
+
+
+def distributed(loop: nodes.Loop, depth: int, aliasing: Aliasing) -> list[Statement]:
+    """Return the statements that replace a loop, or raise `Irregular` if it is best left alone."""
+    if loop.count is None or loop.stop is not None or loop.count.interval[1] < _FEWEST_PASSES:
+        raise Irregular
+    return _Distribution(loop, loop.count, depth, aliasing).statements()
+
+
+def _exprs(writes: Iterable[Write]) -> list[Expr]:
+    """List what writes compute: their values and their indices."""
+    return [expr for write in writes for expr in (write.value, *write.target.args)]
+
+
+def _replaced(writes: Iterable[Write], replacements: dict[Expr, Expr]) -> list[Write]:
+    writes = list(writes)
+    new = iter(ex.replaced(_exprs(writes), replacements))
+    return [
+        Write(value=next(new), target=ex.element(old.buffer, [next(new) for _ in old.target.args]), combine=old.combine)
+        for old in writes
+    ]
+
+
+class _Distribution:
+    def __init__(self, loop: nodes.Loop, count: Expr, depth: int, aliasing: Aliasing) -> None:
+        self.loop, self.count, self.depth, self.aliasing = loop, count, depth, aliasing
+        self.around = Surroundings(depth)
+        iteration, self.recurring = self._follow()
+        self.writes = list(iteration.writes.values())
+        written = aliasing.origins_of(write.buffer for write in self.writes)
+        if iteration.guards and not aliasing.visible.isdisjoint(written):
+            raise Irregular  # After an error, Python would see how far the loop had come.
+        self.ahead = [guard for guard in iteration.guards if guards_memory(guard.check)]
+        self.checked = [x for guard in self.ahead for x in (guard.condition, *guard.details)]
+        others = [guard for guard in iteration.guards if not guards_memory(guard.check)]
+        self.writes += self.around.deferred(others, ex.axis(0))
+        self._take_out_totals()
+
+    def _follow(self) -> tuple[Iteration, list[Carried]]:
+        """Follow a pass, with formulas for the carried values that have one."""
+        known = {self.loop.counter: ex.axis(0)}
+        while True:
+            iteration = Iteration(self.aliasing, dict(known))
+            carried = carried_by(self.loop, iteration.run(self.loop.body))
+            recurring, solved = [each for each in carried if each.variable not in known], len(known)
+            for each in recurring:
+                now, final = (closed_form(each, n, self.depth) for n in (ex.axis(0), self.count))
+                if now is not None and final is not None:
+                    known[each.variable] = now
+                    self.around.after.append(nodes.Let(each.result, final))
+            if len(known) == solved:
+                return iteration, recurring
+
+    def _take_out_totals(self) -> None:
+        for each in list(self.recurring):
+            others = [other.following for other in self.recurring if other is not each]
+            added = summand(each, [*others, *_exprs(self.writes), *self.checked])
+            if added is not None:
+                self.recurring.remove(each)
+                self.writes.append(self.around.reduction(each.result, each.initial, added, "add"))
+
+    def statements(self) -> list[Statement]:
+        following = [each.following for each in self.recurring]
+        everything = [*following, *_exprs(self.writes), *self.checked]
+        ordered, late, fragile = self._dependences(ex.elements_in(everything))
+        # These exist only inside the remaining loop. Overflow has no test for vectors.
+        late.update(each.variable for each in self.recurring)
+        late.update(expr for expr in ex.walk(everything) if expr.op == "overflows" and expr.axes)
+        sources = set(late)
+        for expr in ex.walk(everything):
+            if not late.isdisjoint(expr.args):
+                late.add(expr)
+        if not late.isdisjoint(self.checked):
+            raise Irregular
+        for guard in self.ahead:
+            self.around.check_ahead(guard, self.count)
+
+        later = self._worth_postponing(ordered, [*following, *_exprs(ordered), *sources])
+        inside = [write for write in self.writes if write not in later]
+        core = set(ex.walk([*following, *_exprs(inside), *sources]))
+        dear = _border([*following, *_exprs(inside)], lambda expr: expr not in late)
+        early = dict.fromkeys(expr for expr in dear if self._cost([expr], set()) >= _WORTH_MOVING)
+        if not early and not later:
+            raise Irregular
+        # Anything else that the last kernel needs, it computes from what is still there.
+        clobbered = {load for load, write in fragile if write in inside or load is not write.target}
+
+        def is_gone(expr: Expr) -> bool:
+            return expr in early or expr in clobbered or (expr in late and expr in core)
+
+        gone = [*early, *_border(_exprs(later), is_gone)]
+        places = {expr: self.around.array(expr.dtype, (self.count,)) for expr in dict.fromkeys(gone)}
+        staged = {expr: place for expr, place in places.items() if expr not in late}
+        inside += [Write(place, expr) for expr, place in places.items() if expr in late]
+        body: list[Statement] = []
+        if staged:
+            body.append(Kernel((self.count,), [Write(at, expr) for expr, at in staged.items()]))
+        if inside or self.recurring:
+            body.append(self._remaining_loop(_replaced(inside, staged), ex.replaced(following, staged)))
+        if later:
+            body.append(Kernel((self.count,), _replaced(later, places)))
+        return [*self.around.before, *body, *self.around.after]
+
+    def _worth_postponing(self, ordered: list[Write], recurring: list[Expr]) -> list[Write]:
+        free = [write for write in self.writes if write not in ordered]
+        if not recurring:
+            return free
+        core = set(ex.walk(recurring))
+        dear = [write for write in free if write.value not in core]
+        saving = self._cost([write.value for write in dear], core)
+        return dear if saving >= _WORTH_MOVING else []
+
+    def _cost(self, roots: list[Expr], free: set[Expr]) -> int:
+        """Return the cost in each pass of the roots, beyond that of what is computed anyway."""
+
+        def enter(expr: Expr) -> bool:
+            return expr not in free and bool(expr.axes or expr.depth > self.depth)
+
+        return sum(costs.cost_of(expr) for expr in ex.walk(roots, enter) if expr.op != "sum")
+
+    def _dependences(self, loads: list[Expr]) -> tuple[list[Write], set[Expr], list[tuple[Expr, Write]]]:
+        """Return the writes that must keep their order, and two kinds of load.
+
+        A late load may see an earlier pass's write. A fragile one must come before a write.
+        """
+        ordered: dict[Write, None] = {}
+        late, fragile = set(), []
+        for write, other, (apart,) in meetings(self.aliasing, self.writes, loads, 1, self.depth):
+            if isinstance(other, Write):
+                ordered.update({write: None} if apart != 0 else {})
+            elif apart is None or apart > 0:
+                ordered[write] = None
+                late.add(other)
+            else:
+                fragile.append((other, write))
+        return list(ordered), late, fragile
+
+    def _remaining_loop(self, writes: list[Write], following: tuple[Expr, ...]) -> nodes.Loop:
+        body = Block()
+
+        def loaded(element: Expr) -> Expr:
+            body.statements.append(nodes.Let(new := ex.variable(element.dtype, self.depth + 1), element))
+            return new
+
+        exprs = ex.at_position([*following, *_exprs(writes)], [self.loop.counter])
+        new = iter(ex.with_elements(exprs, loaded))
+        body.yields = [next(new) for _ in following]
+        for write in writes:
+            value, target = next(new), ex.element(write.buffer, [next(new) for _ in write.target.args])
+            body.statements.append(Kernel((), [Write(target, value, write.combine)]))
+        loop = nodes.Loop([], self.loop.counter, self.count, [], [], body)
+        for each in self.recurring:
+            loop.carried.append(each.variable)
+            loop.initial.append(each.initial)
+            loop.results.append(each.result)
+        return loop
+
+
+def _border(roots: list[Expr], is_beyond: Callable[[Expr], bool]) -> list[Expr]:
+    """List the first expressions, going down from the roots, that pass a test."""
+    inner = [arg for expr in ex.walk(roots, lambda expr: not is_beyond(expr)) for arg in expr.args]
+    return [expr for expr in dict.fromkeys([*roots, *inner]) if is_beyond(expr)]

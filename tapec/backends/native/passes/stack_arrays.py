@@ -1,0 +1,101 @@
+"""Keeps a stack's scalars in arrays, with a place for each pass of the loops around its `Push`.
+
+This needs the `Pop` to lie in the same nest of loops, reversed, where each pass takes the record of
+its own forward pass. Saving and restoring are then loads and stores like any other, and no longer
+tie one pass of a loop to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.memory import Buffer, Shape, dense_strides, static_size
+from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
+
+# More arrays than this are more streams than the processor can follow.
+_MOST_FIELDS = 24
+# Where an inner count varies, the arrays have room for its largest value, up to this size.
+_MOST_PADDED = 1 << 22
+
+
+class _Site(NamedTuple):
+    """Where a statement lies: the blocks from the outermost in, and the statement in each."""
+
+    blocks: tuple[Block, ...]
+    path: tuple[Statement, ...]
+
+    def loops_below(self, depth: int) -> list[nodes.Loop]:
+        return [each for each in self.path[depth:] if isinstance(each, nodes.Loop)]
+
+
+def _sites(block: Block, outer: _Site) -> Iterator[_Site]:
+    for statement in block.statements:
+        site = _Site((*outer.blocks, block), (*outer.path, statement))
+        yield site
+        for inner in nodes.blocks_of(statement):
+            yield from _sites(inner, site)
+
+
+def keep_records_in_arrays(program: Program) -> None:
+    uses: dict[nodes.Stack, list[_Site]] = {}
+    for site in _sites(program.body, _Site((), ())):
+        if isinstance(site.path[-1], nodes.Push | nodes.Pop | nodes.Measure):
+            uses.setdefault(site.path[-1].stack, []).append(site)
+    for stack, sites in uses.items():
+        if not stack.shared and [type(site.path[-1]) for site in sites] == [nodes.Push, nodes.Pop]:
+            _convert(stack.depth, *sites)
+
+
+def _mirrored(forward: list[nodes.Loop], backward: list[nodes.Loop]) -> list[Expr] | None:
+    """Return each forward counter in terms of the backward ones, if the nests match."""
+    if not forward or len(forward) != len(backward):
+        return None
+    counters: dict[Expr, Expr] = {}
+    for ahead, back in zip(forward, backward, strict=True):
+        if ahead.count is None or back.count is None or ahead.reverse == back.reverse:
+            return None
+        if ahead.stop is not None or back.stop is not None:
+            return None
+        if ex.replaced([ahead.count], counters)[0] is not back.count:
+            return None
+        counters[ahead.counter] = ex.positive_part(back.count) - 1 - back.counter
+    return list(counters.values())
+
+
+def _room(loops: list[nodes.Loop], depth: int) -> Shape | None:
+    counts = [loop.count for loop in loops if loop.count is not None]
+    if all(count.depth <= depth for count in counts):
+        return tuple(counts)
+    shape = tuple(ex.constant(count.interval[1]) for count in counts)
+    return shape if (static_size(shape) or 0) <= _MOST_PADDED else None
+
+
+def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
+    push, pop, forward = saving.path[-1], restoring.path[-1], saving.loops_below(depth)
+    assert isinstance(push, nodes.Push) and isinstance(pop, nodes.Pop)
+    position = _mirrored(forward, restoring.loops_below(depth))
+    shape = _room(forward, depth)
+    fields = [k for k, result in enumerate(pop.results) if isinstance(result, Expr)]
+    if position is None or shape is None or len(fields) > _MOST_FIELDS:
+        return
+    allocations: list[Statement] = []
+    stores: list[Statement] = []
+    loads: list[Statement] = []
+    for k in reversed(fields):
+        value, result = push.values.pop(k), pop.results.pop(k)
+        assert isinstance(value, Expr) and isinstance(result, Expr)
+        allocations.append(nodes.Allocate(saved := Buffer(value.dtype, shape, dense_strides(shape), depth)))
+        target = ex.element(saved, [loop.counter for loop in forward])
+        stores.append(Kernel((), [Write(target, value)]))
+        loads.append(nodes.Let(result, ex.element(saved, position)))
+    for block, before, new in (
+        (saving.blocks[depth], saving.path[depth], allocations),
+        (saving.blocks[-1], push, stores),
+        (restoring.blocks[-1], pop, loads),
+    ):
+        place = block.statements.index(before)
+        block.statements[place:place] = new
