@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -13,16 +15,17 @@ from typing import Any
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
-from tapec.frontend import calls, containers, control, operands, tracing
+from tapec.frontend import calls, containers, control, objects, operands, tracing
 from tapec.frontend.tracer import TooLarge, Tracer
 from tapec.frontend.tracing import Request, Trace
-from tapec.frontend.values import NONE, Maybe, Value
+from tapec.frontend.values import NONE, Maybe, Ref, Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Statement, Var
 from tapec.ir.program import Program
 from tapec.transforms import finishing, lifting, reverse
 from tapec.transforms.reverse import saving
+from tapec.transforms.reverse.sweep import cotangent_type
 from tapec.transforms.simplify import simplify_function
 from tapec_runtime import kernels
 from tapec_runtime.errors import ResultError
@@ -51,6 +54,10 @@ class Compiled:
     #: A quicker one, which also returns whether it met a NaN; if so, `careful` has to be run.
     #: There is none if that would repeat an effect, or if `careful` has nothing to leave out.
     optimistic: Function | None = None
+    #: With this, `careful` is only the forward sweep, and returns its result and a tuple of
+    #: residuals. This takes those and a cotangent for each leaf of the value that `seeded` marks.
+    backward: Function | None = None
+    seeded: tuple[bool, ...] = ()
 
 
 def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool) -> Compiled:
@@ -70,6 +77,59 @@ def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool
 
         add_backward_sweep(trace, [Const(1.0)], returned)
         return finished(primal, adjoint)
+
+
+def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
+    """Compile a forward sweep, and a backward one that gives a tuple of gradients, one per slot.
+
+    The forward one's result is the value, or `(value, aux)`.
+    """
+    seeded: list[bool] = []
+
+    def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
+        value, aux = split_aux(t, result, has_aux)
+        leaves = list(result_leaves(t, value))
+        seeded[:] = [types.is_differentiable(leaf.type) for leaf in leaves]
+        whole = operands.operand(t, value)
+        return list(itertools.compress(leaves, seeded)), [
+            Pack(tuple, (whole, *aux)) if aux else whole
+        ]
+
+    with deep_recursion():
+        trace = tracing.trace(request, outputs)
+        primal, adjoint = trace.program.copy(), trace.program.function
+        *leaves, result = adjoint.body.yields
+        seeds = [
+            Var(cotangent_type(leaf.type), f"d{getattr(leaf, 'name', '') or 'result'}")
+            for leaf in leaves
+        ]
+        add_backward_sweep(
+            trace, [*seeds], lambda found: [result, Pack(tuple, tuple(found))], repeatable=True
+        )
+        if finishing.is_careful(adjoint):
+            finishing.silence(adjoint)
+        finishing.own_gradients(adjoint)
+        forward, backward = finishing.split_at_turn(adjoint, seeds)
+        return Compiled(primal, forward, backward=backward, seeded=tuple(seeded))
+
+
+def result_leaves(t: Tracer, value: Value) -> Iterator[Operand]:
+    """Yield the leaves of a traced nest, in the order of `nests.leaves`."""
+    if isinstance(value, Ref) and dataclasses.is_dataclass(value.kind):
+        parts = [objects.attribute(t, value, each.name) for each in dataclasses.fields(value.kind)]
+    elif isinstance(value, Ref) and containers.is_dict(value):
+        parts = list(containers.fixed_mapping(t, value).values())
+    elif (items := containers.fixed_items(t, value)) is not None:
+        parts = items
+    elif isinstance(value, Var | Const) and (
+        isinstance(value.type, types.Num) or not types.is_mutable(value.type)
+    ):
+        yield value
+        return
+    else:
+        t.refuse("The compiler cannot tell the structure of the function's result.")
+    for part in parts:
+        yield from result_leaves(t, part)
 
 
 def add_backward_sweep(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from tapec.derivative import MISS
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
+from tapec.ir.types import Stack
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
 from tapec_runtime.errors import CompileError
@@ -105,7 +107,8 @@ class Specialisation:
                 f"This derivative runs on the tape, so it has no source.\n{self.error}".splitlines()
             )
             return "".join(f"# {line}\n" for line in lines)
-        return python.source_of(self.function)
+        backward = self.compiled and self.compiled.backward
+        return "\n\n".join(python.source_of(each) for each in (self.function, backward) if each)
 
     def _build(self, function: Function) -> Callable[..., Any]:
         if not self.is_native:
@@ -125,7 +128,27 @@ class Specialisation:
             self.compiled.careful if self.needs_care else self.compiled.optimistic
         )  # type: ignore[arg-type]
         run = self.code if self.needs_care else self._hopefully(self.code)
+        if self.compiled.backward:
+            run = self._with_pullback(run, self.compiled.backward)
         self._namespace["run"] = functools.partial(self._counting, run) if self._calls_left else run
+
+    def _with_pullback(self, forward: Callable[..., Any], backward: Function) -> Callable[..., Any]:
+        """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
+        code = self._build(backward)
+        stacks = [i for i, each in enumerate(backward.parameters) if isinstance(each.type, Stack)]
+
+        def run(*inputs: Any) -> Any:
+            result, residuals = forward(*inputs)
+
+            def pullback(*seeds: Any) -> Any:
+                given = [*residuals, *seeds]
+                for position in stacks:  # A sweep uses its stacks up.
+                    given[position] = copy.copy(given[position])
+                return code(*given)
+
+            return result, pullback
+
+        return run
 
     def _counting(self, run: Callable[..., Any], *inputs: Any) -> Any:
         self._calls_left -= 1

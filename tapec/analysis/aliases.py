@@ -191,6 +191,7 @@ class Aliases:
         if isinstance(rule, Composite):
             self.unexpanded.append(call)
         is_foreign = is_read or any(isinstance(each.type, types.Object) for each in given)
+        is_foreign |= rule is None and call.effect is Effect.PURE
         for result in filter(_has_memory, call.results):
             if call.effect is Effect.OPAQUE or is_foreign or call.origin.is_sink:
                 self.group(result).foreign = True

@@ -203,7 +203,7 @@ def _agreed(a: Type, b: Type) -> Type:
     joined = types.join(a, b)
     if isinstance(a, Num) and isinstance(b, Num) and isinstance(joined, Num):
         return Num(
-            a.dtype if a.dtype is not None and a.dtype == b.dtype else None,
+            a.dtype if types.same_dtype(a, b) else None,
             joined.ndim,
             joined.form,
         )

@@ -18,13 +18,23 @@ class Form(enum.Enum):
     ARRAY = "array"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Num:
     """A scalar or a plain array. Where paths join, a scalar's dtype is the widest of theirs."""
 
     dtype: np.dtype[Any] | None = None
     ndim: int | None = None
     form: Form | None = None
+
+    def _key(self) -> tuple[Any, ...]:
+        # NumPy takes None for float64 when it compares dtypes.
+        return self.dtype is None, self.dtype, self.ndim, self.form
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Num) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
     @property
     def is_scalar(self) -> bool:
@@ -169,6 +179,13 @@ def is_array(kind: Type) -> bool:
 def has_dtype(kind: Type, codes: str) -> bool:
     """Tell whether a value is certainly numeric, with a dtype whose `kind` is among `codes`."""
     return isinstance(kind, Num) and kind.dtype is not None and kind.dtype.kind in codes
+
+
+def same_dtype(a: Type, b: Type) -> bool:
+    """Tell whether two values certainly have one dtype."""
+    if not (isinstance(a, Num) and isinstance(b, Num)) or a.dtype is None or b.dtype is None:
+        return False
+    return a.dtype == b.dtype
 
 
 def is_mutable(kind: Type) -> bool:

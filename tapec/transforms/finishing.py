@@ -9,6 +9,7 @@ import numpy as np
 from tapec.analysis import operations
 from tapec.analysis.layout import Layout
 from tapec.ir import types
+from tapec.ir.copying import copy_function
 from tapec.ir.nodes import (
     Block,
     Call,
@@ -16,6 +17,7 @@ from tapec.ir.nodes import (
     Effect,
     Function,
     Operand,
+    Pack,
     Span,
     Statement,
     Var,
@@ -47,6 +49,36 @@ def backward_part(adjoint: Function) -> list[Statement]:
 
 def remove_turn(adjoint: Function) -> None:
     del adjoint.body.statements[_turning_point(adjoint)]
+
+
+def split_at_turn(adjoint: Function, seeds: list[Var]) -> tuple[Function, Function]:
+    """Return the two sweeps of an adjoint that yields a result and then gradients."""
+    turning, (result, gradients) = _turning_point(adjoint), adjoint.body.yields
+    statements, layout = adjoint.body.statements, Layout(adjoint)
+    position = layout.points[statements[turning]].position
+    end = layout.ends[adjoint.body].position
+    returned = set(variables_in(gradients))
+    residuals = [
+        variable
+        for variable, birth in layout.births.items()
+        if birth.position < position
+        and variable not in seeds
+        and (
+            variable in returned
+            or any(position < use.point.position < end for use in layout.uses[variable])
+        )
+    ]
+    forward = Function(
+        f"{adjoint.name}_forward",
+        [each for each in adjoint.parameters if each not in seeds],
+        Block(statements[:turning], [result, Pack(tuple, tuple(residuals))]),
+    )
+    backward = Function(
+        f"{adjoint.name}_backward",
+        [*residuals, *seeds],
+        Block(statements[turning + 1 :], [gradients]),
+    )
+    return forward, copy_function(backward)
 
 
 def _statements(entry: Function) -> list[Statement]:
@@ -108,6 +140,7 @@ def own_gradients(adjoint: Function) -> list[Operand]:
     layout, renamed = Layout(adjoint), {}
     claimed = set(variables_in(*adjoint.body.yields))
     calls = gradients_of(adjoint)
+    turning = layout.points[adjoint.body.statements[_turning_point(adjoint)]].position
     for call in calls:
         (cotangent, _), result = call.args, call.results[0]
         kind = result.type
@@ -115,15 +148,13 @@ def own_gradients(adjoint: Function) -> list[Operand]:
         if kind.dtype is None or kind.form is None or (kind.ndim == 0 and not kind.is_scalar):
             continue
         if cotangent.type == kind and (
-            kind.is_scalar or (cotangent not in claimed and _is_new(cotangent, layout))
+            kind.is_scalar or (cotangent not in claimed and _is_new(cotangent, layout, turning))
         ):
             claimed.add(cotangent)  # type: ignore[arg-type]
             renamed[result] = cotangent
             if (
-                (isinstance(cotangent, Var)
-                and cotangent.name in ("", result.name))
-                or not kind.is_scalar
-            ):
+                isinstance(cotangent, Var) and cotangent.name in ("", result.name)
+            ) or not kind.is_scalar:
                 cotangent.name = result.name  # type: ignore[union-attr]
         elif kind.is_scalar:
             call.function, call.args = kind.dtype.type, [cotangent]
@@ -138,7 +169,8 @@ def own_gradients(adjoint: Function) -> list[Operand]:
     return gradients
 
 
-def _is_new(value: Operand, layout: Layout) -> bool:
+def _is_new(value: Operand, layout: Layout, turning: int) -> bool:
+    """Tell whether a value is memory that the backward sweep made."""
     maker = layout.definitions.get(value)  # type: ignore[arg-type]
     if not isinstance(maker, Call) or not maker.span.derived or maker.effect is not Effect.PURE:
         return False
@@ -149,4 +181,4 @@ def _is_new(value: Operand, layout: Layout) -> bool:
         or operations.is_one_of(maker.function, _PASSING)
     ):
         return False
-    return not operations.view_of(maker)
+    return not operations.view_of(maker) and layout.points[maker].position > turning

@@ -183,12 +183,7 @@ class _Folder:
         neutral = 0 if function in (operator.add, operator.sub) else 1
         sides = [(0, 1), (1, 0)] if function in (operator.add, operator.mul) else [(0, 1)]
         for kept, other in sides if len(args) == 2 else ():
-            same_type = [getattr(each.type, "dtype", None) for each in (args[kept], result)]
-            if (
-                _is_number(args[other], neutral)
-                and same_type[0] is not None
-                and same_type[0] == same_type[1]
-            ):
+            if _is_number(args[other], neutral) and types.same_dtype(args[kept].type, result.type):
                 self.rename(result, args[kept])
                 return True
             if (
@@ -226,7 +221,9 @@ class _Folder:
             is_query or not any(types.is_mutable(arg.type) for arg in call.args)
         ):
             table = known
-        elif (types.is_scalar(result.type) and call.function is operator.getitem) or (call.span.derived and isinstance(operations.rule_of(call), Elementwise)):
+        elif (types.is_scalar(result.type) and call.function is operator.getitem) or (
+            call.span.derived and isinstance(operations.rule_of(call), Elementwise)
+        ):
             table = arrays
         else:
             return False

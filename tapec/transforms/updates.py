@@ -73,17 +73,16 @@ def _computed(update: Call) -> Call:
     )
 
 
-def _keeps_dtype(target: Operand, value: Operand) -> bool:
-    dtypes = [getattr(each.type, "dtype", None) for each in (target, value)]
-    return dtypes[0] is not None and dtypes[1] is not None and dtypes[0] == dtypes[1]
-
-
 def _as_value(update: Call, shapes: Shapes) -> list[Statement]:
     (target, _), computed = update.args, _computed(update)
     value = computed.results[0]
     shapes.visit([computed])
     is_array = getattr(target.type, "ndim", None) not in (0, None)
-    if is_array and _keeps_dtype(target, value) and shapes.of(value) == shapes.of(target):
+    if (
+        is_array
+        and types.same_dtype(target.type, value.type)
+        and shapes.of(value) == shapes.of(target)
+    ):
         computed.results = update.results
         return [computed]
     return [computed, Call(update.results, kernels.assigned, [value, target], {}, update.span)]
@@ -104,7 +103,7 @@ def _as_store(update: Call, renamed: dict[Var, Operand]) -> list[Statement]:
     renamed[update.results[0]] = target
     ranks = [getattr(each.type, "ndim", None) for each in (target, value)]
     if (
-        not _keeps_dtype(target, value)
+        not types.same_dtype(target.type, value.type)
         or ranks[0] != ranks[1]
         or update.function is operator.imatmul
     ):
@@ -147,8 +146,8 @@ def _fuse_element_updates(block: Block, layout: Layout) -> None:
                 and {load, computed} <= unwritten
                 and _rereads(load, statement)
             ):
-                if len(layout.uses[computed.results[0]]) == 1 and _keeps_dtype(
-                    statement.target, statement.value
+                if len(layout.uses[computed.results[0]]) == 1 and types.same_dtype(
+                    statement.target.type, statement.value.type
                 ):
                     fused = _accumulation(
                         computed, statement.target, statement.index, computed.args[1]
