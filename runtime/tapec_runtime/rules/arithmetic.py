@@ -104,7 +104,9 @@ def _length(*coordinates: Any) -> Any:
 
 @composite(math.dist, samples=[case((REAL(), REAL()), [REAL(), 1.0]), case(REAL(3), REAL(3))])
 def _distance(p: Any, q: Any, /) -> Any:
-    return _length(*[a - b for a, b in zip(p, q, strict=True)])
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return np.hypot.reduce(kernels.cast(as_array(p), np.float64) - as_array(q))
 
 
 # Remainders and binary exponents.

@@ -15,8 +15,10 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple([each + ndim if each < 0 else each for each in axes])
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: Any) -> Any:
     """Return the subscript that applies `index` to one axis."""
+    if axis == 0:
+        return index
     if axis < 0:
         return (..., index) + (slice(None),) * (-axis - 1)
     return (slice(None),) * axis + (index,)
@@ -42,7 +44,7 @@ def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
 def lanes(a: Any, axis: Any) -> Any:
     """Return `a` with the axes that a reduction removes merged into one, which comes last."""
     if axis is None:
-        return np.ravel(a)
+        return a if np.ndim(a) == 1 else np.ravel(a)
     axes = axes_of(axis, np.ndim(a))
     rest = np.ndim(a) - len(axes)
     if axes != tuple(range(rest, np.ndim(a))):
@@ -55,7 +57,7 @@ def lanes(a: Any, axis: Any) -> Any:
 def unlanes(merged: Any, a: Any, axis: Any) -> Any:
     """Undo `lanes(a, axis)` on an array of that shape."""
     if axis is None:
-        return np.reshape(merged, np.shape(a))
+        return merged if np.ndim(a) == 1 else np.reshape(merged, np.shape(a))
     axes = axes_of(axis, np.ndim(a))
     last = tuple(range(np.ndim(a) - len(axes), np.ndim(a)))
     if len(axes) != 1:

@@ -10,7 +10,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import Function, adjoint, composite, linear
 from tapec_runtime.rules.axes import along, delayed, lanes, unlanes
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.reductions import can_divide_by, with_zero
+from tapec_runtime.rules.reductions import can_divide_by, outlined, with_zero
 from tapec_runtime.samples import ANY, case
 
 _SCANS = (ANY(4), ANY(2, 3), case(ANY(3, 2), 0), case(ANY(2, 3), axis=-1))
@@ -41,12 +41,18 @@ def carried_back(g: Any, slopes: Any) -> Any:
     return kernels.recurrence(delayed(slopes[..., ::-1], 0.0), g[..., ::-1])[..., ::-1]
 
 
+@outlined(samples=[case(ANY(3, 2), ANY(3, 2), ANY(3, 2), 0)])
+def cumprod_cotangent(g: Any, ans: Any, a: Any, axis: int | None) -> Any:
+    """Return the cotangent of a running product's factors, without dividing."""
+    total = carried_back(lanes(g, axis), lanes(a, axis))
+    return unlanes(kernels.absorb(total * delayed(lanes(ans, axis), 1.0), total), a, axis)
+
+
 @adjoint(np.cumprod, method="cumprod", samples=(*_SCANS, case(ANY(2, 3, prepare=with_zero), 1)))
 def _cumprod(g: Any, ans: Any, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     if can_divide_by(ans):
         return _shaped_as(_remaining(g * ans, axis), a) / a
-    total = carried_back(lanes(g, axis), lanes(a, axis))
-    return unlanes(kernels.absorb(total * delayed(lanes(ans, axis), 1.0), total), a, axis)
+    return cumprod_cotangent(g, ans, a, axis)
 
 
 def _variants(scan: Function, ignoring_nan: Function, standard: str, identity: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, linear, nondifferentiable
-from tapec_runtime.rules.axes import along
+from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case, via
 
@@ -69,7 +69,7 @@ def _take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise")
     a = as_array(a)
     if mode == "raise":
         return gathered(a, np.asarray(indices, np.intp), axis)
-    return gathered(a, bounded(indices, np.size(a, axis), mode), axis)
+    return gathered(a, bounded(indices, count(a, axis), mode), axis)
 
 
 def paired(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -87,7 +87,11 @@ def paired(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     samples=[case(ANY(2, 3), np.array([[2, 2], [0, 1]]), 1), case(ANY(2, 3), _REPEATS, None)],
 )
 def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    return np.ravel(arr)[indices] if axis is None else arr[paired(arr, indices, axis)]
+    if axis is None:
+        return np.ravel(arr)[indices]
+    return (
+        arr[indices] if np.ndim(arr) == np.ndim(indices) == 1 else arr[paired(arr, indices, axis)]
+    )
 
 
 @composite(np.compress, samples=[case([0, 1], ANY(3, 2), 0), case(_MASK, ANY(2, 2))])

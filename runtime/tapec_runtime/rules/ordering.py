@@ -8,7 +8,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import Function, adjoint, composite, nondifferentiable
-from tapec_runtime.rules.axes import lanes, reduced
+from tapec_runtime.rules.axes import lanes
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.reductions import along_axes
 from tapec_runtime.rules.statistics import with_gaps
@@ -20,7 +20,8 @@ def _sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None
     a = as_array(a)
     if axis is None:
         a, axis = np.ravel(a), 0
-    return np.take_along_axis(a, np.argsort(a, axis, kind, stable=stable), axis)
+    order = np.argsort(a, axis, kind, stable=stable) if kind or stable else np.argsort(a, axis)
+    return np.take_along_axis(a, order, axis)
 
 
 @composite(np.sort_complex, samples=[ANY(4)])
@@ -51,41 +52,7 @@ def _partition_in_place(a: Any, /, kth: Any, axis: int = -1) -> None:
     a[...] = np.partition(a, kth, axis)
 
 
-# Medians and quantiles. Sorting puts NaN last, so skipping it only shortens a lane.
-
-
-def _ranked(rows: Any, ranks: Any) -> Any:
-    """Return the element of each sorted lane at `ranks`, whose leading axes come first."""
-    lead = np.ndim(ranks) - (np.ndim(rows) - 1)
-    return np.take_along_axis(rows[(None,) * lead], ranks[..., None], -1)[..., 0]
-
-
-def _lengths(rows: Any, skips_nan: bool) -> Any:
-    if skips_nan:
-        return np.asarray(np.maximum(np.sum(~np.isnan(rows), axis=-1), 1))
-    return np.full(np.shape(rows)[:-1], np.shape(rows)[-1])
-
-
-def _finished(result: Any, rows: Any, skips_nan: bool) -> Any:
-    if not skips_nan:
-        result = np.where(np.isnan(rows[..., -1]), rows[..., -1], result)
-    return result if np.ndim(result) else result[()]
-
-
-def _median(function: Function, skips_nan: bool, *samples: Any) -> None:
-    @composite(function, samples=(*along_axes(REAL), *samples))
-    def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-        a = as_array(a)
-        if np.size(a) == 0:
-            return np.mean(a, axis, keepdims=keepdims)
-        rows = np.sort(lanes(a, axis))
-        n = _lengths(rows, skips_nan)
-        middle = (_ranked(rows, (n - 1) // 2) + _ranked(rows, n // 2)) / 2
-        return reduced(_finished(middle, rows, skips_nan), a, axis, keepdims)
-
-
-_median(np.median, False)
-_median(np.nanmedian, True, with_gaps(np.nanmedian, 1))
+# A median or quantile lies on the line between two elements, which stay the same nearby.
 
 #: The plotting positions, alpha and beta, of the methods that are continuous in `q`.
 _POSITIONS = {
@@ -98,55 +65,93 @@ _POSITIONS = {
 }
 
 
-@nondifferentiable
-def _stepped_rank(n: Any, q: Any, method: Any) -> Any:
-    """Return the rank that a method which is piecewise constant in `q` gives lanes of length n."""
-    rank = np.zeros(np.shape(q) + np.shape(n))
-    for length in np.unique(n):
-        found = np.quantile(np.arange(float(length)), q, method=method)
-        rank = np.where(n == length, np.reshape(found, np.shape(q) + (1,) * np.ndim(n)), rank)
-    return rank
-
-
-def _interpolated(rows: Any, n: Any, q: Any, method: str) -> Any:
+def _rank_line(n: Any, q: Any, method: Any) -> tuple[Any, Any]:
+    """Return the intercept and the slope in `q` of the rank chosen in lanes of length `n`."""
     if method in _POSITIONS:
         alpha, beta = _POSITIONS[method]
-        rank = np.reshape(q, np.shape(q) + (1,) * np.ndim(n)) * (n + (1 - alpha - beta))
-        rank = rank + (alpha - 1)
-    else:
-        rank = _stepped_rank(n, q, method)
-    below = np.floor(rank)
-    above = below + 1 if method in _POSITIONS else np.ceil(rank)
-    low = _ranked(rows, np.asarray(np.clip(below, 0, n - 1), np.intp))
-    high = _ranked(rows, np.asarray(np.clip(above, 0, n - 1), np.intp))
-    return np.where(above == below, low, low + (high - low) * (rank - below))
+        return alpha - 1, n + 1 - alpha - beta
+    rank = np.zeros(np.broadcast_shapes(q.shape, n.shape))
+    for length in np.unique(n):
+        found = np.quantile(np.arange(float(length)), q.ravel(), method=method)
+        rank = np.where(n == length, found.reshape(q.shape), rank)
+    return rank, 0
 
 
 @nondifferentiable
-def _quantile_dtype(dtype: Any, q: Any, method: Any) -> Any:
-    """Ask NumPy, whose versions differ. It also checks `q` and `method`."""
-    return np.quantile(np.zeros(1, dtype), q, method=method).dtype
+def neighbours(a: Any, q: Any, axis: Any, method: str, skips_nan: bool) -> tuple[Any, ...]:
+    """Return the flat places of the elements around each quantile, and its position between them.
+
+    The position is `intercept + slope * q`. All four have the axes of `q`, then those left in `a`.
+    """
+    places = lanes(np.arange(np.size(a)).reshape(np.shape(a)), axis)
+    rows = np.ravel(a)[places]
+    order = np.take_along_axis(places, np.argsort(rows, kind="stable"), -1)
+    present = np.sum(~np.isnan(rows), axis=-1)
+    n = np.asarray(np.maximum(present, 1) if skips_nan else np.full_like(present, rows.shape[-1]))
+    levels = np.reshape(q, np.shape(q) + (1,) * n.ndim)
+    intercept, slope = _rank_line(n, levels, method)
+    rank = intercept + slope * levels
+    # A NaN sorts last, and is the result unless it is skipped.
+    below = np.where(skips_nan | (present == n), np.floor(rank), n - 1)
+    sorted_lanes = order[(None,) * np.ndim(q)]
+    low, high = (
+        np.take_along_axis(sorted_lanes, np.clip(at, 0, n - 1).astype(np.intp)[..., None], -1)[
+            ..., 0
+        ]
+        for at in (below, below + 1)
+    )
+    return low, high, np.asarray(intercept - below), np.broadcast_to(slope, below.shape) * 1.0
+
+
+def _shared(g: Any, a: Any, low: Any, high: Any, position: Any) -> Any:
+    size = (np.size(a),)
+    lower = kernels.scatter(g * (1 - position), size, low)
+    return np.reshape(lower + kernels.scatter(g * position, size, high), np.shape(a))
+
+
+def _median(function: Function, skips_nan: bool, *samples: Any) -> None:
+    @adjoint(function, discards=True, samples=(*along_axes(REAL), *samples))
+    def pullback(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        if np.size(a) == 0:
+            return np.zeros_like(a)
+        low, high, intercept, slope = neighbours(a, 0.5, axis, "linear", skips_nan)
+        return _shared(np.reshape(g, np.shape(low)), a, low, high, intercept + slope / 2)
 
 
 def _quantile(function: Function, whole: int, skips_nan: bool, *samples: Any) -> None:
     usual = (
         case(REAL(5), 0.3 * whole),
         via(lambda a, q: function(a, q * whole, 1, keepdims=True), REAL(2, 4), UNIT(2)),
+        via(lambda a, q: function(a, q * whole, method="weibull"), REAL(9), UNIT()),
         case(REAL(2, 2, 2), [0, 0.6 * whole, whole], (0, 2), method="hazen"),
         case(REAL(4, 2), 0.4 * whole, 0, method="midpoint"),
     )
 
-    @composite(function, samples=(*usual, *samples))
-    def quantile(
-        a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False
+    @adjoint(function, discards=True, samples=(*usual, *samples))
+    def pullback(
+        g: Any,
+        ans: Any,
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        *,
+        method: str = "linear",
+        keepdims: bool = False,
     ) -> Any:
-        a, q = as_array(a), as_array(q) / whole
-        rows = np.sort(lanes(a, axis))
-        dtype = _quantile_dtype(np.result_type(a), q, method)
-        result = _interpolated(rows, _lengths(rows, skips_nan), q, method)
-        return reduced(kernels.cast(_finished(result, rows, skips_nan), dtype), a, axis, keepdims)
+        if np.size(a) == 0:
+            return np.zeros_like(a), np.zeros_like(q / whole)
+        low, high, intercept, slope = neighbours(a, q / whole, axis, method, skips_nan)
+        g, flat = np.reshape(g, np.shape(low)), np.ravel(a)
+        levels = np.reshape(q / whole, np.shape(q) + (1,) * (np.ndim(low) - np.ndim(q)))
+        rise = kernels.absorb(g * (flat[high] - flat[low]) * slope / whole, g)
+        return (
+            _shared(g, a, low, high, intercept + slope * levels),
+            np.reshape(kernels.unbroadcast(rise, np.shape(levels)), np.shape(q)),
+        )
 
 
+_median(np.median, False)
+_median(np.nanmedian, True, with_gaps(np.nanmedian, 1))
 _quantile(np.quantile, 1, False)
 _quantile(np.percentile, 100, False)
 _quantile(np.nanquantile, 1, True, with_gaps(np.nanquantile, [0.3, 0.6], 1))

@@ -6,12 +6,13 @@ The usual call of each has a direct rule; `where=` and `initial=` go by an overl
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.dispatch import Traced
+from tapec_runtime.dispatch import Traced, primitive
 from tapec_runtime.registry import Function, adjoint, composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import count, delayed, kept, lanes, reduced, unlanes
@@ -38,20 +39,25 @@ def _mean(g: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool
     return kernels.unreduce(g / count(a, axis), np.shape(a), axis, keepdims)
 
 
-def _among_ties(g: Any, beaten: Any, axis: Any, dtype: Any) -> Any:
-    return np.where(beaten, 0.0, g / np.sum(~beaten, axis, dtype, keepdims=axis is not None))
+def _among(winners: Any, g: Any, ans: Any, axis: Any) -> Any:
+    """Share the cotangent of an extreme equally among the elements that reach it."""
+    ties = np.count_nonzero(winners) if axis is None else np.sum(winners, axis, keepdims=True)
+    if np.result_type(ans) != np.float64:
+        ties = kernels.cast(ties, np.result_type(ans))
+    return np.where(winners, g / ties, 0.0)
+
+
+# The comparisons are negated so that a lane whose extreme is NaN still has winners.
 
 
 @adjoint(np.max, also=[np.amax], method="max", discards=True, samples=along_axes(REAL))
 def _max(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    beaten = a < kept(ans, axis, keepdims)
-    return _among_ties(kept(g, axis, keepdims), beaten, axis, np.result_type(ans))
+    return _among(~(a < kept(ans, axis, keepdims)), kept(g, axis, keepdims), ans, axis)
 
 
 @adjoint(np.min, also=[np.amin], method="min", discards=True, samples=along_axes(REAL))
 def _min(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    beaten = a > kept(ans, axis, keepdims)
-    return _among_ties(kept(g, axis, keepdims), beaten, axis, np.result_type(ans))
+    return _among(~(a > kept(ans, axis, keepdims)), kept(g, axis, keepdims), ans, axis)
 
 
 for _ignoring_nan in (np.nanmax, np.nanmin):
@@ -61,6 +67,17 @@ for _ignoring_nan in (np.nanmax, np.nanmin):
         chosen = a == kept(ans, axis, keepdims)
         ties = np.sum(chosen, axis, np.result_type(ans), keepdims=True)
         return np.where(chosen, kept(g, axis, keepdims) / nonzero(ties), 0.0)
+
+
+def outlined(**traits: Any) -> Callable[[Function], Function]:
+    """Keep a rarely taken path out of generated code, as a call that is its own composite."""
+
+    def decorate(body: Function) -> Function:
+        function = primitive(body)
+        composite(function, **traits)(body)
+        return function
+
+    return decorate
 
 
 def can_divide_by(product: Any) -> Any:
@@ -77,6 +94,15 @@ def with_zero(a: Any) -> Any:
     return a * _WITH_ZERO
 
 
+@outlined(samples=[case(ANY(2, 3), None), case(ANY(2, 3, 2), (2, 0))])
+def product_of_others(a: Any, axis: Any) -> Any:
+    """Return, for each element, the product of the others in its lane, without dividing."""
+    factors = lanes(a, axis)
+    before = np.cumprod(delayed(factors, 1.0), axis=-1)
+    after = np.cumprod(delayed(factors[..., ::-1], 1.0), axis=-1)[..., ::-1]
+    return unlanes(before * after, a, axis)
+
+
 @adjoint(
     np.prod,
     method="prod",
@@ -91,11 +117,8 @@ def _prod(
 ) -> Any:
     if can_divide_by(ans):
         return kept(g * ans, axis, keepdims) / a
-    factors = lanes(a, axis)
-    before = np.cumprod(delayed(factors, 1.0), axis=-1)
-    after = np.cumprod(delayed(factors[..., ::-1], 1.0), axis=-1)[..., ::-1]
     g = kept(g, axis, keepdims)
-    return kernels.absorb(g * unlanes(before * after, a, axis), g)
+    return kernels.absorb(g * product_of_others(a, axis), g)
 
 
 _MASK = np.array([True, False, True])

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, nondifferentiable
-from tapec_runtime.rules.axes import along
+from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.indexing import gathered
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case
@@ -72,7 +72,7 @@ def _tile(A: Any, reps: Any) -> Any:
 )
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     a = as_array(a)
-    length = np.size(a, axis)
+    length = count(a, axis)
     if isinstance(repeats, int) and repeats > 0:
         return gathered(a, np.arange(length * repeats) // repeats, axis)
     return gathered(a, _positions(np.repeat, length, repeats), axis)
@@ -93,7 +93,7 @@ def _resize(a: Any, new_shape: Any) -> Any:
 )
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr = as_array(arr)
-    return gathered(arr, _positions(np.delete, np.size(arr, axis), obj), axis)
+    return gathered(arr, _positions(np.delete, count(arr, axis), obj), axis)
 
 
 @nondifferentiable

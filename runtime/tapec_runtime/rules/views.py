@@ -138,7 +138,6 @@ def _view(a: Any, /) -> Any:
     "a",
     method="squeeze",
     view="always",
-    unstable_type=True,
     samples=[ANY(1, 3, 1), case(ANY(1, 3, 1), -1)],
 )
 def _squeeze(g: Any, a: Any, axis: Any = None) -> Any:
