@@ -101,7 +101,7 @@ def outline(kind: Kind) -> Any:
         case Integer():
             return "int"
         case Array():
-            return kind.code, len(kind.shape)
+            return "array", kind.code, len(kind.shape)
         case Items():
             return tuple(map(outline, kind.items))
     return kind

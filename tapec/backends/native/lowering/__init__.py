@@ -11,6 +11,7 @@ from tapec.backends.native.lowering import (  # noqa: F401
     python_numbers,
     reductions,
     searching,
+    shadows,
     special,
     ufuncs,
     views,

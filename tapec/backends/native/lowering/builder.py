@@ -72,6 +72,8 @@ class Builder:
     def __init__(self) -> None:
         self.block = Block()
         self.depth = 0
+        self.allocated: set[Buffer] = set()
+        self._aliased: dict[Buffer, View] = {}
         #: The statement of the program that is being lowered.
         self.statement: ir.Statement
 
@@ -82,6 +84,18 @@ class Builder:
 
     def emit(self, statement: nodes.Statement) -> None:
         self.block.statements.append(statement)
+        if isinstance(statement, nodes.Allocate):
+            self.allocated.add(statement.buffer)
+        elif isinstance(statement, nodes.Alias):
+            self._aliased[statement.buffer] = statement.source
+
+    def memory_of(self, view: View) -> tuple[Buffer, Expr]:
+        """Return the buffer that a view goes back to, and the offset of its first element there."""
+        offset = view.buffer.offset(view.start)
+        if view.buffer not in self._aliased:
+            return view.buffer, offset
+        buffer, start = self.memory_of(self._aliased[view.buffer])
+        return buffer, start + offset
 
     def call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Lower a call of any function that has a lowering."""

@@ -154,7 +154,7 @@ def _nest_shape(b: Builder, value: Any) -> Shape:
     return (ex.constant(len(value)), *first)
 
 
-@lowers(np.array)
+@lowers(np.array, kernels.array)
 def _array(b: Builder, object: Value, dtype: Any = None) -> View:
     leaves = list(_leaves(object))
     found = np.result_type(*{leaf.dtype for _, leaf in leaves}) if leaves else FLOAT
@@ -195,9 +195,10 @@ def _astype(b: Builder, x: Value, dtype: Any, /) -> Number:
 
 
 def _scalar_type(kind: type, b: Builder, x: Value, /) -> Value:
-    if not isinstance(x, Scalar):
-        raise Unsupported("it has a lowering only for scalars")
-    return _astype(b, x, kind)
+    value = number(b, x)
+    if isinstance(value, View) and value.ndim:
+        return _asarray(b, value, kind)
+    return _astype(b, b.scalar(element_of(value)), kind)
 
 
 for _kind in (np.float64, np.float32, np.int64, np.int32, np.bool):

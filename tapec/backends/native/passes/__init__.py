@@ -6,8 +6,8 @@ from tapec.backends.native.passes.dead_code import remove_dead_code
 from tapec.backends.native.passes.inlining import inline_producers
 from tapec.backends.native.passes.lifetimes import mark_lifetimes
 from tapec.backends.native.passes.merging import merge_kernels
-from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
 from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
+from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
 from tapec.backends.native.passes.vectorising import vectorise_loops
 
 

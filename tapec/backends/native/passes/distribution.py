@@ -43,7 +43,11 @@ def _replaced(writes: Iterable[Write], replacements: dict[Expr, Expr]) -> list[W
     writes = list(writes)
     new = iter(ex.replaced(_exprs(writes), replacements))
     return [
-        Write(value=next(new), target=ex.element(old.buffer, [next(new) for _ in old.target.args]), combine=old.combine)
+        Write(
+            value=next(new),
+            target=ex.element(old.buffer, [next(new) for _ in old.target.args]),
+            combine=old.combine,
+        )
         for old in writes
     ]
 
@@ -116,14 +120,18 @@ class _Distribution:
             return expr in early or expr in clobbered or (expr in late and expr in core)
 
         gone = [*early, *_border(_exprs(later), is_gone)]
-        places = {expr: self.around.array(expr.dtype, (self.count,)) for expr in dict.fromkeys(gone)}
+        places = {
+            expr: self.around.array(expr.dtype, (self.count,)) for expr in dict.fromkeys(gone)
+        }
         staged = {expr: place for expr, place in places.items() if expr not in late}
         inside += [Write(place, expr) for expr, place in places.items() if expr in late]
         body: list[Statement] = []
         if staged:
             body.append(Kernel((self.count,), [Write(at, expr) for expr, at in staged.items()]))
         if inside or self.recurring:
-            body.append(self._remaining_loop(_replaced(inside, staged), ex.replaced(following, staged)))
+            body.append(
+                self._remaining_loop(_replaced(inside, staged), ex.replaced(following, staged))
+            )
         if later:
             body.append(Kernel((self.count,), _replaced(later, places)))
         return [*self.around.before, *body, *self.around.after]
@@ -145,7 +153,9 @@ class _Distribution:
 
         return sum(costs.cost_of(expr) for expr in ex.walk(roots, enter) if expr.op != "sum")
 
-    def _dependences(self, loads: list[Expr]) -> tuple[list[Write], set[Expr], list[tuple[Expr, Write]]]:
+    def _dependences(
+        self, loads: list[Expr]
+    ) -> tuple[list[Write], set[Expr], list[tuple[Expr, Write]]]:
         """Return the writes that must keep their order, and two kinds of load.
 
         A late load may see an earlier pass's write. A fragile one must come before a write.
@@ -166,14 +176,19 @@ class _Distribution:
         body = Block()
 
         def loaded(element: Expr) -> Expr:
-            body.statements.append(nodes.Let(new := ex.variable(element.dtype, self.depth + 1), element))
+            body.statements.append(
+                nodes.Let(new := ex.variable(element.dtype, self.depth + 1), element)
+            )
             return new
 
         exprs = ex.at_position([*following, *_exprs(writes)], [self.loop.counter])
         new = iter(ex.with_elements(exprs, loaded))
         body.yields = [next(new) for _ in following]
         for write in writes:
-            value, target = next(new), ex.element(write.buffer, [next(new) for _ in write.target.args])
+            value, target = (
+                next(new),
+                ex.element(write.buffer, [next(new) for _ in write.target.args]),
+            )
             body.statements.append(Kernel((), [Write(target, value, write.combine)]))
         loop = nodes.Loop([], self.loop.counter, self.count, [], [], body)
         for each in self.recurring:

@@ -81,8 +81,13 @@ class Iteration:
                 (test,) = self.evaluate([statement.condition])
                 then = self.run(statement.then, condition & test)
                 orelse = self.run(statement.orelse, condition & ~test)
-                self.bind(statement.results, [ex.select(test, *pair) for pair in zip(then, orelse, strict=True)])
-            case nodes.Loop(count=Expr(known=int(count)), stop=None) if count <= _LONGEST_WRITTEN_OUT:
+                self.bind(
+                    statement.results,
+                    [ex.select(test, *pair) for pair in zip(then, orelse, strict=True)],
+                )
+            case nodes.Loop(count=Expr(known=int(count)), stop=None) if (
+                count <= _LONGEST_WRITTEN_OUT
+            ):
                 state = self.evaluate(statement.initial)
                 for step in range(count):
                     self.bind([statement.counter, *statement.carried], [ex.constant(step), *state])
@@ -99,9 +104,15 @@ class Iteration:
             raise Irregular
         for target, write in self.writes.items():
             commutes = combine is not None and combine == write.combine
-            if target is element or commutes or not self._aliasing.may_alias(target.data, element.data):
+            if (
+                target is element
+                or commutes
+                or not self._aliasing.may_alias(target.data, element.data)
+            ):
                 continue
-            pairs = zip(target.args, element.args, strict=True) if target.data is element.data else ()
+            pairs = (
+                zip(target.args, element.args, strict=True) if target.data is element.data else ()
+            )
             if not any(a.differs(b) is TRUE for a, b in pairs):
                 raise Irregular
         return self.writes.get(element)

@@ -89,7 +89,9 @@ class Surroundings:
     def check_ahead(self, guard: Guard, count: Expr) -> None:
         """Make a check for every pass before the first of them runs."""
         inner, first = Surroundings(self.depth), ex.variable(INT, self.depth)
-        search = inner.reduction(first, count, ex.select(guard.condition, count, ex.axis(0)), "minimum")
+        search = inner.reduction(
+            first, count, ex.select(guard.condition, count, ex.axis(0)), "minimum"
+        )
         details = [ex.variable(detail.dtype, self.depth + 1) for detail in guard.details]
         report: list[Statement] = [*map(nodes.Let, details, ex.at_position(guard.details, [first]))]
         report.append(nodes.Check(FALSE, guard.check.failure, tuple(details)))

@@ -88,7 +88,9 @@ def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
     for k in reversed(fields):
         value, result = push.values.pop(k), pop.results.pop(k)
         assert isinstance(value, Expr) and isinstance(result, Expr)
-        allocations.append(nodes.Allocate(saved := Buffer(value.dtype, shape, dense_strides(shape), depth)))
+        allocations.append(
+            nodes.Allocate(saved := Buffer(value.dtype, shape, dense_strides(shape), depth))
+        )
         target = ex.element(saved, [loop.counter for loop in forward])
         stores.append(Kernel((), [Write(target, value)]))
         loads.append(nodes.Let(result, ex.element(saved, position)))

@@ -41,7 +41,11 @@ class Wavefronts:
     def of(self, outer: nodes.Loop, depth: int) -> list[Statement]:
         """Return the statements that replace a nest, or raise `Irregular` if it is best left."""
         inners = [each for each in outer.body.statements if isinstance(each, nodes.Loop)]
-        inner = max(inners, key=lambda loop: (ZERO if loop.count is None else loop.count).interval[1]) if inners else outer
+        inner = (
+            max(inners, key=lambda loop: (ZERO if loop.count is None else loop.count).interval[1])
+            if inners
+            else outer
+        )
         rows, columns = outer.count, inner.count
         if inner is outer or rows is None or columns is None or columns.depth > depth:
             raise Irregular
@@ -77,7 +81,9 @@ class Wavefronts:
     ) -> list[Write]:
         """Return the writes of one cell, if the outer loop does no more than look up and add up."""
         place = outer.body.statements.index(inner)
-        iteration = Iteration(self._aliasing, {outer.counter: ex.axis(0), inner.counter: ex.axis(1)})
+        iteration = Iteration(
+            self._aliasing, {outer.counter: ex.axis(0), inner.counter: ex.axis(1)}
+        )
         iteration.run(Block(outer.body.statements[:place]))
         lookups = ex.elements_in(iteration.values.values())
         if iteration.writes or iteration.guards:
@@ -86,9 +92,13 @@ class Wavefronts:
         totals = carried_by(inner, iteration.run(inner.body))
         writes, guards = list(iteration.writes.values()), iteration.guards
         rest = Iteration(self._aliasing, iteration.values)
-        outermost = carried_by(outer, rest.run(Block(outer.body.statements[place + 1 :], outer.body.yields)))
+        outermost = carried_by(
+            outer, rest.run(Block(outer.body.statements[place + 1 :], outer.body.yields))
+        )
         written = self._aliasing.origins_of(w.buffer for w in (*writes, *rest.writes.values()))
-        if rest.guards or not written.isdisjoint(self._aliasing.origins_of(x.data for x in lookups)):
+        if rest.guards or not written.isdisjoint(
+            self._aliasing.origins_of(x.data for x in lookups)
+        ):
             raise Irregular
         if guards and not self._aliasing.visible.isdisjoint(written):
             raise Irregular
@@ -109,7 +119,11 @@ class Wavefronts:
                     writes.append(around.reduction(through.result, through.initial, added, "add"))
                     continue
                 if settled is not None:
-                    around.after.append(nodes.Let(through.result, ex.replaced([settled], {start: through.initial})[0]))
+                    around.after.append(
+                        nodes.Let(
+                            through.result, ex.replaced([settled], {start: through.initial})[0]
+                        )
+                    )
                     continue
             elif not through and added is not None and start.known == 0 and total.result in sums:
                 writes.append(sums.pop(total.result)._replace(value=added))
@@ -125,7 +139,9 @@ class Wavefronts:
     def _skew(self, cell: Kernel, depth: int) -> int:
         """Return how many columns each row must lag behind the one before it."""
         skew, recurs = 1, False
-        for _, other, (down, across) in meetings(self._aliasing, cell.writes, loads_of(cell), 2, depth):
+        for _, other, (down, across) in meetings(
+            self._aliasing, cell.writes, loads_of(cell), 2, depth
+        ):
             if down is None or across is None:
                 raise Irregular
             recurs |= down == 0 and (across != 0 if isinstance(other, Write) else across > 0)
