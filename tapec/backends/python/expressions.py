@@ -7,6 +7,7 @@ its method or attribute where that means the same, since those skip NumPy's disp
 from __future__ import annotations
 
 import ast
+import dataclasses
 import keyword
 import operator
 from collections.abc import Callable
@@ -43,6 +44,11 @@ _METHODS_BY_COUNT: dict[Any, tuple[str, int]] = {
     np.transpose: ("transpose", 2),
     np.dot: ("dot", 2),
 }
+_REDUCTIONS: dict[Any, tuple[str, ...]] = {
+    **dict.fromkeys([np.sum, np.mean, np.prod], ("axis", "dtype")),
+    **dict.fromkeys([np.max, np.min, np.any, np.all], ("axis",)),
+}
+_DEFAULTS = {"axis": None, "dtype": None, "keepdims": False}
 _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
     ast.Is: ast.IsNot,
     ast.In: ast.NotIn,
@@ -72,6 +78,7 @@ class Speller:
             return name(self.name_of(value))
         if isinstance(value, Const):
             return literal(value.value, self.namespace)
+        value = _without_defaults(value)
         node = self._syntax(value) or self._operator(value) or self._member(value)
         node = node or self._call(name(self._callee(value.function)), value, 0)
         if value.span:
@@ -95,6 +102,8 @@ class Speller:
         return self.value(test)
 
     def subscript(self, target: Expr, index: Expr) -> ast.Subscript:
+        if len(items := _tuple_items(index)) == 1 and is_array(target.type) and _is_basic(items[0]):
+            index = items[0]
         return ast.Subscript(self.value(target), self._index(index), ast.Load())
 
     def _gated(self, syntax: Syntax, gate: Expr, other: Expr) -> ast.expr:
@@ -162,6 +171,12 @@ class Speller:
                 return ast.List([], ast.Load())
             case [] if function is dict and not call.args:
                 return ast.Dict([], [])
+            case [Apply(Syntax.LIST, pairs)] if function is dict and all(map(_is_pair, pairs)):
+                keys, values = zip(*map(_tuple_items, pairs), strict=True) if pairs else ((), ())
+                return ast.Dict([*map(self.value, keys)], [*map(self.value, values)])
+            case [Apply(Syntax.LIST | Syntax.TUPLE, items)] if call.is_one_of(list, tuple):
+                display = ast.List if function is list else ast.Tuple
+                return display([*map(self.value, items)], ast.Load())
             case [operand] if function is operator.not_:
                 return self._not(operand)
             case [operand] if unary := entry(UNARY, function):
@@ -186,10 +201,12 @@ class Speller:
 
     def _not(self, operand: Expr) -> ast.expr:
         node = self.condition(operand)
-        if isinstance(node, ast.Compare) and isinstance(operand, Apply):
+        if isinstance(node, ast.Compare) and isinstance(operand, Apply) and len(node.ops) == 1:
             comparison = type(node.ops[0])
             # `not a < b` differs from `a >= b` where there can be a NaN.
-            plain = all(arg.type == Num(np.dtype(np.int64), 0, Form.PYTHON) for arg in operand.args)
+            plain = entry(COMPARISONS, operand.function) and all(
+                arg.type == Num(np.dtype(np.int64), 0, Form.PYTHON) for arg in operand.args
+            )
             if plain or comparison in (ast.Is, ast.IsNot, ast.In, ast.NotIn):
                 node.ops = [_OPPOSITES[comparison]()]
                 return node
@@ -215,13 +232,30 @@ class Speller:
         if not (method or attribute):
             return None
         member = ast.Attribute(self.value(args[0]), method or attribute or "", ast.Load())
-        return self._call(member, call, 1) if method else member
+        skipped = len(args) if function is np.copy else 1
+        return self._call(member, call, skipped) if method else member
+
+
+def _without_defaults(call: Apply) -> Apply:
+    """Drop the options that a rule spelled out for a reduction, and name the others."""
+    names = entry(_REDUCTIONS, call.function)
+    split = len(call.args) - len(call.keywords)
+    if names is None or not 1 <= split <= len(names) + 1:
+        return call
+    options = {
+        key: value
+        for key, value in zip((*names[: split - 1], *call.keywords), call.args[1:], strict=True)
+        if not (key in _DEFAULTS and is_constant(value, _DEFAULTS[key]))
+    }
+    return dataclasses.replace(call, args=[call.args[0], *options.values()], keywords=(*options,))
 
 
 def _array_method(call: Apply) -> str | None:
     function, kind = call.function, call.args[0].type
     if getattr(function, "__objclass__", None) is np.ndarray and callable(function):
         return str(function.__name__)
+    if function is np.copy and len(call.args) == 2 and is_constant(call.args[1], "C"):
+        return "copy"
     if function is np.copy and len(call.args) == 1:
         # The function keeps the layout and the method does not, which a later `ravel` could show.
         derived = call.span is not None and call.span.derived
@@ -230,6 +264,10 @@ def _array_method(call: Apply) -> str | None:
     if len(call.args) == count and not call.keywords:
         return method
     return entry(_METHODS, function)
+
+
+def _is_pair(value: Expr) -> bool:
+    return len(_tuple_items(value)) == 2
 
 
 def _is_numpy(value: Expr) -> bool:
@@ -248,7 +286,17 @@ def _boolean(syntax: Syntax, *operands: ast.expr) -> ast.expr:
     for node in operands:
         alike = isinstance(node, ast.BoolOp) and isinstance(node.op, kind)
         values += node.values if isinstance(node, ast.BoolOp) and alike else [node]
-    return ast.BoolOp(kind(), values)
+    match values:
+        case [
+            ast.Compare(comparators=[*_, ast.Name(middle)]) as first,
+            ast.Compare(ast.Name(same)) as second,
+        ] if middle == same and kind is ast.And:
+            return ast.Compare(
+                first.left, first.ops + second.ops, first.comparators + second.comparators
+            )
+    # `ast.unparse` would put needless brackets around these, from the second or third on.
+    tight = (ast.Compare, ast.UnaryOp, ast.BinOp)
+    return ast.BoolOp(kind(), [name(ast.unparse(v)) if isinstance(v, tight) else v for v in values])
 
 
 def _slice_bounds(value: Expr) -> list[Expr]:

@@ -10,9 +10,9 @@ import collections
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tapec.backends.python.footprints import Footprint, footprint_of
+from tapec.backends.python.footprints import Footprint, footprint_of_line
 from tapec.backends.python.memory import Memory
-from tapec.backends.python.operators import IN_PLACE, entry
+from tapec.backends.python.operators import BINARY, IN_PLACE, entry
 from tapec.backends.python.tree import (
     LAZY,
     Apply,
@@ -24,17 +24,19 @@ from tapec.backends.python.tree import (
     Line,
     Syntax,
     lines_in,
+    operands_if,
     parts_of,
     reads_of,
 )
 from tapec.ir.nodes import UNDEFINED, Span, Var
+from tapec.ir.types import has_dtype
 
 # How many operations and operands one line may hold. The user's own expressions get more room,
 # since a break in them needs a name that the user never chose.
 _DERIVED_SIZE = 36
 _USER_SIZE = 90
 # How many lines an operation may move past, which keeps the time linear.
-_REACH = 100
+_REACH = 250
 
 
 @dataclass(eq=False)
@@ -80,27 +82,20 @@ class _Folder:
 
     def is_dead(self, line: Line) -> bool:
         if isinstance(line, Branch):
-            return not line.then and not line.orelse and self.own_footprint(line).is_droppable
+            return (
+                not line.then
+                and not line.orelse
+                and footprint_of_line(line, self.memory).is_droppable
+            )
         unread = isinstance(line, Assign | Copy) and not any(self.uses[v] for v in line.targets)
-        return unread and self.own_footprint(line).is_droppable
-
-    def own_footprint(self, line: Line) -> Footprint:
-        footprint = Footprint(ordered=isinstance(line, Jump))
-        values = line.values
-        if isinstance(line, Branch):
-            values = [Apply(bool, values, span=line.span)]
-        for part in parts_of(*values):
-            footprint |= footprint_of(part, self.memory)
-        if isinstance(line, Assign) and line.unpacks and line.span and not line.span.derived:
-            footprint |= Footprint(ordered=True)
-        return footprint
+        return unread and footprint_of_line(line, self.memory).is_droppable
 
     def block(self, block: list[Line]) -> tuple[list[Line], Footprint]:
         entries: list[_Entry] = []
         temporaries: dict[Var, int] = {}
         total = Footprint()
         for line in block:
-            footprint = self.own_footprint(line)
+            footprint = footprint_of_line(line, self.memory)
             for inner in line.blocks:
                 inner[:], inside = self.block(inner)
                 footprint |= inside
@@ -115,7 +110,9 @@ class _Folder:
                         operands[position] = source.line.values[0]
                         source.folded = True
                         footprint |= source.footprint
-                        line.span = line.span or source.line.span
+                        line.span = line.span or (
+                            None if isinstance(line, Jump) else source.line.span
+                        )
             if self.is_temporary(line):
                 temporaries[line.targets[0]] = len(entries)
             entries.append(_Entry(line, footprint))
@@ -133,16 +130,22 @@ class _Folder:
         span = source.line.span
         if len(entries) - start > _REACH:
             return False
+        if span and reader.span and reader.span.derived and not _belongs(source.line, reader.span):
+            return False
         if _errstate(span) != _errstate(reader.span):
             return False
         room = _DERIVED_SIZE if span and span.derived else _USER_SIZE
-        if _size(*source.line.values, *reader.values) > room:
+        # A record or a result is long because it has many items, which can be wrapped.
+        listed = isinstance(reader, Jump) or operands_if(reader.values[0], Syntax.PUSH)
+        if _size(*source.line.values, *[] if listed else reader.values) > room:
             return False
         updates = any(_updates_in_place(value) for value in reader.values)
         if updates and source.footprint.writes:
             return False
-        between = (each.footprint for each in entries[start + 1 :] if not each.folded)
-        return all(map(source.footprint.commutes_with, between))
+        between = [each for each in entries[start + 1 :] if not each.folded]
+        if span and not span.derived and any(_is_landmark(each.line, reader) for each in between):
+            return False
+        return all(source.footprint.commutes_with(each.footprint) for each in between)
 
     def as_choice(self, branch: Branch) -> Line | None:
         """Return a branch as an assignment, if all that it does is to choose one value."""
@@ -169,6 +172,23 @@ class _Folder:
         self.assignments[var] -= 1
         value = Apply(syntax, [condition, *operands], var.type, branch.span)
         return Assign([var], [value], branch.span)
+
+
+def _belongs(line: Line, derived: Span) -> bool:
+    """Tell whether a line may become part of a derived one, under the comment that it will get."""
+    (value,) = line.values
+    if line.span is None or not line.span.derived:
+        return False
+    is_arithmetic = isinstance(value, Apply) and entry(BINARY, value.function)
+    return line.span.location == derived.location or not (
+        is_arithmetic and has_dtype(value.type, "fc")
+    )
+
+
+def _is_landmark(line: Line, reader: Line) -> bool:
+    """Tell whether the user's code stays above a line: a loop, a branch or the backward sweep."""
+    derived = line.span is not None and line.span.derived
+    return bool(line.blocks) or (derived and isinstance(reader, Jump))
 
 
 def _slots(line: Line) -> Iterator[tuple[list[Expr], int]]:

@@ -15,7 +15,19 @@ import numpy as np
 
 from tapec.backends.python.memory import OUTSIDE, STACKS, Memory
 from tapec.backends.python.operators import COMPARISONS, entry, is_elementwise
-from tapec.backends.python.tree import DISPLAYS, LAZY, Apply, Expr, Syntax, parts_of
+from tapec.backends.python.tree import (
+    DISPLAYS,
+    LAZY,
+    Apply,
+    Assign,
+    Branch,
+    Expr,
+    Jump,
+    Line,
+    Repeat,
+    Syntax,
+    parts_of,
+)
 from tapec.ir.nodes import Const, Effect
 from tapec.ir.types import Form, Num, Stack, Tuple, has_dtype, is_array, is_mutable, is_scalar
 
@@ -64,10 +76,22 @@ _SHAPE_CHECKED = (
 )
 
 
-def footprint_of(value: Expr, memory: Memory) -> Footprint:
-    """Return the footprint of an expression whose operands are variables, constants or displays."""
-    if not isinstance(value, Apply):
-        return Footprint()
+def footprint_of_line(line: Line, memory: Memory) -> Footprint:
+    """Return the footprint of a line, leaving out its blocks."""
+    footprint = Footprint(ordered=isinstance(line, Jump))
+    values = line.values
+    if isinstance(line, Branch):
+        values = [Apply(bool, values, span=line.span)]
+    elif isinstance(line, Repeat) or (isinstance(line, Assign) and line.unpacks):
+        is_users = line.span is not None and not line.span.derived
+        footprint = Footprint(_groups(values, memory), ordered=is_users and not line.blocks)
+    for part in parts_of(*values):
+        if isinstance(part, Apply):
+            footprint |= _footprint_of(part, memory)
+    return footprint
+
+
+def _footprint_of(value: Apply, memory: Memory) -> Footprint:
     derived = value.span is None or value.span.derived
     raises = 0 if derived else int(_raises(value))
     if value.is_one_of(Syntax.PUSH, Syntax.POP):

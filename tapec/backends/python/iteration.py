@@ -26,6 +26,9 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.types import is_array
 
+# A longer record is unpacked on a line of its own, which can be wrapped.
+_MOST_TARGETS = 6
+
 
 class Iteration(NamedTuple):
     sequence: Operand
@@ -41,7 +44,7 @@ class Iterations:
         self.absorbed: set[Statement] = set()
         self._uses = uses
         self._found: dict[Loop, Iteration] = {}
-        self._definitions: dict[Operand, Statement] = {}
+        self.definitions: dict[Operand, Statement] = {}
         self._enclosing: dict[Statement, Loop | None] = {}
         self._blocks: dict[Statement, Block] = {}
         self._fillers: dict[Operand, Loop] = {}
@@ -53,7 +56,7 @@ class Iterations:
     def _scan(self, block: Block, loop: Loop | None) -> None:
         for statement in block.statements:
             self._enclosing[statement], self._blocks[statement] = loop, block
-            self._definitions.update(dict.fromkeys(results_of(statement), statement))
+            self.definitions.update(dict.fromkeys(results_of(statement), statement))
             if isinstance(statement, Push) and loop and block is loop.body and not loop.stop:
                 self._fillers[statement.stack] = loop
             if isinstance(statement, Loop):
@@ -65,7 +68,7 @@ class Iterations:
     def _measured(self, loop: Loop) -> Operand | None:
         """Return `xs` if a loop runs over `range(len(xs))`."""
         if loop.bounds and is_constant(loop.bounds[0], 0) and is_constant(loop.bounds[2], 1):
-            match self._definitions.get(loop.bounds[1]):
+            match self.definitions.get(loop.bounds[1]):
                 case Call(function=function, args=[sequence]) if function is len:
                     return sequence
         return None
@@ -83,9 +86,9 @@ class Iterations:
 
     def _over_stack(self, loop: Loop) -> None:
         pop = next((each for each in loop.body.statements if isinstance(each, Pop)), None)
-        if pop is None or not pop.results or not isinstance(pop.stack, Var):
+        if pop is None or len(pop.results) > _MOST_TARGETS or not isinstance(pop.stack, Var):
             return
-        creation = self._definitions.get(pop.stack)
+        creation = self.definitions.get(pop.stack)
         if not isinstance(creation, Call) or creation.function is not list or creation.args:
             return
         once = self._enclosing[creation] is self._enclosing[loop]
@@ -99,11 +102,11 @@ class Iterations:
             empties = others == 0 and self._mirrors(loop, self._fillers.get(pop.stack), creation)
         if empties:
             self.absorbed.add(pop)
-            self._found[loop] = Iteration(pop.stack, pop.results)
+            self._found[loop] = Iteration(pop.stack, pop.results or [loop.index])
 
     def _follows_its_measure(self, loop: Loop) -> bool:
         assert loop.bounds
-        return self._enclosing[self._definitions[loop.bounds[1]]] is self._enclosing[loop]
+        return self._enclosing[self.definitions[loop.bounds[1]]] is self._enclosing[loop]
 
     def _mirrors(self, loop: Loop, filler: Loop | None, creation: Statement) -> bool:
         """Tell whether a loop makes as many passes as the one that pushed a record in each."""

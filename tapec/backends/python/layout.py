@@ -7,9 +7,14 @@ its outermost brackets, or before its loosest operators.
 from __future__ import annotations
 
 import ast
+import textwrap
+from typing import Any
 
 WIDTH = 100
 _INDENT = "    "
+# More plain names or numbers than this fill their lines, and do not get one each.
+_FEW = 4
+_WHOLE: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
 _LEVELS = ((ast.Add, ast.Sub), (ast.Mult, ast.Div, ast.MatMult, ast.FloorDiv, ast.Mod))
 
 
@@ -32,6 +37,18 @@ def docstring(text: str, depth: int) -> list[str]:
     body = "\n".join(lines).replace('"""', '\\"\\"\\"')
     closing = '\n"""' if len(lines) > 1 or body.endswith('"') else '"""'
     return [_INDENT * depth * bool(line) + line for line in f'"""{body}{closing}'.split("\n")]
+
+
+def targets(names: str, depth: int) -> list[str]:
+    """Return the lines of a list of names to assign. The last is left for the caller to finish."""
+    if 4 * depth + len(names) <= WIDTH - 25:
+        return [names]
+    return [f"{_INDENT * depth}(", *_filled(f"{names},", depth + 1), ")"]
+
+
+def _filled(items: str, depth: int) -> list[str]:
+    indent = _INDENT * depth
+    return [indent + line for line in textwrap.wrap(items, max(WIDTH - len(indent), 40), **_WHOLE)]
 
 
 def wrap(before: str, node: ast.expr | None, after: str, depth: int) -> list[str]:
@@ -63,8 +80,10 @@ def _broken(before: str, node: ast.expr, after: str, depth: int) -> list[str]:
     if brackets := _brackets(node):
         opening, items, closing = brackets
         together = indent + _INDENT + ", ".join(key + ast.unparse(item) for key, item in items)
-        if len(together) <= WIDTH and (len(items) > 1 or not isinstance(node, ast.Tuple)):
+        if len(together) <= WIDTH and (len(items) > 1 or not closing.startswith(")")):
             inside = [together]
+        elif len(items) > _FEW and not any(" " in ast.unparse(item) or key for key, item in items):
+            inside = _filled(f"{together.lstrip()},", depth + 1)
         else:
             inside = [text for key, item in items for text in _broken(key, item, ",", depth + 1)]
         return [indent + before + opening, *inside, indent + closing + after]
@@ -96,6 +115,11 @@ def _brackets(node: ast.expr) -> tuple[str, list[tuple[str, ast.expr]], str] | N
         case ast.Tuple([_, *_] as items) | ast.List([_, *_] as items):
             opening, closing = "()" if isinstance(node, ast.Tuple) else "[]"
             return opening, [("", item) for item in items], closing
+        case ast.Dict([_, *_] as keys, values):
+            labels = [f"{ast.unparse(key)}: " for key in keys if key]
+            return "{", list(zip(labels, values, strict=True)), "}"
+        case ast.Call(function, [ast.Tuple() | ast.List() as only], []) if inner := _brackets(only):
+            return ast.unparse(ast.Call(function, [], []))[:-1] + inner[0], inner[1], f"{inner[2]})"
         case ast.Call(function, args, keywords) if args or keywords:
             named = [(f"{each.arg}=" if each.arg else "**", each.value) for each in keywords]
             opening = ast.unparse(ast.Call(function, [], []))[:-1]

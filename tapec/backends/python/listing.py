@@ -10,6 +10,8 @@ from tapec.backends.python.lowering import lower
 from tapec.backends.python.memory import Memory
 from tapec.backends.python.namespace import Namespace, locate
 from tapec.backends.python.naming import choose_names
+from tapec.backends.python.scheduling import schedule
+from tapec.backends.python.signs import settle_signs
 from tapec.backends.python.statements import TextLine, write_function
 from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
@@ -57,11 +59,14 @@ def listing_of(function: Function, *, doc: str = "") -> Listing:
 
 def _generate(function: Function, title: str, doc: str, namespace: Namespace) -> list[TextLine]:
     body = lower(function)
-    body = fold(body, Memory(function))
+    memory = Memory(function)
+    body = fold(body, memory)
+    settle_signs(body)
+    schedule(body, memory)
     _reserve_builtins(body, namespace)
     names = choose_names(function.parameters, body, namespace.reserved)
     namespace.avoid(names.values())
-    body = tidy(body, names, _computes)
+    body = tidy(function.parameters, body, names, _computes)
     speller = Speller(namespace, names.__getitem__)
     return write_function(title, function.parameters, body, doc, speller)
 

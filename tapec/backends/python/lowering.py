@@ -26,9 +26,10 @@ from tapec.backends.python.tree import (
     jumps_away,
     negated,
 )
+from tapec.backends.python.unpacking import Unpack, with_unpacking
 from tapec.ir import nodes
 from tapec.ir.nodes import UNDEFINED, Block, Const, Effect, Operand, Pack, Span, Statement, Var
-from tapec.ir.types import ANY, is_array
+from tapec.ir.types import ANY, INT, Stack, has_dtype, is_array, is_scalar
 
 #: Makes the lines that end a block, from its yields.
 Exit = Callable[[list[Expr]], list[Line]]
@@ -58,13 +59,26 @@ class _Lowering:
             self.uses.update(nodes.variables_in(*read))
         self.iterations = Iterations(function, self.uses)
         self.replacements: dict[Var, Operand] = {}
+        #: Values that are spelled out wherever they are read, such as `i - 1`.
+        self.repeated: dict[Var, nodes.Call] = {}
 
     def value(self, operand: Operand) -> Expr:
         if isinstance(operand, Pack):
             return Apply(_DISPLAYS[operand.kind], self.values(operand.items), operand.type)
         if isinstance(operand, Var) and operand in self.replacements:
             return self.value(self.replacements[operand])
+        if isinstance(operand, Var) and (call := self.repeated.get(operand)):
+            return Apply(call.function, self.values(call.args), operand.type, call.span)
         return operand
+
+    def is_better_repeated(self, call: nodes.Call) -> bool:
+        """Tell whether a call is as short as a name for it would be, and costs next to nothing."""
+        match call:
+            case nodes.Call([Var(kind, "")], operator.add | operator.sub, [Var() as i, Const()]):
+                return kind == i.type == INT and i not in self.repeated
+            case nodes.Call([Var(kind, "")], operator.neg, [Var() as x]):
+                return is_scalar(kind) and has_dtype(kind, "f") and x not in self.repeated
+        return False
 
     def values(self, operands: Sequence[Operand]) -> list[Expr]:
         return [self.value(operand) for operand in operands]
@@ -77,7 +91,8 @@ class _Lowering:
         decides: Decides = lambda branch, exits: False,
     ) -> list[Line]:
         """Lower a block. If it ends in a branch that `decides` the exit, each arm exits itself."""
-        statements = [each for each in block.statements if each not in self.iterations.absorbed]
+        kept = [each for each in block.statements if each not in self.iterations.absorbed]
+        statements = with_unpacking(_with_early_pushes(kept), self.iterations.definitions)
         last = statements[-1] if statements else None
         if isinstance(last, nodes.If) and last.results and decides(last, exits):
             lines = [line for each in statements[:-1] for line in self.statement(each)]
@@ -100,8 +115,13 @@ class _Lowering:
         exits = [nodes.substituted(each, lambda var: yielded.get(var, var)) for each in exits]
         return self.block(arm, exits, leave, decides)
 
-    def statement(self, statement: Statement) -> list[Line]:
+    def statement(self, statement: Statement | Unpack) -> list[Line]:
         span = statement.span
+        if isinstance(statement, Unpack):
+            return [Assign(statement.targets, [self.value(statement.sequence)], span, unpacks=True)]
+        if isinstance(statement, nodes.Call) and self.is_better_repeated(statement):
+            self.repeated[statement.results[0]] = statement
+            return []
         operands = self.values(nodes.operands_of(statement))
         match statement:
             case nodes.Call():
@@ -186,7 +206,32 @@ class _Lowering:
             if is_constant(bounds[2], 1):
                 bounds = bounds[1:2] if is_constant(bounds[0], 0) else bounds[:2]
             targets, source = [loop.index], Apply(range, bounds, span=loop.span)
-        return targets, [Apply(reversed, [source]) if loop.reverse else source]
+        is_read = any(self.uses[var] for var in targets)
+        return targets, [Apply(reversed, [source]) if loop.reverse and is_read else source]
+
+
+def _with_early_pushes(statements: list[Statement]) -> list[Statement]:
+    """Move each push up to where its record is complete, which frees the names in it sooner."""
+    result: list[Statement] = []
+    for statement in statements:
+        place = len(result)
+        if isinstance(statement, nodes.Push):
+            saved = set(nodes.variables_in(*nodes.operands_of(statement)))
+            while place and _lets_by(result[place - 1], saved):
+                place -= 1
+        result.insert(place, statement)
+    return result
+
+
+def _lets_by(statement: Statement, saved: set[Var]) -> bool:
+    """Tell whether a push may go before a statement, which must not touch the stack in any way."""
+    return saved.isdisjoint(nodes.results_of(statement)) and not any(
+        isinstance(each, nodes.Invoke | nodes.Pop)
+        or any(
+            isinstance(value.type, Stack) and value in saved for value in nodes.operands_of(each)
+        )
+        for each in nodes.walk(Block([statement]))
+    )
 
 
 def _action(

@@ -10,7 +10,7 @@ import collections
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from tapec.backends.python.hints import identifier, invent_names
+from tapec.backends.python.hints import given_names, invent_names, saved_pairs
 from tapec.backends.python.liveness import Liveness
 from tapec.backends.python.operators import IN_PLACE, entry
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, lines_in, reads_of
@@ -29,6 +29,7 @@ class _Web:
     conflicts: int
     #: The user's name for them, if any.
     given: str
+    is_reassigned: bool = False
 
     def can_join(self, other: _Web) -> bool:
         return not (self.conflicts & other.members or other.conflicts & self.members)
@@ -38,6 +39,7 @@ class _Web:
         self.members |= other.members
         self.conflicts |= other.conflicts
         self.given = self.given or other.given
+        self.is_reassigned |= other.is_reassigned
 
 
 def choose_names(
@@ -48,14 +50,23 @@ def choose_names(
     lines = list(lines_in(body))
     read = {var for line in lines for var in reads_of(*line.values)}
     assigned = [var for line in lines for var in line.targets]
+    given = given_names(parameters, lines)
     webs = {
-        var: _Web([var], liveness.bits([var]), liveness.conflicts[var], identifier(var.name))
+        var: _Web([var], liveness.bits([var]), liveness.conflicts[var], given[var])
         for var in (*parameters, *(var for var in assigned if var in read))
     }
-    for target, source in _copies(lines):
+    for var, count in collections.Counter(assigned).items():
+        if var in webs:
+            webs[var].is_reassigned = count > 1
+    for target, source in (*_copies(lines), *saved_pairs(lines)):
         if target in webs and source in webs:
             _coalesce(webs, webs[target], webs[source])
-    names = _allocate(list(dict.fromkeys(webs.values())), invent_names(body), reserved)
+    # The plain name goes to a parameter, or else to the version that a loop or branch assigns.
+    first = {webs[var] for var in parameters}
+    order = sorted(
+        dict.fromkeys(webs.values()), key=lambda web: (web not in first, not web.is_reassigned)
+    )
+    names = _allocate(order, invent_names(body), reserved)
     return dict.fromkeys(assigned, "_") | names
 
 
@@ -87,7 +98,7 @@ def _allocate(
     families: dict[str, list[tuple[str, _Web]]] = collections.defaultdict(list)
     suffixes: collections.Counter[str] = collections.Counter()
     for web in webs:
-        base = web.given or next(filter(None, map(invented.get, web.variables)), "value")
+        base = web.given or next(filter(None, map(invented.get, web.variables)), "t")
         # A made-up name must not pass for one of the user's variables.
         family = families[base if web.given or base not in given else f"{base} "]
         candidates = family[:1] + family[1:][-_ATTEMPTS:]

@@ -6,6 +6,7 @@ In the backward sweep, the user's line is quoted in a comment above its adjoint.
 from __future__ import annotations
 
 import ast
+import collections
 import itertools
 import operator
 from dataclasses import dataclass
@@ -32,9 +33,11 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import Const, Effect, Span, Var
 from tapec.ir.types import Container, Stack, is_array, is_scalar
+from tapec_runtime import kernels
 from tapec_runtime.errors import Location
 
 Errstate = tuple[tuple[str, str], ...]
+_ZEROS = (np.zeros, np.zeros_like, kernels.shadow, collections.defaultdict)
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,7 @@ class _Writer:
         self.backward = was_backward
 
     def separate(self) -> None:
-        if not self.lines[-1].text.endswith((":", '"""')):
+        if self.lines[-1].text and not self.lines[-1].text.endswith((":", '"""')):
             self.lines.append(TextLine(""))
 
     def enter_errstate(self, settings: Errstate, span: Span | None) -> None:
@@ -113,7 +116,11 @@ class _Writer:
         if not self.backward or line.span is None or _is_bookkeeping(line):
             return
         location = line.span.location
-        if location != self.quoted and location.text.strip():
+        if location.text.startswith(("def ", "@")):  # It concerns the function as a whole.
+            if location != self.quoted:
+                self.separate()
+            self.quoted = location
+        elif location != self.quoted and location.text.strip():
             self.quoted = location
             comment = layout.comment(location.text, self.depth)
             self.lines.append(TextLine(comment, line.span, backward=True))
@@ -133,9 +140,18 @@ class _Writer:
             case Jump(_, values, span, keyword):
                 node = self.speller.value(values[0]) if values else None
                 self.emit(f"{keyword} " if values else keyword, node, "", span)
+            case Copy([_, _, *_] as targets, [Const() as value, *others], span) if all(
+                other is value for other in others
+            ):
+                chain = " = ".join(map(self.speller.name_of, targets))
+                self.emit(f"{chain} = ", self.speller.value(value), "", span)
             case Copy([_, _, *_] as targets, values, span):
                 node = self.speller.value(Apply(Syntax.TUPLE, values))
                 self.emit(f"{self.targets(targets)} = ", node, "", span)
+            case Assign([_, _, *_] as targets, [value], span):
+                *above, last = layout.targets(self.targets(targets), self.depth)
+                self.lines += [TextLine(text, span, backward=self.backward) for text in above]
+                self.emit(f"{last} = ", self.speller.value(value), "", span)
             case _:
                 before, node = self.assignment(line)
                 self.emit(before, node, "", line.span)
@@ -164,8 +180,7 @@ class _Writer:
         """Return a simple statement as its start and its last expression."""
         targets, (value,) = line.targets, line.values
         if isinstance(line, Assign) and line.unpacks:
-            start = self.targets(targets) if len(targets) > 1 else f"[{self.targets(targets)}]"
-            return f"{start} = ", self.speller.value(value)
+            return f"[{self.targets(targets)}] = ", self.speller.value(value)
         target = self.targets(targets) or "_"
         if isinstance(value, Apply):
             if special := self.update(target, value) or (target == "_" and self.action(value)):
@@ -243,7 +258,9 @@ def _turning_point(block: list[Line]) -> Line | None:
     ):
         start -= 1
     rest = block[start:]
-    return rest[0] if any(line.span and not _is_bookkeeping(line) for line in rest) else None
+    return (
+        rest[0] if any(line.span and not _is_bookkeeping(line) for line in lines_in(rest)) else None
+    )
 
 
 def _is_bookkeeping(line: Line) -> bool:
@@ -254,7 +271,7 @@ def _is_bookkeeping(line: Line) -> bool:
         case [Apply() as call]:
             if call.is_one_of(len):
                 return isinstance(call.args[0].type, Stack)
-            return call.is_one_of(Syntax.PUSH, Syntax.POP, list, np.zeros, np.zeros_like)
+            return call.is_one_of(Syntax.PUSH, Syntax.POP, list, *_ZEROS)
         case [Var() | Const()]:
             return True
     return False

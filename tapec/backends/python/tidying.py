@@ -25,15 +25,21 @@ from tapec.backends.python.tree import (
     parts_of,
     reads_of,
 )
-from tapec.ir.nodes import UNDEFINED, Var
+from tapec.ir.nodes import UNDEFINED, Const, Var
 
 # A branch around more lines than this, at the end of a loop, reads better as a `continue`.
 _SHORT_ARM = 2
+_CHAIN_WIDTH = 50
 
 
-def tidy(body: list[Line], names: dict[Var, str], computes: Callable[[Apply], bool]) -> list[Line]:
+def tidy(
+    parameters: list[Var],
+    body: list[Line],
+    names: dict[Var, str],
+    computes: Callable[[Apply], bool],
+) -> list[Line]:
     """Return the tidied body. A call that `computes` uses its operands, not just passes them on."""
-    return _Tidier(names, _passed_on(body, names, computes)).block(body)
+    return _Tidier(names, _passed_on(body, names, computes)).block(body, parameters)
 
 
 def _passed_on(
@@ -68,12 +74,16 @@ class _Tidier:
     def __init__(self, names: dict[Var, str], passed_on: set[Var]) -> None:
         self.names = names
         self.passed_on = passed_on
+        #: The names that are certainly bound at the line in hand.
+        self.bound: set[str] = set()
 
-    def block(self, block: list[Line]) -> list[Line]:
+    def block(self, block: list[Line], targets: list[Var]) -> list[Line]:
         lines: list[Line] = []
+        added = self.bind(targets)
         for line in block:
             for inner in line.blocks:
-                inner[:] = self.block(inner)
+                inner[:] = self.block(inner, line.targets)
+            start = len(lines)
             match line:
                 case Copy():
                     lines += self.copies(line)
@@ -85,11 +95,18 @@ class _Tidier:
                     lines.append(_tidy_loop(line))
                 case _:
                     lines.append(line)
+            added |= self.bind([v for new in lines[start:] if not new.blocks for v in new.targets])
+        self.bound -= added
         return lines
+
+    def bind(self, variables: list[Var]) -> set[str]:
+        added = {self.names[var] for var in variables} - self.bound
+        self.bound |= added
+        return added
 
     def is_needed(self, var: Var, value: Expr) -> bool:
         if value is UNDEFINED:
-            return var in self.passed_on
+            return var in self.passed_on and self.names[var] not in self.bound
         return not isinstance(value, Var) or self.names[value] != self.names[var]
 
     def copies(self, copy: Copy) -> list[Line]:
@@ -104,11 +121,22 @@ class _Tidier:
         lines: list[Line] = []
         while ready := [var for var in pending if not readers[self.names[var]]]:
             for var in ready:
-                lines.append(Copy([var], [pending.pop(var)], copy.span))
+                self.append(lines, Copy([var], [pending.pop(var)], copy.span))
                 readers.subtract(sources[var])
         if pending:
             lines.append(Copy(list(pending), list(pending.values()), copy.span))
         return lines
+
+    def append(self, lines: list[Line], copy: Copy) -> None:
+        """Add a copy, as part of the last one if both give the same number: `dx = dy = 0.0`."""
+        match lines[-1:], copy.values:
+            case [Copy(targets, [Const(float(old)) as first, *_] as values)], [Const(float(new))]:
+                width = sum(len(self.names[var]) + 3 for var in targets)
+                if repr(old) == repr(new) and width < _CHAIN_WIDTH:
+                    targets += copy.targets
+                    values.append(first)
+                    return
+        lines.append(copy)
 
 
 def _tidy_loop(loop: Repeat) -> Repeat:
