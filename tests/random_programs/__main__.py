@@ -5,14 +5,12 @@ program failed. A refusal is no failure, and is counted apart from agreement.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import numpy as np
-
-import tapec
 from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, Verdict, judge
 from tests.random_programs.oracle import expectations
 from tests.random_programs.programs import FEATURE_SETS, generate
@@ -21,50 +19,63 @@ from tests.random_programs.shrinking import shrink
 _SECONDS = 60
 
 
-def _isolated(*arguments):
-    """Judge in a process of its own, so that a hang or a segfault is only one failure."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    context = multiprocessing.get_context("fork")
-    process = context.Process(target=lambda: sender.send(judge(*arguments)))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(_SECONDS) else Verdict("failed", "timed out")
-    except EOFError:
-        return Verdict("failed", "the process died")
-    finally:
-        process.kill()
-        process.join()
+class _Judge:
+    """Judges in another process, so that a hang or a segfault is only one program's failure."""
+
+    def __init__(self):
+        self._process = None
+
+    def __call__(self, *arguments):
+        if self._process is None:
+            self._pipe, far_end = multiprocessing.Pipe()
+            self._process = multiprocessing.get_context("fork").Process(
+                target=self._serve, args=(far_end,), daemon=True
+            )
+            self._process.start()
+            far_end.close()
+        self._pipe.send(arguments)
+        try:
+            if self._pipe.poll(_SECONDS):
+                return self._pipe.recv()
+            symptom = "timed out"
+        except (EOFError, ConnectionError):
+            symptom = "the process died"
+        self._process.kill()
+        self._process.join()
+        self._process = None
+        return Verdict("failed", symptom)
+
+    def _serve(self, pipe):
+        self._pipe.close()
+        with contextlib.suppress(EOFError):
+            while True:
+                pipe.send(judge(*pipe.recv()))
 
 
-def _verdict_on_edit(text, backend, mode):
-    try:
-        expected = expectations(text, mode in SECOND_ORDER)
-    except Exception:  # The edit broke the program itself.
-        return None
-    return _isolated(text, expected, backend, mode) if expected else None
+_isolated = _Judge()
 
 
 def _save(text, verdict, backend, mode, path, shrinks):
+    errors = {None, *(point.error for point in expectations(text))}
+
     def still_fails(smaller):
         nonlocal verdict
-        found = _verdict_on_edit(smaller, backend, mode)
-        if found and found[:2] == verdict[:2]:
+        try:
+            expected = expectations(smaller, mode in SECOND_ORDER)
+        except Exception:  # The edit broke the program itself.
+            return False
+        if not expected or any(point.error not in errors for point in expected):
+            return False
+        found = _isolated(smaller, expected, backend, mode)
+        if found[:2] == verdict[:2]:
             verdict = found
-            return True
-        return False
+        return found is verdict
 
     text = shrink(text, still_fails) if shrinks else text
     remarks = f"{mode} on {backend}: {verdict.symptom}\n{verdict.detail}".splitlines()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"# {line}\n" for line in remarks) + text)
     print(f"    saved as {path}", flush=True)
-
-
-def _warm_up(backends):
-    """Do the lazy imports once, rather than in every child process."""
-    for backend in backends:
-        tapec.grad(lambda x: sum(np.sin(x[i]) for i in range(len(x))), backend=backend)(np.ones(9))
 
 
 def _seeds(text):
@@ -105,7 +116,6 @@ def main():
     if options.show:
         print(*(text for _, text in texts), sep="\n\n")
         return 0
-    _warm_up(options.backends)
     outcomes, symptoms, programs = defaultdict(Counter), Counter(), Counter()
     for name, text in texts:
         expected = expectations(text, options.mode in SECOND_ORDER)

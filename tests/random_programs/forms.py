@@ -260,6 +260,37 @@ aliases writes | | {A=& p p} -= {c} * {A}.T
 aliases writes | | {A=& p q} *= {A}[{@ p}]
 aliases writes | | {A=& p}[:{I=@ p}] += {A}[{I}]
 writes | | {A=new p} = np.linspace(0.2, 1, {# p}); {$} += np.sum({A} * {p}); {A} *= {c}
+idioms | | {A=new} = 0; for e in {& p}: {A} += e * {c}
+idioms | | {A=new q} = 0; for e in {& p q}: {A} += e / {# p}; {A} = {A} + np.zeros({# q})
+idioms |*| {A=new *} = None; if {?}: {A} = {*}; if {A} is None: {A} = {*}
+idioms | | {A=new} = -np.inf; for e in {p}: {A} = max({A}, e)
+idioms | | for last in {p}: pass; {$} += last
+idioms | | {new} = np.where({?}, {}, {})
+idioms | | {new} = np.array({})
+idioms | | {new} = {& p}[{@ p}, ...]
+idioms | | {new}, *rest = {3}; {$} -= rest[-1]
+idioms |*| {new *} = {$ *} = {*}
+idioms |*| {new *} = (held := {*}) * np.sin(held)
+idioms | | place = int(3 * np.sin({}) + 0.137) % {# p}; {& p}[place] *= {}
+idioms | | {A=new p} = np.empty({# p}); {A}[0] = {}; {A}[1:] = {p-1}
+idioms | | {& p}[:] = {1 p}
+idioms | | {& 3}[:] = [{}, {c}, {}]
+idioms | | {& p}[:2] = {}, {}
+idioms | | {A=& p}[{I=@ p}] = {A}[{I}] + {}
+idioms | | {A=& p q}[[0, 1]] = {A}[[1, 0]]
+idioms | | {A=& p q}[0], {A}[1] = {A}[1], {A}[0]
+idioms | | {& p}[{@ p}] = {$} = {}
+idioms | | {new 1}, {new p} = np.split({p+1}, [1])
+idioms | | seen = np.broadcast_to({A=& p}, (2, {# p})); {A}[0] = {}; {$} += np.sum(np.sin(seen))
+idioms | | seen = np.diagonal({A=& p p}); {A}[0] *= {}; {$} += np.sum(np.sin(seen))
+idioms | | seen = np.flip({A=& p}); {A}[0] = {}; seen[0] *= {}; {$} += seen[-1]
+idioms | | {new 1 p} = np.atleast_2d({& p})
+idioms | | {new p 1} = {& p}[:, None]
+idioms | | for e, h in zip({& p q}, {& p}): e *= np.cos(h)
+idioms | | for e in ({& p}, {& p}): e -= {c} * {p}
+idioms |+| with np.errstate(all="ignore"): {& *} += {~}
+idioms |+| {A=& *}[...] = np.sin({A}); {A} **= 2
+idioms |+| np.add({*}, {~}, out={& *}, where={mask *})
 arrays writes | | np.fill_diagonal({& p p}, {})
 arrays writes | | np.cumsum({p} / {# p}, out={& p})
 arrays writes | | np.matmul({p q} / {# q}, {q}, out={& p})

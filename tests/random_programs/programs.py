@@ -12,7 +12,7 @@ from tests.random_programs.statements import STATE, Statements, suite
 
 _CORE = {"branches", "loops", "exits", "writes", "aliases", "calls", "overlaps"}
 _ARRAYS = _CORE | {"ufuncs", "arrays", "fancy", "linalg", "layouts"}
-_PYTHON = _CORE | {"closures", "containers", "objects", "recursion", "effects", "nests"}
+_PYTHON = _CORE | {"closures", "containers", "objects", "recursion", "effects", "nests", "idioms"}
 _EDGES = {"dtypes", "complex", "discards", "faults", "degenerate"}
 FEATURE_SETS = {
     "core": _CORE,

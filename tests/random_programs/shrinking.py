@@ -4,7 +4,10 @@ Most edits give a program that is broken in some other way, which the caller's t
 """
 
 import ast
+import functools
+import itertools
 import pickle
+import warnings
 
 
 def shrink(text, still_fails):
@@ -12,12 +15,15 @@ def shrink(text, still_fails):
     text = ast.unparse(tree)
     while True:
         before = text
-        for edits in (_statement_edits, _parameter_edits, _expression_edits):
+        for edits in (_result_edits, _statement_edits, _parameter_edits, _expression_edits):
             position = 0
-            while position < len(list(edits(tree))):
+            while True:
                 # Far quicker than `copy.deepcopy`.
                 candidate = pickle.loads(pickle.dumps(tree))
-                list(edits(candidate))[position]()
+                edit = next(itertools.islice(edits(candidate), position, None), None)
+                if edit is None:
+                    break
+                edit()
                 smaller = ast.unparse(candidate)
                 if len(smaller) < len(text) and smaller not in tried and _compiles(smaller):
                     tried.add(smaller)
@@ -31,7 +37,9 @@ def shrink(text, still_fails):
 
 def _compiles(text):
     try:
-        compile(text, "<candidate>", "exec")
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            compile(text, "<candidate>", "exec")
     except SyntaxError:
         return False
     return True
@@ -41,11 +49,22 @@ def _splice(items, position, replacement):
     return lambda: items.__setitem__(slice(position, position + 1), replacement)
 
 
-def _statement_edits(tree):
-    """Drop a point, drop a statement, or put one of a statement's own blocks in its place."""
+def _result_edits(tree):
+    """Drop a point, or keep one term of a result. These free most for the other edits to remove."""
     points = tree.body[-1].value.elts
-    for position in range(len(points)):
+    for position in reversed(range(len(points))):
         yield _splice(points, position, [])
+    for node in ast.walk(tree):
+        total = node.value if isinstance(node, ast.Return) else None
+        while isinstance(total, ast.BinOp):
+            yield functools.partial(setattr, node, "value", total.right)
+            total = total.left
+            if not isinstance(total, ast.BinOp):
+                yield functools.partial(setattr, node, "value", total)
+
+
+def _statement_edits(tree):
+    """Drop a statement, or put one of its own blocks in its place."""
     for node in ast.walk(tree):
         for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
             if not isinstance(block, list):
@@ -74,7 +93,8 @@ def _parameter_edits(tree):
         wrt.value = ast.parse(repr(tuple(kept)), mode="eval").body
 
     for position in range(len(parameters)):
-        yield lambda position=position: drop(position)
+        if ast.literal_eval(wrt.value) != (position,):
+            yield functools.partial(drop, position)
 
 
 def _expression_edits(tree):
@@ -89,7 +109,7 @@ def _expression_edits(tree):
                         if isinstance(value, list):
                             yield _splice(value, position, [simpler])
                         else:
-                            yield lambda edit=(parent, field, simpler): setattr(*edit)
+                            yield functools.partial(setattr, parent, field, simpler)
 
 
 def _simpler(node):
