@@ -27,7 +27,7 @@ from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import REAL, case, via
 
 
-def _eigh_tangent(t: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     w, v = ans
     lower = UPLO in ("L", "l")
     change = dagger(v) @ mirrored(t, lower) @ v
@@ -46,7 +46,7 @@ def _eigh_tangent(t: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
         via(lambda a: np.linalg.eigh(a)[0], regular(2, 2)),
     ],
 )
-def _eigh(g: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigh(g: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     gw, gv = g
     w, v = ans[0], conjugate(ans[1])
     lower = UPLO in ("L", "l")
@@ -62,7 +62,7 @@ def _eigh(g: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
     return spared(folded(v @ inner @ dagger(v), lower), used)
 
 
-def _eigvalsh_tangent(t: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigvalsh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     v = np.linalg.eigh(a, UPLO)[1]
     return real(np.sum(conjugate(v) * (mirrored(t, UPLO in ("L", "l")) @ v), axis=-2))
 
@@ -72,7 +72,7 @@ def _eigvalsh_tangent(t: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
     tangent=_eigvalsh_tangent,
     samples=[regular(3, 3), case(regular(2, 2, 2), UPLO="U")],
 )
-def _eigvalsh(g: Any, ans: Any, a: Any, UPLO: str = "L") -> Any:
+def _eigvalsh(g: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     return _eigh((g, None), np.linalg.eigh(a, UPLO), a, UPLO)
 
 

@@ -71,5 +71,5 @@ def spared(cotangent: Any, g: Any, axis: Any = (-2, -1)) -> Any:
 
 def regular(*shape: int, domain: Domain = ANY) -> Draw:
     """Describe matrices of full rank, whose singular values and eigenvalues are well apart."""
-    spread = np.eye(*shape[-2:]) * (3.0 + 2.0 * np.arange(shape[-1]))
+    spread = np.eye(shape[-2], shape[-1]) * (3.0 + 2.0 * np.arange(shape[-1]))
     return domain(*shape, prepare=lambda a: 0.3 * a + spread)

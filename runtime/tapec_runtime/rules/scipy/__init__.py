@@ -8,9 +8,11 @@ _FAMILIES = {
     "fft": ("fft",),
     "stats": ("univariate", "multivariate"),
     "spatial": ("distances",),
+    "interpolate": ("interpolate",),
+    "ndimage": ("ndimage",),
     "signal": ("signal",),
     "sparse": ("sparse",),
-    "integrate": ("quadrature", "ode"),
+    "integrate": ("quadrature", "ode", "quad"),
 }
 
 for _part, _modules in _FAMILIES.items():

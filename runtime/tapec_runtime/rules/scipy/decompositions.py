@@ -143,8 +143,8 @@ def _eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) ->
 @composite(linalg.svd, samples=[case(regular(3, 2), full_matrices=False)])
 def _svd(
     a: Any,
-    full_matrices: bool = True,
-    compute_uv: bool = True,
+    full_matrices: Any = True,
+    compute_uv: Any = True,
     overwrite_a: bool = False,
     check_finite: bool = True,
 ) -> Any:
@@ -158,7 +158,7 @@ def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> An
 
 @composite(linalg.qr, samples=[regular(3, 3), case(regular(4, 2), mode="economic")])
 def _qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> Any:
-    complete = "complete" if mode in ("full", "r") else mode
+    complete: Any = "complete" if mode in ("full", "r") else mode
     q, r = np.linalg.qr(checked(a, check_finite), "reduced" if mode == "economic" else complete)
     return (r,) if mode == "r" else (q, r)
 

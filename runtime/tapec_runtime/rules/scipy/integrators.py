@@ -21,7 +21,7 @@ Rate = Callable[[Any, Any], Any]
 
 # Derivatives are never solved for more loosely than this, whatever the user allows the state.
 _TOLERANCE = 1e-7
-_NUDGE = 1e-7
+_NUDGE = 1e-6
 _NEWTON_STEPS = 10
 
 # Radau IIA collocates at three nodes. The first matrix takes values there to a cubic's
@@ -91,37 +91,35 @@ def _mesh(
     strength = max(abs(probe(t, states[:, k])[1]) for t, k in zip(looks, nearest, strict=True))
     forcing = shape / ((strength or 1.0) * abs(span[1] - span[0]))
 
-    def nudge_along(s: np.ndarray) -> float:
-        return _NUDGE / max(np.max(np.abs(s) / size), _NUDGE)
+    def nudged(z: np.ndarray) -> tuple[np.ndarray, float]:
+        nudge = _NUDGE / max(np.max(np.abs(z[n:]) / size), _NUDGE)
+        return z[:n] + nudge * z[n:], nudge
 
     def both(t: float, z: np.ndarray) -> np.ndarray:
-        y, s = z[:n], z[n:]
-        slope, mixture = probe(t, y)
-        nudge = nudge_along(s)
-        with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
-            response = (bare(rate(t, y + nudge * s)) - slope) / nudge
-        return np.concatenate(
-            [slope, np.where(np.isfinite(response), response, 0) + mixture * forcing]
-        )
+        slope, mixture = probe(t, z[:n])
+        if stiff:  # Newton's method would stall on the rounding error of a difference.
+            response = jacobian(functools.partial(rate, t), z[:n]) @ z[n:]
+        else:
+            nearby, nudge = nudged(z)
+            with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
+                response = np.nan_to_num(
+                    (bare(rate(t, nearby)) - slope) / nudge, posinf=0, neginf=0
+                )
+        return np.concatenate([slope, response + mixture * forcing])
 
     def both_jacobian(t: float, z: np.ndarray) -> np.ndarray:
-        y, s = z[:n], z[n:]
-        nudge = nudge_along(s)
-        here, there = (jacobian(functools.partial(rate, t), at) for at in (y, y + nudge * s))
+        nearby, nudge = nudged(z)
+        here, there = (jacobian(functools.partial(rate, t), at) for at in (z[:n], nearby))
         return np.block([[here, np.zeros_like(here)], [(there - here) / nudge, here]])
 
     rtol = min(np.min(rtol), _TOLERANCE)
-    return integrate.solve_ivp(
-        both,
-        span,
-        np.concatenate([y0, shape]),
-        rtol=rtol,
-        atol=np.concatenate([np.minimum(atol, _TOLERANCE * size), _TOLERANCE * size]),
-        max_step=max_step,
-        **{"method": "Radau", "jac": both_jacobian, "dense_output": True}
-        if stiff
-        else {"method": "DOP853"},
-    )
+    if stiff:
+        options = {"method": "Radau", "rtol": rtol, "jac": both_jacobian, "dense_output": True}
+    else:
+        options = {"method": "DOP853", "rtol": np.repeat([rtol, _TOLERANCE], n)}
+    atol = np.concatenate([np.minimum(atol, _TOLERANCE * size), _TOLERANCE * size])
+    start = np.concatenate([y0, shape])
+    return integrate.solve_ivp(both, span, start, atol=atol, max_step=max_step, **options)
 
 
 def _explicit_step(rate: Rate, t: Any, h: Any, y: Any, slope: Any) -> tuple[Any, Any, Any]:
@@ -161,7 +159,7 @@ def _implicit_step(rate: Rate, t: Any, h: Any, y: Any, changes: Any, atol: Any) 
         rates = np.stack([rate(t + node * h, y + changes[k]) for k, node in enumerate(_NODES)])
         update = np.reshape(inverse @ np.ravel((h * _COLLOCATION) @ rates - changes), (3, n))
         changes = changes + update
-        settled += np.all(np.abs(bare(update)) <= atol + _TOLERANCE * np.abs(state))
+        settled += bool(np.all(np.abs(bare(update)) <= atol + _TOLERANCE * np.abs(state)))
         if settled > depth():
             break
     return y + changes[-1], np.concatenate([y[None], _CUBIC @ changes])

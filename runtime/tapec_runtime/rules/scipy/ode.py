@@ -17,7 +17,7 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.scipy.integrators import Rate, replayed
-from tapec_runtime.rules.scipy.probes import bare, unfollowed
+from tapec_runtime.rules.scipy.probes import bare, change_in, unfollowed
 from tapec_runtime.samples import POSITIVE, UNIT, via
 
 # The default of both of odeint's tolerances.
@@ -46,19 +46,14 @@ def _solution(
     """Return a function that gives SciPy's plain values at some times their derivatives."""
     if success and times[0] == times[-1]:
         return lambda t, values: (
-            values + _change(np.transpose(y0 + np.expand_dims(t - start, -1) * rate(start, y0)))
+            values + change_in(np.transpose(y0 + np.expand_dims(t - start, -1) * rate(start, y0)))
         )
     trajectory = replayed(rate, start, y0, times, states, **options) if success else None
     if trajectory is not None:
-        return lambda t, values: values + _change(trajectory(t))
+        return lambda t, values: values + change_in(trajectory(t))
     inputs = start, y0, rate(start, y0)
     error = NoRuleError("The solver did not reach the end, so its solution has no derivative.")
     return lambda t, values: unfollowed(values, inputs, error)
-
-
-def _change(value: Any) -> Any:
-    """Return zero, with the derivatives of `value`."""
-    return value - bare(value)
 
 
 def _predation(t: Any, y: Any, a: Any) -> Any:

@@ -16,7 +16,7 @@ from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch
 from tapec_runtime.tape.graph import Node, Trace, context, plain, wrap
 from tapec_runtime.tape.memory import forget
-from tapec_runtime.tape.operations import record_call
+from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.sweep import sweep
 from tapec_runtime.tape.tensor import Standin
 
@@ -24,6 +24,11 @@ from tapec_runtime.tape.tensor import Standin
 def bare(value: Any) -> Any:
     """Return a copy of a value's data, through which no derivative flows."""
     return np.array(plain(value))
+
+
+def change_in(value: Any) -> Any:
+    """Return zero, with the derivatives of `value`."""
+    return value - bare(value)
 
 
 def depth() -> int:

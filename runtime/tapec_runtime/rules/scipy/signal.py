@@ -70,7 +70,7 @@ def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> An
     axes = axes_of(axes, np.ndim(a))
     s = [np.shape(a)[axis] + np.shape(b)[axis] - 1 for axis in axes]
     if np.iscomplexobj(a) or np.iscomplexobj(b):
-        full = np.fft.ifftn(np.fft.fftn(a, s, axes) * np.fft.fftn(b, s, axes), s, axes)
+        full: Any = np.fft.ifftn(np.fft.fftn(a, s, axes) * np.fft.fftn(b, s, axes), s, axes)
     else:
         full = np.fft.irfftn(np.fft.rfftn(a, s, axes) * np.fft.rfftn(b, s, axes), s, axes)
     return np.copy(full[window(np.shape(a), np.shape(b), axes, mode)], "C")

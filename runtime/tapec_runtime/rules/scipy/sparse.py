@@ -13,7 +13,8 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.samples import ANY, REAL, case, via
+from tapec_runtime.rules.scipy.triplets import Triplets, is_sparse
+from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
 _LEGACY = sparse.csc_matrix(_EXAMPLE)
@@ -47,16 +48,6 @@ def unchanging(matrix: Any) -> Any:
     return copy
 
 
-def _factor(other: Any) -> Any:
-    other = as_array(other)
-    if np.ndim(other) == 0:
-        raise NoRuleError(
-            "A sparse matrix that carries a derivative is not supported.",
-            "Multiply by the array first and scale afterwards, as in `c * (A @ x)`.",
-        )
-    return other
-
-
 @primitive
 def sparse_product(matrix: Any, x: Any, transposed: bool = False) -> Any:
     """Return `matrix @ x`, or `matrix.T @ x`."""
@@ -69,24 +60,47 @@ def _sparse_product(g: Any, matrix: Any, x: Any, transposed: bool = False) -> An
 
 
 def _left(self: Any, other: Any) -> Any:
-    return sparse_product(unchanging(self), _factor(other))
+    if isinstance(other, Triplets):
+        return Triplets.of(self) @ other
+    return sparse_product(unchanging(self), as_array(other))
 
 
 def _right(self: Any, other: Any) -> Any:
-    return np.transpose(sparse_product(unchanging(self), np.transpose(_factor(other)), True))
+    return np.transpose(sparse_product(unchanging(self), np.transpose(as_array(other)), True))
 
 
-def _register(method: str, body: Any, kinds: Any, caller: Any) -> None:
-    first, *others = dict.fromkeys(getattr(kind, method) for kind in kinds)
-    composite(first, also=others, samples=[via(caller, ANY(3)), via(caller, ANY(3, 3))])(body)
+def _is_array(other: Any) -> bool:
+    return not isinstance(other, Triplets) and np.ndim(as_array(other)) > 0
 
 
-_register("__matmul__", _left, _KINDS, lambda x: _EXAMPLE @ x)
-_register("dot", _left, _KINDS, lambda x: _EXAMPLE.dot(x))
-_register("__rmatmul__", _right, _KINDS, lambda x: x @ _EXAMPLE)
-# For the older classes, `*` is the matrix product too.
-_register("__mul__", _left, [sparse.spmatrix], lambda x: _LEGACY * x)
-_register("__rmul__", _right, [sparse.spmatrix], lambda x: x * _LEGACY)
+def _times(self: Any, other: Any) -> Any:
+    """For the older classes, `*` with an array is the matrix product."""
+    if isinstance(self, sparse.spmatrix) and _is_array(other):
+        return _left(self, other)
+    return Triplets.of(self) * other
+
+
+def _reflected_times(self: Any, other: Any) -> Any:
+    if isinstance(self, sparse.spmatrix) and _is_array(other):
+        return _right(self, other)
+    return Triplets.of(self).__rmul__(other)
+
+
+def _over(self: Any, other: Any) -> Any:
+    return Triplets.of(self) / other
+
+
+def _register(method: str, body: Any, *samples: Any) -> None:
+    first, *others = dict.fromkeys(getattr(kind, method) for kind in _KINDS)
+    composite(first, also=others, samples=samples)(body)
+
+
+_register("__matmul__", _left, via(lambda x: _EXAMPLE @ x, ANY(3, 2)))
+_register("dot", _left, via(lambda x: _EXAMPLE.dot(x), ANY(3)))
+_register("__rmatmul__", _right, via(lambda x: x @ _EXAMPLE, ANY(2, 3)))
+_register("__mul__", _times, via(lambda x: _LEGACY * x, ANY(3)))
+_register("__rmul__", _reflected_times, via(lambda x: x * _LEGACY, ANY(3)))
+_register("__truediv__", _over, via(lambda c: (_EXAMPLE / c).toarray(), POSITIVE()))
 
 
 @primitive
@@ -102,7 +116,9 @@ def _sparse_solution(g: Any, matrix: Any, b: Any, transposed: bool = False) -> A
 @composite(linalg.spsolve, samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))])
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     b = as_array(b)
-    if isinstance(A, (sparse.sparray, sparse.spmatrix)):
+    if isinstance(A, Triplets):
+        x = A.solve(b)
+    elif is_sparse(A):
         x = sparse_solution(unchanging(A), b)
     else:
         x = np.linalg.solve(as_array(A), b)

@@ -88,7 +88,7 @@ def _voigt_profile(x: Any, sigma: Any, gamma: Any, /) -> Any:
 
 # The gamma function.
 
-polygamma = elementwise(
+polygamma: Any = elementwise(
     special.polygamma,
     refused("polygamma", "its order"),
     lambda g, ans, n, x: g * polygamma(n + 1, x),

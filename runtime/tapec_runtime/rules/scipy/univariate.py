@@ -68,23 +68,32 @@ def _formula(name: str, method: str) -> Any:
     return formula
 
 
+def _support(name: str, shapes: Any) -> Any:
+    support = _FAMILIES[name].support
+    return (-np.inf, np.inf, 0.0) if support is None else support(*shapes)
+
+
 def _probability(name: str, method: str, z: Any, shapes: Any) -> Any:
-    family: Family = _FAMILIES[name]
-    low, high, inside = (
-        (-np.inf, np.inf, 0.0) if family.support is None else family.support(*shapes)
-    )
+    low, high, inside = _support(name, shapes)
     if name in DISCRETE:
         z = np.floor(z)
     below, above = z < low if name in DISCRETE else z <= low, z >= high
     z = np.where(below | above, inside, z)
     if method in ("logcdf", "logsf"):
         never, always = -np.inf, 0.0
-        exact = getattr(family, method)
+        exact = getattr(_FAMILIES[name], method)
         value = _logarithm(name, method[3:], z, shapes) if exact is None else exact(z, *shapes)
     else:
         never, always, value = 0.0, 1.0, _formula(name, method)(z, *shapes)
     at_start, at_end = (never, always) if method in ("cdf", "logcdf") else (always, never)
     return _scalar(np.where(below, at_start, np.where(above, at_end, value)))
+
+
+def _quantile(name: str, p: Any, shapes: Any) -> Any:
+    low, high, _ = _support(name, shapes)
+    within = (p > 0) & (p < 1)
+    at_ends = np.where(p == 0, low, np.where(p == 1, high, np.nan))
+    return np.where(within, _formula(name, "ppf")(np.where(within, p, 0.5), *shapes), at_ends)
 
 
 def _logarithm(name: str, method: str, z: Any, shapes: Any) -> Any:
@@ -102,7 +111,7 @@ def evaluate(name: str, method: str, x: Any, args: Any, kwds: Any) -> Any:
     if method in ("pdf", "pmf"):
         return np.exp(_logpdf(name, x, shapes, loc, scale))
     if method == "ppf":
-        return loc + scale * _formula(name, method)(x, *shapes)
+        return loc + scale * _quantile(name, x, shapes)
     return _probability(name, method, (x - loc) / scale, shapes)
 
 

@@ -1,0 +1,129 @@
+"""Derivatives through SciPy's ODE solvers, against problems with closed-form solutions."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.integrate import odeint, quad, solve_ivp
+
+import tapec
+from tapec_runtime.errors import NoRuleError
+
+
+def decay(t, y, k):
+    return -k * y
+
+
+@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"])
+def test_the_value_is_scipy_s_and_the_gradient_is_the_exact_solution_s(method):
+    def final(k, y0, start, end):
+        return solve_ivp(decay, (start, end), [y0], method, args=(k,)).y[0, -1]
+
+    value, gradients = tapec.value_and_grad(final, (0, 1, 2, 3))(0.7, 2.0, 0.5, 2.0)
+    y = 2 * math.exp(-0.7 * 1.5)
+    assert value == final(0.7, 2.0, 0.5, 2.0)
+    np.testing.assert_allclose(gradients, [-1.5 * y, y / 2, 0.7 * y, -0.7 * y], rtol=1e-4)
+
+
+def test_a_closure_counts_as_it_was_at_each_call():
+    def total(rates):
+        def rate(t, y):
+            dy = np.zeros(1)
+            dy[0] = -k * math.sqrt(y[0] ** 2)
+            return dy
+
+        found = 0.0
+        for k in rates:  # noqa: B007
+            found += solve_ivp(rate, (0, 1), [1.0], t_eval=[0.5]).y[0, 0]
+        return found
+
+    rates = np.array([0.5, 2.0])
+    np.testing.assert_allclose(tapec.grad(total)(rates), -0.5 * np.exp(-0.5 * rates), rtol=1e-6)
+
+
+def test_controls_that_are_all_zero_are_not_stepped_over():
+    def final(u):
+        return solve_ivp(lambda t, y: u[min(int(t), 3)] - y, (0, 4), [0.0]).y[0, -1]
+
+    wanted = np.diff(np.exp(np.arange(-4.0, 1.0)))
+    np.testing.assert_allclose(tapec.grad(final)(np.zeros(4)), wanted, rtol=1e-3)
+
+
+def test_a_state_at_rest_still_has_its_sensitivity():
+    def final(y0):
+        return solve_ivp(lambda t, y: [y[1], -y[0]], (0, 20), y0).y[0, -1]
+
+    np.testing.assert_allclose(tapec.grad(final)(np.zeros(2)), [math.cos(20), math.sin(20)], 1e-4)
+
+
+def test_a_stiff_problem():
+    def final(k):
+        return odeint(lambda y, t: [-k[0] * (y[0] - y[1]), -k[1] * y[1]], [0, 1], [0, 1])[-1, 0]
+
+    fast, slow = 1e5, 0.5
+    wanted = np.array([-slow, fast - fast * (fast - slow)]) * math.exp(-slow) / (fast - slow) ** 2
+    np.testing.assert_allclose(tapec.grad(final)(np.array([fast, slow])), wanted, rtol=1e-4)
+
+
+def test_dense_output_backwards_in_time():
+    def between(k, t):
+        return solve_ivp(decay, (1, -1), [1.0], args=(k,), dense_output=True).sol(t)[0]
+
+    y = math.exp(0.7 * 0.8)
+    np.testing.assert_allclose(tapec.grad(between, (0, 1))(0.7, 0.2), [0.8 * y, -0.7 * y], 1e-5)
+
+
+def test_a_complex_state():
+    def final(w):
+        return solve_ivp(lambda t, y: 1j * w * y, (0, 1), [1 + 0j]).y[0, -1].real
+
+    assert tapec.grad(final)(2.0) == pytest.approx(-math.sin(2), rel=1e-6)
+
+
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_a_second_derivative(method):
+    def final(k):
+        return solve_ivp(lambda t, y: -k * y**2, (0, 1), [1.0], method).y[0, -1]
+
+    assert tapec.grad(tapec.grad(final))(0.5) == pytest.approx(2 / 1.5**3, rel=1e-5)
+
+
+def test_events_are_refused():
+    def final(k):
+        return solve_ivp(decay, (0, 1), [1.0], args=(k,), events=lambda t, y, k: y[0]).y[0, -1]
+
+    with pytest.raises(NoRuleError, match="events"):
+        tapec.grad(final)(1.0)
+
+
+def test_a_failed_solve_can_be_tested_for_but_not_differentiated():
+    def final(k, check):
+        result = solve_ivp(lambda t, y: k * y**2, (0, 2), [1.0])
+        return 3 * k if check and not result.success else result.y[0, -1]
+
+    assert tapec.grad(final)(1.0, True) == 3
+    with pytest.raises(NoRuleError, match="did not reach"):
+        tapec.grad(final)(1.0, False)
+
+
+INTEGRALS = {
+    "to infinity": (lambda k: quad(lambda t: np.exp(-k * t), 1, np.inf)[0], -0.75 * math.exp(-2)),
+    "over the line": (
+        lambda k: quad(lambda t: math.exp(-k * t * t), -np.inf, np.inf)[0],
+        -math.sqrt(math.pi / 32),
+    ),
+    "a singular end": (lambda k: quad(lambda t, k: (k * t) ** -0.5, 0, 1, k)[0], -(2**-1.5)),
+    "an active limit": (lambda b: quad(np.sin, 0, b)[0], math.sin(2)),
+    "a wave of no height": (
+        lambda a: quad(lambda t: 1 + (a - 2) * np.cos(90 * t), 0, 1)[0],
+        math.sin(90) / 90,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_an_integral(name):
+    function, wanted = INTEGRALS[name]
+    value, slope = tapec.value_and_grad(function)(2.0)
+    assert value == function(2.0)
+    assert slope == pytest.approx(wanted, rel=1e-7)
