@@ -91,18 +91,22 @@ def adjoint(
     /,
     *operands: str,
     also: Iterable[Function] = (),
+    results: int = 1,
     tangent: Function | None = None,
     discards: bool = False,
     broadcasts: bool = False,
 ) -> Callable[[F], F]:
     """Decorate `pullback(g, ans, *args)`, which returns a cotangent for each operand.
 
-    The operands are the parameters without a default, unless they are named. Forward mode uses
-    `tangent(t, ans, *args)` if it is given, and otherwise transposes the pullback.
+    The operands are the parameters without a default, unless they are named. A function that
+    returns a tuple gives its length as `results`. Forward mode uses `tangent(t, ans, *args)` if it
+    is given, and otherwise transposes the pullback.
     """
     spellings = _spellings("adjoint", function, also)
     if list(_parameters(function) or ())[:2] == ["g", "ans"]:
         raise _misuse("adjoint", "The decorator needs the function that the pullback is for.")
+    if type(results) is not int or results < 1:
+        raise _misuse("adjoint", f"results must be a positive integer, not {results!r}.")
     if tangent is not None:
         _require_callable("adjoint", tangent)
 
@@ -112,6 +116,7 @@ def adjoint(
             function,
             *operands,
             also=spellings,
+            results=results,
             tangent=tangent,
             discards=discards,
             broadcasts=broadcasts,

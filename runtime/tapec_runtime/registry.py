@@ -114,6 +114,9 @@ class Adjoint(Rule):
     #: `tangent(t, ans, *args, **kwargs)`, with `t` shaped like the pullback's result and zeros
     #: filled in. Without it, forward mode transposes the pullback in `g`.
     tangent: Function | None = None
+    #: How many numbers or arrays a function returns, if the compiler cannot run it to find out.
+    #: Several come as a tuple.
+    results: int | None = None
     #: The engines sum a cotangent's broadcast axes away.
     broadcasts: bool = False
 
@@ -185,7 +188,7 @@ def lookup(function: Any) -> Rule | None:
     """Return the rule of a function. Methods and attributes go by `np.ndarray.sum` and the like."""
     try:
         rule = _rules.get(function)
-    except TypeError:
+    except (TypeError, AttributeError):  # A half-built object may fail to hash itself.
         return _unhashable[id(function)][1] if id(function) in _unhashable else None
     if rule is None and not sys.modules.keys().isdisjoint(dict(_pending)):
         _load_families()
