@@ -4,7 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tapec.backends.threads import set_num_threads
+from tapec.directional import hvp, jvp
 from tapec.gradients import grad, value_and_grad
+from tapec.jacobians import hessian, jacobian
+from tapec.pullbacks import vjp
 from tapec_runtime import __version__
 from tapec_runtime.errors import (
     ArgumentError,
@@ -67,12 +70,17 @@ __all__ = [
     "debug_nans",
     "function",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "minimize",
     "rules",
     "set_num_threads",
     "stop_gradient",
     "tf",
     "value_and_grad",
+    "vjp",
 ]
 
 

@@ -58,6 +58,8 @@ class Compiled:
     #: residuals. This takes those and a cotangent for each leaf of the value that `seeded` marks.
     backward: Function | None = None
     seeded: tuple[bool, ...] = ()
+    #: Makes what the call returns from the forward sweep's result and the backward sweep.
+    wrap: Callable[[Any, Callable[..., Any]], Any] = lambda *both: both
 
 
 def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool) -> Compiled:

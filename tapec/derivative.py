@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 import threading
 import types
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from tapec import arguments
 from tapec.arguments import Slot, Wrt
 from tapec.frontend import source
-from tapec_runtime import nests
+from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import ArgumentError, CompileError, OptionError
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tapec.compiler import Compiled
     from tapec.fallback import Path, Recording
     from tapec.frontend.tracing import Request
+    from tapec.inspection.explanation import Explanation
     from tapec.specialisation import Specialisation
 
 BACKENDS = ("auto", "numpy", "native", "tape")
@@ -35,6 +37,7 @@ _TAPE = "tapec_runtime.tape"
 # Closures of one definition share their specialisations, so a new lambda is not compiled anew.
 _specialisations: OrderedDict[Hashable, list[Specialisation]] = OrderedDict()
 _compiling = threading.RLock()
+_debugs_nans = nans.watching.get
 
 
 class Derivative:
@@ -69,19 +72,37 @@ class Derivative:
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         raise NotImplementedError
 
+    def _debugged(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Any:
+        """Make a call under `debug_nans`, which the tape can always do."""
+        return self._on_tape(args, kwargs, slots)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._own_code and sys._getframe(1).f_code in self._own_code:
             return self.primal(*args, **kwargs)
-        if _TAPE not in sys.modules or not _is_recording():
+        if (_TAPE not in sys.modules or not _is_recording()) and not _debugs_nans():
             result = self._entry(self.primal, args, kwargs)
             if result is not MISS:
                 return result
         return self._dispatch(args, kwargs)
 
     def _record(
-        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot], delayed: bool
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        delayed: bool,
+        compiles: bool = True,
     ) -> Recording:
-        """Run the primal on the tape. With `delayed`, the pullback may be called much later."""
+        """Run the primal on the tape. With `delayed`, the pullback may be called much later.
+
+        A pullback that is itself to be recorded needs `compiles` off.
+        """
         from tapec import fallback
 
         recording = fallback.record(
@@ -90,7 +111,7 @@ class Derivative:
             kwargs,
             slots,
             has_aux=self._has_aux,
-            compile_callees=self._backend == "auto",
+            compile_callees=_compiled_call if compiles and self._backend == "auto" and not _debugs_nans() else None,
             delayed=delayed,
         )
         self._paths = recording.paths
@@ -106,6 +127,8 @@ class Derivative:
             self._entry = _miss
             return self._on_tape(args, kwargs, slots)
         self._entry, self._paths = found.entry, None
+        if _debugs_nans():
+            return self._debugged(found, args, kwargs, slots)
         result = found.entry(self.primal, args, kwargs)
         assert result is not MISS, "a guard must hold for the call that it was made from"
         return result
@@ -164,6 +187,25 @@ class Derivative:
         """
         return self._described(args, kwargs).source()
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Show the function's source with what is watched, what is saved, and where lines run.
+
+        The arguments are as for `source`. The result is text, and HTML in a notebook; its
+        `write_html` gives a page with the adjoint alongside.
+        """
+        from tapec.inspection.survey import explain
+
+        return explain(self, args, kwargs)
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Write a module that computes this derivative with NumPy and `tapec_runtime` alone.
+
+        The arguments are as for `source`, and the module checks that it gets the same types.
+        """
+        from tapec.export.module import export
+
+        export(self, path, args, kwargs)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method, count positions from the argument after `self`, as for any bound method."""
         if instance is None or not hasattr(self.primal, "__get__"):
@@ -193,6 +235,12 @@ def transform(kind: type[Derivative], function: Any, wrt: Wrt, has_aux: bool, ba
 
 def _miss(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return MISS
+
+
+def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    from tapec.callees import compiled_call
+
+    return compiled_call(function, args, kwargs)
 
 
 def _is_recording() -> bool:

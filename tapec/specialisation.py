@@ -13,6 +13,7 @@ import numpy as np
 from tapec.backends import python
 from tapec.derivative import MISS
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
+from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
 from tapec.ir.types import Stack
@@ -110,6 +111,30 @@ class Specialisation:
         backward = self.compiled and self.compiled.backward
         return "\n\n".join(python.source_of(each) for each in (self.function, backward) if each)
 
+    def run_with_ledger(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Any, provenance.Ledger]:
+        """Run the careful code, and note where each NaN or inf in it comes from."""
+        ledger = provenance.Ledger()
+        return self._with_ledger(ledger, *self._inputs(function, args, kwargs)), ledger
+
+    @functools.cached_property
+    def _inputs(self) -> Entry:
+        return self._guarded(f"[{', '.join(each.local for each in self.captures)}]", "MISS")
+
+    @functools.cached_property
+    def _with_ledger(self) -> Callable[..., Any]:
+        assert self.compiled
+        noting = provenance.with_ledger(self.compiled.careful, self.compiled.primal.function)
+        return python.compile_function(noting)
+
+    def built(self) -> tuple[Function, Callable[..., Any]]:
+        """Return the IR that the next call runs, and its code."""
+        assert self.compiled
+        if not hasattr(self, "code"):
+            self._install()
+        return (not self.needs_care and self.compiled.optimistic) or self.compiled.careful, self.code
+
     def _build(self, function: Function) -> Callable[..., Any]:
         if not self.is_native:
             return python.compile_function(function)
@@ -134,7 +159,8 @@ class Specialisation:
 
     def _with_pullback(self, forward: Callable[..., Any], backward: Function) -> Callable[..., Any]:
         """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
-        code = self._build(backward)
+        assert self.compiled
+        code, wrap = self._build(backward), self.compiled.wrap
         stacks = [i for i, each in enumerate(backward.parameters) if isinstance(each.type, Stack)]
 
         def run(*inputs: Any) -> Any:
@@ -146,7 +172,7 @@ class Specialisation:
                     given[position] = copy.copy(given[position])
                 return code(*given)
 
-            return result, pullback
+            return wrap(result, pullback)
 
         return run
 

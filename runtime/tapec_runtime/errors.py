@@ -76,6 +76,10 @@ class ArgumentError(TapecError, TypeError):
     """An argument cannot be differentiated as asked."""
 
 
+class MismatchError(ArgumentError, ValueError):
+    """A tangent or a cotangent has not the structure or shapes of what it belongs to."""
+
+
 class RuleError(TapecError, TypeError):
     """A rule is not written as its kind requires."""
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tapec.fallback.calls import instrumented_function
-from tapec.fallback.leftovers import Holders, Scrubber
-from tapec.fallback.session import Path, Session, current
+from tapec.fallback.run import Run, copied, leaves_of, unflattened
+from tapec.fallback.session import Compiler, Path, current
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, ResultError
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, read, record, unusual_array
@@ -29,93 +27,11 @@ from tapec_runtime.tape.graph import (
     root_of,
     wrap,
 )
+from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget, preserve
 from tapec_runtime.tape.steps import SameStep
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
-from tapec_runtime.tape.tensor import Standin, Tensor
-
-_LEAVES = ATOMS | {np.ndarray, Standin}
-
-
-class Run:
-    """One instrumented call. Afterwards the user's objects hold no stand-ins."""
-
-    def __init__(self, *, compiles: bool) -> None:
-        self.session = Session(compiles=compiles)
-        #: The class in which results go to a `GradientTape` that is recording around the call.
-        self.kind: type[Value] = Tensor
-        #: Arrays that the user can reach afterwards, and that steps may hold.
-        self.shared: list[np.ndarray] = []
-        self._copies: list[tuple[Any, Any, dict[Any, Any]]] = []
-        self._scrubber = Scrubber(self._left_behind)
-
-    def passed(self, nest: Any, convert: Callable[[Any], Any]) -> Any:
-        """Return the nest with each leaf converted. Containers that change are copied."""
-        parts = None if type(nest) in _LEAVES else nests.children(nest)
-        if parts is None:
-            return convert(nest)
-        converted = [self.passed(part, convert) for part in parts.values()]
-        if all(map(operator.is_, converted, parts.values())):
-            return nest
-        if isinstance(nest, tuple):
-            return nests.build(type(nest), parts, converted)
-        twin = copy.copy(nest)
-        assign = operator.setitem if isinstance(nest, (list, dict)) else object.__setattr__
-        for key, part in zip(parts, converted, strict=True):
-            assign(twin, key, part)
-        self._copies.append((nest, twin, _contents(twin)))
-        self._scrubber.substitute(twin, nest)
-        return twin
-
-    def standin(self, tensor: Value) -> Any:
-        """Return a stand-in for one of the user's tensors, whose own data must never change."""
-        self.kind = tensor._kind if not tensor._kind._mutable else self.kind
-        data = np.array(tensor._data)
-        return wrap(Standin, data if data.ndim else data[()], tensor._node)
-
-    def result(self, data: Any, node: Node | None) -> Any:
-        """Return bare data, as a tensor if a trace that is still recording follows it."""
-        if node is None or not recorders((node,)):
-            return data
-        return wrap(Standin if current.session else self.kind, data, node)
-
-    def finish(self, *loose: Any) -> list[Any]:
-        """Pass on the writes to copied containers, and clean the user's objects and `loose`."""
-        cleaned = self._scrubber.cleaned
-        for original, twin, before in self._copies:
-            now = _contents(twin)
-            if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
-                continue
-            if self.session.outer:
-                self.session.holders.note(original, Holders.ANYWHERE)
-            if isinstance(original, list):
-                original[:] = map(cleaned, twin)
-            elif isinstance(original, dict):
-                original.clear()
-                original.update({key: cleaned(part) for key, part in now.items()})
-            else:
-                for name, part in now.items():
-                    object.__setattr__(original, name, cleaned(part))
-        if not self.session.outer and self.session.holders.places:
-            self._scrubber.clean(self.session.holders)
-        return [cleaned(each) for each in loose]
-
-    def _left_behind(self, standin: Any) -> Any:
-        if self.session.outer:
-            return standin
-        data, node = read(standin)
-        if node is not None and recorders((node,)):
-            return wrap(self.kind, np.array(data)[()], node)
-        if isinstance(data, np.ndarray):
-            self.shared.append(standin._data)
-        return standin._data
-
-
-def _contents(container: Any) -> dict[Any, Any]:
-    parts = nests.children(container) or {}
-    return (
-        parts if isinstance(container, (list, dict)) else getattr(container, "__dict__", {}) | parts
-    )
+from tapec_runtime.tape.tensor import Standin
 
 
 class Recording:
@@ -124,8 +40,8 @@ class Recording:
     value: Any
     aux: Any = None
 
-    def __init__(self, compile_callees: bool) -> None:
-        self._run = Run(compiles=compile_callees)
+    def __init__(self, compiler: Compiler | None) -> None:
+        self._run = Run(compiler)
         self._trace = Trace()
         #: Each differentiated argument, and for each of its leaves the data and the node, or None.
         self._slots: list[tuple[Any, list[tuple[Any, Node] | None]]] = []
@@ -159,12 +75,35 @@ class Recording:
             trace.release()
         return tuple(
             [
-                _unflattened(
+                unflattened(
                     nest, [leaf and self._gradient(leaf[0], found.get(leaf[1])) for leaf in leaves]
                 )
                 for nest, leaves in self._slots
             ]
         )
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        """Each slot's nest as it was on entry, with bare data for leaves and None for settings."""
+        return tuple(
+            [
+                unflattened(nest, [leaf and leaf[0] for leaf in leaves])
+                for nest, leaves in self._slots
+            ]
+        )
+
+    def rows(self) -> list[list[Any]]:
+        """Return, for each floating-point leaf of the value and then of the slots, the gradients
+        of the former's elements, stacked."""
+        leaves = [leaf for _, each in self._slots for leaf in each if leaf]
+        sources = [wrap(Standin, *leaf) for leaf in leaves]
+        found = []
+        for data, node in self._outputs:
+            if is_inexact(data):
+                stacks = pull_rows(self._trace, self._trace.steps, wrap(Standin, data, node), sources)
+                likes = [np.broadcast_to(x, (np.size(data), *np.shape(x))) for x, _ in leaves]
+                found.append(list(map(self._gradient, likes, stacks)))
+        return found
 
     def _gradient(self, source: Any, g: Any) -> Any:
         data, node = owned(np.zeros(np.shape(source)) if g is None else g, source)
@@ -176,8 +115,8 @@ class Recording:
         def watch(leaf: Any) -> Any:
             outer = None
             if isinstance(leaf, Value) and is_inexact(leaf._data):
-                leaf = leaf if leaf._mutable else self._run.standin(leaf)
-                leaf, outer = leaf._data, leaf._node
+                leaf = self._run.standin(leaf)
+                leaf, outer = (leaf._data, leaf._node) if type(leaf) is Standin else (leaf, None)
             if not is_inexact(leaf):
                 leaves.append(None)
                 return leaf
@@ -196,7 +135,7 @@ class Recording:
 
         passed = self._run.passed(argument, watch)
         # The function may change the argument's containers, but the gradient mirrors them on entry.
-        self._slots.append((_unflattened(argument, itertools.repeat(None)), leaves))
+        self._slots.append((unflattened(argument, itertools.repeat(None)), leaves))
         return passed
 
     def _call(self, function: Any, args: list[Any], kwargs: dict[str, Any], has_aux: bool) -> None:
@@ -208,7 +147,7 @@ class Recording:
                 value = resolved(*args, **kwargs)
                 if has_aux:
                     value, self.aux = _pair(value)
-                self._outputs = [read(leaf) for leaf in _leaves(value)]
+                self._outputs = [read(leaf) for leaf in leaves_of(value)]
         except BaseException as error:
             escape = trace.escape
             self._close()
@@ -221,8 +160,10 @@ class Recording:
                 raise escape from error
             raise
         self._close()
-        leaves = [run.result(_copied(data), node) for data, node in self._outputs]
-        self.value, self.aux = run.finish(_unflattened(value, leaves), self.aux)
+        leaves = [run.result(copied(data), node) for data, node in self._outputs]
+        self.value, self.aux = run.finish(
+            unflattened(value, leaves), self.aux, reachable=(function, args, kwargs)
+        )
         if trace.escape is not None:
             raise trace.escape
 
@@ -243,11 +184,12 @@ def record_call(
     slots: Sequence[int | str],
     *,
     has_aux: bool = False,
-    compile_callees: bool = False,
+    compile_callees: Compiler | None = None,
     delayed: bool = True,
 ) -> Recording:
     """Call `function` on the tape, watching the arguments at the positions or keys in `slots`.
 
+    `compile_callees` offers each of the user's functions that it calls to the compiler.
     Unless `delayed`, the caller promises to pull back before any of the user's code runs again.
     """
     recording = Recording(compile_callees)
@@ -264,20 +206,6 @@ def record_call(
 def is_recording() -> bool:
     """Tell whether a transform or a `GradientTape` is open on this thread."""
     return bool(context.traces) or current.session is not None
-
-
-def _leaves(nest: Any) -> Iterable[Any]:
-    return (nest,) if type(nest) in _LEAVES else nests.leaves(nest)
-
-
-def _unflattened(nest: Any, leaves: Iterable[Any]) -> Any:
-    """`nests.unflatten`, but quick on the usual nests, since it runs at every call."""
-    remaining = iter(leaves)
-    if type(nest) in _LEAVES:
-        return next(remaining)
-    if type(nest) is list or type(nest) is tuple:
-        return type(nest)([_unflattened(part, remaining) for part in nest])
-    return nests.unflatten(nest, remaining)
 
 
 def _pair(result: Any) -> tuple[Any, Any]:
@@ -297,10 +225,6 @@ def _paired(value: Any, cotangent: Any) -> list[Any]:
     if given is None or given.keys() != parts.keys():
         raise ArgumentError(f"The cotangent must have the result's entries, {list(parts)}.")
     return [g for key, part in parts.items() for g in _paired(part, given[key])]
-
-
-def _copied(data: Any) -> Any:
-    return data.copy("K") if type(data) is np.ndarray else data
 
 
 def _caused_by(error: BaseException | None, cause: BaseException) -> bool:
