@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from tapec.arguments import Slot, Wrt
 from tapec.derivative import Derivative, transform
+from tapec_runtime import nests
 
 if TYPE_CHECKING:
     from tapec.compiler import Compiled
     from tapec.frontend.tracing import Request
+    from tapec.specialisation import Specialisation
 
 
 class Gradient(Derivative):
@@ -24,6 +26,18 @@ class Gradient(Derivative):
         return compiler.gradient(
             request, with_value=self._with_value, has_aux=self._has_aux, several=several
         )
+
+    def _debugged(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Any:
+        result, ledger = found.run_with_ledger(self.primal, args, kwargs)
+        gradients = result[1] if self._with_value else result[0] if self._has_aux else result
+        ledger.check(nests.leaves(gradients))
+        return result
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         from tapec_runtime import kernels

@@ -116,10 +116,12 @@ class Activity:
         if group.foreign or isinstance(target.type, types.Object):
             return "A differentiated value is stored in memory that code outside the compiler's view can read."
         inputs = [member for member in group.members if member in self._program.inputs]
-        if any(member in pair for pair in self._program.overlaps for member in inputs):
-            return (
-                "The function writes to a differentiated array that overlaps another of its inputs."
-            )
+        overlapping = {each for pair in self._program.overlaps for each in pair} & set(inputs)
+        is_pooled = overlapping <= set(self._program.function.parameters) and all(
+            types.same_dtype(each.type, target.type) for each in overlapping
+        )
+        if not is_pooled:
+            return "The function writes to a differentiated array that overlaps another input."
         has_other_name = not all(self._program.inputs[member].is_argument for member in inputs)
         if inputs and (
             aliases.has_foreign_arrays or (has_other_name and aliases.runs_unknown_code)

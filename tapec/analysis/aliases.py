@@ -177,7 +177,8 @@ class Aliases:
 
     def _visit_without_model(self, call: Call) -> None:
         rule = operations.rule_of(call)
-        is_read = call.function is operator.getitem or call.function is getattr
+        is_read = operations.is_one_of(call.function, (operator.getitem, getattr))
+        is_read = is_read and not isinstance(call.args[0].type, types.Num)
         if rule and not isinstance(rule, Composite) and not is_read:
             return
         given = list(filter(_has_memory, variables_in(*call.args, *call.kwargs.values())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import types as builtin_types
 import warnings
@@ -31,7 +32,17 @@ from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.merging import RESULT
 from tapec.frontend.tracer import TooLarge, Tracer
-from tapec.frontend.values import FALSE, NONE, Closure, Fixed, Partial, Ref, Value, constant
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    NONE,
+    Closure,
+    Fixed,
+    Partial,
+    Ref,
+    Value,
+    constant,
+)
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
 from tapec_runtime import registry
@@ -78,7 +89,7 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return NONE
     if any(function is each for each in _TEXT):
         known = operands.literal(t, Fixed(tuple(args)))
-        if known is not operands.DYNAMIC and not kwargs:
+        if known is not DYNAMIC and not kwargs:
             return folded(t, function, known, {})
         return sink(t, function, args, kwargs, types.Object(str))
     if function is logging.getLogger:
@@ -108,7 +119,7 @@ def _method(
     held = operands.operand(t, receiver)
     if held.type == types.Object(str):
         known = operands.literal(t, Fixed((receiver, *args)), guard=name != "format")
-        if known is not operands.DYNAMIC and not kwargs:
+        if known is not DYNAMIC and not kwargs:
             return folded(t, Method(name), known, {})
         if name in ("format", "join"):
             return sink(t, Method(name), [receiver, *args], kwargs, held.type)
@@ -153,11 +164,27 @@ def _traced_result(t: Tracer, result: Any) -> Value:
 
 def closure(t: Tracer, node: Any) -> Value:
     """Trace a `def` or a lambda."""
-    frame: Frame | None = t.frame
-    while frame:
-        frame.captured, frame = True, frame.parent
+    t.frame.capture()
     defaults = {name: expressions.evaluate(t, each) for name, each in _default_nodes(node).items()}
     return Closure(node, t.frame, defaults)
+
+
+def positional_count(callee: Value) -> int | None:
+    """Return how many positional arguments a function takes, if there is just one such number."""
+    match callee:
+        case Partial(function, args, kwargs) if not kwargs:
+            count = positional_count(function)
+            return None if count is None else count - len(args)
+        case Closure(node) if not node.args.defaults and not node.args.vararg:
+            return len(node.args.posonlyargs) + len(node.args.args)
+        case Ref(builtin_types.FunctionType, _, External(function)):
+            is_exact = (
+                not function.__defaults__ and not function.__code__.co_flags & inspect.CO_VARARGS
+            )
+            return function.__code__.co_argcount if is_exact else None
+        case Const(type() as kind) if hasattr(kind, "_fields"):
+            return None if kind._field_defaults else len(kind._fields)  # type: ignore[attr-defined]
+    return None
 
 
 def _default_nodes(node: Any) -> dict[str, Any]:

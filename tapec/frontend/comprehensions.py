@@ -9,9 +9,10 @@ from typing import Any
 import gast
 import numpy as np
 
-from tapec.frontend import calls, expressions
+from tapec.frontend import calls, expressions, iteration
+from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Partial, Value
+from tapec.frontend.values import Closure, Fixed, Partial, Value
 from tapec.ir.nodes import Const, Method
 
 # Each kind: the statement ahead of the loops, the one inside them, and the one after.
@@ -20,6 +21,7 @@ _TEMPLATES = {
     dict: ("result = {}", "result[KEY] = ITEM", "return result"),
     sum: ("result = 0", "result = result + ITEM", "return result"),
     any: ("pass", "if ITEM: return True", "return False"),
+    next: ("pass", "return ITEM", "pass"),
     all: ("pass", "if not ITEM: return False", "return True"),
 }
 _EXHAUSTING = (sum, min, max, list, tuple, dict, set, frozenset, sorted, math.fsum, math.prod)
@@ -58,10 +60,31 @@ _METHODS = (Method("join"), Method("extend"))
 
 
 def _run(t: Tracer, node: Any, kind: Any) -> Value:
+    return run(t, node, kind, t.frame, _first_iterable(t, node))
+
+
+def _first_iterable(t: Tracer, node: Any) -> Value:
     if any(each.is_async for each in node.generators):
         t.refuse("The compiler cannot differentiate through an asynchronous comprehension.")
-    first = expressions.evaluate(t, node.generators[0].iter)
-    return calls.inline(t, Closure(_function(node, kind), t.frame), [first], {})
+    return expressions.evaluate(t, node.generators[0].iter)
+
+
+def run(t: Tracer, node: Any, kind: Any, frame: Frame, first: Value) -> Value:
+    """Trace the loops of a comprehension that was written in `frame`."""
+    return calls.inline(t, Closure(_function(node, kind), frame), [first], {})
+
+
+def generator(t: Tracer, node: Any) -> Value:
+    """Evaluate a generator expression that is read later, if at all."""
+    if t.site in t.facts.real:
+        t.refuse("The compiler cannot follow this generator expression to where it is read.")
+    t.frame.capture()
+    return iteration.lazy(t, node, [Closure(node, t.frame), _first_iterable(t, node)])
+
+
+def element(t: Tracer, node: Any, frame: Frame, item: Value) -> Value:
+    """Evaluate a generator expression's element for one item."""
+    return run(t, node, next, frame, Fixed((item,)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -73,12 +96,12 @@ def _function(node: Any, kind: Any) -> Any:
     texts = (text.replace("result", "_result_") for text in _TEMPLATES[kind])
     before, inner, after = (_filled(text, node, holes) for text in texts)
     function = _filled("def comprehension(_items_): pass", node, {})
-    for generator in reversed(node.generators):
-        for test in reversed(generator.ifs):
+    for clause in reversed(node.generators):
+        for test in reversed(clause.ifs):
             inner = gast.copy_location(gast.If(test, [inner], []), node)
-        is_first = generator is node.generators[0]
-        iterable = _filled("_items_", node, {}).value if is_first else generator.iter
-        inner = gast.copy_location(gast.For(generator.target, iterable, [inner], [], None), node)
+        is_first = clause is node.generators[0]
+        iterable = _filled("_items_", node, {}).value if is_first else clause.iter
+        inner = gast.copy_location(gast.For(clause.target, iterable, [inner], [], None), node)
     function.name, function.body = "", [before, inner, after]
     # An assignment expression binds in the enclosing function.
     if walruses := [part.target.id for part in gast.walk(node) if isinstance(part, gast.NamedExpr)]:

@@ -13,9 +13,18 @@ from typing import Any
 
 from tapec.analysis import inference
 from tapec.frontend import calls, iteration, names, numeric, operands, outside, prelude
-from tapec.frontend.operands import DYNAMIC
 from tapec.frontend.tracer import Restart, Tracer
-from tapec.frontend.values import NONE, Closure, Fixed, Partial, Ref, Value, constant, is_tuple
+from tapec.frontend.values import (
+    DYNAMIC,
+    NONE,
+    Closure,
+    Fixed,
+    Partial,
+    Ref,
+    Value,
+    constant,
+    is_tuple,
+)
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Pack, Store, Var
 

@@ -20,11 +20,11 @@ from tapec.frontend import (
     subscripts,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import FALSE, NONE, TRUE, Fixed, Value, constant
+from tapec.frontend.values import DYNAMIC, FALSE, NONE, TRUE, Fixed, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Method, Operand
 
-_WORDS = {"GeneratorExp": "generator expression", "SetComp": "set", "Set": "set"}
+_WORDS = {"SetComp": "set", "Set": "set"}
 
 
 def evaluate(t: Tracer, node: Any) -> Value:
@@ -74,6 +74,8 @@ def _evaluate(t: Tracer, node: Any) -> Value:
             return calls.closure(t, node)
         case gast.ListComp() | gast.DictComp():
             return comprehensions.collected(t, node)
+        case gast.GeneratorExp():
+            return comprehensions.generator(t, node)
         case gast.JoinedStr():
             return _formatted(t, node)
     word = _WORDS.get(type(node).__name__, type(node).__name__.lower())
@@ -175,7 +177,10 @@ def _call(t: Tracer, node: Any) -> Value:
     args = []
     for arg in node.args:
         eager = isinstance(arg, gast.GeneratorExp) and comprehensions.exhausts(callee)
-        args += [_exhausted(t, arg)] if eager else _items(t, [arg])
+        if isinstance(arg, gast.Starred) and (count := _starred_count(callee, node)) is not None:
+            args += iteration.spread(t, _exhausted(t, arg.value), count)
+        else:
+            args += [_exhausted(t, arg)] if eager else _items(t, [arg])
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(t, keyword.value)
@@ -184,6 +189,15 @@ def _call(t: Tracer, node: Any) -> Value:
             t.fail(TypeError, f"got multiple values for keyword argument {repeated.pop()!r}")
         kwargs |= given
     return calls.call(t, callee, args, kwargs)
+
+
+def _starred_count(callee: Value, call: Any) -> int | None:
+    """Return how many items a call's one starred argument must have for the call to succeed."""
+    count = calls.positional_count(callee)
+    stars = sum(isinstance(arg, gast.Starred) for arg in call.args)
+    if count is None or stars != 1 or call.keywords:
+        return None
+    return max(count - len(call.args) + 1, 0)
 
 
 def _formatted(t: Tracer, node: Any) -> Value:
@@ -203,6 +217,6 @@ def _formatted(t: Tracer, node: Any) -> Value:
         return text
 
     text = template(node)
-    if (known := operands.literal(t, Fixed(tuple(values)))) is not operands.DYNAMIC:
+    if (known := operands.literal(t, Fixed(tuple(values)))) is not DYNAMIC:
         return calls.folded(t, text.format, known, {})
     return calls.sink(t, Method("format"), [Const(text), *values], {}, types.Object(str))

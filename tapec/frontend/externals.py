@@ -67,6 +67,8 @@ class Externals:
         self.prologue = Block()
         #: Every value of the IR that stands for an outside object.
         self.variables: dict[Var, External] = {}
+        #: Each tensor that was met, with the variable of its data. None if tensors are refused.
+        self.tensors: list[tuple[External, Var]] | None = None
         self._span = span
         self._by_expression: dict[str, External] = {}
         self._variable_of: dict[External, Var] = {}

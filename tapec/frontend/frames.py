@@ -56,6 +56,12 @@ class Frame:
         name = getattr(self.node, "name", "<lambda>")
         return self.parent.name if self.parent and not name else name
 
+    def capture(self) -> None:
+        """Note that something made in this frame may read its variables after it has returned."""
+        self.captured = True
+        if self.parent:
+            self.parent.capture()
+
     def owner(self, name: str) -> Frame | None:
         """Return the frame to which a variable belongs, or None if it is from outside."""
         frame: Frame | None = self

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -29,10 +30,21 @@ from tapec.frontend import (
     outside,
     prelude,
     subscripts,
+    symbols,
 )
-from tapec.frontend.operands import DYNAMIC
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import FALSE, NONE, TRUE, Closure, Fixed, Maybe, Partial, Ref, Value
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    NONE,
+    TRUE,
+    Closure,
+    Fixed,
+    Maybe,
+    Partial,
+    Ref,
+    Value,
+)
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Var
 
@@ -85,17 +97,19 @@ for _function, _definition in {
 }.items():
     _intrinsics[_function] = functools.partial(_inlined, _definition)
 
-for _op, _name in operators.BINARY.items():
-    _intrinsics[operators.function_of(_name)] = lambda t, a, b, /, *, op=_op: operators.binary(
+for _op, _name in symbols.BINARY.items():
+    _intrinsics[symbols.function_of(_name)] = lambda t, a, b, /, *, op=_op: operators.binary(
         t, op, a, b
     )
-for _op, _name in operators.UNARY.items():
-    _intrinsics[operators.function_of(_name)] = lambda t, a, /, *, op=_op: operators.unary(t, op, a)
-_intrinsics[operator.getitem] = subscripts.load
-_intrinsics[len] = iteration.length
+for _op, _name in symbols.UNARY.items():
+    _intrinsics[symbols.function_of(_name)] = lambda t, a, /, *, op=_op: operators.unary(t, op, a)
+_intrinsics[operator.getitem] = lambda t, base, index, /: subscripts.load(t, base, index)
+_intrinsics[len] = lambda t, value, /: iteration.length(t, value)
 _intrinsics[bool] = lambda t, value, /: None if isinstance(value, Var) else operands.truth(t, value)
 _intrinsics[abs] = lambda t, value, /: objects.special(t, value, "__abs__")
-_intrinsics[float] = lambda t, value, /: objects.special(t, value, "__float__")
+_intrinsics[float] = lambda t, value=None, /: (
+    objects.special(t, value, "__float__") if value else Const(0.0)
+)
 _intrinsics[object.__init__] = lambda t, instance, /: NONE
 _intrinsics[functools.partial] = lambda t, function, /, *args, **kwargs: Partial(
     function, args, kwargs
@@ -129,15 +143,11 @@ def _slice(t: Tracer, first: Value, /, *rest: Value) -> Value:
 
 
 @_intrinsic(zip)
-def _zip(t: Tracer, /, *iterables: Value, strict: Value = FALSE) -> Value:
-    if operands.static(t, strict) is not False and iterables:
-        first, *others = (iteration.length(t, each) for each in iterables)
-        for other in others:
-            differs = operands.truth(t, numeric.apply(t, operator.ne, [first, other], {}))
-            control.branch(
-                t, differs, lambda: t.fail(ValueError, "zip() arguments differ in length")
-            )
-    return iteration.lazy(t, zip, iterables)
+def _zip(t: Tracer, /, *iterables: Value, strict: Value = FALSE) -> Value | None:
+    is_strict = operands.static(t, strict)
+    if is_strict is DYNAMIC:
+        return None
+    return iteration.lazy(t, iteration.strict_zip if is_strict else zip, iterables)
 
 
 @_intrinsic(enumerate)
@@ -167,6 +177,35 @@ def _lazily(maker: Any, t: Tracer, /, *args: Value) -> Value | None:
 
 for _function in (map, np.ndindex, itertools.product, itertools.pairwise):
     _intrinsics[_function] = functools.partial(_lazily, _function)
+
+
+def _eagerly(definition: Any, t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
+    """Make a list in place of an iterator over active values, which cannot be endless."""
+    if t.site not in t.facts.active or any(map(_is_unknown, args)):
+        return None
+    return iteration.lazy(t, iter, [calls.inline(t, Const(definition), args, kwargs)])
+
+
+for _function, _definition in {
+    filter: prelude.filtered,
+    itertools.accumulate: prelude.accumulated,
+    itertools.chain: prelude.chained,
+}.items():
+    _intrinsics[_function] = functools.partial(_eagerly, _definition)
+
+
+@_intrinsic(itertools.combinations)
+def _combinations(t: Tracer, /, iterable: Value, r: Value) -> Value | None:
+    return _eagerly(prelude.pairs, t, iterable) if operands.literal(t, r) == 2 else None
+
+
+@_intrinsic(collections.defaultdict)
+def _defaultdict(t: Tracer, factory: Value, /) -> Value | None:
+    if t.site in t.facts.real:
+        return None
+    with t.step("entries"):
+        entries = containers.new_dict(t, [])
+    return t.allocate(prelude.DefaultDict, {"factory": factory, "entries": entries})
 
 
 @_intrinsic(tuple)

@@ -12,10 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, containers, control, numeric, objects, operands, subscripts
-from tapec.frontend.operands import DYNAMIC
+from tapec.frontend import (
+    calls,
+    comprehensions,
+    containers,
+    control,
+    numeric,
+    objects,
+    operands,
+    subscripts,
+)
 from tapec.frontend.tracer import Restart, Tracer
-from tapec.frontend.values import FALSE, TRUE, Fixed, Lazy, Ref, Value, is_constant
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    TRUE,
+    Closure,
+    Fixed,
+    Lazy,
+    Ref,
+    Value,
+    is_constant,
+)
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Var
 from tapec_runtime import kernels
@@ -23,6 +41,7 @@ from tapec_runtime import kernels
 #: A loop over a range is unrolled, where its body needs that, up to this many passes.
 MOST_UNROLLED = 256
 _USED = "used"
+strict_zip = partial(zip, strict=True)
 
 
 @dataclass
@@ -142,6 +161,20 @@ def _lazy_items(t: Tracer, iterator: Lazy) -> Items:
         return Items(inner.length, numbered, inner.has, inner.fixed)
     if maker is iter:
         return items_of(t, args[0])
+    if maker is strict_zip:
+        parts = [items_of(t, arg) for arg in args]
+        if any(part.has for part in parts):
+            t.refuse("The compiler needs to know the lengths of what a strict `zip` is given.")
+        for part in parts[1:]:
+            differs = operands.truth(
+                t, _integer(t, operator.ne, parts[0].length or 0, part.length or 0)
+            )
+            control.branch(
+                t, differs, lambda: t.fail(ValueError, "zip() arguments differ in length")
+            )
+        return _zipped(t, parts)
+    if not callable(maker):
+        return _generated(t, maker, args[0], args[1])
     if maker is zip:
         return _zipped(t, [items_of(t, arg) for arg in args])
     if maker is map:
@@ -185,6 +218,22 @@ def _lazy_items(t: Tracer, iterator: Lazy) -> Items:
     return Items(count, combination, None, fixed)
 
 
+def _generated(t: Tracer, node: Any, frame: Value, first: Value) -> Items:
+    """Return the items of a generator expression, each computed when it is asked for."""
+    assert isinstance(frame, Closure)
+    (clause, *more) = node.generators
+    if not more and not clause.ifs:
+        inner = items_of(t, first)
+
+        def element(i: Value) -> Value:
+            return comprehensions.element(t, node, frame.frame, inner.get(i))
+
+        return Items(inner.length, element, inner.has, inner.fixed)
+    if not t.in_library:  # The user's loop might change, or stop short of, what is yet to come.
+        t.refuse("The compiler cannot differentiate a loop over this generator expression.")
+    return items_of(t, comprehensions.run(t, node, list, frame.frame, first))
+
+
 def _zipped(t: Tracer, parts: list[Items]) -> Items:
     def get(i: Value) -> Value:
         return Fixed(tuple(part.get(i) for part in parts))
@@ -225,7 +274,16 @@ def all_items(t: Tracer, iterable: Value) -> list[Value]:
     return [items.get(Const(position)) for position in range(_count(t, items))]
 
 
-def unpack(t: Tracer, value: Value, count: int, star: int | None) -> list[Value]:
+def spread(t: Tracer, iterable: Value, expected: int) -> list[Value]:
+    """Return the items of a starred argument, for a callee that takes `expected` of them."""
+    if isinstance(iterable, Var) and not isinstance(iterable.type, types.Tuple):
+        return unpack(t, iterable, expected, None, TypeError)
+    return all_items(t, iterable)
+
+
+def unpack(
+    t: Tracer, value: Value, count: int, star: int | None, error: type[Exception] = ValueError
+) -> list[Value]:
     """Return what `count` targets get from a value. The target at `star` takes a list."""
     value = numeric.as_plain(t, operands.not_none(t, value))
     if isinstance(value, Var) and isinstance(value.type, types.Object):
@@ -235,7 +293,7 @@ def unpack(t: Tracer, value: Value, count: int, star: int | None) -> list[Value]
         if operands.static(t, size) != count:
             message = f"expected {count} values to unpack"
             differs = operands.operand(t, _integer(t, operator.ne, size, count))
-            control.branch(t, differs, lambda: t.fail(ValueError, message))
+            control.branch(t, differs, lambda: t.fail(error, message))
         return [subscripts.load(t, value, Const(position)) for position in range(count)]
     items = all_items(t, value)
     if len(items) != count if star is None else len(items) < count - 1:

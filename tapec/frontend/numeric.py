@@ -11,9 +11,9 @@ import numpy as np
 
 from tapec.analysis import inference
 from tapec.frontend import calls, opaque, operands, subscripts
-from tapec.frontend.operands import DYNAMIC
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
+    DYNAMIC,
     FALSE,
     TRUE,
     Closure,
@@ -31,7 +31,19 @@ from tapec_runtime.registry import Composite, Elementwise, Linear, Nondifferenti
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
 _SETTINGS = frozenset(
-    ["axis", "axes", "axis1", "axis2", "source", "destination", "keepdims", "ndmin", "ord", "mode", "order"]
+    [
+        "axis",
+        "axes",
+        "axis1",
+        "axis2",
+        "source",
+        "destination",
+        "keepdims",
+        "ndmin",
+        "ord",
+        "mode",
+        "order",
+    ]
 )
 _INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 

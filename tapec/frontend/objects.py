@@ -175,7 +175,11 @@ def _instance_attribute(t: Tracer, instance: Ref, name: str) -> Value:
     if not (found and isinstance(found[0], property)):
         own = outside.field(t, instance, name)
         if own is not None or not found or isinstance(found[0], _SLOTS):
-            if own is None and (name == "__dict__" or hasattr(instance.kind, "__getattr__")):
+            if own is None and name != "__dict__":
+                t.unbound_reads += 1
+                if (computed := special(t, instance, "__getattr__", Const(name))) is not None:
+                    return computed
+            if own is None and name == "__dict__":
                 t.refuse(f"The compiler cannot follow the attribute `{name}`.")
             if found and own is not None and hasattr(own, "absent"):
                 t.refuse(

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import control, objects, opaque, outside
+from tapec.frontend import control, objects, opaque, outside, prelude
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
+    DYNAMIC,
     FALSE,
     NONE,
     TRUE,
@@ -28,9 +29,6 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
 from tapec_runtime import nests
-
-#: What `literal` and `static` return for a value that is known only at run time.
-DYNAMIC: Any = object()
 
 
 def bound(t: Tracer, value: Value | None, error: type[Exception], message: str) -> Value:
@@ -119,7 +117,9 @@ def operand(t: Tracer, value: Value, kept: bool = False) -> Operand:
             keywords = {name: operand(t, part, True) for name, part in kwargs.items()}
             kind = functools.partial
             return t.emit(kind, given, types.Object(kind), Effect.OPAQUE, keywords)
-        case Lazy(maker, args):
+        case Lazy(maker, args, state):
+            if not callable(maker):  # A generator expression.
+                t.make_real(state.sites, "is handed to code that the compiler cannot see into")
             given = [operand(t, part, kept) for part in args]
             return t.emit(maker, given, types.ANY, Effect.ORDERED)
     return operand(t, bound(t, value, NameError, ""), kept)
@@ -134,7 +134,7 @@ def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     is_container = ref.kind is list or ref.kind in outside.DICTS
     if ref.external and (kept or not is_container):
         return t.externals.variable(ref.external)
-    if kept:
+    if kept or ref.kind is prelude.DefaultDict:
         t.make_real(ref.sites, "is handed to code that the compiler cannot see into")
     record = outside.fields(t, ref)
     parts = tuple(

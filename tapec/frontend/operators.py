@@ -3,35 +3,17 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
 
 import gast
 
 from tapec.analysis import inference
 from tapec.frontend import calls, containers, numeric, objects, operands, outside
-from tapec.frontend.operands import DYNAMIC
+from tapec.frontend.symbols import BINARY, COMPARISONS, UNARY, function_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import FALSE, TRUE, Fixed, Maybe, Ref, Value, is_constant
+from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Maybe, Ref, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
 from tapec_runtime import registry
-
-#: Each binary operator, by the name that it has in `operator` and between double underscores.
-BINARY = {
-    gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv", gast.Mod: "mod",
-    gast.FloorDiv: "floordiv", gast.Pow: "pow", gast.MatMult: "matmul", gast.BitAnd: "and",
-    gast.BitOr: "or", gast.BitXor: "xor", gast.LShift: "lshift", gast.RShift: "rshift",
-}  # fmt: skip
-UNARY = {gast.USub: "neg", gast.UAdd: "pos", gast.Invert: "invert"}
-#: Each comparison, and the one that means the same with its sides exchanged.
-COMPARISONS = {
-    gast.Eq: ("eq", "eq"), gast.NotEq: ("ne", "ne"), gast.Lt: ("lt", "gt"),
-    gast.LtE: ("le", "ge"), gast.Gt: ("gt", "lt"), gast.GtE: ("ge", "le"),
-}  # fmt: skip
-
-
-def function_of(name: str) -> Any:
-    return getattr(operator, f"__{name}__")
 
 
 def unary(t: Tracer, op: type, value: Value) -> Value:

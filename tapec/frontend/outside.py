@@ -27,6 +27,8 @@ DICTS = (dict, collections.OrderedDict)
 _LIBRARIES = frozenset(
     {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "tapec", "tapec_runtime"}
 )
+# The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
+_STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
 
 
 def package_of(thing: Any) -> str:
@@ -58,7 +60,7 @@ def is_plain_class(kind: type) -> bool:
     """Tell whether the instances of a class are just their attributes."""
     if kind is builtin_types.SimpleNamespace:
         return True
-    own = [base for base in kind.__mro__ if base.__module__ not in ("abc", "typing")][:-1]
+    own = [base for base in kind.__mro__ if base.__module__ not in _STATELESS_BASES][:-1]
     hooks = ("__getattribute__", "__new__", "__del__")
     if not own or any(is_library(base) or any(map(vars(base).get, hooks)) for base in own):
         return False
@@ -80,7 +82,9 @@ def _classify(t: Tracer, external: External) -> Value:
     kind = type(example)
     if issubclass(kind, Traced):
         externals.require_class(external)
-        t.refuse(f"`{external.hint}` is a tensor, which only the tape can follow.")
+        if externals.tensors is None:
+            t.refuse(f"`{external.hint}` is a tensor, which only the tape can follow.")
+        return _tensor_data(t, external)
     if kind is types.Sketch:
         return externals.variable(external, example.type)
     if isinstance(types.type_of(example), types.Num) or kind is str:
@@ -115,6 +119,16 @@ def _classify(t: Tracer, external: External) -> Value:
         return _mutable(t, external)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(example, "tocsr")
     return externals.variable(external)
+
+
+def _tensor_data(t: Tracer, tensor: External) -> Value:
+    """Return a tensor's data, which is differentiated if it is floating-point."""
+    expression, bare = f"{tensor.local}._bare", tensor.example._bare
+    data = traced(t, t.externals.read(expression, bare, tensor.hint, watched=True))
+    if isinstance(data, Var) and types.is_differentiable(data.type):
+        assert t.externals.tensors is not None
+        t.externals.tensors.append((tensor, data))
+    return data
 
 
 def _is_fixed(example: Any) -> bool:

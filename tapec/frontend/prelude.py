@@ -120,6 +120,28 @@ def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
     return result
 
 
+def filtered(function: Any, iterable: Any, /) -> Any:
+    return [item for item in iterable if (item if function is None else function(item))]
+
+
+def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    totals = [] if initial is None else [initial]
+    for item in iterable:
+        if len(totals) > 0:
+            item = totals[-1] + item if func is None else func(totals[-1], item)
+        totals.append(item)
+    return totals
+
+
+def chained(*iterables: Any) -> Any:
+    return [item for iterable in iterables for item in iterable]
+
+
+def pairs(iterable: Any) -> Any:
+    items = listed(iterable)
+    return [(items[i], items[j]) for i in range(len(items)) for j in range(i + 1, len(items))]
+
+
 def mapping(source: Any = (), /, **more: Any) -> Any:
     made: dict[Any, Any] = {}
     update(made, source, **more)
@@ -153,6 +175,33 @@ def values(source: Any) -> Any:
 
 def items(source: Any) -> Any:
     return [(key, source[key]) for key in source]
+
+
+class DefaultDict:
+    """Stands for a `collections.defaultdict` that never leaves the compiled code."""
+
+    factory: Any
+    entries: dict[Any, Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self.entries:
+            self.entries[key] = self.factory()
+        return self.entries[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.entries[key] = value
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self.entries
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __iter__(self) -> Any:
+        return self.entries
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.entries, name)
 
 
 LIST_METHODS = {"extend": extend, "reverse": reverse, "clear": clear, "sort": sort, "copy": listed}

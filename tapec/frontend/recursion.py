@@ -121,25 +121,26 @@ def _define(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Recursion:
     try:
         for _ in range(_MOST_PASSES):
             body, active.wider, t.heap = Block(), {}, dict(heap)
-            with t.inside(body):
-                again = Frame(frame.node, frame.unit, Ref(Frame), frame.parent)
-                value = calls.enter(t, again, dict(active.variables))
+            try:
+                with t.inside(body):
+                    again = Frame(frame.node, frame.unit, Ref(Frame), frame.parent)
+                    value = calls.enter(t, again, dict(active.variables))
+            except Unreachable:  # The base case may be out of reach of the constants given.
+                if not _has_widened(active):
+                    t.refuse("This recursion never returns.")
+                active.variables |= active.wider
+                continue
             changed = any(t.heap.get(ref) is not record for ref, record in heap.items())
             if changed or any(ref.external for ref in t.heap.keys() - heap.keys()):
                 t.refuse("The compiler cannot follow a recursion that changes its surroundings.")
             if not all(isinstance(part, Var | Const) for part in _parts(value)):
                 t.refuse("The compiler cannot follow a recursion that returns a list or an object.")
             result = _general(t, active.result, value)
-            wider = active.variables | active.wider
-            if _key(result) == _key(active.result) and all(
-                _key(wider[n]) == _key(active.variables[n]) for n in wider
-            ):
+            if _key(result) == _key(active.result) and not _has_widened(active):
                 break
-            active.result, active.variables = result, wider
+            active.result, active.variables = result, active.variables | active.wider
         else:
             t.refuse("The types in this recursion keep changing from call to call.")
-    except Unreachable:
-        t.refuse("This recursion never returns.")
     finally:
         t.heap, t.loops = heap, loops
         del t.recursions[frame.node]
@@ -148,6 +149,10 @@ def _define(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Recursion:
     active.function.parameters = [leaf for leaf in leaves if isinstance(leaf, Var)]
     active.function.body = body
     return active
+
+
+def _has_widened(active: Recursion) -> bool:
+    return any(_key(form) != _key(active.variables[name]) for name, form in active.wider.items())
 
 
 def _parts(value: Value) -> Iterator[Value]:

@@ -22,6 +22,7 @@ from tapec.frontend import (
     opaque,
     operands,
     operators,
+    patterns,
     subscripts,
 )
 from tapec.frontend.control import BROKE, FLAGS, SKIP, STOP
@@ -31,7 +32,7 @@ from tapec.frontend.values import NONE, TRUE, UNBOUND, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Var
 
-_WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class", "Match": "match"}
+_WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class"}
 
 
 def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
@@ -106,6 +107,8 @@ def _statement(t: Tracer, node: Any) -> None:
             t.throw(operands.operand(t, _value(t, exception)))
         case gast.With(items=[item]) if item.optional_vars is None:
             _with(t, node)
+        case gast.Match():
+            patterns.match(t, _value(t, node.subject), node.cases)
         case gast.Import() | gast.ImportFrom():
             _import(t, node)
         case gast.Delete(targets=targets):

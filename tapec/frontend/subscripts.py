@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from typing import Any
 
 from tapec.analysis import inference
 from tapec.frontend import calls, containers, numeric, objects, operands
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Fixed, Value
+from tapec.frontend.values import DYNAMIC, Fixed, Value
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Store, Var
 from tapec_runtime import kernels, registry
@@ -26,7 +28,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         if type(base.value).__name__ == "IndexExpression":  # np.s_
             return index
         is_table = isinstance(base.value, str | dict | list)
-        if is_table and (key := operands.static(t, index)) is not operands.DYNAMIC:
+        if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})
     array, where = operands.operand(t, numeric.as_plain(t, base)), operands.operand(t, index)
     if array.type == types.Object(str):
@@ -35,7 +37,17 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         return t.emit(operator.getitem, [array, where], types.ANY, Effect.ORDERED)
     if not isinstance(where, Pack) or where.kind is list:
         numeric.check_unlabelled(t, array, "[]")
-    return t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
+    item = t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
+    if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
+        _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))  # type: ignore[index]
+    return item
+
+
+def _note_guardable_view(t: Tracer, view: Var, expression: str, example: Any, index: Any) -> None:
+    """Record how the guard could take a constant view of an outside array, to learn its length."""
+    if index is not DYNAMIC:
+        with contextlib.suppress(IndexError, TypeError):
+            t.guardable[view] = (f"{expression}[{t.externals.guard.name(index)}]", example[index])
 
 
 def is_view(t: Tracer, base: Value, index: Value, item: Value) -> bool:

@@ -41,6 +41,8 @@ class Request:
     slots: Sequence[Slot]
     #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
     tracer: Tracer | None = None
+    #: Also differentiate in every tensor that the function reads, as if each were one more slot.
+    reads_tensors: bool = False
 
 
 @dataclass
@@ -109,6 +111,7 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 
 def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     externals = t.externals
+    externals.tensors = [] if request.reads_tensors else None
     externals.require_equal(f"len({ARGS})", len(request.args))
     externals.guard.require(
         f"tuple({KWARGS}) == {tuple(request.kwargs)!a}" if request.kwargs else f"not {KWARGS}"
@@ -136,6 +139,7 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         differentiated, passed = outputs(t, result)
     except Unreachable:
         differentiated, passed = outputs(t, NEVER_RETURNED)
+    watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
     outside.require_distinct(t)
     if t.first_unknown_code and t.first_outside_write:
         t.span = t.first_outside_write

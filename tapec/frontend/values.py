@@ -86,6 +86,8 @@ class Conflict:
 Value = Var | Const | Pack | Fixed | Ref | Maybe | Closure | Partial | Lazy | Conflict
 Heap = dict[Ref, dict[Any, Value]]
 
+#: Stands for the Python value of something that is known only at run time.
+DYNAMIC: Any = object()
 UNBOUND = Const(object())
 NONE = Const(None)
 TRUE = Const(True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
-from tapec_runtime.errors import Location, ResultError, RuleError
+from tapec_runtime.errors import EscapeError, Location, ResultError, RuleError
 
 
 def shadow(value: Any) -> Any:
@@ -45,6 +46,34 @@ def mirror(result: Any, base: Any, base_shadow: Any) -> Any:
     start = base_shadow.ctypes.data - memory.ctypes.data + offset
     steps = [stride * size for stride in _in_elements(result.strides, base)]
     return np.ndarray(result.shape, base_shadow.dtype, memory.ravel("K"), start, steps)
+
+
+def overlapping_shadows(*arrays: Any) -> tuple[Any, ...]:
+    """Return a pool of memory, and in it a shadow for each of some arrays that overlap.
+
+    Each has a row of the pool to itself, so that reads count towards the argument that was read.
+    A column stands for one element of memory, which a store through any of them overwrites.
+    """
+    size, bounds = arrays[0].itemsize, [byte_bounds(array) for array in arrays]
+    low, high = min(low for low, _ in bounds), max(high for _, high in bounds)
+    offsets = [array.ctypes.data - low for array in arrays]
+    if any(step % size for array in arrays for step in (*offsets, *array.strides)):
+        raise EscapeError("Two arguments overlap, but not element for element.", "Copy one.")
+    pool = np.zeros((len(arrays), (high - low) // size), arrays[0].dtype)
+    return pool, *(
+        np.ndarray(array.shape, pool.dtype, row, offset, array.strides)
+        for array, row, offset in zip(arrays, pool, offsets, strict=True)
+    )
+
+
+def gather_overlaps(pool: Any, shadow: Any, index: Any) -> None:
+    """Move into `shadow[index]` what the pool's other rows hold for the same memory."""
+    if np.may_share_memory(pool, shadow):
+        own, offset = divmod(shadow.ctypes.data - pool.ctypes.data, pool.strides[0])
+        for row in (*pool[:own], *pool[own + 1 :]):
+            twin = np.ndarray(shadow.shape, pool.dtype, row, offset, shadow.strides)
+            shadow[index] += twin[index]
+            twin[index] = 0
 
 
 def snapshot(value: Any) -> Any:

@@ -42,6 +42,13 @@ def backward(
         )
         gradient.name = f"d{variable.name}"
         gradients.append(gradient)
+    for variable in program.inputs if repeatable else ():
+        if (
+            variable in sweep.carried
+            and variable not in program.watched
+            and isinstance(variable.type, types.Num)
+        ):
+            sweep.take(variable)  # Leaves its shadow zero for the next sweep.
     sweep.complete_forward()
     return sweep, list(gradients)
 

@@ -28,6 +28,8 @@ def reverse_store(sweep: Sweep, store: Store) -> None:
             _reverse_item_store(sweep, store, target)
         return
     shadow, index = sweep.buffer(target), sweep.as_read(store.index, store)
+    if pool := sweep.pools.get(sweep.aliases.group(target)):
+        sweep.t.emit(kernels.gather_overlaps, [pool, shadow, index], types.NONE, Effect.OPAQUE)
     cotangent = _stored_cotangent(sweep, store, shadow, index) if sweep.is_active(value) else None
     if not store.accumulate:
         sweep.store(shadow, index, ZERO)

@@ -6,6 +6,8 @@ shadow is made beside it and follows it everywhere. All other shadows are made i
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from tapec.analysis import operations
@@ -58,6 +60,8 @@ class _Carrier:
                 and not sweep.replayed_base(call)
             ):
                 self.strided.add(self.aliases.group(call.results[0]))
+        self.overlapping = list(dict.fromkeys(itertools.chain(*sweep.program.overlaps)))
+        self.strided.update(map(self.aliases.group, self.overlapping))
         self.results = {
             each: list(each.body.yields) for each in functions_of(sweep.program.function)
         }
@@ -97,6 +101,12 @@ class _Carrier:
             self.t.refuse("The compiler cannot make a repeatable pullback through this container.")
         self._note(value, sweep.new_parallel(value))
 
+    def _allocate_pool(self, group: Group) -> None:
+        arrays = [each for each in self.overlapping if self.aliases.group(each) is group]
+        self.sweep.pools[group] = self.t.emit(kernels.overlapping_shadows, arrays, types.ANY)
+        self.sweep.pools[group].name, self.t.last_call.unpacks = "pool", True
+        self.t.last_call.results += map(self.phi, arrays)
+
     def _handed(self, value: Operand, place: Block | Statement) -> Operand:
         """Return the shadow to hand over with a value, making one if the value has none."""
         if self.follows(value):
@@ -117,7 +127,10 @@ class _Carrier:
         opening = Block()
         with self.t.inside(opening):
             for parameter in filter(self.follows, function.parameters * is_entry):
-                self._allocate(parameter)
+                if parameter not in self.overlapping:
+                    self._allocate(parameter)
+                elif parameter not in self.sweep.buffers:
+                    self._allocate_pool(self.aliases.group(parameter))
         self.block(function.body)
         function.body.statements[:0] = opening.statements
         if not is_entry:

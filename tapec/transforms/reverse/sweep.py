@@ -18,7 +18,7 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.activity import Activity
-from tapec.analysis.aliases import Aliases
+from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.discards import absorbing_calls
 from tapec.analysis.layout import Layout
 from tapec.analysis.shapes import ONE, Shapes, covers
@@ -83,6 +83,8 @@ class Sweep:
         self.carried: set[Var] = set()
         #: Values that are handed to a shadowed one without being so themselves, with their shadows.
         self.boxes: dict[Block | Statement, list[tuple[Operand, Operand]]] = defaultdict(list)
+        #: The memory in which overlapping inputs have their shadows.
+        self.pools: dict[Group, Var] = {}
         #: The parallel container of each of the values that a statement puts in or takes out.
         self.item_shadows: dict[Statement, Operand] = {}
         #: For a cotangent that is only a broadcast, what it is a broadcast of.
