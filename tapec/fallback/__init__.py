@@ -7,6 +7,7 @@ values through plain arrays and into callees, and `record` turns one such run in
 import tapec.fallback.hooks  # noqa: F401
 from tapec.fallback.recording import Recording, is_recording
 from tapec.fallback.recording import record_call as record
-from tapec.fallback.session import Path
+from tapec.fallback.run import call_on_tape
+from tapec.fallback.session import CompiledCall, Path
 
-__all__ = ["Path", "Recording", "is_recording", "record"]
+__all__ = ["CompiledCall", "Path", "Recording", "call_on_tape", "is_recording", "record"]

@@ -137,8 +137,8 @@ def _getter(getter: Any) -> Function | None:
 def _method_caller(caller: Any) -> Function | None:
     if isinstance(caller, _IN_C):
         return None
-    maker, rest = caller.__reduce__()[:2]
-    name, *args = (*getattr(maker, "args", ()), *rest)
+    maker, args = caller.__reduce__()[:2]
+    name, *args = [*getattr(maker, "args", []), *args]
     return lambda source: callee(attribute(source, name))(*args, **getattr(maker, "keywords", {}))
 
 

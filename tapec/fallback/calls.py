@@ -141,7 +141,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         if id(code) not in session.paths:
             session.paths[id(code)] = Path(code, "tape" if twin else "tensors")
         twin = twin or _without_source(function)
-        return compiled_or(twin, function, session) if session.compiles else twin
+        return compiled_or(twin, function, session) if session.compiler else twin
     if package in OWN_PACKAGES:
         is_rule = function.__module__.startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
@@ -152,15 +152,16 @@ def _python_function(function: FunctionType, session: Session) -> Function:
     return functools.partial(_library_call, function)
 
 
-def instrumented_function(function: Any) -> Function:
+def instrumented_function(function: Any) -> Any:
     """Return `callee(function)`, for a function that is known not to compile."""
     session = current.session
-    assert session is not None
-    compiles, session.compiles = session.compiles, False
+    if session is None or session.compiler is None:
+        return callee(function)
+    compiler, session.compiler = session.compiler, None
     try:
-        return callee(function)  # type: ignore[no-any-return]
+        return callee(function)
     finally:
-        session.compiles = compiles
+        session.compiler = compiler
 
 
 def _twin(function: FunctionType) -> Function | None:
@@ -338,7 +339,7 @@ def _for_custom(function: Function) -> Function:
     """Instrument one of a custom gradient's two functions. The second runs after the session."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return (instrumented_function(function) if current.session else function)(*args, **kwargs)
+        return instrumented_function(function)(*args, **kwargs)
 
     return functools.wraps(function)(run)
 

@@ -1,2 +1,99 @@
-def compiled_or(twin, function, session):
-    return twin
+"""Offers a callee to the compiler, and records the compiled call as a single step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.reach import active_within
+from tapec.fallback.routes import Function, carries, hidden_within, is_float_array, settled
+from tapec.fallback.session import CompiledCall, Path, Session
+from tapec_runtime import nests
+from tapec_runtime.errors import CompileError, NoRuleError
+from tapec_runtime.tape.access import ATOMS, exposed, read
+from tapec_runtime.tape.graph import Value, context, recorders
+from tapec_runtime.tape.results import record_call
+from tapec_runtime.tape.steps import Parts, conjugate
+from tapec_runtime.tape.tensor import Standin
+
+
+def compiled_or(twin: Function, function: FunctionType, session: Session) -> Function:
+    """Return what to call for one of the user's functions, whose instrumented form is `twin`."""
+    code, compiler = function.__code__, session.compiler
+    # Compiled code gives first derivatives only, which a second trace would want to differentiate.
+    is_first_order = len(context.traces) < 2 and not any(t.records_itself for t in context.traces)
+    if compiler is None or not is_first_order or session.paths[id(code)].error:
+        return twin
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values(), function)):
+            return twin(*args, **kwargs)
+        given = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
+        try:
+            compiled = compiler(function, given, kwargs)
+            if hidden_within((function, given, kwargs)) or any(
+                True for _ in active_within(compiled.objects)
+            ):
+                raise CompileError(f"{code.co_name} can reach active values that it does not name.")
+        except CompileError as error:
+            session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
+        else:
+            session.paths[id(code)] = Path(code, "compiled")
+        if session.paths[id(code)].error:
+            return twin(*args, **kwargs)
+        return _recorded(compiled, code.co_name)
+
+    return call
+
+
+def _recorded(compiled: CompiledCall, name: str) -> Any:
+    nodes = [read(tensor)[1] for tensor in compiled.tensors]
+    value, pullback = compiled.run()
+    if not recorders(nodes):
+        return value
+    leaves = (
+        [value] if type(value) in ATOMS or type(value) is np.ndarray else list(nests.leaves(value))
+    )
+    places = list(itertools.compress(range(len(leaves)), compiled.varied))
+    forms = [
+        (np.shape(leaf), np.result_type(leaf)) if is_seeded else None
+        for leaf, is_seeded in zip(leaves, compiled.seeded, strict=True)
+    ]
+
+    def pull(parts: Parts, wanted: list[bool]) -> Sequence[Any]:
+        given = {places[position]: g for position, g in parts.items()}
+        if any(isinstance(g, Value) for g in given.values()):
+            raise NoRuleError(
+                f"{name} was compiled, so its gradient cannot be differentiated.",
+                "Open the outer tape before the function is called.",
+            )
+        seeds = [
+            np.array(conjugate(given[place]), form[1])[()]
+            if place in given
+            else np.zeros(*form)[()]
+            for place, form in enumerate(forms)
+            if form is not None
+        ]
+        return [conjugate(np.asarray(g)[()]) for g in pullback(*seeds)]
+
+    results = record_call(pull, nodes, [leaves[place] for place in places], Standin)
+    for place, result in zip(places, results, strict=True):
+        leaves[place] = settled(result)
+    return _filled(value, iter(leaves))
+
+
+def _filled(nest: Any, leaves: Any) -> Any:
+    """Put new leaves in a fresh result, and keep its objects with all their other attributes."""
+    parts = nests.children(nest)
+    if parts is None:
+        return next(leaves)
+    filled = [_filled(part, leaves) for part in parts.values()]
+    if isinstance(nest, (list, tuple, dict)):
+        return nests.build(type(nest), parts, filled)
+    for name, part in zip(parts, filled, strict=True):
+        object.__setattr__(nest, name, part)
+    return nest

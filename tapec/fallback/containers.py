@@ -69,9 +69,7 @@ def setitem(container: Any, index: Any, value: Any) -> None:
             note(container, index)
     elif cls is Standin or cls is Flat:
         container[index] = _stored(value)
-    elif is_float_array(container):
-        store(container, index, _stored(value))
-    elif (
+    elif is_float_array(container) or (
         issubclass(cls, np.ndarray) and container.dtype.kind != "O" and carries([container, value])
     ):
         store(container, index, _stored(value))
@@ -121,7 +119,7 @@ def attribute(instance: Any, name: str) -> Any:
     if cls is super:
         order = instance.__self_class__.__mro__
         later = order[order.index(instance.__thisclass__) + 1 :]
-        found = next((vars(base)[name] for base in later if name in vars(base)), None)
+        found: Any = next((vars(base)[name] for base in later if name in vars(base)), None)
         is_property = type(found) is property and not isinstance(instance.__self__, type)
         return callee(found.fget)(instance.__self__) if is_property else getattr(instance, name)
     try:
@@ -134,7 +132,7 @@ def attribute(instance: Any, name: str) -> Any:
 
 
 def _ordinary_attribute(instance: Any, name: str) -> Any:
-    lookup = type(instance).__getattribute__
+    lookup: Any = type(instance).__getattribute__
     if type(lookup) is FunctionType:
         return callee(lookup)(instance, name)
     found = special(instance, name)
@@ -154,7 +152,7 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
     if (type(instance) is Standin or is_float_array(instance)) and name in ("real", "imag", "flat"):
         setitem(attribute(instance, name), ..., value)
     elif type(instance) is Standin and name == "shape":
-        reshaped = np.reshape(instance, value)
+        reshaped: Any = np.reshape(instance, value)
         instance._data.view().shape = value  # Raises if that takes a copy.
         instance._data, instance._node = reshaped._data, reshaped._node
     elif type(type(instance).__setattr__) is FunctionType:

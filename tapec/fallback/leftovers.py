@@ -91,7 +91,8 @@ class Scrubber:
         elif issubclass(cls, (tuple, frozenset)):
             parts = [self._replaced(part) for part in thing]
             if not all(map(operator.is_, parts, thing)):
-                replaced = (tuple if issubclass(cls, tuple) else frozenset).__new__(cls, parts)
+                base: Any = tuple if issubclass(cls, tuple) else frozenset
+                replaced = base.__new__(cls, parts)
         elif not issubclass(cls, (type, ModuleType)):
             self._pending.append(thing)
         self._done[id(thing)] = thing, replaced

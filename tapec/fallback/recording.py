@@ -100,7 +100,9 @@ class Recording:
         found = []
         for data, node in self._outputs:
             if is_inexact(data):
-                stacks = pull_rows(self._trace, self._trace.steps, wrap(Standin, data, node), sources)
+                stacks = pull_rows(
+                    self._trace, self._trace.steps, wrap(Standin, data, node), sources
+                )
                 likes = [np.broadcast_to(x, (np.size(data), *np.shape(x))) for x, _ in leaves]
                 found.append(list(map(self._gradient, likes, stacks)))
         return found

@@ -1,7 +1,7 @@
 """How a call goes when its callee is not instrumented: by its rule, or checked as opaque.
 
 A tensor defends itself, since converting it raises. A plain array that was given active values
-cannot, so before such a call it is wrapped as a tensor, and if that is not possible the call raises.
+cannot, so before such a call it is wrapped as a tensor, and failing that the call raises.
 """
 
 from __future__ import annotations

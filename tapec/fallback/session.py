@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -24,12 +24,29 @@ class Path(NamedTuple):
     error: CompileError | None = None
 
 
+class CompiledCall(NamedTuple):
+    """A call that has been compiled, but has not run."""
+
+    #: The tensors whose data it reads, and the objects that it looks into as it runs.
+    tensors: Sequence[Any]
+    objects: Sequence[Any]
+    #: For each leaf of the result: the pullback takes a cotangent for it; it depends on a tensor.
+    seeded: Sequence[bool]
+    varied: Sequence[bool]
+    #: Gives the result, and `pullback(*cotangents)`, which gives a gradient for each tensor.
+    run: Callable[[], tuple[Any, Callable[..., Sequence[Any]]]]
+
+
+#: `compiler(function, args, kwargs)` runs none of the user's code, and may raise `CompileError`.
+Compiler = Callable[[Any, Sequence[Any], dict[str, Any]], CompiledCall]
+
+
 class Session:
     """Runs that are nested in one another share their holders, which the outermost cleans."""
 
-    def __init__(self, *, compiles: bool) -> None:
+    def __init__(self, compiler: Compiler | None) -> None:
         self.outer = current.session
-        self.compiles = compiles
+        self.compiler = compiler
         self.holders: Holders = self.outer.holders if self.outer else Holders()
         self.paths: dict[int, Path] = {}
         #: This run's stand-ins for the user's `functools.cache` functions.

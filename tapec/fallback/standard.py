@@ -119,12 +119,14 @@ _replaces(operator.getitem)(getitem)
 _replaces(operator.setitem)(setitem)
 _replaces(setattr)(set_attribute)
 
+
+def _extreme(builtin: Function) -> Function:
+    of_iterable, of_several = adapted(builtin, "i"), adapted(builtin, "-")
+    return lambda *args, **kwargs: (of_iterable if len(args) == 1 else of_several)(*args, **kwargs)
+
+
 for _each in (min, max):
-    _replaces(_each)(
-        lambda *args, _one=adapted(_each, "i"), _several=adapted(_each, "-"), **kwargs: (
-            _one if len(args) == 1 else _several
-        )(*args, **kwargs)
-    )
+    _replaces(_each)(_extreme(_each))
 
 
 def _converting(builtin: Function, name: str) -> None:

@@ -18,7 +18,7 @@ from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Const, Function, Operand, Span, Var
+from tapec.ir.nodes import Block, Call, Const, Effect, Function, If, Operand, Raise, Span, Var
 from tapec.ir.program import Input, Program
 from tapec.transforms import lifting, simplify, updates
 from tapec_runtime import nests
@@ -138,6 +138,12 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         result = calls.call(t, function, args, {name: values[name] for name in request.kwargs})
         differentiated, passed = outputs(t, result)
     except Unreachable:
+        # The transforms add code at the end, so the last `raise` must not look certain.
+        last = t.block.statements[-1]
+        if isinstance(last, Raise):
+            always = Call([Var(types.BOOL)], bool, [Const(1)], {}, last.span, Effect.ORDERED)
+            raises = If([], always.results[0], Block([last]), Block(), last.span)
+            t.block.statements[-1:] = [always, raises]
         differentiated, passed = outputs(t, NEVER_RETURNED)
     watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
     outside.require_distinct(t)

@@ -65,7 +65,7 @@ def recompute_grad(f: Function) -> Function:
 
 
 class RegisterGradient:
-    """Decorates `gradient(op, upstream)` for an operation that has none, such as AdjustSaturation."""
+    """Decorates `gradient(op, upstream)` for an operation that has none of its own."""
 
     def __init__(self, op_type: str) -> None:
         self._name = op_type

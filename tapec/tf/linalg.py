@@ -27,7 +27,8 @@ def matvec(a: Any, b: Any, transpose_a: bool = False, name: Any = None) -> Any:
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: Any = None) -> Any:
-    return np.tensordot(*alike(a, b), axes=axes)
+    a, b = alike(a, b)
+    return np.tensordot(a, b, axes)
 
 
 def einsum(equation: str, *inputs: Any) -> Any:

@@ -14,15 +14,15 @@ from tapec.tf.tensors import alike, convert_to_tensor, integers
 __getattr__ = refusing(__name__)
 
 
-def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
+def _unary(function: Any) -> Callable[..., Any]:
     return lambda x, name=None: function(convert_to_tensor(x))
 
 
-def _binary(function: Callable[..., Any]) -> Callable[..., Any]:
+def _binary(function: Any) -> Callable[..., Any]:
     return lambda x, y, name=None: function(*alike(x, y))
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+def _reduction(function: Any) -> Callable[..., Any]:
     def reduce(
         input_tensor: Any, axis: Any = None, keepdims: bool = False, name: Any = None
     ) -> Any:

@@ -90,7 +90,7 @@ class Variable(variables.Variable, Tensor):
         dtype: Any = None,
     ) -> None:
         super().__init__(0.0, trainable, f"{(name or 'Variable').removesuffix(':0')}:0")
-        self._data = _array(initial_value() if callable(initial_value) else initial_value, dtype)
+        self._set(_array(initial_value() if callable(initial_value) else initial_value, dtype))
 
     def assign(self, value: Any) -> Variable:
         super().assign(self._checked(value))
@@ -111,7 +111,8 @@ class Variable(variables.Variable, Tensor):
         return plain(convert_to_tensor(value, self.dtype))
 
     def __repr__(self) -> str:
-        return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype}, numpy={_text(self)}>"
+        form = f"shape={self.shape} dtype={self.dtype}"
+        return f"<tf.Variable {self.name!r} {form}, numpy={_text(self)}>"
 
     __str__ = __repr__
 
@@ -173,7 +174,7 @@ def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) ->
             return value
         data, node = read(value)
         result = wrap(Tensor, data, node)
-        # A variable's value gets a node of its own, so that watching it does not watch the variable.
+        # The value gets a node of its own, so that watching it does not watch the variable.
         return result if node is None else kernels.cast(result, result.dtype)
     if isinstance(value, (list, tuple)) and first_traced(value) is not None:
         return apply(np.stack, (alike(*value, dtype=dtype),), {})
@@ -181,7 +182,7 @@ def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) ->
 
 
 def alike(*operands: Any, dtype: Any = None) -> list[Any]:
-    """Return the operands as tensors of one dtype: that of the first tensor, or array, among them."""
+    """Return the operands as tensors with the dtype of the first tensor, or array, among them."""
     if dtype is None:
         traced: Any = first_traced(operands)
         dtype = _own_dtype(operands) if traced is None else traced.dtype

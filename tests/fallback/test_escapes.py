@@ -50,8 +50,10 @@ def test_an_escape_raises(leave, is_stored, is_swallowed):
         y += x
         try:
             return leave(y)
-        except Exception if is_swallowed else ():
-            return 0.0
+        except Exception:
+            if is_swallowed:
+                return 0.0
+            raise
 
     with pytest.raises(tapec.TapecError) as caught:
         on_tape(f)(POINT.copy())

@@ -342,6 +342,13 @@ def inactive_libraries(x):
     return root * np.sum((frame["t"] * y - frame.t) ** 2) + np.dot(frame["t"], x)
 
 
+def shuffled_column(x):
+    column = pd.Series([1.0, 2.0, 4.0, 3.0], index=[3, 0, 2, 1])
+    residual = column - np.exp(x)
+    kept = residual[column > 1.5] * column[column > 1.5]
+    return kept.iloc[0] * residual.values.std() + sum(kept) + np.std(residual) + x[0] * x.std()
+
+
 def callbacks(x):
     grid = np.outer(x, x)
     rows = np.apply_along_axis(lambda row: math.hypot(*row), 1, grid)

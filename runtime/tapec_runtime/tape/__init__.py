@@ -1,5 +1,13 @@
 """The tape: tensors record NumPy's operations as steps, and a sweep runs their rules backwards.
 
-Imports go one way through the modules: graph, steps, memory, rebinding, operations, writes, tensor,
-batches, sweep, and then the public classes. No derivative formula is written here.
+| Layer | Modules |
+| --- | --- |
+| The record | graph, plans, steps |
+| Arrays that are written | memory, access |
+| Recording a call | rebinding, results, refusals, operations, shortcuts |
+| Values | tensor, flat, variables |
+| Going backwards | batches, sweep, jacobians, inquiry |
+| The interface | gradient_tape, custom |
+
+No derivative formula is written here.
 """

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.tape import labels
 from tapec_runtime.tape.graph import (
     Node,
     Trace,
@@ -119,6 +120,8 @@ def pick(array: Value, index: Any) -> Any:
         node = Node(traces) if traces else None
         if node is not None:
             record(PickStep(node, parent, data, snapshot(index, traces[0])), traces)
+            if traces[0].labels and (known := labels.index_of(parent)) is not None:
+                labels.subscripted(wrap(array._kind, ans, node), known, index)
     if written and type(data) is np.ndarray and (memory := memory_of(data)):
         if type(ans) is np.ndarray and ans.base is not None and root_of(ans) is memory.root:
             return wrap(array._kind, ans, node)

@@ -26,7 +26,7 @@ from tapec_runtime.tape.graph import (
     recorders,
     wrap,
 )
-from tapec_runtime.tape.operations import kind_of, record_call
+from tapec_runtime.tape.results import kind_of, record_call
 from tapec_runtime.tape.steps import Parts, conjugate, fit
 from tapec_runtime.tape.tensor import Standin
 from tapec_runtime.tape.variables import Variable
@@ -184,7 +184,7 @@ def _pull(
             f"The gradient function of {name} returned {len(gradients)} gradients, "
             f"for {len(inputs)} arguments and variables."
         )
-    pulled = []
+    pulled: list[Any] = []
     for gradient, (data, _), is_wanted in zip(gradients, inputs, wanted, strict=True):
         if gradient is None or not is_wanted:
             pulled.append(None)

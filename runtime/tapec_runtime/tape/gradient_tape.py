@@ -165,7 +165,7 @@ class GradientTape:
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
-        """Return the Jacobian of each `target[i]` in `source[i]`, the examples being independent."""
+        """Return the Jacobian of each `target[i]` in `source[i]`, for independent examples."""
         self._recorded()
         zeros = _wants_zeros(unconnected_gradients)
         shapes = _tensor(target, "target").shape, _tensor(source, "source").shape

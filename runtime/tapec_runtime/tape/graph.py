@@ -61,6 +61,8 @@ class Trace:
         self.indexed = 0
         #: Copies of large constants, which later steps share while the constant is unchanged.
         self.snapshots: dict[Any, np.ndarray] = {}
+        #: The pandas index of each value that would have been a `Series`; see `labels`.
+        self.labels: dict[Node, Any] = {}
 
     def start(self, owner: object) -> None:
         self.owner = owner
@@ -76,7 +78,7 @@ class Trace:
         self.owner, self.released = None, True
         self.steps, self.escape, self.cells.traces = [], None, ()
         self.variables, self.lent, self.scalar_cells = {}, {}, {}
-        self.holders, self.snapshots = {}, {}
+        self.holders, self.snapshots, self.labels = {}, {}, {}
 
     def watch(self, node: Node) -> None:
         if self not in node.traces:
@@ -136,6 +138,11 @@ class Value(Traced):
     _mutable: ClassVar[bool] = False
     #: The mutable class, on which rules run whatever the class of their arguments.
     _standin: ClassVar[type[Value]]
+
+    @property
+    def _bare(self) -> Any:
+        """The data as compiled code takes it: a user's tensor of rank zero is a scalar."""
+        return self._data if self._mutable else self._data[()]
 
     @classmethod
     def _constant(cls, result: Any) -> Any:

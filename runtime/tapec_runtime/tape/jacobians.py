@@ -11,7 +11,7 @@ import numpy as np
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch
 from tapec_runtime.tape.graph import Node, Trace, Value
-from tapec_runtime.tape.operations import apply
+from tapec_runtime.tape.rebinding import rebound
 from tapec_runtime.tape.steps import Step
 from tapec_runtime.tape.sweep import is_recorded, sweep
 
@@ -50,11 +50,12 @@ def pull_rows(
         return sweep(trace, list(steps), [(node, seed)], wanted, selective=True)
 
     join: Callable[[list[Any]], Any]
+    sizes: list[tuple[int, ...]]
     if not count:
         found = pulled(np.zeros(shape, dtype))
         return [np.zeros((0, *np.shape(found[each]))) if each in found else None for each in nodes]
     if batched and not is_recorded(steps):
-        largest = max(np.size(each._data) for each in (target, *sources))
+        largest = max(math.prod(np.shape(each._data)[shared_axes:]) for each in (target, *sources))
         chunk = chunk or max(1, _BATCH_ELEMENTS // max(largest, 1))
         starts = range(0, count, chunk)
         passes = [pulled(Batch(seeds(start, min(start + chunk, count)))) for start in starts]
@@ -64,8 +65,8 @@ def pull_rows(
     else:
         passes = [pulled(seeds(row, row + 1)[0]) for row in range(count)]
         sizes = [()] * count
-        join = lambda rows: apply(np.stack, (rows,), {})  # noqa: E731
-    stacks = []
+        join = rebound(np.stack)
+    stacks: list[Any] = []
     for source, each in zip(sources, nodes, strict=True):
         if each is None or not any(each in found for found in passes):
             stacks.append(None)

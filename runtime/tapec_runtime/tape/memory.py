@@ -63,7 +63,7 @@ class Memory:
         offset, unit = view.__array_interface__["data"][0] - self.start, self.unit
         if view.itemsize != unit or offset % unit or view.dtype.kind != "f":
             error = EscapeError(
-                f"An array of {self.root.dtype} that holds active values is viewed as {view.dtype}.",
+                f"An array of {self.root.dtype} with active values is viewed as {view.dtype}.",
                 "Convert it with astype.",
             )
             raise escaped(error)

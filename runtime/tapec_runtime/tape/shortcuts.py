@@ -51,7 +51,7 @@ def unary(function: Any) -> Callable[[Any], Any]:
         if parent is None or (written and type(x) is ndarray and memory_of(x)):
             return apply(function, (a,), {})
         traces = parent.traces
-        if len(traces) != 1 or traces[0].owner is not EVERY_THREAD:
+        if len(traces) != 1 or traces[0].owner is not EVERY_THREAD or traces[0].labels:
             return apply(function, (a,), {})
         ans = function(x)
         if type(ans) is not float64 and not is_inexact(ans):
@@ -79,6 +79,7 @@ def binary(function: Any) -> Callable[[Any, Any], Any]:
         if (
             len(traces) != 1
             or traces[0].owner is not EVERY_THREAD
+            or traces[0].labels
             or (right is not None and right.traces != traces)
             or (written and type(x) is ndarray and memory_of(x))
             or (written and type(y) is ndarray and memory_of(y))

@@ -238,7 +238,9 @@ class CallStep(Step):
         self.pullback = pullback
 
     def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
-        return self.pullback(g, [node in wanted for node in self.parents])
+        asked = [node in wanted for node in self.parents]
+        pairs = zip(self.pullback(g, asked), asked, strict=True)
+        return [cotangent if is_asked else None for cotangent, is_asked in pairs]
 
 
 def like(container: Any, parts: list[Any]) -> Any:

@@ -187,7 +187,7 @@ def seed_for(target: Any, cotangent: Any) -> Any:
 
 
 def owned(g: Any, source: Any) -> tuple[Any, Node | None]:
-    """Return a source's cotangent as the user's gradient: a fresh array of its dtype, and a node."""
+    """Return a source's cotangent as a gradient: a fresh array of its dtype, and a node."""
     dtype = source.dtype if hasattr(source, "dtype") else np.dtype(type(source))
     g = conjugate(g) if dtype.kind == "c" else g
     data, node = read(g) if type(g) is Standin else (g, None)

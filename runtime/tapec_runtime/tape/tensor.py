@@ -18,6 +18,7 @@ import numpy as np
 
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
+from tapec_runtime.tape import labels
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
@@ -31,6 +32,7 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 # Attributes that describe the memory and pass none of its contents on.
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})
+_PANDAS_DIFFERS = frozenset({"std", "var", "values", "iloc", "to_numpy"})
 NUMBERS = ATOMS - {str, bytes, type(None), type(...), type, np.dtype}
 
 
@@ -100,6 +102,11 @@ class Tensor(Value):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _PANDAS_DIFFERS and labels.index_of(self._node) is not None:
+            if name in ("std", "var"):
+                raise labels.refusal("divides by n - 1")
+            array = apply(np.asarray, (self,), {})
+            return (lambda: array) if name == "to_numpy" else array
         found = getattr(self._data, name)
         if name in _LAYOUT:
             return found
@@ -128,6 +135,8 @@ class Tensor(Value):
 
     def __iter__(self) -> Iterator[Any]:
         iter(self._data)
+        if labels.index_of(self._node) is not None:
+            return iter(self.values)
         return (self[position] for position in range(len(self._data)))
 
     def __contains__(self, element: Any) -> bool:
@@ -145,7 +154,7 @@ class Tensor(Value):
         return operator.index(self._data)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return self._constant(round(np.asarray(self._data)[()], digits))
+        return self._constant(round(self.numpy(), digits))
 
     def __floor__(self) -> int:
         return math.floor(self._data)
@@ -325,7 +334,7 @@ def _is_formatting() -> bool:
 
 @functools.cache
 def _remainder_instructions() -> set[tuple[int, int | None]]:
-    found = dis.get_instructions("a % b; a %= b")
+    found = dis.get_instructions(compile("a % b; a %= b", "", "exec"))
     return {(each.opcode, each.arg) for each in found if each.opname == "BINARY_OP"}
 
 

@@ -19,7 +19,7 @@ _serial_numbers = itertools.count()
 class Variable(Tensor):
     """A tensor that can be assigned to, and that tapes watch of their own accord if trainable.
 
-    An operation uses the value that the variable has at the time. No gradient crosses an assignment.
+    An operation uses the value that it has at the time. No gradient crosses an assignment.
     """
 
     __slots__ = ("_identity", "_serial_number", "name", "trainable")
@@ -33,9 +33,8 @@ class Variable(Tensor):
         name: str | None = None,
         dtype: Any = None,
     ) -> None:
-        self._data = numeric_copy(
-            initial_value() if callable(initial_value) else initial_value, dtype
-        )
+        initial_value = initial_value() if callable(initial_value) else initial_value
+        self._set(numeric_copy(initial_value, dtype))
         self._identity = Node()
         self._serial_number = next(_serial_numbers)
         self.trainable = trainable is None or bool(trainable)
@@ -63,6 +62,10 @@ class Variable(Tensor):
         trace.watch(self._identity)
         trace.variables[self._serial_number] = self
 
+    def _set(self, data: np.ndarray) -> None:
+        data.flags.writeable = False  # Under tapec.function, a view of it could take a write.
+        self._data = data
+
     def assign(self, value: Any) -> Variable:
         """Replace the value with one of the same shape, and return the variable."""
         new = numeric_copy(value)
@@ -75,7 +78,7 @@ class Variable(Tensor):
             raise ArgumentError(
                 f"Cannot assign a value of {new.dtype} to {self.name!r}, which is {self.dtype}."
             )
-        self._data = new.astype(self._data.dtype, copy=False)
+        self._set(new.astype(self._data.dtype, copy=False))
         return self
 
     def assign_add(self, delta: Any) -> Variable:

@@ -1,0 +1,113 @@
+"""The calls that the tape cannot follow.
+
+One with no rule still gives its result, as a step that raises if a sweep has to cross it, so that
+a diagnostic needs no derivative. One whose result or effect could hide a value raises at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.errors import ArgumentError, EscapeError, NoRuleError
+from tapec_runtime.registry import (
+    advice_for,
+    name_of,
+)
+from tapec_runtime.tape.access import (
+    is_active,
+    read,
+)
+from tapec_runtime.tape.graph import (
+    Node,
+    Value,
+    escaped,
+    is_inexact,
+    plain,
+    recorders,
+)
+from tapec_runtime.tape.plans import Plan
+from tapec_runtime.tape.results import (
+    Kind,
+    as_constants,
+    kind_of,
+    list_leaves,
+    record_call,
+)
+from tapec_runtime.tape.steps import (
+    Parts,
+    like,
+)
+
+Function = Callable[..., Any]
+
+
+def writable(target: Any, function: Function) -> None:
+    """Raise unless the tape can follow a write of `function` to `target`."""
+    if isinstance(target, Value):
+        if not target._mutable:
+            raise ArgumentError(
+                f"{name_of(function)} cannot write to a tensor, which is immutable.",
+                "Compute a new one, or move the code to a function under @tapec.function.",
+            )
+    elif is_inexact(target):
+        error = EscapeError(
+            f"{name_of(function)} would write a tensor to a plain array, where it is not followed.",
+            "Write `a = a + t` for `a += t`, or move the code to a function under @tapec.function.",
+        )
+        raise escaped(error)
+
+
+def refuse_parameter(function: Function, plan: Plan, arguments: Sequence[Any], name: str) -> Any:
+    cause = f"{name_of(function)} has no derivative with respect to `{name}`."
+    return without_rule(function, *plan.split(arguments), cause)
+
+
+def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: str) -> Any:
+    nodes: list[Node | None] = []
+
+    def unpack(argument: Any) -> Any:
+        if type(argument) is list or type(argument) is tuple:
+            return type(argument)(map(unpack, argument))
+        data, node = read(argument)
+        nodes.append(node)
+        # The function might write to its argument, which a step may hold.
+        return data.copy("K") if isinstance(argument, Value) and type(data) is np.ndarray else data
+
+    kind = kind_of((*args, *kwargs.values()))
+    if not any(map(is_active, list_leaves([*args, *kwargs.values()]))):
+        unpack = plain if kind._mutable else unpack
+    ans = function(*map(unpack, args), **{key: unpack(value) for key, value in kwargs.items()})
+    return _refusal(function, ans, nodes, kind, cause)
+
+
+def unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kind) -> Any:
+    """Return a result that has no derivative, unless it only hides one from the tape."""
+    if isinstance(ans, np.ndarray) and ans.dtype.kind in "OV":
+        return _refusal(function, ans, nodes, kind, f"An array of {ans.dtype} has no derivative.")
+    return as_constants(kind, ans)
+
+
+def _refusal(function: Function, ans: Any, nodes: list[Any], kind: Kind, cause: str) -> Any:
+    """Return the result of a call that cannot be crossed, as a step that raises if it is."""
+    if not (traces := recorders(nodes)):
+        return as_constants(kind, ans)
+    error = NoRuleError(cause, advice_for(function))
+    several = isinstance(ans, (tuple, list))
+    results = ans if several else [ans]
+    if not all(map(_is_followed_or_discrete, results)):
+        raise escaped(error, traces)
+
+    def pullback(parts: Parts, wanted: list[bool]) -> Sequence[Any]:
+        raise error
+
+    values = record_call(pullback, nodes, results, kind)
+    return like(ans, values) if several else values[0]
+
+
+def _is_followed_or_discrete(result: Any) -> bool:
+    if isinstance(result, np.ndarray):
+        return type(result) is np.ndarray and result.dtype.kind in "biufcUS"
+    return isinstance(result, (int, float, complex, str, np.number, np.bool_, np.dtype))

@@ -1,0 +1,180 @@
+"""The edge of an instrumented call: stand-ins go in, and none is left behind when it ends."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tapec.fallback.calls import callee
+from tapec.fallback.leftovers import Holders, Scrubber
+from tapec.fallback.reach import active_within
+from tapec.fallback.routes import hidden_within
+from tapec.fallback.session import Compiler, Session, current
+from tapec_runtime import nests
+from tapec_runtime.errors import EscapeError
+from tapec_runtime.tape.access import ATOMS, read
+from tapec_runtime.tape.graph import (
+    Node,
+    Value,
+    context,
+    escaped,
+    is_inexact,
+    recorders,
+    wrap,
+)
+from tapec_runtime.tape.memory import forget, written
+from tapec_runtime.tape.results import kind_of
+from tapec_runtime.tape.tensor import Standin, Tensor
+from tapec_runtime.tape.variables import Variable
+
+_LEAVES = ATOMS | {np.ndarray, Standin}
+
+
+class Run:
+    """One instrumented call. Afterwards the user's objects hold no stand-ins."""
+
+    def __init__(self, compiler: Compiler | None) -> None:
+        self.session = Session(compiler)
+        #: The class in which results go to a `GradientTape` that is recording around the call.
+        self.kind: type[Value] = Tensor
+        #: Arrays that the user can reach afterwards, and that steps may hold.
+        self.shared: list[np.ndarray] = []
+        self._copies: list[tuple[Any, Any, dict[Any, Any]]] = []
+        self._scrubber = Scrubber(self._left_behind)
+
+    def passed(self, nest: Any, convert: Callable[[Any], Any]) -> Any:
+        """Return the nest with each leaf converted. Containers that change are copied."""
+        parts = None if type(nest) in _LEAVES else nests.children(nest)
+        if parts is None:
+            return convert(nest)
+        converted = [self.passed(part, convert) for part in parts.values()]
+        if all(map(operator.is_, converted, parts.values())):
+            return nest
+        if isinstance(nest, tuple):
+            return nests.build(type(nest), parts, converted)
+        twin = copy.copy(nest)
+        assign = operator.setitem if isinstance(nest, (list, dict)) else object.__setattr__
+        for key, part in zip(parts, converted, strict=True):
+            assign(twin, key, part)
+        self._copies.append((nest, twin, _contents(twin)))
+        self._scrubber.substitute(twin, nest)
+        return twin
+
+    def standin(self, tensor: Any) -> Any:
+        """Return a stand-in for one of the user's tensors, whose own data must never change."""
+        if not isinstance(tensor, Value) or tensor._mutable:
+            return tensor
+        self.kind = tensor._tensor if isinstance(tensor, Variable) else tensor._kind
+        data = np.array(tensor._data)
+        data, node = data if data.ndim else data[()], tensor._node
+        if node is None:
+            return data
+        return wrap(Standin, data, node)
+
+    def result(self, data: Any, node: Node | None) -> Any:
+        """Return bare data, as a tensor if a trace that is still recording follows it."""
+        if node is None or not recorders((node,)):
+            return data
+        return wrap(Standin if current.session else self.kind, data, node)
+
+    def finish(self, *loose: Any, reachable: Sequence[Any] = ()) -> list[Any]:
+        """Pass on the writes to copied containers, and clean the user's objects and `loose`."""
+        cleaned = self._scrubber.cleaned
+        for original, twin, before in self._copies:
+            now = _contents(twin)
+            if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
+                continue
+            if self.session.outer:
+                self.session.holders.note(original, Holders.ANYWHERE)
+            if isinstance(original, list):
+                original[:] = map(cleaned, twin)
+            elif isinstance(original, dict):
+                original.clear()
+                original.update({key: cleaned(part) for key, part in now.items()})
+            else:
+                for name, part in now.items():
+                    object.__setattr__(original, name, cleaned(part))
+        if not self.session.outer and self.session.holders.places:
+            self._scrubber.clean(self.session.holders)
+        results = [each if type(each) in ATOMS else cleaned(each) for each in loose]
+        if written and context.traces and not self.session.outer:
+            hidden = hidden_within((reachable, results))
+            for trace in context.traces:
+                forget(trace)
+            if hidden:
+                error = EscapeError(
+                    "The function stored a tensor in a plain array that outlives the call, where "
+                    "the tape cannot follow it.",
+                    "Allocate the array inside the function, and return it.",
+                )
+                raise escaped(error, context.traces)
+        return results
+
+    def _left_behind(self, standin: Any) -> Any:
+        if self.session.outer:
+            return standin
+        data, node = read(standin)
+        if node is not None and recorders((node,)):
+            return wrap(self.kind, np.array(data)[()], node)
+        if isinstance(data, np.ndarray):
+            self.shared.append(standin._data)
+        return standin._data
+
+
+def _contents(container: Any) -> dict[Any, Any]:
+    parts = nests.children(container) or {}
+    return (
+        parts if isinstance(container, (list, dict)) else getattr(container, "__dict__", {}) | parts
+    )
+
+
+def leaves_of(nest: Any) -> Iterable[Any]:
+    return (nest,) if type(nest) in _LEAVES else nests.leaves(nest)
+
+
+def unflattened(nest: Any, leaves: Iterable[Any]) -> Any:
+    """`nests.unflatten`, but quick on the usual nests, since it runs at every call."""
+    remaining = iter(leaves)
+    if type(nest) in _LEAVES:
+        return next(remaining)
+    if type(nest) is list or type(nest) is tuple:
+        return type(nest)([unflattened(part, remaining) for part in nest])
+    return nests.unflatten(nest, remaining)
+
+
+def copied(data: Any) -> Any:
+    return data.copy("K") if type(data) is np.ndarray else data
+
+
+def call_on_tape(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], compiler: Compiler
+) -> Any:
+    """Call a function for the user's own tapes, if any are open: compiled, or else instrumented."""
+    if current.session is not None:
+        return callee(function)(*args, **kwargs)
+    run = Run(compiler)
+    tensors = [leaf for leaf in nests.leaves((args, kwargs)) if isinstance(leaf, Value)]
+    tensors += active_within((function, args, kwargs))
+    if not tensors:
+        return function(*args, **kwargs)
+    run.kind = kind_of(tensors)
+    # A variable stays itself, since the function may assign to it.
+    args, kwargs = run.passed(
+        (args, kwargs), lambda leaf: leaf if isinstance(leaf, Variable) else run.standin(leaf)
+    )
+    try:
+        with run.session:
+            value = callee(function)(*args, **kwargs)
+            outputs = [read(leaf) for leaf in leaves_of(value)]
+        leaves = [
+            wrap(run.kind, copied(data), node) if is_inexact(data) else run.kind._constant(data)
+            for data, node in outputs
+        ]
+    except BaseException as error:
+        run.finish(error)
+        raise
+    return run.finish(unflattened(value, leaves), reachable=(function, args, kwargs))[0]
