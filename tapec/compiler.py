@@ -25,8 +25,8 @@ from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Stateme
 from tapec.ir.program import Program
 from tapec.transforms import finishing, lifting, reverse
 from tapec.transforms.reverse import saving
-from tapec.transforms.reverse.sweep import cotangent_type
 from tapec.transforms.simplify import simplify_function
+from tapec.transforms.writing import cotangent_type
 from tapec_runtime import kernels
 from tapec_runtime.errors import ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar

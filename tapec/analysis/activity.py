@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tapec.analysis import operations
-from tapec.analysis.aliases import Aliases, Group, phi_edges
+from tapec.analysis.aliases import Aliases, Group, handovers, phi_edges
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store, Var, variables_in
@@ -67,7 +67,7 @@ class Activity:
                 self._fed_by[target].append(source)
 
     def _connect(self, statement: Statement) -> None:
-        for source, target in phi_edges(statement):
+        for source, target in handovers(statement, self._aliases.layout):
             self._edge([source], target)
         if isinstance(statement, Store):
             self._edge([statement.value], statement.target)
@@ -75,6 +75,8 @@ class Activity:
             access = operations.access_of(statement)
             if access in (Access.APPEND, Access.INSERT):
                 self._edge(statement.args[-1:], statement.args[0])
+            elif statement.function is kernels.add_items:
+                self._edge(statement.args[1:], statement.args[0])
             elif (
                 access
                 or statement.function is operator.getitem

@@ -9,7 +9,7 @@ import bisect
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tapec.analysis import operations
@@ -24,6 +24,7 @@ from tapec.ir.nodes import (
     Invoke,
     Loop,
     Operand,
+    Pop,
     Statement,
     Store,
     Var,
@@ -70,6 +71,13 @@ def phi_edges(statement: Statement) -> Iterator[tuple[Operand, Var]]:
         case Invoke():
             yield from zip(statement.args, statement.callee.parameters, strict=True)
             yield from zip(statement.callee.body.yields, statement.results, strict=True)
+
+
+def handovers(statement: Statement, layout: Layout) -> Iterable[tuple[Operand, Var]]:
+    """Like `phi_edges`, for an adjoint too, whose stacks hand values over."""
+    if isinstance(statement, Pop):
+        return zip(layout.pushes[statement].values, statement.results, strict=True)
+    return phi_edges(statement)
 
 
 def _has_memory(value: Operand) -> bool:
@@ -142,7 +150,7 @@ class Aliases:
                 self._merge(self._items(container), self.group(value))
 
     def _visit(self, statement: Statement) -> None:
-        for source, target in phi_edges(statement):
+        for source, target in handovers(statement, self.layout):
             if _has_memory(target):
                 for variable in variables_in(source):
                     self._unite(variable, target)

@@ -7,7 +7,7 @@ Elsewhere `0 * inf` is a true singularity, and stays NaN.
 from __future__ import annotations
 
 from tapec.analysis import operations
-from tapec.analysis.aliases import Aliases, phi_edges
+from tapec.analysis.aliases import Aliases, handovers
 from tapec.ir.nodes import Block, Call, Const, If, Loop, Store, Var, variables_in
 from tapec.ir.program import Program
 from tapec_runtime.registry import Elementwise
@@ -18,9 +18,9 @@ def absorbing_calls(program: Program, aliases: Aliases) -> set[Call]:
     body = program.function.body
     is_scalar = program.outputs == 1 and getattr(body.yields[0].type, "ndim", None) == 0
     _Kept(aliases, kept_calls).through(body, set(variables_in(*body.yields[:is_scalar])))
-    overflowing = _overflowing(aliases)
+    overflowed = overflowing(aliases)
     calls = (each for each in aliases.layout.statements if isinstance(each, Call))
-    return {call for call in calls if call not in kept_calls or call.results[0] in overflowing}
+    return {call for call in calls if call not in kept_calls or call.results[0] in overflowed}
 
 
 class _Kept:
@@ -75,11 +75,13 @@ class _Kept:
         )
 
 
-def _overflowing(aliases: Aliases) -> set[Var]:
+def overflowing(aliases: Aliases) -> set[Var]:
+    """Return the values to which the result of an overflow may flow."""
     found: set[Var] = set()
     for _ in range(2):  # The second round carries what the first found back to the loops' heads.
         for statement in aliases.layout.statements:
-            found.update(phi for source, phi in phi_edges(statement) if source in found)
+            edges = handovers(statement, aliases.layout)
+            found.update(phi for source, phi in edges if source in found)
             if (
                 isinstance(statement, Store)
                 and statement.value in found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -9,7 +10,11 @@ from tapec.ir.nodes import (
     Block,
     Function,
     If,
+    Invoke,
     Loop,
+    Operand,
+    Pop,
+    Push,
     Statement,
     Var,
     blocks_of,
@@ -49,6 +54,23 @@ class Layout:
         self._count = 0
         for function in functions_of(entry):
             self._visit(function.body, (), function.parameters)
+
+    @functools.cached_property
+    def pushes(self) -> dict[Pop, Push]:
+        """Where the records of each `Pop` come from. A stack may have been passed to callees."""
+        given: dict[Operand, set[Operand]] = defaultdict(set)
+        for invoke in (each for each in self.statements if isinstance(each, Invoke)):
+            for arg, parameter in zip(invoke.args, invoke.callee.parameters, strict=True):
+                given[parameter].add(arg)
+
+        def made(stack: Operand) -> Operand:
+            names = [stack]
+            for name in names:
+                names += given[name] - set(names)
+            return next(name for name in names if not given[name])
+
+        by_stack = {made(each.stack): each for each in self.statements if isinstance(each, Push)}
+        return {pop: by_stack[made(pop.stack)] for pop in self.statements if isinstance(pop, Pop)}
 
     def _next(self, blocks: tuple[Block, ...]) -> Point:
         self._count += 1

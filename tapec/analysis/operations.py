@@ -103,6 +103,8 @@ def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
         return None
     if call.function is kernels.plain or call.function is kernels.still_like:
         return call.args[0], "maybe"
+    if is_one_of(call.function, (kernels.project, kernels.checked, kernels.mirror)):
+        return call.args[2 if call.function is kernels.mirror else 0], "maybe"
     if call.function is operator.getitem:
         base, index = call.args
         if not isinstance(base.type, types.Num) or inference.is_advanced(index):

@@ -255,7 +255,7 @@ class Shapes:
             self._sizes[result] = first[0]
         elif call.function is operator.getitem and isinstance(call.args[1], Const):
             shape = self._tuples.get(call.args[0])  # type: ignore[arg-type]
-            if isinstance(shape, tuple):
+            if isinstance(shape, tuple) and call.args[1].value in range(-len(shape), len(shape)):
                 self._sizes[result] = shape[call.args[1].value]
 
     def _size(self, size: Operand) -> Length:

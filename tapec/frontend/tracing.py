@@ -43,6 +43,10 @@ class Request:
     tracer: Tracer | None = None
     #: Also differentiate in every tensor that the function reads, as if each were one more slot.
     reads_tensors: bool = False
+    #: Keywords that are the transform's own, and are not passed on.
+    reserved: tuple[str, ...] = ()
+    #: How the guard gets from the transform's primal to `function`.
+    route: str = ""
 
 
 @dataclass
@@ -116,10 +120,11 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     externals.guard.require(
         f"tuple({KWARGS}) == {tuple(request.kwargs)!a}" if request.kwargs else f"not {KWARGS}"
     )
+    kwargs = {name: v for name, v in request.kwargs.items() if name not in request.reserved}
     names = _parameter_names(request.function, len(request.args))
     sources: list[tuple[Slot, str, Any, str]] = [
         *((i, ARGS, value, names[i]) for i, value in enumerate(request.args)),
-        *((name, KWARGS, value, name) for name, value in request.kwargs.items()),
+        *((name, KWARGS, value, name) for name, value in kwargs.items()),
     ]
     arguments = {
         slot: externals.read(
@@ -131,11 +136,11 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         externals.variable(external)
     watched = [_watch(t, arguments[slot]) for slot in request.slots]
     values = {slot: outside.traced(t, external) for slot, external in arguments.items()}
-    function = outside.traced(t, externals.read(FUNCTION, request.function, "function"))
+    function = outside.traced(t, externals.read(FUNCTION + request.route, request.function, "function"))
 
     args = [values[position] for position in range(len(request.args))]
     try:
-        result = calls.call(t, function, args, {name: values[name] for name in request.kwargs})
+        result = calls.call(t, function, args, {name: values[name] for name in kwargs})
         differentiated, passed = outputs(t, result)
     except Unreachable:
         # The transforms add code at the end, so the last `raise` must not look certain.

@@ -12,12 +12,13 @@ from tapec_runtime.kernels.foreign import (
     unchanged,
     unlabelled,
 )
-from tapec_runtime.kernels.indexing import scatter, surviving
+from tapec_runtime.kernels.indexing import scatter, slice_ends, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.scans import recurrence
 from tapec_runtime.kernels.shadows import (
     add_items,
+    blank,
     checked,
     gather_overlaps,
     gradient,
@@ -39,6 +40,7 @@ __all__ = [
     "array",
     "assigned",
     "bessel_i",
+    "blank",
     "cast",
     "check_cast",
     "checked",
@@ -60,6 +62,7 @@ __all__ = [
     "root",
     "scatter",
     "shadow",
+    "slice_ends",
     "snapshot",
     "solve_triangular",
     "still_like",

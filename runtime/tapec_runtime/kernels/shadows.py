@@ -27,6 +27,15 @@ def shadow(value: Any) -> Any:
     return np.ndarray(array.shape, dtype, memory, start * dtype.itemsize, steps)
 
 
+def blank(value: Any) -> Any:
+    """Return a zero tangent for a number, an array, or a list, tuple or dict of them."""
+    if isinstance(value, dict):
+        return {key: blank(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(map(blank, value))
+    return shadow(value) if isinstance(value, np.ndarray) else 0.0
+
+
 def _in_elements(strides: tuple[int, ...], array: Any) -> list[int]:
     return [stride // array.itemsize for stride in strides]
 

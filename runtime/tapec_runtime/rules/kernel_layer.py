@@ -13,12 +13,16 @@ from tapec_runtime.rules.cumulative import carried_back
 from tapec_runtime.samples import ANY, REAL, case
 
 nondifferentiable(kernels.any_nan)
+nondifferentiable(kernels.blank)
+nondifferentiable(kernels.shadow)
+nondifferentiable(kernels.slice_ends)
 nondifferentiable(kernels.surviving)
 
 elementwise(
     kernels.absorb,
     lambda h, ans, product, g: np.where((product != product) & (g == 0), 0.0, h),
     None,
+    tangents=(lambda t, ans, product, g: kernels.absorb(t, g), None),
     discards=True,
     samples=[case(ANY(3), ANY(3))],
 )

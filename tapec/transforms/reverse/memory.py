@@ -15,7 +15,8 @@ from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Store, Var
 from tapec.transforms.reverse import pullbacks
-from tapec.transforms.reverse.sweep import ZERO, Sweep
+from tapec.transforms.reverse.sweep import Sweep
+from tapec.transforms.writing import ZERO
 from tapec_runtime import kernels
 
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.frontend import calls, containers, operands, outside, subscripts
-from tapec.frontend.tracer import Restart, Unreachable
-from tapec.frontend.values import NONE, Fixed, Ref, Value, constant, is_constant
+from tapec.frontend import operands, outside
+from tapec.frontend.values import NONE, Fixed, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import (
     Block,
@@ -27,7 +24,6 @@ from tapec.ir.nodes import (
 )
 from tapec.transforms.reverse.sweep import Sweep
 from tapec_runtime import kernels, registry
-from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import Adjoint, Elementwise, Linear
 
 
@@ -99,7 +95,7 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
         if partial is None or not sweep.is_active(value):
             continue
         start = len(t.block.statements)
-        product = _number(sweep, _apply(sweep, partial, [g, *primals], {}))
+        product = sweep.number(sweep.apply(partial, [g, *primals], {}))
         used = {v for each in t.block.statements[start:] for v in variables_in(*operands_of(each))}
         if (
             call in sweep.absorbing
@@ -119,11 +115,11 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
         value = arguments.get(name)
         if value is None or not sweep.activity.is_active(value):
             continue
-        cotangent = _apply(
-            sweep, transpose, args, kwargs, is_sequence=not isinstance(value.type, types.Num)
+        cotangent = sweep.apply(
+            transpose, args, kwargs, is_sequence=not isinstance(value.type, types.Num)
         )
         if len(rule.transposes) > 1 and call in sweep.absorbing:
-            fast = _number(sweep, cotangent)
+            fast = sweep.number(cotangent)
             repaired = Block()
             with t.inside(repaired):
                 repaired.yields = [
@@ -162,11 +158,11 @@ def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand |
     args = [g, ans, *(sweep.as_read(each, call) for each in call.args)]
     kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
     several = len(rule.operands) > 1
-    found = _apply(sweep, rule.pullback, args, kwargs, is_sequence=several)
+    found = sweep.apply(rule.pullback, args, kwargs, is_sequence=several)
     is_built_in = outside.package_of(rule.pullback) == "tapec_runtime"
     for position, name in enumerate(rule.operands):
         if name in arguments and sweep.activity.is_active(arguments[name]):
-            cotangent = _item(sweep, found, position) if several else found
+            cotangent = sweep.item(found, position) if several else found
             if not is_built_in and not is_constant(cotangent, None):
                 checked = [
                     operands.operand(sweep.t, cotangent),
@@ -178,12 +174,6 @@ def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand |
             distribute(sweep, arguments[name], cotangent, _broadcasts(call, rule))
 
 
-def _item(sweep: Sweep, sequence: Value, position: int) -> Value:
-    item = subscripts.load(sweep.t, sequence, Const(position))
-    sweep.shapes.visit(sweep.t.block.statements[-1:])
-    return item
-
-
 def distribute(sweep: Sweep, value: Operand, cotangent: Value, broadcasts: bool = False) -> None:
     """Hand a cotangent to an operand, or to the items of a list or tuple of operands."""
     if is_constant(cotangent, None) or not sweep.activity.is_active(value):
@@ -191,7 +181,7 @@ def distribute(sweep: Sweep, value: Operand, cotangent: Value, broadcasts: bool 
     if isinstance(value, Pack):
         for position, item in enumerate(value.items):
             if sweep.activity.is_active(item):
-                distribute(sweep, item, _item(sweep, cotangent, position))
+                distribute(sweep, item, sweep.item(cotangent, position))
     elif isinstance(value, Var) and operations.is_container(value.type):
         by_reference = sweep.aliases.holds_shadows(value)
         parallel = sweep.buffer(value)
@@ -201,79 +191,7 @@ def distribute(sweep: Sweep, value: Operand, cotangent: Value, broadcasts: bool 
         args = [parallel, operands.operand(sweep.t, cotangent), *[Const(True)] * by_reference]
         sweep.t.emit(kernels.add_items, args, types.NONE, Effect.MUTATES)
     else:
-        number = _number(sweep, cotangent)
+        number = sweep.number(cotangent)
         if broadcasts:
             number = sweep.unbroadcast(number, value)
         sweep.contribute(value, number)
-
-
-def _number(sweep: Sweep, cotangent: Value) -> Operand:
-    """Return what a rule gave for one array, noting if it is only a broadcast."""
-    number = operands.operand(sweep.t, cotangent)
-    if isinstance(number, Var) and not isinstance(number.type, types.Num):
-        number.type = types.Num()
-    maker = sweep.t.block.statements[-1] if sweep.t.block.statements else None
-    if (
-        isinstance(maker, Call)
-        and maker.function is kernels.unreduce
-        and maker.results[0] is number
-    ):
-        g, _, axis, keepdims = maker.args
-        if isinstance(keepdims, Const) and getattr(number.type, "ndim", None):
-            is_aligned = keepdims.value or axis.type == types.NONE or is_constant(axis, 0)
-            sweep.thin[number] = (
-                sweep.thin.get(g, g) if is_aligned else _with_axes(sweep, g, axis, number)
-            )
-    return number
-
-
-def _with_axes(sweep: Sweep, g: Operand, axis: Operand, full: Operand) -> Operand:
-    rank = getattr(full.type, "ndim", 0)
-    if isinstance(axis, Const) and isinstance(g.type, types.Num) and g.type.ndim:
-        whole = Pack(slice, (NONE, NONE, NONE))
-        return sweep.call(operator.getitem, g, Pack(tuple, (*[whole] * (axis.value % rank), NONE)))
-    return g if types.is_scalar(g.type) else sweep.call(np.expand_dims, g, axis)
-
-
-def _as_value(sweep: Sweep, value: Any) -> Value:
-    if isinstance(value, Pack):
-        items = [_as_value(sweep, item) for item in value.items]
-        return (
-            containers.new_list(sweep.t, items)
-            if value.kind is list
-            else Fixed(tuple(items), value.kind)
-        )
-    return constant(value.value) if isinstance(value, Const) else value
-
-
-def _apply(
-    sweep: Sweep,
-    rule: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Operand],
-    is_sequence: bool = False,
-) -> Value:
-    """Inline a rule, or failing that, call it when the derivative runs."""
-    t = sweep.t
-    block, start, heap = t.block, len(t.block.statements), dict(t.heap)
-    while True:
-        try:
-            with t.step("arguments"):
-                given = [_as_value(sweep, arg) for arg in args]
-                keywords = {name: _as_value(sweep, arg) for name, arg in kwargs.items()}
-            is_function = isinstance(rule, type(_apply))
-            result = calls.inline(t, Const(rule), given, keywords) if is_function else None
-        except Restart:
-            del block.statements[start:]
-            t.heap = dict(heap)
-            continue
-        except (CompileError, Unreachable):
-            result = None
-        break
-    if result is None or not isinstance(result, Var | Const | Fixed | Ref):
-        del block.statements[start:]
-        t.heap = heap
-        held = [operands.operand(t, arg) for arg in args]
-        return t.emit(rule, held, types.ANY if is_sequence else types.Num(), kwargs=kwargs)
-    sweep.shapes.visit(block.statements[start:])
-    return result

@@ -24,7 +24,8 @@ from tapec.ir.nodes import (
     walk,
 )
 from tapec.transforms.reverse import memory, pullbacks
-from tapec.transforms.reverse.sweep import ZERO, Sweep, cotangent_type, derived
+from tapec.transforms.reverse.sweep import Sweep
+from tapec.transforms.writing import ZERO, cotangent_type, derived
 
 
 def reverse_block(sweep: Sweep, block: Block) -> None:

@@ -41,7 +41,8 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
-from tapec.transforms.reverse.sweep import Sweep, derived
+from tapec.transforms.reverse.sweep import Sweep
+from tapec.transforms.writing import derived
 from tapec_runtime import kernels
 
 _LIKE = (np.zeros_like, np.ones_like, kernels.shadow)

@@ -32,7 +32,8 @@ from tapec.ir.nodes import (
     Var,
     functions_of,
 )
-from tapec.transforms.reverse.sweep import ZERO, Sweep, derived
+from tapec.transforms.reverse.sweep import Sweep
+from tapec.transforms.writing import ZERO, derived
 from tapec_runtime import kernels
 
 

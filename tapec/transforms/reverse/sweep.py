@@ -8,7 +8,6 @@ each contribution costs only its own size. The buffer of a written array is its 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,8 +20,7 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.discards import absorbing_calls
 from tapec.analysis.layout import Layout
-from tapec.analysis.shapes import ONE, Shapes, covers
-from tapec.frontend import numeric, operands
+from tapec.analysis.shapes import ONE, covers
 from tapec.frontend.tracer import Tracer
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -33,17 +31,15 @@ from tapec.ir.nodes import (
     Loop,
     Operand,
     Pack,
-    Span,
     Statement,
-    Store,
     Var,
     substituted,
 )
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
+from tapec.transforms.writing import ZERO, Writer, cotangent_type, derived, in_dtype_of
 from tapec_runtime import kernels
 
-ZERO = Const(0.0)
 #: Views that can be taken of a shadow just as they were of the array.
 REPLAYED = (
     operator.getitem,
@@ -56,24 +52,13 @@ REPLAYED = (
 )
 
 
-def derived(span: Span) -> Span:
-    return dataclasses.replace(span, derived=True, errstate=())
-
-
-def cotangent_type(kind: types.Type) -> Num:
-    if not isinstance(kind, Num):
-        return Num()
-    form = Form.SCALAR if kind.is_scalar else Form.ARRAY if kind.ndim else None
-    return Num(kind.dtype, kind.ndim, form)
-
-
-class Sweep:
+class Sweep(Writer):
     def __init__(self, t: Tracer, program: Program, repeatable: bool) -> None:
-        self.t, self.program, self.repeatable = t, program, repeatable
+        super().__init__(t, program)
+        self.repeatable = repeatable
         self.layout = Layout(program.function)
         self.aliases = Aliases(program, self.layout, outlives_call=repeatable)
         self.activity = Activity(program, self.aliases)
-        self.shapes = Shapes(program)
         self.absorbing = absorbing_calls(program, self.aliases)
         self.closing_span = t.span = derived(t.span)
         self.cotangents: dict[Var, Operand] = {}
@@ -87,8 +72,6 @@ class Sweep:
         self.pools: dict[Group, Var] = {}
         #: The parallel container of each of the values that a statement puts in or takes out.
         self.item_shadows: dict[Statement, Operand] = {}
-        #: For a cotangent that is only a broadcast, what it is a broadcast of.
-        self.thin: dict[Operand, Operand] = {}
         #: The backward block of each forward one; the forward region of each backward one.
         self.mirrors: dict[Block, Block] = {}
         self.reversed_from: dict[Statement | Function, Any] = {}
@@ -100,23 +83,6 @@ class Sweep:
         self._copies: dict[tuple[Var, Statement], Var] = {}
 
     # Writing code.
-
-    def call(self, function: Any, *args: Any, **kwargs: Any) -> Operand:
-        """Add a call of a registered function. Arguments that are not operands are constants."""
-
-        def wrapped(arg: Any) -> Operand:
-            return arg if isinstance(arg, Var | Const | Pack) else Const(arg)
-
-        result = numeric.emit(
-            self.t, function, [*map(wrapped, args)], {k: wrapped(v) for k, v in kwargs.items()}
-        )
-        self.shapes.visit([self.t.last_call])
-        return operands.operand(self.t, result)
-
-    def store(
-        self, target: Operand, index: Operand, value: Operand, accumulate: bool = False
-    ) -> None:
-        self.t.add(Store(target, index, value, self.t.span, accumulate))
 
     @contextlib.contextmanager
     def forwards(self, statement: Statement, after: bool = False) -> Iterator[None]:
@@ -280,15 +246,6 @@ class Sweep:
 
     # From the cotangent of a result to that of an operand.
 
-    def spread(self, cotangent: Operand, result: Operand) -> Operand:
-        """Return, in a result's full shape, a cotangent that broadcasts to it."""
-        if self.shapes.fills(cotangent, result):
-            return cotangent
-        full = self.call(np.broadcast_to, cotangent, self.call(np.shape, result))
-        self.shapes.assume(full, result)
-        self.thin[full] = cotangent
-        return full
-
     def unbroadcast(self, cotangent: Operand, value: Operand) -> Operand:
         """Sum away the axes along which a value was broadcast."""
         if self.shapes.fills(value, cotangent):
@@ -308,9 +265,7 @@ class Sweep:
                     cotangent = self.call(np.sum, cotangent, axis=_axes(stretched), keepdims=True)
                 return cotangent
         shape = self.call(np.shape, value)
-        summed = self.t.emit(
-            kernels.unbroadcast, [cotangent, shape], _in_dtype_of(cotangent, value)
-        )
+        summed = self.t.emit(kernels.unbroadcast, [cotangent, shape], in_dtype_of(cotangent, value))
         self.shapes.assume(summed, value)
         return summed
 
@@ -319,39 +274,13 @@ class Sweep:
         if not self.is_active(value):
             return
         thin = self.thin.get(cotangent)
-        converted = self._converted(thin or cotangent, value)
+        converted = self.converted(thin or cotangent, value)
         if thin and converted is not thin:
             converted = self.spread(converted, value)
         elif thin:
             converted = cotangent
         self.accumulate(value, converted)
 
-    def _converted(self, cotangent: Operand, value: Operand) -> Operand:
-        have, want = (getattr(each.type, "dtype", None) for each in (cotangent, value))
-        may_be_complex = have is None or have.kind == "c"
-        if want is None:
-            if not may_be_complex:
-                return cotangent
-            is_complex = self.t.emit(np.iscomplexobj, [value], types.BOOL)
-            return self.t.emit(
-                kernels.project, [cotangent, is_complex], _in_dtype_of(value, cotangent)
-            )
-        if may_be_complex and want.kind != "c":
-            cotangent = self.call(np.real, cotangent)
-            have = getattr(cotangent.type, "dtype", None)
-        is_weak = getattr(cotangent.type, "form", None) is Form.PYTHON and want.kind != "c"
-        if (have is not None and have == want) or (
-            is_weak and types.has_dtype(cotangent.type, "f")
-        ):
-            return cotangent
-        return self.call(kernels.cast, cotangent, want)
-
 
 def _axes(axes: Any) -> Operand:
     return Const(axes[0]) if len(axes) == 1 else Pack(tuple, tuple(map(Const, axes)))
-
-
-def _in_dtype_of(source: Operand, shaped: Operand) -> Num:
-    return dataclasses.replace(
-        cotangent_type(shaped.type), dtype=getattr(source.type, "dtype", None)
-    )

@@ -1,0 +1,173 @@
+"""Writes a derivative's statements, in either mode: calls, stores and inlined rules.
+
+What is said of cotangents here holds for tangents too.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis.shapes import Shapes
+from tapec.frontend import calls, containers, numeric, operands, subscripts
+from tapec.frontend.tracer import Restart, Tracer, Unreachable
+from tapec.frontend.values import NONE, Fixed, Ref, Value, constant, is_constant
+from tapec.ir import types
+from tapec.ir.nodes import Call, Const, Operand, Pack, Span, Store, Var
+from tapec.ir.program import Program
+from tapec.ir.types import Form, Num
+from tapec_runtime import kernels
+from tapec_runtime.errors import CompileError
+
+ZERO = Const(0.0)
+
+
+def derived(span: Span) -> Span:
+    return dataclasses.replace(span, derived=True, errstate=())
+
+
+def cotangent_type(kind: types.Type) -> Num:
+    if not isinstance(kind, Num):
+        return Num()
+    form = Form.SCALAR if kind.is_scalar else Form.ARRAY if kind.ndim else None
+    return Num(kind.dtype, kind.ndim, form)
+
+
+def in_dtype_of(source: Operand, shaped: Operand) -> Num:
+    return dataclasses.replace(
+        cotangent_type(shaped.type), dtype=getattr(source.type, "dtype", None)
+    )
+
+
+class Writer:
+    def __init__(self, t: Tracer, program: Program) -> None:
+        self.t, self.program = t, program
+        self.shapes = Shapes(program)
+        #: For a cotangent that is only a broadcast, what it is a broadcast of.
+        self.thin: dict[Operand, Operand] = {}
+
+    def call(self, function: Any, *args: Any, **kwargs: Any) -> Operand:
+        """Add a call of a registered function. Arguments that are not operands are constants."""
+
+        def wrapped(arg: Any) -> Operand:
+            return arg if isinstance(arg, Var | Const | Pack) else Const(arg)
+
+        result = numeric.emit(
+            self.t, function, [*map(wrapped, args)], {k: wrapped(v) for k, v in kwargs.items()}
+        )
+        self.shapes.visit([self.t.last_call])
+        return operands.operand(self.t, result)
+
+    def store(
+        self, target: Operand, index: Operand, value: Operand, accumulate: bool = False
+    ) -> None:
+        self.t.add(Store(target, index, value, self.t.span, accumulate))
+
+    def spread(self, cotangent: Operand, result: Operand) -> Operand:
+        """Return, in a result's full shape, a cotangent that broadcasts to it."""
+        if self.shapes.fills(cotangent, result):
+            return cotangent
+        full = self.call(np.broadcast_to, cotangent, self.call(np.shape, result))
+        self.shapes.assume(full, result)
+        self.thin[full] = cotangent
+        return full
+
+    def converted(self, cotangent: Operand, value: Operand) -> Operand:
+        have, want = (getattr(each.type, "dtype", None) for each in (cotangent, value))
+        may_be_complex = have is None or have.kind == "c"
+        if want is None:
+            if not may_be_complex:
+                return cotangent
+            is_complex = self.t.emit(np.iscomplexobj, [value], types.BOOL)
+            return self.t.emit(
+                kernels.project, [cotangent, is_complex], in_dtype_of(value, cotangent)
+            )
+        if may_be_complex and want.kind != "c":
+            cotangent = self.call(np.real, cotangent)
+            have = getattr(cotangent.type, "dtype", None)
+        is_weak = getattr(cotangent.type, "form", None) is Form.PYTHON and want.kind != "c"
+        if (have is not None and have == want) or (
+            is_weak and types.has_dtype(cotangent.type, "f")
+        ):
+            return cotangent
+        return self.call(kernels.cast, cotangent, want)
+
+    def apply(
+        self,
+        rule: Any,
+        args: Sequence[Any],
+        kwargs: dict[str, Operand],
+        is_sequence: bool = False,
+    ) -> Value:
+        """Inline a rule, or failing that, call it when the derivative runs."""
+        t = self.t
+        block, start, heap = t.block, len(t.block.statements), dict(t.heap)
+        while True:
+            try:
+                with t.step("arguments"):
+                    given = [self._as_value(arg) for arg in args]
+                    keywords = {name: self._as_value(arg) for name, arg in kwargs.items()}
+                is_function = isinstance(rule, FunctionType)
+                result = calls.inline(t, Const(rule), given, keywords) if is_function else None
+            except Restart:
+                del block.statements[start:]
+                t.heap = dict(heap)
+                continue
+            except (CompileError, Unreachable):
+                result = None
+            break
+        if result is None or not isinstance(result, Var | Const | Fixed | Ref):
+            del block.statements[start:]
+            t.heap = heap
+            held = [operands.operand(t, arg) for arg in args]
+            return t.emit(rule, held, types.ANY if is_sequence else types.Num(), kwargs=kwargs)
+        self.shapes.visit(block.statements[start:])
+        return result
+
+    def _as_value(self, value: Any) -> Value:
+        if isinstance(value, Pack):
+            items = [self._as_value(item) for item in value.items]
+            return (
+                containers.new_list(self.t, items)
+                if value.kind is list
+                else Fixed(tuple(items), value.kind)
+            )
+        return constant(value.value) if isinstance(value, Const) else value
+
+    def item(self, sequence: Value, position: int) -> Value:
+        item = subscripts.load(self.t, sequence, Const(position))
+        self.shapes.visit(self.t.block.statements[-1:])
+        return item
+
+    def number(self, cotangent: Value) -> Operand:
+        """Return what a rule gave for one array, noting if it is only a broadcast."""
+        number = operands.operand(self.t, cotangent)
+        if isinstance(number, Var) and not isinstance(number.type, types.Num):
+            number.type = types.Num()
+        maker = self.t.block.statements[-1] if self.t.block.statements else None
+        if (
+            isinstance(maker, Call)
+            and maker.function is kernels.unreduce
+            and maker.results[0] is number
+        ):
+            g, _, axis, keepdims = maker.args
+            if isinstance(keepdims, Const) and getattr(number.type, "ndim", None):
+                is_aligned = keepdims.value or axis.type == types.NONE or is_constant(axis, 0)
+                self.thin[number] = (
+                    self.thin.get(g, g) if is_aligned else self._with_axes(g, axis, number)
+                )
+        return number
+
+    def _with_axes(self, g: Operand, axis: Operand, full: Operand) -> Operand:
+        rank = getattr(full.type, "ndim", 0)
+        if isinstance(axis, Const) and isinstance(g.type, types.Num) and g.type.ndim:
+            whole = Pack(slice, (NONE, NONE, NONE))
+            return self.call(
+                operator.getitem, g, Pack(tuple, (*[whole] * (axis.value % rank), NONE))
+            )
+        return g if types.is_scalar(g.type) else self.call(np.expand_dims, g, axis)
