@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tapec_runtime.kernels import slice_ends
 from tapec_runtime.registry import nondifferentiable
 
 
@@ -32,11 +33,6 @@ def repeated(sequence: Any, count: Any) -> Any:
     for _ in range(count):
         extend(items, sequence)
     return items
-
-
-@nondifferentiable
-def slice_ends(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
-    return slice(start, stop, step).indices(length)
 
 
 def sliced(sequence: Any, part: slice) -> Any:

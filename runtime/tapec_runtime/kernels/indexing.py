@@ -40,3 +40,8 @@ def surviving(shape: tuple[int, ...], index: Any) -> Any:
     stamps = np.arange(selected.size).reshape(selected.shape)
     order[index] = stamps
     return order[index] == stamps
+
+
+def slice_ends(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
+    """Return the bounds of the `range` of positions that a slice of a sequence selects."""
+    return slice(start, stop, step).indices(length)

@@ -12,12 +12,12 @@ import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from tapec.backends import python
-from tapec.backends.native.lowering import obstacle, opens_stack
+from tapec.backends.native.lowering import data_lists, list_uses, obstacle, opens_stack
 from tapec.backends.native.lowering.operands import is_supported
 from tapec.backends.native.records import Records
 from tapec.backends.native.region import Region
@@ -44,7 +44,19 @@ class Plan:
         self._hosts = {old: ir.Function(old.name, old.parameters, ir.Block()) for old in originals}
         for old, host in self._hosts.items():
             self._uses = _uses_in(old.body.statements) + Counter(ir.variables_in(*old.body.yields))
-            host.body = self._block(old.body)
+            self._lists = list_uses.private_lists(old)
+            # Packing a list takes time by its length, so it is not done on every pass of a loop.
+            self._top = old.body if old is function else None
+            paired: set[Any] = {each.args[0] for each in old.body.statements if _is_pairing(each)}
+            self._data = paired if splits else data_lists.read_in_loops(old)
+            # A list is machine code's only if that leaves all that is done to it in one region.
+            regions, reasons = self.regions[:], dict(self.reasons)
+            body = self._block(old.body)
+            while crossing := self._lists.intersection(_uses_in(body.statements)):
+                self._lists -= crossing
+                self.regions, self.reasons = regions[:], dict(reasons)
+                body = self._block(old.body)
+            host.body = body
         self.host = self._hosts[function]
 
     def _block(self, block: ir.Block) -> ir.Block:
@@ -52,10 +64,16 @@ class Plan:
         run: list[ir.Statement] = []
         defined: set[ir.Var] = set()
         is_pure = True
-        # A stack is opened by the one region that uses it, or else by the host.
-        unopened = list(filter(opens_stack, block.statements))
-        for statement in itertools.filterfalse(opens_stack, block.statements):
-            reason = self._reason(statement)
+        # A stack or an empty list is made by the one region that uses it, or else by the host.
+        unopened = list(filter(self._opens, block.statements))
+        data = self._data if block is self._top else set()
+        for statement in itertools.filterfalse(self._opens, block.statements):
+            if _is_pairing(statement):
+                continue
+            reads_data = (
+                data_lists.is_reading(statement) and list_uses.subject_of(statement) in data
+            )
+            reason = self._refused.get(statement) if reads_data else self._reason(statement)
             if reason is None:
                 run.append(statement)
                 defined.update(ir.results_of(statement))
@@ -64,15 +82,20 @@ class Plan:
             self.reasons[statement] = reason
             # What needs nothing from the run, and cannot be told from it, goes ahead of it.
             if not (is_pure and _is_pure(statement) and defined.isdisjoint(_uses_in([statement]))):
-                statements += self._region(run, unopened)
+                statements += self._region(run, unopened, data)
                 run, defined, is_pure = [], set(), True
             statements.append(self._hosted(statement))
-        statements += self._region(run, unopened)
+        statements += self._region(run, unopened, data)
         return ir.Block([*map(self._opening, unopened), *statements], block.yields)
+
+    def _opens(self, statement: Any) -> bool:
+        is_list = list_uses.makes_list(statement) and not statement.args
+        is_private = is_list and statement.results[0] in self._lists
+        return opens_stack(statement) or (is_private and statement not in self._refused)
 
     def _opening(self, call: Any) -> ir.Statement:
         pushes = (each for each in self.reasons if isinstance(each, ir.Push))
-        is_pythons = any(push.stack in call.results for push in pushes)
+        is_pythons = not opens_stack(call) or any(push.stack in call.results for push in pushes)
         return (
             call
             if is_pythons
@@ -97,6 +120,8 @@ class Plan:
             return "too much of the code around it has no lowering"
         if statement in self._refused:
             return self._refused[statement]
+        if list_uses.concerns(statement, self._lists):
+            return None
         if not ir.blocks_of(statement):
             return obstacle(statement) or _odd_type(statement)
         for inner in ir.walk(ir.Block([statement])):
@@ -104,7 +129,9 @@ class Plan:
                 return f"line {inner.span.location.line} inside it runs in Python"
         return obstacle(statement)
 
-    def _region(self, run: list[ir.Statement], unopened: list[ir.Statement]) -> list[ir.Statement]:
+    def _region(
+        self, run: list[ir.Statement], unopened: list[ir.Statement], data: set[Any]
+    ) -> list[ir.Statement]:
         uses = _uses_in(run)
         own = [
             call
@@ -121,16 +148,26 @@ class Plan:
             return run
         defined = {var for statement in nested for var in _defined_by(statement)}
         inputs = [var for var in uses if var not in defined]
+        span = ir.Span(run[0].span.location)
+        packs = [
+            ir.Call([ir.Var(types.ANY)], data_lists.packed, [x], {}, span, ir.Effect.ORDERED)
+            for x in inputs
+            if x in data
+        ]
+        inputs += [pack.results[0] for pack in packs]
+        pairs = [
+            ir.Call([], data_lists.pair, [*pack.args, *pack.results], {}, span) for pack in packs
+        ]
         results = [var for statement in run for var in ir.results_of(statement)]
         outputs = [var for var in results if self._uses[var] > uses[var]]
         arrays = list({id(array): array for array in _constant_arrays(nested)}.values())
         parameters = [*inputs, *(ir.Var(types.type_of(array)) for array in arrays)]
-        function = ir.Function("region", parameters, ir.Block(run, list(outputs)))
+        function = ir.Function("region", parameters, ir.Block([*pairs, *run], list(outputs)))
         self.regions.append(region := Region(function, arrays, self._split))
         args: list[ir.Operand] = [ir.Const(region), *inputs, *map(ir.Const, arrays)]
-        span = ir.Span(run[0].span.location)
         return [
-            ir.Call(outputs, ir.Method("run"), args, {}, span, ir.Effect.OPAQUE, len(outputs) > 1)
+            *packs,
+            ir.Call(outputs, ir.Method("run"), args, {}, span, ir.Effect.OPAQUE, len(outputs) > 1),
         ]
 
     def _split(self, function: ir.Function, refused: Mapping[ir.Statement, str]) -> Any:
@@ -145,6 +182,10 @@ def compile_host(
     compiled = python.compile_function(plan.host, doc=doc)
     vars(compiled)["plan"] = plan
     return compiled
+
+
+def _is_pairing(statement: ir.Statement) -> TypeGuard[ir.Call]:
+    return isinstance(statement, ir.Call) and statement.function is data_lists.pair
 
 
 def _operands_in(statements: Iterable[ir.Statement]) -> list[ir.Operand]:

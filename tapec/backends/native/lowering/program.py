@@ -7,6 +7,7 @@ lowered again until what it carries stops changing form. The region's own IR is 
 from __future__ import annotations
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 from tapec.backends.native.loops import expressions as ex
@@ -14,10 +15,11 @@ from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value
-from tapec.backends.native.lowering import callbacks, indexing, layouts
+from tapec.backends.native.lowering import callbacks, data_lists, indexing, layouts, list_uses
 from tapec.backends.native.lowering.builder import Builder, Unreachable, Unsupported, lowering_of
 from tapec.backends.native.lowering.creation import range_length
 from tapec.backends.native.lowering.joins import Join
+from tapec.backends.native.lowering.lists import Item, Lists, Relower
 from tapec.backends.native.lowering.operands import UNDEFINED, integer, python_int, truth, value_of
 from tapec.ir import nodes as ir
 from tapec.ir import types
@@ -40,10 +42,15 @@ def lower(
 
     The last parameters are the values of the constant `arrays`.
     """
-    lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)))
-    lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
-    results = [None if value is UNDEFINED else value for value in lowerer.block(function.body)]
-    return Program(list(parameters), lowerer.b.block, results), lowerer.reasons
+    private, items = list_uses.private_lists(function), dict[ir.Var, Item]()
+    while True:
+        lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)), private, items)
+        lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
+        with suppress(Relower):
+            results = [None if x is UNDEFINED else x for x in lowerer.block(function.body)]
+            program = Program(list(parameters), lowerer.b.block, results)
+            lowerer.lists.check_copies(program)
+            return program, lowerer.reasons
 
 
 def obstacle(statement: ir.Statement) -> str | None:
@@ -65,8 +72,11 @@ def opens_stack(statement: ir.Statement) -> bool:
 
 
 class _Lowerer:
-    def __init__(self, values: dict[ir.Var, Value]) -> None:
+    def __init__(
+        self, values: dict[ir.Var, Value], private: set[ir.Var], items: dict[ir.Var, Item]
+    ) -> None:
         self.b, self.values = Builder(), values
+        self.lists = Lists(self.b, values, private, items)
         self.reasons: dict[ir.Statement, str] = {}
         self.arrays: dict[int, Value] = {}
         self._records: dict[Stack, Join] = {}
@@ -136,6 +146,13 @@ class _Lowerer:
         if opens_stack(statement):
             b.emit(nodes.Open(stack := Stack(b.depth)))
             return [stack]
+        if list_uses.concerns(statement, self.lists.private):
+            return self._on_list(statement)
+        if (subject := list_uses.subject_of(statement)) and subject in self.lists.private:
+            raise self.lists.demoted(subject)  # It is being copied into a list of Python's.
+        if isinstance(statement, ir.Call) and statement.function is data_lists.pair:
+            self.lists.pair(statement.args[0], self.value(statement.args[1]))  # type: ignore[arg-type]
+            return []
         emitted = len(b.block.statements)
         try:
             return self._operation(statement)
@@ -145,6 +162,12 @@ class _Lowerer:
                 raise
             del b.block.statements[emitted:]
             return self._call_back(statement, str(reason))
+
+    def _on_list(self, statement: Any) -> list[Value]:
+        is_store = isinstance(statement, ir.Store)
+        args = list(map(self.read, ir.operands_of(statement) if is_store else statement.args))
+        kwargs = {} if is_store else {name: self.read(x) for name, x in statement.kwargs.items()}
+        return [self.lists.lower(statement, args, kwargs)][: len(ir.results_of(statement))]
 
     def _share(self, statement: ir.Push | ir.Pop, stack: Stack) -> list[Value]:
         if self._sharers.setdefault(stack, statement) is not statement:
@@ -172,9 +195,13 @@ class _Lowerer:
         if isinstance(statement, ir.Store):
             target, index, value = map(self.read, ir.operands_of(statement))
             indexing.store(b, target, index, value, statement.accumulate)
+            self.lists.written += nodes.buffers_in(target)
             return []
         assert isinstance(statement, ir.Call)
         args = [self.read(arg) for arg in statement.args]
+        subject = list_uses.subject_of(statement)
+        if subject in self.lists.packed and data_lists.is_reading(statement):
+            return [data_lists.read(b, self.lists.packed[subject], *args[1:])]
         if statement.function is len and isinstance(args[0], Stack):
             count = ex.variable(INT, b.depth, (0, ex.LONGEST))
             b.emit(nodes.Measure(count, args[0]))
@@ -183,6 +210,8 @@ class _Lowerer:
             return self._unpacked(args[0], len(statement.results))
         kwargs = {name: self.read(arg) for name, arg in statement.kwargs.items()}
         result = b.call(statement.function, *args, **kwargs)
+        changed = args[0] if statement.effect >= ir.Effect.MUTATES and args else None
+        self.lists.written += nodes.buffers_in((changed, kwargs.get("out")))
         if statement.unpacks:
             return self._unpacked(result, len(statement.results))
         if isinstance(result, list) and statement.results:
@@ -220,9 +249,11 @@ class _Lowerer:
         if condition.op == "constant":
             return self.block(branch.then if condition.data else branch.orelse)
         arms, yields = [], []
+        resized = {owner: self.values[owner] for owner in self.lists.resized_in(branch)}
         for arm in (branch.then, branch.orelse):
             with b.nested() as block:
-                yields.append(tuple(self.block(arm)))
+                self.values.update(resized)
+                yields.append(tuple(self.block(arm, *resized)))
             arms.append(block)
         b.statement = branch
         join = Join(yields, b.depth)
@@ -231,7 +262,13 @@ class _Lowerer:
                 block.yields = join.send(b, values)
         results, targets = join.receive(b.depth)
         b.emit(nodes.If(targets, condition, *arms))
-        return list(results)
+        return self._with_lists(results, list(resized))
+
+    def _with_lists(self, results: tuple[Value, ...], resized: list[ir.Var]) -> list[Value]:
+        """Rebind the lists that came out of a block after its own results, and return those."""
+        own = len(results) - len(resized)
+        self.values.update(zip(resized, results[own:], strict=True))
+        return list(results[:own])
 
     def _loop(self, loop: ir.Loop) -> list[Value]:
         b = self.b
@@ -239,15 +276,23 @@ class _Lowerer:
         initial = tuple(map(self.value, loop.initial))
         if count is ZERO:
             return list(initial)
+        steady = self.lists.steady_in(loop, count)
+        resized = [owner for owner in self.lists.resized_in(loop) if owner not in steady]
+        initial += tuple(map(self.value, resized))
         counter = b.counter(count)
         self.values[loop.index] = python_int(first + step * counter)
-        hinted = [tuple(map(_hinted, initial, hint)) for hint in self._hints.get(loop, [])]
+        hinted = [
+            tuple(map(_hinted, initial, hint))
+            for hint in self._hints.get(loop, [])
+            if len(hint) == len(initial)
+        ]
         join = Join([initial, *hinted], b.depth, carried=True)
         while True:
             with b.nested() as body:
                 values, carried = join.receive(b.depth)
-                self.values.update(zip(loop.carried, values, strict=True))
-                *yields, stop = self.block(loop.body, loop.stop or ir.Const(False))
+                self.values.update(zip([*loop.carried, *resized], values, strict=True))
+                self.lists.advance(steady, counter, is_inside=True)
+                *yields, stop = self.block(loop.body, *resized, loop.stop or ir.Const(False))
                 b.statement = loop
                 wider = join.widened(tuple(yields))
                 if wider is join:
@@ -260,7 +305,8 @@ class _Lowerer:
         results, targets = join.receive(b.depth)
         ends = None if stops is ex.FALSE else stops
         b.emit(nodes.Loop(targets, counter, count, carried, sources, body, ends, loop.reverse))
-        return list(results)
+        self.lists.advance(steady, ZERO if count is None else count, is_inside=False)
+        return self._with_lists(results, resized)
 
     def _weigh_callbacks(self, loop: ir.Loop) -> None:
         """Refuse a loop that would spend its time calling back, which Python does faster."""

@@ -1,0 +1,74 @@
+"""Which of a function's lists machine code can keep to itself, and where their lengths change.
+
+Such a list is made in the function, goes by one variable, and is only the first operand of a few
+operations. Nothing else can see it, so it need never be a Python object.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from tapec.ir import nodes as ir
+from tapec.ir import types
+from tapec_runtime import kernels
+
+APPEND, POP = ir.Method("append"), ir.Method("pop")
+#: The functions that make an array of a list.
+JOINS = (np.array, np.asarray, np.stack, np.concatenate)
+_OPERATIONS = (APPEND, POP, len, list, operator.getitem, kernels.add_items, *JOINS)
+
+
+def private_lists(function: ir.Function) -> set[ir.Var]:
+    made, seen = set(), set(ir.variables_in(*function.body.yields))
+    for statement in ir.walk(function.body):
+        operands = ir.operands_of(statement)
+        seen.update(ir.variables_in(*operands[subject_of(statement) is not None :]))
+        seen.update(ir.variables_in(*ir.exits_of(statement)))
+        if makes_list(statement):
+            made.update(ir.results_of(statement))
+    return made - seen
+
+
+def makes_list(statement: ir.Statement) -> bool:
+    match statement:
+        case ir.Call([ir.Var(types.Container(kind))], function, args) if kind is list:
+            is_repeat = function is operator.mul and isinstance(args[0], ir.Pack)
+            return function is list or is_repeat
+    return False
+
+
+def subject_of(statement: ir.Statement) -> ir.Var | None:
+    """Return the variable that a statement would work on, were it a list."""
+    match statement:
+        case ir.Store(ir.Var() as target):
+            return target
+        case ir.Call(_, function, [ir.Var() as first, *_], unpacks=False):
+            is_known = (
+                function in (APPEND, POP)
+                if type(function) is ir.Method
+                else any(function is f for f in _OPERATIONS)
+            )
+            return first if is_known else None
+    return None
+
+
+def concerns(statement: ir.Statement, lists: set[ir.Var]) -> bool:
+    if makes_list(statement):
+        return lists.issuperset(ir.results_of(statement))
+    return subject_of(statement) in lists
+
+
+def changes_in_length(statements: Iterable[ir.Statement]) -> dict[ir.Var, list[int]]:
+    """Return 1 for each append to each list, and -1 for each pop."""
+    changes: dict[ir.Var, list[int]] = {}
+    for each in statements:
+        if (
+            isinstance(each, ir.Call)
+            and type(each.function) is ir.Method
+            and (subject := subject_of(each))
+        ):
+            changes.setdefault(subject, []).append(1 if each.function == APPEND else -1)
+    return changes
