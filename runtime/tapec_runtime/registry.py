@@ -132,6 +132,8 @@ class Composite(Rule):
     body: Function
     #: The parameter that the function writes to in place, as `np.put` does.
     writes: str | None = None
+    #: The body calls back into the user's code, or makes objects, in ways only the tape follows.
+    needs_tape: bool = False
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:

@@ -70,7 +70,11 @@ def _sampled_odeint(y0: Any, a: Any) -> Any:
     return integrate.odeint(_predation, y0, [0, 0.1], (a,), rtol=1e-13, atol=1e-13, tfirst=True)
 
 
-@composite(integrate.solve_ivp, samples=[via(_sampled_ivp, POSITIVE(2), POSITIVE(), UNIT())])
+@composite(
+    integrate.solve_ivp,
+    needs_tape=True,
+    samples=[via(_sampled_ivp, POSITIVE(2), POSITIVE(), UNIT())],
+)
 def _solve_ivp(
     fun: Callable[..., Any],
     t_span: Any,
@@ -133,7 +137,9 @@ def _bare_matrix(matrix: Any) -> Any:
     return matrix if sparse.issparse(matrix) else bare(matrix)
 
 
-@composite(integrate.odeint, samples=[via(_sampled_odeint, POSITIVE(2), POSITIVE())])
+@composite(
+    integrate.odeint, needs_tape=True, samples=[via(_sampled_odeint, POSITIVE(2), POSITIVE())]
+)
 def _odeint(
     func: Callable[..., Any],
     y0: Any,

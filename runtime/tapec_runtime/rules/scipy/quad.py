@@ -35,7 +35,7 @@ def _sampled(k: Any, a: Any) -> Any:
     return integrate.quad(lambda t: np.cos(k * t), a, 2.5)[0]
 
 
-@composite(integrate.quad, samples=[via(_sampled, POSITIVE(), REAL())])
+@composite(integrate.quad, needs_tape=True, samples=[via(_sampled, POSITIVE(), REAL())])
 def _quad(
     func: Callable[..., Any],
     a: Any,

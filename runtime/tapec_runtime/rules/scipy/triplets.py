@@ -182,7 +182,11 @@ def _triplet_solution(g: Any, ans: Any, values: Any, b: Any, rows: Any, columns:
 def _register_constructor(kind: Any) -> None:
     legacy = issubclass(kind, sparse.spmatrix)
 
-    @composite(kind, samples=[via(lambda v, x: kind((v, (_ROWS, _COLUMNS))) @ x, ANY(4), REAL(2))])
+    @composite(
+        kind,
+        needs_tape=True,
+        samples=[via(lambda v, x: kind((v, (_ROWS, _COLUMNS))) @ x, ANY(4), REAL(2))],
+    )
     def construct(arg1: Any, shape: Any = None) -> Any:
         if isinstance(arg1, Triplets):
             return Triplets(arg1._values, arg1._rows, arg1._columns, arg1.shape, legacy)
@@ -221,13 +225,15 @@ def _solved(middle: Any, side: Any) -> Any:
     return linalg.spsolve(sparse.diags([side, middle + 4, -1.0], [-1, 0, 1], (3, 3), "csr"), middle)
 
 
-@composite(sparse.diags, samples=[via(_solved, POSITIVE(3), REAL(2))])
+@composite(sparse.diags, needs_tape=True, samples=[via(_solved, POSITIVE(3), REAL(2))])
 def _diags(diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None) -> Any:
     return _from_diagonals(diagonals, offsets, shape, True)
 
 
 @composite(
-    sparse.diags_array, samples=[via(lambda d: sparse.diags_array(d, offsets=1).toarray(), ANY(2))]
+    sparse.diags_array,
+    needs_tape=True,
+    samples=[via(lambda d: sparse.diags_array(d, offsets=1).toarray(), ANY(2))],
 )
 def _diags_array(
     diagonals: Any, /, *, offsets: Any = 0, shape: Any = None, format: Any = None
