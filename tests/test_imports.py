@@ -10,15 +10,20 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
-# What each package may import of the compiler, besides itself. The modules directly under tapec/
+# The passes that tidy a trace. Unlike the transforms, they inline nothing.
+PASSES = [f"tapec.transforms.{name}" for name in ("dead_code", "lifting", "simplify", "updates")]
+
+# What each part may import of the compiler, besides itself. The other modules directly under tapec/
 # are the public face, which may import anything and which nothing here imports.
 BELOW = {
     "tapec_runtime": [],
     "tapec.ir": [],
     "tapec.analysis": ["tapec.ir"],
-    "tapec.frontend": ["tapec.ir", "tapec.analysis"],
+    "tapec.tracebacks": ["tapec.ir"],
+    **{name: ["tapec.ir", "tapec.analysis", *PASSES] for name in PASSES},
+    "tapec.frontend": ["tapec.ir", "tapec.analysis", *PASSES],
     "tapec.transforms": ["tapec.ir", "tapec.analysis", "tapec.frontend"],
-    "tapec.backends": ["tapec.ir", "tapec.analysis"],
+    "tapec.backends": ["tapec.ir", "tapec.analysis", "tapec.tracebacks"],
     "tapec.fallback": ["tapec.frontend.source"],
 }
 
@@ -30,8 +35,8 @@ def within(name, package):
 def imports(package):
     """Yield each module of a package with each name that it imports, in a function or not."""
     root = ROOT / "runtime" if package == "tapec_runtime" else ROOT
-    paths = sorted(root.joinpath(*package.split(".")).rglob("*.py"))
-    assert paths, f"there is no package {package}"
+    place = root.joinpath(*package.split("."))
+    paths = sorted(place.rglob("*.py")) if place.is_dir() else [place.with_suffix(".py")]
     for path in paths:
         parts = path.relative_to(root).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_bytes())):

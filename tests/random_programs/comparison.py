@@ -162,7 +162,7 @@ def _compare(program, expected, args, result, mode):
 
 def _compare_structure(program, expected, args, gradient):
     def outline(nest):
-        return [(path, np.shape(x), np.asarray(x).dtype) for path, x in nests.leaves(nest)]
+        return [(path, np.shape(x), np.asarray(x).dtype.name) for path, x in nests.leaves(nest)]
 
     fresh = program.make_args(*expected.point)
     got, want = outline(gradient), outline(tuple(fresh[position] for position in program.WRT))

@@ -85,6 +85,11 @@ def _arguments(rng, features):
         array(*(rng.choice(layouts) if sometimes("layouts", 0.6) else layouts[0]))
         for layouts in (vectors, vectors, vectors, matrices)
     )
+    if sometimes("layouts", 0.3):
+        numbers = "rng.uniform(-1, 1, n)"
+        unaligned = f"np.frombuffer(bytearray(b' ' + {numbers}.tobytes()), offset=1)"
+        odd = rng.choice([unaligned, f"{numbers}.astype('>f8')"])
+        y, data = rng.choice([(odd, data), (y, odd)])
     arguments = {"x": x, "y": y, "w": w, "s": "rng.uniform(-1, 1)", "data": data}
     variables = [Variable(name, (N,)) for name in ("data", "y", "x")]
     variables += [Variable("w", (N, M)), Variable("s")]
