@@ -69,7 +69,7 @@ def joined(x):
     parts, weights = [], []
     for i in range(len(x)):
         parts.append(np.outer(x[:2], x) * x[i])
-        weights.append(np.arange(6.0).reshape(2, 3) + i)
+        weights.append(np.arange(6).reshape(2, 3) + 0.5 * i)
     stacked, flat = np.stack(parts, axis=-2), np.concatenate(weights, 1)
     return np.sum(np.sin(stacked[1, 0]) * flat[1, : len(x)])
 
