@@ -148,9 +148,9 @@ def _ifftshift(g: Any, x: Any, axes: Any = None) -> Any:
 
 @composite(np.fft.fftfreq, samples=[case(5, POSITIVE())])
 def _fftfreq(n: int, d: Any = 1.0) -> Any:
-    return np.fft.fftfreq(n) / d
+    return ((np.arange(n) + n // 2) % n - n // 2) * (1.0 / (n * d))
 
 
 @composite(np.fft.rfftfreq, samples=[case(6, d=POSITIVE())])
 def _rfftfreq(n: int, d: Any = 1.0) -> Any:
-    return np.fft.rfftfreq(n) / d
+    return np.arange(n // 2 + 1) * (1.0 / (n * d))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import polynomial
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import composite
+from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.polynomials import fitted
@@ -75,13 +75,21 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
 
     @composite(der, samples=[ANY(4), case(ANY(2, 4), 2, POSITIVE(), axis=1)])
     def derivative(c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
-        c = as_array(c)
-        return _applied(der(np.eye(np.shape(c)[axis]), m), c, axis) * scl**m
+        c = np.moveaxis(as_array(c), axis, 0)
+        return np.copy(np.moveaxis(_applied(der, c, m) * scl**m, 0, axis), "C")
 
-    @composite(integ, samples=[ANY(3), case(ANY(2, 2), 2, lbnd=0.5, axis=1)])
-    def integral(c: Any, m: int = 1, *, lbnd: Any = 0, scl: Any = 1, axis: int = 0) -> Any:
-        c = as_array(c)
-        return _applied(integ(np.eye(np.shape(c)[axis]), m, lbnd=float(lbnd)), c, axis) * scl**m
+    @composite(integ, samples=[ANY(3), case(ANY(2, 2), 2, [REAL()], REAL(), POSITIVE(), axis=1)])
+    def integral(
+        c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0
+    ) -> Any:
+        c, k = np.moveaxis(as_array(c), axis, 0), np.atleast_1d(as_array(k))
+        if not len(k) <= m:
+            raise ValueError("The order must be at least the number of integration constants.")
+        for order in range(m):
+            c = _applied(integ, c * scl, 1)
+            constant = c[:1] + (k[order] if order < len(k) else 0) - value(lbnd, c)
+            c = np.concatenate([kernels.cast(constant, np.result_type(c)), c[1:]])
+        return np.copy(np.moveaxis(c, 0, axis), "C")
 
     @composite(fit, samples=[case(grid(5), REAL(5), 2, w=POSITIVE(5))])
     def least_squares(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
@@ -95,11 +103,14 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         return Series(as_array(coef), new[0] - scale * old[0], scale, val, der)
 
 
-def _applied(matrix: Any, c: Any, axis: int) -> Any:
-    matrix = kernels.cast(matrix, np.result_type(c, 0.0))
-    return (
-        matrix @ c if np.ndim(c) == 1 else np.moveaxis(np.tensordot(matrix, c, (1, axis)), 0, axis)
-    )
+@nondifferentiable
+def matrix_of(operation: Callable[..., Any], c: Any, m: int) -> Any:
+    """Return the matrix of differentiating or integrating a series `m` times."""
+    return operation(np.eye(len(c), dtype=np.result_type(c, 0.0)), m)
+
+
+def _applied(operation: Callable[..., Any], c: Any, m: int) -> Any:
+    return np.tensordot(matrix_of(operation, c, m), c, 1)
 
 
 _register(polynomial.Polynomial, polynomial.polynomial, "poly", lambda k, x, p, q: x * p)

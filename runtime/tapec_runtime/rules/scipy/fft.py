@@ -64,12 +64,12 @@ def _ifftshift(x: Any, axes: Any = None) -> Any:
 
 @composite(fft.fftfreq, samples=[case(5, POSITIVE())])
 def _fftfreq(n: int, d: Any = 1.0) -> Any:
-    return np.fft.fftfreq(n) / d
+    return np.fft.fftfreq(n, d)
 
 
 @composite(fft.rfftfreq, samples=[case(5, POSITIVE())])
 def _rfftfreq(n: int, d: Any = 1.0) -> Any:
-    return np.fft.rfftfreq(n) / d
+    return np.fft.rfftfreq(n, d)
 
 
 #: The ends of its input that a transform counts once, where it counts the other elements twice.

@@ -88,6 +88,7 @@ def _sampled(make: Any, **options: Any) -> Any:
 
 @composite(
     interpolate.CubicSpline,
+    needs_tape=True,
     samples=[
         _sampled(interpolate.CubicSpline),
         _sampled(interpolate.CubicSpline, axis=1, bc_type="natural"),
@@ -100,7 +101,11 @@ def _cubic_spline(
     return Spline(basis, np.copy(as_array(y)), axis)
 
 
-@composite(interpolate.make_interp_spline, samples=[_sampled(interpolate.make_interp_spline, k=2)])
+@composite(
+    interpolate.make_interp_spline,
+    needs_tape=True,
+    samples=[_sampled(interpolate.make_interp_spline, k=2)],
+)
 def _make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: int = 0) -> Any:
     basis = interpolate.make_interp_spline(_knots(x, bc_type), np.eye(len(x)), k, bc_type=bc_type)
     return Spline(basis, np.copy(as_array(y)), axis)
@@ -140,6 +145,7 @@ class Table:
 
 @composite(
     interpolate.interp1d,
+    needs_tape=True,
     samples=[_sampled(interpolate.interp1d), _sampled(interpolate.interp1d, kind="cubic")],
 )
 def _interp1d(
