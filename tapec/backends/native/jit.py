@@ -188,6 +188,8 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    # In LLVM 22 this pass aborts the process on a shuffle of selects with a scalar condition.
+    llvm.set_option("tapec", "--disable-vector-combine")
     return llvm
 
 

@@ -114,7 +114,7 @@ class _Nest:
             self._descend(level + 1, vectors)
 
         done = ZERO
-        if size.known is None or size.known >= 2 * stride:
+        if size.interval[1] >= (2 if size.known else 4) * stride:
             done = ex.constant(size.data - size.data % stride) if size.known else size & -stride
             with w.loop(values(done), stride) as (counter, _):
                 run(values.counter(counter), [lanes] * self.plan.copies)

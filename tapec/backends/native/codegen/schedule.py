@@ -111,6 +111,8 @@ def schedule(kernel: Kernel) -> Schedule:
         copies = math.ceil(length / lanes)
         while place and any(not target.axes >> order[place - 1] & 1 for target in reductions):
             place -= 1
+    elif kernel.shape[vectorised].interval[1] < 16 * lanes:
+        copies = 1
     elif all(target.axes >> vectorised & 1 for target in reductions):
         copies = min(copies, 2)
     order.insert(place, vectorised)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapec.backends.native.codegen import boxing, parallel, runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, SURPRISED, UNWIND, Frame
+from tapec.backends.native.codegen.frame import EXHAUSTED, FUEL, SURPRISED, UNWIND, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
 from tapec.backends.native.codegen.schedule import collapsed
@@ -57,7 +57,10 @@ class StatementWriter:
             self.frame.spend(i64(1 + sum(filter(None, works))))
         for statement, work in zip(block.statements, works, strict=True):
             self._is_paid = work is not None
-            if not self._is_paid and not nodes.blocks_of(statement):
+            if not self._is_paid and isinstance(statement, nodes.Loop) and statement.atomic:
+                self._is_paid = True
+                self.frame.spend(i64(FUEL))
+            elif not self._is_paid and not nodes.blocks_of(statement):
                 self.frame.spend(self.values(work_of(statement)))
             self._statement(statement)
         self._is_paid = was_paid

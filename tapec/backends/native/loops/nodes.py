@@ -172,6 +172,10 @@ class Loop:
     stop: Expr | None = None
     #: The program's loop runs over a reversed range.
     reverse: bool = False
+    #: A transform made it, so the order of its arithmetic is nobody's choice.
+    derived: bool = False
+    #: Memory is in no state that the program could have left it in, until the loop is over.
+    atomic: bool = False
 
 
 @dataclass(eq=False)

@@ -304,7 +304,11 @@ class _Lowerer:
         sources = join.send(b, initial)
         results, targets = join.receive(b.depth)
         ends = None if stops is ex.FALSE else stops
-        b.emit(nodes.Loop(targets, counter, count, carried, sources, body, ends, loop.reverse))
+        b.emit(
+            nodes.Loop(
+                targets, counter, count, carried, sources, body, ends, loop.reverse, b.is_derived
+            )
+        )
         self.lists.advance(steady, ZERO if count is None else count, is_inside=False)
         return self._with_lists(results, resized)
 

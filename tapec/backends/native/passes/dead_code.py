@@ -19,7 +19,7 @@ def remove_dead_code(program: Program) -> None:
     liveness = _Liveness(program)
     for block in nodes.all_blocks(program.body):
         block.statements = [each for each in block.statements if each in liveness.live]
-        for statement in block.statements:
+        for statement in filter(_has_parts, block.statements):
             liveness.trim(statement)
 
 
@@ -28,6 +28,7 @@ class _Liveness:
         self._aliasing = Aliasing(program)
         #: Statements, expressions, buffers and stacks.
         self.live: set[Any] = set()
+        self._settled: set[Statement] = set()
         self._observed = set(self._aliasing.visible)
         pops = (each for each in nodes.walk(program.body) if isinstance(each, nodes.Pop))
         self._fields = {pop.stack: list(pop.results) for pop in pops}
@@ -77,20 +78,27 @@ class _Liveness:
 
     def _visit(self, block: Block) -> bool:
         for statement in reversed(block.statements):
-            if self._is_needed(statement):
+            if statement not in self._settled and self._is_needed(statement):
                 self.live.add(statement)
+                if not _has_parts(statement):
+                    self._settled.add(statement)
         return any(statement in self.live for statement in block.statements)
 
     def _is_needed(self, statement: Statement) -> bool:
         """Tell whether a statement is needed, and if so mark what it needs in turn."""
-        slots = self._slots(statement)
         match statement:
+            case nodes.Let() if statement.variable not in self.live:
+                return False
+            case nodes.Allocate() if statement.buffer not in self.live:
+                return False
             case nodes.Kernel():
                 writes = [write for write in statement.writes if self._is_observed(write.buffer)]
                 for write in writes:
                     self._touch(write.buffer, reads=False)
                     self._use([write.value, *write.target.args, *statement.shape])
                 return bool(writes)
+        slots = self._slots(statement)
+        match statement:
             case nodes.If() | nodes.Loop():
                 return self._is_control_needed(statement, slots)
             case nodes.Open() | nodes.Push() | nodes.Pop() | nodes.Measure():
@@ -135,6 +143,13 @@ class _Liveness:
                 statement.values = _kept(statement.values, slots)
             case nodes.Kernel():
                 statement.writes = [w for w in statement.writes if self._is_observed(w.buffer)]
+
+
+def _has_parts(statement: Statement) -> bool:
+    """Tell whether some of a statement may be needed without the rest."""
+    if isinstance(statement, nodes.Kernel):
+        return len(statement.writes) > 1
+    return isinstance(statement, nodes.If | nodes.Loop | nodes.Push | nodes.Pop)
 
 
 def _kept(items: list[Any], slots: list[bool]) -> list[Any]:

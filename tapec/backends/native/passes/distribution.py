@@ -14,6 +14,7 @@ from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
 from tapec.backends.native.passes.iterations import Irregular, Iteration, guards_memory, meetings
+from tapec.backends.native.passes.linear import regrouped
 from tapec.backends.native.passes.recurrences import (
     Carried,
     Surroundings,
@@ -21,6 +22,7 @@ from tapec.backends.native.passes.recurrences import (
     closed_form,
     summand,
 )
+from tapec.backends.native.passes.windows import find_window, slide
 
 _FEWEST_PASSES = 8
 # What work must cost for it to be worth a trip through memory.
@@ -58,14 +60,37 @@ class _Distribution:
         self.around = Surroundings(depth)
         iteration, self.recurring = self._follow()
         self.writes = list(iteration.writes.values())
-        written = aliasing.origins_of(write.buffer for write in self.writes)
-        if iteration.guards and not aliasing.visible.isdisjoint(written):
+        if iteration.guards and self._is_visible(self.writes):
             raise Irregular  # After an error, Python would see how far the loop had come.
         self.ahead = [guard for guard in iteration.guards if guards_memory(guard.check)]
         self.checked = [x for guard in self.ahead for x in (guard.condition, *guard.details)]
         others = [guard for guard in iteration.guards if not guards_memory(guard.check)]
         self.writes += self.around.deferred(others, ex.axis(0))
+        self._has_changed = False
+        while self._slide():
+            self._has_changed = True
         self._take_out_totals()
+        if loop.derived:
+            self.recurring, before = regrouped(self.recurring), self.recurring
+            self._has_changed |= self.recurring is not before
+
+    def _slide(self) -> bool:
+        following = [each.following for each in self.recurring]
+        loads = ex.elements_in([*following, *_exprs(self.writes), *self.checked])
+        window = find_window(self.aliasing, self.writes, loads, self.depth)
+        if window is None or self.ahead:  # A window is filled before any check is made.
+            return False
+        carried, write, states = slide(window, self.count, self.around)
+        others = [each for each in self.writes if each not in window.writes.values()]
+        self.writes = _replaced([*others, write], states)
+        recurring = [*self.recurring, *carried]
+        new = ex.replaced([each.following for each in recurring], states)
+        self.recurring = [old._replace(following=x) for old, x in zip(recurring, new, strict=True)]
+        return True
+
+    def _is_visible(self, writes: list[Write]) -> bool:
+        written = self.aliasing.origins_of(write.buffer for write in writes)
+        return not self.aliasing.visible.isdisjoint(written)
 
     def _follow(self) -> tuple[Iteration, list[Carried]]:
         """Follow a pass, with formulas for the carried values that have one."""
@@ -108,10 +133,12 @@ class _Distribution:
 
         later = self._worth_postponing(ordered, [*following, *_exprs(ordered), *sources])
         inside = [write for write in self.writes if write not in later]
+        if self._is_visible(inside) and self._is_visible(later):
+            inside, later = list(self.writes), []  # Ctrl-C could come between the two.
         core = set(ex.walk([*following, *_exprs(inside), *sources]))
         dear = _border([*following, *_exprs(inside)], lambda expr: expr not in late)
         early = dict.fromkeys(expr for expr in dear if self._cost([expr], set()) >= _WORTH_MOVING)
-        if not early and not later:
+        if not (early or later or self._has_changed):
             raise Irregular
         # Anything else that the last kernel needs, it computes from what is still there.
         clobbered = {load for load, write in fragile if write in inside or load is not write.target}

@@ -119,6 +119,8 @@ class _Merger:
                     )
             if isinstance(each, nodes.Check | nodes.Callback):
                 changes |= {_ORDER, _CHECKED}
+            elif isinstance(each, nodes.Loop):  # Ctrl-C may end it.
+                changes.add(_ORDER)
             elif isinstance(each, nodes.Open | nodes.Push | nodes.Pop | nodes.Measure):
                 changes.add(each.stack)
         needs.update(expr for expr in ex.walk(exprs) if expr.op == "variable")

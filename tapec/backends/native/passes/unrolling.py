@@ -15,7 +15,7 @@ from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement,
 #: For each tiny buffer, the values that its elements are known to have.
 Contents = dict[Buffer, dict[Expr, Expr]]
 
-_MOST_TERMS = 64
+_MOST_TERMS, _MOST_TERMS_RUN_ONCE = 64, 4
 # Beyond this many calls of `exp` and its kin, one call on a vector is quicker.
 _MOST_ELEMENTARY = 4
 
@@ -24,9 +24,9 @@ def unroll_tiny_kernels(program: Program) -> None:
     _Unroller(Aliasing(program), {}, 0).rewrite(program.body)
 
 
-def _is_worth_unrolling(kernel: Kernel) -> bool:
+def _is_worth_unrolling(kernel: Kernel, depth: int) -> bool:
     size = static_size(kernel.shape)
-    if size is None or size > _MOST_TERMS:
+    if size is None or size > (_MOST_TERMS if depth else _MOST_TERMS_RUN_ONCE):
         return False
     if size > _MOST_ELEMENTARY and costs.per_position(kernel) >= costs.ELEMENTARY:
         return False
@@ -45,7 +45,7 @@ class _Unroller:
 
     def rewrite(self, block: Block) -> None:
         for statement in block.statements:
-            if isinstance(statement, Kernel) and _is_worth_unrolling(statement):
+            if isinstance(statement, Kernel) and _is_worth_unrolling(statement, self._depth):
                 self._unroll(statement)
                 continue
             if isinstance(statement, nodes.Let):

@@ -1,8 +1,8 @@
 """Runs two nested loops along their diagonals, when each cell needs its neighbours' results.
 
 In a dynamic program or a Gauss-Seidel sweep neither loop can be vectorised, but the cells of one
-diagonal are independent. Arrays that only machine code sees are given strides under which a diagonal
-lies in one piece.
+diagonal are independent. Arrays that only machine code sees are given strides under which a
+diagonal lies in one piece.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tapec.backends.native.passes.iterations import (
 from tapec.backends.native.passes.recurrences import Surroundings, carried_by, closed_form, summand
 
 _SHORTEST, _STEEPEST = 12, 3
-# What a cell costs beyond its arithmetic when it waits for the last, and when its access is strided.
+# What it costs a cell to wait for the last one, and to make a strided access.
 _WAITING, _STRIDED = 6, 2
 
 
@@ -73,7 +73,7 @@ class Wavefronts:
         row = first + ex.axis(0) if sum(directions.values()) >= 0 else last - ex.axis(0)
         length = ex.minimum(ex.maximum(last - first + 1, 0), ex.minimum(rows, columns))
         kernel = Kernel((length,), cell.writes_at([row, diagonal - row * skew]))
-        loop = nodes.Loop([], diagonal, count, [], [], Block([kernel]))
+        loop = nodes.Loop([], diagonal, count, [], [], Block([kernel]), atomic=True)
         return [*around.before, loop, *around.after]
 
     def _cell(

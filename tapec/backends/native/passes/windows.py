@@ -1,0 +1,91 @@
+"""Keeps in registers the few elements of an array that a recurrence is sliding over.
+
+In `e[t] = y[t] - a * e[t - 1]`, each pass would wait for the last one's store to come back from
+memory. Here `e[t - 1]` becomes a carried value instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
+from tapec.backends.native.passes.iterations import meetings
+from tapec.backends.native.passes.recurrences import Carried, Surroundings
+
+_WIDEST = 8
+
+
+class Window(NamedTuple):
+    """Accesses to one row of a buffer, by how many passes each is ahead of the hindmost."""
+
+    writes: dict[int, Write]
+    loads: dict[int, Expr]
+
+    def element(self, ahead: int) -> Expr:
+        place, write = next(iter(self.writes.items()))
+        return ex.at_position([write.target], [ex.axis(0) + (ahead - place)])[0]
+
+
+def find_window(
+    aliasing: Aliasing, writes: Sequence[Write], loads: Sequence[Expr], depth: int
+) -> Window | None:
+    """Return accesses that meet only one another, and of which one waits for an earlier pass."""
+    for write in writes:
+        # Sums commute, but in a window they have to be made in turn.
+        plain = [each._replace(combine=None) for each in writes]
+        met = [
+            m[1:] for m in meetings(aliasing, plain, loads, 1, depth) if m[0].target is write.target
+        ]
+        lags = [lag for _, (lag,) in met if lag is not None]
+        if len(lags) < len(met) or max(lags) - min(lags) > _WIDEST:
+            continue
+        window = Window({}, {})
+        for (other, _), lag in zip(met, lags, strict=True):
+            if isinstance(other, Write):
+                window.writes[max(lags) - lag] = writes[plain.index(other)]
+            else:
+                window.loads[max(lags) - lag] = other
+        accesses = [*window.loads.items(), *((k, w.target) for k, w in window.writes.items())]
+        is_regular = len(accesses) == len(met) and all(window.element(k) is x for k, x in accesses)
+        # Stores that wait for the end of the loop would be missed by a Ctrl-C.
+        is_seen = not aliasing.visible.isdisjoint(aliasing.origins(write.buffer))
+        is_steady = not any(index.loads or index.depth > depth for index in write.target.args)
+        waits = bool(window.loads) and min(window.loads) < max(window.writes)
+        if is_regular and is_steady and waits and not (is_seen and len(window.writes) > 1):
+            return window
+    return None
+
+
+def slide(
+    window: Window, count: Expr, around: Surroundings
+) -> tuple[list[Carried], Write, dict[Expr, Expr]]:
+    """Return new carried values, the one write that is left, and what stands for each load."""
+    depth, front, stored = around.depth, max(window.writes), min(window.writes)
+    dtype = window.element(0).dtype
+    states = [*(ex.variable(dtype, depth + 1) for _ in range(front)), window.element(front)]
+    updated = [
+        window.writes[k].onto(old) if k in window.writes else old for k, old in enumerate(states)
+    ]
+    initial, results, loaded = (
+        [ex.variable(dtype, d) for _ in range(front)] for d in (depth, depth, depth + 1)
+    )
+
+    def at(ahead: int, step: Expr) -> Expr:
+        return ex.at_position([window.element(ahead)], [step])[0]
+
+    filling = Block([nodes.Let(new, at(k, ex.ZERO)) for k, new in enumerate(loaded)], [*loaded])
+    around.before.append(
+        nodes.If([*initial], count > 0, filling, Block([], [ex.constant(0, dtype)] * front))
+    )
+    emptying: list[Statement] = [
+        Kernel((), [Write(at(k, count), results[k])]) for k in range(stored, front)
+    ]
+    around.after.append(nodes.If([], count > 0, Block(emptying), Block()))
+    carried = list(map(Carried, states, initial, updated[1:], results))
+    replacements = {load: states[k] for k, load in window.loads.items() if k < front}
+    return carried, Write(window.element(stored), updated[stored]), replacements
