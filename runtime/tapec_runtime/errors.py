@@ -94,3 +94,7 @@ class ResultError(TapecError, TypeError):
 
 class NonFiniteError(TapecError, FloatingPointError):
     """Under `debug_nans`, a gradient holds a NaN or an inf."""
+
+
+class ExportError(TapecError, ValueError):
+    """A derivative needs something that an exported module cannot hold."""

@@ -202,6 +202,7 @@ def _run(
         exec(compile(module, frame.unit.code.co_filename, "exec"), frame.unit.namespace, made)
     except SyntaxError:
         raise reason from None
+    made[title].definition = definition  # An export copies it, and it is in no file.
     result = _emit(t, made[title], list(given.values()), {}, Effect.OPAQUE, True, reason)
     return result, given
 

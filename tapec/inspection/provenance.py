@@ -18,7 +18,6 @@ from tapec.ir import nodes, types
 from tapec.ir.nodes import Block, Call, Const, Effect, Function, Method, Span, Statement, Var
 from tapec_runtime import nans
 from tapec_runtime.nans import Culprit
-from tapec_runtime.tape.graph import root_of
 
 
 class _Site(NamedTuple):
@@ -82,7 +81,9 @@ class Ledger:
 
 
 def _memory_of(value: Any) -> Any:
-    return root_of(value) if isinstance(value, np.ndarray) else value
+    while isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        value = value.base
+    return value
 
 
 def with_ledger(function: Function, primal: Function) -> Function:

@@ -13,6 +13,8 @@ class Engine(enum.Enum):
     MACHINE = "machine code"
     NUMPY = "NumPy"
     TAPE = "tape"
+    #: A callee that is one step of the tape, and chooses between the first two for itself.
+    COMPILED = "compiled"
 
 
 class Mark(enum.IntEnum):

@@ -42,10 +42,11 @@ def source_of(function: Function, *, doc: str = "") -> str:
     return listing_of(function, doc=doc).source
 
 
-def listing_of(function: Function, *, doc: str = "") -> Listing:
+def listing_of(function: Function, *, doc: str = "", namespace: Namespace | None = None) -> Listing:
     """Generate the Python for a function and all that it invokes. The IR is left as it was."""
     functions = functions_of(function)
-    namespace = Namespace(avoid=_names_in(functions))
+    namespace = namespace or Namespace()
+    namespace.avoid(_names_in(functions))
     titles = [namespace.define(each) for each in functions]
     lines: list[TextLine] = []
     try:

@@ -12,7 +12,7 @@ import operator
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,15 @@ _SYNTAX = ("_", "slice", "range", "complex", "getattr", "setattr")
 
 
 class Namespace:
-    def __init__(self, avoid: Iterable[str]) -> None:
-        """Start a namespace whose bound objects get none of the names in `avoid`."""
+    def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
+        """Start a namespace. `aliases` gives the names of modules that have no usual one."""
         #: The modules in use, by the names that the code calls them.
         self.modules: dict[str, str] = {}
         self.objects: dict[str, Any] = {}
         #: Every global name that the code may read, which no local may hide.
         self.reserved: set[str] = {*_ALWAYS, *_SYNTAX}
-        self._avoid = {*avoid, *vars(builtins)}
-        self._aliases = {module: alias for alias, module in _ALWAYS.items()}
+        self._avoid = set(vars(builtins))
+        self._aliases = {module: alias for alias, module in _ALWAYS.items()} | dict(aliases or {})
         self._spellings: dict[object, tuple[Any, str]] = {}
         self._suffixes: collections.Counter[str] = collections.Counter()
 
@@ -60,26 +60,30 @@ class Namespace:
     def define(self, function: Function) -> str:
         """Return the name of the `def` that holds an IR function."""
         if id(function) not in self._spellings:
-            self._spellings[id(function)] = function, self._fresh(function.name or "function")
+            self._spellings[id(function)] = function, self.fresh(function.name or "function")
         return self._spellings[id(function)][1]
 
-    def spell(self, value: Any) -> str:
+    def spell(self, value: Any, hint: str = "") -> str:
         """Return the dotted name by which generated code reaches an object."""
         # A method is a new object each time that it is looked up.
         is_method = isinstance(value, types.MethodType)
         key = (id(value.__self__), id(value.__func__)) if is_method else id(value)
         if key not in self._spellings:
-            if found := locate(value):
+            if found := self.locate(value):
                 name = self._through_module(*found)
             else:
-                name = self._fresh(_name_for(value))
+                name = self.fresh(hint or _name_for(value))
                 self.objects[name] = value
             self._spellings[key] = value, name
         return self._spellings[key][1]
 
+    def locate(self, value: Any) -> tuple[str, str] | None:
+        """Return the module through which the code reaches an object, and its path there."""
+        return locate(value)
+
     def module(self, module: str) -> str:
         if module not in self._aliases:
-            self._aliases[module] = self._fresh(module.rpartition(".")[2])
+            self._aliases[module] = self.fresh(module.rpartition(".")[2])
         self.modules[self._aliases[module]] = module
         return self._aliases[module]
 
@@ -90,7 +94,8 @@ class Namespace:
             return f"{self.module('numpy')}{module.removeprefix('numpy')}.{path}"
         return f"{self.module(module)}.{path}"
 
-    def _fresh(self, hint: str) -> str:
+    def fresh(self, hint: str) -> str:
+        """Return a new global name."""
         name = base = identifier(hint) or "constant"
         while name in self.reserved or name in self._avoid or name.startswith("__"):
             self._suffixes[base] += 1

@@ -1,0 +1,111 @@
+"""Says where each of the user's statements runs (machine code, NumPy or the tape), and why."""
+
+from __future__ import annotations
+
+import ast
+import collections
+from collections.abc import Mapping, Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, NamedTuple
+
+from tapec.inspection.marking import Source
+from tapec.inspection.report import Engine, Place
+from tapec.ir import nodes
+from tapec.specialisation import CALLS_BEFORE_NATIVE, Specialisation
+from tapec_runtime.errors import CompileError
+from tapec_runtime.nans import operation_name
+
+if TYPE_CHECKING:
+    from tapec.fallback import Path
+
+
+class Placement(NamedTuple):
+    #: Each statement's engine, with the reason if that is its own.
+    lines: dict[Place, tuple[Engine, str]]
+    facts: dict[str, str]
+
+
+def compiled_placement(found: Specialisation, backend: str) -> Placement:
+    assert found.compiled
+    functions = nodes.functions_of(found.compiled.primal.function)
+    statements = (statement for each in functions for statement in nodes.walk(each.body))
+    places = [_place(statement) for statement in statements if statement.span.extent[0]]
+    if found.is_native:
+        return _native_placement(found, places)
+    if backend == "numpy":
+        why = 'backend="numpy" asks for it'
+    elif found._calls_left:
+        why = f"it has no loop; it becomes machine code at call {CALLS_BEFORE_NATIVE}"
+    else:
+        why = "llvmlite could not be loaded"
+    return Placement(dict.fromkeys(places, (Engine.NUMPY, "")), {"Runs": f"in NumPy, since {why}"})
+
+
+def _native_placement(found: Specialisation, places: list[Place]) -> Placement:
+    from tapec.backends.native import report
+
+    verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
+    function, code = found.built()
+    known = report.placements(code)
+    statements = list(nodes.walk(function.body))
+    for statement in dict.fromkeys([*statements, *known]):
+        reason = known.get(statement)
+        if reason and isinstance(statement, nodes.Call):
+            reason = reason.replace("it has no", f"{_name(statement)} has no", 1)
+        verdicts[_place(statement)].append(reason)
+    lines = {}
+    for place in places:
+        distinct = dict.fromkeys(filter(None, verdicts[place]))
+        # The other reasons of a line follow from an operation that machine code lacks.
+        reasons = "; ".join([why for why in distinct if " has no " in why] or distinct)
+        if not reasons:
+            lines[place] = Engine.MACHINE, ""
+        elif None in verdicts[place]:
+            lines[place] = Engine.MACHINE, f"partly in NumPy: {reasons}"
+        else:
+            lines[place] = Engine.NUMPY, f"in NumPy: {reasons}"
+    runs = "as machine code" + (
+        ", but where noted" if any(why for _, why in lines.values()) else ""
+    )
+    if not any(reason is None for reason in known.values()) and known.keys() != {*statements}:
+        runs += ". This is the plan: a first call may still leave some operations to NumPy"
+    return Placement(lines, {"Runs": runs})
+
+
+def tape_placement(
+    backend: str,
+    error: CompileError | None,
+    paths: Sequence[Path],
+    sources: Mapping[CodeType, Source],
+) -> Placement:
+    """Place a function that is not compiled, and the callees that its latest call reached."""
+    compiled = {path.code for path in paths if path.how == "compiled"}
+    lines: dict[Place, tuple[Engine, str]] = {}
+    for code, source in sources.items():
+        engine = Engine.COMPILED if code in compiled else Engine.TAPE
+        body = source.definition.body
+        for node in ast.walk(ast.Module(body, []) if isinstance(body, list) else body):
+            if isinstance(node, ast.stmt) or node is body:
+                lines[source.file, node.lineno] = engine, ""  # type: ignore[attr-defined]
+    for refusal in (*(path.error for path in paths), error):
+        if refusal and refusal.location:
+            place = refusal.location.file, refusal.location.line
+            lines[place] = Engine.TAPE, f"on the tape: {refusal.cause}"
+    if error:
+        where = f" ({error.location.brief})" if error.location else ""
+        runs = f"on the tape. {error.cause}{where}"
+    elif backend == "tape":
+        runs = 'on the tape, since backend="tape" asks for it'
+    else:
+        runs = "on the tape, since it was called on tensors or inside another transform"
+    saves = "the operands and the result of each operation on a watched value"
+    return Placement(lines, {"Runs": runs, "Saves": saves})
+
+
+def _name(call: nodes.Call) -> str:
+    function = call.function
+    return f".{function.name}()" if isinstance(function, nodes.Method) else operation_name(function)
+
+
+def _place(statement: nodes.Statement) -> Place:
+    return statement.span.location.file, statement.span.location.line
