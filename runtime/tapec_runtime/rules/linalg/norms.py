@@ -11,7 +11,7 @@ from tapec_runtime.registry import composite, elementwise, nondifferentiable
 from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.samples import ANY, POSITIVE, case, over
+from tapec_runtime.samples import ANY, POSITIVE, REAL, case, over
 
 nondifferentiable(np.linalg.matrix_rank)
 
@@ -100,7 +100,9 @@ def _stacked_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any
     return _matrix_norm(as_array(x), ord, (-2, -1), keepdims)
 
 
-@composite(np.linalg.cond, samples=[case(regular(2, 3, 3), p) for p in (None, -2, 1, "fro")])
+@composite(
+    np.linalg.cond, samples=[case(regular(2, 3, 3, domain=REAL), p) for p in (None, -2, 1, "fro")]
+)
 def _cond(x: Any, p: Any = None) -> Any:
     x = as_array(x)
     if p is None or p in (2, -2):

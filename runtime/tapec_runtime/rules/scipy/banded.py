@@ -16,11 +16,11 @@ from tapec_runtime.samples import ANY, case
 
 
 @primitive
-def banded_solution(ab: Any, b: Any, below: int, above: int) -> Any:
-    """Return `solve_banded((below, above), ab, b)`, leaving the arguments as they are."""
+def banded_solution(ab: Any, b: Any, above: int) -> Any:
+    """Solve with the bands `ab`, of which `above` are above the diagonal, and change neither."""
     if ab.ndim != 2 or b.ndim > 2:
         raise NoRuleError("A banded solve has a derivative for one matrix at a time, not a stack.")
-    return linalg.solve_banded((below, above), ab, b, check_finite=False)
+    return linalg.solve_banded((len(ab) - 1 - above, above), ab, b, check_finite=False)
 
 
 @nondifferentiable
@@ -39,15 +39,18 @@ def _bands(count: int, main: int) -> Any:
     return ANY(count, 4, prepare=lambda ab: 0.3 * ab + 4.0 * (np.arange(count) == main)[:, None])
 
 
-@adjoint(banded_solution, "ab", "b", samples=[case(_bands(4, 1), ANY(4, 2), 2, 1)])
-def _banded_solution(g: Any, ans: Any, ab: Any, b: Any, below: int, above: int) -> Any:
-    db = banded_solution(_transposed_bands(ab, below, above), g, above, below)
+@adjoint(banded_solution, "ab", "b", samples=[case(_bands(4, 1), ANY(4, 2), 1)])
+def _banded_solution(g: Any, ans: Any, ab: Any, b: Any, above: int) -> Any:
+    below = len(ab) - 1 - above
+    db = banded_solution(_transposed_bands(ab, below, above), g, below)
     rows, inside = band_rows(below, above, len(b))
     terms = db[rows] * ans
     return np.where(inside, -(terms if np.ndim(b) == 1 else np.sum(terms, axis=-1)), 0), db
 
 
-@composite(linalg.solve_banded, samples=[case((1, 1), _bands(3, 1), ANY(4))])
+@composite(
+    linalg.solve_banded, samples=[case((k, k), _bands(2 * k + 1, k), ANY(4)) for k in (1, 2)]
+)
 def _solve_banded(
     l_and_u: Any,
     ab: Any,
@@ -57,7 +60,10 @@ def _solve_banded(
     check_finite: bool = True,
 ) -> Any:
     below, above = l_and_u
-    return banded_solution(checked(ab, check_finite), checked(b, check_finite), below, above)
+    ab = checked(ab, check_finite)
+    if below + above + 1 != len(ab):
+        raise ValueError("invalid values for the number of lower and upper diagonals")
+    return banded_solution(ab, checked(b, check_finite), above)
 
 
 @nondifferentiable
@@ -88,4 +94,4 @@ def _solveh_banded(
     other = conjugate(_transposed_bands(ab, width, 0) if lower else _transposed_bands(ab, 0, width))
     top, bottom = (other, ab) if lower else (ab, other)
     bands = np.concatenate([top[:-1], np.real(top[-1:]), bottom[1:]])
-    return banded_solution(bands, b, width, width)
+    return banded_solution(bands, b, width)

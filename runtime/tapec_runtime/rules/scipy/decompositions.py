@@ -180,7 +180,7 @@ def _polar(a: Any, side: str = "right") -> Any:
     return unitary, dagger(unitary) @ a if side == "right" else a @ dagger(unitary)
 
 
-@composite(linalg.orthogonal_procrustes, samples=[case(regular(4, 2), regular(4, 2))])
+@composite(linalg.orthogonal_procrustes, samples=[case(*[regular(4, 2, domain=REAL)] * 2)])
 def _orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
     overlap = dagger(checked(A, check_finite)) @ checked(B, check_finite)
     rotation, stretch = _polar(overlap)

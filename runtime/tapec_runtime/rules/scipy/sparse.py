@@ -49,24 +49,30 @@ def unchanging(matrix: Any) -> Any:
 
 
 @primitive
-def sparse_product(matrix: Any, x: Any, transposed: bool = False) -> Any:
+def sparse_product(x: Any, matrix: Any, transposed: bool = False) -> Any:
     """Return `matrix @ x`, or `matrix.T @ x`."""
     return (matrix.T if transposed else matrix) @ x
 
 
-@linear(sparse_product, "x", samples=[case(_EXAMPLE[:2], ANY(3)), case(_LEGACY, ANY(3, 2), True)])
-def _sparse_product(g: Any, matrix: Any, x: Any, transposed: bool = False) -> Any:
-    return sparse_product(matrix, g, not transposed)
+@linear(sparse_product, "x", samples=[case(ANY(3), _EXAMPLE[:2]), case(ANY(3, 2), _LEGACY, True)])
+def _sparse_product(g: Any, x: Any, matrix: Any, transposed: bool = False) -> Any:
+    return np.reshape(sparse_product(g, matrix, not transposed), np.shape(x))
+
+
+def _product(matrix: Any, x: Any, transposed: bool) -> Any:
+    # The compiler cannot run SciPy to learn the result's rank, so reshaping tells it.
+    product = sparse_product(x, unchanging(matrix), transposed)
+    return np.reshape(product, (len(product), *np.shape(x)[1:]))
 
 
 def _left(self: Any, other: Any) -> Any:
     if isinstance(other, Triplets):
         return Triplets.of(self) @ other
-    return sparse_product(unchanging(self), as_array(other))
+    return _product(self, as_array(other), False)
 
 
 def _right(self: Any, other: Any) -> Any:
-    return np.transpose(sparse_product(unchanging(self), np.transpose(as_array(other)), True))
+    return np.transpose(_product(self, np.transpose(as_array(other)), True))
 
 
 def _is_array(other: Any) -> bool:
@@ -104,13 +110,13 @@ _register("__truediv__", _over, via(lambda c: (_EXAMPLE / c).toarray(), POSITIVE
 
 
 @primitive
-def sparse_solution(matrix: Any, b: Any, transposed: bool = False) -> Any:
+def sparse_solution(b: Any, matrix: Any, transposed: bool = False) -> Any:
     return np.reshape(linalg.spsolve(matrix.T if transposed else matrix, b), b.shape)
 
 
-@linear(sparse_solution, "b", samples=[case(_EXAMPLE, ANY(3, 2), True)])
-def _sparse_solution(g: Any, matrix: Any, b: Any, transposed: bool = False) -> Any:
-    return sparse_solution(matrix, g, not transposed)
+@linear(sparse_solution, "b", samples=[case(ANY(3, 2), _EXAMPLE, True)])
+def _sparse_solution(g: Any, b: Any, matrix: Any, transposed: bool = False) -> Any:
+    return np.reshape(sparse_solution(g, matrix, not transposed), np.shape(b))
 
 
 @composite(linalg.spsolve, samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))])
@@ -119,24 +125,24 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -
     if isinstance(A, Triplets):
         x = A.solve(b)
     elif is_sparse(A):
-        x = sparse_solution(unchanging(A), b)
+        x = np.reshape(sparse_solution(b, unchanging(A)), np.shape(b))
     else:
         x = np.linalg.solve(as_array(A), b)
     return x[:, 0] if np.ndim(b) == 2 and np.shape(b)[1] == 1 else x
 
 
 @primitive
-def factored_solution(factors: Any, b: Any, transposed: bool) -> Any:
+def factored_solution(b: Any, factors: Any, transposed: bool) -> Any:
     return factors.solve(b, "T" if transposed else "N")
 
 
-@linear(factored_solution, "b", samples=[case(_FACTORS, REAL(3, 2), True)])
-def _factored_solution(g: Any, factors: Any, b: Any, transposed: bool) -> Any:
-    return factored_solution(factors, g, not transposed)
+@linear(factored_solution, "b", samples=[case(REAL(3, 2), _FACTORS, True)])
+def _factored_solution(g: Any, b: Any, factors: Any, transposed: bool) -> Any:
+    return np.reshape(factored_solution(g, factors, not transposed), np.shape(b))
 
 
 @composite(linalg.SuperLU.solve, samples=[via(lambda b: _FACTORS.solve(b), REAL(3))])
 def _solve(self: Any, rhs: Any, trans: str = "N") -> Any:
-    if trans == "H":
-        return np.conj(factored_solution(self, np.conj(as_array(rhs)), True))
-    return factored_solution(self, as_array(rhs), trans == "T")
+    b = np.conj(as_array(rhs)) if trans == "H" else as_array(rhs)
+    x = np.reshape(factored_solution(b, self, trans != "N"), np.shape(b))
+    return np.conj(x) if trans == "H" else x
