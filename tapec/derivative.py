@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec import arguments
+from tapec.backends import collector
 from tapec.arguments import Slot, Wrt
 from tapec.frontend import source
 from tapec_runtime import nans, nests
@@ -150,7 +151,8 @@ class Derivative:
             for each in known:
                 if each.accepts(self.primal, args, kwargs):
                     return each
-            made = self._new_specialisation(args, kwargs, slots)
+            with collector.paused():
+                made = self._new_specialisation(args, kwargs, slots)
             known[:] = [made, *known[: _MOST_SPECIALISATIONS - 1]]
             if len(_specialisations) > _MOST_FUNCTIONS:
                 _specialisations.popitem(last=False)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tapec.backends import python
+from tapec.backends import collector, python
 from tapec.ir.nodes import Function
 
 
@@ -20,6 +20,7 @@ def is_available() -> bool:
     return objects.are_as_expected() and jit.available()
 
 
+@collector.paused()
 def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
     """Return a function that does what the IR says. The IR is left as it was.
 

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tapec.backends import collector
 from tapec.backends.native import cache, library, table
 from tapec.backends.native.codegen import objects, runtime
 from tapec.backends.native.inventory import Inventory
@@ -43,6 +44,7 @@ def generate(
     return text, (descriptions, {inventory.numbers[id(at)]: why for at, why in reasons.items()})
 
 
+@collector.paused()
 def build(
     function: ir.Function, arrays: list[Any], inventory: Inventory, signature: Signature
 ) -> Version:
