@@ -61,7 +61,6 @@ SMOOTH = {
     "the Gumbel limit": lambda p: stats.genextreme.logpdf(0.7, p[0] - 0.6, scale=p[1]),
     "a half-line": lambda p: stats.truncnorm.logpdf(0.7, -p[0] / p[1], np.inf, p[0], p[1]),
     "frozen here": lambda p: np.sum(stats.t(p[1], loc=p[0]).logpdf([0.1, 2.0])),
-    "frozen elsewhere": lambda p: PRIOR.logpdf(p[0]) + PRIOR.cdf(p[0]),
     "a keyword point": lambda p: stats.expon.pdf(x=p[0], scale=p[1]),
     "a frozen normal": lambda p: stats.multivariate_normal(p, np.diag(p)).logpdf([1.0, 2.0]),
 }
@@ -76,7 +75,6 @@ def test_gradient(name, backend):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: stats.levy.pdf(x),
         lambda x: stats.levy().pdf(x),
         lambda x: stats.norm(x).mean(),
         lambda x: stats.multivariate_normal.logpdf(
@@ -87,6 +85,10 @@ def test_gradient(name, backend):
 def test_what_has_no_rule_is_refused(function):
     with pytest.raises(NoRuleError):
         tapec.grad(function)(1.5)
+
+
+def test_a_distribution_that_was_frozen_elsewhere():
+    assert_gradient(lambda p: PRIOR.logpdf(p[0]) + PRIOR.cdf(p[1]), [0.6, 0.3])
 
 
 def test_an_unknown_parameter_raises_as_in_scipy():

@@ -40,9 +40,9 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, A
         cov = cov * np.eye(dimension)
     if np.shape(cov) != (dimension, dimension):
         raise ValueError("Dimension mismatch between the arrays 'mean' and 'cov'.")
-    factor = np.linalg.cholesky(cov)
     if allow_singular and is_singular(cov):
         raise NoRuleError("The density has no derivative where the covariance is singular.")
+    factor = np.linalg.cholesky(cov)
     if np.ndim(x) < 2:
         x = np.reshape(x, (-1, 1) if dimension == 1 else (1, -1))
     z = kernels.solve_triangular(factor, np.reshape(x - mean, (-1, dimension)).T, True)

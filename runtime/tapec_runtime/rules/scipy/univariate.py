@@ -218,7 +218,9 @@ def name_of_frozen(frozen: Any) -> str:
 def _register_frozen(method: str, frozen: Any) -> None:
     bound = getattr(frozen, method)
 
-    @composite(getattr(type(frozen), method), samples=[via(lambda x: bound(x), UNIT(2))])
+    @composite(
+        getattr(type(frozen), method), needs_tape=True, samples=[via(lambda x: bound(x), UNIT(2))]
+    )
     def body(self: Any, x: Any) -> Any:
         return evaluate(name_of_frozen(self), method, x, self.args, self.kwds)
 
