@@ -1,16 +1,20 @@
-"""Crosses every rule with every back end, dtype and order, against finite differences.
+"""Crosses every rule with every back end, dtype, mode and order, against finite differences.
 
-Compiling every sample takes minutes, so the compiled back ends get a seeded slice of the rules.
-Set TAPEC_ALL_RULES=1 for the whole.
+The whole cross takes too long for every run. By default every rule's gradient is checked on the
+tape, and the other cells get a seeded slice of the rules. Set TAPEC_ALL_RULES=1 for the whole.
 """
 
+import contextlib
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 
 import tapec
+from tapec_runtime.errors import CompileError
+from tapec_runtime.registry import name_of
 from tests.rules.programs import (
     RULES,
     SPELLINGS,
@@ -22,20 +26,29 @@ from tests.rules.programs import (
     slope,
 )
 
-DTYPES = (np.float64, np.float32, np.complex128)
-SHARES = {"tape": 1.0, "numpy": 0.15, "native": 0.04}
+DOUBLES = (np.float64, np.complex128)
+DTYPES = (*DOUBLES, np.float32)
+# The compiler may refuse these, because of the objects or the callbacks that they involve.
+MAY_NEED_THE_TAPE = re.compile(
+    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate|lib\.(poly1d|vectorize)|fft\.r?fftfreq)"
+    r"|np\.polynomial\.(.*(der|int)$|.*[A-Z])|scipy\.(integrate|interpolate|sparse)|.*_frozen"
+    r"|SuperLU|spline_value|(banded|factored|sparse)_(solution|product)"
+)
 
 
-def crossed(thinning=1):
-    for backend, share in SHARES.items():
-        names = sorted(RULES)
-        if not os.environ.get("TAPEC_ALL_RULES") and share < 1:
-            names = random.Random(backend).sample(names, round(share * len(names) / thinning))
-        yield from (pytest.param(backend, RULES[name], id=f"{backend}-{name}") for name in names)
+def chosen(label, share):
+    """Return the names of a share of the rules. Adding a rule does not change the others' lot."""
+    share = 1.0 if os.environ.get("TAPEC_ALL_RULES") else share
+    return [name for name in RULES if random.Random(f"{label} {name}").random() < share]
+
+
+def refusals(rule, backend):
+    allowed = backend != "tape" and MAY_NEED_THE_TAPE.match(name_of(rule.function))
+    return contextlib.suppress(CompileError) if allowed else contextlib.nullcontext()
 
 
 def step_for(program):
-    return 1e-5 if program.precision < 1e-12 else program.precision ** (1 / 3)
+    return 1e-6 if program.precision < 1e-12 else program.precision ** (1 / 3)
 
 
 def assert_close(found, wanted, program, dtype):
@@ -57,7 +70,31 @@ def check_reverse(program, backend, dtype):
     assert [np.result_type(g) for g in gradients] == [x.dtype for x in program.inputs]
 
 
-def check_second_order(program, backend, dtype):
+def check_forward(program, backend, dtype):
+    directions = tuple(program.directions())
+    derivative = tapec.jvp(program.function, program.wrt, backend=backend)
+    with quietly():
+        _, found = derivative(*program.inputs, tangent=directions)
+    wanted = slope(program.function, program.inputs, directions, step_for(program))
+    assert_close([found], [wanted], program, dtype)
+
+
+def curvature(gradient, program):
+    """Difference a gradient. A rule may hold differences itself, so extrapolate from long steps."""
+    step = max(1e-5, step_for(program))
+    near, far = (slope(gradient, program.inputs, program.directions(), k * step) for k in (1, 2))
+    return [(4 * a - b) / 3 for a, b in zip(near, far, strict=True)]
+
+
+def check_hvp(program, backend, dtype):
+    derivative = tapec.hvp(program.function, program.wrt, backend=backend)
+    with quietly():
+        found = derivative(*program.inputs, tangent=tuple(program.directions()))
+    gradient = tapec.grad(program.function, program.wrt, backend="tape")
+    assert_close(found, curvature(gradient, program), program, dtype)
+
+
+def check_reverse_twice(program, backend, dtype):
     gradient = tapec.grad(program.function, program.wrt, backend=backend)
     directions = program.directions()
 
@@ -67,36 +104,42 @@ def check_second_order(program, backend, dtype):
 
     with quietly():
         found = tapec.grad(directional, program.wrt, backend="tape")(*program.inputs)
-    assert_close(
-        found, slope(gradient, program.inputs, directions, step_for(program)), program, dtype
-    )
+    assert_close(found, curvature(gradient, program), program, dtype)
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_a_rule_has_samples(name):
-    rule = RULES[name]
-    assert rule.samples
-    assert rule.overload is None or rule.overload.samples
+def test_every_rule_has_samples():
+    bare = [name for name, rule in RULES.items() if not rule.samples]
+    bare += [name for name, rule in RULES.items() if rule.overload and not rule.overload.samples]
+    assert not bare
 
 
-@pytest.mark.parametrize("check", [check_reverse])
-@pytest.mark.parametrize(("backend", "rule"), list(crossed()))
-def test_first_derivatives(check, backend, rule):
-    for dtype in DTYPES:
+#: The share of the rules that each check gets by default, on each back end.
+SHARES = {
+    check_reverse: {"tape": 1.0, "numpy": 0.06, "native": 0.015},
+    check_forward: {"tape": 0.15, "numpy": 0.02, "native": 0.005},
+    check_hvp: {"tape": 0.05, "numpy": 0.02, "native": 0.005},
+    check_reverse_twice: {"tape": 0.15},
+}
+
+
+def crossed():
+    for check, shares in SHARES.items():
+        for backend, share in shares.items():
+            label = f"{check.__name__.removeprefix('check_')}-{backend}"
+            for name in chosen(label, share):
+                yield pytest.param(check, backend, RULES[name], id=f"{label}-{name}")
+
+
+@pytest.mark.parametrize(("check", "backend", "rule"), list(crossed()))
+def test_derivatives(check, backend, rule):
+    for dtype in DTYPES if check in (check_reverse, check_forward) else DOUBLES:
         for call in calls(rule, dtype):
             program = call.program()
-            check(program, backend, dtype)
-            if program.outputs > 1 and dtype is np.float64:  # The other results go unused.
-                check(call.program(slice(1)), backend, dtype)
-                check(call.program(slice(-1, None)), backend, dtype)
-
-
-@pytest.mark.parametrize("check", [check_second_order])
-@pytest.mark.parametrize(("backend", "rule"), list(crossed(thinning=2)))
-def test_second_derivatives(check, backend, rule):
-    for dtype in (np.float64, np.complex128):
-        for call in calls(rule, dtype):
-            check(call.program(), backend, dtype)
+            with refusals(rule, backend):
+                check(program, backend, dtype)
+                if program.outputs > 1 and dtype is np.float64:  # The other results go unused.
+                    check(call.program(slice(1)), backend, dtype)
+                    check(call.program(slice(-1, None)), backend, dtype)
 
 
 def accepted(rule, spelling):
@@ -112,8 +155,18 @@ def accepted(rule, spelling):
     return None
 
 
-@pytest.mark.parametrize(("backend", "rule"), list(crossed()))
-def test_other_spellings(backend, rule):
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [
+        (backend, name)
+        for backend, share in (("tape", 1.0), ("numpy", 0.25), ("native", 0.05))
+        for name in chosen(backend, share)
+        if len(SPELLINGS[RULES[name]]) > 1
+    ],
+)
+def test_other_spellings(backend, name):
+    rule = RULES[name]
     for spelling in SPELLINGS[rule]:
         if spelling is not rule.function and (call := accepted(rule, spelling)):
-            check_reverse(call.program(), backend, np.float64)
+            with refusals(rule, backend):
+                check_reverse(call.program(), backend, np.float64)

@@ -160,6 +160,22 @@ def _concatenator(self: Any, key: Any) -> Any:
     return np.concatenate([_raised(a, ndmin, place) for a in arrays], axis=axis)
 
 
+@composite(
+    type(np.mgrid).__getitem__,
+    samples=[
+        via(lambda x, y: np.mgrid[0:x:3j, y:3:2j], REAL(), REAL()),
+        via(lambda x, y: np.ogrid[0:x:3j, y:3:2j], REAL(), REAL()),
+        via(lambda x: np.mgrid[x : x + 2.5], REAL()),
+    ],
+)
+def _grid(self: Any, key: Any) -> Any:
+    if isinstance(key, slice):
+        return _spanned(key)
+    spans = [kernels.cast(_spanned(span), np.float64) for span in key]
+    grids = np.meshgrid(*spans, sparse=self.sparse, indexing="ij")
+    return grids if self.sparse else np.stack(grids)
+
+
 # Splitting gives views.
 
 _SPLITS = (case(ANY(4, 2, 2), 2), case(ANY(3, 3, 3), [1, -1]))

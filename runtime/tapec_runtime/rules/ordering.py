@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import Function, adjoint, composite, nondifferentiable
+from tapec_runtime.registry import Function, adjoint, composite, nondifferentiable, overload
 from tapec_runtime.rules.axes import lanes
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.reductions import along_axes
@@ -116,6 +116,10 @@ def _median(function: Function, skips_nan: bool, *samples: Any) -> None:
             return np.zeros_like(a)
         low, high, intercept, slope = neighbours(a, 0.5, axis, "linear", skips_nan)
         return _shared(np.reshape(g, np.shape(low)), a, low, high, intercept + slope / 2)
+
+    @overload(function, samples=[case(REAL(4), overwrite_input=False)])
+    def sparing(a: Any, axis: Any = None, *, overwrite_input: bool, keepdims: bool = False) -> Any:
+        return function(a, axis, keepdims=keepdims)
 
 
 def _quantile(function: Function, whole: int, skips_nan: bool, *samples: Any) -> None:
