@@ -264,9 +264,11 @@ class Aliases:
         call = self.layout.definitions.get(view)
         if not isinstance(call, Call) or not operations.view_of(call):
             return False
+        if self.group(view).passed:  # A callee's positions do not say when it runs.
+            return False
         start, last = self.layout.points[call], self._last_use(view)
         if last == math.inf:
-            return not self.is_overwritten(view, start) and not self.group(view).passed
+            return not self.is_overwritten(view, start)
         writes = self._threats_to(self.group(view))[0]
         following = bisect.bisect_right(writes, start.position)
         return following == len(writes) or writes[following] >= last

@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import multiprocessing
 import sys
+import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -103,6 +104,7 @@ def _options():
     add("--shrink", type=int, default=1, metavar="N", help="how many failures of each symptom")
     add("--shrink-refusals", action="store_true", help="save and shrink refusals as well")
     add("--save", type=Path, default=Path("failures"), metavar="FOLDER", help="default: failures")
+    add("--minutes", type=float, default=float("inf"), help="start no program after this long")
     add("--show", action="store_true", help="print the programs instead of running them")
     return parser.parse_args()
 
@@ -117,7 +119,11 @@ def main():
         print(*(text for _, text in texts), sep="\n\n")
         return 0
     outcomes, symptoms, programs = defaultdict(Counter), Counter(), Counter()
+    deadline = time.monotonic() + 60 * options.minutes
     for name, text in texts:
+        if time.monotonic() > deadline:
+            print(f"Out of time before {name}.")
+            break
         expected = expectations(text, options.mode in SECOND_ORDER)
         if not expected:
             programs["skipped as ill-conditioned"] += 1
