@@ -8,13 +8,14 @@ never enters the guard: names and keys are bound as constants.
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Const, Span, Var
+from tapec.ir.nodes import Block, Call, Const, Origin, Span, Var
 
 #: The names that the guard expects: the primal, and the call's arguments and keywords.
 FUNCTION, ARGS, KWARGS = "function", "args", "kwargs"
@@ -72,6 +73,8 @@ class Externals:
         self._span = span
         self._by_expression: dict[str, External] = {}
         self._variable_of: dict[External, Var] = {}
+        self._numbered: set[Var] = set()
+        self._christened: Counter[str] = Counter()
 
     def read(self, expression: str, example: Any, hint: str, **traits: Any) -> External:
         """Return the object that a guard expression evaluates to."""
@@ -138,6 +141,13 @@ class Externals:
         self.prologue.statements.append(Call([variable], list, [], {}, self._span))
         return variable
 
+    def christen(self, value: Any, name: str) -> None:
+        """Give an argument's item, known so far by its position, the user's first name for it."""
+        if isinstance(value, Var) and value in self._numbered and name != "_":
+            self._numbered.remove(value)
+            value.name = f"{name}_{count}" if (count := self._christened[name]) else name
+            self._christened[name] += 1
+
     def variable(self, external: External, kind: types.Type | None = None) -> Var:
         """Return the IR value that holds an object when the compiled code runs."""
         if external in self._variable_of:
@@ -148,7 +158,14 @@ class Externals:
         if external.path:
             read, parent, key = external.path
             operands = [self.variable(parent), Const(key)]
-            self.prologue.statements.append(Call([variable], read, operands, {}, self._span))
+            is_item = read is operator.getitem and type(parent.example) in (list, tuple)
+            origin = Origin(length=len(parent.example) if is_item else None)
+            self.prologue.statements.append(
+                Call([variable], read, operands, {}, self._span, origin=origin)
+            )
+            if is_item:
+                self._numbered.add(variable)
+                variable.name = "" if type(external.example) in (list, tuple) else variable.name
         else:
             self.inputs[variable] = external
         self._variable_of[external] = variable

@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from tapec.frontend import (
     operands,
     subscripts,
 )
+from tapec.frontend import loops
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -35,7 +36,7 @@ from tapec.frontend.values import (
     is_constant,
 )
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Var
+from tapec.ir.nodes import Call, Const, Effect, Var
 from tapec_runtime import kernels
 
 #: A loop over a range is unrolled, where its body needs that, up to this many passes.
@@ -294,7 +295,12 @@ def unpack(
             message = f"expected {count} values to unpack"
             differs = operands.operand(t, _integer(t, operator.ne, size, count))
             control.branch(t, differs, lambda: t.fail(error, message))
-        return [subscripts.load(t, value, Const(position)) for position in range(count)]
+        start = len(t.block.statements)
+        items = [subscripts.load(t, value, Const(position)) for position in range(count)]
+        for read in t.block.statements[start:]:
+            if isinstance(read, Call) and read.args[:1] == [value]:
+                read.origin = replace(read.origin, length=count)
+        return items
     items = all_items(t, value)
     if len(items) != count if star is None else len(items) < count - 1:
         t.fail(ValueError, f"expected {count} values to unpack, got {len(items)}")
@@ -314,7 +320,7 @@ def loop(
     """Trace a `for` loop."""
     if isinstance(iterable, Fixed) and iterable.kind is range and not _is_unrolled(t, iterable):
         start, stop, step = (operands.operand(t, end) for end in iterable.items)
-        control.loop(t, (start, stop, step), body, assigned, orelse)
+        loops.loop(t, (start, stop, step), body, assigned, orelse)
         return
     looping = len(t.iterated)
     try:
@@ -372,4 +378,4 @@ def _loop_over(
     bounds = (
         None if items.length is None else (Const(0), operands.operand(t, items.length), Const(1))
     )
-    control.loop(t, bounds, one_pass, assigned, orelse)
+    loops.loop(t, bounds, one_pass, assigned, orelse)

@@ -103,6 +103,8 @@ class Origin:
     is_sink: bool = False
     #: Its result is new memory, though it has no rule to say so: a random draw.
     is_fresh: bool = False
+    #: It reads an item of a sequence that is known to have this many, so may print as unpacking.
+    length: int | None = None
 
 
 @dataclass(eq=False)

@@ -50,7 +50,7 @@ def _unpack(sequence: Var, reads: list[Statement], checked: int | None) -> Unpac
     first = reads[0]
     assert isinstance(first, Call)
     length = len(sequence.type.items) if isinstance(sequence.type, types.Tuple) else None
-    length = checked or length or getattr(first.origin, "length", None)
+    length = checked or length or first.origin.length
     if not length or len(items) < len(reads) or not all(0 <= at < length for at in items):
         return None
     mostly_named = sum(bool(var.name) for var in items.values()) > max(length / 2, 1)
