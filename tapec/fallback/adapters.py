@@ -22,6 +22,7 @@ import numpy as np
 
 from tapec.fallback.calls import callee
 from tapec.fallback.containers import append, attribute, getitem, iterable
+from tapec.fallback.draws import DRAWS
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import Function, as_callback, carries, is_shadowed, settled
@@ -29,6 +30,7 @@ from tapec.fallback.session import current, note
 from tapec.fallback.standard import adapted
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
+from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.tensor import Method, Standin
 
 Adapter = Callable[[Any], Function | None]
@@ -36,9 +38,7 @@ Adapter = Callable[[Any], Function | None]
 ADAPTERS: dict[type, Adapter] = {}
 
 _IN_C = (BuiltinMethodType, MethodWrapperType)
-_ADDING = frozenset(
-    {"append", "appendleft", "insert", "add", "setdefault", "update", "__setitem__", "__init__"}
-)
+_ADDING = frozenset({"append", "appendleft", "insert", "add", "setdefault", "__setitem__"})
 _MOVING = frozenset({"pop", "remove", "reverse", "sort", "__delitem__"})
 
 
@@ -57,9 +57,9 @@ def _container_method(method: Any) -> Function | None:
     holder, name, session = method.__self__, method.__name__, current.session
     if name == "append" and isinstance(holder, list):
         return functools.partial(append, holder)
-    if name in ("extend", "extendleft"):
+    if name in ("extend", "extendleft", "update", "__init__"):
         note(holder)
-        return adapted(method, "i")
+        return adapted(method, "m" if isinstance(holder, dict) else "i")
     is_noted = session is not None and id(holder) in session.holders.places
     if name in _ADDING or (name in _MOVING and is_noted):
         note(holder)
@@ -170,6 +170,25 @@ def _vectorized(vectorized: Any) -> Function | None:
         twin = copy.copy(vectorized)
         twin.pyfunc = as_callback(vectorized.pyfunc, callee)
         return callee(np.vectorize.__call__)(twin, *args, **kwargs)
+
+    return call
+
+
+@_adapts(np.random.Generator, np.random.RandomState)
+def _random_method(method: Any) -> Function | None:
+    draw = DRAWS.get(method.__name__)
+    if draw is None:
+        return None
+
+    def operand(argument: Any) -> Any:
+        is_list = type(argument) is list or (type(argument) is tuple and carries(argument))
+        return exposed(as_array(argument) if is_list else argument)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not carries((*args, *kwargs.values())):
+            return method(*args, **kwargs)
+        named = {name: operand(argument) for name, argument in kwargs.items()}
+        return settled(draw(method.__self__, *map(operand, args), **named))
 
     return call
 

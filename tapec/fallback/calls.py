@@ -28,14 +28,15 @@ import numpy as np
 from tapec.fallback import routes
 from tapec.fallback.compiled import compiled_or
 from tapec.fallback.instrument import instrumented, origins
-from tapec.fallback.reach import OWN_PACKAGES, package_of, used_by
+from tapec.fallback.operands import DISPATCHER
+from tapec.fallback.reach import OWN_PACKAGES, library_named, package_of, used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
 from tapec.fallback.session import Path, Session, current, note
-from tapec_runtime.errors import NoRuleError, TapecError
+from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
-from tapec_runtime.tape.graph import escaped
+from tapec_runtime.tape.graph import context, escaped
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method
 
@@ -53,9 +54,20 @@ _DISPLAY_MODULES = (
     "numpy.testing",
     "pytest",
 )
-# These would store a tensor as an object of no numeric type, and go wrong some time later.
+# These would take a tensor for an object of no numeric type, and go wrong some time later.
 _FOREIGN = frozenset(
-    {"pandas", "sklearn", "statsmodels", "sympy", "numba", "jax", "torch", "tensorflow"}
+    {
+        "pandas",
+        "sklearn",
+        "statsmodels",
+        "sympy",
+        "numba",
+        "jax",
+        "torch",
+        "tensorflow",
+        "json",
+        "pickle",
+    }
 )
 _UNINSTRUMENTED = _FOREIGN | {
     "dask",
@@ -63,11 +75,8 @@ _UNINSTRUMENTED = _FOREIGN | {
     "multiprocessing",
     "threading",
     "asyncio",
-    "pickle",
-    "json",
     "unittest",
 }
-_DISPATCHER = type(np.sum)
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 _routes: dict[Any, tuple[Any, int, Function]] = {}
 
@@ -91,7 +100,7 @@ def callee(function: Any) -> Any:
         if adapt is not None and (adapted := adapt(function)) is not None:
             return adapted
     rule = lookup(function)
-    if rule is not None or cls is np.ufunc or cls is _DISPATCHER:
+    if rule is not None or cls is np.ufunc or cls is DISPATCHER:
         return _by_rule(function, rule)
     if cls is FunctionType:
         return _python_function(function, session)
@@ -184,7 +193,7 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     if not carries((*arguments, function.__closure__)):
         return opaque(function, takes_tensors=True)(*args, **kwargs)
     name, caller = name_of(function), _instrumented_frame()
-    is_outermost = caller is not None and package_of_frame(caller) is None
+    is_outermost = caller is not None and library_named(caller.f_globals.get("__name__")) is None
     # Its iterations may have a derivative, but that need not be the derivative of its solution.
     is_solver = function.__module__.startswith(("scipy.optimize", "scipy.integrate"))
     if is_solver and any(map(callable, arguments)):
@@ -195,15 +204,16 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         raise escaped(error)
     try:
         return (_twin(function) or opaque(function, takes_tensors=True))(*args, **kwargs)
-    except TapecError as error:
-        if is_outermost and package_of(function) in ("numpy", "scipy"):
-            cause = f"{name} has no rule, and its own code cannot be followed. {error.cause}"
-            raise NoRuleError(cause, advice_for(function)) from error
-        raise
-
-
-def package_of_frame(frame: FrameType) -> str | None:
-    return package_of(SimpleNamespace(__module__=frame.f_globals.get("__name__")))
+    except (EscapeError, NoRuleError) as error:
+        # The user can change neither a line of the library nor what that line calls.
+        is_own_line = error.location and error.location.file == function.__code__.co_filename
+        if not is_outermost or not (is_own_line or package_of(function) in ("numpy", "scipy")):
+            raise
+        cause = f"{name} has no rule, and its own code cannot be followed. {error.cause}"
+        restated = NoRuleError(cause, advice_for(function))
+        for trace in context.traces:
+            trace.escape = restated if trace.escape is error else trace.escape
+        raise restated from error
 
 
 def _instrumented_frame() -> FrameType | None:
@@ -237,7 +247,7 @@ def _without_source(function: FunctionType) -> Function:
 def _translated(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return TranslatedModule(value, _translated)
-    if isinstance(value, (FunctionType, MethodType, BuiltinFunctionType, np.ufunc, _DISPATCHER)):
+    if isinstance(value, (FunctionType, MethodType, BuiltinFunctionType, np.ufunc, DISPATCHER)):
         return Routed(value, lambda *a, **k: exposed(standin(callee(value)(*a, **k))), _translated)
     return standin(value)
 
@@ -261,7 +271,9 @@ def _builtin(function: Any) -> Function:
     adapted = adapt and adapt(function)
     if adapted:
         return adapted
-    if function.__name__ in ("__new__", "__init__", "__setattr__", "__getattribute__", "__set__"):
+    if function.__name__ in ("__new__", "__init__"):
+        return routes.exposing(function)
+    if function.__name__ in ("__setattr__", "__getattribute__", "__set__"):
         note(owner)
         return function  # type: ignore[no-any-return]
     return opaque(function, takes_tensors=False)
@@ -275,15 +287,20 @@ def _class(cls: type) -> Function:
         return cls
     if any(isinstance(each, FunctionType) for each in (cls.__new__, cls.__init__)):  # type: ignore[misc]
         return functools.partial(_construct, cls)
-    if package_of(cls) is None or issubclass(cls, BaseException):
+    if issubclass(cls, BaseException):
         return cls
+    if package_of(cls) is None:
+        return routes.exposing(cls)
     return opaque(cls, takes_tensors=False)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     new = cls.__new__
-    is_python = isinstance(new, FunctionType) and package_of(new) != "collections"
-    instance = (callee(new) if is_python else new)(cls, *args, **kwargs)
+    if not isinstance(new, FunctionType):
+        new = routes.exposing(new)
+    elif package_of(new) != "collections":  # A named tuple's only keeps its arguments.
+        new = callee(new)
+    instance = new(cls, *args, **kwargs)
     if isinstance(instance, cls):
         initialise = special(instance, "__init__")
         if _is_made_by_dataclass(initialise, instance):
@@ -291,7 +308,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         elif isinstance(initialise, FunctionType):
             callee(MethodType(initialise, instance))(*args, **kwargs)
         else:
-            instance.__init__(*args, **kwargs)
+            routes.exposing(instance.__init__)(*args, **kwargs)
     return instance
 
 

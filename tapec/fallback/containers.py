@@ -16,6 +16,7 @@ import numpy as np
 
 from tapec.fallback.calls import callee, special
 from tapec.fallback.leftovers import Appended
+from tapec.fallback.operands import as_operand
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import carries, is_float_array, opaque, settled, standin
 from tapec.fallback.session import note
@@ -24,6 +25,7 @@ from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import as_array
+from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
 
 _BUILTIN = ATOMS | {list, tuple, dict, set, frozenset, slice, collections.deque, ModuleType}
@@ -90,11 +92,10 @@ def _assigning(container: Any) -> Any:
 
 
 def _stored(value: Any) -> Any:
-    if type(value) is Flat:
-        return np.ravel(value.base)
-    if isinstance(value, (list, tuple, collections.deque)) and carries([value]):
-        return as_array(list(value))
-    return value
+    if type(value) in OPERANDS or not carries([value]):
+        return value
+    value = as_operand(value, callee)
+    return as_array(value) if isinstance(value, (list, tuple)) else value
 
 
 def append(target: list[Any], element: Any) -> None:
@@ -108,12 +109,19 @@ def append(target: list[Any], element: Any) -> None:
 
 def attribute(instance: Any, name: str) -> Any:
     cls = type(instance)
-    if cls in _BUILTIN or cls is Standin:
+    if cls is Standin:
+        is_raw = name in _RAW_MEMORY
+        return getattr(instance._exposed(f"its .{name}") if is_raw else instance, name)
+    if cls in _BUILTIN:
         return getattr(instance, name)
     if cls is np.ndarray:
         if name == "flat":
             return Flat(standin(instance)) if is_float_array(instance) else instance.flat
-        return getattr(exposed(instance) if name in _RAW_MEMORY else instance, name)
+        return (
+            attribute(standin(instance), name)
+            if name in _RAW_MEMORY and is_float_array(instance)
+            else getattr(instance, name)
+        )
     if issubclass(cls, (Value, type)):
         return getattr(instance, name)
     if cls is super:

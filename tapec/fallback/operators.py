@@ -21,6 +21,7 @@ from tapec.fallback.containers import (
     setitem,
     target_of,
 )
+from tapec.fallback.operands import as_operand, overridden
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import (
     carries,
@@ -32,7 +33,7 @@ from tapec.fallback.routes import (
 )
 from tapec.fallback.session import note
 from tapec_runtime.kernels.indexing import is_basic
-from tapec_runtime.registry import revision
+from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.flat import Flat
@@ -63,7 +64,7 @@ def _binary(stem: str) -> Binary:
             result = record(a, b)
             return result._data if type(result) is Standin and result._node is None else result
         if written and (left is np.ndarray or right is np.ndarray):
-            return settled(function(exposed(a), exposed(b)))
+            return settled(function(*[exposed(as_operand(each, callee)) for each in (a, b)]))
         return function(a, b)
 
     return hook
@@ -72,7 +73,7 @@ def _binary(stem: str) -> Binary:
 def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
     """Follow Python's protocol, with the methods that are written in Python instrumented."""
     if type(a) is str and stem == "mod":
-        return a % ({key: plain(part) for key, part in b.items()} if type(b) is dict else plain(b))
+        return a % plain(b)
     a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
     sides = [(special(a, f"__{stem}__"), a, b), (special(b, f"__{reflection}__"), b, a)]
     if not any(_runs_python(method, own) for method, own, _ in sides):
@@ -113,7 +114,11 @@ def _runs_python(method: Any, own: Any) -> bool:
 def _with_array(function: Binary, a: Any, b: Any) -> Any:
     if not carries((a, b)):
         return function(a, b)
-    if is_numeric(a) and is_numeric(b):
+    ufunc = getattr(lookup(function), "function", None)
+    if (result := overridden(ufunc, (a, b), {}, callee)) is not NotImplemented:
+        return result
+    if all(is_numeric(each) or isinstance(each, collections.deque) for each in (a, b)):
+        a, b = as_operand(a, callee), as_operand(b, callee)
         return settled(apply(function, (a, b), {}))
     a, b = exposed(a), exposed(b)
     require_none_hidden(function, (a, b))
@@ -131,7 +136,7 @@ def _in_place(stem: str, binary: Binary) -> Binary:
         if (cls is Standin or is_float_array(a)) and is_numeric(b):
             if cls is not Standin and not is_shadowed(a) and not carries([b]):
                 return in_place(a, b)
-            update(function, standin(a), b)
+            update(function, standin(a), as_operand(b, callee))
             return a
         if isinstance(a, Value):
             return in_place(a, exposed(b))

@@ -32,12 +32,13 @@ def package_of(thing: Any) -> str | None:
         module = thing.__globals__.get("__name__")
     else:
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-    return _package(module) if isinstance(module, str) else None
+    return library_named(module) if isinstance(module, str) else None
 
 
 @functools.lru_cache(maxsize=4096)
-def _package(module: str) -> str | None:
-    name = module.partition(".")[0]
+def library_named(module: str | None) -> str | None:
+    """Return the library that has a module of this name, or None if the module is the user's."""
+    name = (module or "").partition(".")[0]
     if name in _LIBRARIES:
         return name
     if name.startswith("namedtuple_"):

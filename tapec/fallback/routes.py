@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
 from tapec.fallback.reach import active_within, package_of
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
-from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
@@ -29,7 +29,7 @@ from tapec_runtime.tape.tensor import Standin
 
 Function = Callable[..., Any]
 
-_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, type(np.sum))
+_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType, functools.partial, DISPATCHER)
 
 
 def is_float_array(thing: Any) -> bool:
@@ -66,7 +66,9 @@ def carries(arguments: Iterable[Any]) -> bool:
         if cls in ATOMS:
             continue
         if cls is np.ndarray:
-            if written and is_active(argument):
+            if written and (
+                is_active(argument) or (argument.dtype == object and hidden_within([argument]))
+            ):
                 return True
         elif cls is list or cls is tuple:
             if not ATOMS.issuperset(map(type, argument)) and carries(argument):
@@ -83,13 +85,16 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     is_primitive = type(rule) in STEPS and lookup(function) is rule
     on_one, on_two = shortcuts.unary(function), shortcuts.binary(function)
 
-    def prepared(argument: Any) -> Any:
-        if type(argument) is Flat:
-            return np.ravel(argument.base)
-        is_users = isinstance(argument, _FUNCTIONS) or (
-            callable(argument) and package_of(type(argument)) is None
-        )
-        return as_callback(argument, resolve) if takes_functions and is_users else argument
+    def converted(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        # Where there is a callback, the other arguments may be meant for it and not for NumPy.
+        has_callback = takes_functions and any(map(_is_callback, (*args, *kwargs.values())))
+
+        def convert(argument: Any) -> Any:
+            if not has_callback:
+                return as_operand(argument, resolve)
+            return as_callback(argument, resolve) if _is_callback(argument) else argument
+
+        return tuple(map(convert, args)), {key: convert(arg) for key, arg in kwargs.items()}
 
     def route(*args: Any, **kwargs: Any) -> Any:
         positions, names = targets
@@ -105,8 +110,10 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             kwargs = {key: _room(arg) if key in names else arg for key, arg in kwargs.items()}
         elif not carries((*args, *kwargs.values()) if kwargs else args):
             return function(*args, **kwargs)
-        if takes_functions or Flat in map(type, args):
-            args, kwargs = tuple(map(prepared, args)), {k: prepared(v) for k, v in kwargs.items()}
+        if kwargs or not USUAL.issuperset(map(type, args)):
+            if (result := overridden(function, args, kwargs, resolve)) is not NotImplemented:
+                return result
+            args, kwargs = converted(args, kwargs)
         return settled(apply(function, args, kwargs, rule))
 
     def on_plain_values(*args: Any, **kwargs: Any) -> Any:
@@ -127,6 +134,14 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     if isinstance(rule, Nondifferentiable):
         return on_plain_values
     return for_writes if getattr(rule, "writes", None) else route
+
+
+def _is_callback(argument: Any) -> bool:
+    return isinstance(argument, _FUNCTIONS) or (
+        callable(argument)
+        and package_of(type(argument)) is None
+        and not hasattr(argument, "__array__")
+    )
 
 
 def _arrays(arguments: Iterable[Any]) -> list[Any]:
@@ -221,7 +236,7 @@ def _remembered(error: Exception, operands: list[Any]) -> Exception:
 
 
 def exposing(function: Function) -> Function:
-    """Return the route to tapec's own code, which expects tensors."""
+    """Return the route to code that is safe with tensors, such as tapec's own."""
 
     def route(*args: Any, **kwargs: Any) -> Any:
         if written:
@@ -236,8 +251,6 @@ def displaying(function: Function) -> Function:
     """Return the route to a function that only shows or checks its arguments."""
 
     def shown(argument: Any) -> Any:
-        if type(argument) is dict:
-            return {key: plain(value) for key, value in argument.items()}
         return plain(argument) if carries([argument]) else argument
 
     return lambda *args, **kwargs: function(*map(shown, args), **shown(kwargs))

@@ -17,15 +17,7 @@ from tapec.fallback.session import Compiler, Session, current
 from tapec_runtime import nests
 from tapec_runtime.errors import EscapeError
 from tapec_runtime.tape.access import ATOMS, read
-from tapec_runtime.tape.graph import (
-    Node,
-    Value,
-    context,
-    escaped,
-    is_inexact,
-    recorders,
-    wrap,
-)
+from tapec_runtime.tape.graph import Node, Value, context, escaped, is_inexact, recorders, wrap
 from tapec_runtime.tape.memory import forget, written
 from tapec_runtime.tape.results import kind_of
 from tapec_runtime.tape.tensor import Standin, Tensor

@@ -16,11 +16,14 @@ import heapq
 import itertools
 import math
 import operator
+import statistics
 import sys
 import types
 import warnings
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tapec.fallback import routes
 from tapec.fallback.calls import callee, special
@@ -35,7 +38,7 @@ from tapec.fallback.containers import (
 from tapec.fallback.instrument import instrumented_text
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
-from tapec.fallback.routes import Function, is_float_array, settled
+from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
@@ -72,21 +75,33 @@ for _each in (
 
 
 def adapted(function: Function, roles: str) -> Function:
-    """Prepare the positional arguments: `i` for an iterable, `f` a function, `h` a container that
-    is added to, and `-` anything else. The last letter repeats."""
-    steps: dict[str, Function] = {"i": iterable, "f": callee, "h": _noted, "-": lambda each: each}
+    """Return `function` with its positional arguments prepared, each as a letter of `roles` says.
+
+    `i` is an iterable, `m` a mapping or pairs, `f` a function, `h` a container that is added to,
+    and `-` anything else. The last letter repeats.
+    """
+    steps: dict[str, Function] = {
+        "i": iterable,
+        "m": _pairs,
+        "f": callee,
+        "h": _noted,
+        "-": lambda each: each,
+    }
     prepare = [steps[role] for role in roles]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        for name in ("key", "func"):
-            if name in kwargs and function not in (dict, collections.OrderedDict):
-                kwargs[name] = callee(kwargs[name])
-        if "iterable" in kwargs and function is not dict:
-            kwargs["iterable"] = iterable(kwargs["iterable"])
+        if roles != "m":  # A mapping's keywords are its entries.
+            for name, step in (("key", callee), ("func", callee), ("iterable", iterable)):
+                if name in kwargs:
+                    kwargs[name] = step(kwargs[name])
         last = len(prepare) - 1
         return function(*[prepare[min(at, last)](arg) for at, arg in enumerate(args)], **kwargs)
 
     return call
+
+
+def _pairs(source: Any) -> Any:
+    return source if hasattr(source, "keys") else iterable(source, (None, None))
 
 
 def _noted(holder: Any) -> Any:
@@ -101,6 +116,7 @@ for _roles, _functions in {
         *_members(itertools, "islice cycle tee pairwise batched permutations combinations"),
         itertools.combinations_with_replacement,
     ],
+    "m": [dict, collections.OrderedDict],
     "if": [itertools.groupby],
     "fi": [map, filter, *_members(itertools, "takewhile dropwhile filterfalse")],
     "fi-": [functools.reduce],
@@ -219,17 +235,6 @@ def _reversed(sequence: Any, /) -> Any:
     return reversed(sequence)
 
 
-def _mapping(cls: Any) -> Function:
-    def make(source: Any = (), /, **entries: Any) -> Any:
-        return cls(source if hasattr(source, "keys") else iterable(source, (None, None)), **entries)
-
-    return make
-
-
-for _each in (dict, collections.OrderedDict):
-    _replaces(_each)(_mapping(_each))
-
-
 def _folding(builtin: Function, stem: str, identity: Any) -> None:
     @_replaces(builtin)
     def fold(source: Any, /, start: Any = identity) -> Any:
@@ -261,6 +266,24 @@ def _accumulate(iterable_: Any, func: Any = None, *, initial: Any = None) -> Any
 @_replaces(itertools.starmap)
 def _starmap(function: Any, source: Any, /) -> Any:
     return itertools.starmap(callee(function), iterable(source, ()))
+
+
+def _statistic(original: Function, equivalent: Function, **options: Any) -> None:
+    """Replace one of the `statistics` functions, which work in exact fractions."""
+
+    @_replaces(original)
+    def statistic(data: Any, *args: Any, **kwargs: Any) -> Any:
+        terms = list(iterable(data))
+        if args or kwargs or len(terms) <= options.get("ddof", 0) or not carries(terms):
+            return routes.opaque(original, takes_tensors=False)(terms, *args, **kwargs)
+        return callee(equivalent)(terms, **options)
+
+
+_statistic(statistics.mean, np.mean)
+_statistic(statistics.pvariance, np.var)
+_statistic(statistics.pstdev, np.std)
+_statistic(statistics.variance, np.var, ddof=1)
+_statistic(statistics.stdev, np.std, ddof=1)
 
 
 @_replaces(copy.copy)

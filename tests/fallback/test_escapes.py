@@ -2,6 +2,8 @@
 
 import array
 import ctypes
+import fractions
+import json
 import pickle
 import struct
 
@@ -31,6 +33,12 @@ EXITS = [
     lambda a: pd.DataFrame({"a": a}).to_numpy(float).sum(),
     lambda a: ndimage.median_filter(a, 3).sum(),
     lambda a: a.astype(object)[0],
+    lambda a: a.astype(str).astype(float)[0],
+    lambda a: a.view(np.int64).view(float)[0],
+    lambda a: a.view(complex).fill(0.0) or a[0],
+    lambda a: float(fractions.Fraction(a[0])),
+    lambda a: float.fromhex(a[0].hex()),
+    lambda a: json.loads(json.dumps({"a": a.tolist()}))["a"][0],
     lambda a: special.ellipj(a, 0.5)[3].sum(),
     lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(),
     lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0],

@@ -349,6 +349,51 @@ def shuffled_column(x):
     return kept.iloc[0] * residual.values.std() + sum(kept) + np.std(residual) + x[0] * x.std()
 
 
+class Quantity(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, value):
+        self.value = value
+
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        return Quantity(ufunc(*[getattr(each, "value", each) for each in inputs]))
+
+
+class Squares:
+    def __init__(self, values):
+        self.values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values**2
+
+
+class Vector(list):
+    def length(self):
+        return math.sqrt(sum(v * v for v in self))
+
+
+def array_likes(x):
+    y, ragged, table = np.zeros(4), np.empty(1, object), {}
+    ragged[0] = y
+    y[:] = x
+    table.update(y.reshape(2, 2))
+    return (
+        np.sin(x * Quantity(y) + 1).value.sum()
+        + np.sum(x * Squares(y) + np.asarray(Squares(y)))
+        + np.stack(collections.deque([y, y])).prod()
+        + Vector(y).length() * Pair._make(y[:2]).left
+        + (2 * ragged)[0][0] * sum(table.values())
+        + statistics.stdev(y)
+    )
+
+
+def random_draws(x):
+    total = 0.0
+    for random in (np.random.default_rng(1), np.random.RandomState(1)):
+        total += random.normal(x[:2], x[2], size=(3, 2)).sum() * random.lognormal(sigma=x[0])
+        total += random.uniform([x[1], 0.0], x[2]) @ random.choice(x, 2)
+        total += random.exponential(x[3]) * random.permutation(x)[0] * random.random()
+    return total
+
+
 def callbacks(x):
     grid = np.outer(x, x)
     rows = np.apply_along_axis(lambda row: math.hypot(*row), 1, grid)

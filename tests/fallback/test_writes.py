@@ -183,11 +183,13 @@ def array_of_objects(x):
 PROGRAMS = programs_in(globals())
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_gradient(program):
     check_gradient(program)
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_second_order(program):
     check_second_order(program)

@@ -159,10 +159,12 @@ def wrap(kind: type[Value], data: Any, node: Node | None) -> Any:
 
 
 def plain(argument: Any) -> Any:
-    """Return the argument with each value, in lists, tuples and slices too, as its bare data."""
+    """Return the argument with each value, in containers and slices too, as its bare data."""
     cls = type(argument)
     if cls is list or cls is tuple:
         return cls([plain(part) for part in argument])
+    if cls is dict:
+        return {key: plain(part) for key, part in argument.items()}
     if cls is slice:
         return slice(plain(argument.start), plain(argument.stop), plain(argument.step))
     return argument._data if isinstance(argument, Value) else argument

@@ -51,27 +51,9 @@ from tapec_runtime.tape.graph import (
 from tapec_runtime.tape.memory import WHOLE, memory_of, written
 from tapec_runtime.tape.plans import Plan, plan_for
 from tapec_runtime.tape.rebinding import first_traced, rebound
-from tapec_runtime.tape.refusals import (
-    refuse_parameter,
-    unfollowed,
-    without_rule,
-    writable,
-)
-from tapec_runtime.tape.results import (
-    Kind,
-    as_constants,
-    converted,
-    kind_of,
-    list_leaves,
-    parts_of,
-)
-from tapec_runtime.tape.steps import (
-    AdjointStep,
-    ElementwiseStep,
-    LinearStep,
-    SequenceStep,
-    like,
-)
+from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
+from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, list_leaves, parts_of
+from tapec_runtime.tape.steps import AdjointStep, ElementwiseStep, LinearStep, SequenceStep, like
 
 Function = Callable[..., Any]
 

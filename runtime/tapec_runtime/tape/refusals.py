@@ -12,34 +12,12 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import ArgumentError, EscapeError, NoRuleError
-from tapec_runtime.registry import (
-    advice_for,
-    name_of,
-)
-from tapec_runtime.tape.access import (
-    is_active,
-    read,
-)
-from tapec_runtime.tape.graph import (
-    Node,
-    Value,
-    escaped,
-    is_inexact,
-    plain,
-    recorders,
-)
+from tapec_runtime.registry import advice_for, name_of
+from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.graph import Node, Value, escaped, is_inexact, plain, recorders, root_of
 from tapec_runtime.tape.plans import Plan
-from tapec_runtime.tape.results import (
-    Kind,
-    as_constants,
-    kind_of,
-    list_leaves,
-    record_call,
-)
-from tapec_runtime.tape.steps import (
-    Parts,
-    like,
-)
+from tapec_runtime.tape.results import Kind, as_constants, kind_of, list_leaves, record_call
+from tapec_runtime.tape.steps import Parts, like
 
 Function = Callable[..., Any]
 
@@ -66,26 +44,32 @@ def refuse_parameter(function: Function, plan: Plan, arguments: Sequence[Any], n
 
 
 def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: str) -> Any:
+    """Call a function on the bare data. `cause` says why its result has no derivative."""
     nodes: list[Node | None] = []
+    copies: list[np.ndarray] = []
 
     def unpack(argument: Any) -> Any:
         if type(argument) is list or type(argument) is tuple:
             return type(argument)(map(unpack, argument))
         data, node = read(argument)
         nodes.append(node)
-        # The function might write to its argument, which a step may hold.
-        return data.copy("K") if isinstance(argument, Value) and type(data) is np.ndarray else data
+        if type(data) is np.ndarray and (node is not None or isinstance(argument, Value)):
+            data = data.copy("K")  # The function might write to it, and a step may hold it.
+            copies.append(data)
+        return data
 
     kind = kind_of((*args, *kwargs.values()))
-    if not any(map(is_active, list_leaves([*args, *kwargs.values()]))):
-        unpack = plain if kind._mutable else unpack
+    if kind._mutable and not any(map(is_active, list_leaves([*args, *kwargs.values()]))):
+        return as_constants(kind, function(*plain(args), **plain(kwargs)))
     ans = function(*map(unpack, args), **{key: unpack(value) for key, value in kwargs.items()})
+    if kind._mutable and type(ans) is np.ndarray and any(root_of(ans) is each for each in copies):
+        raise escaped(NoRuleError(cause, advice_for(function)))  # A write to it would be lost.
     return _refusal(function, ans, nodes, kind, cause)
 
 
 def unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kind) -> Any:
     """Return a result that has no derivative, unless it only hides one from the tape."""
-    if isinstance(ans, np.ndarray) and ans.dtype.kind in "OV":
+    if isinstance(ans, np.ndarray) and ans.dtype.kind in "OVUS":
         return _refusal(function, ans, nodes, kind, f"An array of {ans.dtype} has no derivative.")
     return as_constants(kind, ans)
 
@@ -97,7 +81,9 @@ def _refusal(function: Function, ans: Any, nodes: list[Any], kind: Kind, cause: 
     error = NoRuleError(cause, advice_for(function))
     several = isinstance(ans, (tuple, list))
     results = ans if several else [ans]
-    if not all(map(_is_followed_or_discrete, results)):
+    # Integers or text alone might spell the value out, as `as_integer_ratio` does.
+    is_numeric = all(_kind(each) in "biufc" for each in results)
+    if not is_numeric or not any(_kind(each) in "bfc" for each in results):
         raise escaped(error, traces)
 
     def pullback(parts: Parts, wanted: list[bool]) -> Sequence[Any]:
@@ -107,7 +93,6 @@ def _refusal(function: Function, ans: Any, nodes: list[Any], kind: Kind, cause: 
     return like(ans, values) if several else values[0]
 
 
-def _is_followed_or_discrete(result: Any) -> bool:
-    if isinstance(result, np.ndarray):
-        return type(result) is np.ndarray and result.dtype.kind in "biufcUS"
-    return isinstance(result, (int, float, complex, str, np.number, np.bool_, np.dtype))
+def _kind(result: Any) -> str:
+    is_number = type(result) is np.ndarray or isinstance(result, (int, float, complex, np.generic))
+    return np.asarray(result).dtype.kind if is_number else "O"

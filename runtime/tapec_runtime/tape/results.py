@@ -5,24 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tapec_runtime.tape.access import (
-    read,
-    record,
-)
-from tapec_runtime.tape.graph import (
-    Node,
-    Value,
-    is_inexact,
-    recorders,
-    wrap,
-)
+from tapec_runtime.tape.access import read, record
+from tapec_runtime.tape.graph import Node, Value, is_inexact, recorders, wrap
 from tapec_runtime.tape.rebinding import first_traced
-from tapec_runtime.tape.steps import (
-    CallStep,
-    Parts,
-    PartStep,
-    like,
-)
+from tapec_runtime.tape.steps import CallStep, Parts, PartStep, like
 
 Kind = type[Value]
 

@@ -343,7 +343,7 @@ def _scalar_method(name: str) -> Callable[..., Any]:
     def method(scalar: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(scalar, name)(*args, **kwargs)
 
-    method.__qualname__ = f"ndarray.{name}"
+    method.__qualname__ = f"float.{name}"
     return method
 
 
