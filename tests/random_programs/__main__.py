@@ -14,10 +14,10 @@ from pathlib import Path
 
 from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, Verdict, judge
 from tests.random_programs.oracle import expectations
-from tests.random_programs.programs import FEATURE_SETS, generate
+from tests.random_programs.programs import FEATURE_SETS, STATEMENTS, generate
 from tests.random_programs.shrinking import shrink
 
-_SECONDS = 60
+_SECONDS = 120
 
 
 class _Judge:
@@ -104,6 +104,7 @@ def _options():
     add("--shrink", type=int, default=1, metavar="N", help="how many failures of each symptom")
     add("--shrink-refusals", action="store_true", help="save and shrink refusals as well")
     add("--save", type=Path, default=Path("failures"), metavar="FOLDER", help="default: failures")
+    add("--statements", type=int, default=STATEMENTS, help="about the most in a program")
     add("--minutes", type=float, default=float("inf"), help="start no program after this long")
     add("--show", action="store_true", help="print the programs instead of running them")
     return parser.parse_args()
@@ -113,7 +114,7 @@ def main():
     options = _options()
     features = set().union(*options.features)
     texts = {path.stem: path.read_text() for path in options.files}.items() or (
-        (f"seed_{seed}", generate(seed, features)) for seed in options.seeds
+        (f"seed_{seed}", generate(seed, features, options.statements)) for seed in options.seeds
     )
     if options.show:
         print(*(text for _, text in texts), sep="\n\n")

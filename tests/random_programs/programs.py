@@ -23,10 +23,13 @@ FEATURE_SETS = {
     "large": _ARRAYS | {"large"},
 }
 
+#: About the most that a program has.
+STATEMENTS = 30
+
 _PREAMBLE = "import math\nimport numpy as np\nGAIN = 0.7"
 
 
-def generate(seed, features):
+def generate(seed, features, statements=STATEMENTS):
     """Return a program that uses some of the features, so that rare ones get room to meet."""
     rng = random.Random(seed)
     share = {name: 0.85 if name in _CORE else 0.25 if name in _EDGES else 0.55 for name in features}
@@ -35,12 +38,14 @@ def generate(seed, features):
     writer = Statements(rng, features)
 
     scope, functions = Scope(), []
-    for _ in range(rng.randint(0, 2) if "calls" in features else 0):
+    for _ in range(rng.randint(0, 1 + (statements > 10)) if "calls" in features else 0):
+        writer.budget = statements // 4
         text, callee = writer.function(scope.callees)
         functions.append(text)
         scope.callees.append(callee)
     arguments, wrt, scope.variables = _arguments(rng, features)
     names = ", ".join(arguments)
+    writer.budget = statements - len(functions) * (statements // 4)
     body = f"n, m = w.shape\n{writer.block(scope, rng.randint(2, 8))}\n{writer.result(scope)}"
     functions.append(suite(f"def f({names})", body))
     if any("State(" in text for text in functions):

@@ -31,8 +31,16 @@ def suite(header, body):
 
 
 class Statements(Expressions):
+    def __init__(self, rng, features):
+        super().__init__(rng, features)
+        #: Statements still to write. Once there are none, each open block gets one simple one.
+        self.budget = 0
+
     def block(self, scope, count):
-        return "\n".join(self._statement(scope) for _ in range(count))
+        statements = [self._statement(scope)]
+        while len(statements) < count and self.budget > 0:
+            statements.append(self._statement(scope))
+        return "\n".join(statements)
 
     def result(self, scope):
         """Return a `return` whose value depends on most of what is in scope."""
@@ -77,7 +85,8 @@ class Statements(Expressions):
         return text, Callee(f"{name}({context}, {', '.join(holes)})", result)
 
     def _statement(self, scope):
-        nests = scope.depth < _DEEPEST
+        self.budget -= 1
+        nests = scope.depth < _DEEPEST and self.budget > 0
         choices = [
             (self._simple, None, 12),
             (self._branch, "branches", 2 * nests),
@@ -85,7 +94,7 @@ class Statements(Expressions):
             (self._while, "loops", nests * (scope.loops < 2)),
             (self._exit, "exits", 3 if scope.loops else 0.3),
             (self._call, None, 2 * bool(scope.callees)),
-            (self._closure, "closures", scope.depth < 2),
+            (self._closure, "closures", nests and scope.depth < 2),
             (self._record, "containers", 0.7),
             (self._list, "containers", 3 if scope.lists else 0.7),
             (self._object, "objects", 0.7),

@@ -4,29 +4,28 @@ from pathlib import Path
 
 import pytest
 
-from tests.random_programs.comparison import BACKENDS, SECOND_ORDER, judge
+from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, judge
 from tests.random_programs.oracle import expectations
 from tests.random_programs.programs import FEATURE_SETS, generate
 
-SLICE = [("grad", features, seed) for features in FEATURE_SETS for seed in range(6)]
+SLICE = [("grad", features, seed) for features in FEATURE_SETS for seed in range(4)]
+SLICE += [(mode, "core", seed) for seed, mode in enumerate(MODES[1:] * 2, start=4)]
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.py"))
 
 
-def check(text, mode, may_refuse):
+def check(text, mode):
     expected = expectations(text, mode in SECOND_ORDER)
     assert expected, "the program cannot be judged at any of its points"
     for backend in BACKENDS:
         verdict = judge(text, expected, backend, mode)
-        if verdict.outcome != "refused" or backend not in may_refuse:
-            assert verdict.outcome == "agreed", f"{backend}: {verdict.symptom}\n{verdict.detail}"
+        assert verdict.outcome == "agreed", f"{backend}: {verdict.symptom}\n{verdict.detail}"
 
 
 @pytest.mark.parametrize(("mode", "features", "seed"), SLICE)
 def test_random_program(mode, features, seed):
-    may_refuse = () if features in ("core", "arrays") else ("numpy", "native")
-    check(generate(seed, FEATURE_SETS[features]), mode, may_refuse)
+    check(generate(seed, FEATURE_SETS[features], statements=8), mode)
 
 
 @pytest.mark.parametrize("path", REGRESSIONS, ids=lambda path: path.stem)
 def test_regression(path):
-    check(path.read_text(), "grad", may_refuse=())
+    check(path.read_text(), "grad")
