@@ -119,6 +119,14 @@ def schedule(kernel: Kernel) -> Schedule:
     return Schedule(order + unrolled, vectorised, lanes, copies, set(unrolled))
 
 
+def cost_per_position(kernel: Kernel) -> float:
+    """Estimate the cost of each position, as the kernel would be scheduled."""
+    plan = schedule(kernel)
+    if plan.vectorised is None:
+        return costs.per_position(kernel)
+    return _vector_cost(kernel, plan.vectorised, plan.lanes)
+
+
 def _magnitude(slope: Expr | None, number: int, ndim: int) -> float:
     if slope is not None and slope.op == "constant":
         return abs(slope.data)

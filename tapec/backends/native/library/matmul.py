@@ -33,6 +33,8 @@ _PANEL_DEPTH = 128
 _BLOCK_ROWS = 128
 # With more rows than this, copying a panel costs less than reading its rows from far apart.
 _PACKING_ROWS = 48
+# A thin product of long, dense vectors is quicker as dot products than transposed into panels.
+_LONG_DOT, _FEW_DOTS = 96, 16
 
 
 def define(symbol: str, element: Type, target: Target) -> str:
@@ -42,7 +44,8 @@ def define(symbol: str, element: Type, target: Target) -> str:
             _dispatch(symbol, element, target),
             _block(element, target),
             _panels(element, target),
-            tiles.define_dots("dots", element, target),
+            tiles.define_dots("dots", 1, element, target),
+            tiles.define_dots("long_dots", target.vector_registers // 8, element, target),
             tiles.define_strided("strided", element, target),
             *(tiles.define_tile(f"tile{v}", v, element, target) for v in widths),
         ]
@@ -134,6 +137,10 @@ def _panels(element: Type, target: Target) -> str:
     p = Product.parameters(b, element)
     with b.when(_are_dots(p)):
         p.run("dots")
+        b.finish()
+    are_long = p.a.column_stride.equals(1) & p.b.row_stride.equals(1) & (p.k >= _LONG_DOT)
+    with b.when(are_long & (at_most(p.m, p.n) <= _FEW_DOTS)):
+        p.run("long_dots")
         b.finish()
     panel = Matrix.at(element, b.allocate(element, _PANEL_DEPTH * width), width, 1)
     with b.loop(0, p.k, _PANEL_DEPTH) as q, b.loop(0, p.n, width) as j:

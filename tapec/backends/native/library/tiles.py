@@ -6,6 +6,8 @@ vector is masked, and rows beyond the last are read as the last again and never 
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tapec.backends.native.jit import Target
@@ -108,24 +110,36 @@ def define_tile(name: str, vectors: int, element: Type, target: Target) -> str:
     return builder.define(name, VOID, "noinline")
 
 
-def define_dots(name: str, element: Type, target: Target) -> str:
-    """Multiply by a single dense column. Rows of `a` are dense."""
+def define_dots(name: str, width: int, element: Type, target: Target) -> str:
+    """Multiply by so many columns at a time. Rows of `a` and columns of `b` are dense."""
     builder, height = Builder(target), 4
     p = Product.parameters(builder, element)
     vector, lanes = vector_type(element, target), lanes_of(element, target)
     whole = p.k & -lanes
-    tail = _first_lanes(p.k - whole, lanes)
-    with builder.loop(0, p.m, height) as i:
+    tail, totals = _first_lanes(p.k - whole, lanes), builder.allocate(vector, height * width)
+    with builder.loop(0, p.m, height) as i, builder.loop(0, p.n, width) as j:
         rows = [p.a.address(at_most(i + r, p.m - 1), 0) for r in range(height)]
-        b = _load(p.b.data.offset(element, whole), vector, tail)
-        sums = [Variable(b * _load(row.offset(element, whole), vector, tail)) for row in rows]
+        columns = [p.b.address(0, at_most(j + c, p.n - 1)) for c in range(width)]
+
+        def factors(q: Value, mask: Value | None) -> Iterator[tuple[Value, Value]]:
+            a, b = (
+                [_load(x.offset(element, q), vector, mask) for x in xs] for xs in (rows, columns)
+            )
+            return itertools.product(a, b)
+
+        sums = [Variable(a * b) for a, b in factors(whole, tail)]
         with builder.loop(0, whole, lanes) as q:
-            b = p.b.data.offset(element, q).load(vector)
-            for row, total in zip(rows, sums, strict=True):
-                total.set(muladd(row.offset(element, q).load(vector), b, total.get()))
-        for r, total in enumerate(sums):
-            with builder.when(i + r < p.m):
-                p.put(i + r, 0, _sum_lanes(total.get(), lanes))
+            for total, (a, b) in zip(sums, factors(q, None), strict=True):
+                total.set(muladd(a, b, total.get()))
+        for place, total in enumerate(sums):
+            totals.offset(vector, place).store(total.get())
+        down, across = at_most(p.m - i, height), at_most(p.n - j, width)
+        with builder.loop(0, down) as r, builder.loop(0, across) as c:
+            p.put(
+                i + r,
+                j + c,
+                _sum_lanes(totals.offset(vector, r * width + c).load(vector), lanes),
+            )
     builder.finish()
     return builder.define(name, VOID, "noinline")
 

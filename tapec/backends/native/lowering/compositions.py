@@ -14,7 +14,7 @@ from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import Number, array, element_of, number, static
 from tapec.backends.native.lowering.reductions import reduced
-from tapec.backends.native.lowering.ufuncs import elementwise, loop_dtypes
+from tapec.backends.native.lowering.ufuncs import elementwise, is_nan, loop_dtypes
 
 
 @lowers(np.round, np.around)
@@ -64,6 +64,32 @@ def _ascontiguousarray(b: Builder, a: Value) -> View:
     if not view.ndim or is_dense.op != "constant":
         raise Unsupported("only NumPy can tell whether it copies")
     return view if is_dense is TRUE else b.compute(view.shape, element_of(view))
+
+
+@lowers(np.nansum)
+def _nansum(b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False) -> Number:
+    view = array(b, _floats(b, a))
+    known = ex.select(is_nan(element_of(view)), 0, element_of(view))
+    return reduced(b, "add", view, known, axis, keepdims)
+
+
+@lowers(np.nanmean)
+def _nanmean(b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False) -> Value:
+    view = array(b, _floats(b, a))
+    count = reduced(b, "add", view, ex.cast(~is_nan(element_of(view)), INT), axis, keepdims)
+    total = _nansum(b, view, axis, keepdims=keepdims)
+    return b.call(np.divide, total, b.call(np.astype, count, view.dtype.type))
+
+
+@lowers(np.meshgrid)
+def _meshgrid(b: Builder, *xi: Value, indexing: Any = "xy") -> tuple[View, ...]:
+    vectors, order = [array(b, x) for x in xi], list(range(len(xi)))
+    if static(indexing) not in ("xy", "ij") or any(x.ndim != 1 for x in vectors):
+        raise Unsupported("it has no lowering for these arguments")
+    if static(indexing) == "xy" and len(xi) > 1:
+        order[:2] = 1, 0
+    shape = [vectors[k].shape[0] for k in order]
+    return tuple(b.compute(shape, x.at([ex.axis(k)])) for x, k in zip(vectors, order, strict=True))
 
 
 def _floats(b: Builder, value: Value) -> Number:

@@ -24,10 +24,12 @@ from tapec.backends.native.lowering.operands import (
     is_index_dtype,
     python_int,
     shape_from,
+    sizes_from,
     static,
 )
 from tapec.backends.native.lowering.ufuncs import is_nan
 from tapec_runtime import kernels
+from tapec_runtime.rules import convolutions
 
 Labels = Sequence[Hashable]
 
@@ -101,6 +103,17 @@ def _convolve(b: Builder, a: Value, v: Value, mode: Any = "full") -> View:
                 count = ex.minimum(most + tap - skipped, length) - start
                 b.write([count], result.at([start + i]), term(signal, taps, start + i, tap), "add")
     return result
+
+
+@lowers(convolutions.full_shape)
+def _full_shape(b: Builder, first: Value, second: Value, /) -> Value:
+    return tuple(python_int(m + n - 1) for m, n in _paired_sizes(b, first, second))
+
+
+@lowers(convolutions.centre)
+def _centre(b: Builder, full: Value, shape: Value, /) -> Value:
+    ends = [((m - n) // 2, n) for m, n in _paired_sizes(b, full, shape)]
+    return tuple(slice(python_int(start), python_int(start + n)) for start, n in ends)
 
 
 @lowers(kernels.recurrence)
@@ -181,6 +194,13 @@ def _contracted(
         operator.matmul, regrouped(x, *stack, rows, summed), regrouped(y, *stack, summed, columns)
     )
     return regrouped(product, *singly).transposed([singly.index([label]) for label in output])
+
+
+def _paired_sizes(b: Builder, first: Value, second: Value) -> list[tuple[Expr, Expr]]:
+    these, those = sizes_from(b, first), sizes_from(b, second)
+    if len(these) != len(those):
+        raise Unsupported("the shapes differ in rank")
+    return list(zip(these, those, strict=True))
 
 
 def _float_dtype(*operands: Number) -> np.dtype:

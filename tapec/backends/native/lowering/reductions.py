@@ -164,5 +164,12 @@ def _running(combine: str, b: Builder, a: Value, axis: Any = None, dtype: Any = 
     return result
 
 
+def _running_extreme(combine: str, b: Builder, a: Value, /, axis: Any = 0) -> View:
+    view = array(b, a)
+    return _running(combine, b, view, axis_from(axis, view.ndim), view.dtype.type)
+
+
 lowers(np.cumsum)(functools.partial(_running, "add"))
+for _ufunc in (np.maximum, np.minimum):
+    lowers(_ufunc.accumulate)(functools.partial(_running_extreme, _ufunc.__name__))
 lowers(np.cumprod)(functools.partial(_running, "multiply"))

@@ -36,7 +36,9 @@ def as_machine_code(function, args, kwargs):
 
     operands = [ir.Var(types.type_of(x)) if is_data(x) else ir.Const(x) for x in args]
     options = {name: ir.Const(x) for name, x in kwargs.items()}
-    results = [ir.Var(types.ANY) for _ in range(1 + (function is np.linalg.slogdet))]
+    results = [
+        ir.Var(types.ANY) for _ in range({np.linalg.slogdet: 2, np.meshgrid: 3}.get(function, 1))
+    ]
     span = ir.Span(Location(__file__, 1, "test", ""))
     statement = ir.Call(results, function, operands, options, span, unpacks=len(results) > 1)
     parameters = [x for x in operands if isinstance(x, ir.Var)]
@@ -108,6 +110,10 @@ CASES = {
     "gammaln": lambda n: call(special.gammaln, normal(n, 3).T),
     "betaln": lambda n: call(special.betaln, np.arange(1, n + 1), 2.5),
     "psi scalar": lambda n: call(special.psi, n / 7),
+    "nansum": lambda n: call(np.nansum, rng.choice([np.nan, 1, 2], (n, 3))),
+    "nanmean": lambda n: call(np.nanmean, np.float32(rng.choice([np.nan, 1, 2], (n, 9))), 0),
+    "meshgrid": lambda n: call(np.meshgrid, normal(n), np.arange(2), normal(4)),
+    "running maximum": lambda n: call(np.maximum.accumulate, rng.choice(ODD, (n, 3))),
     "count_nonzero": lambda n: call(np.count_nonzero, rng.choice(ODD, (n, 3)), 0),
 }
 

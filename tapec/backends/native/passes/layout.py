@@ -1,0 +1,165 @@
+"""Stores tall, thin temporaries by columns, where that suits the kernels that use them.
+
+A row of three or ten numbers fills vectors badly, and summing it takes shuffles. By columns,
+vectors run down the long axis. Arrays that meet in a kernel change together or not at all, and an
+array that cannot change, but that a loop only reads, is copied once ahead of the loop.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from tapec.backends.native import jit
+from tapec.backends.native.codegen.schedule import collapsed, cost_per_position
+from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, flows
+from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.memory import Buffer, View, dense_strides
+from tapec.backends.native.loops.nodes import Block, Kernel, Loop, Program, Routine, Write
+
+_THINNEST, _WIDEST, _SHORTEST = 2, 12, 64
+# What is assumed of a count that is not a constant, and what a change has to save.
+_TYPICAL, _WORTHWHILE = 256, 0.85
+
+
+class _Use(NamedTuple):
+    statement: Kernel | Routine
+    #: The loops around it, outermost first, each with the block that it is in.
+    loops: tuple[tuple[Loop, Block], ...]
+    buffers: set[Buffer]
+
+
+def choose_layouts(program: Program) -> None:
+    statements = nodes.walk(program.body)
+    if not any(isinstance(each, nodes.Allocate) and _is_thin(each.buffer) for each in statements):
+        return
+    aliasing, uses = Aliasing(program), list(_uses_in(program.body, ()))
+    free = _free_to_change(program, aliasing)
+    while free:
+        group = {min(free, key=lambda buffer: buffer.serial)}
+        size = None
+        while size != (size := len(group)):
+            related = [use for use in uses if not group.isdisjoint(use.buffers)]
+            group |= free & {buffer for use in related for buffer in use.buffers}
+            group |= {other for buffer in group for other in aliasing.sharers(buffer)}
+        free -= group
+        _try_columns(group, related, aliasing)
+
+
+def _is_thin(buffer: Buffer) -> bool:
+    if len(buffer.shape) != 2 or buffer.dtype.kind != "f" or buffer.room:
+        return False
+    rows, columns = buffer.shape
+    is_tall = rows.interval[1] >= _SHORTEST and _THINNEST <= (columns.known or 0) <= _WIDEST
+    return is_tall and buffer.strides == dense_strides(buffer.shape)
+
+
+def _uses_in(block: Block, loops: tuple[tuple[Loop, Block], ...]) -> Iterator[_Use]:
+    for statement in block.statements:
+        if isinstance(statement, Kernel | Routine):
+            yield _Use(statement, loops, buffers_of(nodes.operands_of(statement)))
+        for inner in nodes.blocks_of(statement):
+            yield from _uses_in(
+                inner, (*loops, (statement, block)) if isinstance(statement, Loop) else loops
+            )
+
+
+def _free_to_change(program: Program, aliasing: Aliasing) -> set[Buffer]:
+    """Return the thin buffers whose strides nothing relies on, beyond others of them."""
+    fixed = {*aliasing.boxed, *aliasing.visible}
+    for statement in nodes.walk(program.body):
+        if isinstance(statement, nodes.Alias):
+            fixed.add(statement.buffer)
+        elif isinstance(statement, Routine) and statement.name != "matmul":
+            fixed |= buffers_of(nodes.operands_of(statement))
+    for _, source in flows(program):
+        if isinstance(source, View) and source != source.buffer.whole(source.writeable):
+            fixed.add(source.buffer)
+    free = {
+        other
+        for buffer in aliasing.allocated
+        for other in aliasing.sharers(buffer)
+        if _is_thin(other)
+    } - fixed
+    while stuck := {buffer for buffer in free if not free >= aliasing.sharers(buffer)}:
+        free -= stuck
+    return free
+
+
+def _try_columns(group: set[Buffer], uses: list[_Use], aliasing: Aliasing) -> None:
+    before = sum(_cost(use.statement) * _passes(use) for use in uses)
+    for buffer in group:
+        buffer.strides = dense_strides(buffer.shape, [1, 0])
+    copies: dict[tuple[Buffer, Loop, Block], Buffer] = {}
+    changed = [_reading_copies(use, aliasing, copies) for use in uses]
+    if (
+        sum(_cost(new) * _passes(use) for new, use in zip(changed, uses, strict=True))
+        > _WORTHWHILE * before
+    ):
+        for buffer in group:
+            buffer.strides = dense_strides(buffer.shape)
+        return
+    for new, use in zip(changed, uses, strict=True):
+        vars(use.statement).update(vars(new))
+    for (original, loop, block), copy in copies.items():
+        target, value = (each.whole().at(ex.axes(2)) for each in (copy, original))
+        filling = Kernel(copy.shape, [Write(target, value)])
+        place = block.statements.index(loop)
+        block.statements[place:place] = [nodes.Allocate(copy), filling]
+
+
+def _reading_copies(
+    use: _Use, aliasing: Aliasing, copies: dict[tuple[Buffer, Loop, Block], Buffer]
+) -> Kernel | Routine:
+    """Return a statement that reads, for each invariant array of rows, a copy made of columns."""
+    swaps = {}
+    # Any other buffer may have no memory at all, on a path where the loop never reads it.
+    certain = use.buffers & {*aliasing.allocated, *aliasing.parameters}
+    for buffer in filter(_is_thin, sorted(certain, key=lambda buffer: buffer.serial)):
+        for loop, block in use.loops:
+            if buffer.depth < loop.counter.depth and buffer not in aliasing.clobbered_by(loop):
+                copy = Buffer(
+                    buffer.dtype,
+                    buffer.shape,
+                    dense_strides(buffer.shape, [1, 0]),
+                    loop.counter.depth - 1,
+                )
+                swaps[buffer] = copies.setdefault((buffer, loop, block), copy)
+                break
+
+    def swapped(element: Expr) -> Expr:
+        return ex.element(swaps.get(element.data, element.data), element.args)
+
+    if isinstance(use.statement, Routine):
+        inputs = [replace(x, buffer=swaps.get(x.buffer, x.buffer)) for x in use.statement.inputs]
+        return replace(use.statement, inputs=inputs)
+    writes = [
+        w._replace(value=ex.with_elements([w.value], swapped)[0]) for w in use.statement.writes
+    ]
+    return replace(use.statement, writes=writes)
+
+
+def _length(size: Expr | None) -> int:
+    return _TYPICAL if size is None or size.known is None else size.known
+
+
+def _passes(use: _Use) -> int:
+    return math.prod(_length(loop.count) for loop, _ in use.loops)
+
+
+def _cost(statement: Kernel | Routine) -> float:
+    if isinstance(statement, Kernel):
+        return math.prod(map(_length, statement.shape)) * cost_per_position(collapsed(statement))
+    (left, right), (result,) = statement.inputs, statement.outputs
+    if result.strides[1] is not ex.ONE:
+        left, right = right.transposed([1, 0]), left.transposed([1, 0])
+    (m, k), n = map(_length, left.shape), _length(right.shape[1])
+    lanes = jit.host().vector_bytes // result.dtype.itemsize
+    if right.strides[1] is ex.ONE:
+        return m * k * math.ceil(n / lanes)
+    are_dots = left.strides[1] is ex.ONE and k >= _SHORTEST
+    return m * n * k / lanes if are_dots else m * k * math.ceil(n / lanes) + k * n
