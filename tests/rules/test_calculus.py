@@ -19,6 +19,7 @@ CASES = {
     "interp at missing points": lambda f: np.sum(np.interp(DATA[:, 0], [0, 2, 5], f)[KNOWN] ** 2),
     "rows with missing data": lambda w: np.sum((DATA @ w[:2])[KNOWN] ** 2),
     "a convolution past missing data": lambda w: np.convolve(DATA.ravel(), w, "valid")[-1],
+    "a stack of empty products": lambda w: np.sum(np.ones((2, 2, 0)) @ w[:0]) + w[0],
     "polyval at zero": lambda p: np.polyval(p, p[0] - 1) + np.sum(np.vander(p - 1)),
     "a fit against a constant abscissa": lambda y: np.polyfit([0, 1, 3], y**2, 1)[0],
 }

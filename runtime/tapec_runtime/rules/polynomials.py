@@ -22,6 +22,12 @@ def _coefficients(p: Any) -> Any:
     return np.reshape(p, (1,)) if np.ndim(p) == 0 else p
 
 
+def _like(coefficients: Any, *given: Any) -> Any:
+    """Return a polynomial as an object if any of those that it came from was one."""
+    is_object = any([isinstance(p, (np.poly1d, Polynomial)) for p in given])  # noqa: C419
+    return Polynomial(coefficients) if is_object else coefficients
+
+
 def _untrimmed(p: Any) -> Any:
     """Return the coefficients, for a function that would drop leading zeros."""
     p = _coefficients(p)
@@ -38,6 +44,8 @@ def _untrimmed(p: Any) -> Any:
     samples=[case(ANY(3), ANY(2, 2)), case([ANY(), 0, 1.5], ANY()), case(ANY(3, 2), ANY(2))],
 )
 def _polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, (np.poly1d, Polynomial)):
+        raise NoRuleError("The composition of two polynomials has no derivative.")
     x = as_array(x)
     y = np.zeros_like(x) if np.ndim(x) else np.zeros_like(x)[()]
     for coefficient in _coefficients(p):
@@ -49,25 +57,23 @@ def _polyval(p: Any, x: Any) -> Any:
 def _polyder(p: Any, m: int = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
-    if isinstance(p, Polynomial):
-        return p.deriv(m)
-    p = _coefficients(p)
+    c = _coefficients(p)
     for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
+        c = c[:-1] * np.arange(len(c) - 1, 0, -1)
+    return _like(c, p)
 
 
 @composite(np.polyint, samples=[ANY(3), case(ANY(2), 2, [ANY(), 1.0]), case(ANY(2), 2, k=ANY())])
 def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     if m < 0:
         raise ValueError("Order of integral must be positive (see polyder)")
-    p, k = _coefficients(p), _coefficients(0.0 if k is None else k)
+    c, k = _coefficients(p), _coefficients(0.0 if k is None else k)
     if 1 < len(k) < m:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     for order in range(m):
         constant = k if len(k) == 1 else k[order : order + 1]
-        p = np.concatenate([p / np.arange(len(p), 0, -1), constant])
-    return p
+        c = np.concatenate([c / np.arange(len(c), 0, -1), constant])
+    return _like(c, p)
 
 
 def _padded(p: Any, other: Any) -> Any:
@@ -76,18 +82,18 @@ def _padded(p: Any, other: Any) -> Any:
 
 @composite(np.polyadd, samples=[case(ANY(2), ANY(4)), case(ANY(2), ANY())])
 def _polyadd(a1: Any, a2: Any) -> Any:
-    a1, a2 = _coefficients(a1), _coefficients(a2)
-    return _padded(a1, a2) + _padded(a2, a1)
+    p, q = _coefficients(a1), _coefficients(a2)
+    return _like(_padded(p, q) + _padded(q, p), a1, a2)
 
 
 @composite(np.polysub, samples=[case(ANY(4), ANY(2))])
 def _polysub(a1: Any, a2: Any) -> Any:
-    return np.polyadd(a1, -_coefficients(a2))
+    return _polyadd(a1, _like(-_coefficients(a2), a2))
 
 
 @composite(np.polymul, samples=[case(ANY(2), [1.0, ANY(), ANY()])])
 def _polymul(a1: Any, a2: Any) -> Any:
-    return np.convolve(_untrimmed(a1), _untrimmed(a2))
+    return _like(np.convolve(_untrimmed(a1), _untrimmed(a2)), a1, a2)
 
 
 @nondifferentiable
@@ -99,7 +105,11 @@ def remainder_start(remainder: Any) -> int:
 
 @composite(np.polydiv, samples=[case(ANY(4), POSITIVE(3)), case(ANY(2), POSITIVE(3))])
 def _polydiv(u: Any, v: Any) -> Any:
-    u, v = _coefficients(u), _coefficients(v)
+    quotient, remainder = _divided(_coefficients(u), _coefficients(v))
+    return _like(quotient, u, v), _like(remainder, u, v)
+
+
+def _divided(u: Any, v: Any) -> Any:
     count = len(u) - len(v) + 1
     if count < 1:
         return np.zeros_like(u[:1] + v[:1]), np.copy(u[remainder_start(u) :])
@@ -154,12 +164,17 @@ def fitted(design: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, Any, Any]:
         case(grid(5), ANY(5), 2),
         case(grid(4), REAL(4, 2), 1, w=POSITIVE(4), cov=True),
         case(grid(4), REAL(4), 1, cov="unscaled"),
+        via(lambda x, y: np.polyfit(x, y, 1, full=True)[1:4:2], grid(4), REAL(4)),
     ],
 )
 def _polyfit(
-    x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None, cov: Any = False
+    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
     coefficients, squares, design = fitted(np.vander(as_array(x), deg + 1), y, rcond, w)
+    if full:
+        singular = np.linalg.svdvals(design / np.linalg.norm(design, axis=0))
+        cutoff = len(design) * np.finfo(np.result_type(design)).eps if rcond is None else rcond
+        return coefficients, squares, deg + 1, singular, cutoff
     if not cov:
         return coefficients
     sizes = column_sizes(design)
@@ -225,12 +240,32 @@ class Polynomial:
     def integ(self, m: int = 1, k: Any = 0) -> Polynomial:
         return Polynomial(np.polyint(self.coeffs, m, k))
 
+    def __add__(self, other: Any) -> Any:
+        return _polyadd(self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return _polysub(self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return _polysub(other, self)
+
+    def __mul__(self, other: Any) -> Polynomial:
+        return Polynomial(np.convolve(self.coeffs, _coefficients(other)))
+
+    def __neg__(self) -> Polynomial:
+        return Polynomial(-self.coeffs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
     @property
     def roots(self) -> Any:
         return np.roots(self.coeffs)
 
 
-@composite(np.poly1d, samples=[via(lambda p, x: np.poly1d(p).deriv()(x), ANY(4), ANY(2))])
+@composite(
+    np.poly1d,
+    samples=[via(lambda p, x: (1 - np.poly1d(p).deriv() * np.poly1d(x))(x), ANY(4), ANY(2))],
+)
 def _poly1d(c_or_r: Any, r: bool = False) -> Any:
     return Polynomial(np.poly(c_or_r) if r else _coefficients(c_or_r))
 

@@ -5,6 +5,7 @@ Each transpose branches on its operands' ranks alone, so that a compiled adjoint
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -52,7 +53,7 @@ def matmul_b(g: Any, a: Any, b: Any) -> Any:
 
 def _rows(a: Any) -> Any:
     """Join a stack of matrices into one, for one large product in place of many small ones."""
-    return np.reshape(a, (-1, np.shape(a)[-1]))
+    return np.reshape(a, (math.prod(np.shape(a)[:-1]), np.shape(a)[-1]))
 
 
 @linear(np.dot, "a", method="dot", samples=_RANKS + _SCALARS)

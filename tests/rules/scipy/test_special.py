@@ -56,6 +56,11 @@ KNOWN = {
     "xlogy at the origin": (lambda y: special.xlogy(0.0, y), 0.0, 0.0),
     "logsumexp of huge terms": (lambda x: special.logsumexp([x, 1e3, -np.inf]), 1e3, 0.5),
     "logsumexp in a zero weight": (lambda b: special.logsumexp([2.0, 1.0], b=[b, 1]), 0.0, math.e),
+    "logsumexp of nothing": (
+        lambda x: np.logaddexp(special.logsumexp(x * np.ones(0)), x),
+        2.0,
+        1.0,
+    ),
     "an impossible state": (
         lambda x: special.logsumexp(special.logsumexp(x + np.array([[0], [-np.inf]]), axis=1)),
         1.0,

@@ -7,7 +7,7 @@ from scipy import stats
 import tapec
 from tapec_runtime import registry
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE
+from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS
 from tapec_runtime.samples import Draw
 from tests.rules.linalg.differences import BACKENDS, assert_gradient
 
@@ -50,6 +50,14 @@ def test_values_inside_outside_and_at_the_ends_of_the_support(name):
         ).all()
 
 
+@pytest.mark.parametrize("name", MOMENTS)
+def test_the_mean_and_variance_of_a_frozen_distribution(name):
+    distribution = getattr(stats, name)
+    args = (*shapes_of(name, 0.3), 2) if name in DISCRETE else (*shapes_of(name, 0.3), 2, 1.5)
+    found, wanted = registry.lookup(distribution).body(*args), distribution(*args)
+    np.testing.assert_allclose([found.mean(), found.std()], [wanted.mean(), wanted.std()], 1e-12)
+
+
 CUTS = np.array([-np.inf, -0.4, 0.9, np.inf])
 PRIOR = stats.beta(2.0, b=3.0)
 SMOOTH = {
@@ -76,7 +84,7 @@ def test_gradient(name, backend):
     "function",
     [
         lambda x: stats.levy().pdf(x),
-        lambda x: stats.norm(x).mean(),
+        lambda x: stats.cauchy(x).mean(),
         lambda x: stats.multivariate_normal.logpdf(
             [x, x], cov=np.ones((2, 2)), allow_singular=True
         ),

@@ -9,9 +9,12 @@ from scipy import linalg
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, nondifferentiable
+from tapec_runtime.rules.linalg.eigen import matching
 from tapec_runtime.rules.linalg.parts import dagger, mirrored, regular
 from tapec_runtime.rules.scipy.solves import checked
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+
+_NEAR_IDENTITY = ANY(3, 3, prepare=lambda b: 0.05 * b + np.eye(3))
 
 
 @nondifferentiable
@@ -46,7 +49,7 @@ def _unsigned(a: Any, *args: Any, **kwargs: Any) -> Any:
     samples=[
         via(_unsigned, regular(3, 3)),
         via(_unsigned, regular(3, 3), lower=False, subset_by_index=(0, 1)),
-        case(regular(3, 3), ANY(3, 3, prepare=lambda b: 0.05 * b + np.eye(3))),
+        case(regular(3, 3), _NEAR_IDENTITY),
         case(regular(3, 3), eigvals_only=True, subset_by_value=(4.0, 9.0)),
     ],
 )
@@ -135,9 +138,19 @@ def _eig(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any
     return w + 0j, v
 
 
-@composite(linalg.eigvals, samples=[regular(3, 3)])
-def _eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return np.linalg.eigvals(checked(a, check_finite)) + 0j
+@composite(linalg.eigvals, samples=[regular(3, 3), case(regular(3, 3), _NEAR_IDENTITY)])
+def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    a = checked(a, check_finite)
+    if b is None:
+        return np.linalg.eigvals(a) + 0j
+    b = checked(b, check_finite)
+    values = np.linalg.eigvals(np.linalg.solve(b, a)) + 0j
+    return np.take_along_axis(values, scipy_order(values, a, b), -1)
+
+
+@nondifferentiable
+def scipy_order(values: Any, a: Any, b: Any) -> Any:
+    return matching(values, linalg.eigvals(a, b))
 
 
 @composite(linalg.svd, samples=[case(regular(3, 2), full_matrices=False)])

@@ -10,6 +10,7 @@ from scipy import special
 
 from tapec_runtime.registry import composite, elementwise, lookup
 from tapec_runtime.rules.linalg.degeneracy import ratio
+from tapec_runtime.rules.linalg.parts import real
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, case, over
 
@@ -104,9 +105,10 @@ elementwise(
 
 def _peak(a: Any, axis: Any) -> Any:
     """Return about the largest value. Rounded, it has no derivative, which would only cancel."""
-    return np.floor(
-        np.max(np.real(a) if np.iscomplexobj(a) else a, axis=axis, keepdims=axis is not None)
-    )
+    a, keepdims = real(a), axis is not None
+    if np.size(a) == 0:
+        return np.floor(np.sum(a, axis=axis, keepdims=keepdims)) - np.inf
+    return np.floor(np.max(a, axis=axis, keepdims=keepdims))
 
 
 def _finite(peak: Any) -> Any:

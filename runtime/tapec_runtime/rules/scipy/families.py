@@ -306,6 +306,32 @@ CONTINUOUS = {
 }
 
 
+def _weibull_moments(c: Any) -> Any:
+    mean = special.gamma(1 + 1 / c)
+    return mean, special.gamma(1 + 2 / c) - mean**2
+
+
+#: The mean and the variance, of the distributions that have both whatever their shapes.
+MOMENTS: dict[str, Formula] = {
+    "norm": lambda: (0.0, 1.0),
+    "lognorm": lambda s: (np.exp(s**2 / 2), np.expm1(s**2) * np.exp(s**2)),
+    "logistic": lambda: (0.0, math.pi**2 / 3),
+    "laplace": lambda: (0.0, 2.0),
+    "uniform": lambda: (0.5, 1 / 12),
+    "expon": lambda: (1.0, 1.0),
+    "gamma": lambda a: (a, a),
+    "chi2": lambda df: (df, 2 * df),
+    "beta": lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
+    "weibull_min": _weibull_moments,
+    "gumbel_r": lambda: (np.euler_gamma, math.pi**2 / 6),
+    "poisson": lambda mu: (mu, mu),
+    "bernoulli": lambda p: (p, p * (1 - p)),
+    "binom": lambda n, p: (n * p, n * p * (1 - p)),
+    "nbinom": lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
+    "geom": lambda p: (1 / p, (1 - p) / p**2),
+}
+
+
 def _counts(*shapes: Any) -> Any:
     return 0.0, np.inf, 0.0
 

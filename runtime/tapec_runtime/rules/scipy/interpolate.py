@@ -47,6 +47,19 @@ _register_call(interpolate.PchipInterpolator(_KNOTS, np.sin(_KNOTS)))
 _register_call(interpolate.make_interp_spline(_KNOTS, np.sin(_KNOTS)))
 
 
+_SMOOTHED = interpolate.UnivariateSpline(_KNOTS, np.sin(_KNOTS), k=4)
+
+
+@composite(
+    interpolate.UnivariateSpline.__call__, samples=[via(lambda x: _SMOOTHED(x), POSITIVE(2))]
+)
+def _smoothing_call(self: Any, x: Any, nu: int = 0) -> Any:
+    x = as_array(x)
+    if self.ext == 3:  # Beyond its knots the spline is constant, which its derivatives do not say.
+        x = np.clip(x, self.get_knots()[0], self.get_knots()[-1])
+    return spline_value(self, x, nu)
+
+
 class Spline:
     """Stands for a spline through values that carry a derivative."""
 

@@ -14,7 +14,7 @@ from scipy import special, stats
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, Family
+from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS, Family
 from tapec_runtime.samples import POSITIVE, REAL, UNIT, Domain, case, via
 
 _FAMILIES = CONTINUOUS | DISCRETE
@@ -148,14 +148,32 @@ class Frozen:
     def ppf(self, q: Any) -> Any:
         return evaluate(self.name, "ppf", q, self.args, self.kwds)
 
+    def median(self) -> Any:
+        return self.ppf(0.5)
+
+    def _moments(self) -> tuple[Any, Any]:
+        if self.name not in MOMENTS:
+            self._unsupported()
+        shapes, loc, scale = _parameters(self.name, self.args, self.kwds)
+        mean, variance = MOMENTS[self.name](*shapes)
+        return loc + scale * mean, scale**2 * variance + np.zeros_like(loc)
+
+    def mean(self) -> Any:
+        return self._moments()[0]
+
+    def var(self) -> Any:
+        return self._moments()[1]
+
+    def std(self) -> Any:
+        return np.sqrt(self.var())
+
     def _unsupported(self, *args: Any, **kwargs: Any) -> Any:
         raise NoRuleError(
             f"This method of a frozen scipy.stats.{self.name} has no derivative.",
             "Those that have are pdf, pmf, cdf, sf, their logarithms, and ppf.",
         )
 
-    mean = median = var = std = moment = stats = entropy = _unsupported
-    rvs = isf = interval = expect = support = _unsupported
+    moment = stats = entropy = rvs = isf = interval = expect = support = _unsupported
 
 
 def _register_method(name: str, method: str) -> None:
