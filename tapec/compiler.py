@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import itertools
 import operator
 import sys
@@ -12,13 +13,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tapec.analysis import operations
+from tapec.analysis.effects import can_run_twice
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
 from tapec.frontend import calls, containers, control, objects, operands, tracing
 from tapec.frontend.tracer import TooLarge, Tracer
-from tapec.frontend.tracing import Request, Trace
-from tapec.frontend.values import NONE, Maybe, Ref, Value
+from tapec.frontend.tracing import Nest, Request, Trace
+from tapec.frontend.values import NONE, Fixed, Maybe, Ref, Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Statement, Var
@@ -32,15 +33,6 @@ from tapec_runtime.errors import ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar
 
 _RECURSION_LIMIT = 20_000
-_HARMLESS = (
-    kernels.plain,
-    kernels.check_cast,
-    kernels.real_scalar,
-    kernels.unlabelled,
-    operator.getitem,
-    getattr,
-    tuple,
-)
 
 
 @dataclass
@@ -65,7 +57,7 @@ class Compiled:
 def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool) -> Compiled:
     """Compile `grad` or `value_and_grad`."""
     with deep_recursion():
-        trace = tracing.trace(request, functools.partial(_scalar_result, has_aux))
+        trace = tracing.trace(request, functools.partial(scalar_result, has_aux))
         primal = trace.program.copy()
         adjoint = trace.program.function
         adjoint.name = f"{'value_and_grad' if with_value else 'grad'}_{adjoint.name}"
@@ -90,7 +82,7 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
 
     def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
         value, aux = split_aux(t, result, has_aux)
-        leaves = list(result_leaves(t, value))
+        leaves = list(result_nest(t, value).leaves())
         seeded[:] = [types.is_differentiable(leaf.type) for leaf in leaves]
         whole = operands.operand(t, value)
         return list(itertools.compress(leaves, seeded)), [
@@ -115,23 +107,23 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
         return Compiled(primal, forward, backward=backward, seeded=tuple(seeded))
 
 
-def result_leaves(t: Tracer, value: Value) -> Iterator[Operand]:
-    """Yield the leaves of a traced nest, in the order of `nests.leaves`."""
+def result_nest(t: Tracer, value: Value) -> Nest:
+    """Return the containers and leaves of a traced nest, in the order of `nests.leaves`."""
+    parts: dict[Any, Value]
     if isinstance(value, Ref) and dataclasses.is_dataclass(value.kind):
-        parts = [objects.attribute(t, value, each.name) for each in dataclasses.fields(value.kind)]
+        names = (each.name for each in dataclasses.fields(value.kind))
+        parts = {name: objects.attribute(t, value, name) for name in names}
     elif isinstance(value, Ref) and containers.is_dict(value):
-        parts = list(containers.fixed_mapping(t, value).values())
-    elif (items := containers.fixed_items(t, value)) is not None:
-        parts = items
+        parts = containers.fixed_mapping(t, value)
+    elif isinstance(value, Ref | Fixed) and (items := containers.fixed_items(t, value)) is not None:
+        parts = dict(enumerate(items))
     elif isinstance(value, Var | Const) and (
         isinstance(value.type, types.Num) or not types.is_mutable(value.type)
     ):
-        yield value
-        return
+        return Nest(leaf=value)  # type: ignore[arg-type]
     else:
         t.refuse("The compiler cannot tell the structure of the function's result.")
-    for part in parts:
-        yield from result_leaves(t, part)
+    return Nest(value.kind, {key: result_nest(t, part) for key, part in parts.items()})
 
 
 def add_backward_sweep(
@@ -163,7 +155,7 @@ def finished(primal: Program, adjoint: Function) -> Compiled:
     """Return the careful form of an adjoint and, where there can be one, the optimistic form."""
     optimistic = None
     if finishing.is_careful(adjoint):
-        if _can_run_twice(primal):
+        if can_run_twice(primal):
             optimistic = copy_function(adjoint)
             finishing.make_optimistic(optimistic)
             finishing.add_nan_flag(optimistic, finishing.own_gradients(optimistic))
@@ -172,25 +164,6 @@ def finished(primal: Program, adjoint: Function) -> Compiled:
     finishing.own_gradients(adjoint)
     finishing.remove_turn(adjoint)
     return Compiled(primal, adjoint, optimistic)
-
-
-def _can_run_twice(program: Program) -> bool:
-    aliases = Aliases(program, Layout(program.function))
-    if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
-        return False
-    return not any(map(_has_outward_effect, aliases.layout.statements))
-
-
-def _has_outward_effect(statement: Statement) -> bool:
-    if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
-        return False
-    if statement.effect is Effect.OPAQUE:
-        return True
-    only_computes = statement.origin.is_sink and statement.results[0].type != types.NONE
-    is_harmless = operations.is_one_of(statement.function, _HARMLESS) or operations.rule_of(
-        statement
-    )
-    return not (only_computes or is_harmless)
 
 
 def split_aux(t: Tracer, result: Value, has_aux: bool) -> tuple[Value, list[Operand]]:
@@ -208,7 +181,7 @@ def split_aux(t: Tracer, result: Value, has_aux: bool) -> tuple[Value, list[Oper
     return pair[0], [operands.operand(t, pair[1])]
 
 
-def _scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
+def scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
     result, aux = split_aux(t, result, has_aux)
     if isinstance(result, Maybe):
         control.branch(
@@ -241,8 +214,12 @@ def _describe(value: Any) -> str:
 
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Allow for the depth of the compiler's walks, which is a multiple of the user's nesting."""
-    limit = sys.getrecursionlimit()
+    """Allow for the depth of the compiler's walks, which is a multiple of the user's nesting.
+
+    The collector is paused too: scanning the growing IR again and again doubles the time.
+    """
+    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+    gc.disable()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     try:
         yield
@@ -252,3 +229,5 @@ def deep_recursion() -> Iterator[None]:
         ) from None
     finally:
         sys.setrecursionlimit(limit)
+        if was_collecting:
+            gc.enable()

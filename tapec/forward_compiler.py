@@ -1,8 +1,95 @@
-from tapec.frontend import tracing
+"""Compiles `jvp`, and `hvp` as the `jvp` of the gradient."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from tapec import compiler, jacobian_compiler, stages
+from tapec.compiler import Compiled
+from tapec.directional import TANGENT
+from tapec.analysis.effects import can_run_twice
+from tapec.frontend import outside
+from tapec.frontend.externals import KWARGS, External
+from tapec.frontend.tracing import Nest, Request
+from tapec.ir import types
+from tapec.ir.nodes import Block, Operand, Pack, Var
+from tapec.stages import Layer, Stage
+from tapec.transforms.forward.tangents import tangent_type
 
 
-def jvp(request, has_aux, several):
-    tracing.trace(request, lambda t, result: t.refuse("This transform is not compiled yet."))
+def jvp(request: Request, has_aux: bool, several: bool) -> Compiled:
+    with compiler.deep_recursion():
+        layers = [Layer("jvp", tuple(request.slots), several)]
+        stage, derivative = _along_tangent(request, has_aux, layers)
+        value = stage.result.filled(stage.t, iter(stage.leaves))
+        stage.function.name = f"jvp_{stage.function.name}"
+        return stages.finished(stage, Pack(tuple, (stages.with_aux(stage, value), derivative)))
 
 
-hvp = jacobian = hessian = jvp
+def hvp(request: Request, has_aux: bool, several: bool) -> Compiled:
+    with compiler.deep_recursion():
+        layers = [Layer(name, tuple(request.slots), several) for name in ("grad", "jvp")]
+        stage, product = _along_tangent(request, has_aux, layers)
+        stage.function.name = f"hvp_{stage.primal.function.name}"
+        return stages.finished(stage, stages.with_aux(stage, product))
+
+
+def _along_tangent(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage, Operand]:
+    """Return the stage of all but the last layer, and the derivative of its result."""
+    request.reserved = (TANGENT,)
+    stage, (*inner, layer) = stages.traced(request, has_aux, layers)
+    for each in inner:
+        jacobian_compiler.add_jacobian(stage, each)
+    watched, externals = stage.watch(layer), stage.t.externals
+    example = request.kwargs.get(TANGENT)
+    seeds = _read(stage, stage.arguments(layer), externals.read(f"{KWARGS}[{TANGENT!r}]", example, ""))
+    for seed, like in zip(seeds, watched, strict=True):
+        stage.add_parameter(seed, like)
+    if not can_run_twice(stage.primal):  # It may write to the tangent, by another name.
+        with stage.t.inside(copies := Block()):
+            seeds = [_copied(stage, seed) for seed in seeds]
+        stage.function.body.statements[:0] = copies.statements
+    found = []
+    for leaf, tangent in zip(stage.leaves, stage.push_forward(seeds), strict=True):
+        found.append(stages.owned(stage, tangent, getattr(tangent_type(leaf.type), "dtype", None)))
+    return stage, stage.result.filled(stage.t, iter(found))
+
+
+def _copied(stage: Stage, seed: Var) -> Var:
+    return stage.t.emit(np.copy, [seed], seed.type) if types.is_array(seed.type) else seed
+
+
+def _read(stage: Stage, nest: Nest, tangent: External) -> list[Var]:
+    """Return a parameter for each leaf of the tangent, and guard that it matches the argument."""
+    externals, example = stage.t.externals, tangent.example
+    if nest.leaf:
+        primal = externals.variables[nest.leaf]
+        tangent.hint = stage.naming.format(nest.leaf.name)
+        if example is None:  # There has been no call.
+            return [externals.variable(tangent, tangent_type(nest.leaf.type))]
+        seed = outside.traced(stage.t, tangent)
+        if isinstance(example, np.ndarray):
+            externals.guard.require(f"{tangent.local}.shape == {primal.local}.shape")
+        assert isinstance(seed, Var)
+        return [seed]
+    if nest.kind is None:
+        return []
+    externals.require_class(tangent)
+    if issubclass(nest.kind, dict):
+        externals.require_equal(f"tuple({tangent.local})", tuple(nest.parts))
+    elif not dataclasses.is_dataclass(nest.kind):
+        externals.require_equal(f"len({tangent.local})", len(nest.parts))
+    return [
+        seed for key, part in nest.parts.items() for seed in _read(stage, part, _part(stage, tangent, key))
+    ]
+
+
+def _part(stage: Stage, tangent: External, key: Any) -> External:
+    externals = stage.t.externals
+    if tangent.example is None:
+        return externals.read(f"{tangent.local}[{key}]", None, "")
+    is_attribute = dataclasses.is_dataclass(tangent.example)
+    return externals.attribute(tangent, key) if is_attribute else externals.item(tangent, key)

@@ -10,7 +10,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, Group, handovers, phi_edges
@@ -23,6 +23,7 @@ from tapec_runtime.errors import CompileError, MissingRuleError
 from tapec_runtime.registry import Composite, Elementwise, Nondifferentiable
 
 Node = Var | Group
+T = TypeVar("T")
 _USE_AUTO = 'Use backend="auto", which runs such code on the tape.'
 
 
@@ -42,8 +43,8 @@ class Activity:
         for statement in aliases.layout.statements:
             self._connect(statement)
         outputs = program.function.body.yields[: program.outputs]
-        self._varied = _reached(self._nodes(*program.watched, *program.holders), self._feeds)
-        self._useful = _reached(self._nodes(*outputs), self._fed_by)
+        self._varied = reached(self._nodes(*program.watched, *program.holders), self._feeds)
+        self._useful = reached(self._nodes(*outputs), self._fed_by)
 
     def _node(self, variable: Var) -> Node:
         return self._aliases.group(variable) if self._aliases.is_shadowed(variable) else variable
@@ -211,7 +212,7 @@ def _missing_rule(call: Call, for_these_arguments: bool) -> Exception:
     return MissingRuleError(f"{cause}.", registry.advice_for(function), location)
 
 
-def _reached(starts: Iterable[Node], edges: dict[Node, list[Node]]) -> set[Node]:
+def reached(starts: Iterable[T], edges: dict[T, list[T]]) -> set[T]:
     found = set(starts)
     pending = list(found)
     while pending:

@@ -11,7 +11,10 @@ from tapec.ir.nodes import (
     If,
     Invoke,
     Loop,
+    Push,
+    Raise,
     Statement,
+    Store,
     Var,
     replace_exits,
     replace_operands,
@@ -22,42 +25,48 @@ from tapec.ir.nodes import (
 
 def copy_function(function: Function, renamed: dict[Var, Var] | None = None) -> Function:
     """Return a copy, of its callees too. `renamed` is filled with the copy of each value."""
-    values = {} if renamed is None else renamed
-    functions: dict[Function, Function] = {}
+    return _Copier({} if renamed is None else renamed).function(function)
 
-    def new(variable: Var) -> Var:
-        if variable not in values:
-            values[variable] = dataclasses.replace(variable)
-        return values[variable]
 
-    def of_function(original: Function) -> Function:
-        if original not in functions:
-            made = functions[original] = Function(
-                original.name, [*map(new, original.parameters)], Block()
-            )
-            made.body = of_block(original.body)
-            made.body.yields = [substituted(value, new) for value in made.body.yields]
-        return functions[original]
+def copy_block(block: Block, renamed: dict[Var, Var]) -> Block:
+    """Return a copy that reads the same outer values. `renamed` is filled with its own."""
+    return _Copier(renamed).block(block)
 
-    def of_block(block: Block) -> Block:
-        return Block([of_statement(each) for each in block.statements], list(block.yields))
 
-    def of_statement(original: Statement) -> Statement:
+class _Copier:
+    def __init__(self, values: dict[Var, Var]) -> None:
+        self.values = values
+        self.functions: dict[Function, Function] = {}
+
+    def defined(self, variables: list[Var]) -> list[Var]:
+        return [self.values.setdefault(each, dataclasses.replace(each)) for each in variables]
+
+    def used(self, variable: Var) -> Var:
+        return self.values.get(variable, variable)
+
+    def function(self, original: Function) -> Function:
+        if original not in self.functions:
+            made = Function(original.name, self.defined(original.parameters), Block())
+            self.functions[original] = made
+            made.body = self.block(original.body)
+        return self.functions[original]
+
+    def block(self, block: Block) -> Block:
+        statements = [self.statement(each) for each in block.statements]
+        return Block(statements, [substituted(value, self.used) for value in block.yields])
+
+    def statement(self, original: Statement) -> Statement:
         made = copy.copy(original)
-        if results_of(made):
-            made.results = [*map(new, made.results)]  # type: ignore[union-attr]
+        replace_operands(made, self.used)
         match made:
             case If():
-                made.then, made.orelse = of_block(made.then), of_block(made.orelse)
+                made.then, made.orelse = self.block(made.then), self.block(made.orelse)
             case Loop():
-                made.index, made.carried = new(made.index), [*map(new, made.carried)]
-                made.body = of_block(made.body)
+                made.index, *made.carried = self.defined([made.index, *made.carried])
+                made.body = self.block(made.body)
+                made.stop = made.stop and substituted(made.stop, self.used)
             case Invoke():
-                made.callee = of_function(made.callee)
-        if hasattr(made, "results"):
-            made.results = list(made.results)
-        replace_operands(made, new)
-        replace_exits(made, new)
+                made.callee = self.function(made.callee)
+        if not isinstance(made, Store | Push | Raise):
+            made.results = self.defined(made.results)
         return made
-
-    return of_function(function)

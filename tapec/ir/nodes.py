@@ -9,7 +9,7 @@ means exactly what Python and NumPy make of it, views and exceptions included.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -171,6 +171,8 @@ class Loop:
     stop: Operand | None = None
     #: Runs over `reversed(range(*bounds))`.
     reverse: bool = False
+    #: A checkpoint: reverse mode runs each pass again in place of saving, so move nothing out of it.
+    recomputed: bool = False
 
 
 @dataclass(eq=False)
@@ -337,3 +339,23 @@ def replace_exits(statement: Statement, replace: Callable[[Var], Operand]) -> No
         block.yields = [substituted(value, replace) for value in block.yields]
     if isinstance(statement, Loop) and statement.stop:
         statement.stop = substituted(statement.stop, replace)
+
+
+def replace_in(block: Block, replacements: Mapping[Var, Operand]) -> None:
+    """Rewrite, in place, every use of some values in a block."""
+
+    def replace(variable: Var) -> Operand:
+        return replacements.get(variable, variable)
+
+    for statement in walk(block):
+        replace_operands(statement, replace)
+        replace_exits(statement, replace)
+    block.yields = [substituted(value, replace) for value in block.yields]
+
+
+def used_in(block: Block) -> list[Var]:
+    """Return each value that a block reads, at any depth, in order."""
+    used: list[Var] = []
+    for statement in walk(block):
+        used += variables_in(*operands_of(statement), *exits_of(statement))
+    return list(dict.fromkeys([*used, *variables_in(*block.yields)]))

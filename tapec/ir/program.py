@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tapec.ir.copying import copy_function
-from tapec.ir.nodes import Function, Var
+from tapec.ir.nodes import (
+    Block,
+    Function,
+    Loop,
+    Operand,
+    Var,
+    exits_of,
+    operands_of,
+    results_of,
+    variables_in,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -43,3 +55,15 @@ class Program:
             [new[each] for each in self.holders if each in new],
             [(new[a], new[b]) for a, b in self.overlaps if a in new and b in new],
         )
+
+
+def enclosed(body: Block, watched: list[Var], also: Sequence[Operand] = ()) -> Program:
+    """Return part of a function as a program, whose inputs are the outer values that it uses."""
+    used, defined = [*watched, *variables_in(*body.yields, *also)], set()
+    for statement in walk(body):
+        used += variables_in(*operands_of(statement), *exits_of(statement))
+        defined.update(results_of(statement))
+        if isinstance(statement, Loop):
+            defined.update([statement.index, *statement.carried])
+    inputs = {each: Input(is_argument=True) for each in used if each not in defined}
+    return Program(Function("", list(inputs), body), inputs, watched, len(body.yields))

@@ -37,6 +37,11 @@ class Num:
         return hash(self._key())
 
     @property
+    def is_exact(self) -> bool:
+        """Its dtype and rank are known, and whether it is an array."""
+        return self.dtype is not None and self.ndim is not None and self.form is not None
+
+    @property
     def is_scalar(self) -> bool:
         return self.form not in (Form.ARRAY, None)
 

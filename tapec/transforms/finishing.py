@@ -116,13 +116,14 @@ def silence(adjoint: Function) -> None:
         if each.span.derived
     )
     for statement in (*walk(Block(backward_part(adjoint))), *callees):
-        statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
+        if statement.span.derived:
+            statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
 
 
 def add_nan_flag(adjoint: Function, gradients: list[Operand]) -> None:
     """Have an adjoint also return whether any of its gradients holds a NaN."""
     flag = Var(types.BOOL, "has_nan")
-    span = adjoint.body.statements[-1].span
+    span = dataclasses.replace(adjoint.body.statements[-1].span, derived=True)
     adjoint.body.statements.append(Call([flag], kernels.any_nan, gradients, {}, span))
     adjoint.body.yields.append(flag)
 

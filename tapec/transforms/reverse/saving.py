@@ -34,13 +34,15 @@ from tapec.ir.nodes import (
     blocks_of,
     exits_of,
     operands_of,
-    replace_exits,
+    replace_in,
     replace_operands,
     results_of,
-    substituted,
+    replace_in,
+    used_in,
     variables_in,
     walk,
 )
+from tapec.transforms.reverse import recomputing
 from tapec.transforms.reverse.sweep import Sweep
 from tapec.transforms.writing import derived
 from tapec_runtime import kernels
@@ -95,23 +97,6 @@ def save_values(sweep: Sweep, entry: Function, backward: list[Statement]) -> Non
     entry.body.statements[:0] = saver.stacks
 
 
-def _used_in(block: Block) -> list[Var]:
-    used = []
-    for statement in walk(block):
-        used += variables_in(*operands_of(statement), *exits_of(statement))
-    return list(dict.fromkeys([*used, *variables_in(*block.yields)]))
-
-
-def _replace_in(block: Block, replacements: dict[Var, Operand]) -> None:
-    def replace(variable: Var) -> Operand:
-        return replacements.get(variable, variable)
-
-    for statement in walk(block):
-        replace_operands(statement, replace)
-        replace_exits(statement, replace)
-    block.yields = [substituted(value, replace) for value in block.yields]
-
-
 class _Saver:
     def __init__(self, sweep: Sweep, entry: Function) -> None:
         self.sweep, self.entry, self.layout = sweep, entry, Layout(entry)
@@ -151,7 +136,7 @@ class _Saver:
             position = home.statements.index(maker) + 1 if maker in home.statements else 0  # type: ignore[arg-type]
             home.statements.insert(position, call)
             first.name = array.name and f"{array.name}_{call.function.__name__}"
-        _replace_in(backward, repeats)
+        replace_in(backward, repeats)
 
     def children(self, backward: Block, repeats: bool) -> None:
         for statement in list(backward.statements):
@@ -201,26 +186,33 @@ class _Saver:
 
     def _loop(self, forward: Loop, backward: Loop, parent: Block, repeats: bool) -> None:
         scope = [forward.body]
-        while not self.in_callee and (arm := self._only_working_arm(backward, scope[-1])):
+        can_skip = not (self.in_callee or forward.recomputed)
+        while can_skip and (arm := self._only_working_arm(backward, scope[-1])):
             scope.append(arm)
+        earlier = len(self.stacks)
         self.children(backward.body, repeats=True)
+        if forward.recomputed:
+            recomputing.recompute(self.sweep, forward, backward, self.stacks[earlier:])
+            del self.stacks[earlier:]
         is_counted = forward.stop is not None or forward.bounds is None or len(scope) > 1
         if not is_counted:
             self.by_stack(
                 scope, forward.carried, backward.body, "steps", {forward.index: backward.index}
             )
             return
-        if self.in_callee:
-            self.sweep.t.span = forward.span
-            self.sweep.t.refuse(
-                "The compiler cannot yet follow a loop that stops early inside a recursion."
-            )
         stack = self.by_stack(
             scope, [forward.index, *forward.carried], backward.body, "steps", counts=True
         )
         span, count = backward.span, Var(types.INT)
         assert stack
-        if repeats:  # The stack also holds the passes of this loop's earlier runs.
+        if self.in_callee:  # A recursive call may push on the same stack in the middle of a pass.
+            passes, counted = Var(types.INT, "passes"), Var(types.INT, "passes")
+            forward.body.statements.append(Call([counted], operator.add, [passes, Const(1)], {}, span))
+            forward.body.yields.append(counted)
+            forward.initial.append(Const(0))
+            forward.carried.append(passes)
+            forward.results.append(count)
+        elif repeats:  # The stack also holds the passes of this loop's earlier runs.
             home = self.layout.points[forward].blocks[-1]
             before, after = Var(types.INT, "earlier"), Var(types.INT)
             count.name, position = "passes", home.statements.index(forward)
@@ -276,7 +268,7 @@ class _Saver:
             for each in block.statements
             for result in results_of(each)
         }
-        needed = {each: None for each in _used_in(backward) if each in makers}
+        needed = {each: None for each in used_in(backward) if each in makers}
         copies, saved = dict(given), {}
         recomputed: list[Statement] = []
 
@@ -312,7 +304,7 @@ class _Saver:
         for variable in makers:  # In program order, so that the recursion stays shallow.
             if variable in needed:
                 copy_of(variable)
-        _replace_in(backward, copies)
+        replace_in(backward, copies)
         _place_before_uses(backward, recomputed)
         return saved
 
@@ -355,7 +347,7 @@ def _place_before_uses(block: Block, calls: list[Statement]) -> None:
 
     for statement in block.statements:
         if waiting:
-            place(_used_in(Block([statement])), statement.span)
+            place(used_in(Block([statement])), statement.span)
         placed.append(statement)
     place(variables_in(*block.yields), placed[-1].span if placed else None)
     block.statements = placed

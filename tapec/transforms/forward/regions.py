@@ -1,0 +1,104 @@
+"""Carries tangents through blocks, branches, loops, stacks and functions that were not inlined."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tapec.analysis.operations import access_of
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Function,
+    If,
+    Invoke,
+    Loop,
+    Pop,
+    Push,
+    Statement,
+    Store,
+    Var,
+)
+from tapec.transforms.forward import memory, pushforwards
+from tapec.transforms.forward.tangents import Tangents
+from tapec.transforms.writing import derived
+
+
+def follow_block(
+    tangents: Tangents, block: Block, inputs: Sequence[Var] = (), lanes: Sequence[int] = ()
+) -> None:
+    """Add the tangent code to a block, which then also yields the tangents of those `lanes`."""
+    t, (statements, block.statements) = tangents.t, (block.statements, [])
+    with t.inside(block):
+        t.path = (block,)
+        for variable in inputs:
+            _open(tangents, variable)
+        for statement in statements:
+            t.span, t.path = derived(statement.span), (statement,)
+            _follow(tangents, statement)
+        block.yields += [tangents.filled(block.yields[lane]) for lane in lanes]
+
+
+def _open(tangents: Tangents, variable: Var) -> None:
+    if tangents.is_active(variable):
+        tangents.define(variable, tangents.seeds.get(variable))
+
+
+def _active(tangents: Tangents, values: Sequence[Var]) -> list[int]:
+    return [lane for lane, value in enumerate(values) if tangents.is_active(value)]
+
+
+def _follow(tangents: Tangents, statement: Statement) -> None:
+    match statement:
+        case If():
+            lanes = _active(tangents, statement.results)
+            for arm in (statement.then, statement.orelse):
+                follow_block(tangents, arm, lanes=lanes)
+            statement.results += [tangents.phi(statement.results[lane]) for lane in lanes]
+        case Loop():
+            lanes = _active(tangents, statement.carried)
+            statement.initial += [tangents.filled(statement.initial[lane]) for lane in lanes]
+            statement.carried += [tangents.phi(statement.carried[lane]) for lane in lanes]
+            follow_block(tangents, statement.body, lanes=lanes)
+            statement.results += [tangents.phi(statement.results[lane]) for lane in lanes]
+        case Invoke():
+            _invoke(tangents, statement)
+        case Push():
+            pops = [pop for pop, push in tangents.layout.pushes.items() if push is statement]
+            lanes = _active(tangents, pops[0].results) if pops else []
+            statement.values += [tangents.filled(statement.values[lane]) for lane in lanes]
+        case Pop():
+            lanes = _active(tangents, statement.results)
+            statement.results += [tangents.phi(statement.results[lane]) for lane in lanes]
+    tangents.t.block.statements.append(statement)
+    match statement:
+        case Store():
+            memory.follow_store(tangents, statement)
+        case Call() if statement.results and statement.results[0] in tangents.program.inputs:
+            _open(tangents, statement.results[0])
+        case Call() if access_of(statement):
+            memory.follow_access(tangents, statement)
+        case Call():
+            pushforwards.follow_call(tangents, statement)
+
+
+def _invoke(tangents: Tangents, invoke: Invoke) -> None:
+    if invoke.callee not in tangents.lanes:
+        span = tangents.t.span
+        _follow_function(tangents, invoke.callee)
+        tangents.t.span = span
+    inputs, outputs = tangents.lanes[invoke.callee]
+    invoke.args += [tangents.filled(invoke.args[lane]) for lane in inputs]
+    invoke.results += [tangents.phi(invoke.results[lane]) for lane in outputs]
+
+
+def _follow_function(tangents: Tangents, callee: Function) -> None:
+    invokes = [
+        each
+        for each in tangents.layout.statements
+        if isinstance(each, Invoke) and each.callee is callee
+    ]
+    inputs = _active(tangents, callee.parameters)
+    outputs = sorted({lane for each in invokes for lane in _active(tangents, each.results)})
+    tangents.lanes[callee] = inputs, outputs
+    callee.parameters += [tangents.phi(callee.parameters[lane]) for lane in inputs]
+    follow_block(tangents, callee.body, lanes=outputs)

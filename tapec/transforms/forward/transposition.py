@@ -1,0 +1,91 @@
+"""Forward mode for a rule that has only a pullback.
+
+A pullback is linear in its cotangent, so reverse mode applied to it there gives the tangent.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tapec.analysis.activity import Activity
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
+from tapec.frontend.values import NONE, Fixed, Value, is_constant
+from tapec.ir import types
+from tapec.ir.nodes import Block, Call, Const, Operand, Var
+from tapec.ir.program import Program, enclosed
+from tapec.transforms import finishing, reverse, updates
+from tapec.transforms.forward.tangents import Tangents
+from tapec.transforms.reverse import saving
+from tapec.transforms.simplify import simplify_function
+from tapec.transforms.writing import cotangent_type
+from tapec_runtime import registry
+from tapec_runtime.registry import Adjoint
+
+
+def transposed_pullback(
+    tangents: Tangents, call: Call, rule: Adjoint, ans: Value, given: list[Operand]
+) -> list[Operand | None]:
+    """Return the tangent of each of a call's results. `given` has the rule's operands."""
+    t, body = tangents.t, Block()
+    ones = {each: _ones(tangents, each) for each in call.results if tangents.is_active(each)}
+    cotangents = [ones.get(each, NONE) for each in call.results]
+    g = Fixed(tuple(cotangents)) if call.unpacks else cotangents[0]
+    several, seeds = len(given) > 1, []
+    with t.inside(body):
+        found = tangents.apply(rule.pullback, [g, ans, *call.args], call.kwargs, several)
+        for position, operand in enumerate(given):
+            tangent = tangents.of(operand)
+            cotangent = tangents.item(found, position) if several and tangent else found
+            if tangent and not is_constant(cotangent, None):
+                body.yields.append(tangents.number(cotangent))
+                seeds.append(_seed(tangents, tangent, body.yields[-1], rule.broadcasts))
+    program = enclosed(body, list(ones.values()), also=seeds)
+    body.yields += seeds
+    finishing.make_optimistic(program.function)  # There is no zero among the ones to absorb.
+    updates.lower_updates(program)
+    seeds, body.yields = body.yields[len(seeds) :], body.yields[: len(seeds)]
+    if Activity(program, Aliases(program, Layout(program.function))).obstacles():
+        t.refuse(
+            f"The rule of {registry.name_of(call.function)} has no forward mode that compiles.",
+            'Give the rule a `tangent=`, or use backend="auto".',
+        )
+    by_result = dict(zip(ones, _reversed(tangents, program, seeds), strict=True))
+    return [by_result.get(each) for each in call.results]
+
+
+def _ones(tangents: Tangents, like: Var) -> Var:
+    kind = cotangent_type(like.type)
+    if kind.is_scalar and kind.dtype is not None:
+        return tangents.t.emit(kind.dtype.type, [Const(1.0)], kind)
+    ones = tangents.t.emit(np.ones_like, [like], kind)
+    tangents.shapes.assume(ones, like)
+    return ones
+
+
+def _seed(tangents: Tangents, tangent: Operand, cotangent: Operand, broadcasts: bool) -> Operand:
+    seed = _conjugated(tangents, tangents.converted(tangent, cotangent))
+    if not broadcasts:
+        return seed
+    return tangents.call(np.broadcast_to, seed, tangents.call(np.shape, cotangent))
+
+
+def _conjugated(tangents: Tangents, value: Operand) -> Operand:
+    """Undo the conjugation with which reverse mode starts and ends."""
+    return value if types.has_dtype(value.type, "biuf") else tangents.call(np.conj, value)
+
+
+def _reversed(tangents: Tangents, program: Program, seeds: list[Operand]) -> list[Operand]:
+    """Add a program and its backward sweep to the block being written, and return the gradients."""
+    t, function = tangents.t, program.function
+    block, span, path = t.block, t.span, t.path
+    sweep, _ = reverse.backward(t, program, seeds, repeatable=False)
+    saving.redirect_shape_queries(sweep, [t.block])
+    function.body.statements += [finishing.turn(span), *t.block.statements]
+    function.body.yields = [call.args[0] for call in finishing.gradients_of(function)]
+    simplify_function(function)
+    saving.save_values(sweep, function, finishing.backward_part(function))
+    finishing.remove_turn(function)
+    t.block, t.span, t.path = block, span, path
+    block.statements += function.body.statements
+    return [_conjugated(tangents, each) for each in function.body.yields]
