@@ -51,6 +51,8 @@ def bind(
     function: Any, wrt: Wrt, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]:
     """Return a call's arguments, with those named by `wrt` made floating-point, and their slots."""
+    if _needs_no_change(named := wrt if isinstance(wrt, tuple) else (wrt,), args):
+        return tuple(args), dict(kwargs), named
     given: dict[Slot, Any] = {**dict(enumerate(args)), **kwargs}
     slots = tuple(
         _slot(function, each, len(args), given)
@@ -62,6 +64,15 @@ def bind(
         given[slot] = _differentiable(given[slot], slot)
     keywords = {name: value for name, value in given.items() if isinstance(name, str)}
     return tuple(given[position] for position in range(len(args))), keywords, slots
+
+
+def _needs_no_change(named: tuple[Slot, ...], args: Sequence[Any]) -> bool:
+    """Tell quickly, since the tape binds at every call, if only plain floats are named."""
+    for slot in named:
+        arg = args[slot] if type(slot) is int and 0 <= slot < len(args) else None
+        if not (type(arg) is float or (type(arg) is np.ndarray and arg.dtype.kind == "f")):
+            return False
+    return len(set(named)) == len(named)
 
 
 def sketch(function: Any, wrt: Wrt) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]:

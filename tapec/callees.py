@@ -7,22 +7,24 @@ through which a value could enter or leave in any other way is refused, and runs
 
 from __future__ import annotations
 
-import itertools
 import threading
 import weakref
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from tapec import compiler
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
 from tapec.fallback import CompiledCall
+from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Request
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, variables_in
+from tapec.ir.nodes import Call, Effect, Var, variables_in
 from tapec.ir.program import Program
 from tapec.specialisation import Specialisation
 from tapec_runtime.errors import CompileError
@@ -45,7 +47,14 @@ class _Callee(Specialisation):
         try:
             outcome = compiler.pullback(request)
             assert request.tracer
-            objects, self.varied = _checked(request.tracer, outcome)
+            t, program = request.tracer, outcome.primal
+            aliases = Aliases(program, Layout(program.function))
+            activity = Activity(program, aliases)
+            _check(t, program, aliases, activity)
+            objects = [each.local for each in _taken_as_constants(t, program, aliases.layout)]
+            self.varied = list(
+                map(activity.is_varied, program.function.body.yields[: program.outputs])
+            )
         except CompileError as error:
             outcome = error.with_traceback(None)
             outcome.__context__ = None  # Its frames would keep the arguments alive.
@@ -73,31 +82,36 @@ def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     assert callee.compiled
     seeded, varied = callee.compiled.seeded, iter(callee.varied)
     return CompiledCall(
-        *inputs,
+        inputs[0],
+        inputs[1],
         seeded,
         [is_seeded and next(varied) for is_seeded in seeded],
         lambda: callee.entry(function, args, kwargs),
     )
 
 
-def _checked(t: Tracer, compiled: compiler.Compiled) -> tuple[list[str], list[bool]]:
-    """Return the guard's names for the objects read at run time, and which results vary."""
-    program = compiled.primal
+def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) -> None:
+    """Refuse a function through which a value could pass other than as a tensor or a result."""
     if len(t.externals.tensors or ()) != len(program.watched):
         t.refuse("A rule that the function uses reads a tensor.")
-    layout = Layout(program.function)
-    aliases = Aliases(program, layout)
-    activity = Activity(program, aliases)
     if t.changed:
         t.span = t.first_outside_write or t.span
         t.refuse("The function changes an object that the tape may read later.")
     if any(_TENSOR_METHODS.intersection(code.co_names) for code in t.units):
         t.refuse("The function may use a tensor's own methods.")
+    for result in variables_in(*program.function.body.yields):
+        if not isinstance(result.type, types.Num):
+            is_shared = result in program.inputs
+        else:
+            group = aliases.group(result)
+            is_shared = types.is_mutable(result.type) and (group.external or group.foreign)
+        if is_shared:
+            t.refuse("The function returns memory that is not its own.")
     for group in aliases.groups:
         if group.writes and (group.external or group.foreign):
             t.span = group.writes[0].span
             t.refuse("The function writes to an array that the tape may read later.")
-    for call in layout.statements:
+    for call in aliases.layout.statements:
         if not isinstance(call, Call):
             continue
         t.span = call.span
@@ -106,31 +120,28 @@ def _checked(t: Tracer, compiled: compiler.Compiled) -> tuple[list[str], list[bo
         is_exception = isinstance(call.function, type) and issubclass(call.function, BaseException)
         if is_exception and activity.is_varied(*call.args):
             t.refuse("The function puts an active value in an exception.")
-    yields = program.function.body.yields
-    for result in variables_in(*yields):
-        is_array = isinstance(result.type, types.Num) and types.is_mutable(result.type)
-        if (is_array and (aliases.group(result).external or aliases.group(result).foreign)) or (
-            result in program.inputs and not isinstance(result.type, types.Num)
-        ):
-            t.refuse("The function returns memory that is not its own.")
 
-    # The program is a copy, whose inputs come in the order of the tracer's.
-    def is_read(variable: Any) -> bool:
+
+def _taken_as_constants(t: Tracer, program: Program, layout: Layout) -> list[External]:
+    """Return the arrays, and the objects read as the code runs, that must hold nothing active."""
+
+    def is_read(variable: Var) -> bool:
         users = [use.user for use in layout.uses.get(variable, ())]
-        return not all(
-            isinstance(user, Call) and user.results[0] in program.inputs for user in users
-        )
+        is_unpacked = all(isinstance(u, Call) and u.results[0] in program.inputs for u in users)
+        return not (is_unpacked or isinstance(variable.type, types.Num))
 
-    roots = zip(program.function.parameters, t.externals.inputs.values(), strict=False)
-    objects = []
-    for parameter, external in roots:
-        parts = _parts_of(parameter, layout, program)
-        if any(is_read(part) and not isinstance(part.type, types.Num) for part in parts):
-            objects.append(external.local)
-    return objects, [activity.is_varied(each) for each in itertools.islice(yields, program.outputs)]
+    externals = t.externals.variables.values()
+    found = [each for each in externals if type(each.example) is np.ndarray and not each.watched]
+    # The program is a copy, whose parameters come in the order of the tracer's.
+    for parameter, root in zip(
+        program.function.parameters, t.externals.inputs.values(), strict=False
+    ):
+        if any(map(is_read, _parts_of(parameter, layout, program))):
+            found.append(root)
+    return found
 
 
-def _parts_of(variable: Any, layout: Layout, program: Program) -> list[Any]:
+def _parts_of(variable: Var, layout: Layout, program: Program) -> list[Var]:
     """Return an input, and the inputs that are read out of it."""
     parts = [variable]
     for part in parts:

@@ -121,6 +121,16 @@ def callee_gets_a_long_list(x):
     return total([x[i % 4] * i for i in range(40)])
 
 
+def callee_reads_a_stored_value(x):
+    holder = Filter(np.zeros(()))
+    holder.gain[...] = x[1]
+    return gain_times(holder, x[0])
+
+
+def gain_times(holder, factor):
+    return holder.gain * factor
+
+
 def callee_raises_a_value(x):
     try:
         return checked(x)
@@ -135,6 +145,7 @@ def callee_raises_a_value(x):
         callee_returns_a_view,
         callee_changes_an_object,
         callee_gets_a_long_list,
+        callee_reads_a_stored_value,
         callee_raises_a_value,
     ],
 )
@@ -196,6 +207,22 @@ def test_function_may_assign_variables_and_never_changes_a_tensor():
         squared = step(doubled)
     assert calls == 1 and doubled.numpy().tolist() == [2.0, 4.0]
     np.testing.assert_array_equal(tape.gradient(squared, x), [8.0, 16.0])
+
+
+def test_function_may_hold_a_whole_training_step():
+    weight = Variable(3.0)
+
+    @tapec.function
+    def step(x):
+        with GradientTape() as tape:
+            tape.watch(x)
+            loss = math.exp(weight * x)
+        dweight, dx = tape.gradient(loss, [weight, x])
+        weight.assign_sub(dweight.numpy() / math.exp(6.0))
+        return dx
+
+    assert step(tapec.constant(2.0)).numpy() == pytest.approx(3 * math.exp(6.0))
+    assert weight.numpy() == pytest.approx(1.0)
 
 
 def test_function_cannot_leave_a_tensor_in_a_plain_array():

@@ -137,9 +137,12 @@ def _getter(getter: Any) -> Function | None:
 def _method_caller(caller: Any) -> Function | None:
     if isinstance(caller, _IN_C):
         return None
-    maker, args = caller.__reduce__()[:2]
-    name, *args = [*getattr(maker, "args", []), *args]
-    return lambda source: callee(attribute(source, name))(*args, **getattr(maker, "keywords", {}))
+    # Its name and arguments are private. With keywords, they are bound to what `maker` is.
+    reduced: Any = caller.__reduce__()
+    maker = reduced[0]
+    call = getattr(maker, "args", ()) + reduced[1]
+    keywords = getattr(maker, "keywords", {})
+    return lambda source: callee(attribute(source, call[0]))(*call[1:], **keywords)
 
 
 @_adapts(type(functools.cache(len)))

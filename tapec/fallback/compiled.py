@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.reach import active_within
-from tapec.fallback.routes import Function, carries, hidden_within, is_float_array, settled
+from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import CompiledCall, Path, Session
 from tapec_runtime import nests
 from tapec_runtime.errors import CompileError, NoRuleError
@@ -24,30 +24,40 @@ from tapec_runtime.tape.tensor import Standin
 def compiled_or(twin: Function, function: FunctionType, session: Session) -> Function:
     """Return what to call for one of the user's functions, whose instrumented form is `twin`."""
     code, compiler = function.__code__, session.compiler
-    # Compiled code gives first derivatives only, which a second trace would want to differentiate.
-    is_first_order = len(context.traces) < 2 and not any(t.records_itself for t in context.traces)
-    if compiler is None or not is_first_order or session.paths[id(code)].error:
+    if compiler is None or session.paths[id(code)].error:
         return twin
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not carries((*args, *kwargs.values(), function)):
+        if not (_is_first_order() and _meets_tensors(function, (*args, *kwargs.values()), session)):
             return twin(*args, **kwargs)
         given = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
         try:
             compiled = compiler(function, given, kwargs)
-            if hidden_within((function, given, kwargs)) or any(
-                True for _ in active_within(compiled.objects)
-            ):
-                raise CompileError(f"{code.co_name} can reach active values that it does not name.")
+            if next(active_within(compiled.objects), None) is not None:
+                raise CompileError(f"{code.co_name} reads active values from a container or array.")
         except CompileError as error:
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
         else:
             session.paths[id(code)] = Path(code, "compiled")
-        if session.paths[id(code)].error:
-            return twin(*args, **kwargs)
-        return _recorded(compiled, code.co_name)
+            return _recorded(compiled, code.co_name)
+        return twin(*args, **kwargs)
 
     return call
+
+
+def _is_first_order() -> bool:
+    """Compiled code gives first derivatives only, which a second trace would differentiate."""
+    return len(context.traces) < 2 and not any(trace.records_itself for trace in context.traces)
+
+
+def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Session) -> bool:
+    if carries((*arguments, function.__closure__)):
+        return True
+    # Its globals may be large, so they are searched once. The tape is right either way.
+    if function.__code__ not in session.without_tensors and carries([function]):
+        return True
+    session.without_tensors.add(function.__code__)
+    return False
 
 
 def _recorded(compiled: CompiledCall, name: str) -> Any:

@@ -48,7 +48,8 @@ class Recording:
         self._outputs: list[tuple[Any, Node | None]] = []
 
     def __del__(self) -> None:
-        self._trace.release()
+        if not self._trace.released:
+            self._trace.release()
 
     @property
     def paths(self) -> list[Path]:
@@ -162,10 +163,8 @@ class Recording:
                 raise escape from error
             raise
         self._close()
-        leaves = [run.result(copied(data), node) for data, node in self._outputs]
-        self.value, self.aux = run.finish(
-            unflattened(value, leaves), self.aux, reachable=(function, args, kwargs)
-        )
+        value = unflattened(value, [run.result(copied(data), node) for data, node in self._outputs])
+        self.value, self.aux = run.finish(value, self.aux, reachable=(function, args, kwargs))
         if trace.escape is not None:
             raise trace.escape
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,7 @@ class Run:
         self.kind = tensor._tensor if isinstance(tensor, Variable) else tensor._kind
         data = np.array(tensor._data)
         data, node = data if data.ndim else data[()], tensor._node
-        if node is None:
-            return data
-        return wrap(Standin, data, node)
+        return wrap(Standin, data, node) if is_inexact(data) else data
 
     def result(self, data: Any, node: Node | None) -> Any:
         """Return bare data, as a tensor if a trace that is still recording follows it."""
@@ -142,6 +141,15 @@ def copied(data: Any) -> Any:
     return data.copy("K") if type(data) is np.ndarray else data
 
 
+@contextlib.contextmanager
+def _variables_as_arrays() -> Iterator[None]:
+    context.kind = Standin
+    try:
+        yield
+    finally:
+        context.kind = None
+
+
 def call_on_tape(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], compiler: Compiler
 ) -> Any:
@@ -159,7 +167,7 @@ def call_on_tape(
         (args, kwargs), lambda leaf: leaf if isinstance(leaf, Variable) else run.standin(leaf)
     )
     try:
-        with run.session:
+        with run.session, _variables_as_arrays():
             value = callee(function)(*args, **kwargs)
             outputs = [read(leaf) for leaf in leaves_of(value)]
         leaves = [

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from tapec.fallback.leftovers import Holders
 from tapec_runtime.errors import CompileError
-from tapec_runtime.tape.graph import Trace, context
-from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context
 
 
 class Path(NamedTuple):
@@ -27,7 +26,7 @@ class Path(NamedTuple):
 class CompiledCall(NamedTuple):
     """A call that has been compiled, but has not run."""
 
-    #: The tensors whose data it reads, and the objects that it looks into as it runs.
+    #: The tensors whose data it reads, and the arrays and objects that it takes as constants.
     tensors: Sequence[Any]
     objects: Sequence[Any]
     #: For each leaf of the result: the pullback takes a cotangent for it; it depends on a tensor.
@@ -51,17 +50,19 @@ class Session:
         self.paths: dict[int, Path] = {}
         #: This run's stand-ins for the user's `functools.cache` functions.
         self.caches: dict[Any, Any] = {}
+        #: The functions in whose globals no tensor was found.
+        self.without_tensors: set[CodeType] = set()
 
     def __enter__(self) -> Session:
-        self._kind, context.kind, current.session = context.kind, Standin, self
+        current.session = self
         return self
 
     def __exit__(self, *exception: object) -> None:
-        context.kind, current.session = self._kind, self.outer
+        current.session = self.outer
 
     def carried(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that runs `function` as part of this session on any thread."""
-        traces = [trace for trace in context.traces if trace.lent]
+        traces = [trace for trace in context.traces if trace.owner is EVERY_THREAD]
 
         def on_any_thread(*args: Any, **kwargs: Any) -> Any:
             with self._joined(traces):
@@ -71,12 +72,12 @@ class Session:
 
     @contextlib.contextmanager
     def _joined(self, traces: list[Trace]) -> Iterator[None]:
-        saved = current.session, context.kind, context.traces
-        current.session, context.kind, context.traces = self, Standin, list(traces)
+        saved = current.session, context.traces
+        current.session, context.traces = self, list(traces)
         try:
             yield
         finally:
-            current.session, context.kind, context.traces = saved
+            current.session, context.traces = saved
 
 
 class _Current(threading.local):

@@ -129,6 +129,8 @@ def gradient(cotangent: Any, argument: Any) -> Any:
 
 def real_scalar(value: Any) -> None:
     """Raise unless a function's result is one that has a gradient."""
+    if type(value) is np.float64:
+        return
     is_number = isinstance(value, int | float | np.generic | np.ndarray)
     if not is_number or np.ndim(value) or np.result_type(value).kind not in "biuf":
         shape = f" of shape {np.shape(value)}" if is_number and np.ndim(value) else ""

@@ -17,6 +17,8 @@ def unbroadcast(g: Any, shape: Shape) -> Any:
     found = getattr(g, "shape", ())
     if found == shape:
         return g
+    if not shape:
+        return np.add.reduce(g, None)
     extra = len(found) - len(shape)
     if extra < 0:  # A store may drop leading axes of length one from its value.
         return unbroadcast(np.reshape(g, (1,) * -extra + found), shape)

@@ -113,13 +113,16 @@ def bare_index(index: Any) -> Any:
 
 def pick(array: Value, index: Any) -> Any:
     """Return `array[index]`: a view where NumPy gives one."""
-    data, node, index = array._data, array._node, bare_index(index)
+    data, node = array._data, array._node
+    is_simple = type(index) is int or type(index) is slice
+    index = index if is_simple else bare_index(index)
     ans = data[index]
     if node is not None:
         parent, traces = node, recorders((node,))
         node = Node(traces) if traces else None
         if node is not None:
-            record(PickStep(node, parent, data, snapshot(index, traces[0])), traces)
+            kept = index if is_simple else snapshot(index, traces[0])
+            record(PickStep(node, parent, data, kept), traces)
             if traces[0].labels and (known := labels.index_of(parent)) is not None:
                 labels.subscripted(wrap(array._kind, ans, node), known, index)
     if written and type(data) is np.ndarray and (memory := memory_of(data)):

@@ -172,11 +172,7 @@ def _pull(
         upstream.append(_passed(data, node, kind))
     cotangent = nests.unflatten(value, upstream)
     cotangents = cotangent if isinstance(value, (tuple, list)) else (cotangent,)
-    outer_kind, context.kind = context.kind, None
-    try:
-        found = backward(*cotangents, **({"variables": variables} if variables else {}))
-    finally:
-        context.kind = outer_kind
+    found = backward(*cotangents, **({"variables": variables} if variables else {}))
     found, for_variables = found if variables else (found, [])
     gradients = _flattened(args, found) + list(for_variables)
     if len(gradients) != len(inputs):

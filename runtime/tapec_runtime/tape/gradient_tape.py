@@ -281,7 +281,7 @@ def _weights(target: Any, weights: Any) -> list[Any]:
 
 
 def _result(g: Any, source: Any, shape: Any, zeros: bool) -> Any:
-    kind = source._kind
+    kind = source._tensor if isinstance(source, Variable) else source._kind
     if g is None:
         return wrap(kind, np.zeros(shape, source.dtype), None) if zeros else None
     return wrap(kind, *owned(g if np.shape(g) == shape else np.reshape(g, shape), source._data))

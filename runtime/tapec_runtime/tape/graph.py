@@ -93,7 +93,7 @@ class _Context(threading.local):
     def __init__(self) -> None:
         #: The traces that are open on this thread, outermost first.
         self.traces: list[Trace] = []
-        #: The class of what is computed from a variable, where a transform overrides it.
+        #: The class of what is computed from a variable, where `tapec.function` overrides it.
         self.kind: type[Value] | None = None
 
 

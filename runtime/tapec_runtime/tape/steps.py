@@ -257,6 +257,9 @@ def fit(g: Any, value: Any) -> Any:
     elif cls is ndarray and type(value) is cls:
         if g.dtype is value.dtype and g.shape == value.shape:
             return g
+    elif cls is ndarray:
+        if g.dtype.kind == "f" and type(value) in _REAL_SCALARS:
+            return kernels.unbroadcast(g, ())
     elif not hasattr(g, "dtype"):
         g = np.asarray(g)[()]
     if not hasattr(value, "dtype"):
@@ -270,6 +273,8 @@ def fit(g: Any, value: Any) -> Any:
 
 def _checked(g: Any, value: Any, rule: Linear | Adjoint, operand: str) -> Any:
     """Return a rule's cotangent, fitted. The rule may be the user's own, and wrong."""
+    if type(g) is type(value) is ndarray and g.shape == value.shape and g.dtype is value.dtype:
+        return g
     shape = g.shape if hasattr(g, "shape") else np.shape(g)
     if shape != getattr(value, "shape", ()) and (
         not rule.broadcasts or len(shape) < np.ndim(value)
@@ -284,7 +289,8 @@ def _checked(g: Any, value: Any, rule: Linear | Adjoint, operand: str) -> Any:
 def _may_hold_nan(g: Any) -> bool:
     cls = type(g)
     if cls is ndarray:
-        return kernels.any_nan(g)
+        total = g.dot(g) if g.ndim == 1 else np.vdot(g, g)  # NaN if any term is, and quick.
+        return bool(total != total)
     if isinstance(g, Value):
         return kernels.any_nan(g._data)
     return cls is not float64 or bool(g != g)

@@ -21,6 +21,8 @@ from tapec_runtime.tape.memory import StoreStep, release
 from tapec_runtime.tape.steps import CallStep, Picked, Step, conjugate, fit
 from tapec_runtime.tape.tensor import Standin
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 class Shadow:
     """A cotangent that is added to in place, so that each addition costs only its own size."""
@@ -53,9 +55,10 @@ class Shadow:
 
     def total(self) -> Any:
         """Return the whole cotangent. Nothing is added afterwards."""
+        if type(self.array) is np.ndarray:
+            return from_last_axis(self.array) if self.is_batch else self.array
         whole = self.at(...)
-        if type(self.array) is Standin:
-            release(self.array._data)
+        release(self.array._data)
         return whole
 
 
@@ -188,6 +191,8 @@ def seed_for(target: Any, cotangent: Any) -> Any:
 
 def owned(g: Any, source: Any) -> tuple[Any, Node | None]:
     """Return a source's cotangent as a gradient: a fresh array of its dtype, and a node."""
+    if type(g) is type(source) is np.ndarray and g.dtype is source.dtype is _FLOAT64:
+        return g.copy("K"), None
     dtype = source.dtype if hasattr(source, "dtype") else np.dtype(type(source))
     g = conjugate(g) if dtype.kind == "c" else g
     data, node = read(g) if type(g) is Standin else (g, None)

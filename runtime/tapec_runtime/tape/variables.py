@@ -23,7 +23,7 @@ class Variable(Tensor):
     """
 
     __slots__ = ("_identity", "_serial_number", "name", "trainable")
-    #: The class of what is computed from it outside a transform.
+    #: The class of what is computed from it outside a `tapec.function`.
     _tensor: type[Value] = Tensor
 
     def __init__(
