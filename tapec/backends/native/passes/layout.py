@@ -18,7 +18,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, flows
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import Buffer, View, dense_strides
+from tapec.backends.native.loops.memory import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Loop, Program, Routine, Write
 
 _THINNEST, _WIDEST, _SHORTEST = 2, 12, 64
@@ -51,11 +51,17 @@ def choose_layouts(program: Program) -> None:
 
 
 def _is_thin(buffer: Buffer) -> bool:
-    if len(buffer.shape) != 2 or buffer.dtype.kind != "f" or buffer.room:
+    if len(buffer.shape) < 2 or buffer.dtype.kind != "f" or buffer.room:
         return False
-    rows, columns = buffer.shape
+    rows, columns = ex.product(buffer.shape[:-1]), buffer.shape[-1]
     is_tall = rows.interval[1] >= _SHORTEST and _THINNEST <= (columns.known or 0) <= _WIDEST
     return is_tall and buffer.strides == dense_strides(buffer.shape)
+
+
+def _by_columns(buffer: Buffer) -> tuple[Expr, ...]:
+    """Return the strides that put the last axis outermost."""
+    last = len(buffer.shape) - 1
+    return dense_strides(buffer.shape, [last, *range(last)])
 
 
 def _uses_in(block: Block, loops: tuple[tuple[Loop, Block], ...]) -> Iterator[_Use]:
@@ -93,7 +99,7 @@ def _free_to_change(program: Program, aliasing: Aliasing) -> set[Buffer]:
 def _try_columns(group: set[Buffer], uses: list[_Use], aliasing: Aliasing) -> None:
     before = sum(_cost(use.statement) * _passes(use) for use in uses)
     for buffer in group:
-        buffer.strides = dense_strides(buffer.shape, [1, 0])
+        buffer.strides = _by_columns(buffer)
     copies: dict[tuple[Buffer, Loop, Block], Buffer] = {}
     changed = [_reading_copies(use, aliasing, copies) for use in uses]
     if (
@@ -106,7 +112,7 @@ def _try_columns(group: set[Buffer], uses: list[_Use], aliasing: Aliasing) -> No
     for new, use in zip(changed, uses, strict=True):
         vars(use.statement).update(vars(new))
     for (original, loop, block), copy in copies.items():
-        target, value = (each.whole().at(ex.axes(2)) for each in (copy, original))
+        target, value = (each.whole().at(positions(copy.shape)) for each in (copy, original))
         filling = Kernel(copy.shape, [Write(target, value)])
         place = block.statements.index(loop)
         block.statements[place:place] = [nodes.Allocate(copy), filling]
@@ -125,7 +131,7 @@ def _reading_copies(
                 copy = Buffer(
                     buffer.dtype,
                     buffer.shape,
-                    dense_strides(buffer.shape, [1, 0]),
+                    _by_columns(buffer),
                     loop.counter.depth - 1,
                 )
                 swaps[buffer] = copies.setdefault((buffer, loop, block), copy)
@@ -155,6 +161,8 @@ def _cost(statement: Kernel | Routine) -> float:
     if isinstance(statement, Kernel):
         return math.prod(map(_length, statement.shape)) * cost_per_position(collapsed(statement))
     (left, right), (result,) = statement.inputs, statement.outputs
+    if ex.ONE not in result.strides:  # The library then goes one element at a time.
+        return 4.0 * math.prod(map(_length, (*left.shape, right.shape[1])))
     if result.strides[1] is not ex.ONE:
         left, right = right.transposed([1, 0]), left.transposed([1, 0])
     (m, k), n = map(_length, left.shape), _length(right.shape[1])

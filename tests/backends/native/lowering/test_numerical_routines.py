@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy import special
 
-from tapec.backends.native.region import Region
-from tapec.ir import nodes as ir
-from tapec.ir import types
 from tapec_runtime import kernels
-from tapec_runtime.errors import Location
-
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+from tests.backends.native.lowering.single_calls import as_machine_code, call, check
 
 rng = np.random.default_rng(0)
 ODD = np.array([-np.inf, -800, -2.5, -1, -0.0, 0, 1e-300, 0.5, 1, 1.5, 40, 800, np.inf, np.nan])
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    rng.bit_generator.state = np.random.PCG64(0).state
 
 
 def normal(*shape):
@@ -22,48 +22,6 @@ def normal(*shape):
 
 def regular(*shape):
     return normal(*shape) / shape[-1] + 4 * np.eye(shape[-1])
-
-
-def call(function, *args, **kwargs):
-    return function, args, kwargs
-
-
-def as_machine_code(function, args, kwargs):
-    """Return a function of the arrays and floats among the arguments. The rest are constants."""
-
-    def refused(function, reasons):
-        pytest.fail(f"not lowered: {list(reasons.values())}")
-
-    operands = [ir.Var(types.type_of(x)) if is_data(x) else ir.Const(x) for x in args]
-    options = {name: ir.Const(x) for name, x in kwargs.items()}
-    results = [
-        ir.Var(types.ANY) for _ in range({np.linalg.slogdet: 2, np.meshgrid: 3}.get(function, 1))
-    ]
-    span = ir.Span(Location(__file__, 1, "test", ""))
-    statement = ir.Call(results, function, operands, options, span, unpacks=len(results) > 1)
-    parameters = [x for x in operands if isinstance(x, ir.Var)]
-    region = Region(ir.Function("f", parameters, ir.Block([statement], results)), [], refused)
-    return lambda args: region.run(*filter(is_data, args))
-
-
-def is_data(x):
-    return isinstance(x, np.ndarray | float)
-
-
-def check(*calls):
-    """Run calls of one function. Where the second differs in size, its version takes any size."""
-    run = as_machine_code(*calls[0])
-    for function, args, kwargs in calls:
-        expected, found = function(*args, **kwargs), run(args)
-        pairs = (
-            zip(found, expected, strict=True)
-            if isinstance(expected, tuple)
-            else [(found, expected)]
-        )
-        for got, want in pairs:
-            tolerance = 1e-5 if want.dtype == np.float32 else 1e-12
-            np.testing.assert_allclose(got, want, tolerance, tolerance / 10, strict=True)
-            assert type(got) is type(want)
 
 
 CASES = {
@@ -120,38 +78,35 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_it_agrees_at_any_size(name):
-    check(*map(CASES[name], (3, 17, 4, 1)))
+    check(*([CASES[name](n)] for n in (3, 17, 4, 1)))
 
 
 @pytest.mark.parametrize(
     "function", [special.expit, special.log_expit, special.log_ndtr, np.sinc, np.round]
 )
 def test_one_operand_at_its_limits(function):
-    check(call(function, ODD))
+    check([call(function, ODD)])
 
 
 @pytest.mark.parametrize("function", [special.xlogy, special.xlog1py, np.logaddexp2])
 def test_two_operands_at_their_limits(function):
-    check(call(function, ODD[:, None], ODD))
+    check([call(function, ODD[:, None], ODD)])
 
 
 @pytest.mark.parametrize("decimals", [-1, 2])
 def test_rounding_to_decimals(decimals):
-    check(call(np.round, 100 * normal(20), decimals))
+    check([call(np.round, 100 * normal(20), decimals)])
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 8])
 def test_cofactors_of_regular_and_singular_matrices(n):
-    stack = normal(2, n, n)
+    stack = normal(2, n, n) / np.sqrt(n)  # Keeps the cofactors near one.
     stack[1, 0] = 0
-    check(call(kernels.cofactors, stack))
+    check([call(kernels.cofactors, stack)])
 
 
 def test_ascontiguousarray_copies_only_when_numpy_does():
-    for x in normal(3, 4), normal(3, 4).T:
-        found = as_machine_code(np.ascontiguousarray, [x], {})([x])
-        assert np.array_equal(found, x) and found.flags.c_contiguous
-        assert np.shares_memory(found, x) == x.flags.c_contiguous
+    check([call(np.ascontiguousarray, x) for x in (normal(3, 4), normal(3, 4).T)])
 
 
 @pytest.mark.parametrize(
@@ -174,4 +129,4 @@ def test_bad_operands_raise_what_numpy_raises(function, args):
     with pytest.raises(ValueError) as expected:
         function(*args)
     with pytest.raises(expected.type):
-        as_machine_code(function, args, {})(args)
+        as_machine_code(call(function, *args))(call(function, *args))
