@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tapec.backends.threads import set_num_threads
+from tapec.checkpoints import checkpoint
 from tapec.directional import hvp, jvp
 from tapec.gradients import grad, value_and_grad
 from tapec.jacobians import hessian, jacobian
@@ -11,6 +12,7 @@ from tapec.pullbacks import vjp
 from tapec_runtime import __version__
 from tapec_runtime.errors import (
     ArgumentError,
+    CheckpointError,
     CompileError,
     EscapeError,
     ExportError,
@@ -53,6 +55,7 @@ _LAZY = {
 
 __all__ = [
     "ArgumentError",
+    "CheckpointError",
     "CompileError",
     "EscapeError",
     "ExportError",
@@ -68,6 +71,7 @@ __all__ = [
     "UnconnectedGradients",
     "Variable",
     "__version__",
+    "checkpoint",
     "constant",
     "custom_gradient",
     "dask",

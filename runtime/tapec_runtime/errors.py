@@ -98,3 +98,15 @@ class NonFiniteError(TapecError, FloatingPointError):
 
 class ExportError(TapecError, ValueError):
     """A derivative needs something that an exported module cannot hold."""
+
+
+class CheckpointError(TapecError, RuntimeError):
+    """Checkpointed code does something that running it again would repeat."""
+
+    @classmethod
+    def for_effect(cls, location: Location | None = None) -> CheckpointError:
+        return cls(
+            "Checkpointed code runs twice, so it must have no effect but random draws.",
+            "Move the printing, the unseeded generator or the change of outside state out of it.",
+            location,
+        )

@@ -248,6 +248,8 @@ def inline(
         t.refuse("The compiler cannot tell how deeply this call's arguments are nested.")
     if recursion.is_needed(t, frame):
         return recursion.invoke(t, frame, variables)
+    if recursion.is_shared(t, frame, variables):
+        return recursion.invoke_shared(t, frame, variables)
     return enter(t, frame, variables)
 
 

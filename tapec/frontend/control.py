@@ -1,4 +1,4 @@
-"""Branches and loops: traces each path, and merges their variables into IR regions.
+"""Branches and jumps: traces each path, and merges their variables into IR regions.
 
 There are no jumps in the IR. `break`, `continue` and `return` set flags in the scope, which are
 merged like any variable, and what follows them is traced only where the flags allow.
@@ -12,9 +12,8 @@ from typing import Any
 
 from tapec.frontend.merging import RESULT, Merger
 from tapec.frontend.tracer import Tracer, Unreachable
-from tapec.frontend.values import FALSE, TRUE, Heap, Maybe, Value, is_constant
-from tapec.ir import types
-from tapec.ir.nodes import UNDEFINED, Block, Const, If, Loop, Operand, Var
+from tapec.frontend.values import FALSE, TRUE, Heap, Value, is_constant
+from tapec.ir.nodes import UNDEFINED, Block, Const, If, Operand, Var
 
 #: The rest of the pass, or of the function, is skipped.
 SKIP = "<skipped>"
@@ -22,7 +21,6 @@ SKIP = "<skipped>"
 STOP, BROKE, RETURNED = "<stop>", "<broke>", "<returned>"
 FLAGS = (SKIP, STOP, BROKE, RETURNED)
 _CHOICE = "<>"
-_MOST_PASSES = 30
 
 Action = Callable[[], Any]
 
@@ -39,7 +37,7 @@ def set_flags(t: Tracer, value: Value, *names: str) -> None:
 
 
 @dataclass
-class _Path:
+class Path:
     """One arm of a branch. Its heap is None if it always raises."""
 
     block: Block
@@ -47,7 +45,7 @@ class _Path:
     #: The conditions whose outcome is known on this path.
     outcomes: dict[Operand, bool]
 
-    def extend(self, t: Tracer, action: Action | None) -> _Path:
+    def extend(self, t: Tracer, action: Action | None) -> Path:
         if action and self.heap is not None:
             outer = t.outcomes
             t.heap, t.outcomes = self.heap, self.outcomes
@@ -83,7 +81,7 @@ def branch(
         return False
     base, span = t.heap, t.span
     paths = [
-        _Path(Block(), dict(base), _assuming(t, condition, holds)).extend(t, action)
+        Path(Block(), dict(base), _assuming(t, condition, holds)).extend(t, action)
         for holds, action in ((True, then), (False, orelse))
     ]
     going = [path for path in paths if path.heap is not None and not path.has(t, SKIP)]
@@ -116,7 +114,7 @@ def _assuming(t: Tracer, condition: Operand, holds: bool) -> dict[Operand, bool]
     return t.outcomes | {condition: holds} | ({negated: not holds} if negated else {})
 
 
-def _forget_returned(t: Tracer, *paths: _Path) -> None:
+def _forget_returned(t: Tracer, *paths: Path) -> None:
     """Mark the variables of a path that has returned as never read."""
     scope = t.frame.scope
     names = [name for path in paths if path.heap for name in path.heap[scope]]
@@ -160,10 +158,11 @@ def unrolled(t: Tracer, passes: Iterable[Action], orelse: Action | None = None) 
         set_flags(t, FALSE, SKIP)
         if is_constant(flag(t, STOP), True):
             break
-    _leave(t, orelse)
+    leave(t, orelse)
 
 
-def _leave(t: Tracer, orelse: Action | None) -> None:
+def leave(t: Tracer, orelse: Action | None) -> None:
+    """End a loop, and trace its `else` clause."""
     broke, returned = flag(t, BROKE), flag(t, RETURNED)
     set_flags(t, returned, SKIP, STOP, BROKE)
     if orelse:
@@ -173,125 +172,3 @@ def _leave(t: Tracer, orelse: Action | None) -> None:
             orelse()
 
         branch(t, broke, None, finished)
-
-
-def loop(
-    t: Tracer,
-    bounds: tuple[Operand, Operand, Operand] | None,
-    body: Callable[[Var], None],
-    assigned: Iterable[str] = (),
-    orelse: Action | None = None,
-) -> None:
-    """Trace a loop's body again and again, until the types of the values it carries settle.
-
-    `assigned` names variables that the body is expected to change, which saves a pass.
-    """
-    site, span, entry = t.site, t.span, t.heap
-    if site in t.facts.unrolled:
-        t.facts.unrolled.remove(site)
-        t.facts.rolled.add(site)
-    header, initial = _first_header(t, assigned)
-    for _ in range(_MOST_PASSES):
-        index, unbound_reads = Var(types.INT), t.unbound_reads
-        had_unknown_code = t.first_unknown_code
-        t.loops.append(site)
-        try:
-            path = _Path(Block(), dict(header), t.outcomes).extend(
-                t, lambda index=index: body(index)
-            )  # type: ignore[misc]
-            # Without a heap, the first pass raises, if there is one.
-            t.heap = dict(header) if path.heap is None else path.heap
-            stop = flag(t, STOP)
-            set_flags(t, FALSE, SKIP, STOP)
-            merger = Merger(t, entry, header, t.heap, initial.keys())
-            after = merger.merge()
-        finally:
-            t.loops.pop()
-        same_reads = had_unknown_code is t.first_unknown_code
-        if same_reads and _has_settled(t, merger, initial, t.unbound_reads > unbound_reads):
-            break
-        initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}  # type: ignore[arg-type]
-        # A pass starts only if the one before did not stop the loop.
-        record = {name: value for name, value in after[t.frame.scope].items() if name != RESULT}
-        header = {**after, t.frame.scope: record | dict.fromkeys(FLAGS, FALSE)}
-    else:
-        t.refuse("The types of this loop's variables keep changing from pass to pass.")
-
-    phis = merger.phis
-    carried = [
-        phi.left if phi.left in initial else Var(phi.merged.type, phi.merged.name) for phi in phis
-    ]
-    path.block.yields = [UNDEFINED if path.heap is None else phi.right for phi in phis]
-    t.heap = after
-    t.add(
-        Loop(
-            results=[phi.merged for phi in phis],
-            index=index,
-            bounds=bounds,
-            carried=carried,  # type: ignore[arg-type]
-            initial=[initial.get(phi.left, phi.left) for phi in phis],  # type: ignore[arg-type]
-            body=path.block,
-            span=span,
-            stop=None if is_constant(stop, False) else stop,
-        )
-    )
-    record = header[t.frame.scope]
-    t.settled[site] = {name: value.type for name, value in record.items() if isinstance(value, Var)}
-    _leave(t, orelse)
-
-
-def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Var, Operand]]:
-    """Return a first guess at the heap as a pass starts, and the initial value of what it carries."""
-    scope, settled = t.frame.scope, t.settled.get(t.site, {})
-    record, initial = dict(t.heap[scope]), {}
-
-    def carry(value: Any, name: str) -> Any:
-        if isinstance(value, Maybe):
-            return Maybe(
-                carry(value.present, f"has_{name}"), carry(value.value, name), value.absent
-            )
-        if not (isinstance(value, Var | Const) and isinstance(value.type, types.Num)):
-            return value
-        variable = Var(types.join(value.type, settled.get(name, types.NEVER)), name)
-        initial[variable] = value
-        return variable
-
-    for name in dict.fromkeys(assigned):
-        if name in record:
-            record[name] = carry(record[name], name)
-    return {**t.heap, scope: record}, initial
-
-
-def _has_settled(
-    t: Tracer, merger: Merger, initial: dict[Var, Operand], read_unbound: bool
-) -> bool:
-    """Tell whether the header that a pass was traced from allows for all that the pass does."""
-    scope = t.frame.scope
-    before, after = merger.left[scope], merger.heap[scope]
-    # The body cannot have depended on the flags, or on names that it binds before reading them.
-    harmless: set[Any] = set()
-    for name, value in after.items():
-        if name in FLAGS or name == RESULT or (name not in before and not read_unbound):
-            harmless.update(_variables_of(value, merger))
-    if merger.widened - harmless:
-        return False
-    return all(
-        phi.merged in harmless or (phi.left in initial and phi.left.type == phi.merged.type)
-        for phi in merger.phis
-    )
-
-
-def _variables_of(value: Any, merger: Merger) -> set[Any]:
-    """Return the parts of a merged value that the merger made."""
-    found, pending = set(), [value]
-    while pending:
-        part = pending.pop()
-        if part not in found:
-            found.add(part)
-            if isinstance(part, Maybe):
-                pending += [part.present, part.value]
-            elif part in merger.heap and part not in merger.base and not part.external:
-                pending += merger.heap[part].values()
-            else:
-                pending += getattr(part, "items", ())
-    return found

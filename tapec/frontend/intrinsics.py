@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from tapec import checkpoints
 from tapec.frontend import (
     calls,
+    checkpointing,
     containers,
     control,
     frames,
@@ -40,6 +42,7 @@ from tapec.frontend.values import (
     TRUE,
     Closure,
     Fixed,
+    Lazy,
     Maybe,
     Partial,
     Ref,
@@ -121,6 +124,21 @@ _intrinsics[functools.wraps] = lambda t, wrapped, /: Const(prelude.unchanged)
 @_intrinsic(prelude.unchanged)
 def _unchanged(t: Tracer, value: Value, /) -> Value:
     return value
+
+
+@_intrinsic(checkpoints.checkpoint)
+def _checkpoint(t: Tracer, target: Value, /) -> Value | None:
+    is_callable = _callable(t, target)
+    if not isinstance(is_callable, Const) and not isinstance(target, Lazy):
+        return None
+    if isinstance(is_callable, Const) and is_callable.value:
+        return Partial(Const(checkpoints.recomputed), (target,))
+    return iteration.lazy(t, checkpoints.checkpoint, [target])
+
+
+@_intrinsic(checkpoints.recomputed)
+def _recomputed(t: Tracer, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return checkpointing.call(t, function, args, kwargs)
 
 
 @_intrinsic(range)

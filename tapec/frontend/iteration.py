@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from tapec.checkpoints import checkpoint
 from tapec.frontend import (
     calls,
+    checkpointing,
     comprehensions,
     containers,
     control,
+    loops,
     numeric,
     objects,
     operands,
     subscripts,
 )
-from tapec.frontend import loops
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -160,7 +162,7 @@ def _lazy_items(t: Tracer, iterator: Lazy) -> Items:
             return Fixed((_integer(t, operator.add, i, args[1]), inner.get(i)))
 
         return Items(inner.length, numbered, inner.has, inner.fixed)
-    if maker is iter:
+    if maker is iter or maker is checkpoint:
         return items_of(t, args[0])
     if maker is strict_zip:
         parts = [items_of(t, arg) for arg in args]
@@ -338,6 +340,12 @@ def _is_unrolled(t: Tracer, span: Fixed) -> bool:
     return known is not DYNAMIC and len(known) <= 16
 
 
+def _is_checkpointed(iterable: Value) -> bool:
+    if not isinstance(iterable, Lazy):
+        return False
+    return iterable.maker is checkpoint or any(map(_is_checkpointed, iterable.args))
+
+
 def _loop_over(
     t: Tracer,
     iterable: Value,
@@ -362,6 +370,11 @@ def _loop_over(
             yield partial(body, live[position])
 
     is_range = isinstance(iterable, Fixed) and iterable.kind is range
+    if _is_checkpointed(iterable) and not items.fixed and t.site not in t.facts.unrolled:
+        if items.length is None:
+            t.refuse("The compiler cannot checkpoint a loop of unknown length.")
+        checkpointing.loop(t, items.length, one_pass, assigned, orelse)
+        return
     if isinstance(iterable, Ref) and iterable.kind is list:
         control.unrolled(t, over_list(iterable), orelse)
         return

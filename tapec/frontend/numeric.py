@@ -27,6 +27,7 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
 from tapec_runtime import kernels, registry
+from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import Composite, Elementwise, Linear, Nondifferentiable, Rule
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
@@ -149,6 +150,10 @@ def _fits(rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
 def _expand(
     t: Tracer, rule: Composite, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
+    if rule.needs_tape:
+        cause = f"{registry.name_of(function)} can be differentiated only on the tape."
+        reason = CompileError(cause, 'Use backend="auto".', t.span.location)
+        return opaque.call(t, Const(function), args, kwargs, reason)
     names = _parameter_names(rule, len(args))
     args = [*(operands.not_none(t, arg) for arg in args[:1]), *args[1:]]
     args = [_setting(t, name, arg) for name, arg in zip(names, args, strict=True)]

@@ -23,7 +23,31 @@ from tapec_runtime.errors import CompileError
 
 # Library functions and methods that change an argument.
 _MUTATORS = frozenset(
-    ["shuffle", "sort", "partition", "fill", "put", "putmask", "place", "copyto", "resize", "setfield", "setflags", "byteswap", "at", "fill_diagonal", "put_along_axis", "next", "readinto", "setitem", "delitem", "setattr", "delattr", "exec", "eval"]
+    [
+        "shuffle",
+        "sort",
+        "partition",
+        "fill",
+        "put",
+        "putmask",
+        "place",
+        "copyto",
+        "resize",
+        "setfield",
+        "setflags",
+        "byteswap",
+        "at",
+        "fill_diagonal",
+        "put_along_axis",
+        "next",
+        "readinto",
+        "setitem",
+        "delitem",
+        "setattr",
+        "delattr",
+        "exec",
+        "eval",
+    ]
 )
 # Methods that only read, whichever of the usual classes the receiver turns out to have.
 _READERS = frozenset(
@@ -87,9 +111,6 @@ def _emit(
     result = t.emit(function, given, types.ANY, effect, keywords, reason=reason)
     if unknown:
         t.first_unknown_code = t.first_unknown_code or t.span
-    if str(getattr(function, "__module__", "")).startswith(("scipy.sparse", "numpy.ma")):
-        t.has_other_arithmetic = True
-    t.has_other_arithmetic |= function in (np.matrix, np.asmatrix, np.poly1d)
     return result
 
 

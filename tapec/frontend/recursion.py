@@ -1,4 +1,4 @@
-"""Functions that call themselves under a run-time condition, and so cannot be inlined.
+"""Functions that are not inlined: they recurse under a run-time condition, or are called too often.
 
 Such a function becomes an IR function. Its numbers and arrays are parameters; whatever else it is
 given must be the same at every level.
@@ -16,8 +16,11 @@ from tapec.frontend.tracer import Restart, Tracer, Unreachable
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple, same
 from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var
+from tapec.transforms.simplify import key_of
 
 _MOST_PASSES = 12
+# Past this many statements, a function inlined more than this often has all repeated ones shared.
+_LARGEST_INLINED, _MOST_COPIES = 4000, 200
 
 
 @dataclass
@@ -100,6 +103,47 @@ def invoke(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
     else:
         for name, value in variables.items():
             active.wider[name] = _general(t, active.wider.get(name, active.variables[name]), value)
+    return _call(t, active, variables)
+
+
+def is_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> bool:
+    """Tell whether to call a function in place of inlining it, as its copies have grown too many."""
+    leaves = [part for value in variables.values() for part in _parts(value)]
+    if (
+        frame.unit.library
+        or frame.parent
+        or not all(isinstance(each, Var | Const) for each in leaves)
+    ):
+        return False
+    t.inlinings[frame.node] += 1
+    if t.size > _LARGEST_INLINED and t.inlinings[frame.node] > _MOST_COPIES and not t.facts.shared:
+        repeated = {node for node, count in t.inlinings.items() if count > 1}
+        t.facts.shared = repeated | {outer.node for outer in t.frames[1:]}
+        raise Restart
+    return frame.node in t.facts.shared and not t.first_outside_write
+
+
+def invoke_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
+    """Trace a call of the one copy of a function for these types, or inline it if there can be none."""
+    parts = (part for value in variables.values() for part in _parts(value))
+    forms = (part.type if isinstance(part, Var) else key_of(part) for part in parts)  # type: ignore[arg-type]
+    key = (
+        frame.node,
+        frame.unit.function,
+        t.span.errstate,
+        t.first_unknown_code,
+        *map(_key, variables.values()),
+        *forms,
+    )
+    if key not in t.definitions:
+        outcomes, t.outcomes = t.outcomes, {}
+        t.definitions[key] = t.either(lambda: _define(t, frame, variables), lambda reason: None)
+        t.outcomes = outcomes
+    shared = t.definitions[key]
+    return _call(t, shared, variables) if shared else calls.enter(t, frame, variables)
+
+
+def _call(t: Tracer, active: Recursion, variables: dict[str, Value]) -> Value:
     if active.result is None:
         raise Unreachable  # Until the base case has been traced.
     result = _general(t, None, active.result)
@@ -136,6 +180,9 @@ def _define(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Recursion:
             if not all(isinstance(part, Var | Const) for part in _parts(value)):
                 t.refuse("The compiler cannot follow a recursion that returns a list or an object.")
             result = _general(t, active.result, value)
+            if not active.wider and frame.node not in t.facts.recursive:
+                active.result = result
+                break
             if _key(result) == _key(active.result) and not _has_widened(active):
                 break
             active.result, active.variables = result, active.variables | active.wider

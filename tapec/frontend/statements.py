@@ -17,6 +17,7 @@ from tapec.frontend import (
     expressions,
     frames,
     iteration,
+    loops,
     names,
     objects,
     opaque,
@@ -33,6 +34,8 @@ from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Var
 
 _WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class"}
+# What follows a jump is nested in the other arm, until that would be too deep for Python to compile.
+_DEEPEST_CONTINUATION = 24
 
 
 def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
@@ -41,12 +44,21 @@ def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
         node, skip = body[position], control.flag(t, SKIP)
         if is_constant(skip, True):
             return
+        is_shallow = t.depth < _DEEPEST_CONTINUATION
         if isinstance(skip, Var):
-            control.unless(t, SKIP, partial(run, t, body, position))
-            return
+            control.unless(
+                t, SKIP, partial(run, t, body if is_shallow else body[: position + 1], position)
+            )
+            if is_shallow:
+                return
+            continue
         with t.at(node, is_statement=True):
             if isinstance(node, gast.If):
-                rest = partial(run, t, body, position + 1) if node is not body[-1] else None
+                rest = (
+                    partial(run, t, body, position + 1)
+                    if is_shallow and node is not body[-1]
+                    else None
+                )
                 if _branch(t, node, rest):
                     return
                 continue
@@ -187,7 +199,7 @@ def _for(t: Tracer, node: Any) -> None:
 
 
 def _while(t: Tracer, node: Any) -> None:
-    def body(index: Var) -> None:
+    def body(index: Operand) -> None:
         control.branch(
             t,
             _condition(t, node.test),
@@ -196,7 +208,7 @@ def _while(t: Tracer, node: Any) -> None:
         )
 
     orelse = (lambda: run(t, node.orelse)) if node.orelse else None
-    control.loop(t, None, body, frames.bound_names(node.test, *node.body), orelse)
+    loops.loop(t, None, body, frames.bound_names(node.test, *node.body), orelse)
 
 
 def _fail_assertion(t: Tracer, message: Any) -> None:

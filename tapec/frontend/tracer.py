@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
@@ -22,7 +23,7 @@ from tapec_runtime.errors import CompileError, Location
 T = TypeVar("T")
 
 #: A trace that grows past this many statements is given up.
-MOST_STATEMENTS = 100_000
+MOST_STATEMENTS = 50_000
 _DEEPEST_TYPE = 16
 
 
@@ -37,10 +38,14 @@ class Facts:
     #: Loops to unroll, and those for which that has proved impossible.
     unrolled: set[Site] = field(default_factory=set)
     rolled: set[Site] = field(default_factory=set)
+    #: Loops whose first pass is traced on its own.
+    peeled: set[Site] = field(default_factory=set)
     #: Calls that an active value reaches, which must be opened up or have their operands checked.
     active: set[Site] = field(default_factory=set)
     #: Functions that call themselves under a run-time condition.
     recursive: set[Any] = field(default_factory=set)
+    #: Functions that are compiled once for all their callers, to keep the program small.
+    shared: set[Any] = field(default_factory=set)
 
 
 class Restart(BaseException):
@@ -77,6 +82,9 @@ class Tracer:
         self.units: dict[Any, Unit] = {}
         #: The recursive functions being traced, by their definitions.
         self.recursions: dict[Any, Any] = {}
+        #: The shared functions that have been traced, and how often each other one was inlined.
+        self.definitions: dict[Any, Any] = {}
+        self.inlinings: Counter[Any] = Counter()
         #: Values that the guard can compute, as its expression and the value in this call.
         self.guardable: dict[Var, tuple[str, Any]] = {}
         #: The traced form of each outside object, and the first one found with each identity.
@@ -137,6 +145,8 @@ class Tracer:
     ) -> Var:
         """Add a call with one result."""
         call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
+        if kind == types.ANY and _makes_other_arithmetic(function):
+            self.has_other_arithmetic = True
         call.origin = Origin(self.site, **origin)
         self.add(call)
         return call.results[0]
@@ -251,6 +261,13 @@ class Tracer:
             yield
         finally:
             self.node, self.span = outer
+
+
+def _makes_other_arithmetic(function: Any) -> bool:
+    """Tell whether a function may return a sparse matrix, a masked array or the like."""
+    module, name = (str(getattr(function, each, "")) for each in ("__module__", "__name__"))
+    is_listed = module == "numpy" and name in ("matrix", "asmatrix", "bmat", "poly1d")
+    return is_listed or module.startswith(("scipy.sparse", "numpy.ma", "numpy.polynomial"))
 
 
 def _statement_text(node: Any, lines: Sequence[str]) -> str:

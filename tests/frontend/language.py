@@ -104,6 +104,17 @@ def scalar_grows_into_an_array(x):
     return np.sum(total * x)
 
 
+def real_grows_complex_in_a_loop_that_may_not_run(x):
+    z = 1.0
+    for v in x[x > 0]:
+        z = z * np.exp(1j * v * x[:2])
+        if v > 1.5:
+            break
+    else:
+        z = 0.0
+    return np.sum(np.real(z))
+
+
 def short_circuits_as_values(x):
     scale = 0 or x[0]
     return (scale and x[1] * scale) + (x[2] if 0 < x[2] < 1 < x[3] else 0.0)
@@ -418,6 +429,20 @@ def recursion_that_writes(x):
     out = np.zeros(len(x))
     _fill(out, x, 0)
     return np.sum(np.sin(out))
+
+
+def _descend(x, depth):
+    s = x[depth]
+    for v in x:
+        if v > 1.5:
+            break
+        if depth < 2:
+            s = np.sin(s * v + _descend(x, depth + 1))
+    return s
+
+
+def recursion_in_a_loop_that_stops(x):
+    return _descend(x, len(x) - 6)
 
 
 def _even(v, n):

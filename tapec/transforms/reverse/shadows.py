@@ -192,7 +192,9 @@ class _Carrier:
             self.sweep.call(
                 np.zeros, Pack(tuple, (Const(0),) * (phi.type.ndim or 0)), phi.type.dtype
             )  # type: ignore[union-attr]
-            if value is UNDEFINED and types.is_array(phi.type) and self.sweep.is_value(phi)
+            if value is UNDEFINED
+            and types.is_array(phi.type)
+            and (self.sweep.is_active(phi) or self.aliases.is_written(phi))
             else value
             for value, phi in zip(values, phis, strict=True)
         ]

@@ -114,16 +114,19 @@ class Sweep(Writer):
                 with self.forwards(
                     statement, after=self.layout.definitions.get(variable) is statement
                 ):
-                    function = np.copy if types.is_array(variable.type) else kernels.snapshot
-                    copy = self._copies[variable, statement] = self.t.emit(
-                        function, [variable], variable.type
-                    )
-                copy.name = variable.name and f"{variable.name}_then"
+                    copy = self._copies[variable, statement] = self.copy(variable)
                 self.shapes.assume(copy, variable)
                 self.originals[copy] = variable
             return self._copies[variable, statement]
 
         return substituted(value, preserved)
+
+    def copy(self, value: Var) -> Var:
+        """Add a copy of an array or container that later writes do not reach."""
+        function = np.copy if types.is_array(value.type) else kernels.snapshot
+        copy = self.t.emit(function, [value], value.type)
+        copy.name = value.name and f"{value.name}_then"
+        return copy
 
     # Cotangents.
 

@@ -1,0 +1,37 @@
+"""Tells whether running code a second time would show."""
+
+from __future__ import annotations
+
+import operator
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
+from tapec.ir import types
+from tapec.ir.nodes import Call, Effect, Statement
+from tapec.ir.program import Program
+from tapec_runtime import kernels
+
+# These are ordered only because they check or read an object of unknown class.
+_CHECKS = (kernels.plain, kernels.check_cast, kernels.real_scalar, kernels.unlabelled)
+_READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)
+
+
+def is_outward(statement: Statement) -> bool:
+    """Tell whether a statement prints, draws, changes an outside object or runs unknown code."""
+    if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
+        return False
+    if statement.effect is Effect.OPAQUE:
+        return True
+    only_computes = statement.origin.is_sink and statement.results[0].type != types.NONE
+    is_harmless = operations.is_one_of(statement.function, (*_CHECKS, *_READS))
+    return not (
+        only_computes or is_harmless or statement.span.derived or operations.rule_of(statement)
+    )
+
+
+def can_run_twice(program: Program) -> bool:
+    aliases = Aliases(program, Layout(program.function))
+    if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
+        return False
+    return not any(map(is_outward, aliases.layout.statements))

@@ -1,0 +1,198 @@
+"""Loops that stay loops: finds what each carries from pass to pass, and with which types."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tapec.frontend import control
+from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
+from tapec.frontend.merging import RESULT, Merger, Phi
+from tapec.frontend.tracer import Restart, Tracer
+from tapec.frontend.values import FALSE, Heap, Maybe, is_constant
+from tapec.ir import types
+from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var
+
+Bounds = tuple[Operand, Operand, Operand]
+#: Traces one pass, given its index.
+Body = Callable[[Operand], None]
+_MOST_PASSES = 30
+
+
+def loop(
+    t: Tracer,
+    bounds: Bounds | None,
+    body: Body,
+    assigned: Iterable[str] = (),
+    orelse: control.Action | None = None,
+) -> None:
+    """Trace a loop. `assigned` names variables that it is expected to change, which saves a pass."""
+    if t.site in t.facts.unrolled:
+        t.facts.unrolled.remove(t.site)
+        t.facts.rolled.add(t.site)
+    if bounds and t.site in t.facts.peeled:
+        _peeled(t, bounds, body, assigned)
+    else:
+        rolled(t, bounds, body, assigned, may_peel=True)
+    control.leave(t, orelse)
+
+
+def _peeled(t: Tracer, bounds: Bounds, body: Body, assigned: Iterable[str]) -> None:
+    """Trace the first pass apart from the rest, so that each has exact types."""
+    start, stop, step = bounds
+    assert isinstance(step, Const)
+
+    def passes() -> None:
+        body(start)
+        set_flags(t, FALSE, SKIP)
+        second = (
+            Const(start.value + step.value)
+            if isinstance(start, Const)
+            else t.emit(operator.add, [start, step], types.INT)
+        )
+        control.unless(t, STOP, lambda: rolled(t, (second, stop, step), body, assigned))
+
+    low, high = (start, stop) if step.value > 0 else (stop, start)
+    known = [
+        (repr(end.value), end.value) if isinstance(end, Const) else t.guardable.get(end)
+        for end in (low, high)
+    ]  # type: ignore[arg-type]
+    if known[0] and known[1] and known[0][1] < known[1][1]:
+        t.externals.guard.require(f"{known[0][0]} < {known[1][0]}")
+        passes()
+    else:
+        control.branch(t, t.emit(operator.lt, [low, high], types.BOOL), passes)
+
+
+def _blurs(phi: Phi) -> bool:
+    """Tell whether a variable starts as one kind of number and goes on as another, as in `s = 0`."""
+    left, right, merged = (each.type for each in (phi.left, phi.right, phi.merged))
+    if not (
+        isinstance(left, types.Num)
+        and isinstance(right, types.Num)
+        and isinstance(merged, types.Num)
+    ):
+        return False
+    return left.is_exact and right.is_exact and not merged.is_exact
+
+
+def rolled(
+    t: Tracer,
+    bounds: Bounds | None,
+    body: Body,
+    assigned: Iterable[str],
+    recomputed: bool = False,
+    may_peel: bool = False,
+) -> None:
+    """Trace a loop's body again and again, until the types of the values it carries settle."""
+    site, span, entry = t.site, t.span, t.heap
+    header, initial = _first_header(t, assigned)
+    for _ in range(_MOST_PASSES):
+        index, unbound_reads = Var(types.INT), t.unbound_reads
+        had_unknown_code = t.first_unknown_code
+        t.loops.append(site)
+        try:
+            path = Path(Block(), dict(header), t.outcomes).extend(
+                t, lambda index=index: body(index)
+            )  # type: ignore[misc]
+            # Without a heap, the first pass raises, if there is one.
+            t.heap = dict(header) if path.heap is None else path.heap
+            stop = flag(t, STOP)
+            set_flags(t, FALSE, SKIP, STOP)
+            merger = Merger(t, entry, header, t.heap, initial.keys())
+            after = merger.merge()
+        finally:
+            t.loops.pop()
+        can_peel = may_peel and bounds and isinstance(bounds[2], Const) and bounds[2].value
+        if can_peel and any(map(_blurs, merger.phis)):
+            t.facts.peeled.add(site)
+            raise Restart
+        same_reads = had_unknown_code is t.first_unknown_code
+        if same_reads and _has_settled(t, merger, initial, t.unbound_reads > unbound_reads):
+            break
+        initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}  # type: ignore[arg-type]
+        # A pass starts only if the one before did not stop the loop.
+        record = {name: value for name, value in after[t.frame.scope].items() if name != RESULT}
+        header = {**after, t.frame.scope: record | dict.fromkeys(FLAGS, FALSE)}
+    else:
+        t.refuse("The types of this loop's variables keep changing from pass to pass.")
+
+    phis = merger.phis
+    carried = [
+        phi.left if phi.left in initial else Var(phi.merged.type, phi.merged.name) for phi in phis
+    ]
+    path.block.yields = [UNDEFINED if path.heap is None else phi.right for phi in phis]
+    t.heap = after
+    t.add(
+        Loop(
+            results=[phi.merged for phi in phis],
+            index=index,
+            bounds=bounds,
+            carried=carried,  # type: ignore[arg-type]
+            initial=[initial.get(phi.left, phi.left) for phi in phis],  # type: ignore[arg-type]
+            body=path.block,
+            span=span,
+            recomputed=recomputed,
+            stop=None if is_constant(stop, False) else stop,
+        )
+    )
+    record = header[t.frame.scope]
+    t.settled[site] = {name: value.type for name, value in record.items() if isinstance(value, Var)}
+
+
+def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Var, Operand]]:
+    """Return a first guess at the heap as a pass starts, and the initial value of what it carries."""
+    scope, settled = t.frame.scope, t.settled.get(t.site, {})
+    record, initial = dict(t.heap[scope]), {}
+
+    def carry(value: Any, name: str) -> Any:
+        if isinstance(value, Maybe):
+            return Maybe(
+                carry(value.present, f"has_{name}"), carry(value.value, name), value.absent
+            )
+        if not (isinstance(value, Var | Const) and isinstance(value.type, types.Num)):
+            return value
+        variable = Var(types.join(value.type, settled.get(name, types.NEVER)), name)
+        initial[variable] = value
+        return variable
+
+    for name in dict.fromkeys(assigned):
+        if name in record:
+            record[name] = carry(record[name], name)
+    return {**t.heap, scope: record}, initial
+
+
+def _has_settled(
+    t: Tracer, merger: Merger, initial: dict[Var, Operand], read_unbound: bool
+) -> bool:
+    """Tell whether the header that a pass was traced from allows for all that the pass does."""
+    scope = t.frame.scope
+    before, after = merger.left[scope], merger.heap[scope]
+    # The body cannot have depended on the flags, or on names that it binds before reading them.
+    harmless: set[Any] = set()
+    for name, value in after.items():
+        if name in FLAGS or name == RESULT or (name not in before and not read_unbound):
+            harmless.update(_variables_of(value, merger))
+    if merger.widened - harmless:
+        return False
+    return all(
+        phi.merged in harmless or (phi.left in initial and phi.left.type == phi.merged.type)
+        for phi in merger.phis
+    )
+
+
+def _variables_of(value: Any, merger: Merger) -> set[Any]:
+    """Return the parts of a merged value that the merger made."""
+    found, pending = set(), [value]
+    while pending:
+        part = pending.pop()
+        if part not in found:
+            found.add(part)
+            if isinstance(part, Maybe):
+                pending += [part.present, part.value]
+            elif part in merger.heap and part not in merger.base and not part.external:
+                pending += merger.heap[part].values()
+            else:
+                pending += getattr(part, "items", ())
+    return found
