@@ -33,6 +33,7 @@ from tapec_runtime.errors import ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar
 
 _RECURSION_LIMIT = 20_000
+_UNKNOWN_RESULT = "The compiler cannot tell the structure of the function's result."
 
 
 @dataclass
@@ -91,6 +92,7 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
 
     with deep_recursion():
         trace = tracing.trace(request, outputs)
+        check_result(trace)
         primal, adjoint = trace.program.copy(), trace.program.function
         *leaves, result = adjoint.body.yields
         seeds = [
@@ -118,12 +120,19 @@ def result_nest(t: Tracer, value: Value) -> Nest:
     elif isinstance(value, Ref | Fixed) and (items := containers.fixed_items(t, value)) is not None:
         parts = dict(enumerate(items))
     elif isinstance(value, Var | Const) and (
-        isinstance(value.type, types.Num) or not types.is_mutable(value.type)
+        isinstance(value.type, types.Num) or value.type == types.ANY or not types.is_mutable(value.type)
     ):
         return Nest(leaf=value)  # type: ignore[arg-type]
     else:
-        t.refuse("The compiler cannot tell the structure of the function's result.")
+        t.refuse(_UNKNOWN_RESULT)
     return Nest(value.kind, {key: result_nest(t, part) for key, part in parts.items()})
+
+
+def check_result(trace: Trace) -> None:
+    """Refuse a leaf of `result_nest` whose type is still unknown, now that the trace has settled."""
+    program = trace.program
+    if any(each.type == types.ANY for each in program.function.body.yields[: program.outputs]):
+        trace.tracer.refuse(_UNKNOWN_RESULT)
 
 
 def add_backward_sweep(

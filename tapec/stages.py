@@ -158,6 +158,8 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
     finally:
         request.tracer = inner.tracer
         _guard_layers(request, inner.route)
+    if not is_gradient:
+        compiler.check_result(trace)
     t, program = trace.tracer, trace.program
     result = results[0] if results else Nest()
     by_slot = dict(zip(slots, trace.nests, strict=True))

@@ -23,9 +23,11 @@ from tapec.ir.nodes import (
     Invoke,
     Loop,
     Operand,
+    Pack,
     Pop,
     Push,
     Statement,
+    Store,
     Var,
     operands_of,
     variables_in,
@@ -46,6 +48,7 @@ _NEVER_RAISE = (
     ),
     *(operator.not_, operator.is_, isinstance, kernels.snapshot),
 )
+_ZEROS = (np.zeros, np.zeros_like, kernels.shadow)
 _WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _SAFE_ON_NUMBERS = (
@@ -62,6 +65,8 @@ def may_raise(call: Call) -> bool:
         return True
     if function is len:
         return not (getattr(kinds[0], "ndim", None) or isinstance(kinds[0], types.Container))
+    if function is operator.getitem and _only_slices(*call.args):
+        return False
     if function is operator.getitem:
         return not isinstance(kinds[0], types.Tuple) or not isinstance(call.args[1], Const)
     if not all(isinstance(kind, types.Num) for kind in kinds):
@@ -79,6 +84,18 @@ def may_raise(call: Call) -> bool:
         is_safe_constant = isinstance(call.args[1], Const) and call.args[1].value > 0
         return not (is_numpys or is_safe_constant)
     return not operations.is_one_of(function, _SAFE_ON_NUMBERS)
+
+
+def _only_slices(array: Operand, index: Operand) -> bool:
+    """Tell whether an index is slices of whole numbers, for no more axes than an array has."""
+    parts = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+    return len(parts) <= (getattr(array.type, "ndim", None) or 0) and all(
+        isinstance(part, Pack)
+        and part.kind is slice
+        and all(end.type in (types.INT, types.NONE) for end in part.items[:2])
+        and part.items[2].type == types.NONE
+        for part in parts
+    )
 
 
 def remove_dead_code(entry: Function, keep: set[Var]) -> None:
@@ -105,7 +122,22 @@ def _has_effect(statement: Statement, live: _Liveness) -> bool:
         case Loop():
             step = statement.bounds and statement.bounds[2]
             return not statement.span.derived and isinstance(step, Var)
+        case Store(target=Var() as target) if statement.span.derived:
+            return not _is_never_read(target, live.layout)
     return not isinstance(statement, If)
+
+
+def _is_never_read(array: Var, layout: Layout) -> bool:
+    """Tell whether a derivative's own zeros are only stored to and measured."""
+    maker = layout.definitions.get(array)
+    if not (isinstance(maker, Call) and maker.span.derived and operations.is_one_of(maker.function, _ZEROS)):
+        return False
+    measures = (*operations.SHAPE_QUERIES, *_ZEROS)
+    return all(
+        (isinstance(user, Store) and user.target is array and user.value is not array)
+        or (isinstance(user, Call) and operations.is_one_of(user.function, measures))
+        for _, user in layout.uses[array]
+    )
 
 
 class _Liveness:

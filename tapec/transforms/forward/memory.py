@@ -16,6 +16,8 @@ def follow_store(tangents: Tangents, store: Store) -> None:
         return
     if operations.is_container(store.target.type):
         tangent = tangents.filled(store.value)
+    elif not isinstance(store.target.type, types.Num):
+        tangents.t.refuse("Forward mode cannot follow the adjoint of these nested containers.")
     elif tangent is None:
         tangent = ZERO
     else:

@@ -78,12 +78,11 @@ class _Carrier:
         return group.carried or group in self.strided or self.aliases.holds_shadows(value)
 
     def phi(self, primal: Var) -> Var:
-        is_array = isinstance(primal.type, types.Num)
-        kind = (
-            types.Num(primal.type.dtype, primal.type.ndim, types.Form.ARRAY)
-            if is_array
-            else types.ANY
-        )  # type: ignore[union-attr]
+        kind: types.Type = types.ANY
+        if isinstance(primal.type, types.Num):
+            kind = types.Num(primal.type.dtype, primal.type.ndim, types.Form.ARRAY)
+        elif operations.is_container(primal.type):
+            kind = self.sweep.parallel_type(primal)
         shadow = Var(kind)
         self._note(primal, shadow)
         return shadow

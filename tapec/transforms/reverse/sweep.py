@@ -233,18 +233,20 @@ class Sweep(Writer):
         self.shapes.assume(view, result)
         return self.named(view, result)
 
-    def new_parallel(self, container: Var) -> Operand:
-        """Add the allocation of zero cotangents for the items that a container has now."""
+    def parallel_type(self, container: Var) -> types.Container:
         kind = container.type
         items = kind.items if isinstance(kind, types.Tuple) else [kind.item]  # type: ignore[union-attr]
         item = types.join(types.FLOAT, cotangent_type(items[0]) if len(set(items)) == 1 else Num())
-        if kind.kind is not tuple and issubclass(kind.kind, dict):  # type: ignore[union-attr]
-            parallel = self.t.emit(defaultdict, [Const(float)], types.Container(dict, item))
+        return types.Container(dict if issubclass(kind.kind, dict) else list, item)  # type: ignore[union-attr]
+
+    def new_parallel(self, container: Var) -> Operand:
+        """Add the allocation of zero cotangents for the items that a container has now."""
+        kind = self.parallel_type(container)
+        if kind.kind is dict:
+            parallel = self.t.emit(defaultdict, [Const(float)], kind)
         else:
             size = self.t.emit(len, [container], types.INT)
-            parallel = self.t.emit(
-                operator.mul, [Pack(list, (ZERO,)), size], types.Container(list, item)
-            )
+            parallel = self.t.emit(operator.mul, [Pack(list, (ZERO,)), size], kind)
         return self.named(parallel, container)
 
     # From the cotangent of a result to that of an operand.
