@@ -50,7 +50,7 @@ class Region:
         `split` compiles the function again, with some statements left to Python.
         """
         self.function, self.__name__ = function, function.name
-        self._arrays, self._split = arrays, split
+        self.arrays, self._split = arrays, split
         #: What the host calls.
         self.run: Run = self._dispatch
         self.versions: dict[Signature, Version] = {}
@@ -70,7 +70,7 @@ class Region:
 
     def llvm(self, signature: Signature) -> str:
         with _lock:
-            return versions.generate(self.function, self._arrays, self._inventory, signature)[0]
+            return versions.generate(self.function, self.arrays, self._inventory, signature)[0]
 
     def _dispatch(self, *args: Any) -> Any:
         thread = threading.get_ident()
@@ -104,7 +104,7 @@ class Region:
         if signature in self.versions or len(self.versions) == MOST_VERSIONS:
             return self._detour(self._in_python)
         try:
-            version = versions.build(self.function, self._arrays, self._inventory, signature)
+            version = versions.build(self.function, self.arrays, self._inventory, signature)
         except Refusal as refusal:
             self._refused[form] = self._around(refusal, exact)
             return self._refused[form]

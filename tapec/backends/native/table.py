@@ -110,10 +110,26 @@ def _conversion(form: str, code: str) -> Callable[[Any], Any]:
         return kind(value) if is_close and np.can_cast(type(value), dtype, "same_kind") else value
 
     def array(value: Any) -> Any:
-        if type(value) is np.ndarray and (value.dtype.num != dtype.num and value.dtype == dtype):
-            value = value.view(dtype)
-        if form == "dense" and type(value) is np.ndarray and not value.flags.carray:
-            return value.copy()
+        if type(value) not in (np.ndarray, np.memmap) or value.dtype.newbyteorder("=") != dtype:
+            return value
+        if form == "dense":
+            return (
+                np.require(value, dtype, "CAWE").view(dtype)
+                if _differs(value, dtype) or not value.flags.carray
+                else value
+            )
+        if value.flags.aligned and value.dtype.isnative:
+            return value.view(dtype, np.ndarray) if _differs(value, dtype) else value
+        if (
+            form == "readable"
+        ):  # Nothing here writes to it, and nothing later may write to the copy.
+            value = np.array(value, dtype)
+            value.flags.writeable = False
         return value
 
-    return array if form in ("dense", "strided") else scalar
+    return array if form in ("dense", "strided", "readable") else scalar
+
+
+def _differs(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Tell whether the code would take an array for another type, as it would `long long`."""
+    return type(array) is not np.ndarray or array.dtype.num != dtype.num or not array.dtype.isnative

@@ -44,6 +44,10 @@ class StatementWriter:
         self._reshaped = {each.buffer for each in statements if isinstance(each, nodes.Alias)}
         self._boxed = aliasing.origins_of(aliasing.boxed)
         self.stacks: dict[nodes.Stack, Any] = {}
+        written = (buffer for each in statements for buffer in aliasing.written_by(each))
+        self._only_reads = aliasing.origins_of(written).isdisjoint(
+            aliasing.origins_of(aliasing.exposed - aliasing.allocated)
+        )
         self._local_bytes = 0
         #: The buffers and stacks that the current block has yet to give up.
         self._owned: dict[Buffer | nodes.Stack, None] = {}
@@ -220,7 +224,7 @@ class StatementWriter:
         frame, w = self.frame, self.w
         frame.hold_gil()
         arguments = boxing.box(frame, tuple(callback.arguments))
-        forms = tuple(_form_of(result) for result in callback.results)
+        forms = tuple(_form_of(result, self._only_reads) for result in callback.results)
         place = frame.numbers[id(callback.statement)]
         found = boxing.call_python(frame, frame.constant("callback", place, forms), arguments)
         results = frame.expect(
@@ -236,12 +240,15 @@ class StatementWriter:
         frame.release(results)
 
 
-def _form_of(result: Value) -> tuple[str, ...]:
+def _form_of(result: Value, only_reads: bool) -> tuple[str, ...]:
     """Describe what a callback's result must be made into."""
     match result:
         case Scalar():
             return "python" if result.python is TRUE else "numpy", result.dtype.char
         case View():
             is_dense = result.strides == dense_strides(result.shape)
-            return "dense" if is_dense else "strided", result.dtype.char
+            return (
+                "dense" if is_dense else "readable" if only_reads else "strided",
+                result.dtype.char,
+            )
     return ("object", "")

@@ -148,16 +148,19 @@ def _checked_array(b: Builder, indices: View, size: Expr, axis: int) -> View:
     if not is_index_dtype(indices.dtype):
         raise Unsupported("an index array is not of integers")
     index = ex.cast(element_of(indices), INT)
-    for extreme, start in (("minimum", size - 1), ("maximum", -size)):
-        found = b.compute((), start)
-        b.write(indices.shape, found.at(()), index, extreme)
+    position = wrapped(index, size)
+    if b.is_derived:  # The program's own statement has checked these, so a clamp is enough.
+        b.check((size > 0) | indices.size.equals(0), IndexError, "the array is empty")
+        position = ex.maximum(ex.minimum(position, size - 1), 0)
+    else:
+        none = ex.identity_of("maximum", INT)
+        culprit = ex.select((position >= 0) & (position < size), none, ex.maximum(index, none + 1))
+        found = b.compute((), none)
+        b.write(indices.shape, found.at(()), culprit, "maximum")
         worst = b.let(found.at(()))
-        inside = worst >= -size if extreme == "minimum" else worst < size
-        b.check(
-            inside | indices.size.equals(0), IndexError, _OUT_OF_BOUNDS.format(axis), worst, size
-        )
+        b.check(worst.equals(none), IndexError, _OUT_OF_BOUNDS.format(axis), worst, size)
     # A copy, since the statement may be about to write to the index array itself.
-    return b.compute(indices.shape, wrapped(index, size))
+    return b.compute(indices.shape, position)
 
 
 @lowers(np.nonzero)

@@ -99,6 +99,7 @@ class _Inliner:
         def replacement(load: Expr) -> Expr:
             producer = producers.get(load.data)
             repeats = load.axes != every_axis or any(index.loads for index in load.args)
+            repeats &= (ex.product(shape) <= ex.product(load.data.shape)) is not ex.TRUE
             if producer is None or (repeats and not producer.is_free):
                 return load
             value = _value_at(load, producer)
