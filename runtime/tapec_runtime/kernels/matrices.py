@@ -42,7 +42,7 @@ def cholesky_cotangent(g: Any, factor: Any) -> Any:
     """Return the cotangent of the lower triangle of `a`, given that of `factor = cholesky(a)`.
 
     With `half` for the lower triangle with its diagonal halved, this is `half(S + S.T)`, where
-    `S = inv(L).T @ half(L.T @ g) @ inv(L)`. Going by blocks takes a tenth of that formula's work.
+    `S = inv(L).T @ half(L.T @ g) @ inv(L)`. Going by blocks takes a sixth of that formula's work.
     """
     factor = factor.conj() if factor.dtype.kind == "c" else factor
     n = factor.shape[-1]

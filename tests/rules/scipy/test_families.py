@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import linalg, sparse
+from scipy import linalg, signal, sparse
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
@@ -44,6 +44,14 @@ SMOOTH = {
     "leave to overwrite": (
         lambda a: np.sum(linalg.solve(1.0 * a, WEIGHTS.copy(), overwrite_a=True, overwrite_b=True)),
         DEFINITE,
+    ),
+    "a filter before missing data": (
+        lambda c: signal.lfilter(c, [1, c[0]], [1.0, 2.0, np.nan])[1],
+        [0.5, 0.3],
+    ),
+    "distances from a missing point": (
+        lambda x: np.sum(distance.cdist([[np.nan, 0, 0], [1, 2, 3]], x)[1]),
+        WEIGHTS,
     ),
     "each point with itself": (lambda x: np.sum(WEIGHTS * distance.cdist(x, x)), WEIGHTS),
     "the square form": (

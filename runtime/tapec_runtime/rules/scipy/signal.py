@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
+from tapec_runtime import kernels
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.registry import adjoint, composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.axes import along, axes_of
@@ -143,7 +144,9 @@ def _correlate2d(
 def _lagged_products(u: Any, x: Any, axis: int, like: Any) -> Any:
     """Return the sum over time of `u[t] * x[t - k]`, for each coefficient `k` of `like`."""
     u, x = np.moveaxis(u, axis, 0), np.moveaxis(x, axis, 0)
-    lags = [np.sum(u[k:] * x[: max(len(x) - k, 0)]) for k in range(np.size(like))]
+    lags = [
+        np.sum(kernels.absorb(u[k:] * x[: max(len(x) - k, 0)], u[k:])) for k in range(np.size(like))
+    ]
     return np.reshape(np.stack(lags), np.shape(like))
 
 
