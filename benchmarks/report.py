@@ -131,6 +131,25 @@ def corpus(results: Results) -> str:
     return " ".join(notes) + "\n\n" + table(["Program", "numpy", "native", "numpy / native"], lines)
 
 
+def _with_ratios(rows: dict[str, Any], tools: list[str], header: list[str]) -> str:
+    lines = [
+        [name, *(figure(row["seconds"].get(tool), 1e6) for tool in tools), figure(row["ratio"])]
+        for name, row in rows.items()
+    ]
+    average = mean(row["ratio"] for row in rows.values())
+    return table(header, [*lines, ["Geometric mean", "", "", f"**{average}**"]])
+
+
+def products(results: Results) -> str:
+    header = ["Workload", "grad", "hvp", "hvp / grad"]
+    return _with_ratios(results["products"], ["grad", "hvp"], header)
+
+
+def matrices(results: Results) -> str:
+    header = ["Row", "tapec", "jax", "jax / tapec"]
+    return _with_ratios(results["matrices"], ["tapec", "jax"], header)
+
+
 def chart(results: Results) -> str:
     """Draw each workload's ratio as a bar from 1, on a logarithmic axis."""
     rows = {name: row for name, row in results["rows"].items() if row["ratio"]}
@@ -176,6 +195,8 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "first": (first_calls, "first_calls"),
     "scaling": (scaling, "scaling"),
     "corpus": (corpus, "corpus"),
+    "products": (products, "products"),
+    "matrices": (matrices, "matrices"),
 }
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import corpus, report, run, scaling, startup
+from benchmarks import corpus, derivatives, report, run, scaling, startup
 from benchmarks.processes import in_fresh_process, workload, workload_names
 
 
@@ -60,6 +60,7 @@ def main() -> int:
         results = in_fresh_process(cache, steady_state, names, seconds)
         results["dispatch"] = in_fresh_process(cache, startup.dispatch_seconds)
         results["corpus"] = in_fresh_process(cache, whole_corpus, seconds / 4)
+        results |= in_fresh_process(cache, derivatives.measure, seconds, [])
     results["import"] = startup.import_seconds()
     results["first_calls"] = each("starting", names, startup.first_calls)
     results["scaling"] = each("scaling", names, lambda name: scaling.growth(name, seconds / 2))
