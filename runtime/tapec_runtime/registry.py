@@ -222,8 +222,10 @@ def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return f"{name_of(owner)}.{function.__name__}"
-    if type(owner).__module__.startswith("scipy.stats") and (law := getattr(owner, "name", None)):
-        return f"scipy.stats.{law}.{function.__name__}"
+    if type(function).__module__.startswith("scipy.stats"):  # A distribution is an instance.
+        return f"scipy.stats.{getattr(function, 'name', type(function).__name__)}"
+    if type(owner).__module__.startswith("scipy.stats"):
+        return f"{name_of(owner)}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", repr(function))
     if isinstance(function, np.ufunc):
         if getattr(sys.modules.get("scipy.special"), name, None) is function:

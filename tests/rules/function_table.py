@@ -86,11 +86,6 @@ def _options(rule):
     return ", ".join(found)
 
 
-def _is_method_of_distribution(owner, name):
-    method = getattr(owner, name, None)
-    return any(registry.lookup(each) for each in (method, getattr(method, "__func__", None)))
-
-
 def _listed(names):
     return ", ".join(f"`{name}`" for name in names)
 

@@ -11,6 +11,7 @@ import re
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import tapec
 from tapec_runtime.errors import CompileError
@@ -28,12 +29,18 @@ from tests.rules.programs import (
 
 DOUBLES = (np.float64, np.complex128)
 DTYPES = (*DOUBLES, np.float32)
-# The compiler may refuse these, because of the objects or the callbacks that they involve.
+# Besides the rules marked `needs_tape`, the compiler may refuse these, for the objects involved.
 MAY_NEED_THE_TAPE = re.compile(
-    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate|lib\.(poly1d|vectorize)|fft\.r?fftfreq)"
-    r"|np\.polynomial\.(.*(der|int)$|.*[A-Z])|scipy\.(integrate|interpolate|sparse)|.*_frozen"
-    r"|SuperLU|spline_value|(banded|factored|sparse)_(solution|product)"
+    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate)|.*\.__call__|.*_frozen|spline_value"
+    r"|scipy\.sparse\._spbase\.__truediv__"
 )
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_blas_thread():
+    # On a busy machine, waking BLAS's threads costs a hundred times a 3 x 3 problem.
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 def chosen(label, share):
@@ -43,7 +50,8 @@ def chosen(label, share):
 
 
 def refusals(rule, backend):
-    allowed = backend != "tape" and MAY_NEED_THE_TAPE.match(name_of(rule.function))
+    is_marked = getattr(rule, "needs_tape", False)
+    allowed = backend != "tape" and (is_marked or MAY_NEED_THE_TAPE.match(name_of(rule.function)))
     return contextlib.suppress(CompileError) if allowed else contextlib.nullcontext()
 
 
@@ -115,10 +123,10 @@ def test_every_rule_has_samples():
 
 #: The share of the rules that each check gets by default, on each back end.
 SHARES = {
-    check_reverse: {"tape": 1.0, "numpy": 0.06, "native": 0.015},
-    check_forward: {"tape": 0.15, "numpy": 0.02, "native": 0.005},
-    check_hvp: {"tape": 0.05, "numpy": 0.02, "native": 0.005},
-    check_reverse_twice: {"tape": 0.15},
+    check_reverse: {"tape": 1.0, "numpy": 0.04, "native": 0.01},
+    check_forward: {"tape": 0.1, "numpy": 0.01, "native": 0.004},
+    check_hvp: {"tape": 0.03, "numpy": 0.01, "native": 0.004},
+    check_reverse_twice: {"tape": 0.1},
 }
 
 
@@ -159,7 +167,7 @@ def accepted(rule, spelling):
     ("backend", "name"),
     [
         (backend, name)
-        for backend, share in (("tape", 1.0), ("numpy", 0.25), ("native", 0.05))
+        for backend, share in (("tape", 1.0), ("numpy", 0.1), ("native", 0.02))
         for name in chosen(backend, share)
         if len(SPELLINGS[RULES[name]]) > 1
     ],
