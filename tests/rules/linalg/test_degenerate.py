@@ -84,6 +84,12 @@ def test_dependence_on_an_arbitrary_basis_gives_nan_and_no_plausible_number(func
     assert np.isnan(tapec.grad(function, backend="tape")(a)).any()
 
 
+@pytest.mark.parametrize("spectrum", [np.linalg.eigvalsh, np.linalg.svdvals])
+def test_the_curvature_of_tied_values_is_nan_and_no_plausible_number(spectrum):
+    gradient = tapec.grad(lambda a: np.sum(spectrum(a) ** 3), backend="tape")
+    assert np.isnan(tapec.grad(lambda a: np.sum(gradient(a) * WEIGHTS))(TIED)).any()
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("order", [None, 1, 3, 0.5, np.inf])
 def test_a_vector_norm_has_derivative_zero_at_zero(order, backend):

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.dispatch import primitive
+from tapec_runtime.registry import elementwise, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger
 from tapec_runtime.rules.products import conjugate
+from tapec_runtime.samples import REAL, case
 
 
 def _resolution(values: Any) -> Any:
@@ -48,6 +50,27 @@ def over_gaps(change: Any, values: Any, coupling: Any, weights: Any = None) -> A
     """Return `change[i, j] / (values[j] - values[i])`, with zeros on the diagonal."""
     gaps = values[..., None, :] - values[..., :, None]
     return change / np.where(ties(values), gaps_at_ties(change, coupling, weights), gaps)
+
+
+def weights_of_values(g: Any, values: Any) -> Any:
+    """Return `g`, for a pullback that finds the vectors anew, with a NaN derivative at a tie.
+
+    The second derivative there is 0 / 0, which the vectors' rule cannot tell from `g` alone.
+    """
+    return g * kinked_one(values, (np.sum(ties(values), axis=-1) > 1) & (g != 0))
+
+
+@primitive
+def kinked_one(values: Any, kinks: Any) -> Any:
+    return np.ones_like(values)
+
+
+elementwise(
+    kinked_one,
+    lambda g, ans, values, kinks: np.where(kinks, np.nan, 0.0) * g,
+    None,
+    samples=[case(REAL(2), np.zeros(2, bool))],
+)
 
 
 def ratio(dividend: Any, divisor: Any) -> Any:
@@ -109,4 +132,4 @@ def with_complement(t: Any, basis: Any) -> Any:
     rank = np.shape(t)[-1]
     first, rest = basis[..., :rank], basis[..., rank:]
     defined = np.shape(rest)[-1] <= 1 and not np.iscomplexobj(basis)
-    return np.concatenate([t, -first @ (dagger(t) @ rest) * (1.0 if defined else np.nan)], axis=-1)
+    return np.concatenate([t, -first @ (dagger(t) @ rest) + (0.0 if defined else np.nan)], axis=-1)

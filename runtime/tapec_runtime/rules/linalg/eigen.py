@@ -12,6 +12,7 @@ from tapec_runtime.rules.linalg.degeneracy import (
     anchoring_turn,
     over_gaps,
     turning,
+    weights_of_values,
 )
 from tapec_runtime.rules.linalg.parts import (
     dagger,
@@ -73,7 +74,7 @@ def _eigvalsh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     samples=[regular(3, 3), case(regular(2, 2, 2), UPLO="U")],
 )
 def _eigvalsh(g: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
-    return _eigh((g, None), np.linalg.eigh(a, UPLO), a, UPLO)
+    return _eigh((weights_of_values(g, ans), None), np.linalg.eigh(a, UPLO), a, UPLO)
 
 
 def _eig_tangent(t: Any, ans: Any, a: Any) -> Any:

@@ -15,6 +15,7 @@ from tapec_runtime.rules.linalg.degeneracy import (
     over_gaps,
     ratio,
     turning,
+    weights_of_values,
     with_complement,
     without_complement,
 )
@@ -89,7 +90,8 @@ def _svd(
     hermitian: bool = False,
 ) -> Any:
     if not compute_uv:
-        g, ans, full_matrices = (None, g, None), np.linalg.svd(a, False, True, hermitian), False
+        g = None, weights_of_values(g, ans), None
+        ans, full_matrices = np.linalg.svd(a, False, True, hermitian), False
     gu, gs, gvh = g
     s, rank = ans[1], np.shape(ans[1])[-1]
     u, v = conjugate(ans[0]), transposed(ans[2])
