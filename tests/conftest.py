@@ -1,4 +1,4 @@
-"""Keeps the tests' machine code out of the user's own cache, and the user's out of the tests."""
+"""The tests' environment: a cache of machine code that is not the user's, and one BLAS thread."""
 
 import tempfile
 
@@ -10,5 +10,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="tapec-tests-")
     environment = pytest.MonkeyPatch()
     environment.setenv("TAPEC_CACHE_DIR", cache.name)
+    # With a test process on every core, BLAS's spinning threads slow small problems a hundredfold.
+    environment.setenv("OPENBLAS_NUM_THREADS", "1")
     config.add_cleanup(cache.cleanup)
     config.add_cleanup(environment.undo)

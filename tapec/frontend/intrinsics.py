@@ -12,7 +12,7 @@ import math
 import operator
 import types as builtin_types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -51,8 +51,9 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Var
 
-#: Takes the tracer and the call's own arguments. Returning None leaves the call to its rule, if any.
+#: Takes the tracer and the call's own arguments. None leaves the call to its rule, if any.
 Intrinsic = Callable[..., Value | None]
+F = TypeVar("F", bound=Intrinsic)
 _intrinsics: dict[Any, Intrinsic] = {}
 
 
@@ -74,8 +75,8 @@ def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Valu
 _signature = functools.cache(inspect.signature)
 
 
-def _intrinsic(*functions: Any) -> Callable[[Intrinsic], Intrinsic]:
-    def register(handler: Intrinsic) -> Intrinsic:
+def _intrinsic(*functions: Any) -> Callable[[F], F]:
+    def register(handler: F) -> F:
         _intrinsics.update(dict.fromkeys(functions, handler))
         return handler
 
@@ -260,7 +261,8 @@ def _extreme(function: Any, t: Tracer, /, *args: Value, **options: Value) -> Val
     if len(args) == 1 or options:
         iterable = args[0] if len(args) == 1 else Fixed(args)
         return _inlined(prelude.extreme, t, Const(function is max), iterable, **options)
-    if not all(isinstance(arg, Var | Const) for arg in args):
+    # Of arrays, the result is one of the arguments itself, and may be written through.
+    if not all(isinstance(arg, Var | Const) and not types.is_array(arg.type) for arg in args):
         return _inlined(
             prelude.extreme, t, Const(function is max), Fixed(args), key=Const(prelude.unchanged)
         )
