@@ -7,24 +7,21 @@ import dataclasses
 import functools
 import gc
 import itertools
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from tapec.analysis.effects import can_run_twice
-from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
 from tapec.frontend import calls, containers, control, objects, operands, tracing
 from tapec.frontend.tracer import TooLarge, Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
 from tapec.frontend.values import NONE, Fixed, Maybe, Ref, Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
-from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Statement, Var
+from tapec.ir.nodes import Const, Function, Operand, Pack, Var
 from tapec.ir.program import Program
-from tapec.transforms import finishing, lifting, reverse
+from tapec.transforms import finishing, lifting, nested, reverse
 from tapec.transforms.reverse import saving
 from tapec.transforms.simplify import simplify_function
 from tapec.transforms.writing import cotangent_type
@@ -58,7 +55,7 @@ class Compiled:
 def gradient(request: Request, *, with_value: bool, has_aux: bool, several: bool) -> Compiled:
     """Compile `grad` or `value_and_grad`."""
     with deep_recursion():
-        trace = tracing.trace(request, functools.partial(scalar_result, has_aux))
+        trace = traced(request, functools.partial(scalar_result, has_aux))
         primal = trace.program.copy()
         adjoint = trace.program.function
         adjoint.name = f"{'value_and_grad' if with_value else 'grad'}_{adjoint.name}"
@@ -91,7 +88,7 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
         ]
 
     with deep_recursion():
-        trace = tracing.trace(request, outputs)
+        trace = traced(request, outputs)
         check_result(trace)
         primal, adjoint = trace.program.copy(), trace.program.function
         *leaves, result = adjoint.body.yields
@@ -109,6 +106,13 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
         return Compiled(primal, forward, backward=backward, seeded=tuple(seeded))
 
 
+def traced(request: Request, outputs: tracing.Outputs) -> Trace:
+    """Trace a call, with the code of any inner derivatives in place."""
+    trace = tracing.trace(request, outputs)
+    nested.resolve(trace.tracer, trace.program)
+    return trace
+
+
 def result_nest(t: Tracer, value: Value) -> Nest:
     """Return the containers and leaves of a traced nest, in the order of `nests.leaves`."""
     parts: dict[Any, Value]
@@ -120,7 +124,9 @@ def result_nest(t: Tracer, value: Value) -> Nest:
     elif isinstance(value, Ref | Fixed) and (items := containers.fixed_items(t, value)) is not None:
         parts = dict(enumerate(items))
     elif isinstance(value, Var | Const) and (
-        isinstance(value.type, types.Num) or value.type == types.ANY or not types.is_mutable(value.type)
+        isinstance(value.type, types.Num)
+        or value.type == types.ANY
+        or not types.is_mutable(value.type)
     ):
         return Nest(leaf=value)  # type: ignore[arg-type]
     else:
@@ -129,7 +135,7 @@ def result_nest(t: Tracer, value: Value) -> Nest:
 
 
 def check_result(trace: Trace) -> None:
-    """Refuse a leaf of `result_nest` whose type is still unknown, now that the trace has settled."""
+    """Refuse a leaf of `result_nest` whose type is still unknown once the trace has settled."""
     program = trace.program
     if any(each.type == types.ANY for each in program.function.body.yields[: program.outputs]):
         trace.tracer.refuse(_UNKNOWN_RESULT)
@@ -203,9 +209,9 @@ def scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand
     value = operands.operand(t, result)
     kind = value.type
     is_number = isinstance(kind, types.Num)
-    if kind != types.ANY and (not is_number or kind.ndim or types.has_dtype(kind, "c")):  # type: ignore[union-attr]
+    if kind != types.ANY and (not is_number or kind.ndim or types.has_dtype(kind, "c")):
         raise not_a_real_scalar(_describe(value), t.span.location)
-    if not (is_number and kind.ndim == 0 and kind.dtype is not None):  # type: ignore[union-attr]
+    if not (is_number and kind.ndim == 0 and kind.dtype is not None):
         calls.sink(t, kernels.real_scalar, [value], {}, types.NONE)
     return [value], aux
 

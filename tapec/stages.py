@@ -15,7 +15,6 @@ import numpy as np
 from tapec import arguments, compiler
 from tapec.arguments import Slot
 from tapec.compiler import Compiled
-from tapec.frontend import tracing
 from tapec.frontend.externals import FUNCTION
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
@@ -154,7 +153,7 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
         return list(results[0].leaves()), aux
 
     try:
-        trace = tracing.trace(inner, outputs)
+        trace = compiler.traced(inner, outputs)
     finally:
         request.tracer = inner.tracer
         _guard_layers(request, inner.route)

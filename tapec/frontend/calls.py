@@ -18,6 +18,7 @@ from tapec.frontend import (
     frames,
     intrinsics,
     names,
+    nesting,
     numeric,
     objects,
     opaque,
@@ -74,6 +75,8 @@ def call(
             return call(t, method, args, kwargs)
         case Var() if (primal := recursion.primal_behind(t, callee)) is not None:
             return call(t, primal, args, kwargs)
+        case Var() if inner := nesting.opened(t, callee):
+            return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
 
 
@@ -82,6 +85,10 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return result
     if registry.lookup(function):
         return numeric.apply(t, function, args, kwargs)
+    if function is nesting.applied:
+        return nesting.call(t, args, kwargs)
+    if (result := nesting.transformed(t, function, args, kwargs)) is not None:
+        return result
     if (result := randomness.call(t, function, args, kwargs)) is not None:
         return result
     if function is print or function is warnings.warn or _is_logging(function):
@@ -298,7 +305,7 @@ def _bind(
         t.fail(TypeError, f"{frame.name}() takes {counts}")
     if spec.kwarg:
         pairs = [(Const(name), value) for name, value in spare.items()]
-        variables[spec.kwarg.id] = containers.new_dict(t, pairs)  # type: ignore[arg-type]
+        variables[spec.kwarg.id] = containers.new_dict(t, pairs)
     elif spare:
         t.fail(TypeError, f"{frame.name}() got an unexpected keyword argument {min(spare)!r}")
     for name in dict.fromkeys([*positional, *by_keyword]):

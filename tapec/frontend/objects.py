@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, containers, names, numeric, opaque, operands, outside
+from tapec.frontend import calls, containers, names, nesting, numeric, opaque, operands, outside
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant, is_constant
 from tapec.ir import types
@@ -122,10 +122,14 @@ def attribute(t: Tracer, holder: Value, name: str) -> Value:
             return items[("start", "stop", "step").index(name)]
         case Fixed(kind=kind) if name in ("_replace", "_asdict") and hasattr(kind, "_fields"):
             return Partial(Const(getattr(dataclasses, name.strip("_"))), (holder,))
-        case Partial(Const(function), (Const(owner), instance)) if function is super:
-            classes = instance.kind.__mro__  # type: ignore[union-attr]
+        case Partial(Const(function), (Const(owner), Ref() | Fixed() as instance)) if (
+            function is super
+        ):
+            classes = instance.kind.__mro__
             if found_above := _find(t, classes[classes.index(owner) + 1 :], name):
                 return _bind(t, found_above, instance, classes[0])
+        case Partial(Const(nesting.applied)):
+            t.refuse("The compiler cannot read an attribute of a derivative that is made here.")
         case Ref() if is_instance(holder):
             return _instance_attribute(t, holder, name)
         case Fixed() if (inherited := class_attribute(t, holder, name)) is not None:
@@ -218,17 +222,17 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
 
 
 def instantiate(
-    t: Tracer, kind: type, args: Sequence[Value], kwargs: dict[str, Value]
+    t: Tracer, kind: Any, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value | None:
     """Trace `kind(*args, **kwargs)`. Returns None if the instance has to be real."""
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+    if tuple in kind.__mro__ and hasattr(kind, "_fields"):
         maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
         if "_fields" not in vars(maker):
             return None
         defaults = {
             k: outside.traced(t, t.externals.constant(v, k))
             for k, v in kind._field_defaults.items()
-        }  # type: ignore[attr-defined]
+        }
         return Fixed(tuple(_by_name(t, kind, kind._fields, args, kwargs, defaults).values()), kind)
     is_ours = outside.package_of(kind) == "tapec_runtime" and t.in_library
     if (
@@ -240,7 +244,7 @@ def instantiate(
     if kind is builtin_types.SimpleNamespace:
         return None if args else t.allocate(kind, dict(kwargs))
     instance = t.allocate(kind, {})
-    initialiser = getattr(kind.__init__, "__code__", None)  # type: ignore[misc]
+    initialiser = getattr(kind.__init__, "__code__", None)
     if dataclasses.is_dataclass(kind) and initialiser and initialiser.co_filename == "<string>":
         _initialise_dataclass(t, instance, args, kwargs)
     elif (found := _find(t, kind.__mro__[:-1], "__init__")) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import linecache
 from collections.abc import Callable, Iterator, Sequence
@@ -13,18 +14,30 @@ import numpy as np
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
-from tapec.frontend import calls, operands, outside
+from tapec.arguments import Slot, parameters_of
+from tapec.frontend import calls, nesting, operands, outside
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Const, Effect, Function, If, Operand, Raise, Span, Var
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Effect,
+    Function,
+    If,
+    Operand,
+    Raise,
+    Span,
+    Var,
+    results_of,
+)
 from tapec.ir.program import Input, Program
 from tapec.transforms import lifting, simplify, updates
 from tapec_runtime import nests
 from tapec_runtime.errors import Location, caller_location
 
-Slot = int | str
 #: Stands for the result of a function that always raises.
 NEVER_RETURNED = Const(np.nan)
 #: Turns the function's result into the values to differentiate, and the others to return.
@@ -51,7 +64,7 @@ class Request:
 
 @dataclass
 class Nest:
-    """The containers of a differentiated argument. A leaf has its variable, or None if it is a setting."""
+    """The containers of a differentiated argument. A leaf that is no setting has a variable."""
 
     kind: type | None = None
     parts: dict[Any, Nest] = field(default_factory=dict)
@@ -105,10 +118,7 @@ def _location_of(function: Any) -> Location:
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        parameters = {}.values()  # type: ignore[assignment]
+    parameters = parameters_of(function).values()
     names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
     return [*names, *(f"arg{position}" for position in range(len(names), count))][:count]
 
@@ -136,7 +146,9 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         externals.variable(external)
     watched = [_watch(t, arguments[slot]) for slot in request.slots]
     values = {slot: outside.traced(t, external) for slot, external in arguments.items()}
-    function = outside.traced(t, externals.read(FUNCTION + request.route, request.function, "function"))
+    function = outside.traced(
+        t, externals.read(FUNCTION + request.route, request.function, "function")
+    )
 
     args = [values[position] for position in range(len(request.args))]
     try:
@@ -193,13 +205,16 @@ def _watch(t: Tracer, external: External) -> Nest:
 
 
 def _is_settled(t: Tracer, program: Program) -> bool:
-    """Tell whether a program can be differentiated. If not, learn what to trace differently, or raise."""
+    """Tell whether a program can be differentiated. If not, learn from that, or raise."""
     layout = Layout(program.function)
     aliases = Aliases(program, layout)
     program.overlaps = _overlaps(t, aliases)
     if program.overlaps:
         aliases = Aliases(program, layout)
-    obstacles = Activity(program, aliases).obstacles()
+    markers = [each for each in layout.statements if nesting.is_marker(each)]
+    inner = [variable for each in markers for variable in results_of(each)]
+    activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
+    obstacles = [each for each in activity.obstacles() if each.statement not in markers]
     written = (
         call
         for call in aliases.unexpanded
@@ -235,6 +250,6 @@ def _overlap(a: Any, b: Any) -> bool:
     if not np.may_share_memory(a, b):
         return False
     try:
-        return np.shares_memory(a, b, max_work=10_000)
+        return np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -46,7 +46,7 @@ _NEVER_RAISE = (
         list,
         dict,
     ),
-    *(operator.not_, operator.is_, isinstance, kernels.snapshot),
+    *(operator.not_, operator.is_, isinstance, kernels.absorb, kernels.snapshot),
 )
 _ZEROS = (np.zeros, np.zeros_like, kernels.shadow)
 _WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)

@@ -85,7 +85,7 @@ def _statements(entry: Function) -> list[Statement]:
     return [each for function in functions_of(entry) for each in walk(function.body)]
 
 
-def _guards_against_nan(statement: Statement) -> bool:
+def guards_against_nan(statement: Statement) -> bool:
     return (
         isinstance(statement, Call)
         and statement.span.derived
@@ -95,13 +95,13 @@ def _guards_against_nan(statement: Statement) -> bool:
 
 def is_careful(adjoint: Function) -> bool:
     """Tell whether an adjoint spends anything on absorbing an inf or NaN that was discarded."""
-    return any(map(_guards_against_nan, _statements(adjoint)))
+    return any(map(guards_against_nan, _statements(adjoint)))
 
 
 def make_optimistic(adjoint: Function) -> None:
     """Drop the absorbing. The result is the same unless the gradient then holds a NaN."""
     renamed: dict[Var, Operand] = {}
-    for call in filter(_guards_against_nan, _statements(adjoint)):
+    for call in filter(guards_against_nan, _statements(adjoint)):
         assert isinstance(call, Call)
         renamed[call.results[0]] = call.args[0] if call.function is kernels.absorb else Const(False)
     simplify_function(adjoint, renamed)
@@ -138,30 +138,26 @@ def gradients_of(adjoint: Function) -> list[Call]:
 
 def own_gradients(adjoint: Function) -> list[Operand]:
     """Copy only those gradients that are not new memory already. Returns them all."""
-    layout, renamed = Layout(adjoint), {}
+    layout = Layout(adjoint)
+    renamed: dict[Var, Operand] = {}
     claimed = set(variables_in(*adjoint.body.yields))
     calls = gradients_of(adjoint)
     turning = layout.points[adjoint.body.statements[_turning_point(adjoint)]].position
     for call in calls:
-        (cotangent, _), result = call.args, call.results[0]
+        (cotangent, _), (result,) = call.args, call.results
         kind = result.type
-        assert isinstance(kind, types.Num)
-        if kind.dtype is None or kind.form is None or (kind.ndim == 0 and not kind.is_scalar):
+        if kind.dtype is None or kind.form is None or (kind.ndim == 0 and types.is_array(kind)):
             continue
-        if cotangent.type == kind and (
-            kind.is_scalar or (cotangent not in claimed and _is_new(cotangent, layout, turning))
-        ):
-            claimed.add(cotangent)  # type: ignore[arg-type]
+        is_own = cotangent not in claimed and _is_new(cotangent, layout, turning)
+        if isinstance(cotangent, Var) and cotangent.type == kind and (is_own or kind.ndim == 0):
+            claimed.add(cotangent)
             renamed[result] = cotangent
-            if (
-                isinstance(cotangent, Var) and cotangent.name in ("", result.name)
-            ) or not kind.is_scalar:
-                cotangent.name = result.name  # type: ignore[union-attr]
-        elif kind.is_scalar:
+            cotangent.name = result.name if is_own else cotangent.name
+        elif kind.ndim == 0:
             call.function, call.args = kind.dtype.type, [cotangent]
         else:
-            same = cotangent.type == kind
-            call.function, call.args = np.array, [cotangent, *[Const(kind.dtype)] * (not same)]
+            dtype = [] if cotangent.type == kind else [Const(kind.dtype)]
+            call.function, call.args = np.array, [cotangent, *dtype]
     gradients = [renamed.get(call.results[0], call.results[0]) for call in calls]
     adjoint.body.yields += gradients
     simplify_function(adjoint, renamed)
@@ -172,7 +168,7 @@ def own_gradients(adjoint: Function) -> list[Operand]:
 
 def _is_new(value: Operand, layout: Layout, turning: int) -> bool:
     """Tell whether a value is memory that the backward sweep made."""
-    maker = layout.definitions.get(value)  # type: ignore[arg-type]
+    maker = layout.definitions.get(value)
     if not isinstance(maker, Call) or not maker.span.derived or maker.effect is not Effect.PURE:
         return False
     rule = operations.rule_of(maker)

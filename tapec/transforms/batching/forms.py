@@ -16,8 +16,7 @@ from tapec.frontend.values import NONE
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Operand, Pack, Var
 from tapec.transforms.batching.lanes import WHOLE, Lanes, extended_shape, shape_of, stacked_type
-from tapec_runtime import kernels, registry
-from tapec_runtime.registry import Elementwise
+from tapec_runtime import kernels
 
 Given = dict[str, Operand]
 Form = Callable[[Lanes, Call, Given], Operand | None]

@@ -101,7 +101,7 @@ def _elementwise(tangents: Tangents, call: Call, rule: Elementwise) -> Operand |
     moved = [(arg, partial) for arg, partial in partials if partial and tangents.of(arg)]
     for arg, partial in moved:
         terms.append(_product(tangents, call, rule, arg, partial))
-    if not rule.discards and all(arg in tangents.moving for arg, _ in moved):
+    if not rule.discards and any(arg in tangents.moving for arg, _ in moved):
         tangents.moving.add(ans)
     total = _total(tangents, terms)
     return total and tangents.fitted(total, ans)

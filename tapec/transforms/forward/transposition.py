@@ -13,11 +13,9 @@ from tapec.analysis.layout import Layout
 from tapec.frontend.values import NONE, Fixed, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Var
-from tapec.ir.program import Program, enclosed
+from tapec.ir.program import enclosed
 from tapec.transforms import finishing, reverse, updates
 from tapec.transforms.forward.tangents import Tangents
-from tapec.transforms.reverse import saving
-from tapec.transforms.simplify import simplify_function
 from tapec.transforms.writing import cotangent_type
 from tapec_runtime import registry
 from tapec_runtime.registry import Adjoint
@@ -50,7 +48,9 @@ def transposed_pullback(
             f"The rule of {registry.name_of(call.function)} has no forward mode that compiles.",
             'Give the rule a `tangent=`, or use backend="auto".',
         )
-    by_result = dict(zip(ones, _reversed(tangents, program, seeds), strict=True))
+    gradients = reverse.append_backward(t, program, seeds, keeps_yields=False)
+    t.block.statements += body.statements
+    by_result = {each: _conjugated(tangents, g) for each, g in zip(ones, gradients, strict=True)}
     return [by_result.get(each) for each in call.results]
 
 
@@ -73,19 +73,3 @@ def _seed(tangents: Tangents, tangent: Operand, cotangent: Operand, broadcasts: 
 def _conjugated(tangents: Tangents, value: Operand) -> Operand:
     """Undo the conjugation with which reverse mode starts and ends."""
     return value if types.has_dtype(value.type, "biuf") else tangents.call(np.conj, value)
-
-
-def _reversed(tangents: Tangents, program: Program, seeds: list[Operand]) -> list[Operand]:
-    """Add a program and its backward sweep to the block being written, and return the gradients."""
-    t, function = tangents.t, program.function
-    block, span, path = t.block, t.span, t.path
-    sweep, _ = reverse.backward(t, program, seeds, repeatable=False)
-    saving.redirect_shape_queries(sweep, [t.block])
-    function.body.statements += [finishing.turn(span), *t.block.statements]
-    function.body.yields = [call.args[0] for call in finishing.gradients_of(function)]
-    simplify_function(function)
-    saving.save_values(sweep, function, finishing.backward_part(function))
-    finishing.remove_turn(function)
-    t.block, t.span, t.path = block, span, path
-    block.statements += function.body.statements
-    return [_conjugated(tangents, each) for each in function.body.yields]

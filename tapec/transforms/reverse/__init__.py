@@ -15,8 +15,10 @@ from tapec.frontend.tracer import Tracer
 from tapec.ir import types
 from tapec.ir.nodes import Block, Operand
 from tapec.ir.program import Program
-from tapec.transforms.reverse import regions, shadows
+from tapec.transforms import finishing
+from tapec.transforms.reverse import regions, saving, shadows
 from tapec.transforms.reverse.sweep import Sweep
+from tapec.transforms.simplify import simplify_function
 from tapec_runtime import kernels
 
 
@@ -51,6 +53,25 @@ def backward(
             sweep.take(variable)  # Leaves its shadow zero for the next sweep.
     sweep.complete_forward()
     return sweep, list(gradients)
+
+
+def append_backward(
+    t: Tracer, program: Program, seeds: Sequence[Operand], keeps_yields: bool = True
+) -> list[Operand]:
+    """Add the backward sweep to a part of a larger function. The gradients may be shared memory."""
+    function, outer = program.function, (t.block, t.span, t.path)
+    sweep, _ = backward(t, program, seeds, repeatable=False)
+    saving.redirect_shape_queries(sweep, [t.block, *(f.body for f in sweep.backward_functions.values())])
+    body = function.body
+    body.statements += [finishing.turn(sweep.closing_span), *t.block.statements]
+    count = len(body.yields) * keeps_yields
+    body.yields[count:] = [call.args[0] for call in finishing.gradients_of(function)]
+    simplify_function(function)
+    saving.save_values(sweep, function, finishing.backward_part(function))
+    finishing.remove_turn(function)
+    t.block, t.span, t.path = outer
+    gradients, body.yields = body.yields[count:], body.yields[:count]
+    return gradients
 
 
 def _conjugated(sweep: Sweep, value: Operand) -> Operand:

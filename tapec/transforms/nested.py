@@ -1,0 +1,132 @@
+"""Replaces the markers around each inner function by the code of its gradient.
+
+That code is then ordinary IR to the outer transform, so it must need no stack. A few scalars go by
+forward mode, which never does. Arrays go by reverse mode, if that saves nothing from a loop.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tapec.analysis.activity import Activity
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
+from tapec.frontend import nesting
+from tapec.frontend.tracer import Tracer
+from tapec.ir import types
+from tapec.ir.copying import copy_function
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Invoke,
+    Operand,
+    Push,
+    Statement,
+    Var,
+    replace_in,
+    results_of,
+    walk,
+)
+from tapec.ir.program import Program, enclosed
+from tapec.transforms import finishing, forward, lifting, reverse, simplify
+from tapec.transforms.writing import derived
+
+_MOST_SCALARS = 8
+
+
+def resolve(t: Tracer, program: Program) -> None:
+    """Change a settled program in place, innermost derivative first. May raise `CompileError`."""
+    block, span, has_changed = t.block, t.span, False
+    while True:
+        layout = Layout(program.function)
+        ends = (each for each in layout.statements if isinstance(each, Call))
+        end = next((each for each in ends if each.function is nesting.differentiate), None)
+        if end is None:
+            break
+        t.span, has_changed = derived(end.span), True
+        _resolve(t, layout, end)
+    t.block, t.span = block, span
+    if has_changed:
+        lifting.close_callees(program.function)
+        simplify.simplify(program)
+        _checked(program)
+
+
+def _checked(program: Program) -> tuple[Aliases, Activity]:
+    aliases = Aliases(program, Layout(program.function))
+    activity = Activity(program, aliases)
+    for obstacle in activity.obstacles():
+        raise obstacle.error
+    return aliases, activity
+
+
+def _resolve(t: Tracer, layout: Layout, end: Call) -> None:
+    value, watched = end.args[0], [each for each in end.args[1:] if isinstance(each, Var)]
+    start, blocks = layout.definitions[watched[0]], layout.points[end].blocks
+    statements = blocks[-1].statements
+    if not (types.has_dtype(value.type, "biuf") and getattr(value.type, "ndim", None) == 0):
+        t.refuse("The compiler cannot tell that the inner function returns a real scalar.")
+    if not isinstance(start, Call) or start not in statements:
+        t.refuse("The compiler cannot follow an inner derivative that ends on another path.")
+    first, last = statements.index(start), statements.index(end)
+    body = Block(statements[first + 1 : last], [value])
+    limit = layout.points[end].position
+    kept = [
+        variable
+        for statement in body.statements
+        for variable in results_of(statement)
+        if any(use.point.position > limit for use in layout.uses[variable])
+    ]
+    body.yields += kept
+    gradients = _gradients(t, body, watched)
+    renamed: dict[Var, Operand] = dict(zip(kept, body.yields[1:], strict=True))
+    t.block = body
+    for result, gradient in zip(end.results, gradients, strict=True):
+        renamed[result] = _owned(t, gradient, result)
+    statements[first : last + 1] = body.statements
+    replace_in(blocks[0], renamed)
+    replace_in(blocks[0], dict(zip(start.results, start.args, strict=True)))
+
+
+def _gradients(t: Tracer, body: Block, watched: list[Var]) -> list[Operand]:
+    """Add to a block the gradients of its first yield."""
+    for statement in walk(body):
+        if isinstance(statement, Invoke):  # Other calls may share the callee.
+            statement.callee = copy_function(statement.callee)
+    program = dataclasses.replace(enclosed(body, watched), outputs=1)
+    aliases, activity = _checked(program)
+    if any(aliases.is_written(each) and activity.is_varied(each) for each in program.inputs):
+        t.refuse("The inner function writes a differentiated value to memory that outlives it.")
+    are_real = all(types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in watched)
+    if are_real and len(watched) <= _MOST_SCALARS:
+        programs = (dataclasses.replace(program, watched=[each]) for each in watched)
+        found = [forward.add_tangents(t, each, [Const(1.0)])[0] for each in programs]
+    else:
+        found = reverse.append_backward(t, program, [Const(1.0)])
+    for statement in Layout(program.function).statements:
+        _finish(t, statement)
+    return found
+
+
+def _finish(t: Tracer, statement: Statement) -> None:
+    if isinstance(statement, Push):
+        t.refuse("The compiler cannot nest the gradient of a loop in an array.")
+    if finishing.guards_against_nan(statement):
+        # The outer derivative's test for NaN does not look at the inner one's result.
+        statement.span = dataclasses.replace(statement.span, derived=False)
+
+
+def _owned(t: Tracer, gradient: Operand, result: Var) -> Operand:
+    kind = result.type
+    assert isinstance(kind, types.Num)
+    if gradient.type == kind and kind.is_scalar:
+        return gradient
+    if kind.is_scalar:
+        copy = t.emit(kind.dtype.type, [gradient], kind)  # type: ignore[union-attr]
+    else:
+        copy = t.emit(np.array, [gradient, Const(kind.dtype)], kind)
+    copy.name = result.name
+    return copy
