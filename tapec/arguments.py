@@ -29,7 +29,7 @@ def checked_wrt(function: Any, wrt: Any) -> Wrt:
             f"wrt must be a position, a parameter name or a tuple of them, not {wrt!r}."
         )
     for name in (each for each in named if isinstance(each, str)):
-        parameters = _parameters(function)
+        parameters = parameters_of(function)
         takes_any = not parameters or any(
             each.kind is each.VAR_KEYWORD for each in parameters.values()
         )
@@ -40,7 +40,7 @@ def checked_wrt(function: Any, wrt: Any) -> Wrt:
     return wrt
 
 
-def _parameters(function: Any) -> dict[str, inspect.Parameter]:
+def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(function).parameters)
     except (TypeError, ValueError):
@@ -53,7 +53,7 @@ def bind(
     """Return a call's arguments, with those named by `wrt` made floating-point, and their slots."""
     if _needs_no_change(named := wrt if isinstance(wrt, tuple) else (wrt,), args):
         return tuple(args), dict(kwargs), named
-    given: dict[Slot, Any] = {**dict(enumerate(args)), **kwargs}
+    given: dict[Slot, Any] = dict([*enumerate(args), *kwargs.items()])
     slots = tuple(
         _slot(function, each, len(args), given)
         for each in (wrt if isinstance(wrt, tuple) else (wrt,))
@@ -76,8 +76,8 @@ def _needs_no_change(named: tuple[Slot, ...], args: Sequence[Any]) -> bool:
 
 
 def sketch(function: Any, wrt: Wrt) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]:
-    """Like `bind`, for a call in which each argument is a float or a float array of unknown rank."""
-    required = [each for each in _parameters(function).values() if each.default is each.empty]
+    """Like `bind`, for a call whose arguments are floating-point, of unknown rank."""
+    required = [each for each in parameters_of(function).values() if each.default is each.empty]
     args = [0.0 for each in required if each.kind < each.VAR_POSITIONAL] or [0.0]
     kwargs = {each.name: 0.0 for each in required if each.kind is each.KEYWORD_ONLY}
     given, kwargs, slots = bind(function, wrt, args, kwargs)
@@ -91,7 +91,7 @@ def _slot(function: Any, named: Slot, count: int, given: dict[Slot, Any]) -> Slo
         return named % count
     if named in given:
         return named
-    parameters = _parameters(function)
+    parameters = parameters_of(function)
     positional = [name for name, each in parameters.items() if each.kind < each.VAR_POSITIONAL]
     name = positional[named] if isinstance(named, int) and 0 <= named < len(positional) else named
     if name in positional[:count]:
@@ -117,9 +117,11 @@ def _differentiable(value: Any, slot: Slot) -> Any:
         return float(value) if type(value) is int else np.float64(value)
     if type(value) is np.ndarray and value.dtype.kind in "iu":
         return value.astype(np.float64)
-    if type(value) is list and any(map(_is_whole, value)):
-        if all(_is_whole(item) or isinstance(item, float | np.floating) for item in value):
-            return [float(item) if _is_whole(item) else item for item in value]
+    is_flat = type(value) is list and all(
+        _is_whole(each) or isinstance(each, float | np.floating) for each in value
+    )
+    if is_flat and any(map(_is_whole, value)):
+        return [float(item) if _is_whole(item) else item for item in value]
     if not sum(_is_leaf(leaf, slot) for leaf in nests.leaves(value)):
         raise ArgumentError(
             f"Argument {slot!r}, a {type(value).__name__}, holds nothing to differentiate.",
@@ -137,13 +139,11 @@ def _is_leaf(value: Any, slot: Slot) -> bool:
         return True
     if type(value) in (np.ndarray, np.memmap):
         return value.dtype.kind in "fc"
-    if (
-        isinstance(value, np.ndarray | float | complex)
-        or (hasattr(value, "__array__")
-        and not isinstance(value, np.generic))
+    if isinstance(value, np.ndarray | float | complex) or (
+        hasattr(value, "__array__") and not isinstance(value, np.generic)
     ):
         raise ArgumentError(
-            f"Argument {slot!r} holds a {type(value).__name__}, whose arithmetic may not be an array's.",
+            f"Argument {slot!r} holds a {type(value).__name__}, which has its own arithmetic.",
             "Convert it with np.asarray if a plain array will do.",
         )
     return False

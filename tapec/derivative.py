@@ -9,12 +9,12 @@ import sys
 import threading
 import types
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec import arguments
-from tapec.backends import collector
 from tapec.arguments import Slot, Wrt
+from tapec.backends import collector
 from tapec.frontend import source
 from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
@@ -36,13 +36,13 @@ MISS: Any = object()
 # Until this module is imported, nothing can be recording.
 _TAPE = "tapec_runtime.tape"
 # Closures of one definition share their specialisations, so a new lambda is not compiled anew.
-_specialisations: OrderedDict[Hashable, list[Specialisation]] = OrderedDict()
+_specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
 _compiling = threading.RLock()
 _debugs_nans = nans.watching.get
 
 
 class Derivative:
-    """A transformed function. A subclass says how to compile it, and how to get it from the tape."""
+    """A transformed function. A subclass says how to compile it, and how to tape it."""
 
     #: The name of the transform.
     _name: str
@@ -62,7 +62,7 @@ class Derivative:
         )
         self._own_code = frozenset(_code_that_names_itself(primal))
         self._latest: Specialisation | None = None
-        self._entry = _miss
+        self._entry: Callable[..., Any] = _miss
         #: How each function ran in the latest call, if that went to the tape.
         self._paths: Sequence[Path] | None = None
         source.remember(primal)
@@ -112,7 +112,9 @@ class Derivative:
             kwargs,
             slots,
             has_aux=self._has_aux,
-            compile_callees=_compiled_call if compiles and self._backend == "auto" and not _debugs_nans() else None,
+            compile_callees=_compiled_call
+            if compiles and self._backend == "auto" and not _debugs_nans()
+            else None,
             delayed=delayed,
         )
         self._paths = recording.paths
@@ -137,7 +139,7 @@ class Derivative:
     def _specialise(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
-        """Return the specialisation for a call, compiling it if need be. None of the user's code runs."""
+        """Return the specialisation for a call, compiling it if need be. No user code runs."""
         key = (
             type(self),
             _definition_of(self.primal),
@@ -257,7 +259,7 @@ def _is_nested(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return _is_recording() or any(isinstance(leaf, Traced) for leaf in nests.leaves((args, kwargs)))
 
 
-def _definition_of(function: Any) -> Hashable:
+def _definition_of(function: Any) -> object:
     """Return what callables have in common if the same specialisations may serve them."""
     if isinstance(function, functools.partial):
         return _definition_of(function.func)
@@ -282,7 +284,7 @@ def _code_that_names_itself(function: Any) -> Iterator[types.CodeType]:
 
 
 def primal_for(callee: Any, caller_code: types.CodeType) -> Any:
-    """Inside a decorated function its own name means the primal. Returns other callees as they are."""
+    """Inside a decorated function its own name means the primal. Other callees are unchanged."""
     return (
         callee.primal
         if isinstance(callee, Derivative) and caller_code in callee._own_code

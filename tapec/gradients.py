@@ -40,11 +40,12 @@ class Gradient(Derivative):
         return result
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
-        from tapec_runtime import kernels
-        from tapec_runtime.tape.graph import plain
-
         recording = self._record(args, kwargs, slots, delayed=False)
-        kernels.real_scalar(plain(recording.value))
+        if not isinstance(recording.value, float):
+            from tapec_runtime import kernels
+            from tapec_runtime.tape.graph import plain
+
+            kernels.real_scalar(plain(recording.value))
         gradients = recording.pullback(1.0)
         found = gradients if isinstance(self._wrt, tuple) else gradients[0]
         if self._with_value:

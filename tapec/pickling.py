@@ -53,6 +53,6 @@ def _is_behind_its_name(primal: Any, module: str | None, name: str) -> bool:
 
 
 def _is_cloudpickle() -> bool:
-    """Tell whether the pickler can send a function by value. `__reduce__` is not told which it is."""
+    """Tell whether the pickler can send a function by value, which `__reduce__` is not told."""
     frame = sys._getframe(3)
     return "cloudpickle" in str(frame.f_globals.get("__name__"))

@@ -89,7 +89,7 @@ class Specialisation:
             ]
         )
         exec(compile(text, "<tapec guard>", "exec"), self._namespace)
-        return self._namespace["entry"]  # type: ignore[no-any-return]
+        return self._namespace["entry"]
 
     @property
     def function(self) -> Function:
@@ -133,7 +133,9 @@ class Specialisation:
         assert self.compiled
         if not hasattr(self, "code"):
             self._install()
-        return (not self.needs_care and self.compiled.optimistic) or self.compiled.careful, self.code
+        return (
+            not self.needs_care and self.compiled.optimistic
+        ) or self.compiled.careful, self.code
 
     def _build(self, function: Function) -> Callable[..., Any]:
         if not self.is_native:
@@ -149,9 +151,8 @@ class Specialisation:
     def _install(self) -> None:
         """Have the entry call the code that suits the back end and the data seen so far."""
         assert self.compiled
-        self.code = self._build(
-            self.compiled.careful if self.needs_care else self.compiled.optimistic
-        )  # type: ignore[arg-type]
+        optimistic = None if self.needs_care else self.compiled.optimistic
+        self.code = self._build(optimistic or self.compiled.careful)
         run = self.code if self.needs_care else self._hopefully(self.code)
         if self.compiled.backward:
             run = self._with_pullback(run, self.compiled.backward)
@@ -184,9 +185,9 @@ class Specialisation:
         return run(*inputs)
 
     def _hopefully(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
-        """Wrap the optimistic code, which has no effects, so that the careful code takes over if need be."""
+        """Wrap the optimistic code, which has no effects, so that the careful can take over."""
         if not self.is_native:
-            # A warning might be about a value that is discarded. If not, the careful code repeats it.
+            # A warning may be about a discarded value. If not, the careful code repeats it.
             optimistic = np.errstate(divide="raise", over="raise", invalid="raise")(optimistic)
 
         def run(*inputs: Any) -> Any:

@@ -117,7 +117,7 @@ class Activity:
             return None
         aliases, group = self._aliases, self._aliases.group(target)
         if group.foreign or isinstance(target.type, types.Object):
-            return "A differentiated value is stored in memory that code outside the compiler's view can read."
+            return "A differentiated value is stored in memory that unknown code can read."
         inputs = [member for member in group.members if member in self._program.inputs]
         overlapping = {each for pair in self._program.overlaps for each in pair} & set(inputs)
         is_pooled = overlapping <= set(self._program.function.parameters) and all(
@@ -158,7 +158,7 @@ class Activity:
             if parameter in rule.operands or isinstance(rule, Elementwise):
                 unknown = [each for each in variables_in(value) if _is_object(each.type)]
                 if unknown and not _is_receiver(call, unknown[0]):
-                    cause = f"A differentiated value meets an object of type {unknown[0].type} in {name}."
+                    cause = f"A differentiated value meets a {unknown[0].type} in {name}."
                     return CompileError(cause, _USE_AUTO, location)
             elif (
                 parameter not in rule.inert

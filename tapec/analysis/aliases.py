@@ -59,7 +59,7 @@ class Group:
 
 
 def phi_edges(statement: Statement) -> Iterator[tuple[Operand, Var]]:
-    """Yield each value that a branch, loop or invocation hands over, with the one that it becomes."""
+    """Yield each value that a branch, loop or invocation hands over, with what it becomes."""
     match statement:
         case If():
             for arm in (statement.then, statement.orelse):
@@ -88,7 +88,7 @@ def _has_memory(value: Operand) -> bool:
 
 class Aliases:
     def __init__(self, program: Program, layout: Layout, outlives_call: bool = False) -> None:
-        """With `outlives_call`, the user may write to inputs and results before the backward sweep."""
+        """With `outlives_call`, inputs and results may be written between the sweeps."""
         self.layout = layout
         self._groups: dict[Var, Group] = {}
         self._unknown_code: list[Statement] = []
@@ -229,7 +229,7 @@ class Aliases:
 
     @functools.cached_property
     def has_foreign_arrays(self) -> bool:
-        """Tell whether the function reads an array that may be, unknown to it, one of its inputs."""
+        """Tell whether the function reads an array that might be one of its inputs."""
         members = (member for group in self.groups if group.foreign for member in group.members)
         return any(isinstance(member.type, types.Num) for member in members)
 
@@ -254,9 +254,9 @@ class Aliases:
         assert isinstance(value, Var)
         return self.is_memory(self.group(value)) and not self._is_glance(value)
 
-    def holds_shadows(self, container: Var) -> bool:
+    def holds_shadows(self, container: Operand) -> bool:
         """Tell whether a container's parallel one holds shadows, and not cotangents."""
-        items = self.group(container).items
+        items = self.group(container).items if isinstance(container, Var) else None
         return items is not None and self.is_memory(items.root())
 
     def _is_glance(self, view: Var) -> bool:
@@ -274,7 +274,7 @@ class Aliases:
         return following == len(writes) or writes[following] >= last
 
     def _last_use(self, view: Var) -> float:
-        """Return the position by which a view and its own views have been read for the last time."""
+        """Return the position at which a view, or a view of it, is last read."""
         if view not in self._last_uses:
             layout, last = self.layout, 0.0
             for point, user in layout.uses[view]:

@@ -16,7 +16,7 @@ from tapec_runtime.registry import Elementwise
 def absorbing_calls(program: Program, aliases: Aliases) -> set[Call]:
     kept_calls: set[Call] = set()
     body = program.function.body
-    is_scalar = program.outputs == 1 and getattr(body.yields[0].type, "ndim", None) == 0
+    is_scalar = program.outputs == 1 and body.yields[0].type.ndim == 0
     _Kept(aliases, kept_calls).through(body, set(variables_in(*body.yields[:is_scalar])))
     overflowed = overflowing(aliases)
     calls = (each for each in aliases.layout.statements if isinstance(each, Call))
@@ -88,9 +88,10 @@ def overflowing(aliases: Aliases) -> set[Var]:
                 and isinstance(statement.target, Var)
             ):
                 found.update(aliases.group(statement.target).members)
-            elif isinstance(statement, Call):
-                if _overflows(statement) or not found.isdisjoint(variables_in(*statement.args)):
-                    found.update(statement.results)
+            elif isinstance(statement, Call) and (
+                _overflows(statement) or not found.isdisjoint(variables_in(*statement.args))
+            ):
+                found.update(statement.results)
     return found
 
 

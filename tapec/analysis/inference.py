@@ -61,7 +61,7 @@ def result_type(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Ope
         return _infer(function, args, kwargs)
 
 
-def _key(operand: Operand) -> Hashable:
+def _key(operand: Operand) -> object:
     match operand:
         case Const(value):
             return (type(value), None if isinstance(value, float | complex) else value)
@@ -158,7 +158,7 @@ def _type_of_result(value: Any) -> Type:
         named = type(value) if hasattr(value, "_fields") else tuple
         return Tuple(tuple(map(_type_of_result, value)), named)
     if isinstance(value, list) and value:
-        return Container(list, functools.reduce(types.join, map(_type_of_result, value)))
+        return Container(list, types.join_all(map(_type_of_result, value)))
     return types.type_of(value)
 
 
@@ -256,7 +256,7 @@ def item_type(base: Type, index: Operand) -> Type:
         case Tuple(items) if isinstance(index, Const) and type(index.value) is int:
             return items[index.value] if -len(items) <= index.value < len(items) else ANY
         case Tuple(items) if _is_position(index.type):
-            return functools.reduce(types.join, items, types.NEVER)
+            return types.join_all(items)
         case Container(kind, item):
             return base if kind is list and index.type == Object(slice) else item
         case Num(dtype, ndim, _):
@@ -278,7 +278,7 @@ def _indexed_rank(ndim: int, index: Operand) -> int | None:
     advanced = 0
     for part in kinds:
         if isinstance(part, Container):
-            part = Num(part.item.dtype, 1, Form.ARRAY) if types.is_scalar(part.item) else ANY  # type: ignore[union-attr]
+            part = Num(part.item.dtype, 1, Form.ARRAY) if types.is_scalar(part.item) else ANY
         if part == types.NONE:
             ndim += 1
         elif isinstance(part, Num) and part.dtype is not None and part.ndim is not None:

@@ -48,7 +48,7 @@ class Layout:
         #: Where each block yields.
         self.ends: dict[Block, Point] = {}
         self.owners: dict[Block, If | Loop] = {}
-        self.definitions: dict[Var, Statement] = {}
+        self.definitions: dict[Operand, Statement] = {}
         self.births: dict[Var, Point] = {}
         self.uses: dict[Var, list[Use]] = defaultdict(list)
         self._count = 0

@@ -15,10 +15,11 @@ from tapec.ir.nodes import Call, Effect, Method, Operand, Pack
 from tapec_runtime import kernels, registry
 from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule
 
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 #: The in-place operators, and the plain ones that they apply.
 UPDATES = {
     getattr(operator, f"i{name}"): getattr(operator, f"__{name}__")
-    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+    for name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift")
 }
 #: These read only an array's shape or type, which no write changes.
 SHAPE_QUERIES = (np.shape, np.size, np.ndim, len, np.result_type, np.iscomplexobj, np.isrealobj)
@@ -47,6 +48,10 @@ def is_container(kind: types.Type) -> bool:
     return isinstance(kind, types.Container)
 
 
+def is_dict(kind: types.Type) -> bool:
+    return isinstance(kind, types.Container) and issubclass(kind.kind, dict)
+
+
 def access_of(call: Call) -> Access | None:
     function = call.function
     if call.args and is_container(call.args[0].type) and not isinstance(call.args[0], Pack):
@@ -56,10 +61,20 @@ def access_of(call: Call) -> Access | None:
             return Access(function.name)
         if function is tuple and not call.origin.is_sink:
             return Access.CONVERT
-    elif call.effect is Effect.PURE and not call.unpacks and is_container(call.results[0].type):
-        if is_one_of(function, (list, tuple, dict)) or getattr(function, "__name__", "") == "_make":
-            return Access.MAKE
-    return None
+        return None
+    is_maker = (
+        is_one_of(function, (list, tuple, dict)) or getattr(function, "__name__", "") == "_make"
+    )
+    return (
+        Access.MAKE
+        if is_maker and call.effect is Effect.PURE and is_container(call.results[0].type)
+        else None
+    )
+
+
+def items_made(call: Call) -> tuple[Operand, ...]:
+    """Return the items of a container that a call makes."""
+    return call.args[0].items if call.args and isinstance(call.args[0], Pack) else ()
 
 
 def rule_of(call: Call) -> Rule | None:
@@ -106,11 +121,11 @@ def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
     if is_one_of(call.function, (kernels.project, kernels.checked, kernels.mirror)):
         return call.args[2 if call.function is kernels.mirror else 0], "maybe"
     if call.function is operator.getitem:
-        base, index = call.args
-        if not isinstance(base.type, types.Num) or inference.is_advanced(index):
+        array, index = call.args
+        if not isinstance(array.type, types.Num) or inference.is_advanced(index):
             return None
         is_sure = inference.is_basic(index) and types.is_array(call.results[0].type)
-        return base, "always" if is_sure else "maybe"
+        return array, "always" if is_sure else "maybe"
     rule = rule_of(call)
     if not isinstance(rule, Linear) or not rule.view:
         return None

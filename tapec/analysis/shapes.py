@@ -60,22 +60,25 @@ def covers(length: Length, result: Length) -> bool:
 
 
 def _broadcast(shapes: list[Shape]) -> Shape:
-    shapes = [shape for shape in shapes if shape != ()] or [()]
-    if not all(isinstance(shape, tuple) for shape in shapes):
-        return ONE.union(*(_length(each) if isinstance(each, tuple) else each for each in shapes))
+    ranked = [shape for shape in shapes if isinstance(shape, tuple)]
+    if len(ranked) < len(shapes):
+        wholes = (
+            _length(each) if isinstance(each, tuple) else each for each in shapes if each != ()
+        )
+        return ONE.union(*wholes)
     lengths = []
-    for axis in range(-max(map(len, shapes)), 0):
-        found = [shape[axis] for shape in shapes if len(shape) >= -axis]  # type: ignore[index]
+    for axis in range(-max(map(len, ranked)), 0):
+        found = [shape[axis] for shape in ranked if len(shape) >= -axis]
         lengths.append(next(filter(_is_firm, found), ONE.union(*found)))
     return tuple(lengths)
 
 
 class Shapes:
     def __init__(self, program: Program) -> None:
-        self._shapes: dict[Var, Shape] = {}
+        self._shapes: dict[Operand, Shape] = {}
         #: The lengths that integers hold, and the shapes that tuples do.
-        self._sizes: dict[Var, Length] = {}
-        self._tuples: dict[Var, Shape] = {}
+        self._sizes: dict[Operand, Length] = {}
+        self._tuples: dict[Operand, Shape] = {}
         self._guesses: dict[Var, Shape] = {}
         for variable, known in program.inputs.items():
             if known.unit_axes is not None:
@@ -88,8 +91,8 @@ class Shapes:
 
     def of(self, value: Operand) -> Shape:
         if value in self._shapes:
-            return self._shapes[value]  # type: ignore[index]
-        rank = getattr(value.type, "ndim", None)
+            return self._shapes[value]
+        rank = value.type.ndim
         return (
             _length(value)
             if rank is None
@@ -124,7 +127,7 @@ class Shapes:
                     self._visit_loop(statement, statement.body)
 
     def _note(self, variable: Var, shape: Shape | None) -> None:
-        rank = getattr(variable.type, "ndim", None)
+        rank = variable.type.ndim
         if shape is None or (len(shape) if isinstance(shape, tuple) else None) != rank:
             self._shapes.pop(variable, None)
         else:
@@ -233,18 +236,8 @@ class Shapes:
             ):
                 return (*first[:-1], *second[1:])
         if operations.is_one_of(function, _REDUCTIONS):
-            given = operations.arguments_of(call, rule) or {}
-            axis, keeps = given.get("axis", Const(None)), given.get("keepdims", Const(False))
-            parts = axis.items if isinstance(axis, Pack) else (axis,)
-            if given and all(isinstance(each, Const) for each in (*parts, keeps)) and first:
-                axes = [each.value for each in parts]  # type: ignore[union-attr]
-                gone = range(len(first)) if axes == [None] else [each % len(first) for each in axes]
-                lengths = (
-                    ONE if i in gone else length
-                    for i, length in enumerate(first)
-                    if keeps.value or i not in gone
-                )  # type: ignore[union-attr]
-                return tuple(lengths)
+            given = operations.arguments_of(call, rule)
+            return _reduced(first, given) if given and first else None
         return None
 
     def _note_size(self, call: Call, result: Var, first: Shape) -> None:
@@ -254,19 +247,30 @@ class Shapes:
         elif call.function is len and is_array and isinstance(first, tuple) and first:
             self._sizes[result] = first[0]
         elif call.function is operator.getitem and isinstance(call.args[1], Const):
-            shape = self._tuples.get(call.args[0])  # type: ignore[arg-type]
+            shape = self._tuples.get(call.args[0])
             if isinstance(shape, tuple) and call.args[1].value in range(-len(shape), len(shape)):
                 self._sizes[result] = shape[call.args[1].value]
 
     def _size(self, size: Operand) -> Length:
         if isinstance(size, Const):
             return ONE if size.value == 1 else _length(size.value, firm=True)
-        return self._sizes.get(size, _length(size))  # type: ignore[arg-type]
+        return self._sizes.get(size, _length(size))
 
     def _written(self, shape: Operand) -> Shape | None:
         if isinstance(shape, Pack):
             return tuple(map(self._size, shape.items))
-        return (self._size(shape),) if types.is_scalar(shape.type) else self._tuples.get(shape)  # type: ignore[arg-type]
+        return (self._size(shape),) if types.is_scalar(shape.type) else self._tuples.get(shape)
+
+
+def _reduced(shape: tuple[Length, ...], arguments: dict[str, Operand]) -> Shape | None:
+    axis, keepdims = arguments.get("axis", Const(None)), arguments.get("keepdims", Const(False))
+    parts = axis.items if isinstance(axis, Pack) else (axis,)
+    axes = [each.value for each in parts if isinstance(each, Const)]
+    if len(axes) < len(parts) or not isinstance(keepdims, Const):
+        return None
+    gone = range(len(shape)) if axes == [None] else [each % len(shape) for each in axes]
+    kept = (i for i in range(len(shape)) if keepdims.value or i not in gone)
+    return tuple(ONE if i in gone else shape[i] for i in kept)
 
 
 def _indexed(shape: tuple[Length, ...], index: Operand, result: Var) -> Shape | None:
@@ -293,7 +297,8 @@ def _indexed(shape: tuple[Length, ...], index: Operand, result: Var) -> Shape | 
 def _sliced(length: Length, part: Operand, unique: Hashable) -> Length:
     if not isinstance(part, Pack):
         return _length(unique)
-    start, stop, step = (each.value if isinstance(each, Const) else each for each in part.items)
+    ends: list[Any] = [each.value if isinstance(each, Const) else each for each in part.items]
+    start, stop, step = ends
     ends_are_known = isinstance(start, int | None) and isinstance(stop, int | None)
     if ends_are_known and step is None and (start or 0) >= 0 and (stop is None or stop < 0):
         trimmed = (start or 0) - (stop or 0)

@@ -6,7 +6,6 @@ indexed by a run-time value, is real: it exists at run time, with one type for a
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -88,7 +87,7 @@ def new_dict(t: Tracer, pairs: Sequence[tuple[Value, Value]]) -> Value:
 
 def _real_type(t: Tracer, kind: type, items: Sequence[Operand]) -> types.Container:
     known = t.facts.items.get(t.site, types.NEVER)
-    item = functools.reduce(types.join, (each.type for each in items), known)
+    item = types.join_all([known, *(each.type for each in items)])
     return types.Container(kind, item, frozenset([t.site]))
 
 
@@ -111,7 +110,7 @@ def _real_item(t: Tracer, container: Var, index: Operand) -> Value:
 
 
 def _readable(item: types.Type) -> types.Type:
-    """Nothing may have been stored yet when a read is traced; a store then starts the trace again."""
+    """A read may be traced before any store is. The store then starts the trace again."""
     return types.Num() if item == types.NEVER else item
 
 
@@ -131,7 +130,7 @@ def _as_real(t: Tracer, value: Value, why: str) -> Var:
         t.try_unrolling()
         t.refuse("The compiler cannot index a differentiated dict by a key that it does not know.")
     held = tuple(_as_item(t, _frozen(t, item)) for item in items)
-    item = functools.reduce(types.join, (each.type for each in held), types.NEVER)
+    item = types.join_all(each.type for each in held)
     return t.emit(tuple, [Pack(list, held)], types.Container(tuple, item))
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Const, Origin, Span, Var
+from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
 
 #: The names that the guard expects: the primal, and the call's arguments and keywords.
 FUNCTION, ARGS, KWARGS = "function", "args", "kwargs"
@@ -157,8 +157,8 @@ class Externals:
         variable = Var(kind or types.Object(type(external.example)), external.hint)
         if external.path:
             read, parent, key = external.path
-            operands = [self.variable(parent), Const(key)]
-            is_item = read is operator.getitem and type(parent.example) in (list, tuple)
+            operands: list[Operand] = [self.variable(parent), Const(key)]
+            is_item = read is operator.getitem and isinstance(parent.example, list | tuple)
             origin = Origin(length=len(parent.example) if is_item else None)
             self.prologue.statements.append(
                 Call([variable], read, operands, {}, self._span, origin=origin)

@@ -116,7 +116,7 @@ def parameters_of(function: Any) -> list[str]:
     return [node.id for node in nodes if node]
 
 
-def _declared(function: Any, keyword: type) -> frozenset[str]:
+def _declared(function: Any, keyword: Any) -> frozenset[str]:
     nodes = own_nodes(*body_of(function))
     return frozenset(name for node in nodes if isinstance(node, keyword) for name in node.names)
 

@@ -217,7 +217,7 @@ def _lazy_items(t: Tracer, iterator: Lazy) -> Items:
             tuple(part.get(at) for part, at in zip(parts, [i, *reversed(positions)], strict=False))
         )
 
-    count = functools.reduce(partial(_integer, t, operator.mul), sizes, Const(1))
+    count = functools.reduce(partial(_integer, t, operator.mul), sizes or [Const(1)])
     return Items(count, combination, None, fixed)
 
 

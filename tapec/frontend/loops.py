@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from tapec.frontend import control
@@ -27,7 +28,7 @@ def loop(
     assigned: Iterable[str] = (),
     orelse: control.Action | None = None,
 ) -> None:
-    """Trace a loop. `assigned` names variables that it is expected to change, which saves a pass."""
+    """Trace a loop. Naming the variables that it will change, in `assigned`, saves a pass."""
     if t.site in t.facts.unrolled:
         t.facts.unrolled.remove(t.site)
         t.facts.rolled.add(t.site)
@@ -57,7 +58,7 @@ def _peeled(t: Tracer, bounds: Bounds, body: Body, assigned: Iterable[str]) -> N
     known = [
         (repr(end.value), end.value) if isinstance(end, Const) else t.guardable.get(end)
         for end in (low, high)
-    ]  # type: ignore[arg-type]
+    ]
     if known[0] and known[1] and known[0][1] < known[1][1]:
         t.externals.guard.require(f"{known[0][0]} < {known[1][0]}")
         passes()
@@ -66,7 +67,7 @@ def _peeled(t: Tracer, bounds: Bounds, body: Body, assigned: Iterable[str]) -> N
 
 
 def _blurs(phi: Phi) -> bool:
-    """Tell whether a variable starts as one kind of number and goes on as another, as in `s = 0`."""
+    """Tell whether a variable starts as one kind of number and goes on as another."""
     left, right, merged = (each.type for each in (phi.left, phi.right, phi.merged))
     if not (
         isinstance(left, types.Num)
@@ -93,9 +94,7 @@ def rolled(
         had_unknown_code = t.first_unknown_code
         t.loops.append(site)
         try:
-            path = Path(Block(), dict(header), t.outcomes).extend(
-                t, lambda index=index: body(index)
-            )  # type: ignore[misc]
+            path = Path(Block(), dict(header), t.outcomes).extend(t, partial(body, index))
             # Without a heap, the first pass raises, if there is one.
             t.heap = dict(header) if path.heap is None else path.heap
             stop = flag(t, STOP)
@@ -111,7 +110,7 @@ def rolled(
         same_reads = had_unknown_code is t.first_unknown_code
         if same_reads and _has_settled(t, merger, initial, t.unbound_reads > unbound_reads):
             break
-        initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}  # type: ignore[arg-type]
+        initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}
         # A pass starts only if the one before did not stop the loop.
         record = {name: value for name, value in after[t.frame.scope].items() if name != RESULT}
         header = {**after, t.frame.scope: record | dict.fromkeys(FLAGS, FALSE)}
@@ -130,7 +129,7 @@ def rolled(
             index=index,
             bounds=bounds,
             carried=carried,  # type: ignore[arg-type]
-            initial=[initial.get(phi.left, phi.left) for phi in phis],  # type: ignore[arg-type]
+            initial=[initial.get(phi.left, phi.left) for phi in phis],
             body=path.block,
             span=span,
             recomputed=recomputed,
@@ -141,10 +140,11 @@ def rolled(
     t.settled[site] = {name: value.type for name, value in record.items() if isinstance(value, Var)}
 
 
-def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Var, Operand]]:
-    """Return a first guess at the heap as a pass starts, and the initial value of what it carries."""
+def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Operand, Operand]]:
+    """Return a guess at the heap as a pass starts, and the initial value of what it carries."""
     scope, settled = t.frame.scope, t.settled.get(t.site, {})
-    record, initial = dict(t.heap[scope]), {}
+    record = dict(t.heap[scope])
+    initial: dict[Operand, Operand] = {}
 
     def carry(value: Any, name: str) -> Any:
         if isinstance(value, Maybe):
@@ -164,7 +164,7 @@ def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Var, O
 
 
 def _has_settled(
-    t: Tracer, merger: Merger, initial: dict[Var, Operand], read_unbound: bool
+    t: Tracer, merger: Merger, initial: dict[Operand, Operand], read_unbound: bool
 ) -> bool:
     """Tell whether the header that a pass was traced from allows for all that the pass does."""
     scope = t.frame.scope

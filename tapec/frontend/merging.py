@@ -1,4 +1,4 @@
-"""Merges the heaps of two paths where they join, with a new IR value for each field that differs."""
+"""Merges the heaps of two paths that join, with a new IR value for each field that differs."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Merger:
     """
 
     def __init__(
-        self, t: Tracer, base: Heap, left: Heap, right: Heap, carried: Collection[Var] = ()
+        self, t: Tracer, base: Heap, left: Heap, right: Heap, carried: Collection[Operand] = ()
     ) -> None:
         self.t, self.base, self.left, self.right, self.carried = t, base, left, right, carried
         self.phis: list[Phi] = []
@@ -172,9 +172,12 @@ class Merger:
                     tuple(map(self.value, parts(a, "items"), parts(b, "items"), names)), kind
                 )
             case Maybe(present, value, absent):
-                flip = slice(None, None, 1 if a is shown else -1)
-                present = self.value(*(present, UNDEFINED)[flip], f"has_{name}")
-                return Maybe(present, self.value(*(value, UNDEFINED)[flip], name), absent)  # type: ignore[arg-type]
+                sides: list[tuple[Value, Value]] = [
+                    (part, UNDEFINED) if a is shown else (UNDEFINED, part)
+                    for part in (present, value)
+                ]
+                is_present: Any = self.value(*sides[0], f"has_{name}")
+                return Maybe(is_present, self.value(*sides[1], name), absent)
             case Ref():
                 return self._reference(a, b, shown, other)
             case Closure() | Partial() | Lazy() if other is shown and self._is_visible(shown):

@@ -55,7 +55,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     assert rule
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and function.nout == 1:
         args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
-    if "out" in kwargs or (isinstance(function, np.ufunc) and kwargs):
+    if "out" in kwargs or (_is_elementwise_ufunc(function) and kwargs):
         return _with_ufunc_keywords(t, function, args, kwargs)
     rule = rule.fitting(len(args), kwargs)
     is_method = getattr(function, "__objclass__", None) is np.ndarray
@@ -76,6 +76,10 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
     keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
     return emit(t, function, given, keywords)
+
+
+def _is_elementwise_ufunc(function: Any) -> bool:
+    return isinstance(function, np.ufunc) and function.signature is None
 
 
 def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Operand]) -> Value:
@@ -210,7 +214,7 @@ def as_array(t: Tracer, sequence: Operand) -> Operand:
 
 
 def as_plain(t: Tracer, value: Value) -> Value:
-    """Where an active value is known to meet an object of unknown class, have that class checked."""
+    """Where an active value meets an object of unknown class, have that class checked."""
     if not isinstance(value, Var) or not isinstance(value.type, types.Object):
         return value
     if t.site not in t.facts.active or not types.is_mutable(value.type):
@@ -243,7 +247,7 @@ def _with_ufunc_keywords(
     out, where = rest.pop("out", None), None
     if isinstance(out, Fixed) and len(out.items) == 1:
         out = out.items[0]
-    if isinstance(function, np.ufunc):
+    if _is_elementwise_ufunc(function):
         where, dtype = rest.pop("where", None), rest.pop("dtype", None)
         if rest or function.nout > 1:
             return opaque.call(t, Const(function), args, kwargs)
@@ -279,9 +283,9 @@ def _known(
     t: Tracer, function: Any, rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value | None:
     """Return a call's result if types or constants decide it."""
-    if len(args) == 1 and not kwargs and isinstance(args[0], Var | Const):
-        if (answer := _type_query(t, function, args[0].type)) is not None:
-            return answer
+    only = args[0] if len(args) == 1 and not kwargs else None
+    if isinstance(only, Var | Const) and (answer := _type_query(t, function, only.type)):
+        return answer
     if function is np.result_type and t.in_library:
         args = [_dtype_stand_in(arg) for arg in args]
     known = operands.literal(t, Fixed((*args, *kwargs.values())))
@@ -345,10 +349,10 @@ def _type_query(t: Tracer, function: Any, kind: types.Type) -> Value | None:
 
 def _note_guardable(t: Tracer, result: Var, function: Any, args: Sequence[Operand]) -> None:
     """Record how the guard could compute a size, in case it has to be held fixed."""
-    known = [(repr(a.value), a.value) if isinstance(a, Const) else t.guardable.get(a) for a in args]  # type: ignore[arg-type]
+    known = [(repr(a.value), a.value) if isinstance(a, Const) else t.guardable.get(a) for a in args]
     if not known or not all(known):
         return
-    texts, examples = zip(*known, strict=True)  # type: ignore[misc]
+    texts, examples = zip(*known, strict=True)
     is_array = isinstance(examples[0], np.ndarray) and examples[0].ndim > 0
     if len(args) == 1 and is_array and function in (len, np.shape, np.size):
         text = f"len({texts[0]})" if function is len else f"{texts[0]}.{function.__name__}"

@@ -79,7 +79,7 @@ def call(
 
 
 def method(
-    t: Tracer, receiver: Var, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+    t: Tracer, receiver: Operand, name: str, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Var:
     """Call a method of an object that exists at run time."""
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
@@ -120,7 +120,7 @@ def _may_call_back(value: Value) -> bool:
 
 
 def statement(t: Tracer, node: Any, reason: CompileError) -> None:
-    """Run a statement as plain Python, and bind the names that it binds. Raises `reason` if it jumps."""
+    """Run a statement as plain Python, and bind what it binds. Raises `reason` if it jumps."""
     if _jumps(node):
         raise reason
     assigned = [
@@ -215,7 +215,7 @@ def _run(
     parameters = ast.arguments([], [ast.arg(name) for name in given], None, [], [], None, [])
     if declared := sorted(frames.declared_global(frame.node)):
         body = [ast.Global(declared), *body]
-    definition = ast.FunctionDef(title, parameters, body, [], lineno=node.lineno)  # type: ignore[call-overload]
+    definition = ast.FunctionDef(title, parameters, body, [], lineno=node.lineno)
     definition.end_lineno, definition.col_offset, definition.end_col_offset = node.end_lineno, 0, 0
     module = ast.fix_missing_locations(ast.Module([definition], []))
     made: dict[str, Any] = {}

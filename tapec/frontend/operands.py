@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import control, objects, opaque, outside, prelude
+from tapec.frontend import calls, control, objects, opaque, outside, prelude
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -87,7 +87,7 @@ def static(t: Tracer, value: Value) -> Any:
 def operand(t: Tracer, value: Value, kept: bool = False) -> Operand:
     """Return a value as it exists at run time.
 
-    Unless its user may keep or change it, as `kept` says, a copy of a list, dict or instance will do.
+    A copy of a list, dict or instance will do, unless it may be `kept` or changed by its user.
     """
     match value:
         case Var() | Const() | Pack():
@@ -164,7 +164,7 @@ def truth(t: Tracer, value: Value) -> Operand:
         case Var() if value.type in (types.BOOL, types.Object(str)) and value in t.guardable:
             return TRUE if static(t, value) else FALSE
         case Const(constant):
-            return TRUE if constant else FALSE
+            return operand(t, calls.folded(t, bool, [constant], {}))
         case Var(types.Tuple(items)):
             return TRUE if items else FALSE
         case Var(kind) if types.is_scalar(kind) and types.has_dtype(kind, "b"):

@@ -139,9 +139,9 @@ def compare(t: Tracer, op: type, left: Value, right: Value) -> Value:
 def _identical(t: Tracer, left: Value, right: Value) -> Operand:
     if is_constant(left, None):
         left, right = right, left
-    if isinstance(left, Maybe) and is_constant(right, None):
-        if getattr(left.value, "type", None) != types.ANY:
-            return negation(t, left.present)
+    holds_no_none = isinstance(left, Maybe) and getattr(left.value, "type", None) != types.ANY
+    if isinstance(left, Maybe) and holds_no_none and is_constant(right, None):
+        return negation(t, left.present)
     if isinstance(right, Const) and isinstance(right.value, bool):
         left = left if (known := operands.static(t, left)) is DYNAMIC else Const(known)
     if isinstance(left, Const) and isinstance(right, Const):

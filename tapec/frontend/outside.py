@@ -34,7 +34,7 @@ _STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
 def package_of(thing: Any) -> str:
     """Return the top-level package that defines a module, class or function."""
     if isinstance(thing, builtin_types.ModuleType):
-        name = thing.__name__
+        name: str | None = thing.__name__
     elif isinstance(thing, builtin_types.FunctionType):
         name = thing.__globals__.get("__name__")
     else:
@@ -205,7 +205,7 @@ def _sequence_variable(t: Tracer, external: External) -> Var:
     is_dict = isinstance(example, dict)
     items = list(example.values() if is_dict else example)
     expression = f"{external.local}.values()" if is_dict else external.local
-    item = functools.reduce(types.join, map(types.type_of, items), types.NEVER)
+    item = types.join_all(map(types.type_of, items))
     if types.is_scalar(item):
         classes = frozenset(map(type, items))
         guard.require(f"{guard.name(classes)}.issuperset(map(type, {expression}))")
@@ -306,7 +306,7 @@ def _load(t: Tracer, ref: Ref, key: Any) -> Value:
     operands: list[Operand] = [t.externals.variable(holder), Const(key)]
     if isinstance(value, Var) and isinstance(value.type, types.Num):
         current = t.emit(read, operands, types.ANY, Effect.ORDERED)
-        args = [current, value, Const(part.hint)]
+        args: list[Operand] = [current, value, Const(part.hint)]
         return t.emit(kernels.still_like, args, value.type, Effect.ORDERED)
     current = t.emit(read, operands, types.ANY, Effect.ORDERED)
     _expect(t, current, t.externals.variable(part), part.hint)

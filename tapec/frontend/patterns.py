@@ -28,7 +28,10 @@ def _chain(t: Tracer, tests: Sequence[control.Action], stops_at: bool) -> Operan
     """Trace tests in turn until one has the outcome `stops_at`, as `and` and `or` do."""
     if not tests:
         return FALSE if stops_at else TRUE
-    arms = [lambda: TRUE if stops_at else FALSE, partial(_chain, t, tests[1:], stops_at)]
+    arms: list[control.Action] = [
+        lambda: TRUE if stops_at else FALSE,
+        partial(_chain, t, tests[1:], stops_at),
+    ]
     return operands.operand(t, control.choose(t, tests[0](), *(arms if stops_at else arms[::-1])))
 
 

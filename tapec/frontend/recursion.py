@@ -37,7 +37,7 @@ class Recursion:
 
 
 def primal_behind(t: Tracer, callee: Var) -> Value | None:
-    """Inside a decorated function, its own name means the primal. Returns None for other callees."""
+    """Inside a decorated function, its own name means the primal. Other callees give None."""
     external = t.externals.variables.get(callee)
     if not external or outside.package_of(type(external.example)) != "tapec" or not t.frames:
         return None
@@ -107,7 +107,7 @@ def invoke(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
 
 
 def is_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> bool:
-    """Tell whether to call a function in place of inlining it, as its copies have grown too many."""
+    """Tell whether to call a function in place of inlining it, which was done too often."""
     leaves = [part for value in variables.values() for part in _parts(value)]
     if (
         frame.unit.library
@@ -124,7 +124,7 @@ def is_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> bool:
 
 
 def invoke_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
-    """Trace a call of the one copy of a function for these types, or inline it if there can be none."""
+    """Call the one copy of a function for these types, or inline it if there can be none."""
     parts = (part for value in variables.values() for part in _parts(value))
     forms = (part.type if isinstance(part, Var) else key_of(part) for part in parts)  # type: ignore[arg-type]
     key = (

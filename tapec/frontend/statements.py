@@ -34,7 +34,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Var
 
 _WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class"}
-# What follows a jump is nested in the other arm, until that would be too deep for Python to compile.
+# What follows a jump is nested in the other arm, until that would be too deep for Python.
 _DEEPEST_CONTINUATION = 24
 
 

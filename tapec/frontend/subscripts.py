@@ -39,7 +39,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         numeric.check_unlabelled(t, array, "[]")
     item = t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
     if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
-        _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))  # type: ignore[index]
+        _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))
     return item
 
 
@@ -80,7 +80,7 @@ def _numbers(t: Tracer, value: Value) -> Operand:
 def overwrite(t: Tracer, array: Value, value: Value) -> None:
     """Store a result in all of an array, with the checks that `out=` makes."""
     target, stored = operands.operand(t, array), _numbers(t, value)
-    dtypes = {getattr(each.type, "dtype", None) for each in (target, stored)}
+    dtypes = {each.type.dtype for each in (target, stored)}
     if len(dtypes) > 1 or None in dtypes:
         calls.sink(t, kernels.check_cast, [stored, target], {}, types.NONE)
     t.add(Store(target, Const(...), stored, t.span))

@@ -86,7 +86,7 @@ class Tracer:
         self.definitions: dict[Any, Any] = {}
         self.inlinings: Counter[Any] = Counter()
         #: Values that the guard can compute, as its expression and the value in this call.
-        self.guardable: dict[Var, tuple[str, Any]] = {}
+        self.guardable: dict[Operand, tuple[str, Any]] = {}
         #: The traced form of each outside object, and the first one found with each identity.
         self.outside: dict[External, Value] = {}
         self.identities: dict[int, External] = {}
@@ -145,7 +145,7 @@ class Tracer:
     ) -> Var:
         """Add a call with one result."""
         call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
-        if kind == types.ANY and _makes_other_arithmetic(function):
+        if isinstance(kind, types.Object) and _makes_other_arithmetic(function):
             self.has_other_arithmetic = True
         call.origin = Origin(self.site, **origin)
         self.add(call)

@@ -21,7 +21,7 @@ Site = tuple[Any, ...]
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """An immutable sequence of known length: a tuple or namedtuple, or a slice's or range's ends."""
+    """An immutable sequence of known length: a tuple, or the ends of a slice or range."""
 
     items: tuple[Value, ...]
     kind: type = tuple

@@ -16,9 +16,7 @@ from tapec.ir.nodes import (
     Statement,
     Store,
     Var,
-    replace_exits,
     replace_operands,
-    results_of,
     substituted,
 )
 

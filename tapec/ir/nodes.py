@@ -9,7 +9,7 @@ means exactly what Python and NumPy make of it, views and exceptions included.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -171,7 +171,7 @@ class Loop:
     stop: Operand | None = None
     #: Runs over `reversed(range(*bounds))`.
     reverse: bool = False
-    #: A checkpoint: reverse mode runs each pass again in place of saving, so move nothing out of it.
+    #: A checkpoint: reverse mode runs each pass again, so nothing may be moved out of it.
     recomputed: bool = False
 
 

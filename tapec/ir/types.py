@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,8 +55,16 @@ class Num:
         return f"{name}[{'...' if self.ndim is None else ','.join(':' * self.ndim)}]"
 
 
+class _NotANumber:
+    """Lets any type be asked what is known of it as a number."""
+
+    dtype = None
+    ndim = None
+    form = None
+
+
 @dataclass(frozen=True)
-class Tuple:
+class Tuple(_NotANumber):
     """A tuple that exists at run time, such as a shape."""
 
     items: tuple[Type, ...]
@@ -67,7 +76,7 @@ class Tuple:
 
 
 @dataclass(frozen=True)
-class Container:
+class Container(_NotANumber):
     """A list or dict that exists at run time, because it grows or is indexed by a variable."""
 
     kind: type
@@ -80,7 +89,7 @@ class Container:
 
 
 @dataclass(frozen=True)
-class Object:
+class Object(_NotANumber):
     """Any other object; of exactly the class `kind`, if that is known."""
 
     kind: type | None = None
@@ -90,7 +99,7 @@ class Object:
 
 
 @dataclass(frozen=True)
-class Stack:
+class Stack(_NotANumber):
     """The records that the forward sweep saves and the backward sweep takes, last in first out."""
 
     def __str__(self) -> str:
@@ -98,7 +107,7 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Never:
+class Never(_NotANumber):
     """The type of a value that is never read."""
 
     def __str__(self) -> str:
@@ -154,6 +163,13 @@ def join(a: Type, b: Type) -> Type:
         case Container(kind, left), Container(other, right) if kind is other:
             return Container(kind, join(left, right), a.sites | b.sites)
     return ANY
+
+
+def join_all(kinds: Iterable[Type]) -> Type:
+    joined: Type = NEVER
+    for kind in kinds:
+        joined = join(joined, kind)
+    return joined
 
 
 def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:

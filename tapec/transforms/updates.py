@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from typing import TypeGuard
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def lower_updates(program: Program) -> None:
         for block in layout.ends:
             statements, block.statements = block.statements, []
             for statement in statements:
-                if not (isinstance(statement, Call) and _is_update(statement)):
+                if not (_is_update(statement)):
                     block.statements.append(statement)
                 elif statement.args[0] in private:
                     block.statements += _as_value(statement, shapes)
@@ -55,7 +56,7 @@ def lower_updates(program: Program) -> None:
     simplify.simplify(program, renamed)
 
 
-def _is_update(statement: Statement | Block) -> bool:
+def _is_update(statement: Statement | Block) -> TypeGuard[Call]:
     return (
         isinstance(statement, Call)
         and operations.is_one_of(statement.function, operations.UPDATES)
@@ -77,7 +78,7 @@ def _as_value(update: Call, shapes: Shapes) -> list[Statement]:
     (target, _), computed = update.args, _computed(update)
     value = computed.results[0]
     shapes.visit([computed])
-    is_array = getattr(target.type, "ndim", None) not in (0, None)
+    is_array = target.type.ndim not in (0, None)
     if (
         is_array
         and types.same_dtype(target.type, value.type)
@@ -101,7 +102,7 @@ def _as_store(update: Call, renamed: dict[Var, Operand]) -> list[Statement]:
             If(update.results, is_array.results[0], writes, Block([], [value]), span),
         ]
     renamed[update.results[0]] = target
-    ranks = [getattr(each.type, "ndim", None) for each in (target, value)]
+    ranks = [each.type.ndim for each in (target, value)]
     if (
         not types.same_dtype(target.type, value.type)
         or ranks[0] != ranks[1]
@@ -118,7 +119,7 @@ def _as_store(update: Call, renamed: dict[Var, Operand]) -> list[Statement]:
 def _accumulation(
     computed: Call, target: Operand, index: Operand, operand: Operand
 ) -> list[Statement]:
-    """Return `target[index] += operand` for a sum or difference, and nothing for other operators."""
+    """Return `target[index] += operand` for a sum or difference, and otherwise nothing."""
     if computed.function is operator.add and computed.effect is Effect.PURE:
         return [Store(target, index, operand, computed.span, accumulate=True)]
     if computed.function is operator.sub and types.has_dtype(operand.type, "fc"):
@@ -129,50 +130,45 @@ def _accumulation(
 
 def _fuse_element_updates(block: Block, layout: Layout) -> None:
     """Turn `a[i] = a[i] + b` into one accumulating store, whose adjoint leaves the shadow alone."""
-    statements, block.statements = block.statements, []
-    unwritten: set[Statement] = set()  # The calls since the last write.
-    for statement in statements:
-        fused: list[Statement] = []
-        if isinstance(statement, Store) and not statement.accumulate:
-            computed = layout.definitions.get(statement.value)  # type: ignore[arg-type]
-            load = (
-                layout.definitions.get(computed.args[0])
-                if isinstance(computed, Call) and len(computed.args) == 2
-                else None
-            )  # type: ignore[arg-type]
-            if (
-                isinstance(computed, Call)
-                and isinstance(load, Call)
-                and {load, computed} <= unwritten
-                and _rereads(load, statement)
-            ):
-                if len(layout.uses[computed.results[0]]) == 1 and types.same_dtype(
-                    statement.target.type, statement.value.type
-                ):
-                    fused = _accumulation(
-                        computed, statement.target, statement.index, computed.args[1]
-                    )
-                if (
-                    fused
-                    and len(layout.uses[load.results[0]]) == 1
-                    and computed.span.location == load.span.location
-                ):
-                    block.statements.remove(load)
-                if fused:
-                    block.statements.remove(computed)
-        block.statements += fused or [statement]
+    replaced: dict[Statement, list[Statement]] = {}
+    recent: dict[Operand, Call] = {}  # What has been computed since the last write.
+    for statement in block.statements:
         if isinstance(statement, Call) and statement.effect is Effect.PURE:
-            unwritten.add(statement)
-        else:
-            unwritten.clear()
+            recent[statement.results[0]] = statement
+            continue
+        if isinstance(statement, Store) and not statement.accumulate:
+            replaced |= _fused(statement, recent, layout)
+        recent.clear()
+    block.statements = [each for old in block.statements for each in replaced.get(old, [old])]
+
+
+def _fused(
+    store: Store, recent: dict[Operand, Call], layout: Layout
+) -> dict[Statement, list[Statement]]:
+    """Return what takes the place of a store, and of the sum and the read that led to it."""
+    computed = recent.get(store.value)
+    load = recent.get(computed.args[0]) if computed and len(computed.args) == 2 else None
+    if (
+        not (computed and load and _rereads(load, store))
+        or len(layout.uses[computed.results[0]]) > 1
+    ):
+        return {}
+    accumulation = _accumulation(computed, store.target, store.index, computed.args[1])
+    if not accumulation:
+        return {}
+    is_only_for_this = (
+        len(layout.uses[load.results[0]]) == 1 and load.span.location == store.span.location
+    )
+    return {store: accumulation, computed: [], load: [] if is_only_for_this else [load]}
 
 
 def _rereads(load: Call, store: Store) -> bool:
-    is_element = types.is_scalar(load.results[0].type) and types.is_scalar(store.value.type)
     return (
         load.function is operator.getitem
-        and is_element
+        and types.is_scalar(load.results[0].type)
+        and types.is_scalar(store.value.type)
         and types.is_array(store.target.type)
+        and types.same_dtype(store.target.type, store.value.type)
         and load.args[0] is store.target
         and simplify.key_of(load.args[1]) == simplify.key_of(store.index)
     )
@@ -183,7 +179,7 @@ def _private_values(program: Program, layout: Layout) -> set[Var]:
     neighbours: dict[Var, list[Operand]] = defaultdict(list)
     for statement in layout.statements:
         edges = list(phi_edges(statement))
-        if isinstance(statement, Call) and _is_update(statement):
+        if _is_update(statement):
             edges.append((statement.args[0], statement.results[0]))
         for source, target in edges:
             neighbours[target].append(source)
@@ -230,7 +226,8 @@ def _is_fresh(variable: Var, layout: Layout) -> bool:
 
 def _has_one_name(variable: Var, layout: Layout) -> bool:
     """Tell whether a value is handed on at most once on any path, and never read after that."""
-    reads = _reads(variable, layout, handed_on := [])  # type: ignore[var-annotated]
+    handed_on: list[Use] = []
+    reads = _reads(variable, layout, handed_on)
     if reads is None:
         return False
     for handing in handed_on:
@@ -249,13 +246,13 @@ def _has_one_name(variable: Var, layout: Layout) -> bool:
 
 
 def _reads(variable: Var, layout: Layout, handed_on: list[Use] | None) -> list[Use] | None:
-    """Return the uses that only read a value or its views, or None if one writes to it or keeps it."""
+    """Return the uses that read a value or its views, or None if one writes or keeps it."""
     reads = []
     for use in layout.uses[variable]:
         user = use.user
         if user is layout.entry.body:
             reads.append(use)
-        elif isinstance(user, Block | Loop) or (_is_update(user) and user.args[0] is variable):  # type: ignore[union-attr]
+        elif isinstance(user, Block | Loop) or (_is_update(user) and user.args[0] is variable):
             if handed_on is None:
                 return None
             handed_on.append(use)

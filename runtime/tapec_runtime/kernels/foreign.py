@@ -32,7 +32,7 @@ def plain(value: Any, labels: list[Any]) -> Any:
                 _check_labels(value, array, labels)
             return array
     raise EscapeError(
-        f"A differentiated value met an object of type {kind.__name__}, which has its own arithmetic.",
+        f"A differentiated value met a {kind.__name__}, which has its own arithmetic.",
         'Convert the object to a plain array first, or use backend="tape".',
     )
 
@@ -61,7 +61,7 @@ def unlabelled(labels: list[Any], operation: str) -> None:
 
 
 def unchanged(current: Any, expected: Any, name: str) -> None:
-    """Raise if code that was not compiled has replaced something that the compiled code relies on."""
+    """Raise if unknown code has replaced something that the compiled code relies on."""
     if current is expected or (isinstance(expected, int | str | np.dtype) and current == expected):
         return
     raise _changed(name)

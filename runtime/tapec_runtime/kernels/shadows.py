@@ -41,7 +41,7 @@ def _in_elements(strides: tuple[int, ...], array: Any) -> list[int]:
 
 
 def mirror(result: Any, base: Any, base_shadow: Any) -> Any:
-    """Return the shadow of a result that may be a view of `base`: that view of its shadow, or zeros.
+    """Return, for a result that may be a view of `base`, that view of its shadow, or else zeros.
 
     Whether `reshape` and its kin copy depends on the layout, so the real result is asked.
     """
@@ -109,7 +109,7 @@ def checked(cotangent: Any, operand: Any, broadcasts: bool, name: str) -> Any:
     """Return what a user's rule gave for an operand, if it has a shape that can be right."""
     found, wanted = np.shape(cotangent), np.shape(operand)
     if found != wanted and not (broadcasts and np.broadcast_shapes(found, wanted) == found):
-        cause = f"The rule for {name} gave a cotangent of shape {found} for an operand of shape {wanted}."
+        cause = f"The rule for {name} gave a cotangent of shape {found} in place of {wanted}."
         raise RuleError(
             cause, "Give each cotangent its operand's shape, or register with broadcasts=True."
         )

@@ -1,7 +1,7 @@
 """Reverses writes, and the operations on real lists, tuples and dicts.
 
-The reverse of a store is: take the shadow's slice, zero it, and pass it to the stored value. In that
-order it is right even where the value overlaps the target.
+The reverse of a store is: take the shadow's slice, zero it, and pass it to the stored value. In
+that order it is right even where the value overlaps the target.
 """
 
 from __future__ import annotations
@@ -62,10 +62,6 @@ def _may_repeat(index: Operand) -> bool:
     )
 
 
-def _is_dict(container: Operand) -> bool:
-    return isinstance(container.type, types.Container) and issubclass(container.type.kind, dict)
-
-
 def _item_type(parallel: Operand) -> types.Type:
     return parallel.type.item if isinstance(parallel.type, types.Container) else types.Num()
 
@@ -76,11 +72,11 @@ def _change(sweep: Sweep, method: str, parallel: Operand, *args: Operand) -> Ope
 
 
 def _hand_back(sweep: Sweep, value: Operand, cotangent: Operand) -> None:
-    """Pass on an item of a parallel container, where a zero is a scalar whatever the value's shape."""
+    """Pass on an item of a parallel container, where a zero is a scalar, whatever its shape."""
     if sweep.is_active(value):
         if not types.is_scalar(value.type):
-            dtype = getattr(cotangent.type, "dtype", None)
-            kind = types.Num(dtype, getattr(value.type, "ndim", None), types.Form.ARRAY)
+            dtype = cotangent.type.dtype
+            kind = types.Num(dtype, value.type.ndim, types.Form.ARRAY)
             cotangent = sweep.t.emit(
                 np.broadcast_to, [cotangent, sweep.call(np.shape, value)], kind
             )
@@ -89,7 +85,7 @@ def _hand_back(sweep: Sweep, value: Operand, cotangent: Operand) -> None:
 
 def _reverse_item_store(sweep: Sweep, store: Store, container: Var) -> None:
     parallel = sweep.buffer(container)
-    if _is_dict(container):
+    if operations.is_dict(container.type):
         cotangent = _change(sweep, "pop", parallel, store.index, ZERO)
     else:
         cotangent = sweep.t.emit(operator.getitem, [parallel, store.index], _item_type(parallel))
@@ -109,18 +105,18 @@ def reverse_access(sweep: Sweep, call: Call) -> None:
     parallel = sweep.buffer(container)
     match access:
         case Access.MAKE:
-            for position, item in enumerate(call.args[0].items if call.args else ()):  # type: ignore[union-attr]
+            for lane, item in enumerate(operations.items_made(call)):
                 _hand_back(
                     sweep,
                     item,
-                    t.emit(operator.getitem, [parallel, Const(position)], _item_type(parallel)),
+                    t.emit(operator.getitem, [parallel, Const(lane)], _item_type(parallel)),
                 )
         case Access.CONVERT:
             pullbacks.distribute(sweep, call.args[0], parallel)
         case Access.LOAD if cotangent := sweep.take(result):
             held = t.emit(operator.getitem, [parallel, call.args[1]], _item_type(parallel))
             sweep.store(parallel, call.args[1], sweep.call(operator.add, held, cotangent))
-        case Access.POP if _is_dict(container):
+        case Access.POP if operations.is_dict(container.type):
             sweep.store(parallel, call.args[1], sweep.take(result) or ZERO)
         case Access.POP if len(call.args) == 1:
             _change(sweep, "append", parallel, sweep.take(result) or ZERO)

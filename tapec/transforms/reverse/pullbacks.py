@@ -43,7 +43,7 @@ def reverse_call(sweep: Sweep, call: Call) -> None:
 
 
 def _reverse_if_copied(sweep: Sweep, call: Call, base: Operand) -> None:
-    """Reverse an operation that made a view or a copy. A view's shadow has done the work already."""
+    """Reverse an operation that made a view or a copy. For a view there is nothing to do."""
     t, (result,) = sweep.t, call.results
     with sweep.forwards(call, after=True):
         is_view = t.emit(np.may_share_memory, [result, base], types.BOOL)
@@ -83,13 +83,13 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
         and types.has_dtype(arg.type, "fc")
         and arg.type.dtype != ans.type.dtype
         for arg in call.args
-    )  # type: ignore[union-attr]
+    )
     if (
         narrower
         and types.has_dtype(ans.type, "fc")
-        and getattr(g.type, "form", None) in (types.Form.PYTHON, types.Form.SCALAR)
+        and g.type.form in (types.Form.PYTHON, types.Form.SCALAR)
     ):
-        g = sweep.call(kernels.cast, g, ans.type.dtype)  # type: ignore[union-attr]
+        g = sweep.call(kernels.cast, g, ans.type.dtype)
     primals = [sweep.as_read(each, call) for each in (ans, *call.args)]
     for value, partial in zip(call.args, rule.partials, strict=True):
         if partial is None or not sweep.is_active(value):
@@ -143,7 +143,7 @@ def _broadcasts(call: Call, rule: Linear | Adjoint) -> bool:
     on_matrices = operations.is_one_of(
         rule.function, (np.matmul, np.linalg.solve, kernels.solve_triangular)
     )
-    is_single = all(getattr(arg.type, "ndim", None) in (0, 1, 2) for arg in call.args)
+    is_single = all(arg.type.ndim in (0, 1, 2) for arg in call.args)
     return rule.broadcasts and not (on_matrices and is_single)
 
 

@@ -29,6 +29,7 @@ from tapec.ir.nodes import (
     Store,
     Var,
     blocks_of,
+    exits_of,
     operands_of,
     replace_in,
     results_of,
@@ -123,23 +124,15 @@ def _unread_writes(sweep: Sweep, loop: Loop, again: Block, local: set[Var]) -> s
     read: set[Var] = set()
     made: set[Operand] = set()
     for statement in walk(again):
-        operands = operands_of(statement)
-        is_call = isinstance(statement, Call)
-        if isinstance(statement, Store) or (
-            isinstance(statement, Call) and statement.effect is Effect.MUTATES
-        ):
+        operands = [*operands_of(statement), *exits_of(statement)]
+        is_change = isinstance(statement, Call) and statement.effect is Effect.MUTATES
+        if is_change or isinstance(statement, Store):
             writes[statement] = operands[0]
-            operands = operands[not (is_call and statement.function == Method("pop")) :]  # type: ignore[union-attr]
-        elif isinstance(statement, Call) and (
-            operations.access_of(statement) is operations.Access.MAKE
-            or statement.function is operator.mul
-        ):
+            if getattr(statement, "function", None) != Method("pop"):
+                del operands[0]
+        elif isinstance(statement, Call) and _makes_container(statement):
             made.add(statement.results[0])
-        read.update(
-            variables_in(
-                *operands, *(each for block in blocks_of(statement) for each in block.yields)
-            )
-        )
+        read.update(variables_in(*operands))
     known = sweep.layout.births
     read_groups = {sweep.aliases.group(each) for each in read if each in known}
     unread = set()
@@ -166,6 +159,11 @@ def _unread_writes(sweep: Sweep, loop: Loop, again: Block, local: set[Var]) -> s
                 "The compiler cannot checkpoint code that uses a list of written arrays."
             )
     return unread
+
+
+def _makes_container(call: Call) -> bool:
+    is_parallel = call.function is operator.mul and call.span.derived
+    return is_parallel or operations.access_of(call) is operations.Access.MAKE
 
 
 def _generators(

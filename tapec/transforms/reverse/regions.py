@@ -136,7 +136,7 @@ def _loop(sweep: Sweep, loop: Loop) -> None:
     sweep.loops.pop()
 
     results = [_phi(sweep, primal) for primal in primals]
-    # Until `saving` counts the passes of a loop that can stop early, its index stands for the count.
+    # Until `saving` counts the passes of a loop that can stop, its index stands for the count.
     counted = (Const(0), loop.index, Const(1))
     bounds = loop.bounds if loop.bounds and loop.stop is None else counted
     index = Var(types.INT, loop.index.name)

@@ -32,12 +32,10 @@ from tapec.ir.nodes import (
     Statement,
     Var,
     blocks_of,
-    exits_of,
     operands_of,
     replace_in,
     replace_operands,
     results_of,
-    replace_in,
     used_in,
     variables_in,
     walk,
@@ -76,7 +74,7 @@ def redirect_shape_queries(sweep: Sweep, blocks: Iterable[Block]) -> None:
                 if (
                     layout.births[earlier].blocks[-1] in birth.blocks
                     and earlier.type.form is asked.type.form
-                ):  # type: ignore[union-attr]
+                ):
                     call.args[0] = earlier
                     break
 
@@ -133,7 +131,7 @@ class _Saver:
                 repeats[call.results[0]] = first
                 continue
             maker = layout.definitions.get(array)
-            position = home.statements.index(maker) + 1 if maker in home.statements else 0  # type: ignore[arg-type]
+            position = home.statements.index(maker) + 1 if maker in home.statements else 0
             home.statements.insert(position, call)
             first.name = array.name and f"{array.name}_{call.function.__name__}"
         replace_in(backward, repeats)
@@ -170,7 +168,7 @@ class _Saver:
         given: dict[Var, Operand] | None = None,
         counts: bool = False,
     ) -> Var | None:
-        """Push at the end of the innermost forward block, and pop at the start of the backward one."""
+        """Push as the innermost forward block ends, and pop as the backward one starts."""
         saved = self._provide(scope, header, backward, given or {})
         if not saved and not counts:
             return None
@@ -207,7 +205,9 @@ class _Saver:
         assert stack
         if self.in_callee:  # A recursive call may push on the same stack in the middle of a pass.
             passes, counted = Var(types.INT, "passes"), Var(types.INT, "passes")
-            forward.body.statements.append(Call([counted], operator.add, [passes, Const(1)], {}, span))
+            forward.body.statements.append(
+                Call([counted], operator.add, [passes, Const(1)], {}, span)
+            )
             forward.body.yields.append(counted)
             forward.initial.append(Const(0))
             forward.carried.append(passes)
@@ -243,8 +243,8 @@ class _Saver:
             return None
 
         def yields(arm: Block) -> list[Operand]:
-            taken = dict(zip(branch.results, arm.yields, strict=True))
-            return [taken.get(value, value) for value in loop.body.yields]  # type: ignore[arg-type]
+            taken: dict[Operand, Operand] = dict(zip(branch.results, arm.yields, strict=True))
+            return [taken.get(value, value) for value in loop.body.yields]
 
         for side, (working, idle) in enumerate(
             [(branch.then, branch.orelse), (branch.orelse, branch.then)]

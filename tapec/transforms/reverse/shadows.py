@@ -1,7 +1,7 @@
 """Carries shadows through the forward sweep, for the groups whose memory is chosen at run time.
 
 Where a branch, a loop, a container or an array's layout decides which memory a name means, its
-shadow is made beside it and follows it everywhere. All other shadows are made in the backward sweep.
+shadow is made beside it and follows it everywhere. The others are made in the backward sweep.
 """
 
 from __future__ import annotations
@@ -110,15 +110,15 @@ class _Carrier:
     def _handed(self, value: Operand, place: Block | Statement) -> Operand:
         """Return the shadow to hand over with a value, making one if the value has none."""
         if self.follows(value):
-            return self.sweep.buffers[value]  # type: ignore[index]
+            return self.sweep.buffers[value]
         if value is UNDEFINED or not types.is_differentiable(value.type):
             return (
                 UNDEFINED
                 if value is UNDEFINED
                 else self.t.emit(kernels.shadow, [ZERO], types.Num())
             )
-        if operations.is_container(value.type):
-            return self.sweep.new_parallel(value)  # type: ignore[arg-type]
+        if isinstance(value, Var) and operations.is_container(value.type):
+            return self.sweep.new_parallel(value)
         box = self.sweep.new_buffer(value, same_layout=True)
         self.sweep.boxes[place].append((value, box))
         return box
@@ -175,22 +175,22 @@ class _Carrier:
                     ]
                 case Store() if self.follows(statement.target) and self.aliases.holds_shadows(
                     statement.target
-                ):  # type: ignore[arg-type]
+                ):
                     with self.sweep.forwards(statement, after=True):
                         shadow = self._handed(statement.value, statement)
                         self.sweep.store(
                             self.sweep.buffers[statement.target], statement.index, shadow
-                        )  # type: ignore[index]
+                        )
                 case Call():
                     with self.sweep.forwards(statement, after=True):
                         self._call(statement)
 
     def _defined(self, values: list[Operand], phis: list[Var]) -> list[Operand]:
-        """Put an empty array for each undefined one, since the backward sweep asks for its shape."""
+        """Put an empty array for each undefined one, whose shape the backward sweep asks for."""
         return [
             self.sweep.call(
                 np.zeros, Pack(tuple, (Const(0),) * (phi.type.ndim or 0)), phi.type.dtype
-            )  # type: ignore[union-attr]
+            )
             if value is UNDEFINED
             and types.is_array(phi.type)
             and (self.sweep.is_active(phi) or self.aliases.is_written(phi))
@@ -243,7 +243,7 @@ class _Carrier:
             if view is None or not self.follows(view[0]):
                 self._allocate(each)
             elif sweep.replayed_base(call):
-                self._note(each, sweep.replay(call, sweep.buffers[view[0]]))  # type: ignore[index]
+                self._note(each, sweep.replay(call, sweep.buffers[view[0]]))
             else:
                 self._mirror(call, view[0])
 
@@ -253,19 +253,20 @@ class _Carrier:
         if name in ("imag", "real", "broadcast_to", "sliding_window_view", "unreduce"):
             self.t.refuse(f"The compiler cannot follow a view made by `{name}` across a write.")
         kind = types.Num(
-            getattr(result.type, "dtype", None),
-            getattr(result.type, "ndim", None),
+            result.type.dtype,
+            result.type.ndim,
             types.Form.ARRAY,
         )
         self._note(
             result, self.t.emit(kernels.mirror, [result, base, self.sweep.buffers[base]], kind)
-        )  # type: ignore[index]
+        )
 
     def _mirror_length(self, call: Call, access: Access) -> None:
         """Keep a parallel list as long as its list. Its cotangents are all zero as yet."""
-        container = call.args[0] if call.args else None
-        if access in (Access.APPEND, Access.INSERT, Access.POP) and container.type.kind is list:  # type: ignore[union-attr]
-            parallel = self.sweep.buffers[container]  # type: ignore[index]
+        if access in (Access.APPEND, Access.INSERT, Access.POP) and not operations.is_dict(
+            call.args[0].type
+        ):
+            parallel = self.sweep.buffers[call.args[0]]
             method, args = ("pop", []) if access is Access.POP else ("append", [ZERO])
             self.t.emit(Method(method), [parallel, *args], types.ANY, Effect.MUTATES)
 
@@ -273,14 +274,14 @@ class _Carrier:
         """Do to the container of shadows just what a call does to the container of arrays."""
         t, sweep, result = self.t, self.sweep, call.results[0]
         if access is Access.MAKE:
-            items = call.args[0].items if call.args else ()  # type: ignore[union-attr]
+            items = operations.items_made(call)
             shadows = (
                 [Pack(list, tuple(self._handed(item, call) for item in items))] if items else []
             )
             maker = dict if call.function is dict else list
             self._note(result, t.emit(maker, shadows, types.Container(maker, types.ANY)))
             return
-        parallel = sweep.buffers[call.args[0]]  # type: ignore[index]
+        parallel = sweep.buffers[call.args[0]]
         if access is Access.CONVERT:
             self._note(result, t.emit(list, [parallel], parallel.type, Effect.ORDERED))
         elif access in (Access.APPEND, Access.INSERT):
@@ -292,7 +293,7 @@ class _Carrier:
                 types.Num(result.type.dtype, result.type.ndim, types.Form.ARRAY)
                 if is_number
                 else types.ANY
-            )  # type: ignore[union-attr]
+            )
             shadow = t.emit(call.function, [parallel, *call.args[1:]], kind, call.effect)
             if self.follows(result):
                 self._note(result, shadow)

@@ -62,7 +62,7 @@ class Sweep(Writer):
         self.absorbing = absorbing_calls(program, self.aliases)
         self.closing_span = t.span = derived(t.span)
         self.cotangents: dict[Var, Operand] = {}
-        self.buffers: dict[Var, Operand] = {}
+        self.buffers: dict[Operand, Operand] = {}
         #: The values whose buffer is a view of another's, and those whose shadow is made forwards.
         self.viewing: set[Var] = set()
         self.carried: set[Var] = set()
@@ -105,7 +105,7 @@ class Sweep(Writer):
             ]
 
     def as_read(self, value: Operand, statement: Statement) -> Operand:
-        """Return a forward value as a statement saw or left it, copied if it is overwritten later."""
+        """Return a forward value as a statement saw or left it, copied if it changes later."""
 
         def preserved(variable: Var) -> Operand:
             if not self.aliases.is_overwritten(variable, self.layout.points[statement]):
@@ -134,7 +134,7 @@ class Sweep(Writer):
         return isinstance(value, Var) and self.activity.is_active(value)
 
     def is_value(self, value: Operand) -> bool:
-        """Tell whether a value is active, and its cotangent is handed along and not kept in a shadow."""
+        """Tell whether a value is active, with a cotangent that is not kept in a shadow."""
         return self.is_active(value) and not self.aliases.is_shadowed(value)
 
     def named(self, cotangent: Operand, primal: Var) -> Operand:
@@ -235,9 +235,10 @@ class Sweep(Writer):
 
     def parallel_type(self, container: Var) -> types.Container:
         kind = container.type
-        items = kind.items if isinstance(kind, types.Tuple) else [kind.item]  # type: ignore[union-attr]
+        assert isinstance(kind, types.Tuple | types.Container)
+        items = kind.items if isinstance(kind, types.Tuple) else [kind.item]
         item = types.join(types.FLOAT, cotangent_type(items[0]) if len(set(items)) == 1 else Num())
-        return types.Container(dict if issubclass(kind.kind, dict) else list, item)  # type: ignore[union-attr]
+        return types.Container(dict if issubclass(kind.kind, dict) else list, item)
 
     def new_parallel(self, container: Var) -> Operand:
         """Add the allocation of zero cotangents for the items that a container has now."""
