@@ -66,6 +66,18 @@ def test_the_determinant_has_a_second_derivative_at_singular_matrices(a):
     assert_gradient(lambda a: np.sum(gradient(a) * direction), a, backend="tape")
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_unused_columns_of_a_full_svd_leave_the_hessian_alone(backend):
+    def cubes(a):
+        return np.sum(np.linalg.svd(a)[0][:, :1] ** 3)
+
+    a, direction = WEIGHTS[:, :1], WEIGHTS[:, 1:2]
+    gradient = tapec.grad(cubes, backend="tape")
+    wanted = differences(lambda a: np.sum(gradient(a) * direction), a)
+    found = tapec.hvp(cubes, backend=backend)(a, tangent=direction)
+    np.testing.assert_allclose(found, wanted, atol=1e-7, equal_nan=False)
+
+
 def square_root(a):
     w, v = np.linalg.eigh(a)
     return np.sum(WEIGHTS * ((v * np.sqrt(w)) @ v.T))

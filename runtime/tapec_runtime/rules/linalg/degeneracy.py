@@ -114,8 +114,16 @@ def anchoring_turn(t: Any, vectors: Any, row: int | None) -> Any:
 def without_complement(g: Any, basis: Any, rank: int) -> Any:
     """Return the cotangent of the first `rank` columns of a basis that the others only complete."""
     first, rest, g_rest = basis[..., :rank], basis[..., rank:], g[..., rank:]
+    # An unused column has no effect here, and its tangent may be NaN.
+    rest = np.where(np.any(g_rest != 0, axis=-2, keepdims=True), rest, held(rest))
     inward = g[..., :rank] - rest @ (dagger(g_rest) @ first)
     return inward * invariance(dagger(rest) @ g_rest, g_rest)
+
+
+@nondifferentiable
+def held(a: Any) -> Any:
+    """Return a copy that counts as a constant."""
+    return np.copy(a)
 
 
 @nondifferentiable
