@@ -15,6 +15,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+# The text comes vectorised and unrolled, with its invariants hoisted and nothing computed twice. On
+# the benchmark, LLVM's -O2 made compiling 1.7 times as slow as these passes do, and gained nothing.
+_PASSES = (
+    *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg"),
+    *("loop_rotate", "instruction_combine", "simplify_cfg"),
+)
+
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -170,15 +177,14 @@ def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
         header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
         with llvm.parse_assembly(header + text, context) as module:
             module.verify()
-            with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
-                # The text comes vectorised and unrolled, and these passes are the slowest.
-                tuning.loop_vectorization = tuning.slp_vectorization = False
-                tuning.loop_interleaving = tuning.loop_unrolling = False
-                with (
-                    llvm.create_pass_builder(machine, tuning) as builder,
-                    builder.getModulePassManager() as passes,
-                ):
-                    passes.run(module, builder)
+            with (
+                llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+                llvm.create_pass_builder(machine, tuning) as builder,
+                llvm.create_new_module_pass_manager() as passes,
+            ):
+                for name in _PASSES:
+                    getattr(passes, f"add_{name}_pass")()
+                passes.run(module, builder)
             yield module, machine
 
 
@@ -188,8 +194,6 @@ def _llvm() -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # In LLVM 22 this pass aborts the process on a shuffle of selects with a scalar condition.
-    llvm.set_option("tapec", "--disable-vector-combine")
     return llvm
 
 
