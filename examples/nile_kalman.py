@@ -73,11 +73,15 @@ def main():
     if not fit.success:
         raise SystemExit(f"The fit failed: {fit.message}")
     noise, drift = np.exp(fit.x)
+    # The inverse Hessian is the covariance of the logarithms, so these errors are relative.
+    covariance = np.linalg.inv(tapec.hessian(loss)(fit.x, flows))
+    errors = np.exp(fit.x) * np.sqrt(np.diag(covariance))
 
     print(loss_and_gradient.source(fit.x, flows))
     print(f"Fitted with {fit.nfev} gradients.")
     print(f"noise variance      {noise:8.1f}   (Durbin and Koopman: 15099)")
     print(f"level variance      {drift:8.1f}   (Durbin and Koopman: 1469.1)")
+    print(f"standard errors     {errors[0]:8.1f} and {errors[1]:.1f}")
     print(f"plain loss          {microseconds(loss, fit.x, flows):8.1f} us")
     print(f"value and gradient  {microseconds(loss_and_gradient, fit.x, flows):8.1f} us")
     if options.plot:

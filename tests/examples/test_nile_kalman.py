@@ -2,10 +2,12 @@
 
 import ast
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "nile_kalman.py"
@@ -24,6 +26,21 @@ def run(tmp_path_factory):
 def test_variances_are_durbin_and_koopmans(run, name, published):
     estimate = float(re.search(rf"^{name} variance +([\d.]+)", run[0], re.MULTILINE)[1])
     assert estimate == pytest.approx(published, rel=1e-4)
+
+
+def test_standard_errors_match_second_differences_of_the_loss(run):
+    from statsmodels.datasets import nile
+
+    loss, flows = runpy.run_path(str(SCRIPT))["loss"], np.array(nile.load().data["volume"], float)
+    variances, steps = np.array([15099, 1469.1]), 1e-3 * np.eye(2)
+
+    def at(step):
+        return loss(np.log(variances) + step, flows)
+
+    hessian = [[(at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / 4e-6 for a in steps] for b in steps]
+    printed = re.search(r"^standard errors +([\d.]+) and ([\d.]+)", run[0], re.MULTILINE).groups()
+    wanted = variances * np.sqrt(np.diag(np.linalg.inv(hessian)))
+    assert list(map(float, printed)) == pytest.approx(wanted, rel=1e-3)
 
 
 def test_the_adjoint_is_short_python(run):

@@ -1,0 +1,90 @@
+"""Forward mode and second order on every corpus program, against the gradient and its differences.
+
+The machine code of every program takes minutes to make, so `native` gets a seeded slice. Set
+TAPEC_ALL_PROGRAMS=1 for the whole.
+"""
+
+import functools
+import os
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tapec
+from tapec_runtime import nests
+from tests.corpus.run import load
+
+PROGRAMS = sorted(Path(__file__).parent.glob("programs/*.py"))
+SHARES = {"numpy": 1.0, "tape": 0.3, "native": 0.06}
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def crossed():
+    for backend, share in SHARES.items():
+        count = len(PROGRAMS) * (1 if os.environ.get("TAPEC_ALL_PROGRAMS") else share)
+        for path in sorted(random.Random(backend).sample(PROGRAMS, round(count))):
+            yield pytest.param(path, backend, id=f"{backend}-{path.stem}")
+
+
+def flat(nest):
+    return np.concatenate([np.ravel(leaf) for leaf in nests.leaves(nest)])
+
+
+def direction(program):
+    rng, args = np.random.default_rng(1), program.make_args()
+    return nests.map_leaves(
+        lambda leaf: rng.uniform(-1, 1, np.shape(leaf) or None) * (np.mean(np.abs(leaf)) or 1.0),
+        tuple(args[position] for position in program.WRT),
+    )
+
+
+def gradient_at(program, step):
+    args = list(program.make_args())
+    for position, change in zip(program.WRT, direction(program), strict=True):
+        pairs = zip(nests.leaves(args[position]), nests.leaves(change), strict=True)
+        args[position] = nests.unflatten(args[position], [x + step * v for x, v in pairs])
+    return flat(tapec.grad(program.loss, program.WRT)(*args))
+
+
+@functools.cache
+def curvature(program, step=1e-6):
+    """Return the Hessian times the direction, by differences of the gradient."""
+    wide, narrow = (
+        (gradient_at(program, h) - gradient_at(program, -h)) / (2 * h) for h in (2 * step, step)
+    )
+    return (4 * narrow - wide) / 3
+
+
+def derivative(transform, program, backend, **tangent):
+    try:
+        return transform(program.loss, program.WRT, backend=backend)(*program.make_args(), **tangent)
+    except tapec.CompileError:
+        with pytest.raises(tapec.CompileError):  # Only where the gradient needs the tape too.
+            tapec.grad(program.loss, program.WRT, backend=backend)(*program.make_args())
+        return derivative(transform, program, "auto", **tangent)
+
+
+@pytest.mark.parametrize(("path", "backend"), list(crossed()))
+def test_jvp_agrees_with_the_gradient(path, backend):
+    program = load(path)
+    value, slope = derivative(tapec.jvp, program, backend, tangent=direction(program))
+    terms = gradient_at(program, 0.0) * flat(direction(program))
+    assert value == pytest.approx(program.loss(*program.make_args()), rel=1e-9)
+    assert slope == pytest.approx(np.sum(terms), abs=1e-9 * np.sum(np.abs(terms)))
+
+
+@pytest.mark.parametrize(("path", "backend"), list(crossed()))
+def test_hvp_and_hessian_agree_with_differences_of_the_gradient(path, backend):
+    program = load(path)
+    tangent, wanted = direction(program), curvature(program)
+    product = derivative(tapec.hvp, program, backend, tangent=tangent)
+    np.testing.assert_allclose(flat(product), wanted, 0, 1e-5 * np.max(np.abs(wanted)))
+
+    parts = list(nests.leaves(tangent))
+    blocks = list(nests.leaves(derivative(tapec.hessian, program, backend)))
+    rows = [blocks[start : start + len(parts)] for start in range(0, len(blocks), len(parts))]
+    found = [sum(map(lambda h, v: np.tensordot(h, v, np.ndim(v)), row, parts)) for row in rows]
+    np.testing.assert_allclose(flat(found), flat(product), 0, 1e-9 * np.max(np.abs(wanted)))
