@@ -71,7 +71,8 @@ def operation_name(function: Any) -> str:
     """Return the name of a function, or NumPy's for an operator."""
     rule = lookup(function)
     is_operator = getattr(function, "__module__", None) == "_operator"
-    return name_of(rule.function if rule and is_operator else function).removeprefix("_operator.")
+    name = name_of(rule.function if rule and is_operator else function)
+    return name.removeprefix("_operator.").removeprefix("builtins.")
 
 
 def error_for(flaw: str, culprit: Culprit | None) -> NonFiniteError:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tapec import arguments
+from tapec.arguments import Slot
 from tapec.backends import python
 from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
@@ -31,6 +32,7 @@ from tapec.ir.nodes import Call, Const, Function, Method, Operand, Pack, Var
 from tapec.specialisation import Specialisation
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
+from tapec_runtime.exported import v1 as surface
 
 # The builtins that the entry function may call, which its parameters must not hide.
 _BUILTINS = {
@@ -62,7 +64,7 @@ def export(
         cause = f"Only a function that compiles whole can be exported. {error.cause}"
         raise ExportError(cause, "Rewrite that line, or keep using tapec itself.", error.location)
     with deep_recursion():
-        text = _module_text(derivative, found)
+        text = _module_text(derivative, found, _converted(derivative, args, kwargs))
     target = Path(path)
     partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
@@ -74,7 +76,17 @@ def export(
         raise type(failure)(failure.errno, failure.strerror, os.fspath(target)) from None
 
 
-def _module_text(derivative: Derivative, found: Specialisation) -> str:
+def _converted(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Slot]:
+    """Return the slots whose example holds whole numbers, which a derivative takes as floats."""
+    if not args and not kwargs:
+        return []
+    new_args, new_kwargs, slots = arguments.bind(derivative.primal, derivative._wrt, args, kwargs)
+    given = dict([*enumerate(args), *kwargs.items()])
+    bound = dict([*enumerate(new_args), *new_kwargs.items()])
+    return [slot for slot in slots if slot in given and bound[slot] is not given[slot]]
+
+
+def _module_text(derivative: Derivative, found: Specialisation, converted: list[Slot]) -> str:
     assert found.compiled
     adjoint = copy_function(found.compiled.careful)
     first = next(nodes.walk(found.compiled.primal.function.body), None)
@@ -109,6 +121,10 @@ def _module_text(derivative: Derivative, found: Specialisation) -> str:
     entry = [
         *layout.wrap("def ", call(title, *map(name, signature)), ":", 0),
         *layout.docstring(f"Return what `tapec.{subject}` did.", 1),
+        *(
+            f"    {parameters[slot]} = {capture.spell(surface.floating)}({parameters[slot]})"
+            for slot in converted
+        ),
         *(line for each in statements for line in layout.wrap("", each, "", 1)),
         *layout.wrap("return ", call(listing.name, *inputs), "", 1),
     ]
@@ -126,7 +142,7 @@ def _parameters(
     derivative: Derivative, found: Specialisation, capture: Capture
 ) -> tuple[dict[int | str, str], list[str]]:
     """Name each argument of the call, and return those names with the signature that takes them."""
-    declared = arguments._parameters(derivative.primal).values()
+    declared = arguments.parameters_of(derivative.primal).values()
     positional = [each.name for each in declared if each.kind < inspect.Parameter.VAR_POSITIONAL]
     names: dict[int | str, str] = {}
     for slot in slots_of(found.guard):

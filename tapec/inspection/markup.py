@@ -40,6 +40,12 @@ def _asset(name: str) -> str:
     return resources.files("tapec.inspection").joinpath(name).read_text("utf-8")
 
 
+def _code(line: str, content: str) -> str:
+    """Return a line's element, in which what wraps is indented further than the line."""
+    hang = len(line) - len(line.lstrip()) + 2
+    return f'<code style="padding-left: {hang}ch; text-indent: -{hang}ch">{content}</code>'
+
+
 class _Layout:
     def __init__(self, report: Report) -> None:
         self.report = report
@@ -63,12 +69,8 @@ class _Layout:
         for row, text in zip(excerpt.rows, texts, strict=True):
             name, label = (row.engine.name.lower(), row.engine.value) if row.engine else ("", "")
             engine = f'<span class="engine {name}">{label}</span>'
-            indent = len(row.text) - len(row.text.lstrip())
-            notes = "".join(
-                f'<span class="note" style="margin-left: {indent}ch">{escape(note)}</span>'
-                for note in row.notes
-            )
-            lines.append(self.row(row.number, [row.place], f"{engine}<code>{text}{notes}</code>"))
+            notes = "".join(f'<span class="note">{escape(note)}</span>' for note in row.notes)
+            lines.append(self.row(row.number, [row.place], engine + _code(row.text, text + notes)))
         return "\n".join(lines)
 
     def adjoint(self) -> str:
@@ -79,7 +81,7 @@ class _Layout:
         texts = highlighted([row.text for row in rows])
         for number, (row, text) in enumerate(zip(rows, texts, strict=True), 1):
             sweep = "backward" if row.backward else ""
-            lines.append(self.row(number, row.places, f"<code>{text}</code>", sweep))
+            lines.append(self.row(number, row.places, _code(row.text, text), sweep))
         return "\n".join(lines)
 
     def row(self, number: int, places: Iterable[Place], content: str, kind: str = "") -> str:

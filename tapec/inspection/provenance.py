@@ -15,7 +15,18 @@ import numpy as np
 
 from tapec.inspection.quoting import expression_at
 from tapec.ir import nodes, types
-from tapec.ir.nodes import Block, Call, Const, Effect, Function, Method, Span, Statement, Var
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Effect,
+    Function,
+    Method,
+    Operand,
+    Span,
+    Statement,
+    Var,
+)
 from tapec_runtime import nans
 from tapec_runtime.nans import Culprit
 
@@ -25,14 +36,14 @@ class _Site(NamedTuple):
     span: Span
     #: The user's operation that this is, or is part of the derivative of.
     original: Any
+    #: The names of the operands that have one, by position.
+    inputs: dict[int, str]
 
-    def culprit(self, flaw: str, verb: str) -> Culprit:
+    def culprit(self, flaw: str) -> Culprit:
         name = nans.operation_name(self.original)
-        subject = f"the derivative of {name}" if self.span.derived and verb == "made by" else name
+        source = f"made by the derivative of {name}" if self.span.derived else f"made by {name}"
         quoted = expression_at(self.span)
-        where = " in an argument or a constant" if verb == "given to" else ""
-        source = f"{verb} {subject}{where}{f', in `{quoted}`' if quoted else ''}"
-        return Culprit(flaw, source, self.span.location)
+        return Culprit(flaw, f"{source}, in `{quoted}`" if quoted else source, self.span.location)
 
 
 class Ledger:
@@ -44,9 +55,11 @@ class Ledger:
 
     def call(self, site: _Site, /, *args: Any, **kwargs: Any) -> Any:
         inherited = self._inherited(site, (*args, *kwargs.values()))
-        result = site.function(*args, **kwargs)
+        # The error will say more than a warning from the backward sweep would.
+        with np.errstate(all="ignore" if site.span.derived else None):
+            result = site.function(*args, **kwargs)
         if flaw := nans.flaw_in(result):
-            self._enter(result, inherited or site.culprit(flaw, "made by"))
+            self._enter(result, inherited or site.culprit(flaw))
         return result
 
     def store(self, site: _Site, target: Any, index: Any, value: Any) -> None:
@@ -65,12 +78,14 @@ class Ledger:
         return self._entries.get(id(_memory_of(value)), (None, None))[1]
 
     def _inherited(self, site: _Site, operands: Iterable[Any]) -> Culprit | None:
-        for operand in operands:
+        for position, operand in enumerate(operands):
             if isinstance(operand, list | tuple):
-                if culprit := self._inherited(site, operand):
+                if culprit := self._inherited(site._replace(inputs={}), operand):
                     return culprit
             elif flaw := nans.flaw_in(operand):
-                return self._find(operand) or site.culprit(flaw, "given to")
+                name = site.inputs.get(position, "")
+                source = f"given in {f'`{name}`, ' if name else ''}an argument or a constant"
+                return self._find(operand) or Culprit(flaw, source, site.span.location)
         return None
 
     def _enter(self, value: Any, culprit: Culprit, replace: bool = False) -> None:
@@ -109,19 +124,20 @@ class _Rewriter:
     def block(self, block: Block, ledger: Var) -> Block:
         return Block([self.statement(each, ledger) for each in block.statements], block.yields)
 
-    def site(self, function: Any, span: Span) -> Const:
+    def site(self, function: Any, span: Span, operands: list[Operand]) -> Const:
+        names = {at: each.name for at, each in enumerate(operands) if isinstance(each, Var)}
         original = self.originals.get((span.location.file, span.extent), function)
-        return Const(_Site(function, span, original if span.derived else function))
+        return Const(_Site(function, span, original if span.derived else function, names))
 
     def statement(self, statement: Statement, ledger: Var) -> Statement:
         replace = dataclasses.replace
         match statement:
             case Call(results, function, args, _, span) if not _is_discrete(results):
-                args = [ledger, self.site(function, span), *args]
+                args = [ledger, self.site(function, span, args), *args]
                 return replace(statement, function=Method("call"), args=args, effect=Effect.OPAQUE)
             case nodes.Store(target, index, value, span, accumulate):
                 write = _accumulate if accumulate else operator.setitem
-                args = [ledger, self.site(write, span), target, index, value]
+                args = [ledger, self.site(write, span, [value]), target, index, value]
                 return Call([], Method("store"), args, {}, span, Effect.OPAQUE)
             case nodes.If(then=then, orelse=orelse):
                 then, orelse = self.block(then, ledger), self.block(orelse, ledger)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def _describe(var: Var, maker: Statement, makers: dict[Var, Statement]) -> str:
             _describe(original, makers[original], makers) if original in makers else original.name
         )
         return f"a copy of {words or 'an operand'}"
-    if var.name.isidentifier() and var.name in span.location.text:
+    if var.name in re.findall(r"\w+", span.location.text):
         return var.name
     if isinstance(maker, Call):
         return expression_at(span) or "an intermediate value"

@@ -21,6 +21,7 @@ from tapec.backends import python
 from tapec.compiler import Compiled, deep_recursion
 from tapec.derivative import Derivative
 from tapec.frontend import source as finder
+from tapec.gradients import Gradient
 from tapec.inspection.engines import Placement, compiled_placement, tape_placement
 from tapec.inspection.explanation import Explanation
 from tapec.inspection.marking import Extent, Marker, Source
@@ -54,7 +55,8 @@ def _report(derivative: Derivative, found: Specialisation | None) -> Report:
     saved: dict[Place, list[str]] = {}
     if found and (compiled := found.compiled):
         placement = compiled_placement(found, derivative._backend)
-        saved = saved_values(found.function, returns_residuals=compiled.backward is not None)
+        if compiled.backward or isinstance(derivative, Gradient):  # The others mix the two modes.
+            saved = saved_values(found.function, returns_residuals=compiled.backward is not None)
         verdicts, adjoint = _verdicts(compiled), _adjoint_rows(found.function, compiled.backward)
         facts["With respect to"] = _inputs(compiled) or facts["With respect to"]
     else:
@@ -84,7 +86,7 @@ def _plain_function(function: Any) -> Any:
 
 def _watched_parameters(derivative: Derivative) -> list[str]:
     wrt = derivative._wrt if isinstance(derivative._wrt, tuple) else (derivative._wrt,)
-    parameters = arguments._parameters(derivative.primal).values()
+    parameters = arguments.parameters_of(derivative.primal).values()
     names = dict(enumerate(each.name for each in parameters if each.kind <= each.VAR_POSITIONAL))
     return [each if isinstance(each, str) else names.get(each, f"argument {each}") for each in wrt]
 

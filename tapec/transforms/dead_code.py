@@ -1,6 +1,6 @@
 """Removes the statements, joins and saved values that nothing needs.
 
-A statement of the user's that may raise stays, since the derivative must raise where the function does.
+A statement of the user's that may raise stays, so that the derivative raises as the function does.
 """
 
 from __future__ import annotations
@@ -130,7 +130,11 @@ def _has_effect(statement: Statement, live: _Liveness) -> bool:
 def _is_never_read(array: Var, layout: Layout) -> bool:
     """Tell whether a derivative's own zeros are only stored to and measured."""
     maker = layout.definitions.get(array)
-    if not (isinstance(maker, Call) and maker.span.derived and operations.is_one_of(maker.function, _ZEROS)):
+    if not (
+        isinstance(maker, Call)
+        and maker.span.derived
+        and operations.is_one_of(maker.function, _ZEROS)
+    ):
         return False
     measures = (*operations.SHAPE_QUERIES, *_ZEROS)
     return all(

@@ -33,6 +33,8 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec.transforms.dead_code import remove_dead_code
+from tapec.transforms.hoisting import hoist_invariants
+from tapec_runtime import kernels
 from tapec_runtime.registry import Elementwise
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.neg)
@@ -41,6 +43,7 @@ _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.neg)
 def simplify(program: Program, renamed: dict[Var, Operand] | None = None) -> None:
     """Simplify a program in place. `renamed` gives values to replace on the way."""
     simplify_function(program.function, renamed, keep={*program.watched})
+    hoist_invariants(program.function)
 
 
 def simplify_function(
@@ -71,6 +74,14 @@ def _is_number(operand: Operand, number: float) -> bool:
         isinstance(operand, Const)
         and type(operand.value) in (int, float)
         and operand.value == number
+    )
+
+
+def _is_finite(operand: Operand) -> bool:
+    return (
+        isinstance(operand, Const)
+        and type(operand.value) in (int, float)
+        and abs(operand.value) < np.inf
     )
 
 
@@ -105,7 +116,11 @@ class _Folder:
                 pending += arm.statements[::-1]
                 continue
             if isinstance(statement, Call) and statement.effect is Effect.PURE:
-                if self._fold(statement) or self._share(statement, known, arrays):
+                if (
+                    self._fold(statement)
+                    or self._absorbs_nothing(statement)
+                    or self._share(statement, known, arrays)
+                ):
                     continue
                 self.made_by[statement.results[0]] = statement
             else:
@@ -165,9 +180,13 @@ class _Folder:
                 seen[key] = result
 
     def _fold(self, call: Call) -> bool:
-        """Apply the identities of arithmetic to a derivative's code. Tells whether the call is gone."""
+        """Apply the identities of arithmetic to derived code. Tells whether the call is gone."""
+        # On Python's integers they are exact, so the user's own index arithmetic is fair game.
+        is_exact = (
+            all(arg.type == types.INT for arg in call.args) and call.results[0].type == types.INT
+        )
         if (
-            not call.span.derived
+            not (call.span.derived or (is_exact and not call.results[0].name))
             or call.kwargs
             or not operations.is_one_of(
                 call.function, (*_ARITHMETIC, operator.pow, operator.truediv, np.power)
@@ -202,6 +221,18 @@ class _Folder:
                 call.function = operator.sub if function is operator.add else operator.add
                 call.args = [args[0], negated.args[0]]
         return False
+
+    def _absorbs_nothing(self, call: Call) -> bool:
+        """Drop an `absorb` whose cotangent is never zero, or is only scaled by a finite number."""
+        if call.function is not kernels.absorb:
+            return False
+        product, g = call.args
+        maker = self.made_by.get(product)
+        factors = maker.args if maker and maker.function is operator.mul else []
+        is_scaled = g in factors and any(_is_finite(each) for each in factors)
+        if is_scaled or (_is_finite(g) and not _is_number(g, 0)):
+            self.rename(call.results[0], product)
+        return call.results[0] in self.renamed
 
     def _share(
         self, call: Call, known: MutableMapping[Hashable, Var], arrays: dict[Hashable, Var]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.errors import ArgumentError, EscapeError, ResultError, RuleError
+from tapec_runtime.errors import ArgumentError, EscapeError, NoRuleError, ResultError, RuleError
 from tapec_runtime.kernels import (
     absorb,
     absorbing,
@@ -36,6 +36,7 @@ from tapec_runtime.nests import build
 __all__ = [
     "ArgumentError",
     "EscapeError",
+    "NoRuleError",
     "ResultError",
     "RuleError",
     "absorb",
@@ -50,6 +51,7 @@ __all__ = [
     "cholesky_cotangent",
     "cofactors",
     "contract",
+    "floating",
     "gradient",
     "has_item",
     "indexable",
@@ -90,16 +92,28 @@ def check_array(
             raise _mismatch(value, name, f"a {dtype} array or scalar")
     elif type(value) is not np.ndarray or value.dtype != dtype or value.ndim != ndim:
         raise _mismatch(value, name, f"a {ndim}-D {dtype} array")
-    elif unit_axes or 1 in value.shape:
-        if unit_axes != tuple(axis for axis, size in enumerate(value.shape) if size == 1):
-            axes = f"just the axes {unit_axes}" if unit_axes else "no axis"
-            raise _mismatch(value, name, f"an array with {axes} of length one")
+    elif (unit_axes or 1 in value.shape) and unit_axes != _unit_axes(value):
+        axes = f"just the axes {unit_axes}" if unit_axes else "no axis"
+        raise _mismatch(value, name, f"an array with {axes} of length one")
+
+
+def floating(value: Any) -> Any:
+    """Return an integer, an integer array or a list of numbers as floats, and all else as it is."""
+    if type(value) is list:
+        return [item if isinstance(item, list | np.ndarray) else floating(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu":
+        return value.astype(np.float64)
+    return float(value) if type(value) is int else value
 
 
 def unpack_array(text: str) -> np.ndarray:
     """Return the array that is written as a compressed .npy file in base 64."""
     array: np.ndarray = np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))
     return array
+
+
+def _unit_axes(array: np.ndarray) -> tuple[int, ...]:
+    return tuple(axis for axis, size in enumerate(array.shape) if size == 1)
 
 
 def _mismatch(value: Any, name: str, wanted: str) -> ArgumentError:

@@ -21,6 +21,7 @@ from tapec.backends.python.operators import BINARY, COMPARISONS, UNARY, entry
 from tapec.backends.python.tree import Apply, Expr, Syntax, is_constant, negated, operands_if
 from tapec.ir.nodes import Const, Function, Method, Span, Var
 from tapec.ir.types import Form, Num, has_dtype, is_array, is_scalar
+from tapec_runtime import kernels
 
 _ATTRIBUTES: dict[Any, str] = {
     np.shape: "shape",
@@ -123,25 +124,31 @@ class Speller:
             return ast.Tuple([self._index(item, False) for item in items], ast.Load())
         return self.value(index)
 
-    def _argument(self, value: Expr, keyword: str = "") -> ast.expr:
+    def _argument(self, value: Expr, is_numpys: bool) -> ast.expr:
         if any(map(_slice_bounds, _tuple_items(value) or [value])):
             slicer = name(f"{self.namespace.module('numpy')}.s_")
             return ast.Subscript(slicer, self._index(value), ast.Load())
-        if keyword == "dtype" and isinstance(value, Const) and isinstance(value.value, np.dtype):
+        if is_numpys and isinstance(value, Const) and isinstance(value.value, np.dtype):
             node = self.value(value)
             return node.args[0] if isinstance(node, ast.Call) else node
         return self.value(value)
 
     def _call(self, callee: ast.expr, call: Apply, skipped: int) -> ast.expr:
         split = len(call.args) - len(call.keywords)
+        # NumPy takes a scalar type wherever it takes a dtype.
+        is_numpys = getattr(call.function, "__module__", None) == "numpy" or call.is_one_of(
+            kernels.cast
+        )
         keywords = []
         for key, value in zip(call.keywords, call.args[split:], strict=True):
-            node = self._argument(value, key)
+            node = self._argument(value, is_numpys)
             if is_attribute_name(Const(key)):
                 keywords.append(ast.keyword(key, node))
             else:
                 keywords.append(ast.keyword(None, ast.Dict([self.value(Const(key))], [node])))
-        return ast.Call(callee, [self._argument(a) for a in call.args[skipped:split]], keywords)
+        return ast.Call(
+            callee, [self._argument(a, is_numpys) for a in call.args[skipped:split]], keywords
+        )
 
     def _syntax(self, call: Apply) -> ast.expr | None:
         if not isinstance(call.function, Syntax):

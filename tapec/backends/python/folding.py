@@ -22,6 +22,7 @@ from tapec.backends.python.tree import (
     Expr,
     Jump,
     Line,
+    Repeat,
     Syntax,
     lines_in,
     operands_if,
@@ -29,7 +30,7 @@ from tapec.backends.python.tree import (
     reads_of,
 )
 from tapec.ir.nodes import UNDEFINED, Span, Var
-from tapec.ir.types import has_dtype
+from tapec.ir.types import Num, has_dtype
 
 # How many operations and operands one line may hold. The user's own expressions get more room,
 # since a break in them needs a name that the user never chose.
@@ -87,7 +88,10 @@ class _Folder:
                 and not line.orelse
                 and footprint_of_line(line, self.memory).is_droppable
             )
-        unread = isinstance(line, Assign | Copy) and not any(self.uses[v] for v in line.targets)
+        is_idle = isinstance(line, Repeat) and not line.body and _is_finite(line)
+        unread = (is_idle or isinstance(line, Assign | Copy)) and not any(
+            self.uses[v] for v in line.targets
+        )
         return unread and footprint_of_line(line, self.memory).is_droppable
 
     def block(self, block: list[Line]) -> tuple[list[Line], Footprint]:
@@ -132,7 +136,7 @@ class _Folder:
             return False
         if span and reader.span and reader.span.derived and not _belongs(source.line, reader.span):
             return False
-        if _errstate(span) != _errstate(reader.span):
+        if _errstate(span) != _errstate(reader.span) and _computes_numbers(source.line):
             return False
         room = _DERIVED_SIZE if span and span.derived else _USER_SIZE
         # A record or a result is long because it has many items, which can be wrapped.
@@ -172,6 +176,20 @@ class _Folder:
         self.assignments[var] -= 1
         value = Apply(syntax, [condition, *operands], var.type, branch.span)
         return Assign([var], [value], branch.span)
+
+
+def _is_finite(loop: Repeat) -> bool:
+    return bool(loop.targets) and (
+        isinstance(loop.values[0], Var) or bool(operands_if(loop.values[0], range))
+    )
+
+
+def _computes_numbers(line: Line) -> bool:
+    """Tell whether `np.errstate` could matter to a line, as it cannot to building a result."""
+    calls = (part for part in parts_of(*line.values) if isinstance(part, Apply))
+    return not (line.span and line.span.derived) or any(
+        isinstance(call.type, Num) for call in calls
+    )
 
 
 def _belongs(line: Line, derived: Span) -> bool:

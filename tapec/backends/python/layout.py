@@ -41,7 +41,7 @@ def docstring(text: str, depth: int) -> list[str]:
 
 def targets(names: str, depth: int) -> list[str]:
     """Return the lines of a list of names to assign. The last is left for the caller to finish."""
-    if 4 * depth + len(names) <= WIDTH - 25:
+    if 4 * depth + len(names) <= WIDTH - len(" = steps_1.pop()"):
         return [names]
     return [f"{_INDENT * depth}(", *_filled(f"{names},", depth + 1), ")"]
 

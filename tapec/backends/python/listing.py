@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tapec.backends.python.buffers import reuse_buffers
 from tapec.backends.python.expressions import Speller
 from tapec.backends.python.folding import fold
 from tapec.backends.python.lowering import lower
@@ -63,10 +64,11 @@ def _generate(function: Function, title: str, doc: str, namespace: Namespace) ->
     memory = Memory(function)
     body = fold(body, memory)
     settle_signs(body)
-    schedule(body, memory)
+    schedule(function.parameters, body, memory)
     _reserve_builtins(body, namespace)
     names = choose_names(function.parameters, body, namespace.reserved)
     namespace.avoid(names.values())
+    reuse_buffers(function, body, names)
     body = tidy(function.parameters, body, names, _computes)
     speller = Speller(namespace, names.__getitem__)
     return write_function(title, function.parameters, body, doc, speller)

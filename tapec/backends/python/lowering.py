@@ -68,7 +68,9 @@ class _Lowering:
         if isinstance(operand, Var) and operand in self.replacements:
             return self.value(self.replacements[operand])
         if isinstance(operand, Var) and (call := self.repeated.get(operand)):
-            return Apply(call.function, self.values(call.args), operand.type, call.span)
+            # An index belongs to whichever of the user's lines reads it.
+            span = None if operand.type == INT else call.span
+            return Apply(call.function, self.values(call.args), operand.type, span)
         return operand
 
     def is_better_repeated(self, call: nodes.Call) -> bool:
@@ -160,6 +162,7 @@ class _Lowering:
         if function is operator.contains:
             function, args = Syntax.IN, args[::-1]
         value = Apply(function, args, kind, span, call.effect, tuple(call.kwargs))
+        value.result = results[0] if results and not call.unpacks else None
         if value.is_one_of(*_UPDATES) and results and is_array(args[0].type) and is_array(kind):
             # An array that is updated in place is its own result.
             self.replacements[results.pop()] = call.args[0]

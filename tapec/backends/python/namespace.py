@@ -19,6 +19,7 @@ import numpy as np
 
 from tapec.backends.python.hints import identifier
 from tapec.ir.nodes import Function
+from tapec_runtime import kernels
 
 _LIBRARIES = frozenset({"numpy", "scipy", "tapec_runtime"}) | sys.stdlib_module_names
 # Where to look for what does not name a public module as its own, such as a ufunc.
@@ -71,6 +72,8 @@ class Namespace:
         if key not in self._spellings:
             if found := self.locate(value):
                 name = self._through_module(*found)
+            elif is_method and _is_class_method(value):
+                name = f"{self.spell(value.__self__)}.{value.__name__}"
             else:
                 name = self.fresh(hint or _name_for(value))
                 self.objects[name] = value
@@ -108,6 +111,8 @@ def locate(value: Any) -> tuple[str, str] | None:
     """Return the public module of a library that holds an object, and its path there."""
     if not callable(value):
         return None
+    if value is kernels.array:  # They differ only for tensors, which generated code never sees.
+        return "numpy", "array"
     owner = getattr(value, "__self__", None)
     if isinstance(owner, np.ufunc):
         found = locate(owner)
@@ -133,6 +138,11 @@ def _modules_to_try(value: Any) -> Iterator[str]:
             if not parts[length - 1].startswith("_"):
                 yield ".".join(parts[:length])
     yield from _HOMES
+
+
+def _is_class_method(method: types.MethodType) -> bool:
+    owner = method.__self__
+    return isinstance(owner, type) and getattr(owner, method.__name__, None) == method
 
 
 def _name_for(value: Any) -> str:

@@ -7,6 +7,7 @@ is made just before the loop that fills it.
 from __future__ import annotations
 
 from tapec.backends.python.footprints import footprint_of_line
+from tapec.backends.python.hints import given_names
 from tapec.backends.python.memory import Memory
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, Syntax, lines_in, reads_of
 from tapec.ir.nodes import Var
@@ -16,24 +17,28 @@ from tapec.ir.types import Stack
 _REACH = 12
 
 
-def schedule(block: list[Line], memory: Memory) -> None:
+def schedule(parameters: list[Var], body: list[Line], memory: Memory) -> None:
+    _schedule(body, given_names(parameters, list(lines_in(body))), memory)
+
+
+def _schedule(block: list[Line], names: dict[Var, str], memory: Memory) -> None:
     for line in block:
         for inner in line.blocks:
-            schedule(inner, memory)
+            _schedule(inner, names, memory)
     destinations = {
-        value: var.name
+        value: names[var]
         for line in block
         if isinstance(line, Copy)
         for var, value in zip(line.targets, line.values, strict=True)
     }
     for start in reversed(range(len(block))):
         match block[start]:
-            case Assign([var], unpacks=False) if name := var.name or destinations.get(var):
-                block.insert(_place(block, start, name, memory), block.pop(start))
+            case Assign([var], unpacks=False) if name := names[var] or destinations.get(var):
+                block.insert(_place(block, start, name, names, memory), block.pop(start))
     _sink_stacks(block)
 
 
-def _place(block: list[Line], start: int, name: str, memory: Memory) -> int:
+def _place(block: list[Line], start: int, name: str, names: dict[Var, str], memory: Memory) -> int:
     """Return the position of the last reader of an older `name` that a line can move past."""
     moved, place, footprint = block[start], start, None
     passed: list[Line] = []
@@ -41,10 +46,10 @@ def _place(block: list[Line], start: int, name: str, memory: Memory) -> int:
         reads = reads_of(*line.values)
         if not isinstance(line, Assign) or moved.targets[0] in reads or not _are_kin(moved, line):
             break
-        if any(var.name == name for var in line.targets):
+        if any(names[var] == name for var in line.targets):
             break
         passed.append(line)
-        if any(var.name == name for var in reads):
+        if any(names[var] == name for var in reads):
             footprint = footprint or footprint_of_line(moved, memory)
             if not all(footprint.commutes_with(footprint_of_line(each, memory)) for each in passed):
                 break

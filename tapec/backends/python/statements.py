@@ -104,7 +104,7 @@ class _Writer:
 
     def separate(self) -> None:
         if self.lines[-1].text and not self.lines[-1].text.endswith((":", '"""')):
-            self.lines.append(TextLine(""))
+            self.lines.append(TextLine("", backward=self.lines[-1].backward))
 
     def enter_errstate(self, settings: Errstate, span: Span | None) -> None:
         keywords = [ast.keyword(key, name(quoted(value))) for key, value in dict(settings).items()]

@@ -84,6 +84,7 @@ class _Tidier:
             for inner in line.blocks:
                 inner[:] = self.block(inner, line.targets)
             start = len(lines)
+            shared = self.common_end(line) if isinstance(line, Branch) else []
             match line:
                 case Copy():
                     lines += self.copies(line)
@@ -95,9 +96,29 @@ class _Tidier:
                     lines.append(_tidy_loop(line))
                 case _:
                     lines.append(line)
+            lines += shared
             added |= self.bind([v for new in lines[start:] if not new.blocks for v in new.targets])
         self.bound -= added
         return lines
+
+    def common_end(self, branch: Branch) -> list[Line]:
+        """Take from both arms the copies that they end with alike."""
+        shared: list[Line] = []
+        while branch.then and branch.orelse:
+            gists = [self.gist(arm[-1]) for arm in branch.blocks]
+            if gists[0] is None or gists[0] != gists[1]:
+                break
+            branch.then.pop()
+            shared.insert(0, branch.orelse.pop())
+        return shared
+
+    def gist(self, line: Line) -> tuple[object, ...] | None:
+        match line:
+            case Copy([var], [Var() as source]):
+                return self.names[var], self.names[source]
+            case Copy([var], [Const(bool() | int() | float() as number)]):
+                return self.names[var], type(number), repr(number)
+        return None
 
     def bind(self, variables: list[Var]) -> set[str]:
         added = {self.names[var] for var in variables} - self.bound

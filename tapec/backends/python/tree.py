@@ -50,6 +50,8 @@ class Apply:
     effect: Effect = Effect.PURE
     #: The names of the last few `args`, which are passed by keyword.
     keywords: tuple[str, ...] = ()
+    #: The IR's name for the value, which the IR's analyses know it by.
+    result: Var | None = None
 
     def is_one_of(self, *functions: Any) -> bool:
         # By identity, since a user's callable may compare oddly or refuse to be hashed.

@@ -41,7 +41,8 @@ def _sequence_read(statement: Statement) -> Var | None:
     match statement:
         case Call([_], operator.getitem, [Var(kind) as sequence, Const(int())]):
             is_sequence = isinstance(kind, types.Tuple) or types.is_array(kind)
-            return sequence if is_sequence or getattr(kind, "kind", None) in (list, tuple) else None
+            is_sequence |= issubclass(getattr(kind, "kind", None) or object, list | tuple)
+            return sequence if is_sequence else None
     return None
 
 

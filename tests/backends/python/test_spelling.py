@@ -205,3 +205,39 @@ def test_nesting_beyond_python_is_refused(depth):
     nest(depth)
     with pytest.raises(CompileError, match="nests more deeply"):
         compile_function(b.function([X], X))
+
+
+def doubled_after(use):
+    """Return the source and result of `y = x + 1; use(y); y = exp(y * 2)`."""
+    b = Builder()
+    y = b.call(operator.add, X, 1.0, type=VECTOR, name="y")
+    seen = use(b, y)
+    y = b.call(operator.mul, y, 2.0, type=VECTOR, name="y")
+    function = b.function([X], b.call(np.exp, y, type=VECTOR, name="y"), seen)
+    found, expected = compile_function(function)(np.zeros(2)), interpret(function, np.zeros(2))
+    np.testing.assert_equal(found, expected)
+    return source_of(function)
+
+
+def test_dead_buffer_is_reused():
+    source = doubled_after(lambda b, y: b.call(np.sum, y, name="total"))
+    assert "y *= 2.0\n    y = np.exp(y, out=y)" in source
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda b, y: b.item(y, TAIL, type=VECTOR, name="view"),
+        lambda b, y: b.call(np.asarray, y, type=VECTOR, name="same"),
+        lambda b, y: b.call(list, Pack(list, (y,)), type=types.Object(list), name="held"),
+    ],
+)
+def test_buffer_with_another_name_is_left_alone(use):
+    assert "y = y * 2.0" in doubled_after(use)
+
+
+def test_buffer_that_may_grow_is_left_alone():
+    b, other = Builder(), Var(VECTOR, "other")
+    y = b.call(np.sin, X, type=VECTOR, name="y")
+    function = b.function([X, other], b.call(operator.add, y, other, type=VECTOR, name="y"))
+    np.testing.assert_equal(compile_function(function)(np.zeros(1), np.ones(3)), np.ones(3))
