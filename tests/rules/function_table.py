@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 from tapec_runtime import registry
-from tests.rules.programs import SPELLINGS
+from tests.rules.programs import SCIPY, SPELLINGS
 
 PAGE = pathlib.Path(__file__).parents[2] / "docs" / "functions.md"
 
@@ -32,7 +32,9 @@ UNSUPPORTED = {
     """,
 }
 # These come and go between the supported versions, so the page names them in a sentence.
-VERSIONED = "cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d trapz fma sumprod"
+VERSIONED = """
+    cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d trapz softplus fma sumprod
+"""
 PLATFORM_ALIASES = "float96 float128 complex192 complex256"
 
 INTRODUCTION = """\
@@ -47,8 +49,8 @@ the keyword; [custom rules](custom-rules.md) shows how to add one.
 Each function is listed with the optional parameters that its rule supports. All take `out=` where
 NumPy does, and ufuncs take `where=` and `dtype=`. Operators go by their ufuncs. Ufuncs also have
 `at`, and those of two arguments have `outer`, `accumulate`, `reduce` and `reduceat`, except that
-`power` and `arctan2` lack the last two and `ldexp` the last three. Where your version of NumPy or
-Python has them, {versioned} are supported too.
+`power` and `arctan2` lack the last two and `ldexp` the last three. Where your version of NumPy,
+SciPy or Python has them, {versioned} are supported too.
 
 ## Points without a derivative
 
@@ -71,7 +73,7 @@ def namespaces():
     for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e"):
         yield f"np.polynomial.{name}", getattr(np.polynomial, name)
     yield from (("builtins", builtins), ("math", math), ("cmath", cmath))
-    for name in ("special", "linalg", "fft", "signal", "spatial.distance", "integrate", "stats"):
+    for name in SCIPY.split():
         yield f"scipy.{name}", sys.modules[f"scipy.{name}"]
 
 
@@ -90,14 +92,21 @@ def _listed(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
+def _ruled_methods(distribution):
+    names = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
+    return [name for name in names if registry.lookup(getattr(distribution, name, None))]
+
+
 def _section(title, owner):
-    plain, rows, constant = [], [], []
+    plain, rows, constant, laws = [], [], [], {}
     skipped = f"{VERSIONED} {PLATFORM_ALIASES}".split()
-    for name in sorted(getattr(owner, "__all__", None) or dir(owner)):
+    for name in sorted(set(getattr(owner, "__all__", None) or dir(owner))):
         if name.startswith("_") or name in skipped:
             continue
         rule = registry.lookup(inspect.getattr_static(owner, name, None))
-        if isinstance(rule, registry.Nondifferentiable):
+        if methods := _ruled_methods(inspect.getattr_static(owner, name, None)):
+            laws.setdefault(_listed(methods), []).append(name)
+        elif isinstance(rule, registry.Nondifferentiable):
             constant.append(name)
         elif rule in SPELLINGS and (options := _options(rule)):
             rows.append(f"| `{name}` | {options} |")
@@ -106,6 +115,7 @@ def _section(title, owner):
     blocks = [_listed(plain)] if plain else []
     if rows:
         blocks.append("\n".join(["| Function | Optional parameters |", "| --- | --- |", *rows]))
+    blocks += [f"With {methods}: {_listed(names)}" for methods, names in laws.items()]
     if constant:
         blocks.append(f"With a derivative of zero: {_listed(constant)}")
     return "\n\n".join([f"## {title}", *blocks]) if blocks else ""

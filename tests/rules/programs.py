@@ -20,7 +20,11 @@ import numpy as np
 from tapec_runtime import registry
 from tapec_runtime.samples import Draw, Sample, case
 
-for _module in ("fft", "integrate", "linalg", "signal", "sparse", "spatial", "special", "stats"):
+SCIPY = """
+    special linalg fft signal ndimage interpolate spatial spatial.distance sparse sparse.linalg
+    integrate stats
+"""
+for _module in SCIPY.split():
     with contextlib.suppress(ImportError):
         importlib.import_module(f"scipy.{_module}")
 
