@@ -16,7 +16,9 @@ from tapec_runtime.registry import composite
 from tapec_runtime.rules.scipy.probes import Probe, bare, change_in, unfollowed
 from tapec_runtime.samples import POSITIVE, REAL, via
 
-_TOLERANCE = 1e-9
+# For the integral and for the probe of its derivatives, which may be in single precision. Gauss's
+# rule then does far better than the error estimate on a smooth integrand.
+_TOLERANCES = np.array([1e-9, 1e-6])
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(15)
 
 
@@ -55,12 +57,14 @@ def _quad(
     integrand = _on_unit_interval(lambda t: np.sum(func(t, *extra)), a, b)
     probe = Probe(integrand)
     sizes = np.max(np.abs([probe(s) for s in (_NODES + 1) / 2]), axis=0)
+    precision = np.finfo(np.result_type(probe(_NODES[-1])[0], 0.0)).eps
+    allowed = (sizes + (sizes == 0)) * np.maximum(_TOLERANCES, 10 * precision)
     *_, report = integrate.quad_vec(
-        lambda s: np.array(probe(s)) / (sizes + (sizes == 0)),
+        lambda s: np.array(probe(np.float64(s))) / allowed,
         0.0,
         1.0,
-        epsabs=_TOLERANCE,
-        epsrel=_TOLERANCE,
+        epsabs=1.0,
+        epsrel=_TOLERANCES[0],
         limit=500,
         points=None if breaks is None or low == high else (breaks - low) / (high - low),
         full_output=True,
