@@ -5,8 +5,7 @@ values through plain arrays and into callees, and `record` turns one such run in
 """
 
 import tapec.fallback.hooks  # noqa: F401
-from tapec.fallback.recording import Recording, is_recording
-from tapec.fallback.recording import record_call as record
+from tapec.fallback.recording import Recording, is_recording, record
 from tapec.fallback.run import call_on_tape
 from tapec.fallback.session import CompiledCall, Path
 

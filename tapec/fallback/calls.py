@@ -31,7 +31,7 @@ from tapec.fallback.instrument import instrumented, origins
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import OWN_PACKAGES, library_named, package_of, used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
-from tapec.fallback.session import Path, Session, current, note
+from tapec.fallback.session import Path, Session, current, note, running
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
@@ -45,37 +45,19 @@ REPLACEMENTS: dict[int, Function] = {}
 #: The same for a callable of some class, or for a method of one: `adapt(callable) -> replacement`.
 ADAPTERS: dict[type, Callable[[Any], Function | None]] = {}
 
+# These show or check a value, and hand nothing of it back.
 _DISPLAY_MODULES = (
-    "logging",
-    "warnings",
-    "pprint",
-    "matplotlib",
-    "tqdm",
-    "numpy.testing",
-    "pytest",
+    *("logging", "warnings", "pprint", "numpy.testing", "pytest"),
+    *("matplotlib.pyplot", "matplotlib.axes", "matplotlib.figure"),
 )
 # These would take a tensor for an object of no numeric type, and go wrong some time later.
-_FOREIGN = frozenset(
-    {
-        "pandas",
-        "sklearn",
-        "statsmodels",
-        "sympy",
-        "numba",
-        "jax",
-        "torch",
-        "tensorflow",
-        "json",
-        "pickle",
-    }
-)
-_UNINSTRUMENTED = _FOREIGN | {
-    "dask",
-    "concurrent",
-    "multiprocessing",
-    "threading",
-    "asyncio",
-    "unittest",
+_FOREIGN = {
+    *("pandas", "sklearn", "statsmodels", "sympy", "matplotlib", "json", "pickle"),
+    *("numba", "jax", "torch", "tensorflow"),
+}
+_UNINSTRUMENTED = {
+    *_FOREIGN,
+    *("dask", "concurrent", "multiprocessing", "threading", "asyncio", "unittest", "tqdm"),
 }
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 _routes: dict[Any, tuple[Any, int, Function]] = {}
@@ -92,7 +74,8 @@ def callee(function: Any) -> Any:
     cls = type(function)
     if cls is Method:
         return functools.partial(_by_rule(function.function, function.rule), function.tensor)
-    session = current.session
+    # A thread that a library started is in no session, but may be working for one.
+    session = current.session or (Session(None) if running else None)
     if session is None or not callable(function):
         return function
     if cls is BuiltinFunctionType or cls is MethodWrapperType:
@@ -154,7 +137,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
     if package in OWN_PACKAGES:
         is_rule = function.__module__.startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
-    if function.__globals__["__name__"].startswith(_DISPLAY_MODULES):
+    if str(function.__module__).startswith(_DISPLAY_MODULES):
         return routes.displaying(function)
     if package in _UNINSTRUMENTED:
         return opaque(function, takes_tensors=package not in _FOREIGN)

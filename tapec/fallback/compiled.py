@@ -33,13 +33,16 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         given = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
         try:
             compiled = compiler(function, given, kwargs)
+            nodes = [read(tensor)[1] for tensor in compiled.tensors]
+            if len(recorders(nodes)) > 1:
+                raise CompileError(f"{code.co_name} is differentiated twice.")
             if next(active_within(compiled.objects), None) is not None:
                 raise CompileError(f"{code.co_name} reads active values from a container or array.")
         except CompileError as error:
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
         else:
             session.paths[id(code)] = Path(code, "compiled")
-            return _recorded(compiled, code.co_name)
+            return _recorded(compiled, nodes, code.co_name)
         return twin(*args, **kwargs)
 
     return call
@@ -60,8 +63,7 @@ def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Se
     return False
 
 
-def _recorded(compiled: CompiledCall, name: str) -> Any:
-    nodes = [read(tensor)[1] for tensor in compiled.tensors]
+def _recorded(compiled: CompiledCall, nodes: list[Any], name: str) -> Any:
     value, pullback = compiled.run()
     if not recorders(nodes):
         return value

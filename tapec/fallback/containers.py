@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import operator
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -18,7 +19,14 @@ from tapec.fallback.calls import callee, special
 from tapec.fallback.leftovers import Appended
 from tapec.fallback.operands import as_operand
 from tapec.fallback.reach import package_of
-from tapec.fallback.routes import carries, is_float_array, opaque, settled, standin
+from tapec.fallback.routes import (
+    carries,
+    is_float_array,
+    opaque,
+    require_none_hidden,
+    settled,
+    standin,
+)
 from tapec.fallback.session import note
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.flat import Flat
@@ -95,7 +103,11 @@ def _stored(value: Any) -> Any:
     if type(value) in OPERANDS or not carries([value]):
         return value
     value = as_operand(value, callee)
-    return as_array(value) if isinstance(value, (list, tuple)) else value
+    if isinstance(value, (list, tuple)):
+        return as_array(value)
+    if not isinstance(value, (Value, np.ndarray)):
+        require_none_hidden(operator.setitem, [value])
+    return value
 
 
 def append(target: list[Any], element: Any) -> None:

@@ -81,6 +81,7 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
             return _with_array(function, a, b)
         if hasattr(type(a), "__array__") or hasattr(type(b), "__array__"):
             a, b = exposed(a), exposed(b)
+            require_none_hidden(function, (a, b))
         return function(a, b)
     if type(a) is type(b) and stem not in COMPARISONS:
         del sides[1]

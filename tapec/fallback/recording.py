@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.calls import instrumented_function
-from tapec.fallback.run import Run, copied, leaves_of, unflattened
+from tapec.fallback.run import Run, leaves_of, unflattened
 from tapec.fallback.session import Compiler, Path, current
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, ResultError
-from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, read, record, unusual_array
+from tapec_runtime.tape import access
+from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, copied, read, unusual_array
 from tapec_runtime.tape.gradient_tape import TapeStateError
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
@@ -132,7 +133,7 @@ class Recording:
             node = Node((self._trace,))
             if outer is not None and (traces := recorders((outer,))):
                 node.traces = (*traces, self._trace)
-                record(SameStep(node, outer), traces)
+                access.record(SameStep(node, outer), traces)
             leaves.append((leaf, node))
             return wrap(Standin, leaf, node)
 
@@ -178,7 +179,7 @@ class Recording:
             preserve(self._trace, root_of(array))
 
 
-def record_call(
+def record(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],

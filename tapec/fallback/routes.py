@@ -24,6 +24,7 @@ from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
+from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
 
@@ -94,7 +95,13 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
                 return as_operand(argument, resolve)
             return as_callback(argument, resolve) if _is_callback(argument) else argument
 
-        return tuple(map(convert, args)), {key: convert(arg) for key, arg in kwargs.items()}
+        args, kwargs = tuple(map(convert, args)), {key: convert(arg) for key, arg in kwargs.items()}
+        if written and not has_callback:  # A rule takes a sparse matrix, say, to be constant.
+            leaves = list_leaves([*args, *kwargs.values()])
+            require_none_hidden(
+                function, [each for each in leaves if not isinstance(each, np.ndarray)]
+            )
+        return args, kwargs
 
     def route(*args: Any, **kwargs: Any) -> Any:
         positions, names = targets
@@ -250,7 +257,4 @@ def exposing(function: Function) -> Function:
 def displaying(function: Function) -> Function:
     """Return the route to a function that only shows or checks its arguments."""
 
-    def shown(argument: Any) -> Any:
-        return plain(argument) if carries([argument]) else argument
-
-    return lambda *args, **kwargs: function(*map(shown, args), **shown(kwargs))
+    return lambda *args, **kwargs: function(*plain(args), **plain(kwargs))

@@ -17,8 +17,17 @@ from tapec.fallback.routes import hidden_within
 from tapec.fallback.session import Compiler, Session, current
 from tapec_runtime import nests
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.access import ATOMS, read
-from tapec_runtime.tape.graph import Node, Value, context, escaped, is_inexact, recorders, wrap
+from tapec_runtime.tape.access import ATOMS, copied, read
+from tapec_runtime.tape.graph import (
+    EVERY_THREAD,
+    Node,
+    Value,
+    context,
+    escaped,
+    is_inexact,
+    recorders,
+    wrap,
+)
 from tapec_runtime.tape.memory import forget, written
 from tapec_runtime.tape.results import kind_of
 from tapec_runtime.tape.tensor import Standin, Tensor
@@ -68,9 +77,10 @@ class Run:
 
     def result(self, data: Any, node: Node | None) -> Any:
         """Return bare data, as a tensor if a trace that is still recording follows it."""
-        if node is None or not recorders((node,)):
+        if node is None or not (traces := recorders((node,))):
             return data
-        return wrap(Standin if current.session else self.kind, data, node)
+        is_inner = current.session or any(trace.owner is EVERY_THREAD for trace in traces)
+        return wrap(Standin if is_inner else self.kind, data, node)
 
     def finish(self, *loose: Any, reachable: Sequence[Any] = ()) -> list[Any]:
         """Pass on the writes to copied containers, and clean the user's objects and `loose`."""
@@ -110,7 +120,8 @@ class Run:
             return standin
         data, node = read(standin)
         if node is not None and recorders((node,)):
-            return wrap(self.kind, np.array(data)[()], node)
+            found = self.result(np.array(data)[()], node)
+            return standin if type(found) is Standin else found
         if isinstance(data, np.ndarray):
             self.shared.append(standin._data)
         return standin._data
@@ -135,10 +146,6 @@ def unflattened(nest: Any, leaves: Iterable[Any]) -> Any:
     if type(nest) is list or type(nest) is tuple:
         return type(nest)([unflattened(part, remaining) for part in nest])
     return nests.unflatten(nest, remaining)
-
-
-def copied(data: Any) -> Any:
-    return data.copy("K") if type(data) is np.ndarray else data
 
 
 @contextlib.contextmanager

@@ -55,10 +55,12 @@ class Session:
 
     def __enter__(self) -> Session:
         current.session = self
+        running.add(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         current.session = self.outer
+        running.discard(self)
 
     def carried(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that runs `function` as part of this session on any thread."""
@@ -85,6 +87,8 @@ class _Current(threading.local):
 
 
 current = _Current()
+#: The sessions that are open on any thread.
+running: set[Session] = set()
 
 
 def note(holder: Any, key: Any = Holders.ANYWHERE) -> None:

@@ -235,6 +235,13 @@ def _reversed(sequence: Any, /) -> Any:
     return reversed(sequence)
 
 
+@_replaces(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    """A later element may be given an active value while the loop runs."""
+    array = callee(np.asarray)(arr)
+    return ((index, getitem(array, index)) for index in np.ndindex(array.shape))
+
+
 def _folding(builtin: Function, stem: str, identity: Any) -> None:
     @_replaces(builtin)
     def fold(source: Any, /, start: Any = identity) -> Any:

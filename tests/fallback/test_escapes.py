@@ -10,7 +10,7 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import ndimage, optimize, special
+from scipy import ndimage, optimize, sparse, special
 
 import tapec
 from tests.fallback.checks import POINT, on_tape
@@ -80,6 +80,17 @@ def test_code_without_source_cannot_reach_a_stored_value_unseen():
         state = {"u": np.zeros(4)}
         state["u"][:] = x
         return peek(state)
+
+    with pytest.raises(tapec.TapecError, match="can reach an array"):
+        on_tape(f)(POINT)
+
+
+@pytest.mark.parametrize("other", [lambda x: x, lambda x: np.ones(4)])
+def test_a_sparse_matrix_is_not_taken_for_a_constant(other):
+    def f(x):
+        matrix = sparse.eye(4, format="csr")
+        matrix.data[:] = x
+        return np.sum(matrix @ other(x))
 
     with pytest.raises(tapec.TapecError, match="can reach an array"):
         on_tape(f)(POINT)

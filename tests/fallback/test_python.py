@@ -10,6 +10,7 @@ import heapq
 import itertools
 import logging
 import math
+import multiprocessing.pool
 import numbers
 import operator
 import statistics
@@ -302,6 +303,21 @@ def thread_pool(x):
         return pool.submit(_energy, y).result()
 
 
+def threads_of_a_library(x):
+    def work(i):
+        y = np.zeros(2)
+        y[0] = x[i]
+        return y.cumsum().prod() + tapec.grad(_scaled_energy)(x[i])
+
+    with multiprocessing.pool.ThreadPool(1) as pool:
+        return sum(pool.map(work, range(4)))
+
+
+def _scaled_energy(t):
+    with contextlib.suppress(ValueError):
+        return _energy.dispatch(float)(t) * t
+
+
 def _fill(target, value):
     target[0] = math.exp(value)
 
@@ -344,7 +360,10 @@ def inactive_libraries(x):
 
 def shuffled_column(x):
     column = pd.Series([1.0, 2.0, 4.0, 3.0], index=[3, 0, 2, 1])
-    residual = column - np.exp(x)
+    memory = np.zeros(4)
+    shared = pd.Series(memory, index=column.index, copy=False)
+    memory[:] = x
+    residual = column - np.exp(x) * shared
     kept = residual[column > 1.5] * column[column > 1.5]
     return kept.iloc[0] * residual.values.std() + sum(kept) + np.std(residual) + x[0] * x.std()
 
@@ -428,6 +447,17 @@ def test_gradient(program):
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_second_order(program):
     check_second_order(program)
+
+
+def test_an_active_value_can_be_plotted():
+    axes = pytest.importorskip("matplotlib.figure").Figure().subplots()
+
+    def f(x):
+        axes.plot(x, x**2)
+        return x.sum()
+
+    np.testing.assert_array_equal(on_tape(f)(np.array([1.0, 2.0])), [1.0, 1.0])
+    np.testing.assert_array_equal(axes.lines[0].get_xydata(), [[1.0, 1.0], [2.0, 4.0]])
 
 
 def test_a_long_expression(tmp_path):

@@ -111,6 +111,16 @@ def rows_change_during_iteration(x):
     return total
 
 
+def numpys_iterators(x):
+    grid, row = np.ones((2, 3)), np.zeros(4)
+    for (i, j), value in np.ndenumerate(grid[:, :-1]):
+        grid[i, j + 1] = np.sin(value * x[2 * i + j])
+    with np.nditer(row, op_flags=["readwrite"]) as cells:
+        for i, cell in enumerate(cells):
+            cell[...] = x[i] ** 2
+    return grid.prod() + row @ WEIGHTS
+
+
 def nested_unpacking(x):
     points = [np.zeros(2), np.zeros(2)]
     points[0][:], points[1][:] = x[:2] ** 2, x[2:] ** 3

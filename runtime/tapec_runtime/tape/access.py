@@ -81,6 +81,11 @@ def record(step: Step, traces: tuple[Trace, ...]) -> None:
         trace.steps.append(step)
 
 
+def copied(data: Any) -> Any:
+    """Return bare data that shares no memory with `data`."""
+    return data.copy("K") if type(data) is np.ndarray else data
+
+
 def snapshot(constant: Any, trace: Trace) -> Any:
     """Return a copy of an argument that no trace follows, and that the user may change later."""
     cls = type(constant)

@@ -15,7 +15,7 @@ import numpy as np
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, EscapeError, OptionError
 from tapec_runtime.registry import nondifferentiable
-from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.access import copied, is_active, read
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
     Trace,
@@ -39,7 +39,7 @@ def stop_gradient(value: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if isinstance(leaf, Value) and not leaf._kind._mutable:
             return wrap(leaf._kind, leaf._data, None)
-        return _copied(plain(leaf))
+        return copied(plain(leaf))
 
     return nests.map_leaves(stopped, value)
 
@@ -101,13 +101,13 @@ class CustomGradient:
         kind = kind or (kind_of(variables) if variables else Standin if traces else None)
         if kind is None:
             return value
-        results = [_copied(plain(leaf)) for leaf in outputs]
+        results = [copied(plain(leaf)) for leaf in outputs]
         pullback = functools.partial(
             _pull, prepare(backward), name, args, variables, inputs, value, results, kind
         )
         parents = [node for _, node in inputs]
         return nests.unflatten(
-            value, record_call(pullback, parents, list(map(_copied, results)), kind)
+            value, record_call(pullback, parents, list(map(copied, results)), kind)
         )
 
 
@@ -137,14 +137,10 @@ def _collecting_variables(paused: list[Trace]) -> Iterator[list[Variable]]:
         collector.release()
 
 
-def _copied(data: Any) -> Any:
-    return data.copy("K") if type(data) is np.ndarray else data
-
-
 def _passed(data: Any, node: Any, kind: type[Value]) -> Any:
     if not kind._mutable:
         return wrap(kind, data, node)
-    return _copied(data) if node is None else wrap(kind, _copied(data), node)
+    return copied(data) if node is None else wrap(kind, copied(data), node)
 
 
 def _takes_variables(backward: Callable[..., Any]) -> bool:

@@ -183,5 +183,15 @@ def root_of(array: np.ndarray) -> np.ndarray:
     while base is not None:
         if isinstance(base, np.ndarray):
             root = base
-        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+        if type(base) is np.nditer:
+            base = _operand_of(base, root)
+        else:
+            base = base.obj if type(base) is memoryview else getattr(base, "base", None)
     return root
+
+
+def _operand_of(iterator: np.nditer, view: np.ndarray) -> np.ndarray | None:
+    try:
+        return next((each for each in iterator.operands if np.may_share_memory(each, view)), None)
+    except ValueError:  # The iterator has been closed.
+        return None

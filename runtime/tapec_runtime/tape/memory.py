@@ -178,6 +178,12 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
             "Keep it in an ordinary array of floats.",
         )
         raise escaped(error)
+    if type(root.base) is np.nditer:
+        error = EscapeError(
+            "An active value cannot be stored in the buffer of an np.nditer.",
+            "Loop over np.ndindex.",
+        )
+        raise escaped(error)
     with _lock:
         if id(root) not in written:
             for trace in {*traces, *context.traces}:

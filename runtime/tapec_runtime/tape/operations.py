@@ -116,7 +116,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                     argument, node = read(argument)
             elif role.is_operand and hasattr(cls, "__array__"):
                 indexes += getattr(argument, "axes", ())[:1]
-                argument = labels.foreign_array(argument, type(rule) is Elementwise)
+                argument, node = read(labels.foreign_array(argument, type(rule) is Elementwise))
             elif not role.is_inert and any(map(is_active, list_leaves(argument))):
                 return refuse_parameter(function, plan, arguments, role.name)
             else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numpy import float64, ndarray
+from numpy import dtype, ndarray
 
 from tapec_runtime.registry import Linear, lookup
 from tapec_runtime.tape.access import snapshot
@@ -21,6 +21,7 @@ from tapec_runtime.tape.tensor import NUMBERS, Standin
 #: The classes of the operands that the shortcuts take. At least one must be a `Standin`.
 OPERANDS = NUMBERS | {ndarray, Standin}
 
+_FLOAT64 = dtype(float)
 _new = object.__new__
 
 
@@ -54,7 +55,7 @@ def unary(function: Any) -> Callable[[Any], Any]:
         if len(traces) != 1 or traces[0].owner is not EVERY_THREAD or traces[0].labels:
             return apply(function, (a,), {})
         ans = function(x)
-        if type(ans) is not float64 and not is_inexact(ans):
+        if getattr(ans, "dtype", None) is not _FLOAT64 and not is_inexact(ans):
             return recorded(function, plan, [x], [parent], ans, Standin)
         result = _new(Standin)
         result._data = ans
@@ -86,7 +87,7 @@ def binary(function: Any) -> Callable[[Any, Any], Any]:
         ):
             return apply(function, (a, b), {})
         ans = function(x, y)
-        if type(ans) is not float64 and not is_inexact(ans):
+        if getattr(ans, "dtype", None) is not _FLOAT64 and not is_inexact(ans):
             return recorded(function, plan, [x, y], [left, right], ans, Standin)
         if reads_values:
             if left is None and type(x) is ndarray:
