@@ -18,7 +18,7 @@ from tapec.backends import collector
 from tapec.frontend import source
 from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
-from tapec_runtime.errors import ArgumentError, CompileError, OptionError
+from tapec_runtime.errors import ArgumentError, CompileError, InternalError, OptionError, TapecError
 
 if TYPE_CHECKING:
     from tapec.compiler import Compiled
@@ -38,6 +38,12 @@ _TAPE = "tapec_runtime.tape"
 # Closures of one definition share their specialisations, so a new lambda is not compiled anew.
 _specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
 _compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit a lock that another thread holds.
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling._at_fork_reinit,
+    )  # type: ignore[attr-defined]
 _debugs_nans = nans.watching.get
 
 
@@ -62,6 +68,7 @@ class Derivative:
         )
         self._own_code = frozenset(_code_that_names_itself(primal))
         self._latest: Specialisation | None = None
+        self._compilations = 0
         self._entry: Callable[..., Any] = _miss
         #: How each function ran in the latest call, if that went to the tape.
         self._paths: Sequence[Path] | None = None
@@ -125,6 +132,12 @@ class Derivative:
         if self._backend == "tape" or (_TAPE in sys.modules and _is_nested(args, kwargs)):
             self._latest, self._entry = None, _miss
             return self._on_tape(args, kwargs, slots)
+        if (
+            self._backend == "auto"
+            and self._compilations >= _MOST_SPECIALISATIONS
+            and not self._known(args, kwargs, slots)
+        ):
+            return self._on_tape(args, kwargs, slots)  # Compiling for every call costs more.
         found = self._latest = self._specialise(args, kwargs, slots)
         if found.error:
             self._entry = _miss
@@ -133,31 +146,39 @@ class Derivative:
         if _debugs_nans():
             return self._debugged(found, args, kwargs, slots)
         result = found.entry(self.primal, args, kwargs)
-        assert result is not MISS, "a guard must hold for the call that it was made from"
+        if result is MISS:  # Another thread has changed something that the guard reads.
+            return self._on_tape(args, kwargs, slots)
         return result
+
+    def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
+        """Return the specialisations that may serve this derivative, newest first."""
+        options = (self._wrt, tuple(slots), self._has_aux, self._backend)
+        key = (type(self), _definition_of(self.primal), *options)
+        with _compiling:
+            kept = _specialisations[key] = _specialisations.pop(key, [])
+            if len(_specialisations) > _MOST_FUNCTIONS:
+                _specialisations.popitem(last=False)
+            return kept
+
+    def _known(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+    ) -> Specialisation | None:
+        return next(
+            (each for each in self._kept(slots) if each.accepts(self.primal, args, kwargs)), None
+        )
 
     def _specialise(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
         """Return the specialisation for a call, compiling it if need be. No user code runs."""
-        key = (
-            type(self),
-            _definition_of(self.primal),
-            self._wrt,
-            tuple(slots),
-            self._has_aux,
-            self._backend,
-        )
         with _compiling:
-            known = _specialisations[key] = _specialisations.pop(key, [])
-            for each in known:
-                if each.accepts(self.primal, args, kwargs):
-                    return each
+            if known := self._known(args, kwargs, slots):
+                return known
             with collector.paused():
                 made = self._new_specialisation(args, kwargs, slots)
-            known[:] = [made, *known[: _MOST_SPECIALISATIONS - 1]]
-            if len(_specialisations) > _MOST_FUNCTIONS:
-                _specialisations.popitem(last=False)
+            self._compilations += 1
+            kept = self._kept(slots)
+            kept[:] = [made, *kept[: _MOST_SPECIALISATIONS - 1]]
             return made
 
     def _new_specialisation(
@@ -169,14 +190,29 @@ class Derivative:
         request = Request(self.primal, args, kwargs, slots)
         outcome: Compiled | CompileError
         try:
-            outcome = self._compile(request)
+            outcome = self._checked_compile(request)
         except CompileError as error:
             if self._backend in ("numpy", "native"):
-                raise error.with_traceback(None) from None
+                raise error.with_traceback(None) from error.__cause__
             outcome = error.with_traceback(None)
-            outcome.__context__ = None  # Its frames would keep the arguments alive.
+            outcome.__context__ = outcome.__cause__ = (
+                None  # Their frames would keep the arguments alive.
+            )
         assert request.tracer
         return Specialisation(request.tracer, outcome, self._backend)
+
+    def _checked_compile(self, request: Request) -> Compiled:
+        """Compile, with a `CompileError` for whatever goes wrong, since the tape may still do."""
+        try:
+            return self._compile(request)
+        except (TapecError, MemoryError):
+            raise
+        except Exception as error:
+            if request.tracer is None:
+                raise
+            cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
+            advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
+            raise InternalError(cause, advice, request.tracer.span.location) from error
 
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""

@@ -60,6 +60,10 @@ class CompileError(TapecError, NotImplementedError):
     """The compiler cannot transform this code, though the tape may be able to run it."""
 
 
+class InternalError(CompileError):
+    """The compiler has a bug."""
+
+
 class NoRuleError(TapecError, LookupError):
     """An active value reached a function, or a keyword of one, that has no rule."""
 

@@ -20,7 +20,7 @@ from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store
 from tapec.ir.program import Program
 from tapec_runtime import kernels, registry
 from tapec_runtime.errors import CompileError, MissingRuleError
-from tapec_runtime.registry import Composite, Elementwise, Nondifferentiable
+from tapec_runtime.registry import Elementwise, Nondifferentiable
 
 Node = Var | Group
 T = TypeVar("T")
@@ -147,11 +147,11 @@ class Activity:
         if call.origin.reason:
             return call.origin.reason
         if not operations.has_derivative(rule):
-            return _missing_rule(call, isinstance(rule, Composite))
+            return _missing_rule(call)
         assert rule
         name, arguments = registry.name_of(call.function), operations.arguments_of(call, rule)
         if arguments is None:
-            return _missing_rule(call, True)
+            return _missing_rule(call)
         if not self.is_active(*call.results):
             return None
         for parameter, value in arguments.items():
@@ -197,7 +197,7 @@ def _sources(call: Call) -> list[Operand]:
     return [value for name, value in arguments.items() if name not in rule.inert]
 
 
-def _missing_rule(call: Call, for_these_arguments: bool) -> Exception:
+def _missing_rule(call: Call) -> Exception:
     function, location = call.function, call.span.location
     if isinstance(function, Method) or operations.is_one_of(
         function, (operator.call, getattr, setattr, operator.setitem)
@@ -206,7 +206,7 @@ def _missing_rule(call: Call, for_these_arguments: bool) -> Exception:
         cause = f"A differentiated value reaches {what}, which the compiler cannot see into."
         return CompileError(cause, _USE_AUTO, location)
     cause = f"A differentiated value reaches {registry.name_of(function)}, which has no rule"
-    if for_these_arguments:
+    if registry.lookup(function):
         keywords = ", ".join(f"{name}=" for name in call.kwargs)
         cause += f" for a call with {keywords or 'these arguments'}"
     return MissingRuleError(f"{cause}.", registry.advice_for(function), location)

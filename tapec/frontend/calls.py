@@ -147,7 +147,9 @@ def sink(
     """Call a function that may read active values, but passes no derivative on."""
     given = [operands.operand(t, arg) for arg in args]
     keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
-    return t.emit(function, given, result, Effect.ORDERED, keywords, is_sink=True)
+    variable = t.emit(function, given, result, Effect.ORDERED, keywords, is_sink=True)
+    t.note_dependence(variable, given)
+    return variable
 
 
 def folded(t: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:

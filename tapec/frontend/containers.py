@@ -114,18 +114,24 @@ def _readable(item: types.Type) -> types.Type:
     return types.Num() if item == types.NEVER else item
 
 
-def _as_real(t: Tracer, value: Value, why: str) -> Var:
+def _as_real(t: Tracer, value: Value, subscript: Value | None) -> Var:
     """Return a sequence or dict in a form that takes a run-time subscript."""
     if isinstance(value, Var):
         return value
     items = fixed_items(t, value)
     if items is None:
         items = list(fixed_mapping(t, value).values())
+    # Arrays and named entries are better kept apart: they may differ, and need no parallel list.
+    is_mixed = is_dict(value) or not all(
+        types.is_scalar(getattr(each, "type", types.ANY)) for each in items
+    )
+    if subscript is not None and is_mixed and 0 < len(items) <= outside.LONGEST_UNPACKED:
+        t.try_unrolling(subscript)
     if not all(isinstance(item, Var | Const | Fixed) or is_list(item) for item in items):
         t.try_unrolling()
     external = value.external if isinstance(value, Ref) else None
     if isinstance(value, Ref) and not (external and external.watched):
-        t.make_real(value.sites, why)
+        t.make_real(value.sites, "is used in a way that is known only at run time")
     if is_dict(value):
         t.try_unrolling()
         t.refuse("The compiler cannot index a differentiated dict by a key that it does not know.")
@@ -154,7 +160,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value | None:
         return _real_item(t, base, operands.operand(t, index))
     key = operands.static(t, index)
     if key is DYNAMIC:
-        real = _as_real(t, base, "is indexed by a value that is known only at run time")
+        real = _as_real(t, base, index)
         if is_record:
             return (
                 _real_item(t, real, operands.operand(t, index))
@@ -165,7 +171,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value | None:
     if isinstance(base, Ref) and is_dict(base):
         found = outside.field(t, base, key)
         if found is None:
-            t.unbound_reads += 1
+            outside.check_absent(t, base)
             t.fail(KeyError, key)
         return operands.bound(t, found, KeyError, str(key))
     if is_record and not is_slice:
@@ -240,7 +246,7 @@ def _change_structure(t: Tracer, ref: Ref, real: bool = False) -> None:
             t.refuse("The compiler cannot follow this change to a differentiated list or dict.")
         t.make_real(frozenset(("changed", site) for site in ref.sites), "is changed")
     if real:
-        _as_real(t, ref, "is changed in a way that is known only at run time")
+        _as_real(t, ref, None)
     _check_changeable(t, ref)
 
 

@@ -360,8 +360,10 @@ def _hasattr(t: Tracer, holder: Value, name: Value, /) -> Value | None:
         own = outside.field(t, holder, text)
         if hasattr(holder.kind, "__getattr__") or isinstance(own, Maybe):
             t.refuse(f"The compiler cannot tell whether this object has `{text}`.")
-        t.unbound_reads += 1
-        return Const(own is not None or hasattr(holder.kind, text))
+        is_there = own is not None or hasattr(holder.kind, text)
+        if not is_there:
+            outside.check_absent(t, holder)
+        return Const(is_there)
     answers = {hasattr(kind, text) for kind in _classes(t, holder) or ()}
     if len(answers) == 1 and not isinstance(holder, Ref | Closure):
         return Const(answers.pop())

@@ -91,6 +91,7 @@ def rolled(
     header, initial = _first_header(t, assigned)
     for _ in range(_MOST_PASSES):
         index, unbound_reads = Var(types.INT), t.unbound_reads
+        t.counters[index] = frozenset([site])
         had_unknown_code = t.first_unknown_code
         t.loops.append(site)
         try:

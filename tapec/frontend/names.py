@@ -45,6 +45,8 @@ def load(t: Tracer, name: str) -> Value:
         found = outside.field(t, outside.namespace(t, unit.namespace), name)
         if found is None and hasattr(builtins, name):
             return constant(getattr(builtins, name))
+        if found is None:
+            outside.check_absent(t, outside.namespace(t, unit.namespace))
     return operands.bound(t, found, NameError, f"name '{name}' is not defined")
 
 

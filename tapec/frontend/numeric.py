@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
+from tapec.arguments import parameters_of
 from tapec.frontend import calls, opaque, operands, subscripts
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -53,22 +54,26 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     """Trace a call of a registered function."""
     rule = registry.lookup(function)
     assert rule
-    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and function.nout == 1:
+    if args and _position_of_out(function, len(args)) == len(args) - 1:
         args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
     if "out" in kwargs or (_is_elementwise_ufunc(function) and kwargs):
         return _with_ufunc_keywords(t, function, args, kwargs)
     rule = rule.fitting(len(args), kwargs)
     is_method = getattr(function, "__objclass__", None) is np.ndarray
-    if isinstance(rule, Composite) and _fits(rule, args, kwargs):
+    if not isinstance(rule, Nondifferentiable) and not _fits(rule, args, kwargs):
+        # The arguments that the rule does not know might make the function write to one.
+        return opaque.call(t, Const(function), args, kwargs, may_write=True)
+    if isinstance(rule, Composite):
         takes_code = any(map(_is_traced_object, (*args, *kwargs.values())))
         if is_method or rule.writes or takes_code or t.reached_by_active:
             return _expand(t, rule, function, args, kwargs)
+        in_place = function is np.nan_to_num and (len(args) > 1 or "copy" in kwargs)
+        if in_place or any(name.startswith("overwrite") for name in kwargs):
+            return opaque.call(t, Const(function), args, kwargs, may_write=True)
     if is_method and not isinstance(rule, Composite):
         function = rule.function
     if (result := _known(t, function, rule, args, kwargs)) is not None:
         return result
-    if isinstance(rule, Composite) and rule.writes:
-        return opaque.call(t, Const(function), args, kwargs)
     if function in (np.asarray, np.asanyarray) and _is_unchanged_by_asarray(t, args, kwargs):
         return args[0]
 
@@ -76,6 +81,16 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
     keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
     return emit(t, function, given, keywords)
+
+
+def _position_of_out(function: Any, count: int) -> int | None:
+    """Return where a function takes `out`, if a call with this many arguments may reach it."""
+    if isinstance(function, np.ufunc):
+        return function.nin if function.nout == 1 else None
+    if count < 3 or not inference.is_trusted(function):
+        return None
+    names = list(parameters_of(function))
+    return names.index("out") if "out" in names else None
 
 
 def _is_elementwise_ufunc(function: Any) -> bool:
@@ -88,16 +103,12 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
         function = _without_exceptions(function, args)
     kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
     is_foreign = any(map(_is_foreign, (*args, *kwargs.values())))
-    has_foreign_operand = any(
-        map(
-            _is_foreign,
-            args if isinstance(rule, Elementwise) else args[: len(rule.operands) if rule else 0],
-        )
-    )
-    if kind == types.ANY and not has_foreign_operand and isinstance(rule, Elementwise | Linear):
-        kind = types.Num()
+    if kind == types.ANY and isinstance(rule, Elementwise | Linear):
+        numbers = args if isinstance(rule, Elementwise) else args[: len(rule.operands)]
+        kind = kind if any(map(_is_foreign, numbers)) else types.Num()
     result = t.emit(function, args, kind, Effect.ORDERED if is_foreign else Effect.PURE, kwargs)
     _note_guardable(t, result, function, args)
+    t.note_dependence(result, args)
     if not isinstance(kind, types.Tuple) or function in (np.shape, np.broadcast_shapes):
         return result
     call = t.last_call
@@ -146,7 +157,7 @@ def _is_traced_object(value: Value) -> bool:
 
 def _fits(rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:
     try:
-        return rule.signature is not None and bool(rule.signature.bind(*args, **kwargs))
+        return rule.signature is None or bool(rule.signature.bind(*args, **kwargs))
     except TypeError:
         return False
 

@@ -180,7 +180,7 @@ def _instance_attribute(t: Tracer, instance: Ref, name: str) -> Value:
         own = outside.field(t, instance, name)
         if own is not None or not found or isinstance(found[0], _SLOTS):
             if own is None and name != "__dict__":
-                t.unbound_reads += 1
+                outside.check_absent(t, instance)
                 if (computed := special(t, instance, "__getattr__", Const(name))) is not None:
                     return computed
             if own is None and name == "__dict__":

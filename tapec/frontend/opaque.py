@@ -65,6 +65,7 @@ def call(
     args: Sequence[Value],
     kwargs: dict[str, Value],
     reason: CompileError | None = None,
+    may_write: bool = False,
 ) -> Var:
     """Call a function without looking into it. `reason` says why it was not inlined."""
     function = callee.value if isinstance(callee, Const) else None
@@ -74,7 +75,7 @@ def call(
     functional = package in _FUNCTIONAL or package.removeprefix("_") == "bisect"
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
     reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
-    effect = Effect.ORDERED if reads_only else Effect.OPAQUE
+    effect = Effect.ORDERED if reads_only and not may_write else Effect.OPAQUE
     return _emit(t, function, args, kwargs, effect, not outside.is_library(function), reason)
 
 

@@ -168,7 +168,10 @@ def _member(t: Tracer, item: Value, collection: Value) -> Operand:
         return operands.truth(t, result)
     if isinstance(collection, Ref) and collection.kind in outside.DICTS:
         if (key := operands.static(t, item)) is not DYNAMIC:
-            return Const(outside.field(t, collection, key) is not None)
+            is_there = outside.field(t, collection, key) is not None
+            if not is_there:
+                outside.check_absent(t, collection)
+            return Const(is_there)
         keys = Const(tuple(outside.fields(t, collection)))
         return t.emit(operator.contains, [keys, operands.operand(t, item)], types.BOOL)
     known = operands.literal(t, Fixed((collection, item)), guard=_is_text(item))

@@ -250,6 +250,13 @@ def field(t: Tracer, ref: Ref, key: Any) -> Value | None:
     return _load(t, ref, key) if has_field(t, ref, key) else None
 
 
+def check_absent(t: Tracer, ref: Ref) -> None:
+    """Rely on an object's lacking a field, unless unknown code may have given it one since."""
+    t.unbound_reads += 1
+    if ref.external and t.first_unknown_code:
+        t.refuse("The compiler cannot tell what code that it cannot see into has added here.")
+
+
 def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
     """Tell whether an outside object had a field on entry."""
     external, externals = ref.external, t.externals
@@ -309,6 +316,8 @@ def _load(t: Tracer, ref: Ref, key: Any) -> Value:
         args: list[Operand] = [current, value, Const(part.hint)]
         return t.emit(kernels.still_like, args, value.type, Effect.ORDERED)
     current = t.emit(read, operands, types.ANY, Effect.ORDERED)
+    if value is NONE:  # It may be waiting to be filled in.
+        return current
     _expect(t, current, t.externals.variable(part), part.hint)
     return value
 

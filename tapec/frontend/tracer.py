@@ -73,6 +73,7 @@ class Tracer:
         self.node: Any = None
         #: The sites of the loops that enclose this point and were not unrolled.
         self.loops: list[Site] = []
+        self.counters: dict[Value, frozenset[Site]] = {}
         #: How many run-time branches and loops enclose this point.
         self.depth = 0
         #: The conditions whose outcome is known here, and the operand of each `not`.
@@ -189,9 +190,21 @@ class Tracer:
         if news:
             raise Restart
 
-    def try_unrolling(self) -> None:
-        """Start again with an enclosing loop unrolled, if there is one left to try."""
+    def note_dependence(self, value: Var, args: Sequence[Operand]) -> None:
+        """Note the loops whose indices an integer or a string is computed from."""
+        if not types.is_differentiable(value.type):
+            sites = frozenset().union(*(self.counters.get(arg, ()) for arg in args))
+            if sites:
+                self.counters[value] = sites
+
+    def try_unrolling(self, subscript: Value | None = None) -> None:
+        """Start again with an enclosing loop unrolled, if there is one left to try.
+
+        Given a subscript, only the loops that it is computed from are tried.
+        """
         for site in reversed(self.loops):
+            if subscript is not None and site not in self.counters.get(subscript, ()):
+                continue
             if site not in self.facts.rolled and site not in self.facts.unrolled:
                 self.facts.unrolled.add(site)
                 raise Restart

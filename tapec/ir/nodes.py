@@ -35,6 +35,8 @@ class Var:
     type: Type
     #: A hint for the printer. An empty one marks a temporary.
     name: str = ""
+    #: For a cotangent, the value that it is named after, so that `x_1` can have `dx_1`.
+    primal: Var | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

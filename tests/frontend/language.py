@@ -336,6 +336,15 @@ def tuple_indexed_at_run_time(x):
     return sum(choices[i % 3] * x[i] for i in range(len(x)))
 
 
+def layers_by_position_and_by_name(x):
+    layers = [np.outer(x[:2], x), np.outer(x[:3], x[:2])]
+    biases = {"b0": x[:2], "b1": x[3:]}
+    h = x
+    for k in range(len(layers)):
+        h = np.tanh(layers[k] @ h + biases[f"b{k}"])
+    return np.sum(h)
+
+
 def tuple_state_in_a_loop(x):
     state = (x[:3], 0.0)
     for v in x:

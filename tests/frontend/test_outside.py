@@ -148,6 +148,25 @@ def test_a_global_that_unknown_code_changes_during_the_call(grad, monkeypatch):
     assert_allclose(grad(f)(X), [2, 3, 4])
 
 
+def test_what_unknown_code_adds_during_the_call(grad):
+    class Model:
+        table = None
+
+        def prepare(self, cache):
+            with np.printoptions():
+                self.table, self.extra, cache["k"] = np.arange(3.0), 2.0, 3.0
+
+    def f(x, model, cache):
+        model.prepare(cache)
+        k = cache["k"]
+        extra = model.extra
+        return np.sum(model.table * x) * extra * k
+
+    model = Model()
+    model.table = None
+    assert_allclose(grad(f)(X, model, {}), [0, 6, 12])
+
+
 def test_a_workspace_that_overlaps_constant_data(grad):
     def f(x, data, work):
         before = np.sum(data * x**2)

@@ -142,6 +142,14 @@ def out_arguments(x):
     return np.sum(work**2)
 
 
+def out_given_by_position(x):
+    work, weights = np.ones(6), np.array([1.0, np.nan, 2.0, 3.0, 4.0, 5.0])
+    before = np.sum(np.where(np.isnan(weights), 0.0, weights * x))
+    np.nan_to_num(weights, copy=False)
+    np.clip(x, -1.0, 1.0, work)
+    return before + np.sum(work**2 * weights)
+
+
 def fill_and_friends(x):
     a = np.outer(x[:3], x[3:])
     np.fill_diagonal(a, x[0] ** 2)

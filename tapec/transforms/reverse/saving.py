@@ -327,9 +327,9 @@ class _Saver:
             return True
         if any(types.is_mutable(each.type) for each in (result, *operands_of(call))):
             return False
-        is_invariant = not any(map(is_local, variables_in(*call.args))) and operations.is_one_of(
-            function, _CHEAP
-        )
+        scales = function is operator.truediv and isinstance(call.args[1], Const)
+        is_cheap = scales or operations.is_one_of(function, _CHEAP)
+        is_invariant = is_cheap and not any(map(is_local, variables_in(*call.args)))
         return is_invariant or not types.is_differentiable(result.type)
 
 

@@ -139,7 +139,7 @@ class Sweep(Writer):
 
     def named(self, cotangent: Operand, primal: Var) -> Operand:
         if isinstance(cotangent, Var) and not cotangent.name and primal.name:
-            cotangent.name = f"d{primal.name}"
+            cotangent.name, cotangent.primal = f"d{primal.name}", primal
         return cotangent
 
     def accumulate(self, value: Operand, cotangent: Operand) -> None:
