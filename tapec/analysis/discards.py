@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, handovers
+from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, If, Loop, Store, Var, variables_in
 from tapec.ir.program import Program
 from tapec_runtime.registry import Elementwise
@@ -97,9 +98,8 @@ def overflowing(aliases: Aliases) -> set[Var]:
 
 def _overflows(call: Call) -> bool:
     rule = operations.rule_of(call)
+    last = call.args[-1] if len(call.args) == 2 else None
     is_small_power = (
-        len(call.args) == 2
-        and isinstance(call.args[1], Const)
-        and call.args[1].value in (2, 3, 0.5)
+        isinstance(last, Const) and types.is_scalar(last.type) and last.value in (2, 3, 0.5)
     )
     return isinstance(rule, Elementwise) and rule.overflows and not is_small_power
