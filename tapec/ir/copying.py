@@ -37,7 +37,10 @@ class _Copier:
         self.functions: dict[Function, Function] = {}
 
     def defined(self, variables: list[Var]) -> list[Var]:
-        return [self.values.setdefault(each, dataclasses.replace(each)) for each in variables]
+        for each in variables:
+            primal = each.primal and self.used(each.primal)
+            self.values.setdefault(each, dataclasses.replace(each, primal=primal))
+        return [self.values[each] for each in variables]
 
     def used(self, variable: Var) -> Var:
         return self.values.get(variable, variable)

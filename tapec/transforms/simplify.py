@@ -33,7 +33,6 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec.transforms.dead_code import remove_dead_code
-from tapec.transforms.hoisting import hoist_invariants
 from tapec_runtime import kernels
 from tapec_runtime.registry import Elementwise
 
@@ -43,7 +42,6 @@ _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.neg)
 def simplify(program: Program, renamed: dict[Var, Operand] | None = None) -> None:
     """Simplify a program in place. `renamed` gives values to replace on the way."""
     simplify_function(program.function, renamed, keep={*program.watched})
-    hoist_invariants(program.function)
 
 
 def simplify_function(
@@ -65,7 +63,8 @@ def key_of(operand: Operand) -> Hashable:
         return (operand.kind, *map(key_of, operand.items))
     if isinstance(operand, Const) and operand is not UNDEFINED:
         is_plain = isinstance(operand.value, int | float | complex | str)
-        return (type(operand.value), repr(operand.value) if is_plain else id(operand.value))
+        kind: object = type(operand.value)
+        return kind, repr(operand.value) if is_plain else id(operand.value)
     return operand
 
 
@@ -101,7 +100,7 @@ class _Folder:
     def rename(self, old: Var, new: Operand) -> None:
         self.renamed[old] = new
         if isinstance(new, Var) and not new.name:
-            new.name = old.name
+            new.name, new.primal = old.name, old.primal
 
     def block(self, block: Block, known: MutableMapping[Hashable, Var]) -> None:
         pending, block.statements = block.statements[::-1], []

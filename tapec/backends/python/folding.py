@@ -171,6 +171,8 @@ class _Folder:
             self.uses.subtract(reads_of(condition))
         elif var.name and branch.span and branch.span.location.text.startswith(("if", "elif")):
             return None
+        elif var.name and var.name in (getattr(then, "name", ""), getattr(orelse, "name", "")):
+            return None  # One arm leaves the variable as it is.
         else:
             syntax, operands = Syntax.CHOICE, [then, orelse]
         self.assignments[var] -= 1

@@ -64,23 +64,23 @@ def identifier(text: str) -> str:
     return f"{text}_" if keyword.iskeyword(text) else text
 
 
-def given_names(parameters: list[Var], lines: list[Line]) -> dict[Var, str]:
-    """Return the IR's name for each variable. The partial sums of a cotangent share its name."""
+def namesakes(parameters: list[Var], lines: list[Line]) -> dict[Var, Var]:
+    """Map each variable to the one whose name it bears: itself, or for a partial sum, the total."""
     assigned = (var for line in lines for var in line.targets)
-    names = {var: identifier(var.name) for var in (*parameters, *assigned)}
+    found = {var: var for var in (*parameters, *assigned)}
     uses = collections.Counter(var for line in lines for var in reads_of(*line.values))
-    destinations: dict[Expr, str] = {}
+    destinations: dict[Var, Var] = {}
     for line in reversed(lines):
         for var, value in zip(line.targets, line.values, strict=False):
-            name = names[var] or destinations.get(var, "")
+            total = found[var] if found[var].name else destinations.get(var, var)
             if isinstance(line, Copy) and isinstance(value, Var):
-                destinations[value] = name
-            elif line.span and line.span.derived and name and not line.blocks:
+                destinations[value] = total
+            elif line.span and line.span.derived and total.name and not line.blocks:
                 while terms := operands_if(value, operator.add, operator.sub):
                     value = terms[0]
-                if isinstance(value, Var) and not names[value] and uses[value] == 1:
-                    names[value] = name
-    return names
+                if isinstance(value, Var) and not value.name and uses[value] == 1:
+                    found[value] = total
+    return found
 
 
 def saved_pairs(lines: list[Line]) -> Iterator[tuple[Var, Var]]:

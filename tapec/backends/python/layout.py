@@ -61,6 +61,8 @@ def wrap(before: str, node: ast.expr | None, after: str, depth: int) -> list[str
         text = text[1:-1]
     if len(line := indent + before + text + after) <= WIDTH:
         return [line]
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and _brackets(node.operand):
+        return _broken(f"{before}-", node.operand, after, depth)
     if _receiver(node) or _brackets(node):
         return _broken(before, node, after, depth)
     if not _terms(node):
@@ -139,6 +141,12 @@ def _terms(node: ast.expr) -> list[tuple[str, ast.expr, bool]]:
         case ast.BoolOp(operator, values):
             word = "and " if isinstance(operator, ast.And) else "or "
             return [(word, v, isinstance(v, ast.BoolOp | ast.IfExp)) for v in values]
+        case ast.Compare(left, [comparison], [right]):
+            sign = ast.unparse(ast.Compare(ast.Name("a"), [comparison], [ast.Name("b")]))[2:-1]
+            loose = (ast.Compare, ast.BoolOp, ast.IfExp, ast.UnaryOp)
+            return [
+                (word, side, isinstance(side, loose)) for word, side in (("", left), (sign, right))
+            ]
         case ast.IfExp(test, then, orelse):
             parts = ("", then), ("if ", test), ("else ", orelse)
             return [(word, part, isinstance(part, ast.IfExp)) for word, part in parts]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tapec.backends.python.algebra import simplify_expressions
 from tapec.backends.python.buffers import reuse_buffers
 from tapec.backends.python.expressions import Speller
 from tapec.backends.python.folding import fold
@@ -12,7 +13,6 @@ from tapec.backends.python.memory import Memory
 from tapec.backends.python.namespace import Namespace, locate
 from tapec.backends.python.naming import choose_names
 from tapec.backends.python.scheduling import schedule
-from tapec.backends.python.signs import settle_signs
 from tapec.backends.python.statements import TextLine, write_function
 from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
@@ -63,7 +63,7 @@ def _generate(function: Function, title: str, doc: str, namespace: Namespace) ->
     body = lower(function)
     memory = Memory(function)
     body = fold(body, memory)
-    settle_signs(body)
+    simplify_expressions(body)
     schedule(function.parameters, body, memory)
     _reserve_builtins(body, namespace)
     names = choose_names(function.parameters, body, namespace.reserved)

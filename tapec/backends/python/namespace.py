@@ -113,6 +113,8 @@ def locate(value: Any) -> tuple[str, str] | None:
         return None
     if value is kernels.array:  # They differ only for tensors, which generated code never sees.
         return "numpy", "array"
+    if value is np.abs:
+        return "numpy", "abs"
     owner = getattr(value, "__self__", None)
     if isinstance(owner, np.ufunc):
         found = locate(owner)

@@ -10,7 +10,7 @@ import collections
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from tapec.backends.python.hints import given_names, invent_names, saved_pairs
+from tapec.backends.python.hints import identifier, invent_names, namesakes, saved_pairs
 from tapec.backends.python.liveness import Liveness
 from tapec.backends.python.operators import IN_PLACE, entry
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, lines_in, reads_of
@@ -50,9 +50,11 @@ def choose_names(
     lines = list(lines_in(body))
     read = {var for line in lines for var in reads_of(*line.values)}
     assigned = [var for line in lines for var in line.targets]
-    given = given_names(parameters, lines)
+    bearers = namesakes(parameters, lines)
     webs = {
-        var: _Web([var], liveness.bits([var]), liveness.conflicts[var], given[var])
+        var: _Web(
+            [var], liveness.bits([var]), liveness.conflicts[var], identifier(bearers[var].name)
+        )
         for var in (*parameters, *(var for var in assigned if var in read))
     }
     for var, count in collections.Counter(assigned).items():
@@ -66,8 +68,25 @@ def choose_names(
     order = sorted(
         dict.fromkeys(webs.values()), key=lambda web: (web not in first, not web.is_reassigned)
     )
-    names = _allocate(order, invent_names(body), reserved)
-    return dict.fromkeys(assigned, "_") | names
+    allocator = _Allocator(order, invent_names(body), reserved)
+    primals = {web: _primal_of(web, bearers, webs) for web in order if web not in first}
+    for web in order:
+        if not primals.get(web):
+            allocator.place(web)
+    cotangents = {web: allocator.names.get(var) for web, var in primals.items() if var}
+    for web, version in cotangents.items():
+        web.given = f"d{version}" if version else web.given
+        allocator.taken.add(web.given)
+    for web in cotangents:
+        allocator.place(web)
+    return dict.fromkeys(assigned, "_") | allocator.names
+
+
+def _primal_of(web: _Web, bearers: dict[Var, Var], webs: dict[Var, _Web]) -> Var | None:
+    """Return the version of the user's variable that a web holds the cotangent of, if any."""
+    primals = (bearers[var].primal for var in web.variables)
+    named = [var for var in primals if var and var in webs and f"d{webs[var].given}" == web.given]
+    return max(named, key=lambda var: webs[var].is_reassigned, default=None)
 
 
 def _copies(lines: list[Line]) -> Iterator[tuple[Var, Var]]:
@@ -90,28 +109,36 @@ def _coalesce(webs: dict[Var, _Web], first: _Web, second: _Web) -> None:
         webs.update(dict.fromkeys(second.variables, first))
 
 
-def _allocate(
-    webs: list[_Web], invented: dict[Var, str], reserved: Collection[str]
-) -> dict[Var, str]:
-    given = {web.given for web in webs}
-    taken = {*reserved, *given}
-    families: dict[str, list[tuple[str, _Web]]] = collections.defaultdict(list)
-    suffixes: collections.Counter[str] = collections.Counter()
-    for web in webs:
-        base = web.given or next(filter(None, map(invented.get, web.variables)), "t")
+class _Allocator:
+    """Gives each web the first name of its family that it does not conflict with."""
+
+    def __init__(
+        self, webs: list[_Web], invented: dict[Var, str], reserved: Collection[str]
+    ) -> None:
+        self.names: dict[Var, str] = {}
+        self._invented, self._reserved = invented, reserved
+        self._given = {web.given for web in webs}
+        #: The names that are in use or spoken for, and so cannot be made up.
+        self.taken = {*reserved, *self._given}
+        self._used = set(reserved)
+        self._families: dict[str, list[tuple[str, _Web]]] = collections.defaultdict(list)
+        self._suffixes: collections.Counter[str] = collections.Counter()
+
+    def place(self, web: _Web) -> None:
+        base = web.given or next(filter(None, map(self._invented.get, web.variables)), "t")
         # A made-up name must not pass for one of the user's variables.
-        family = families[base if web.given or base not in given else f"{base} "]
-        candidates = family[:1] + family[1:][-_ATTEMPTS:]
-        if home := next((other for _, other in candidates if other.can_join(web)), None):
-            home.absorb(web)
-            continue
-        name = f"{base}_" if base in reserved else base
-        if family or name != web.given:
-            while name in taken:
-                suffixes[base] += 1
-                name = f"{base}_{suffixes[base]}"
-        taken.add(name)
+        family = self._families[base if web.given or base not in self._given else f"{base} "]
+        for name, home in family[:1] + family[1:][-_ATTEMPTS:]:
+            if home.can_join(web):
+                self.names |= dict.fromkeys(web.variables, name)
+                home.absorb(web)
+                return
+        name = f"{base}_" if base in self._reserved else base
+        if name != web.given or name in self._used:
+            while name in self.taken:
+                self._suffixes[base] += 1
+                name = f"{base}_{self._suffixes[base]}"
+        self.taken.add(name)
+        self._used.add(name)
         family.append((name, web))
-    return {
-        var: name for family in families.values() for name, web in family for var in web.variables
-    }
+        self.names |= dict.fromkeys(web.variables, name)

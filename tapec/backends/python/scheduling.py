@@ -7,7 +7,7 @@ is made just before the loop that fills it.
 from __future__ import annotations
 
 from tapec.backends.python.footprints import footprint_of_line
-from tapec.backends.python.hints import given_names
+from tapec.backends.python.hints import namesakes
 from tapec.backends.python.memory import Memory
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, Syntax, lines_in, reads_of
 from tapec.ir.nodes import Var
@@ -18,7 +18,8 @@ _REACH = 12
 
 
 def schedule(parameters: list[Var], body: list[Line], memory: Memory) -> None:
-    _schedule(body, given_names(parameters, list(lines_in(body))), memory)
+    bearers = namesakes(parameters, list(lines_in(body)))
+    _schedule(body, {var: bearer.name for var, bearer in bearers.items()}, memory)
 
 
 def _schedule(block: list[Line], names: dict[Var, str], memory: Memory) -> None:

@@ -233,6 +233,8 @@ class _Writer:
         place = ast.unparse(spell.value(target) if whole else spell.subscript(target, index))
         if opposite := operands_if(value, operator.neg, np.negative):
             return f"{place} -= ", spell.value(opposite[0])
+        if isinstance(value, Const) and type(value.value) is float and value.value < 0:
+            return f"{place} -= ", spell.value(Const(-value.value))
         return f"{place} += ", spell.value(value)
 
 

@@ -1,7 +1,7 @@
-"""Moves the minus signs of derived expressions outwards, to cancel or to become subtractions.
+"""Simplifies whole derived expressions, once folding has made them, without changing any value.
 
-Negation commutes exactly with products, quotients and sums of floats, so no value changes, and an
-array spares a pass. The user's own arithmetic stays as it was written.
+Minus signs move outwards, to cancel or to become subtractions, and double transposes and needless
+copies go. Each spares an array a pass. The user's own arithmetic stays as it was written.
 """
 
 from __future__ import annotations
@@ -11,13 +11,15 @@ import operator
 
 import numpy as np
 
-from tapec.backends.python.tree import Apply, Expr, Line, Syntax, lines_in, operands_if
+from tapec.backends.python.operators import is_elementwise
+from tapec.backends.python.tree import Apply, Expr, Line, Syntax, lines_in, operands_if, parts_of
+from tapec.ir.nodes import Effect
 from tapec.ir.types import has_dtype, is_array
 
 _PRODUCTS = (operator.mul, operator.truediv, operator.matmul, np.outer)
 
 
-def settle_signs(body: list[Line]) -> None:
+def simplify_expressions(body: list[Line]) -> None:
     for line in lines_in(body):
         line.values = [_settled(value) for value in line.values]
 
@@ -37,6 +39,8 @@ def _split(value: Expr) -> tuple[bool, Expr]:
     if not (value.span and value.span.derived and has_dtype(value.type, "fc")):
         value.args = [_settled(arg) for arg in value.args]
         return False, value
+    if is_elementwise(value.function) and not any(map(_has_effect, parts_of(value))):
+        value.args = [_uncopied(arg) for arg in value.args]
     if len(value.args) == 1 and value.is_one_of(np.transpose):
         inner = operands_if(value.args[0], np.transpose)
         if len(inner) == 1 and is_array(inner[0].type):
@@ -64,6 +68,16 @@ def _signed(negative: bool, value: Expr) -> Expr:
     if has_dtype(left.type, "fc"):
         return dataclasses.replace(value, args=[_signed(True, left), right])
     return _minus(value)
+
+
+def _has_effect(part: Expr) -> bool:
+    return isinstance(part, Apply) and part.effect is not Effect.PURE
+
+
+def _uncopied(operand: Expr) -> Expr:
+    """Drop a copy that was made against later writes, if it is read at once after all."""
+    copied = operands_if(operand, np.copy)
+    return copied[0] if len(copied) == 1 and is_array(copied[0].type) else operand
 
 
 def _minus(value: Expr) -> Expr:

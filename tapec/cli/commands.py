@@ -1,0 +1,150 @@
+"""The subcommands. Each takes the parsed options, and returns a status and the text to print."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import tapec
+from tapec.backends.python.hints import identifier
+from tapec.cli.options import Status, UsageError
+from tapec.cli.target import Target, load
+from tapec.derivative import Derivative
+from tapec.gradients import Gradient, ValueAndGradient
+from tapec.ir.printer import format_function
+
+Outcome = tuple[Status, str]
+
+
+def _show(options: Namespace) -> Outcome:
+    derivative, (_, args, kwargs) = _derivative(options, "native" if options.llvm else "numpy")
+    if options.html:
+        derivative = type(derivative)(
+            derivative.primal, derivative._wrt, derivative._has_aux, "auto"
+        )
+        return _write_page(derivative, options.html, args, kwargs)
+    if options.ir:
+        return Status.DONE, format_function(derivative._described(args, kwargs).function)
+    if not options.llvm:
+        return Status.DONE, derivative.source(*args, **kwargs)
+    from tapec.backends.native import report
+
+    _need_arguments(options, "--llvm")
+    derivative(*args, **kwargs)
+    modules = report.llvm_of(derivative._described((), {}).built()[1])
+    return Status.DONE, "\n".join(modules) or "; No part of this derivative runs as machine code."
+
+
+def _explain(options: Namespace) -> Outcome:
+    derivative, (_, args, kwargs) = _derivative(options, options.backend)
+    if options.run:
+        _need_arguments(options, "--run")
+        derivative(*args, **kwargs)
+        args, kwargs = (), {}
+    if options.html:
+        return _write_page(derivative, options.html, args, kwargs)
+    return Status.DONE, derivative.explain(*args, **kwargs)
+
+
+def _write_page(derivative: Derivative, path: str, args: tuple, kwargs: dict) -> Outcome:
+    explanation = derivative.explain(*args, **kwargs)
+    with _writing(path):
+        explanation.write_html(path)
+    return Status.DONE, f"Wrote {path}"
+
+
+def _check(options: Namespace) -> Outcome:
+    _need_arguments(options, "check")
+    derivative, (_, args, kwargs) = _derivative(options, options.backend)
+    settings = {"wrt": derivative._wrt, "has_aux": derivative._has_aux}
+    try:
+        tapec.check_grad(
+            derivative.primal, *args, **settings, backend=derivative._backend, **kwargs
+        )
+    except AssertionError as error:
+        if not isinstance(error, tapec.TapecError):  # It is the function's own assertion.
+            raise
+        return Status.WRONG, str(error)
+    return Status.DONE, "The derivatives agree with finite differences."
+
+
+def _export(options: Namespace) -> Outcome:
+    derivative, (_, args, kwargs) = _derivative(options, "numpy")
+    where, _, function = options.target.rpartition(":")
+    path = options.output or f"{derivative._name}_{identifier(function)}.py"
+    if Path(path).exists() and Path(where).exists() and Path(path).samefile(where):
+        raise UsageError(f"the export would overwrite {where}")
+    with _writing(path):
+        derivative.export(path, *args, **kwargs)
+    return Status.DONE, f"Wrote {path}"
+
+
+def _cache(options: Namespace) -> Outcome:
+    from tapec.backends.native import cache
+
+    entries = cache.entries()
+    size = sum(entry.size for entry in entries) / 2**20
+    total = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {size:.1f} MiB"
+    if options.action == "clear":
+        cache.clear()
+        if left := cache.entries():
+            raise UsageError(f"cannot remove {left[0].path}")
+        return Status.DONE, f"Removed {total}, from {cache.directory()}"
+    rows = [
+        f"{entry.path.name[:16]} {entry.size / 2**10:8.1f} KiB  "
+        f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(entry.used))}"
+        for entry in entries
+    ]
+    return Status.DONE, "\n".join([*rows, f"{total}, in {cache.directory()}"])
+
+
+def _derivative(options: Namespace, backend: str | None) -> tuple[Derivative, Target]:
+    """Return the derivative asked for. One in the file keeps what no option changes."""
+    target = load(options.target, options.arguments)
+    given = target.function
+    if not isinstance(given, Derivative):
+        given = Gradient(given, 0, False, "auto")
+    if options.arguments and isinstance(given, Gradient):
+        _check_signature(given.primal, target)
+    kind = ValueAndGradient if getattr(options, "value", False) else type(given)
+    wrt = given._wrt if options.wrt is None else options.wrt
+    return kind(
+        given.primal, wrt, options.has_aux or given._has_aux, backend or given._backend
+    ), target
+
+
+def _check_signature(function: Callable[..., object], target: Target) -> None:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*target.args, **target.kwargs)
+    except TypeError as error:
+        raise UsageError(f"the arguments do not fit {signature}: {error}") from None
+
+
+def _need_arguments(options: Namespace, asker: str) -> None:
+    if not options.arguments:
+        raise UsageError(f"{asker} calls the function, so it needs example arguments")
+
+
+@contextlib.contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {
+    "show": _show,
+    "explain": _explain,
+    "check": _check,
+    "export": _export,
+    "cache": _cache,
+}
