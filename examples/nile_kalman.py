@@ -56,7 +56,7 @@ def plot(years, flows, noise, drift, path):
 
 
 def microseconds(function, *args):
-    return min(timeit.repeat(lambda: function(*args), number=100, repeat=20)) / 100 * 1e6
+    return min(timeit.repeat(lambda: function(*args), number=10, repeat=200)) / 10 * 1e6
 
 
 def main():
