@@ -78,11 +78,7 @@ class Activity:
                 self._edge(statement.args[-1:], statement.args[0])
             elif statement.function is kernels.add_items:
                 self._edge(statement.args[1:], statement.args[0])
-            elif (
-                access
-                or statement.function is operator.getitem
-                or statement.function is kernels.plain
-            ):
+            elif access or _is_array_read(statement) or statement.function is kernels.plain:
                 self._edge(statement.args[:1], *statement.results)
             else:
                 self._edge(_sources(statement), *statement.results)
@@ -143,6 +139,12 @@ class Activity:
             return None
         if call.function is kernels.plain or call.function is kernels.still_like:
             return None
+        if (
+            call.function is operator.getitem
+            and not _is_array_read(call)
+            and self.is_varied(call.args[1])
+        ):
+            return _missing_rule(call)
         location = call.span.location
         if call.origin.reason:
             return call.origin.reason
@@ -174,6 +176,10 @@ class Activity:
         return None
 
 
+def _is_array_read(call: Call) -> bool:
+    return call.function is operator.getitem and isinstance(call.args[0].type, types.Num)
+
+
 def _is_object(kind: types.Type) -> bool:
     return isinstance(kind, types.Object) and types.is_mutable(kind)
 
@@ -200,7 +206,7 @@ def _sources(call: Call) -> list[Operand]:
 def _missing_rule(call: Call) -> Exception:
     function, location = call.function, call.span.location
     if isinstance(function, Method) or operations.is_one_of(
-        function, (operator.call, getattr, setattr, operator.setitem)
+        function, (operator.call, getattr, setattr, operator.getitem, operator.setitem)
     ):
         what = f"the method `{function.name}`" if isinstance(function, Method) else "an object"
         cause = f"A differentiated value reaches {what}, which the compiler cannot see into."

@@ -73,6 +73,8 @@ def _key(operand: Operand) -> object:
 def _infer(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Operand]) -> Type:
     rule = registry.lookup(function)
     if not is_trusted(function):
+        if isinstance(rule, registry.Adjoint) and rule.results:
+            return Num() if rule.results == 1 else Tuple((Num(),) * rule.results)
         numeric = all(isinstance(arg.type, Num) for arg in args)
         if isinstance(rule, registry.Elementwise) and numeric:
             broadcast = result_type(np.add, [args[0], args[-1]], {}) if len(args) < 3 else Num()

@@ -303,6 +303,15 @@ def unpack(
             if isinstance(read, Call) and read.args[:1] == [value]:
                 read.origin = replace(read.origin, length=count)
         return items
+    if star is not None and isinstance(value, Var) and not isinstance(value.type, types.Tuple):
+        size, after = length(t, value), count - star - 1
+        if operands.static(t, size) is DYNAMIC:
+            too_few = operands.truth(t, _integer(t, operator.lt, size, count - 1))
+            control.branch(t, too_few, lambda: t.fail(ValueError, "not enough values to unpack"))
+            middle = Fixed((Const(star), Const(-after or None), Const(None)), slice)
+            spare = calls.call(t, Const(list), [subscripts.load(t, value, middle)])
+            ends = [subscripts.load(t, value, Const(i)) for i in (*range(star), *range(-after, 0))]
+            return [*ends[:star], spare, *ends[star:]]
     items = all_items(t, value)
     if len(items) != count if star is None else len(items) < count - 1:
         t.fail(ValueError, f"expected {count} values to unpack, got {len(items)}")

@@ -6,10 +6,12 @@ import contextlib
 import operator
 from typing import Any
 
+import numpy as np
+
 from tapec.analysis import inference
 from tapec.frontend import calls, containers, numeric, objects, operands
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, Fixed, Value
+from tapec.frontend.values import DYNAMIC, Fixed, Value, is_tuple
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Store, Var
 from tapec_runtime import kernels, registry
@@ -25,8 +27,8 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
     if isinstance(base, Const):
         if registry.lookup(method := getattr(type(base.value), "__getitem__", None)):
             return numeric.apply(t, method, [base, index], {})
-        if type(base.value).__name__ == "IndexExpression":  # np.s_
-            return index
+        if base.value is np.s_ or base.value is np.index_exp:
+            return index if base.value is np.s_ or is_tuple(index) else Fixed((index,))
         is_table = isinstance(base.value, str | dict | list)
         if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})

@@ -83,3 +83,14 @@ def test_a_function_with_no_rule_is_named_with_the_way_to_add_one():
     with pytest.raises(LookupError, match=r"(?s)np\.frombuffer.*rules\.adjoint") as caught:
         tapec.grad(lambda x: np.sum(np.frombuffer(x)), backend="numpy")(X)
     assert isinstance(caught.value, tapec.CompileError)
+
+
+def test_an_active_subscript_of_an_unknown_object_is_no_silent_zero():
+    class Line(dict):
+        def __getitem__(self, at):
+            return 3.0 * at
+
+    line = Line()
+    with pytest.raises(tapec.CompileError):
+        tapec.grad(lambda x: x + line[x], backend="numpy")(1.0)
+    assert tapec.grad(lambda x: x + line[x])(1.0) == 4.0

@@ -226,6 +226,11 @@ def star_unpacking(x):
     return _three(*x[:3]) + first * last + a * b * c + sum([*middle, last])
 
 
+def star_unpacking_of_unknown_length(x):
+    first, *middle, last = x[x > 0]
+    return first * last + sum(v * v for v in middle) + x[np.index_exp[1] + (None,)][0]
+
+
 def _three(a, b, c):
     return a * b + c**2
 

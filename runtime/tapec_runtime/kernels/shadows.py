@@ -105,8 +105,18 @@ def add_items(adjoints: list[Any], cotangents: Any, in_place: bool = False) -> N
             adjoints[position] = adjoint + cotangents[position]
 
 
+def counted(cotangents: Any, count: int, name: str) -> Any:
+    """Return what a user's rule gave for several operands, if there is one item for each."""
+    if not isinstance(cotangents, tuple | list) or len(cotangents) != count:
+        cause = f"The rule for {name} must give a tuple of {count} cotangents."
+        raise RuleError(cause, "Give one for each operand, with None for a zero.")
+    return cotangents
+
+
 def checked(cotangent: Any, operand: Any, broadcasts: bool, name: str) -> Any:
     """Return what a user's rule gave for an operand, if it has a shape that can be right."""
+    if cotangent is None:
+        return shadow(operand)[()]
     found, wanted = np.shape(cotangent), np.shape(operand)
     if found != wanted and not (broadcasts and np.broadcast_shapes(found, wanted) == found):
         cause = f"The rule for {name} gave a cotangent of shape {found} in place of {wanted}."

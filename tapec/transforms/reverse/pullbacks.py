@@ -160,6 +160,13 @@ def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand |
     several = len(rule.operands) > 1
     found = sweep.apply(rule.pullback, args, kwargs, is_sequence=several)
     is_built_in = outside.package_of(rule.pullback) == "tapec_runtime"
+    if several and not is_built_in:
+        given = [
+            operands.operand(sweep.t, found),
+            Const(len(rule.operands)),
+            Const(registry.name_of(call.function)),
+        ]
+        found = sweep.t.emit(kernels.counted, given, types.ANY)
     for position, name in enumerate(rule.operands):
         if name in arguments and sweep.activity.is_active(arguments[name]):
             cotangent = sweep.item(found, position) if several else found
