@@ -9,6 +9,7 @@ bound; or it is `MEMORY`, an address and a spare word. The form is that of a tup
 
     ("number", code, part, is_python)     ("object", slot)     ("items", forms)
     ("array", code, slot, shape, strides or None if dense, writeable)     ("dtype", code or None)
+    ("tiny", code, first slot, shape), which is an array that goes as its elements
 
 where a part is `(constant,)`, or else the number of a slot.
 """
@@ -17,6 +18,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -146,6 +148,11 @@ def _value(form: Any, words: Sequence[Any], owner: Any) -> Any:
             steps = strides and tuple(read(part) * np.dtype(code).itemsize for part in strides)
             return _array(
                 words[slot], code, tuple(map(read, shape)), steps, writeable is not False, owner
+            )
+        case ("tiny", code, first, shape):
+            elements = words[first : first + math.prod(shape)]
+            return np.array([x & 1 for x in elements] if code == "?" else elements, code).reshape(
+                shape
             )
         case ("object", slot):
             return ctypes.cast(words[slot], ctypes.py_object).value if words[slot] else None

@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 
+import tapec
 from tapec.backends import native, python
 from tapec.backends.native import report
 from tapec.ir import nodes as ir
@@ -59,7 +60,7 @@ def pushing(opens):
         total = call(inner, np.sum, new)
         flag = call(inner, operator.gt, total, 0.0)
         view = call(inner, operator.getitem, shadow, i)
-        inner.append(ir.Push(stack, [i, total, flag, state, view], SPAN))
+        inner.append(ir.Push(stack, [i, total, flag, state, new, view], SPAN))
         return new
 
     loop(body, call(body, len, rows), call(body, np.sum, rows, 0), step)
@@ -71,11 +72,11 @@ def popping():
     stack, shadow, count, body = ir.Var(types.Stack()), var(), var(), []
 
     def step(inner, _, so_far):
-        i, total, flag, state, view = record = [var() for _ in range(5)]
+        i, total, flag, state, new, view = record = [var() for _ in range(6)]
         inner.append(ir.Pop(record, stack, SPAN))
         inner.append(ir.Store(view, ir.Const(...), state, SPAN, accumulate=True))
         seen = call(inner, np.sum, shadow)
-        for term in i, total, flag, seen:
+        for term in i, total, flag, seen, call(inner, operator.getitem, new, -1):
             so_far = call(inner, operator.add, call(inner, operator.mul, so_far, 0.9), term)
         return so_far
 
@@ -89,16 +90,16 @@ def expected_records(rows, shadow):
     state, records = rows.sum(0), []
     for i, row in enumerate(rows):
         new = np.sin(state + row)
-        records.append((i, new.sum(), new.sum() > 0, state, shadow[i]))
+        records.append((i, new.sum(), new.sum() > 0, state, new, shadow[i]))
         state = new
     return records
 
 
 def expected_result(records, shadow):
     so_far = 0.0
-    for i, total, flag, state, view in reversed(records):
+    for i, total, flag, state, new, view in reversed(records):
         view += state
-        for term in i, total, flag, shadow.sum():
+        for term in i, total, flag, shadow.sum(), new[-1]:
             so_far = 0.9 * so_far + term
     return so_far
 
@@ -190,3 +191,18 @@ def test_an_error_half_way_lets_go_of_everything():
     del short
     gc.collect()
     assert alive() is None and len(forward(rows, rows.copy())) == 9
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("n", [2, 9])
+def test_a_pullback_repairs_products_that_meet_a_discarded_infinity(n):
+    def f(W, rows):
+        total = 0.0
+        for X in rows:
+            total = total + np.sum((X @ W.T)[1:])
+        return total
+
+    rows = np.arange(3.0 * n * n).reshape(3, n, n)
+    rows[1, 0, 0] = np.inf
+    _, pullback = tapec.vjp(f, backend="native")(np.ones((n, n)), rows)
+    assert np.array_equal(pullback(1.0), np.tile(rows[:, 1:].sum((0, 1)), (n, 1)))

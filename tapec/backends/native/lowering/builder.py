@@ -72,6 +72,8 @@ class Builder:
     def __init__(self) -> None:
         self.block = Block()
         self.depth = 0
+        #: The arrays that the user's own statements made, and which are therefore no shadows.
+        self.primal: set[Buffer] = set()
         self.allocated: set[Buffer] = set()
         self._aliased: dict[Buffer, View] = {}
         #: The statement of the program that is being lowered.
@@ -139,6 +141,8 @@ class Builder:
         """Return a new array with anything in it, its axes lying in `order`, outermost first."""
         buffer = Buffer(dtype, tuple(shape), dense_strides(tuple(shape), order), self.depth)
         self.emit(nodes.Allocate(buffer))
+        if not self.is_derived:
+            self.primal.add(buffer)
         return buffer.whole()
 
     def write(

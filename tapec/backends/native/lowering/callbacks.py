@@ -7,6 +7,7 @@ that machine code can only hand to other callbacks.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +16,13 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FALSE, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, Shape, View, dense_strides
 from tapec.backends.native.loops.nodes import Boxed, Callback, Known, Scalar, Target, Value
-from tapec.backends.native.lowering.broadcasting import common_shape
+from tapec.backends.native.lowering.broadcasting import common_shape, memory_order
 from tapec.backends.native.lowering.builder import Builder
-from tapec.backends.native.lowering.operands import is_supported, shape_of
+from tapec.backends.native.lowering.indexing import snapshot
+from tapec.backends.native.lowering.operands import element_of, is_supported, shape_of
 from tapec.ir import nodes as ir
 from tapec.ir import types
-from tapec_runtime import registry
+from tapec_runtime import kernels, registry
 
 _FORMS = {TRUE: types.Form.PYTHON, FALSE: types.Form.NUMPY}
 
@@ -45,6 +47,33 @@ def call_back(b: Builder, statement: ir.Statement, values: Mapping[ir.Var, Value
     results = [_result(kind, b.depth, defines, fresh, shape) for kind in kinds]
     b.emit(Callback(statement, arguments, results, defines, writes, fresh))
     return results
+
+
+def repaired_by(branch: ir.If) -> ir.Operand | None:
+    """Return the product that a branch computes again, more carefully, if it holds a NaN."""
+    match branch:
+        case ir.If(then=ir.Block([ir.Call(function=function)]), orelse=ir.Block([], [product])):
+            return product if function is kernels.absorbing else None
+    return None
+
+
+def repair(
+    b: Builder, statement: ir.Statement, values: Mapping[ir.Var, Value], product: Scalar | View
+) -> Value:
+    """Emit a callback whose result is like `product`, at no cost to the path that skips it.
+
+    Python gets copies and its result is copied, so that no array outside has to be an object.
+    """
+
+    def copied(value: Value) -> Value:
+        return snapshot(b, value) if isinstance(value, View) else value
+
+    arguments = [copied(values[variable]) for variable in inputs_of(statement)]
+    form = types.Form.ARRAY if isinstance(product, View) else types.Form.NUMPY
+    shape, defines = shape_of(product), list[Target]()
+    found: Any = _result(types.Num(product.dtype, len(shape), form), b.depth, defines, True, shape)
+    b.emit(Callback(statement, arguments, [found], defines, writes=False, fresh=True))
+    return b.result(shape, element_of(found), memory_order([product], shape))
 
 
 def _is_fresh(call: ir.Call) -> bool:

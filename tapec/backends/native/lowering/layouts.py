@@ -13,14 +13,14 @@ import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, INT, LONGEST, Expr
-from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Source, Target, Value
-from tapec.backends.native.lowering.builder import Unsupported
+from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny, points
+from tapec.backends.native.loops.nodes import Boxed, Known, Pop, Scalar, Source, Stack, Value
+from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED, is_supported
 from tapec.backends.native.records import MEMORY, Layout
 
 
-def taken_apart(record: tuple[Value, ...]) -> tuple[Layout, list[Source]]:
+def taken_apart(b: Builder, record: tuple[Value, ...]) -> tuple[Layout, list[Source]]:
     slots: list[Any] = []
     sources: list[Source] = []
 
@@ -44,6 +44,12 @@ def taken_apart(record: tuple[Value, ...]) -> tuple[Layout, list[Source]]:
                 is_word = is_field or expr.dtype != INT
                 number = slot((expr.dtype.char, None), expr) if is_word else part(expr)
                 return "number", expr.dtype.char, number, part(python)
+            case View() if value.buffer in b.primal and is_tiny(value.shape):
+                # Nothing writes to it once it is saved, so its elements will do.
+                first = len(slots)
+                for point in points(value.shape):
+                    slot((value.dtype.char, None), b.let(value.at(point)))
+                return "tiny", value.dtype.char, first, tuple(size.data for size in value.shape)
             case View():
                 is_dense = value.strides == dense_strides(value.shape)
                 strides = None if is_dense else tuple(map(part, value.strides))
@@ -71,9 +77,9 @@ def taken_apart(record: tuple[Value, ...]) -> tuple[Layout, list[Source]]:
     return (tuple(slots), ("items", forms)), sources
 
 
-def assembled(layout: Layout, depth: int) -> tuple[Any, list[Target]]:
-    """Return a record as it arrives in a block, and the new variable or buffer for each slot."""
-    slots, record = layout
+def popped(b: Builder, stack: Stack) -> Any:
+    """Emit a pop, and return the record."""
+    (slots, record), depth = stack.layout, b.depth
     targets: dict[int, Any] = {
         number: ex.variable(np.dtype(code), depth, None if low is None else (low, LONGEST))
         for number, (code, low) in enumerate(slots)
@@ -92,6 +98,11 @@ def assembled(layout: Layout, depth: int) -> tuple[Any, list[Target]]:
                 strides = dense_strides(shape) if steps is None else tuple(map(read, steps))
                 targets[slot] = Buffer(np.dtype(code), shape, strides, depth)
                 return targets[slot].whole(writeable)
+            case ("tiny", code, first, sizes):
+                array = b.allocate(np.dtype(code), tuple(map(ex.constant, sizes)))
+                for slot, point in enumerate(points(array.shape), first):
+                    b.write((), array.at(point), targets[slot])
+                return array
             case ("object", slot):
                 targets[slot] = Buffer(OBJECT, (), (), depth)
                 return Boxed(targets[slot])
@@ -99,4 +110,7 @@ def assembled(layout: Layout, depth: int) -> tuple[Any, list[Target]]:
                 return tuple(map(value, forms))
         return form[1] and Known(np.dtype(form[1]))
 
-    return value(record), [targets[number] for number in range(len(slots))]
+    b.emit(pop := Pop([], stack))
+    values = value(record)
+    pop.results = [targets[number] for number in range(len(slots))]
+    return values

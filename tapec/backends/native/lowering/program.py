@@ -81,6 +81,7 @@ class _Lowerer:
         self.arrays: dict[int, Value] = {}
         self._records: dict[Stack, Join] = {}
         self._sharers: dict[Stack, ir.Statement] = {}
+        self._repairs: dict[ir.Statement, Value] = {}
         self._producers: dict[Value, ir.Statement] = {}
         # The scalars that each loop was last found to carry, so that a nest is not searched anew.
         self._hints: dict[ir.Loop, list[list[Value]]] = {}
@@ -173,14 +174,13 @@ class _Lowerer:
         if self._sharers.setdefault(stack, statement) is not statement:
             raise Unsupported("it both fills and empties a stack that Python also uses")
         if isinstance(statement, ir.Push):
-            stack.layout, sources = layouts.taken_apart(tuple(map(self.value, statement.values)))
+            record = tuple(map(self.value, statement.values))
+            stack.layout, sources = layouts.taken_apart(self.b, record)
             self.b.emit(nodes.Push(stack, sources))
             return []
         if stack.layout is None:
             raise Unsupported("what it reads was saved by Python")
-        record, targets = layouts.assembled(stack.layout, self.b.depth)
-        self.b.emit(nodes.Pop(targets, stack))
-        return list(record)
+        return list(layouts.popped(self.b, stack))
 
     def _stack(self, operand: ir.Operand) -> Stack:
         stack = self.read(operand)
@@ -237,6 +237,8 @@ class _Lowerer:
                 culprit = self._producers.get(value, statement)
                 raise Refusal(culprit, self.reasons.get(culprit, reason))
         self.reasons[statement] = reason
+        if isinstance(product := self._repairs.get(statement), Scalar | View):
+            return [callbacks.repair(self.b, statement, self.values, product)]
         results = callbacks.call_back(self.b, statement, self.values)
         if isinstance(statement, ir.Raise):
             raise Unreachable
@@ -248,6 +250,8 @@ class _Lowerer:
         condition = truth(b, self.read(branch.condition))
         if condition.op == "constant":
             return self.block(branch.then if condition.data else branch.orelse)
+        if product := callbacks.repaired_by(branch):
+            self._repairs[branch.then.statements[0]] = self.value(product)
         arms, yields = [], []
         resized = {owner: self.values[owner] for owner in self.lists.resized_in(branch)}
         for arm in (branch.then, branch.orelse):
