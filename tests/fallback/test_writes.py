@@ -1,5 +1,6 @@
 """Writes to arrays, through every kind of alias, give the right first and second derivatives."""
 
+import contextlib
 import copy
 import itertools
 import operator
@@ -244,6 +245,16 @@ def test_any_layout_can_be_written(dtype):
 
     x = np.array([[3.0, 0.0], [2.0, 0.0]], dtype)[::-1, 0]
     np.testing.assert_array_equal(on_tape(f)(x), [36.0, 30.0])
+
+
+def test_a_store_that_numpy_does_not_buffer_is_right_or_refused():
+    def f(x):
+        a = np.arange(10.0) * x[0] + np.arange(10.0) ** 2 * x[1]
+        a[::2] = a[1:6]
+        return a @ a
+
+    with contextlib.suppress(tapec.EscapeError):
+        check_gradient(f)
 
 
 def test_a_read_only_argument_raises_as_numpy_does():

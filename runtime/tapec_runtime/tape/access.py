@@ -15,6 +15,7 @@ from tapec_runtime.tape.graph import (
     Value,
     escaped,
     is_inexact,
+    plain,
     recorders,
     root_of,
     wrap,
@@ -157,12 +158,37 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
             "Keep it in an ordinary array of floats.",
         )
         raise escaped(error)
-    if casting == "unsafe":
+    if (
+        memory is not None
+        and casting == "unsafe"
+        and _shares_one_axis(source := plain(value), memory.root)
+    ):
+        _store_overlapping(view, index, source)
+    elif casting == "unsafe":
         view[index] = data
     else:
         np.copyto(view[index], data, casting)
     if memory is not None:
         note_store(memory, view, index, data, node)
+
+
+def _shares_one_axis(source: Any, root: np.ndarray) -> bool:
+    return type(source) is np.ndarray and source.ndim == 1 and root_of(source) is root
+
+
+def _store_overlapping(view: np.ndarray, index: Any, source: np.ndarray) -> None:
+    """Store from the same memory. With unequal strides NumPy may read what it has just written."""
+    before = source.copy()
+    view[index] = source
+    actual = np.array(view[index])
+    view[index] = before
+    if not np.array_equal(actual, view[index], equal_nan=True):
+        view[index] = actual
+        error = EscapeError(
+            "This store overlaps its source, and NumPy reads elements that it has just written.",
+            "Assign a .copy() of the source.",
+        )
+        raise escaped(error)
 
 
 def unusual_array(array: np.ndarray) -> Exception:
