@@ -115,9 +115,13 @@ def check_reverse_twice(program, backend, dtype):
     assert_close(found, curvature(gradient, program), program, dtype)
 
 
-def test_every_rule_has_samples():
-    bare = [name for name, rule in RULES.items() if not rule.samples]
-    bare += [name for name, rule in RULES.items() if rule.overload and not rule.overload.samples]
+def unsampled(rule):
+    reached = {rule.fitting(len(each.args), each.kwargs) for each in samples_of(rule)}
+    return not rule.samples or (rule.overload and rule.overload not in reached)
+
+
+def test_every_rule_and_overload_has_a_sample():
+    bare = [name for name, rule in RULES.items() if unsampled(rule)]
     assert not bare
 
 
