@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 import tapec
+from tapec_runtime.errors import InternalError
 from tests.corpus import oracle
 
 SECONDS_PER_CASE = 60
@@ -75,7 +76,8 @@ def attempt(case: Case, backend: str, pipe: Connection) -> None:
         fault = case(backend)
         pipe.send(("wrong", fault) if fault else ("right", ""))
     except Exception as error:
-        outcome = "refused" if isinstance(error, tapec.TapecError) else "crashed"
+        refused = isinstance(error, tapec.TapecError) and not isinstance(error, InternalError)
+        outcome = "refused" if refused else "crashed"
         pipe.send((outcome, f"{type(error).__name__}: {error}"))
 
 

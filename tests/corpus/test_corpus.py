@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import tapec
+from tapec_runtime.errors import InternalError
 from tests.corpus.run import collect
 
 FOLDER = Path(__file__).parent
@@ -22,6 +23,8 @@ NEED_THE_TAPE = {
 def test_the_gradient_is_right(name, backend):
     try:
         assert CASES[name](backend) is None
+    except InternalError:
+        raise
     except tapec.CompileError:
         if name not in NEED_THE_TAPE or backend not in ("numpy", "native"):
             raise

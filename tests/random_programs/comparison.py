@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tapec
+from tapec_runtime.errors import InternalError
 from tests.corpus import oracle as nests
 from tests.random_programs.oracle import differentiated
 
@@ -48,6 +49,9 @@ def judge(text, expectations, backend, mode="grad"):
             try:
                 result = run(args, expected)
             except Exception as error:
+                if isinstance(error, InternalError):
+                    crash = _crash(error.__cause__ or error, expected)
+                    return Verdict("failed", crash, traceback.format_exc(-8))
                 if isinstance(error, tapec.TapecError):
                     return Verdict("refused", f"{type(error).__name__}: {error.cause}", str(error))
                 if not isinstance(error, expected.error or ()):
