@@ -127,7 +127,10 @@ class Plan:
         for inner in ir.walk(ir.Block([statement])):
             if inner in self._refused or isinstance(inner, ir.Invoke):
                 return f"line {inner.span.location.line} inside it runs in Python"
-        return obstacle(statement)
+        nested = list(ir.walk(ir.Block([statement])))
+        odd = list(filter(None, map(_odd_dtype, nested)))
+        # Lowering would refuse so many callbacks, and leave a detour on every call.
+        return odd[0] if 3 * len(odd) > len(nested) else obstacle(statement)
 
     def _region(
         self, run: list[ir.Statement], unopened: list[ir.Statement], data: set[Any]
@@ -218,14 +221,20 @@ def _is_pure(statement: ir.Statement) -> bool:
     )
 
 
-def _odd_type(statement: ir.Statement) -> str | None:
-    operands = ir.operands_of(statement)
-    for value in (*operands, *ir.results_of(statement)):
+def _odd_dtype(statement: ir.Statement) -> str | None:
+    for value in (*ir.operands_of(statement), *ir.results_of(statement)):
         match value.type:
             case types.Num(dtype) if dtype is not None and not is_supported(dtype):
                 return f"there is no machine code for {dtype}"
-            case types.Container():
-                return "it works on a list or a dict"
+    return None
+
+
+def _odd_type(statement: ir.Statement) -> str | None:
+    operands = ir.operands_of(statement)
+    if reason := _odd_dtype(statement):
+        return reason
+    if any(isinstance(x.type, types.Container) for x in (*operands, *ir.results_of(statement))):
+        return "it works on a list or a dict"
     is_lookup = isinstance(statement, ir.Call) and statement.function in (
         operator.getitem,
         len,

@@ -27,8 +27,9 @@ from tapec.ir import nodes as ir
 Run = Callable[..., Any]
 
 MOST_VERSIONS = 12
-# Coming here takes some microseconds. After so many calls, what they ended in takes all the rest.
-_MOST_DETOURS = 16
+# Choosing takes some microseconds. While it keeps ending in Python, which is right for any
+# arguments, it is done half as often each time, down to once in so many calls.
+_LONGEST_DETOUR = 256
 
 # Expressions are interned in one table, so one region compiles at a time.
 _lock = threading.RLock()
@@ -57,7 +58,8 @@ class Region:
         #: The smaller hosts that took over where lowering was refused, by the statement refused.
         self.splits: dict[ir.Statement, Run] = {}
         self._refused: dict[Kind, Run] = {}
-        self._detours = 0
+        self._detour_run: Run
+        self._detour_length = self._detour_left = 0
         self._retrying: set[int] = set()
 
     @functools.cached_property
@@ -73,6 +75,9 @@ class Region:
             return versions.generate(self.function, self.arrays, self._inventory, signature)[0]
 
     def _dispatch(self, *args: Any) -> Any:
+        if self._detour_left > 0:
+            self._detour_left -= 1
+            return self._detour_run(*args)
         thread = threading.get_ident()
         with _lock:
             run = (
@@ -107,22 +112,18 @@ class Region:
             version = versions.build(self.function, self.arrays, self._inventory, signature)
         except Refusal as refusal:
             self._refused[form] = self._around(refusal, exact)
-            return self._refused[form]
+            return self._detour(self._refused[form])
         version.following.cell_contents = self._dispatch
-        self._end_chain_with(version.run)
-        self.versions[signature] = version
+        if self.versions:
+            next(reversed(self.versions.values())).following.cell_contents = version.run
+        else:
+            self.run = version.run
+        self.versions[signature], self._detour_length = version, 0
         return version.run
 
-    def _end_chain_with(self, run: Run) -> None:
-        if self.versions:
-            next(reversed(self.versions.values())).following.cell_contents = run
-        else:
-            self.run = run
-
     def _detour(self, run: Run) -> Run:
-        self._detours += 1
-        if self._detours == _MOST_DETOURS:
-            self._end_chain_with(run)
+        self._detour_run, self._detour_left = run, self._detour_length
+        self._detour_length = min(2 * self._detour_length + 1, _LONGEST_DETOUR)
         return run
 
     def _around(self, refusal: Refusal, arguments: Items) -> Run:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
-from tapec.backends.native.loops.expressions import FALSE, INT, LONGEST, ONE, TRUE, ZERO, Expr
+from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, dense_strides
 from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Stack, Value
 from tapec.backends.native.lowering.operands import is_supported
@@ -61,6 +61,8 @@ class Saved(NamedTuple):
 Kind = Number | Integer | Array | Items | Saved | Other
 
 ANY_OBJECT = Other("object")
+# Well below the longest axis, so that a size such as `4 * n + 1` is known to be a valid one.
+_LARGEST = ex.LONGEST >> 8
 _WIDE, _LONGEST_TUPLE = "wide", 32
 
 
@@ -119,7 +121,7 @@ def generalised(kind: Kind, earlier: Sequence[Kind], symbols: dict[Any, str] | N
     olds: Sequence[Any] = earlier
     match kind:
         case Integer(int(value)) if any(old.value != value for old in olds):
-            if abs(value) > LONGEST:
+            if abs(value) > _LARGEST:
                 return Integer(_WIDE)
             is_size = value >= 2 and not any(_is_no_size(old.value) for old in olds)
             return Integer(size(value, [old.value for old in olds]) if is_size else None)
@@ -152,13 +154,13 @@ def parameter_for(kind: Kind, symbols: dict[str, Expr] | None = None) -> Value:
     def size(n: Size) -> Expr:
         if isinstance(n, int):
             return ex.constant(n)
-        return symbols.setdefault(n, ex.variable(INT, 0, (2, LONGEST)))
+        return symbols.setdefault(n, ex.variable(INT, 0, (2, _LARGEST)))
 
     match kind:
         case Number(code, python):
             return Scalar(ex.variable(np.dtype(code), 0), TRUE if python else FALSE)
         case Integer(None):
-            return Scalar(ex.variable(INT, 0, (-LONGEST, LONGEST)), TRUE)
+            return Scalar(ex.variable(INT, 0, (-_LARGEST, _LARGEST)), TRUE)
         case Integer(value) if value is not None:
             return Scalar(ex.variable(INT, 0) if value == _WIDE else size(value), TRUE)
         case Array(code, sizes, layout, writeable):

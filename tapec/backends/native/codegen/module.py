@@ -28,6 +28,8 @@ from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View
 from tapec.backends.native.loops.nodes import Program
 
+# Beyond so many lines, LLVM's optimiser takes far more than its share of time.
+_MOST_OPTIMISED = 24_000
 _MISMATCH, _NO_ARENA = "mismatch", "no_arena"
 _ARGUMENTS, _COUNT = Code("ptr", "%arguments"), Code("i64", "%count")
 
@@ -51,7 +53,8 @@ def module_of(program: Program, numbers: Mapping[int, int]) -> tuple[str, list[t
     arguments = [w.load("ptr", _ARGUMENTS, 8 * k) for k in range(len(program.parameters))]
     w.line(f"  ret {shared.leave(result, changes, arguments)}")
     _exits(frame, shared)
-    entry = w.text(f"ptr @entry(ptr %table, {_ARGUMENTS}, {_COUNT}) nounwind")
+    effort = " noinline optnone" if len(w.scopes[0].lines) > _MOST_OPTIMISED else ""
+    entry = w.text(f"ptr @entry(ptr %table, {_ARGUMENTS}, {_COUNT}) nounwind{effort}")
     declarations = [part.DECLARATIONS for part in (objects, operations, runtime, sharing)]
     return library.link("\n".join([entry, *frame.extras, *declarations, metadata])), list(
         frame.table

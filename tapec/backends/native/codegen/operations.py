@@ -21,6 +21,8 @@ _INTEGER_OPCODES = {
 }
 _FROM_LIBM = {"erf": 1, "erfc": 1, "cbrt": 1, "hypot": 2}
 
+# Each copy of `exp` and its kin slows LLVM down by more than the one before.
+_MOST_INLINED = 32
 _PURE = "nounwind willreturn memory(none)"
 
 DECLARATIONS = "\n".join(
@@ -44,7 +46,11 @@ def _on_floats(w: Writer, op: str, dtype: np.dtype, lanes: int | None, *args: Co
     if op in _FLOAT_INTRINSICS:
         return w.call(a.type, f"llvm.{_FLOAT_INTRINSICS[op]}.{suffix}", *args)
     if op in library.ELEMENTARY:
-        return w.call(a.type, f"tapec.{op}.{suffix}", *args)
+        w.inlined += 1
+        hint = " noinline" if w.inlined > _MOST_INLINED else ""
+        return w.new(
+            a.type, f"call {a.type} @tapec.{op}.{suffix}({', '.join(map(str, args))}){hint}"
+        )
     match op:
         case "negative":
             return w.new(a.type, f"fneg {a}")

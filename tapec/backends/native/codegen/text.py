@@ -82,6 +82,8 @@ class Writer:
         self.scopes = [Scope()]
         #: The operand that holds each thing computed so far, and the level of its scope.
         self.known: dict[Any, tuple[Code, int]] = {}
+        #: How many calls of elementary functions there have been.
+        self.inlined = 0
         self._cells: list[str] = []
         self._numbers = itertools.count()
         self._place = -1

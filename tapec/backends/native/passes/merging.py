@@ -6,6 +6,7 @@ between the two go before or after the merged kernel, as their dependences requi
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 from tapec.backends.native.loops import costs, nodes
@@ -15,8 +16,10 @@ from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
-# How many statements a kernel looks back, and how large a merged one may grow.
-_REACH, _MOST_WRITES, _MOST_COST = 200, 12, 600
+# How many statements a kernel looks back, and how many of them it tries to join.
+_REACH, _MOST_TRIES = 200, 5
+# How large a merged kernel may grow.
+_MOST_WRITES, _MOST_COST = 12, 600
 # Stands for the order in which Python sees things happen, and for a check's having passed.
 _ORDER, _CHECKED = object(), object()
 
@@ -71,10 +74,9 @@ class _Merger:
 
     def _merge_back(self, done: list[Statement], kernel: Kernel) -> bool:
         places = reversed(range(max(len(done) - _REACH, 0), len(done)))
-        for place in places:
-            earlier = done[place]
-            if not isinstance(earlier, Kernel) or earlier.shape != kernel.shape:
-                continue
+        kernels = ((k, each) for k in places if isinstance(each := done[k], Kernel))
+        alike = ((k, each) for k, each in kernels if each.shape == kernel.shape)
+        for place, earlier in itertools.islice(alike, _MOST_TRIES):
             merged = self._merged(earlier, kernel)
             if merged and (parts := self._split(earlier, done[place + 1 :], kernel)):
                 done[place:] = [*parts[0], merged, *parts[1]]

@@ -1,8 +1,8 @@
 """Turns several additions to shifted slices of an array into one pass over the array.
 
 The adjoint of a stencil adds to `a[1:]`, then to `a[:-1]`, and so on. Here each element gathers all
-its terms at once. The few columns that lack some term get a kernel of their own, and along the other
-axes a missing term is selected away, so that nothing is read out of bounds.
+its terms at once. The few columns that lack some term get a kernel of their own, and along the
+other axes a missing term is selected away, so that nothing is read out of bounds.
 """
 
 from __future__ import annotations
