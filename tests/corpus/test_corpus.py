@@ -14,6 +14,10 @@ CASES = collect(FOLDER, "programs") | collect(FOLDER, "pitfalls")
 # The strict backends may refuse these, and no others.
 NEED_THE_TAPE = {
     "callee_without_source",
+    "global_rebound_between_calls",
+    "jitter_after_failed_cholesky",
+    "mortgage_pool",
+    "predator_prey",
 }
 
 
