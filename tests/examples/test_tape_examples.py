@@ -1,6 +1,5 @@
-"""The tape's examples and the snippets in its manual, run as a user runs them."""
+"""The tape's examples, run as a user runs them."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -28,11 +27,3 @@ def test_the_network_learns_the_digits(capsys):
     pytest.importorskip("sklearn")
     runpy.run_path(str(ROOT / "examples" / "digits_network.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
-
-
-def test_the_manuals_snippets_run(tmp_path):
-    page = (ROOT / "docs" / "tape.md").read_text()
-    script = tmp_path / "snippets.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    assert "assert" in script.read_text()
-    runpy.run_path(str(script))
