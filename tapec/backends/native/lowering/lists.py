@@ -32,7 +32,6 @@ from tapec.backends.native.lowering.operands import (
     shape_of,
     static,
 )
-from tapec.backends.native.lowering.ufuncs import joined_dtype
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime import kernels
@@ -319,9 +318,9 @@ class Lists:
             return False
         if owner in self._derived:
             return True
-        model = Scalar(ex.constant(0, item.dtype), FALSE)
+        # One Python number among narrower floats would widen an array made of the list.
         is_inferred = declared is not None and declared.dtype is not None
-        return is_inferred and joined_dtype([model, value]) == item.dtype
+        return is_inferred and item.dtype == FLOAT and value.python is TRUE
 
     def _add(self, owner: ir.Var, given: View) -> None:
         rows, flags = (self._in_use(owner, view) for view in self.values[owner][:2])

@@ -175,6 +175,18 @@ def test_lists_of_data_are_read_afresh(compiled):
     check(both, observed, x, list(np.array(times)), [])
 
 
+def test_a_python_float_widens_a_list_of_single_floats():
+    def f(x):
+        out = [0.1]
+        for v in x:
+            out.append(out[-1] * v)
+        return np.sum(np.array(out))
+
+    x = np.float32([1.5, 2, 3])
+    value, _ = tapec.value_and_grad(f, backend="native")(x)
+    assert (value, value.dtype) == (f(x), np.float64)
+
+
 def test_errors_are_those_of_a_list():
     def beyond(x, k):
         out = []
