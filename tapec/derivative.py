@@ -139,6 +139,13 @@ class Derivative:
         ):
             return self._on_tape(args, kwargs, slots)  # Compiling for every call costs more.
         found = self._latest = self._specialise(args, kwargs, slots)
+        try:
+            if not found.error:
+                found.built()
+        except CompileError as error:  # Python itself cannot compile code that is nested so deeply.
+            if self._backend != "auto":
+                raise
+            found.error, found.compiled = error.with_traceback(None), None
         if found.error:
             self._entry = _miss
             return self._on_tape(args, kwargs, slots)

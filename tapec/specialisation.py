@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tapec.backends import python
+from tapec.compiler import Compiled, deep_recursion
 from tapec.derivative import MISS
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.inspection import provenance
@@ -22,7 +23,6 @@ from tapec_runtime import registry
 from tapec_runtime.errors import CompileError
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
     from tapec.frontend.tracer import Tracer
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
@@ -109,7 +109,8 @@ class Specialisation:
             )
             return "".join(f"# {line}\n" for line in lines)
         backward = self.compiled and self.compiled.backward
-        return "\n\n".join(python.source_of(each) for each in (self.function, backward) if each)
+        with deep_recursion():
+            return "\n\n".join(python.source_of(each) for each in (self.function, backward) if each)
 
     def run_with_ledger(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
@@ -138,11 +139,12 @@ class Specialisation:
         ) or self.compiled.careful, self.code
 
     def _build(self, function: Function) -> Callable[..., Any]:
-        if not self.is_native:
-            return python.compile_function(function)
-        from tapec.backends import native
+        with deep_recursion():
+            if not self.is_native:
+                return python.compile_function(function)
+            from tapec.backends import native
 
-        return native.compile_function(function)
+            return native.compile_function(function)
 
     def _first_run(self, *inputs: Any) -> Any:
         self._install()

@@ -60,16 +60,21 @@ def _write_page(derivative: Derivative, path: str, args: tuple, kwargs: dict) ->
 def _check(options: Namespace) -> Outcome:
     _need_arguments(options, "check")
     derivative, (_, args, kwargs) = _derivative(options, options.backend)
-    settings = {"wrt": derivative._wrt, "has_aux": derivative._has_aux}
     try:
         tapec.check_grad(
-            derivative.primal, *args, **settings, backend=derivative._backend, **kwargs
+            derivative.primal,
+            *args,
+            wrt=derivative._wrt,
+            order=options.order,
+            has_aux=derivative._has_aux,
+            backend=derivative._backend,
+            kwargs=kwargs,
         )
-    except AssertionError as error:
-        if not isinstance(error, tapec.TapecError):  # It is the function's own assertion.
+    except tapec.TapecError as error:
+        if not isinstance(error, AssertionError):
             raise
         return Status.WRONG, str(error)
-    return Status.DONE, "The derivatives agree with finite differences."
+    return Status.DONE, f"Derivatives up to order {options.order} agree with finite differences."
 
 
 def _export(options: Namespace) -> Outcome:

@@ -100,7 +100,8 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="call the function first, to report what ran and not the plan",
     )
-    command("check", "compare the derivatives with finite differences")
+    check = command("check", "compare the derivatives with finite differences")
+    check.add_argument("--order", type=int, default=1, help="the highest order (default: 1)")
     export = command("export", "write the gradient as a module that needs no compiler")
     export.add_argument("-o", "--output", metavar="FILE", help="(default: grad_FUNCTION.py)")
     summary = "list or clear the cache of machine code"
