@@ -42,7 +42,7 @@ def dispatch_seconds() -> float:
     import tapec
 
     names = {"f": tapec.grad(_next_to_nothing, backend="native"), "x": np.ones(2)}
-    return min(timeit.repeat("f(x, x, x)", globals=names, number=20_000, repeat=9)) / 20_000
+    return min(timeit.repeat("f(x, x, x)", globals=names, number=500, repeat=400)) / 500
 
 
 def first_calls(name: str) -> dict[str, float]:
