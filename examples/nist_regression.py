@@ -128,23 +128,46 @@ def digits(found, certified):
     return -np.log10(max(np.max(np.abs(found / certified - 1)), 1e-11))
 
 
+def plot(fits, path):
+    """Draw each problem's data and fitted values against its first predictor."""
+    from matplotlib.figure import Figure
+
+    columns = min(len(fits), 6)
+    rows = -(-len(fits) // columns)
+    figure = Figure(figsize=(2.4 * columns, 2 * rows), layout="constrained")
+    for position, (name, (problem, estimates)) in enumerate(fits.items(), start=1):
+        x, fitted = problem.predictors[0], MODELS[name](estimates, *problem.predictors)
+        order = np.argsort(x)
+        axes = figure.add_subplot(rows, columns, position, title=name)
+        axes.plot(x, problem.response, ".", color="0.5", markersize=3)
+        axes.plot(x[order], fitted[order], "-" if len(problem.predictors) == 1 else "+")
+    figure.savefig(path, dpi=100)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    paths = [path for path in sorted(parser.parse_args().folder.glob("*.dat")) if path.stem in MODELS]
+    parser.add_argument("--plot", metavar="FILE", help="save a plot of the fits, such as nist.png")
+    options = parser.parse_args()
+    paths = [path for path in sorted(options.folder.glob("*.dat")) if path.stem in MODELS]
     if not paths:
         parser.error("the folder holds none of NIST's files, such as Misra1a.dat")
 
     print(f"{'problem':10}{'estimates':>11}{'deviations':>12}")
-    scores = []
+    scores, fits = [], {}
     for path in paths:
         problem = read(path)
         estimates, deviations = fit(MODELS[path.stem], problem)
-        scores.append((digits(estimates, problem.estimates), digits(deviations, problem.deviations)))
+        fits[path.stem] = problem, estimates
+        scores.append(
+            (digits(estimates, problem.estimates), digits(deviations, problem.deviations))
+        )
         print(f"{path.stem:10}{scores[-1][0]:11.1f}{scores[-1][1]:12.1f}")
     good = np.sum(np.array(scores) >= (6, 5), axis=0)
     print(f"Estimates to 6 digits: {good[0]} of {len(paths)}.")
     print(f"Standard deviations to 5 digits: {good[1]} of {len(paths)}.")
+    if options.plot:
+        plot(fits, options.plot)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 # The passes that tidy a trace. Unlike the transforms, they inline nothing.
-PASSES = [f"tapec.transforms.{name}" for name in ("dead_code", "lifting", "simplify", "updates")]
+PASSES = [
+    f"tapec.transforms.{name}"
+    for name in ("dead_code", "lifting", "overlaps", "simplify", "updates")
+]
 
 # What each part may import of the compiler, besides itself. The other modules directly under tapec/
 # are the public face, which may import anything and which nothing here imports.
@@ -21,7 +24,15 @@ BELOW = {
     "tapec.analysis": ["tapec.ir"],
     "tapec.tracebacks": ["tapec.ir"],
     **{name: ["tapec.ir", "tapec.analysis", *PASSES] for name in PASSES},
-    "tapec.frontend": ["tapec.ir", "tapec.analysis", *PASSES],
+    "tapec.arguments": ["tapec.ir"],
+    "tapec.checkpoints": [],
+    "tapec.frontend": [
+        "tapec.ir",
+        "tapec.analysis",
+        "tapec.arguments",
+        "tapec.checkpoints",
+        *PASSES,
+    ],
     "tapec.transforms": ["tapec.ir", "tapec.analysis", "tapec.frontend"],
     "tapec.backends": ["tapec.ir", "tapec.analysis", "tapec.tracebacks"],
     "tapec.fallback": ["tapec.frontend.source"],

@@ -8,6 +8,7 @@ import pytest
 
 import tapec
 from tapec import rules
+from tapec.backends.native import report
 from tapec_runtime.errors import NoRuleError, RuleError
 
 every_backend = pytest.mark.parametrize("backend", ["auto", "tape", "numpy", "native"])
@@ -17,6 +18,29 @@ X = np.array([0.5, -1.0, 2.0])
 def opaque(function):
     """Return the function as foreign code would be: it takes plain arrays and nothing else."""
     return lambda *args, **kwargs: function(*map(np.asarray, args), **kwargs)
+
+
+def test_one_rule_serves_the_tape_the_source_and_the_machine_code():
+    def softsign(x):
+        return x / (1 + abs(x))
+
+    # Not the true derivative, so a gradient that equals it can have come only from the rule.
+    rules.elementwise(softsign, lambda g, ans, x: g * np.cosh(x))
+
+    def total(x):
+        s = 0.0
+        for v in x:
+            s += softsign(v)
+        return s
+
+    found = {name: tapec.grad(total, backend=name) for name in ("tape", "numpy", "native")}
+    for df in found.values():
+        np.testing.assert_allclose(df(X), np.cosh(X))
+    assert "np.cosh(" in found["numpy"].source()
+    placed = report.placements(found["native"]._latest.code)
+    assert [why for each, why in placed.items() if getattr(each, "function", None) is np.cosh] == [
+        None
+    ]
 
 
 @every_backend

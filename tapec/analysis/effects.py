@@ -13,7 +13,13 @@ from tapec.ir.program import Program
 from tapec_runtime import kernels
 
 # These are ordered only because they check or read an object of unknown class.
-_CHECKS = (kernels.plain, kernels.check_cast, kernels.real_scalar, kernels.unlabelled)
+_CHECKS = (
+    kernels.plain,
+    kernels.check_cast,
+    kernels.check_overlap,
+    kernels.real_scalar,
+    kernels.unlabelled,
+)
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)
 
 

@@ -26,8 +26,9 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Pack, Store, Var
+from tapec.transforms.simplify import key_of
 
-_LONGEST_FIXED = 256
+_LONGEST_FIXED, _LONGEST_UNROLLED = 256, 32
 
 
 def _is_real(value: Value, *kinds: type) -> bool:
@@ -137,7 +138,22 @@ def _as_real(t: Tracer, value: Value, subscript: Value | None) -> Var:
         t.refuse("The compiler cannot index a differentiated dict by a key that it does not know.")
     held = tuple(_as_item(t, _frozen(t, item)) for item in items)
     item = types.join_all(each.type for each in held)
-    return t.emit(tuple, [Pack(list, held)], types.Container(tuple, item))
+    kind = types.Container(tuple, item)
+    if not all(isinstance(each, Const) or each in t.externals.variables for each in held):
+        return t.emit(tuple, [Pack(list, held)], kind)
+    key = key_of(Pack(list, held))
+    if key not in t.tables:  # Made once as the call starts, and not in each pass of a loop.
+        with t.inside(t.externals.prologue):
+            t.tables[key] = t.emit(tuple, [Pack(list, held)], kind)
+    return t.tables[key]
+
+
+def for_long_loop(t: Tracer, sequence: Value, items: list[Value]) -> Var | None:
+    """Return a real form of a fixed sequence of numbers that is too long to unroll a loop over."""
+    are_numbers = all(types.is_scalar(getattr(each, "type", types.ANY)) for each in items)
+    if len(items) <= _LONGEST_UNROLLED or not are_numbers or t.site in t.facts.unrolled:
+        return None
+    return _as_real(t, sequence, None)
 
 
 def _frozen(t: Tracer, value: Value) -> Value:

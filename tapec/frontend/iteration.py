@@ -333,6 +333,8 @@ def loop(
         start, stop, step = (operands.operand(t, end) for end in iterable.items)
         loops.loop(t, (start, stop, step), body, assigned, orelse)
         return
+    if (fixed := containers.fixed_items(t, iterable)) is not None:
+        iterable = containers.for_long_loop(t, iterable, fixed) or iterable
     looping = len(t.iterated)
     try:
         items = items_of(t, iterable)

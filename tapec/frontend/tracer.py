@@ -83,6 +83,8 @@ class Tracer:
         self.units: dict[Any, Unit] = {}
         #: The recursive functions being traced, by their definitions.
         self.recursions: dict[Any, Any] = {}
+        #: The real tuples of constants and inputs, by their items.
+        self.tables: dict[Any, Var] = {}
         #: The shared functions that have been traced, and how often each other one was inlined.
         self.definitions: dict[Any, Any] = {}
         self.inlinings: Counter[Any] = Counter()
@@ -105,6 +107,8 @@ class Tracer:
         self.has_other_arithmetic = False
         #: The sites of the real lists that enclosing loops run over.
         self.iterated: list[frozenset[Any]] = []
+        #: How many times the traced function will be differentiated, and if it calls a solver.
+        self.order, self.has_solver = 1, False
         self.size = 0
 
     @property

@@ -35,6 +35,7 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Input, Program
 from tapec.transforms import lifting, simplify, updates
+from tapec.transforms.overlaps import guard_overlapping_stores
 from tapec_runtime import nests
 from tapec_runtime.errors import Location, caller_location
 
@@ -60,6 +61,8 @@ class Request:
     reserved: tuple[str, ...] = ()
     #: How the guard gets from the transform's primal to `function`.
     route: str = ""
+    #: How many transforms will be applied to the trace.
+    order: int = 1
 
 
 @dataclass
@@ -227,6 +230,7 @@ def _is_settled(t: Tracer, program: Program) -> bool:
         return False
     if obstacles:
         raise obstacles[0].error
+    guard_overlapping_stores(aliases, activity)
     return True
 
 

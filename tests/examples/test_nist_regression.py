@@ -12,8 +12,8 @@ ROOT = Path(__file__).parents[2]
 FOLDER = Path(os.environ.get("TAPEC_NIST", ROOT.parent / "shared" / "data" / "nist"))
 
 
-def run(folder):
-    command = [sys.executable, ROOT / "examples" / "nist_regression.py", folder]
+def run(folder, *options):
+    command = [sys.executable, ROOT / "examples" / "nist_regression.py", folder, *options]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -36,4 +36,5 @@ def test_a_problem_with_a_known_answer(tmp_path):
     lines = [f"  b{i + 1} = 1 1 {b[i]} {deviations[i]}" for i in range(2)]
     lines += ["Data: y x", *map("{} {}".format, b[0] * x ** b[1] + noise, x)]
     (tmp_path / "DanWood.dat").write_text("\n".join(lines))
-    assert run(tmp_path).stdout.count("1 of 1.") == 2
+    assert run(tmp_path, "--plot", tmp_path / "fit.png").stdout.count("1 of 1.") == 2
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")

@@ -23,7 +23,9 @@ def test_the_tour_prints_what_calculus_gives(capsys):
     ]
 
 
-def test_the_network_learns_the_digits(capsys):
+def test_the_network_learns_the_digits(capsys, monkeypatch, tmp_path):
     pytest.importorskip("sklearn")
+    monkeypatch.setattr("sys.argv", ["digits_network.py", "--plot", str(tmp_path / "loss.png")])
     runpy.run_path(str(ROOT / "examples" / "digits_network.py"), run_name="__main__")
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")

@@ -63,3 +63,13 @@ def test_scipys_own_rosenbrock():
     np.testing.assert_allclose(
         tapec.grad(scipy.optimize.rosen)(POINT), scipy.optimize.rosen_der(POINT)
     )
+
+
+def test_loops_over_a_long_list_of_parameters_stay_loops():
+    def f(p):
+        return sum(v * v for v in p) + sum(p[i] * p[i - 1] for i in range(len(p)))
+
+    p = np.linspace(1, 2, 300)
+    df = tapec.grad(f, backend="numpy")
+    np.testing.assert_allclose(df(p.tolist()), 2 * p + np.roll(p, 1) + np.roll(p, -1))
+    assert df.source().count("for ") == 4

@@ -18,6 +18,15 @@ def overlapping_slices(x):
     return np.sum(a * np.arange(6))
 
 
+def strided_copies_onto_itself(x):
+    a = np.outer(x[:3], x[3:])
+    for i in range(3):
+        a[i, :] = a[:, i]
+    b = np.exp(x)
+    b[:3] = b[::2]
+    return np.sum(a**2 * x[:3]) + np.sum(b * x)
+
+
 def argument_written(x):
     x[0] = x[1] * x[2]
     x *= x

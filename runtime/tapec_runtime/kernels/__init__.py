@@ -12,7 +12,7 @@ from tapec_runtime.kernels.foreign import (
     unchanged,
     unlabelled,
 )
-from tapec_runtime.kernels.indexing import scatter, slice_ends, surviving
+from tapec_runtime.kernels.indexing import check_overlap, scatter, slice_ends, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.scans import recurrence
@@ -44,6 +44,7 @@ __all__ = [
     "blank",
     "cast",
     "check_cast",
+    "check_overlap",
     "checked",
     "counted",
     "gather_overlaps",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.dispatch import primitive
+from tapec_runtime.errors import EscapeError
 
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
 
@@ -26,6 +27,24 @@ def scatter(g: Any, shape: tuple[int, ...], index: Any) -> Any:
     else:
         np.add.at(total, index, g)
     return total
+
+
+def check_overlap(target: Any, index: Any, value: Any) -> None:
+    """Raise if `target[index] = value` would read elements that it has just written.
+
+    NumPy buffers an overlapping source, except between two vectors with different strides.
+    """
+    view = target[index]
+    if np.ndim(view) == np.ndim(value) == 1 and np.may_share_memory(view, value):
+        old, wanted = view.copy(), np.broadcast_to(value, view.shape).astype(view.dtype)
+        view[...] = value
+        is_buffered = np.array_equal(view, wanted, equal_nan=True)
+        view[...] = old
+        if not is_buffered:
+            raise EscapeError(
+                "This store overlaps its source, and NumPy reads elements that it has just written.",
+                "Assign a .copy() of the source.",
+            )
 
 
 def surviving(shape: tuple[int, ...], index: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import kernels
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.tape import labels
 from tapec_runtime.tape.graph import (
@@ -177,18 +178,11 @@ def _shares_one_axis(source: Any, root: np.ndarray) -> bool:
 
 
 def _store_overlapping(view: np.ndarray, index: Any, source: np.ndarray) -> None:
-    """Store from the same memory. With unequal strides NumPy may read what it has just written."""
-    before = source.copy()
+    try:
+        kernels.check_overlap(view, index, source)
+    except EscapeError as error:
+        raise escaped(error) from None
     view[index] = source
-    actual = np.array(view[index])
-    view[index] = before
-    if not np.array_equal(actual, view[index], equal_nan=True):
-        view[index] = actual
-        error = EscapeError(
-            "This store overlaps its source, and NumPy reads elements that it has just written.",
-            "Assign a .copy() of the source.",
-        )
-        raise escaped(error)
 
 
 def unusual_array(array: np.ndarray) -> Exception:
