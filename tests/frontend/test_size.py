@@ -72,4 +72,4 @@ def test_loops_over_a_long_list_of_parameters_stay_loops():
     p = np.linspace(1, 2, 300)
     df = tapec.grad(f, backend="numpy")
     np.testing.assert_allclose(df(p.tolist()), 2 * p + np.roll(p, 1) + np.roll(p, -1))
-    assert df.source().count("for ") == 4
+    assert df.source().count("\n    for ") == 4
