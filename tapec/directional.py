@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tapec import arguments, directions
 from tapec.arguments import Slot, Wrt
 from tapec.derivative import Derivative, transform
+from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -43,9 +46,11 @@ class Directional(Derivative):
         return args, kwargs | {TANGENT: tangent}
 
     def _without_tangent(self, kwargs: dict[str, Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
-        """Return the primal's own keywords, and a tangent for each slot."""
+        """Return the primal's own keywords, and a copy of each slot's tangent, safe from its writes."""
         own = dict(kwargs)
-        tangent = own.pop(TANGENT)
+        tangent = nests.map_leaves(
+            lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, own.pop(TANGENT)
+        )
         return own, tangent if isinstance(self._wrt, tuple) else (tangent,)
 
 

@@ -10,12 +10,10 @@ import numpy as np
 from tapec import compiler, jacobian_compiler, stages
 from tapec.compiler import Compiled
 from tapec.directional import TANGENT
-from tapec.analysis.effects import can_run_twice
 from tapec.frontend import outside
 from tapec.frontend.externals import KWARGS, External
 from tapec.frontend.tracing import Nest, Request
-from tapec.ir import types
-from tapec.ir.nodes import Block, Operand, Pack, Var
+from tapec.ir.nodes import Operand, Pack, Var
 from tapec.stages import Layer, Stage
 from tapec.transforms.forward.tangents import tangent_type
 
@@ -48,18 +46,10 @@ def _along_tangent(request: Request, has_aux: bool, layers: list[Layer]) -> tupl
     seeds = _read(stage, stage.arguments(layer), externals.read(f"{KWARGS}[{TANGENT!r}]", example, ""))
     for seed, like in zip(seeds, watched, strict=True):
         stage.add_parameter(seed, like)
-    if not can_run_twice(stage.primal):  # It may write to the tangent, by another name.
-        with stage.t.inside(copies := Block()):
-            seeds = [_copied(stage, seed) for seed in seeds]
-        stage.function.body.statements[:0] = copies.statements
     found = []
     for leaf, tangent in zip(stage.leaves, stage.push_forward(seeds), strict=True):
         found.append(stages.owned(stage, tangent, getattr(tangent_type(leaf.type), "dtype", None)))
     return stage, stage.result.filled(stage.t, iter(found))
-
-
-def _copied(stage: Stage, seed: Var) -> Var:
-    return stage.t.emit(np.copy, [seed], seed.type) if types.is_array(seed.type) else seed
 
 
 def _read(stage: Stage, nest: Nest, tangent: External) -> list[Var]:

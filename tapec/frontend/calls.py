@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import logging
+import sys
 import types as builtin_types
 import warnings
 from collections.abc import Sequence
@@ -85,6 +86,10 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return result
     if registry.lookup(function):
         return numeric.apply(t, function, args, kwargs)
+    if _is_implicit_solver(function):
+        from tapec.frontend import solving
+
+        return solving.call(t, args[0], args[1:], kwargs)
     if function is nesting.applied:
         return nesting.call(t, args, kwargs)
     if (result := nesting.transformed(t, function, args, kwargs)) is not None:
@@ -108,9 +113,15 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
             return instance
     if isinstance(function, builtin_types.FunctionType):
         is_ours = outside.package_of(function) in ("tapec", "tapec_runtime")
-        if (is_ours and t.in_library) or t.site in t.facts.active:
+        is_transform = function.__module__ in nesting.TRANSFORMS
+        if (is_ours and t.in_library) or (t.site in t.facts.active and not is_transform):
             return _inline_or_call(t, Const(function), args, kwargs)
     return opaque.call(t, Const(function), args, kwargs)
+
+
+def _is_implicit_solver(function: Any) -> bool:
+    decorator = sys.modules.get("tapec.solvers.decorator")
+    return decorator is not None and function is decorator.solution
 
 
 def _is_logging(function: Any) -> bool:

@@ -48,7 +48,7 @@ _NEVER_RAISE = (
     ),
     *(operator.not_, operator.is_, isinstance, kernels.absorb, kernels.snapshot),
 )
-_ZEROS = (np.zeros, np.zeros_like, kernels.shadow)
+_ZEROS = (np.empty, np.zeros, np.zeros_like, kernels.shadow)
 _WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _SAFE_ON_NUMBERS = (

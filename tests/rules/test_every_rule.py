@@ -102,6 +102,17 @@ def check_hvp(program, backend, dtype):
     assert_close(found, curvature(gradient, program), program, dtype)
 
 
+def check_hessian(program, backend, dtype):
+    if dtype is not np.float64:  # Complex arguments have no one Hessian.
+        return
+    with quietly():
+        rows = tapec.hessian(program.function, program.wrt, backend=backend)(*program.inputs)
+    directions = program.directions()
+    found = [sum(map(lambda h, v: np.tensordot(h, v, np.ndim(v)), row, directions)) for row in rows]
+    gradient = tapec.grad(program.function, program.wrt, backend="tape")
+    assert_close(found, curvature(gradient, program), program, dtype)
+
+
 def check_reverse_twice(program, backend, dtype):
     gradient = tapec.grad(program.function, program.wrt, backend=backend)
     directions = program.directions()
@@ -130,6 +141,7 @@ SHARES = {
     check_reverse: {"tape": 1.0, "numpy": 0.04, "native": 0.01},
     check_forward: {"tape": 0.1, "numpy": 0.01, "native": 0.004},
     check_hvp: {"tape": 0.03, "numpy": 0.01, "native": 0.004},
+    check_hessian: {"tape": 0.01, "numpy": 0.02, "native": 0.002},
     check_reverse_twice: {"tape": 0.1},
 }
 

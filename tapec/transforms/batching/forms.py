@@ -16,7 +16,7 @@ from tapec.frontend.values import NONE
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Operand, Pack, Var
 from tapec.transforms.batching.lanes import WHOLE, Lanes, extended_shape, shape_of, stacked_type
-from tapec_runtime import kernels
+from tapec_runtime import kernels, registry
 
 Given = dict[str, Operand]
 Form = Callable[[Lanes, Call, Given], Operand | None]
@@ -34,8 +34,10 @@ def batched(lanes: Lanes, call: Call) -> Operand | None:
     if operations.is_one_of(function, (kernels.gradient, kernels.assigned, *_SCALAR_TYPES)):
         return lanes.rows[call.args[0]] if _has_dtype(call.results[0]) else None
     if operations.is_one_of(function, _FORMS):
-        given = operations.arguments_of(call, rule) if rule else None
-        return _FORMS[function](lanes, call, given or {})
+        # A rule with no derivative has no signature, and `np.any` takes what `np.sum` does.
+        signed = registry.lookup(np.sum) if function is np.any else rule
+        given = operations.arguments_of(call, signed) if signed else None
+        return _FORMS[function](lanes, call, given) if given else None
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None
     is_operator = getattr(call.function, "__module__", "") == "_operator" and function not in (operator.not_, operator.is_)
     if not call.kwargs and (is_ufunc or is_operator or function in (np.where, kernels.absorb)):
@@ -169,6 +171,18 @@ def _diagonal(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     return _emit(lanes, call, np.swapaxes, found, Const(-1), Const(-2))
 
 
+@_form(np.diag)
+def _diag(lanes: Lanes, call: Call, given: Given) -> Operand | None:
+    array, offset = given["v"], given.get("k", Const(0))
+    if _rank(array) == 2:
+        return _diagonal(lanes, call, {"a": array, "offset": offset})
+    if _rank(array) != 1 or not isinstance(offset, Const) or offset.value:
+        return None
+    rows = lanes.rows[array]
+    mask = lanes.call(np.eye, lanes.call(len, rows), dtype=np.dtype(bool))
+    return _emit(lanes, call, np.where, lanes.aligned(mask), rows, Const(0.0))
+
+
 @_form(np.array, np.asarray)
 def _array(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     return _with(lanes, call, {0: lanes.stacked(call.args[0])}) if call.args else None
@@ -186,7 +200,7 @@ def _joined(lanes: Lanes, call: Call, given: Given) -> Operand | None:
 # Reductions.
 
 
-@_form(np.sum, np.mean, np.cumsum)
+@_form(np.sum, np.mean, np.cumsum, np.any)
 def _reduction(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     function, array = operations.rule_of(call).function, given["a"]  # type: ignore[union-attr]
     axes = _axes(given.get("axis"), _rank(array))

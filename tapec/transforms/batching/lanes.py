@@ -82,7 +82,7 @@ def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Oper
         given = operands_of(statement)
         if operations.is_one_of(statement.function, SHAPED_LIKE):
             given = given[1:]
-        elif operations.is_one_of(statement.function, (kernels.gradient, kernels.assigned)):
+        elif operations.is_one_of(statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)):
             given = given[:1]
         targets = [*statement.results, *statement.args[: statement.effect is Effect.MUTATES]]
         yield from ((source, target) for source in given for target in targets)

@@ -106,6 +106,8 @@ def _call(lanes: Lanes, call: Call) -> None:
     if not lanes.is_batched(*call.results, *call.args[: call.effect is Effect.MUTATES]):
         if is_given and function is kernels.any_nan:
             call.args = [lanes.rows.get(arg, arg) for arg in call.args]
+        elif is_given and function is kernels.absorb:  # A shared factor goes if no lane uses it.
+            call.args[1] = lanes.call(np.any, lanes.rows[call.args[1]], axis=-1)
         elif is_given:
             call.args = [_stand_in(lanes, arg) for arg in call.args]
         t.block.statements.append(call)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tapec.analysis.operations import access_of
+from tapec.ir import types
 from tapec.ir.nodes import (
     Block,
     Call,
@@ -39,8 +42,16 @@ def follow_block(
 
 
 def _open(tangents: Tangents, variable: Var) -> None:
-    if tangents.is_active(variable):
-        tangents.define(variable, tangents.seeds.get(variable))
+    if not tangents.is_active(variable):
+        return
+    seed, aliases = tangents.seeds.get(variable), tangents.aliases
+    writes_outside = aliases.runs_unknown_code or any(
+        group.writes and (group.external or group.foreign) for group in aliases.groups
+    )
+    # The seed may be one of the arrays that are written, by another name.
+    if seed and writes_outside and types.is_array(seed.type) and not aliases.is_written(variable):
+        seed = tangents.call(np.copy, seed)
+    tangents.define(variable, seed)
 
 
 def _active(tangents: Tangents, values: Sequence[Var]) -> list[int]:
