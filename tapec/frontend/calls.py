@@ -113,8 +113,7 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
             return instance
     if isinstance(function, builtin_types.FunctionType):
         is_ours = outside.package_of(function) in ("tapec", "tapec_runtime")
-        is_transform = function.__module__ in nesting.TRANSFORMS
-        if (is_ours and t.in_library) or (t.site in t.facts.active and not is_transform):
+        if t.in_library if is_ours else t.site in t.facts.active:
             return _inline_or_call(t, Const(function), args, kwargs)
     return opaque.call(t, Const(function), args, kwargs)
 

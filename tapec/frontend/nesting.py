@@ -29,8 +29,6 @@ from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Operand, Var
 from tapec_runtime.errors import CompileError
 
-#: The modules of the transforms, which are never inlined as if they were the user's code.
-TRANSFORMS = ("tapec.gradients", "tapec.pullbacks", "tapec.directional", "tapec.jacobians")
 _NAMES = ("grad", "value_and_grad")
 
 
@@ -61,7 +59,7 @@ def applied(
 def transformed(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value | None:
     """Trace `grad(f, ...)` itself. Returns None for any other call."""
     name = getattr(function, "__name__", None)
-    if name not in _NAMES or getattr(function, "__module__", "") not in TRANSFORMS:
+    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.gradients":
         return None
     given = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
     given |= dict(zip(("f", "wrt"), args, strict=False)) | kwargs
