@@ -7,7 +7,6 @@ through which a value could enter or leave in any other way is refused, and runs
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Sequence
 from types import CodeType
@@ -26,6 +25,7 @@ from tapec.frontend.tracing import Request
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Var, variables_in
 from tapec.ir.program import Program
+from tapec.locks import compiling
 from tapec.specialisation import Specialisation
 from tapec_runtime.errors import CompileError
 
@@ -35,7 +35,6 @@ _MOST_SPECIALISATIONS = 16
 _TENSOR_METHODS = frozenset({"numpy", "assign", "assign_add", "assign_sub", "trainable", "name"})
 
 _specialisations: weakref.WeakKeyDictionary[CodeType, list[_Callee]] = weakref.WeakKeyDictionary()
-_compiling = threading.RLock()
 
 
 class _Callee(Specialisation):
@@ -66,7 +65,7 @@ class _Callee(Specialisation):
 
 def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CompiledCall:
     """Compile a call with tensors, without running it. Raises `CompileError` if it cannot be."""
-    with _compiling:
+    with compiling:
         known = _specialisations.setdefault(function.__code__, [])
         for callee in known:
             if (inputs := callee.inputs(function, args, kwargs)) is not None:

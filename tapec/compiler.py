@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tapec.analysis.effects import can_run_twice
+from tapec.backends import collector
 from tapec.frontend import calls, containers, control, objects, operands, tracing
 from tapec.frontend.tracer import TooLarge, Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
@@ -21,6 +21,7 @@ from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Const, Function, Operand, Pack, Var
 from tapec.ir.program import Program
+from tapec.locks import compiling
 from tapec.transforms import finishing, lifting, nested, reverse
 from tapec.transforms.reverse import saving
 from tapec.transforms.simplify import simplify_function
@@ -233,16 +234,14 @@ def deep_recursion() -> Iterator[None]:
 
     The collector is paused too: scanning the growing IR again and again doubles the time.
     """
-    limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
-    gc.disable()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
-        yield
-    except RecursionError:
-        raise TooLarge(
-            "The function is nested too deeply to compile.", 'Use backend="auto".'
-        ) from None
-    finally:
-        sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.enable()
+    with compiling, collector.paused():
+        limit = sys.getrecursionlimit()
+        try:
+            sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+            yield
+        except RecursionError:
+            raise TooLarge(
+                "The function is nested too deeply to compile.", 'Use backend="auto".'
+            ) from None
+        finally:
+            sys.setrecursionlimit(limit)

@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 import sys
-import threading
+import traceback
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +16,17 @@ from tapec import arguments
 from tapec.arguments import Slot, Wrt
 from tapec.backends import collector
 from tapec.frontend import source
+from tapec.locks import compiling
 from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
-from tapec_runtime.errors import ArgumentError, CompileError, InternalError, OptionError, TapecError
+from tapec_runtime.errors import (
+    OUT_OF_MEMORY,
+    ArgumentError,
+    CompileError,
+    InternalError,
+    OptionError,
+    TapecError,
+)
 
 if TYPE_CHECKING:
     from tapec.compiler import Compiled
@@ -37,13 +45,6 @@ MISS: Any = object()
 _TAPE = "tapec_runtime.tape"
 # Closures of one definition share their specialisations, so a new lambda is not compiled anew.
 _specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):  # A child must not inherit a lock that another thread holds.
-    os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling._at_fork_reinit,
-    )  # type: ignore[attr-defined]
 _debugs_nans = nans.watching.get
 
 
@@ -93,11 +94,17 @@ class Derivative:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._own_code and sys._getframe(1).f_code in self._own_code:
             return self.primal(*args, **kwargs)
-        if (_TAPE not in sys.modules or not _is_recording()) and not _debugs_nans():
-            result = self._entry(self.primal, args, kwargs)
-            if result is not MISS:
-                return result
-        return self._dispatch(args, kwargs)
+        try:
+            if (_TAPE not in sys.modules or not _is_recording()) and not _debugs_nans():
+                result = self._entry(self.primal, args, kwargs)
+                if result is not MISS:
+                    return result
+            return self._dispatch(args, kwargs)
+        except MemoryError as error:
+            _let_go_of_frames(error)
+            if str(error).startswith(OUT_OF_MEMORY):
+                raise
+            raise MemoryError(f"{OUT_OF_MEMORY} {error}".strip()) from error
 
     def _record(
         self,
@@ -161,7 +168,7 @@ class Derivative:
         """Return the specialisations that may serve this derivative, newest first."""
         options = (self._wrt, tuple(slots), self._has_aux, self._backend)
         key = (type(self), _definition_of(self.primal), *options)
-        with _compiling:
+        with compiling:
             kept = _specialisations[key] = _specialisations.pop(key, [])
             if len(_specialisations) > _MOST_FUNCTIONS:
                 _specialisations.popitem(last=False)
@@ -178,7 +185,7 @@ class Derivative:
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
         """Return the specialisation for a call, compiling it if need be. No user code runs."""
-        with _compiling:
+        with compiling:
             if known := self._known(args, kwargs, slots):
                 return known
             with collector.paused():
@@ -282,6 +289,13 @@ def transform(kind: type[Derivative], function: Any, wrt: Wrt, has_aux: bool, ba
 
 def _miss(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return MISS
+
+
+def _let_go_of_frames(error: BaseException | None) -> None:
+    """Free what a failed sweep had saved, which would otherwise live as long as the exception."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__ if isinstance(error.__context__, MemoryError) else None
 
 
 def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

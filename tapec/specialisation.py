@@ -18,6 +18,7 @@ from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
 from tapec.ir.types import Stack
+from tapec.locks import compiling
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
 from tapec_runtime.errors import CompileError
@@ -64,6 +65,7 @@ class Specialisation:
             backend == "auto" and self._has_loop() and _has_native()
         )
         self._calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
+        self._installed: tuple[bool, ...] = ()
         self._namespace = {**self.guard.constants, "MISS": MISS, "revision": registry.revision}
         self._namespace |= {"__name__": __name__, "run": self._first_run}
         inputs = ", ".join(each.local for each in self.captures)
@@ -88,8 +90,9 @@ class Specialisation:
                 f"    return {success}",
             ]
         )
-        exec(compile(text, "<tapec guard>", "exec"), self._namespace)
-        return self._namespace["entry"]
+        defined: dict[str, Entry] = {}
+        exec(compile(text, "<tapec guard>", "exec"), self._namespace, defined)
+        return defined["entry"]
 
     @property
     def function(self) -> Function:
@@ -132,11 +135,10 @@ class Specialisation:
     def built(self) -> tuple[Function, Callable[..., Any]]:
         """Return the IR that the next call runs, and its code."""
         assert self.compiled
-        if not hasattr(self, "code"):
+        with compiling:
             self._install()
-        return (
-            not self.needs_care and self.compiled.optimistic
-        ) or self.compiled.careful, self.code
+            optimistic = None if self.needs_care else self.compiled.optimistic
+            return optimistic or self.compiled.careful, self.code
 
     def _build(self, function: Function) -> Callable[..., Any]:
         with deep_recursion():
@@ -147,18 +149,26 @@ class Specialisation:
             return native.compile_function(function)
 
     def _first_run(self, *inputs: Any) -> Any:
-        self._install()
+        with compiling:
+            self._install()
         return self._namespace["run"](*inputs)
 
     def _install(self) -> None:
-        """Have the entry call the code that suits the back end and the data seen so far."""
+        """Have the entry call the code that suits the back end and the data seen so far.
+
+        Those change only under the lock, as this runs, so racing threads build each code once.
+        """
         assert self.compiled
+        state = self.needs_care, self.is_native, self._calls_left > 0
+        if state == self._installed:
+            return
         optimistic = None if self.needs_care else self.compiled.optimistic
         self.code = self._build(optimistic or self.compiled.careful)
         run = self.code if self.needs_care else self._hopefully(self.code)
         if self.compiled.backward:
             run = self._with_pullback(run, self.compiled.backward)
         self._namespace["run"] = functools.partial(self._counting, run) if self._calls_left else run
+        self._installed = state
 
     def _with_pullback(self, forward: Callable[..., Any], backward: Function) -> Callable[..., Any]:
         """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
@@ -180,10 +190,10 @@ class Specialisation:
         return run
 
     def _counting(self, run: Callable[..., Any], *inputs: Any) -> Any:
-        self._calls_left -= 1
-        if self._calls_left <= 0:
-            self._calls_left, self.is_native = 0, _has_native()
-            return self._first_run(*inputs)
+        with compiling:
+            self._calls_left = max(self._calls_left - 1, 0)
+            if not self._calls_left:
+                self.is_native, run = _has_native(), self._first_run
         return run(*inputs)
 
     def _hopefully(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
@@ -199,7 +209,8 @@ class Specialisation:
                     return result
             except FloatingPointError:
                 pass
-            self.needs_care = True
+            with compiling:
+                self.needs_care = True
             return self._first_run(*inputs)
 
         return run

@@ -11,6 +11,12 @@ from typing import NamedTuple
 # Frames in these packages are never the line that a user has to change.
 _LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "contextlib", "functools"})
 
+#: What a `MemoryError` says, on every back end.
+OUT_OF_MEMORY = (
+    "There is not enough memory for this derivative. If a long loop is saving too much, "
+    "`for step in tapec.checkpoint(range(n))` recomputes its states instead."
+)
+
 
 class Location(NamedTuple):
     """A line of the user's code."""
@@ -102,6 +108,14 @@ class NonFiniteError(TapecError, FloatingPointError):
 
 class ExportError(TapecError, ValueError):
     """A derivative needs something that an exported module cannot hold."""
+
+
+class SolutionError(TapecError, ValueError):
+    """An implicit solver's residual does not determine the derivative of its solution."""
+
+
+class GradientCheckError(TapecError, AssertionError):
+    """A derivative disagrees with finite differences."""
 
 
 class CheckpointError(TapecError, RuntimeError):

@@ -194,8 +194,8 @@ def lookup(function: Any) -> Rule | None:
         return _unhashable[id(function)][1] if id(function) in _unhashable else None
     if rule is None and not sys.modules.keys().isdisjoint(dict(_pending)):
         _load_families()
-        return _rules.get(function)
-    return rule
+    # Another thread may have finished loading since the first look.
+    return _rules.get(function) if rule is None else rule
 
 
 def entries() -> Iterator[tuple[Any, Rule]]:

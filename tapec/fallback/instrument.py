@@ -11,7 +11,6 @@ import ast
 import copy
 import dis
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from tapec.frontend.source import definition_of, enclosing_class
+from tapec.locks import compiling
 from tapec_runtime.errors import CompileError
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.
@@ -58,7 +58,6 @@ _PLACEHOLDER = "<the hooks of tapec's fallback>"
 _NAME = "<instrumented>"
 # Fields that hold no code that runs, or that must keep their form.
 _UNTOUCHED = frozenset({"annotation", "returns", "pattern", "type_params"})
-_lock = threading.RLock()
 
 
 class Instrumented(NamedTuple):
@@ -135,7 +134,7 @@ def _rewritten_function(code: CodeType, module_globals: dict[str, Any]) -> CodeT
 
 
 def _compiled(make_tree: Callable[[], Any], file: str, mode: str, flags: int) -> CodeType:
-    with _lock, warnings.catch_warnings():
+    with compiling, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The user saw them on import.
         # A sum of a thousand terms is a tree that deep, and each level takes several frames.
         limit = sys.getrecursionlimit()

@@ -21,13 +21,13 @@ import io
 import linecache
 import os
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from tapec.locks import compiling
 from tapec_runtime.errors import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -55,8 +55,6 @@ _matches: dict[int, _Match] = {}
 _remembered_codes: set[int] = set()
 # For each file name, every text seen under it, oldest first.
 _remembered_texts: dict[str, list[str]] = {}
-# Silencing the compiler's warnings changes state that all threads share.
-_lock = threading.RLock()
 
 
 def definition_of(code: CodeType, module_globals: dict[str, Any]) -> Definition:
@@ -98,7 +96,7 @@ def offer(file_name: str, text: str) -> None:
 
 def _match(code: CodeType, module_globals: dict[str, Any]) -> _Match:
     if id(code) not in _matches:
-        with _lock, warnings.catch_warnings():
+        with compiling, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The user saw them on import.
             try:
                 _matches[id(code)] = _search(code, module_globals)

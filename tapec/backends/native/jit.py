@@ -1,19 +1,18 @@
 """LLVM IR text in, callable machine code out.
 
 Compiling gives an `ObjectCode`, which holds no address and so can be kept on disk. Loading links it
-into this process by the names of its external symbols. llvmlite is imported on first use. One lock
-guards all of LLVM and is held across a fork, so a child never inherits a half-finished compile.
+into this process by the names of its external symbols. llvmlite is imported on first use.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+from tapec.locks import compiling
 
 # The text comes vectorised and unrolled, with its invariants hoisted and nothing computed twice. On
 # the benchmark, LLVM's -O2 made compiling 1.7 times as slow as these passes do, and gained nothing.
@@ -21,12 +20,6 @@ _PASSES = (
     *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg"),
     *("loop_rotate", "instruction_combine", "simplify_cfg"),
 )
-
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 # A finaliser may run on any thread, under any lock, so it only queues its code for the next load.
 _unused: list[Any] = []
@@ -94,7 +87,7 @@ class Code:
 def available() -> bool:
     """Tell whether llvmlite loads, and this process may run the code that it makes."""
     try:
-        with _lock:
+        with compiling:
             _llvm().check_jit_execution()
             _linker()
     except (ImportError, OSError, RuntimeError):
@@ -105,7 +98,7 @@ def available() -> bool:
 @functools.cache
 def host() -> Target:
     """Return the CPU that this process runs on."""
-    with _lock:
+    with compiling:
         llvm = _llvm()
         try:
             features = llvm.get_host_cpu_features().flatten()
@@ -118,7 +111,7 @@ def versions() -> str:
     """Return the versions of llvmlite and of the LLVM inside it."""
     import llvmlite
 
-    with _lock:
+    with compiling:
         return f"llvmlite {llvmlite.__version__}, LLVM {_llvm().llvm_version_info}"
 
 
@@ -140,9 +133,8 @@ def compile_object(text: str, target: Target | None = None) -> ObjectCode:
 def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
     """Link object code, finding what it declares in `symbols` or else in the process."""
     symbols = {} if symbols is None else symbols
-    # Looking a symbol up may compile its definition, so it is done before taking the lock.
     given = {name: symbols[name] for name in code.imports if name in symbols}
-    with _lock:
+    with compiling:
         while _unused:
             _unused.pop().close()
         builder = _llvm().JITLibraryBuilder().add_object_img(code.image).add_current_process()
@@ -172,7 +164,7 @@ def assembly(text: str, target: Target | None = None) -> str:
 @contextmanager
 def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
     # A context never frees its constants and types, so each module gets one of its own.
-    with _lock, _llvm().create_context() as context:
+    with compiling, _llvm().create_context() as context:
         llvm, machine = _llvm(), _machine(target or host())
         header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
         with llvm.parse_assembly(header + text, context) as module:

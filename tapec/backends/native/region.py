@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,6 +22,7 @@ from tapec.backends.native.lowering import Refusal
 from tapec.backends.native.signature import ANY_OBJECT, Items, Kind, generalised, kind_of, outline
 from tapec.backends.native.versions import Signature, Version
 from tapec.ir import nodes as ir
+from tapec.locks import compiling
 
 Run = Callable[..., Any]
 
@@ -30,13 +30,6 @@ MOST_VERSIONS = 12
 # Choosing takes some microseconds. While it keeps ending in Python, which is right for any
 # arguments, it is done half as often each time, down to once in so many calls.
 _LONGEST_DETOUR = 256
-
-# Expressions are interned in one table, so one region compiles at a time.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 class Region:
@@ -71,7 +64,7 @@ class Region:
         return python.compile_function(self.function)
 
     def llvm(self, signature: Signature) -> str:
-        with _lock:
+        with compiling:
             return versions.generate(self.function, self.arrays, self._inventory, signature)[0]
 
     def _dispatch(self, *args: Any) -> Any:
@@ -79,7 +72,7 @@ class Region:
             self._detour_left -= 1
             return self._detour_run(*args)
         thread = threading.get_ident()
-        with _lock:
+        with compiling:
             run = (
                 self._choose(args, thread in self._retrying)
                 if table.is_quiet()

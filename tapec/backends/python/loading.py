@@ -60,8 +60,9 @@ def _with_handlers(module: ast.Module) -> ast.Module:
 
 
 def _blame(listing: Listing) -> None:
-    entry = sys.exc_info()[2]
-    if entry and (span := _failing_span(listing, entry)):
+    _, error, entry = sys.exc_info()
+    # The added frame would keep the variables, and with them all the memory, for good.
+    if entry and not isinstance(error, MemoryError) and (span := _failing_span(listing, entry)):
         tracebacks.insert_frame(entry, span)
 
 
