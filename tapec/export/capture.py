@@ -24,6 +24,7 @@ from tapec.backends.python.namespace import Namespace, locate
 from tapec.export import callees
 from tapec_runtime.errors import ExportError, Location
 from tapec_runtime.exported import v1 as surface
+from tapec_runtime.tape.custom import stop_gradient
 
 # A larger array is packed, since nobody would read it.
 _MOST_ELEMENTS = 200
@@ -45,6 +46,8 @@ class Capture(Namespace):
         return ExportError(f"The export cannot capture {what}.", advice, self._location)
 
     def locate(self, value: Any) -> tuple[str, str] | None:
+        if value is stop_gradient:  # With no tensor about, all that it does is to copy.
+            return "copy", "deepcopy"
         for listed in surface.__all__:
             if getattr(surface, listed) is value:
                 return surface.__name__, listed

@@ -114,6 +114,16 @@ def test_value_aux_keywords_and_awkward_names(exported):
     assert both(2.0, 5.0, gain=1.0) == ((10.0, "note"), 10.0)
 
 
+def test_stop_gradient_and_checkpoint(exported):
+    def f(x):
+        y = x
+        for _ in tapec.checkpoint(range(3)):
+            y = y * tapec.stop_gradient(x)
+        return np.sum(y)
+
+    np.testing.assert_allclose(exported(tapec.grad(f), X)(X), X**3)
+
+
 def test_higher_orders(exported):
     def f(x):
         return np.sum(x**3)

@@ -136,6 +136,7 @@ def locate(value: Any) -> tuple[str, str] | None:
 def _modules_to_try(value: Any) -> Iterator[str]:
     parts = str(getattr(value, "__module__", None)).split(".")
     if parts[0] in _LIBRARIES:
+        parts[0] = parts[0].lstrip("_")  # `_operator` is the inside of `operator`.
         for length in range(1, len(parts) + 1):
             if not parts[length - 1].startswith("_"):
                 yield ".".join(parts[:length])

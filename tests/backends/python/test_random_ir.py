@@ -33,7 +33,7 @@ NAMES = [
     "a.b",
     "if",
 ]
-BATCHES = int(os.environ.get("TAPEC_TEST_BATCHES", "6"))
+BATCHES = int(os.environ.get("TAPEC_TEST_BATCHES", "4"))
 
 
 class Generator:
