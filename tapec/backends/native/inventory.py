@@ -37,7 +37,7 @@ class Inventory:
         if type(value) in (tuple, slice):
             parts = value if type(value) is tuple else (value.start, value.stop, value.step)
             return type(value).__name__, *map(self._constant, parts)
-        if type(value) in (bool, float) or isinstance(value, np.floating):
+        if type(value) in (bool, float, complex) or isinstance(value, np.inexact):
             return repr(value)
         return self._number(value), repr(value) if isinstance(value, _PLAIN) else repr(type(value))
 

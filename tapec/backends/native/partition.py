@@ -18,6 +18,7 @@ import numpy as np
 
 from tapec.backends import python
 from tapec.backends.native.lowering import data_lists, list_uses, obstacle, opens_stack
+from tapec.backends.native.lowering.builder import complex_lowering_of
 from tapec.backends.native.lowering.operands import is_supported
 from tapec.backends.native.records import Records
 from tapec.backends.native.region import Region
@@ -224,6 +225,9 @@ def _is_pure(statement: ir.Statement) -> bool:
 def _odd_dtype(statement: ir.Statement) -> str | None:
     for value in (*ir.operands_of(statement), *ir.results_of(statement)):
         match value.type:
+            case types.Num(dtype) if dtype is not None and dtype == np.complex128:
+                if isinstance(statement, ir.Call) and not complex_lowering_of(statement.function):
+                    return "it has no lowering for complex numbers"
             case types.Num(dtype) if dtype is not None and not is_supported(dtype):
                 return f"there is no machine code for {dtype}"
     return None

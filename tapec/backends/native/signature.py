@@ -13,9 +13,19 @@ import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
-from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
+from tapec.backends.native.loops.expressions import (
+    COMPLEX,
+    FALSE,
+    FLOAT,
+    INT,
+    ONE,
+    TRUE,
+    ZERO,
+    Expr,
+)
 from tapec.backends.native.loops.memory import OBJECT, Buffer, dense_strides
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Stack, Value
+from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value
+from tapec.backends.native.lowering.complex_values import interleaved
 from tapec.backends.native.lowering.operands import is_supported
 from tapec.backends.native.records import Layout, Records
 
@@ -70,19 +80,23 @@ def kind_of(value: Any) -> Kind:
     kind = type(value)
     if kind is int and ranges.fits((value, value), INT):
         return Integer(value)
-    if kind in (bool, float):
+    if kind in (bool, float, complex):
         return Number(np.dtype(kind).char, True)
-    if isinstance(value, np.generic) and kind is value.dtype.type and is_supported(value.dtype):
+    if isinstance(value, np.generic) and kind is value.dtype.type and _is_numeric(value.dtype):
         return Number(value.dtype.char, False)
-    if kind is np.ndarray and is_supported(value.dtype) and value.flags.aligned:
+    if kind is np.ndarray and _is_numeric(value.dtype) and value.flags.aligned:
         return _array_kind(value)
     if kind is tuple and len(value) <= _LONGEST_TUPLE:
         return Items(tuple(map(kind_of, value)))
     if kind is Records:
         return Saved(value.layout)
-    if isinstance(value, np.dtype) and is_supported(value):
+    if isinstance(value, np.dtype) and _is_numeric(value):
         return Other(value.char)
     return Other("none") if value is None else ANY_OBJECT
+
+
+def _is_numeric(dtype: np.dtype) -> bool:
+    return is_supported(dtype) or dtype == COMPLEX
 
 
 def _array_kind(array: np.ndarray) -> Kind:
@@ -157,6 +171,11 @@ def parameter_for(kind: Kind, symbols: dict[str, Expr] | None = None) -> Value:
         return symbols.setdefault(n, ex.variable(INT, 0, (2, _LARGEST)))
 
     match kind:
+        case Number(COMPLEX.char, python):
+            real, imag = (
+                Scalar(ex.variable(FLOAT, 0), TRUE if python else FALSE) for _ in range(2)
+            )
+            return Complex(real, imag)
         case Number(code, python):
             return Scalar(ex.variable(np.dtype(code), 0), TRUE if python else FALSE)
         case Integer(None):
@@ -170,6 +189,13 @@ def parameter_for(kind: Kind, symbols: dict[str, Expr] | None = None) -> Value:
             else:
                 steps = (ex.variable(INT, 0) if step is None else size(step) for step in layout)
                 strides = tuple(ZERO if n is ONE else s for n, s in zip(shape, steps, strict=True))
+            if code == COMPLEX.char:
+                if not all(stride.op == "constant" for stride in strides) and layout not in (
+                    "C",
+                    "F",
+                ):
+                    return Boxed(Buffer(OBJECT, (), (), 0))
+                return interleaved(shape, strides, 0, writeable or None)
             return Buffer(np.dtype(code), shape, strides, 0).whole(writeable or None)
         case Items(items):
             return tuple(parameter_for(item, symbols) for item in items)

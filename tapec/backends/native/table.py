@@ -19,13 +19,10 @@ from tapec.backends.native.codegen import frame, objects
 from tapec.backends.native.lowering.callbacks import inputs_of
 from tapec.backends.native.lowering.program import RAISING
 from tapec.ir import nodes as ir
+from tapec_runtime.errors import OUT_OF_MEMORY
 
 _FAULTS: dict[str, tuple[type[Exception], str]] = {
-    frame.EXHAUSTED: (
-        MemoryError,
-        "There is not enough memory for this derivative. If a long loop is saving too much, "
-        "`for step in tapec.checkpoint(range(n))` recomputes its states instead.",
-    ),
+    frame.EXHAUSTED: (MemoryError, OUT_OF_MEMORY),
     frame.UNDERFLOW: (IndexError, "pop from empty list"),
     frame.SURPRISED: (
         TypeError,
@@ -40,11 +37,15 @@ def is_quiet() -> bool:
     return not any(setting in RAISING for setting in np.geterr().values())
 
 
-def entry_for(description: tuple[Any, ...], items: list[Any], following: types.CellType) -> Any:
+def entry_for(
+    description: tuple[Any, ...], function: ir.Function, items: list[Any], following: types.CellType
+) -> Any:
     """`items` is the region's inventory, and `following` holds the next version to try."""
     match description:
         case ("next",):
             return following
+        case ("python",):
+            return _compiled_when_called(function)
         case ("type", "ndarray"):
             return np.ndarray
         case ("type", "records"):
@@ -84,16 +85,21 @@ def _fail(
     tracebacks.raise_at(error, span)
 
 
+def _compiled_when_called(function: ir.Function) -> Callable[..., Any]:
+    """Put off compiling what may never be reached, such as a callback that only raises."""
+    compiled = functools.cache(lambda: python.compile_function(function))
+    return lambda *args: compiled()(*args)
+
+
 def _callback(statement: ir.Statement, forms: tuple[tuple[str, str], ...]) -> Callable[..., Any]:
     """Return a function that runs a statement, and gives its results as a tuple, in set forms."""
     results = ir.Pack(tuple, tuple(ir.results_of(statement)))
     function = ir.Function("step", inputs_of(statement), ir.Block([statement], [results]))
     conversions = [_conversion(*form) for form in forms]
-    # Many callbacks only raise, and are never reached.
-    compiled = functools.cache(lambda: python.compile_function(function))
+    compiled = _compiled_when_called(function)
 
     def run(*args: Any) -> tuple[Any, ...]:
-        return tuple(map(operator.call, conversions, compiled()(*args)))
+        return tuple(map(operator.call, conversions, compiled(*args)))
 
     return run
 
@@ -106,18 +112,14 @@ def _conversion(form: str, code: str) -> Callable[[Any], Any]:
     kind = type(dtype.type(0).item()) if form == "python" else dtype.type
 
     def scalar(value: Any) -> Any:
-        is_close = type(value) is not kind and isinstance(value, int | float | np.generic)
+        is_close = type(value) is not kind and isinstance(value, int | float | complex | np.generic)
         return kind(value) if is_close and np.can_cast(type(value), dtype, "same_kind") else value
 
     def array(value: Any) -> Any:
         if type(value) not in (np.ndarray, np.memmap) or value.dtype.newbyteorder("=") != dtype:
             return value
-        if form == "dense":
-            return (
-                np.require(value, dtype, "CAWE").view(dtype)
-                if _differs(value, dtype) or not value.flags.carray
-                else value
-            )
+        if form == "dense" and not (value.flags.carray and value.dtype.isnative):
+            value = np.array(value, dtype, order="C")
         if value.flags.aligned and value.dtype.isnative:
             return value.view(dtype, np.ndarray) if _differs(value, dtype) else value
         if (

@@ -54,6 +54,6 @@ def build(
         library.Symbols(runtime.symbols()),
     )
     following, items = types.CellType(), inventory.items
-    entries = [table.entry_for(description, items, following) for description in descriptions]
+    entries = [table.entry_for(each, function, items, following) for each in descriptions]
     run = objects.builtin(function.name, code.address("entry"), [*entries, code])
     return Version(run, following, {items[place]: why for place, why in reasons.items()})

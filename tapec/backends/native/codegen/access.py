@@ -68,7 +68,9 @@ def _load_vector(w: Writer, place: Place, first: Code, lanes: int) -> Code:
         reach = (active - 1) * step
         low = w.offset(first, min(reach, 0), place.scalar)
         span = w.load(vector_of(place.scalar, abs(reach) + 1), low, notes=place.suffix)
-        picks = [min(lane, active - 1) * step - min(reach, 0) for lane in range(lanes)]
+        # Idle lanes get zeros. LLVM 22 miscompiles a shuffle that repeats the last lane into them.
+        zero = abs(reach) + 1
+        picks = [lane * step - min(reach, 0) if lane < active else zero for lane in range(lanes)]
         return span if step == 1 and active == lanes else w.shuffle(span, picks)
     zeros, suffix = Code(type_, "zeroinitializer"), suffix_of(place.dtype, lanes)
     if step == 1:

@@ -11,9 +11,9 @@ from tapec.backends.native.codegen.frame import EXHAUSTED, Frame
 from tapec.backends.native.codegen.text import NULL, Code, i32, i64, type_of
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
-from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, ONE, TRUE, Expr
+from tapec.backends.native.loops.expressions import BOOL, COMPLEX, FALSE, INT, ONE, TRUE, Expr
 from tapec.backends.native.loops.memory import Buffer, View
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Stack, Value
+from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value
 
 
 def box(frame: Frame, value: Value) -> Code:
@@ -23,12 +23,11 @@ def box(frame: Frame, value: Value) -> Code:
         case Scalar():
             return _box_scalar(frame, value)
         case View():
-            layout = _layout(frame, value.dtype, value.shape, value.strides)
-            data = frame.values.address(value)
-            allowed = i32(0 if value.writeable is False else objects.WRITEABLE)
-            return w.call(
-                "ptr", "arena.box_view", frame.block_of(value.buffer), *layout, data, allowed
-            )
+            return _box_view(frame, value, value.dtype)
+        case Complex(Scalar() as real, Scalar() as imag):
+            return _box_complex(frame, real, imag)
+        case Complex(View() as real):
+            return _box_view(frame, real, COMPLEX)
         case tuple():
             return box_tuple(frame, [box(frame, item) for item in value])
         case list():
@@ -48,6 +47,23 @@ def box(frame: Frame, value: Value) -> Code:
             found = frame.constant("none")
     w.call("void", "Py_IncRef", found)
     return found
+
+
+def _box_view(frame: Frame, view: View, dtype: np.dtype) -> Code:
+    _, *layout = _layout(frame, view.dtype, view.shape, view.strides)
+    block, data = frame.block_of(view.buffer), frame.values.address(view)
+    allowed = i32(0 if view.writeable is False else objects.WRITEABLE)
+    return frame.w.call("ptr", "arena.box_view", block, i32(dtype.num), *layout, data, allowed)
+
+
+def _box_complex(frame: Frame, real: Scalar, imag: Scalar) -> Code:
+    w, parts = frame.w, [frame.values(part.expr) for part in (real, imag)]
+    found = w.call("ptr", "PyArray_Scalar", w.words(parts), frame.constant("dtype", "D"), NULL)
+    w.store(found, cell := w.cell("ptr"))
+    with w.unless(frame.values(~real.python)):
+        w.call("void", "Py_DecRef", found)
+        w.store(w.call("ptr", "PyComplex_FromDoubles", *parts), cell)
+    return w.load("ptr", cell)
 
 
 def box_tuple(frame: Frame, items: Sequence[Code]) -> Code:
@@ -125,7 +141,14 @@ class Unboxer:
             case Scalar():
                 self._scalar(found, value)
             case View():
-                self._array(found, value.buffer)
+                self._array(found, value.buffer, value.dtype, value.ndim)
+            case Complex(View() as real):
+                self._array(found, real.buffer, COMPLEX, real.ndim)
+            case Complex(Scalar() as real, Scalar() as imag):
+                kind = ("complex",) if real.python is TRUE else ("scalar", COMPLEX.char)
+                self._require(self._has_type(found, *kind))
+                for k, part in enumerate((real, imag)):
+                    self._match(part.expr, w.load("double", found, objects.VALUE + 8 * k))
             case Boxed():
                 self.frame.bind(value.buffer, found, self._keep(found))
             case tuple():
@@ -182,18 +205,18 @@ class Unboxer:
         order = self.w.load("i8", descr, objects.DESCR_BYTEORDER)
         self._require(self.w.compare("icmp ne", order, objects.SWAPPED))
 
-    def _array(self, found: Code, buffer: Buffer) -> None:
+    def _array(self, found: Code, buffer: Buffer, dtype: np.dtype, ndim: int) -> None:
         w, values, itemsize = self.w, self.frame.values, buffer.dtype.itemsize
         self._require(self._has_type(found, "ndarray"))
-        self.same(w.load("i32", found, objects.NDIM), i32(len(buffer.shape)))
-        self._dtype(w.load("ptr", found, objects.DESCR), buffer.dtype)
+        self.same(w.load("i32", found, objects.NDIM), i32(ndim))
+        self._dtype(w.load("ptr", found, objects.DESCR), dtype)
         flags = objects.ALIGNED | objects.WRITEABLE * (buffer in self._written)
         self.same(w.binary("and", w.load("i32", found, objects.FLAGS), flags), i32(flags))
         sizes, strides = (w.load("ptr", found, at) for at in (objects.SHAPE, objects.STRIDES))
-        for k, size in enumerate(buffer.shape):
+        for k, size in enumerate(buffer.shape[:ndim]):
             self._match(size, w.load("i64", sizes, 8 * k))
         is_empty = ~ex.all_of(size > 0 for size in buffer.shape)
-        for k, (size, stride) in enumerate(zip(buffer.shape, buffer.strides, strict=True)):
+        for k, (size, stride) in enumerate(zip(buffer.shape[:ndim], buffer.strides, strict=False)):
             step = w.load("i64", strides, 8 * k)
             if self._is_new(stride):
                 values.bind(stride, w.binary("sdiv", step, itemsize))

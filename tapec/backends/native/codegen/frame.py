@@ -18,6 +18,8 @@ from tapec.backends.native.loops.memory import Buffer
 UNWIND = "unwind"
 #: The same, from outside the arena.
 RAISED = "raised"
+#: The label that starts the call again in Python.
+RETRY = "retry"
 #: Labels that raise: for want of memory, an empty stack, or a callback's result of the wrong type.
 EXHAUSTED, UNDERFLOW, SURPRISED = "exhausted", "underflow", "surprised"
 #: How much work, in the units of `costs`, goes by between two polls: a millisecond or so.

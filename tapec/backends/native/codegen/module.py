@@ -15,6 +15,7 @@ from tapec.backends.native.codegen import boxing, objects, operations, runtime, 
 from tapec.backends.native.codegen.frame import (
     EXHAUSTED,
     RAISED,
+    RETRY,
     SURPRISED,
     UNDERFLOW,
     UNWIND,
@@ -108,6 +109,10 @@ def _exits(frame: Frame, shared: sharing.Sharing) -> None:
     w.jump(RAISED)
     w.start(RAISED)
     w.line("  ret ptr null")
+    w.start(RETRY)
+    shared.unwind()
+    python = frame.constant("python")
+    w.line(f"  ret {w.call('ptr', 'PyObject_Vectorcall', python, _ARGUMENTS, _COUNT, NULL)}")
     w.start(_NO_ARENA)
     w.line(f"  ret {w.call('ptr', 'PyErr_NoMemory')}")
     w.start(_MISMATCH)

@@ -40,6 +40,7 @@ DECLARATIONS = """
 declare ptr @PyArray_Scalar(ptr, ptr, ptr)
 declare ptr @PyBool_FromLong(i64)
 declare ptr @PyCell_Get(ptr)
+declare ptr @PyComplex_FromDoubles(double, double)
 declare ptr @PyErr_NoMemory()
 declare ptr @PyFloat_FromDouble(double)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
@@ -109,6 +110,7 @@ def are_as_expected() -> bool:
         field(swapped, DESCR_BYTEORDER, ctypes.c_uint8) == SWAPPED,
         field(swapped, DESCR_NUMBER, ctypes.c_int32) == swapped.num,
         field(1.5, VALUE, ctypes.c_double) == 1.5,
+        all(field(z, VALUE + 8, ctypes.c_double) == 2 for z in (2j, np.complex128(2j))),
         field(np.float32(1.5), VALUE, ctypes.c_float) == 1.5,
         (field(pair, TUPLE_SIZE), field(pair, TUPLE_ITEMS + 8)) == (2, id(pair[1])),
     )

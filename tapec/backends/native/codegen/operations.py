@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from tapec.backends.native import library
-from tapec.backends.native.codegen.text import Code, Writer, literal, suffix_of, type_of
+from tapec.backends.native.codegen.text import Code, Writer, literal, suffix_of, type_of, vector_of
 
 _FLOAT_OPCODES = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _FLOAT_PREDICATES = {"less": "olt", "less_equal": "ole", "equal": "oeq", "not_equal": "une"}
@@ -135,6 +135,7 @@ def cast(w: Writer, value: Code, old: np.dtype, new: np.dtype, lanes: int | None
     return w.convert("trunc" if not widens else "sext" if old.kind == "i" else "zext", value, type_)
 
 
-def overflows(w: Writer, op: str, a: Code, b: Code) -> Code:
-    pair = w.call("{i64, i1}", f"llvm.s{op[:3]}.with.overflow.i64", a, b)
-    return w.new("i1", f"extractvalue {pair}, 1")
+def overflows(w: Writer, op: str, lanes: int | None, a: Code, b: Code) -> Code:
+    flags, suffix = vector_of("i1", lanes), suffix_of(np.dtype(np.int64), lanes)
+    pair = w.call(f"{{{a.type}, {flags}}}", f"llvm.s{op[:3]}.with.overflow.{suffix}", a, b)
+    return w.new(flags, f"extractvalue {pair}, 1")

@@ -134,7 +134,13 @@ inspect:
   %own_flags = load i32, ptr %flags_at
   %same_data = icmp eq ptr %own_data, %data
   %same_ndim = icmp eq i32 %own_ndim, %ndim
-  %may_be_same = and i1 %same_data, %same_ndim
+  {field("descr_at", "base", objects.DESCR)}
+  %descr = load ptr, ptr %descr_at
+  {field("type_at", "descr", objects.DESCR_NUMBER)}
+  %own_type = load i32, ptr %type_at
+  %same_type = icmp eq i32 %own_type, %type
+  %same_kind = and i1 %same_type, %same_ndim
+  %may_be_same = and i1 %same_data, %same_kind
   br i1 %may_be_same, label %each, label %view
 each:
   %axis = phi i32 [0, %inspect], [%next, %compare]

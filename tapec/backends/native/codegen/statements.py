@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapec.backends.native.codegen import boxing, parallel, runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, FUEL, SURPRISED, UNWIND, Frame
+from tapec.backends.native.codegen.frame import EXHAUSTED, FUEL, RETRY, SURPRISED, UNWIND, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
 from tapec.backends.native.codegen.schedule import collapsed
@@ -22,6 +22,7 @@ from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.expressions import INT, TRUE, Expr
 from tapec.backends.native.loops.memory import Buffer, View, dense_strides, is_tiny, static_size
 from tapec.backends.native.loops.nodes import Block, Program, Scalar, Source, Target, Value
+from tapec.ir import nodes as ir
 
 # The largest buffer, and the most bytes in all, that go in the function's frame.
 _LARGEST_LOCAL, _FRAME_BYTES = 4096, 48 * 1024
@@ -44,10 +45,12 @@ class StatementWriter:
         self._reshaped = {each.buffer for each in statements if isinstance(each, nodes.Alias)}
         self._boxed = aliasing.origins_of(aliasing.boxed)
         self.stacks: dict[nodes.Stack, Any] = {}
-        written = (buffer for each in statements for buffer in aliasing.written_by(each))
-        self._only_reads = aliasing.origins_of(written).isdisjoint(
-            aliasing.origins_of(aliasing.exposed - aliasing.allocated)
-        )
+        written = aliasing.origins_of(at for each in statements for at in aliasing.written_by(each))
+        foreign = aliasing.origins_of(aliasing.exposed - aliasing.allocated)
+        self._only_reads = written.isdisjoint(foreign)
+        self._leaves_no_trace = written.isdisjoint(
+            aliasing.visible - aliasing.allocated
+        ) and not any(map(_is_noticed, statements))
         self._local_bytes = 0
         #: The buffers and stacks that the current block has yet to give up.
         self._owned: dict[Buffer | nodes.Stack, None] = {}
@@ -211,10 +214,14 @@ class StatementWriter:
         frame, w = self.frame, self.w
         statement, exception, message = check.failure
         with w.unless(self.values(check.condition), rare=True):
+            if isinstance(message, nodes.Limitation) and self._leaves_no_trace:
+                w.jump(RETRY)
+                w.start(w.label())
+                return
             details = w.words([self.values(ex.cast(detail, INT)) for detail in check.details])
             place = frame.numbers[id(statement)]
             raiser = frame.constant(
-                "failure", place, exception.__module__, exception.__name__, message
+                "failure", place, exception.__module__, exception.__name__, message[:]
             )
             w.call("void", "arena.fail", frame.arena, raiser, details, i64(len(check.details)))
             w.jump(UNWIND)
@@ -240,11 +247,22 @@ class StatementWriter:
         frame.release(results)
 
 
+def _is_noticed(statement: nodes.Statement) -> bool:
+    if isinstance(statement, nodes.Callback):
+        return (
+            getattr(statement.statement, "effect", ir.Effect.PURE) != ir.Effect.PURE
+            or statement.writes
+        )
+    return isinstance(statement, nodes.Push | nodes.Pop) and statement.stack.shared
+
+
 def _form_of(result: Value, only_reads: bool) -> tuple[str, ...]:
     """Describe what a callback's result must be made into."""
     match result:
         case Scalar():
             return "python" if result.python is TRUE else "numpy", result.dtype.char
+        case nodes.Complex(real):
+            return _form_of(real, only_reads)[0] if isinstance(real, Scalar) else "dense", "D"
         case View():
             is_dense = result.strides == dense_strides(result.shape)
             return (

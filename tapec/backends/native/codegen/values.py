@@ -106,7 +106,7 @@ class Values:
                 case "cast":
                     code = operations.cast(w, args[0], expr.args[0].dtype, expr.dtype, lanes)
                 case "overflows":
-                    code = operations.overflows(w, expr.data, *args)
+                    code = operations.overflows(w, expr.data, lanes, *args)
                 case _:
                     code = operations.operate(w, expr.op, expr.args[0].dtype, lanes, *args)
         self._keep(expr, code, level, expr.loads or bool(expr.axes))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.expressions import Expr
+from tapec.backends.native.loops.expressions import COMPLEX, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.ir import nodes as ir
 
@@ -34,6 +34,14 @@ class Scalar:
     @property
     def dtype(self) -> np.dtype:
         return self.expr.dtype
+
+
+@dataclass(frozen=True)
+class Complex:
+    """A complex128 scalar or array. Parts that share a buffer are interleaved, as NumPy's are."""
+
+    real: Scalar | View
+    imag: Scalar | View
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +140,10 @@ class Kernel:
         """Return the writes with `position[k]` in place of axis `k`."""
         new = iter(ex.at_position(self.exprs, position))
         return [Write(next(new), next(new), write.combine) for write in self.writes]
+
+
+class Limitation(str):
+    """The message of a failure that is machine code's alone: Python would have gone on."""
 
 
 class Failure(NamedTuple):
@@ -243,7 +255,7 @@ Statement = (Allocate | Alias | Let | Kernel | Check | If | Loop | Open | Push |
     Routine | Callback | Release
 )
 #: What a variable of the program stands for. Tuples, lists and slices hold more values.
-Value = Scalar | View | Boxed | Known | Stack | tuple[Any, ...] | list[Any] | slice | None
+Value = Scalar | View | Complex | Boxed | Known | Stack | tuple[Any, ...] | list[Any] | slice | None
 
 
 @dataclass(eq=False)
@@ -283,6 +295,8 @@ def sources_in(value: Value) -> Iterator[Expr | View]:
             yield from (value.expr, value.python)
         case View():
             yield value
+        case Complex():
+            yield from sources_in((value.real, value.imag))
         case Boxed():
             yield value.buffer.whole()
         case slice():
@@ -290,6 +304,21 @@ def sources_in(value: Value) -> Iterator[Expr | View]:
         case tuple() | list():
             for item in value:
                 yield from sources_in(item)
+
+
+def is_complex_dtype(value: Value) -> bool:
+    if not isinstance(value, Known):
+        return False
+    kind = value.value
+    return (
+        kind is complex or kind is np.complex128 or (isinstance(kind, np.dtype) and kind == COMPLEX)
+    )
+
+
+def involves_complex(value: Value) -> bool:
+    if isinstance(value, tuple | list):
+        return any(map(involves_complex, value))
+    return isinstance(value, Complex) or is_complex_dtype(value)
 
 
 def buffers_in(value: Value) -> list[Buffer]:

@@ -8,7 +8,7 @@ each array that it computes: fusion is the business of the passes.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -51,6 +51,11 @@ def lowers(*functions: Any) -> Callable[[F], F]:
     return decorate
 
 
+def lowers_complex(*functions: Any) -> Callable[[F], F]:
+    """Register the lowering for calls in which an operand or a dtype is complex."""
+    return lowers(*((complex, function) for function in functions))
+
+
 def lowers_family(find: F) -> F:
     """Register a function that returns the lowering of a function not in the table, or None."""
     _families.append(find)
@@ -66,6 +71,10 @@ def lowering_of(function: Any) -> Lowering | None:
         if lowering := find(function):
             lowers(function)(lowering)
     return _table.get(function)
+
+
+def complex_lowering_of(function: Any) -> Lowering | None:
+    return _table.get((complex, function)) if isinstance(function, Hashable) else None
 
 
 class Builder:
@@ -101,7 +110,8 @@ class Builder:
 
     def call(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Lower a call of any function that has a lowering."""
-        lowering = lowering_of(function)
+        is_complex = nodes.involves_complex([*args, *kwargs.values()])
+        lowering = complex_lowering_of(function) if is_complex else lowering_of(function)
         if lowering is None:
             raise Unsupported("it has no lowering")
         try:

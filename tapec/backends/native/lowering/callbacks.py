@@ -7,17 +7,28 @@ that machine code can only hand to other callbacks.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tapec.analysis.inference import result_type
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.expressions import FALSE, INT, TRUE, Expr
+from tapec.backends.native.loops.expressions import COMPLEX, FALSE, FLOAT, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, Shape, View, dense_strides
-from tapec.backends.native.loops.nodes import Boxed, Callback, Known, Scalar, Target, Value
+from tapec.backends.native.loops.nodes import (
+    Boxed,
+    Callback,
+    Complex,
+    Known,
+    Scalar,
+    Target,
+    Value,
+    buffers_in,
+)
 from tapec.backends.native.lowering.broadcasting import common_shape, memory_order
-from tapec.backends.native.lowering.builder import Builder
+from tapec.backends.native.lowering.builder import Builder, Unsupported
+from tapec.backends.native.lowering.complex_values import for_python, interleaved, planar_views
 from tapec.backends.native.lowering.indexing import snapshot
 from tapec.backends.native.lowering.operands import element_of, is_supported, shape_of
 from tapec.ir import nodes as ir
@@ -43,6 +54,9 @@ def call_back(b: Builder, statement: ir.Statement, values: Mapping[ir.Var, Value
             kinds = _refined(statement, values) or kinds
             fresh = _is_fresh(statement)
             shape = _ufunc_shape(b, statement, values)
+    if planar_views(arguments) and (writes or (kinds and not fresh)):
+        raise Unsupported("a copy of a complex array cannot stand for it")
+    arguments = [for_python(b, argument) for argument in arguments]
     defines: list[Target] = []
     results = [_result(kind, b.depth, defines, fresh, shape) for kind in kinds]
     b.emit(Callback(statement, arguments, results, defines, writes, fresh))
@@ -120,6 +134,9 @@ def _operand_for(value: Value, original: ir.Var) -> ir.Operand:
             return ir.Var(types.Num(expr.dtype, 0, _FORMS.get(python, types.Form.SCALAR)))
         case View():
             return ir.Var(types.Num(value.dtype, value.ndim, types.Form.ARRAY))
+        case Complex(real):
+            kind = _operand_for(real, original).type
+            return ir.Var(replace(kind, dtype=COMPLEX)) if isinstance(kind, types.Num) else original
         case tuple():
             return ir.Pack(tuple, tuple(_operand_for(item, ir.Var(types.ANY)) for item in value))
         case Known() | None:
@@ -130,7 +147,7 @@ def _operand_for(value: Value, original: ir.Var) -> ir.Operand:
 def _is_exact(kind: types.Type) -> bool:
     if not isinstance(kind, types.Num) or kind.dtype is None or kind.form is None:
         return False
-    return kind.ndim is not None and is_supported(kind.dtype)
+    return kind.ndim is not None and (is_supported(kind.dtype) or kind.dtype == COMPLEX)
 
 
 def _result(
@@ -141,10 +158,22 @@ def _result(
         return variable
 
     if isinstance(kind, types.Num) and kind.dtype is not None and _is_exact(kind):
+        is_complex, python = (
+            kind.dtype == COMPLEX,
+            TRUE if kind.form is types.Form.PYTHON else FALSE,
+        )
+        if kind.is_scalar and is_complex:
+            return Complex(Scalar(new(FLOAT), python), Scalar(new(FLOAT), python))
         if kind.is_scalar:
-            return Scalar(new(kind.dtype), TRUE if kind.form is types.Form.PYTHON else FALSE)
+            return Scalar(new(kind.dtype), python)
+        if is_complex and not fresh:
+            raise Unsupported("its result may be a view of a complex array")
         if shape is None:
             shape = tuple(new(INT, (0, ex.LONGEST)) for _ in range(kind.ndim or 0))
+        if is_complex:
+            value = interleaved(shape, dense_strides(shape), depth, True)
+            defines += buffers_in(value.real)
+            return value
         strides = dense_strides(shape) if fresh else tuple(new(INT) for _ in shape)
         defines.append(buffer := Buffer(kind.dtype, shape, strides, depth))
         return buffer.whole(writeable=fresh or None)

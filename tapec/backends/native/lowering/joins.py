@@ -16,7 +16,7 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Source, Target, Value
+from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Source, Target, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED
 from tapec.backends.native.lowering.ufuncs import joined_dtype
@@ -71,6 +71,11 @@ class _Items:
 
 
 @dataclass(frozen=True)
+class _Complex:
+    parts: _Form
+
+
+@dataclass(frozen=True)
 class _Same:
     value: Any
 
@@ -80,7 +85,7 @@ class _Object:
     pass
 
 
-_Form = _Scalar | _Array | _Window | _Items | _Same | _Object
+_Form = _Scalar | _Array | _Window | _Items | _Complex | _Same | _Object
 
 
 class Join:
@@ -127,6 +132,8 @@ class Join:
     def _form_of(self, all_samples: list[Any]) -> _Form:
         samples = [sample for sample in all_samples if sample is not UNDEFINED] or [UNDEFINED]
         first = samples[0]
+        if any(isinstance(sample, Complex) for sample in samples):
+            return _Complex(self._form_of([_halves(sample) for sample in all_samples]))
         if any(type(sample) is not type(first) for sample in samples):
             raise Unsupported("a variable holds different kinds of value on different paths")
         match first:
@@ -167,6 +174,18 @@ class Join:
         return _Array(first.dtype, shape, self._parts(strides), writeable)
 
 
+def _halves(value: Value) -> Value:
+    """Return a complex value's parts. A sum that becomes complex may start from a plain zero."""
+    match value:
+        case Complex(real, imag):
+            return real, imag
+        case Scalar(expr, python) if expr.op == "constant":
+            return Scalar(ex.cast(expr, ex.FLOAT), python), Scalar(ex.constant(0, ex.FLOAT), python)
+    if value is not UNDEFINED:
+        raise Unsupported("a variable is real on one path and complex on another")
+    return value
+
+
 def _steps(view: View) -> tuple[Expr, ...]:
     return tuple(index - start for index, start in zip(view.index, view.start, strict=True))
 
@@ -194,6 +213,9 @@ def _assemble(form: _Form, depth: int, targets: list[Target], shared: dict[Any, 
         case _Object():
             targets.append(buffer := Buffer(OBJECT, (), (), depth))
             return Boxed(buffer)
+        case _Complex():
+            parts: Any = _assemble(form.parts, depth, targets, shared)
+            return Complex(*parts)
         case _Items():
             return tuple(_assemble(item, depth, targets, shared) for item in form.items)
     return form.value
@@ -220,6 +242,9 @@ def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | N
             exprs = None if value is UNDEFINED else (*value.shape, *value.strides)
         case _Object():
             yield None, None if value is UNDEFINED else value.buffer.whole()
+            return
+        case _Complex():
+            yield from _take_apart(b, form.parts, _halves(value))
             return
         case _Items():
             for k, item in enumerate(form.items):

@@ -16,7 +16,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import Shape, View, static_size
-from tapec.backends.native.loops.nodes import Known, Scalar, Value
+from tapec.backends.native.loops.nodes import Complex, Known, Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 
 Number = Scalar | View
@@ -37,6 +37,11 @@ def value_of(constant: Any) -> Value:
         return Scalar(ex.constant(constant, np.dtype(kind)), TRUE)
     if isinstance(constant, np.generic) and is_supported(constant.dtype):
         return Scalar(ex.constant(constant, constant.dtype), FALSE)
+    if kind in (complex, np.complex128):
+        python = TRUE if kind is complex else FALSE
+        return Complex(
+            *(Scalar(ex.constant(x, ex.FLOAT), python) for x in (constant.real, constant.imag))
+        )
     if kind is tuple:
         return tuple(map(value_of, constant))
     if kind is slice:

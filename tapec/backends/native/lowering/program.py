@@ -15,8 +15,22 @@ from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value
-from tapec.backends.native.lowering import callbacks, data_lists, indexing, layouts, list_uses
-from tapec.backends.native.lowering.builder import Builder, Unreachable, Unsupported, lowering_of
+from tapec.backends.native.lowering import (
+    callbacks,
+    complex_functions,
+    data_lists,
+    indexing,
+    layouts,
+    list_uses,
+)
+from tapec.backends.native.lowering.builder import (
+    Builder,
+    Unreachable,
+    Unsupported,
+    complex_lowering_of,
+    lowering_of,
+)
+from tapec.backends.native.lowering.complex_values import for_python, is_copy_noticed
 from tapec.backends.native.lowering.creation import range_length
 from tapec.backends.native.lowering.joins import Join
 from tapec.backends.native.lowering.lists import Item, Lists, Relower
@@ -50,6 +64,12 @@ def lower(
             results = [None if x is UNDEFINED else x for x in lowerer.block(function.body)]
             program = Program(list(parameters), lowerer.b.block, results)
             lowerer.lists.check_copies(program)
+            for position, output in enumerate(function.body.yields):
+                if is_copy_noticed(program, position):
+                    statements = function.body.statements
+                    (source,) = (each for each in statements if output in ir.results_of(each))
+                    raise Refusal(source, "a copy of a complex array cannot stand for it")
+            program.results = [for_python(lowerer.b, result) for result in results]
             return program, lowerer.reasons
 
 
@@ -62,7 +82,8 @@ def obstacle(statement: ir.Statement) -> str | None:
     if isinstance(statement, ir.Raise):
         return "it raises"
     if isinstance(statement, ir.Call) and not opens_stack(statement):
-        return None if lowering_of(statement.function) else "it has no lowering"
+        has_lowering = lowering_of(statement.function) or complex_lowering_of(statement.function)
+        return None if has_lowering else "it has no lowering"
     return None
 
 
@@ -194,7 +215,10 @@ class _Lowerer:
             raise Unsupported(reason)
         if isinstance(statement, ir.Store):
             target, index, value = map(self.read, ir.operands_of(statement))
-            indexing.store(b, target, index, value, statement.accumulate)
+            is_complex = nodes.involves_complex((target, value))
+            (complex_functions if is_complex else indexing).store(
+                b, target, index, value, statement.accumulate
+            )
             self.lists.written += nodes.buffers_in(target)
             return []
         assert isinstance(statement, ir.Call)

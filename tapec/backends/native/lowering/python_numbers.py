@@ -17,7 +17,7 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import View
-from tapec.backends.native.loops.nodes import Boxed, Known, Scalar, Value
+from tapec.backends.native.loops.nodes import Boxed, Known, Limitation, Scalar, Value
 from tapec.backends.native.lowering import ufuncs
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (
@@ -31,11 +31,11 @@ from tapec.backends.native.lowering.operands import (
 )
 from tapec.backends.native.lowering.ufuncs import is_finite, is_inf, is_nan
 
-TOO_WIDE = (
+TOO_WIDE = Limitation(
     "an integer has outgrown the 64 bits that machine code gives it. "
     'backend="numpy" keeps Python\'s unlimited integers'
 )
-_COMPLEX = (
+_COMPLEX = Limitation(
     "a negative float was raised to a fractional power, which machine code cannot make complex. "
     'backend="numpy" can'
 )
@@ -202,6 +202,8 @@ def _test(formula: ufuncs.Formula, b: Builder, x: Value, /) -> Scalar:
 
 def _rounded(name: str, b: Builder, x: Value, /) -> Scalar:
     whole = b.scalar(ufuncs.FORMULAS[getattr(np, name)](_real(b, x)))
+    if whole.dtype.kind == "f":
+        b.check(~(abs(whole.expr) >= 2.0**63), OverflowError, TOO_WIDE)
     return python_int(converted(b, whole, whole.expr, INT))
 
 

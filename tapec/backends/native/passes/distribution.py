@@ -119,9 +119,8 @@ class _Distribution:
         following = [each.following for each in self.recurring]
         everything = [*following, *_exprs(self.writes), *self.checked]
         ordered, late, fragile = self._dependences(ex.elements_in(everything))
-        # These exist only inside the remaining loop. Overflow has no test for vectors.
+        # These exist only inside the remaining loop.
         late.update(each.variable for each in self.recurring)
-        late.update(expr for expr in ex.walk(everything) if expr.op == "overflows" and expr.axes)
         sources = set(late)
         for expr in ex.walk(everything):
             if not late.isdisjoint(expr.args):

@@ -55,8 +55,11 @@ class Iteration:
         exprs = [source for source in sources if isinstance(source, Expr)]
         if len(exprs) < len(sources):
             raise Irregular
-        changes = {"variable": lambda old: self.values.get(old, old), "element": self._load}
-        return list(ex.rewritten(exprs, lambda _: True, **changes))
+
+        def value_of(variable: Expr) -> Expr:
+            return self.values.get(variable, variable)
+
+        return list(ex.rewritten(exprs, lambda _: True, variable=value_of, element=self._load))
 
     def bind(self, targets: Sequence[Target], values: Sequence[Expr]) -> None:
         for target, value in zip(targets, values, strict=True):
@@ -197,8 +200,9 @@ def meetings(
     aliasing: Aliasing, writes: Sequence[Write], loads: Sequence[Expr], count: int, depth: int
 ) -> Iterator[tuple[Write, Write | Expr, Distance]]:
     """Yield each write with each load or write that it meets, unless their order cannot matter."""
+    accesses: list[Write | Expr] = [*loads, *writes]
     for write in writes:
-        for other in (*loads, *writes):
+        for other in accesses:
             element = other.target if isinstance(other, Write) else other
             commutes = isinstance(other, Write) and write.combine and write.combine == other.combine
             if not commutes and aliasing.may_alias(write.buffer, element.data):

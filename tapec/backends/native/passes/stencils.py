@@ -94,13 +94,16 @@ def _group(last: Statement, earlier: list[Statement], aliasing: Aliasing) -> lis
                 return [other, *terms]
         if not target.isdisjoint(aliasing.effects(statement).reads):
             is_alone = False
-            adds = isinstance(statement, Kernel) and all(
-                w.combine == "add" for w in statement.writes
-            )
-            if not adds or not target.isdisjoint(load.data for load in loads_of(statement)):
+            if not _only_adds(statement, target):
                 break
         clobbered |= aliasing.clobbered_by(statement)
     return terms
+
+
+def _only_adds(statement: Statement, target: set[Buffer]) -> bool:
+    if not isinstance(statement, Kernel) or any(w.combine != "add" for w in statement.writes):
+        return False
+    return target.isdisjoint(load.data for load in loads_of(statement))
 
 
 def _bounds(terms: list[_Term]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

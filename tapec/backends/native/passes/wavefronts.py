@@ -132,8 +132,6 @@ class Wavefronts:
         exprs = Kernel((), writes).exprs
         if sums or threaded or any(expr.depth > around.depth for expr in exprs):
             raise Irregular
-        if any(expr.op == "overflows" for expr in ex.walk(exprs)):
-            raise Irregular
         return writes
 
     def _skew(self, cell: Kernel, depth: int) -> int:

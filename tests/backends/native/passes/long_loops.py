@@ -98,7 +98,7 @@ def check(seed):
         ]
     )
     numbers = np.random.default_rng(seed)
-    shapes = [(21, 30), (35, 17), (4, 3)]
+    shapes = [(rng.randint(16, 40), rng.randint(16, 45)), (35, 17), (4, 3)]
     calls = [(*numbers.normal(size=(2, *shape[-ndim:])), 0.3) for shape in shapes]
     try:
         agree(define(source), *calls, wrt=(0, 1, 2))

@@ -121,6 +121,17 @@ def test_indices_that_are_provably_in_range_are_not_checked():
     assert count(nodes.Check, agree(f, (0.3 * normal(12),))) == 0
 
 
+@pytest.mark.parametrize("columns", range(25, 33))
+def test_a_select_in_the_last_partial_vector(columns):
+    def f(x, p):
+        u = np.cos(x)
+        for i in range(1, len(x)):
+            u[i] = np.maximum(p - x[i], np.where(p > 0.1, u[i - 1], x[i]))
+        return np.sum(u * x)
+
+    agree(f, (normal(5, columns), 0.3))
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_long_loops(seed):
     long_loops.check(seed)

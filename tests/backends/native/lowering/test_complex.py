@@ -1,0 +1,71 @@
+"""Complex numbers as machine code, against NumPy and the Python back end."""
+
+import numpy as np
+import pytest
+
+from tests.backends.native.comparison import agree, in_python, normal
+
+
+def waves(*shape):
+    return normal(*shape) + 1j * np.cos(3 * normal(*shape))
+
+
+def impedance(x, frequencies):
+    total = 0
+    for w in frequencies:
+        z = x[0] + 1 / (1j * w * x[1] + 1 / (x[2] + 2j))
+        total += z * np.exp(-1j * w) - np.conj(z) ** 2
+    return abs(total) + np.angle(total)
+
+
+def transfer(x, phases):
+    m = np.eye(2, dtype=complex)
+    for phi in phases * x[0] + 0.1j * x[1]:
+        m = m @ np.array([[np.cos(phi), -1j * np.sin(phi)], [x[2] * np.sin(phi), 1]]) / 2
+    return np.sum(np.abs(m) ** 2)
+
+
+def schroedinger(potential, start):
+    psi = start.copy()
+    for _ in range(4):
+        psi[1:-1] += 0.1j * (psi[2:] - 2 * psi[1:-1] + psi[:-2] - potential[1:-1] * psi[1:-1])
+        psi[0] = potential[0]
+    return np.sum(psi.real * psi.imag)
+
+
+def in_place(x, z):
+    for i in range(1, len(z)):
+        z[i] = z[i - 1] * x[i] / (2 - z[i])
+    z[0] = 1j * x[0]
+    return np.real(z @ z)
+
+
+CASES = {
+    impedance: lambda n: (np.array([1.0, 0.5, 2.0]), normal(n)),
+    transfer: lambda n: (normal(3), normal(n)),
+    schroedinger: lambda n: (normal(n), waves(n)),
+    in_place: lambda n: (normal(n), waves(n)),
+}
+
+
+@pytest.mark.parametrize("f", CASES)
+def test_complex_loops_are_machine_code(f):
+    assert not in_python(agree(f, CASES[f](30), CASES[f](5)))
+
+
+def test_a_complex_gradient_and_a_callback():
+    def f(z, scale):
+        for _ in range(3):
+            z = np.fft.fft(z * np.exp(scale * z / 9)) / 4 + z[::-1] * z / 7
+        return np.sum(np.abs(z) ** 2)
+
+    agree(f, (waves(8), 0.5j), (waves(12)[::2], np.complex128(0.2 + 1j)), wrt=(0, 1))
+
+
+def test_pythons_complex_division_by_zero_raises():
+    def f(x, c):
+        for k in range(3):
+            x = x * abs(1 / (c - k))
+        return x
+
+    agree(f, (2.0, 1 + 1j), (2.0, 1 + 0j))
