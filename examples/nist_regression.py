@@ -1,8 +1,8 @@
 """Fit NIST's 27 reference problems in nonlinear regression, with Jacobians from tapec.
 
 Give it the folder of .dat files from NIST's Statistical Reference Datasets. Each has data, starting
-points, and estimates and standard deviations certified to 11 digits. The table says how many of those
-digits the fit from the second starting point reproduces, for its worst parameter.
+points, and estimates and standard deviations certified to 11 digits. The table says how many of
+those digits the fit from the second starting point reproduces, for its worst parameter.
 """
 
 import argparse

@@ -46,7 +46,7 @@ class Directional(Derivative):
         return args, kwargs | {TANGENT: tangent}
 
     def _without_tangent(self, kwargs: dict[str, Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
-        """Return the primal's own keywords, and a copy of each slot's tangent, safe from its writes."""
+        """Return the primal's keywords, and each slot's tangent in memory that it cannot write."""
         own = dict(kwargs)
         tangent = nests.map_leaves(
             lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, own.pop(TANGENT)

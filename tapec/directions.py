@@ -5,6 +5,8 @@ What comes out has exactly that nest's containers, shapes and dtypes, and None f
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,16 @@ def zeros_for(number: Any) -> Any:
     return np.zeros(np.shape(number), dtype_of(number) if is_inexact(number) else float)[()]
 
 
+def units_for(number: Any) -> Iterator[Any]:
+    """Yield the unit directions of a number: one for each element, or two if it is complex."""
+    dtype = dtype_of(number)
+    for index, one in itertools.product(np.ndindex(np.shape(number)), (1, 1j)):
+        if one == 1 or dtype.kind == "c":
+            unit = np.zeros(np.shape(number), dtype)
+            unit[index] = one
+            yield unit[()]
+
+
 def matched(given: Any, primal: Any, role: str, owner: str) -> Any:
     """Return `given`, the `role` of `owner`, in the form of `primal`. None stands for zeros."""
     try:
@@ -60,9 +72,9 @@ def _matched(given: Any, primal: Any, path: str) -> Any:
     kind = type(primal)
     if kind in _DOUBLES and type(given) in _DOUBLES:
         return given
-    if kind is np.ndarray is type(given) and given.shape == primal.shape:
-        if given.dtype == primal.dtype and given.dtype.kind in "fc" and given.dtype.isnative:
-            return given
+    are_alike = kind is np.ndarray is type(given) and given.shape == primal.shape
+    if are_alike and given.dtype == primal.dtype == np.float64:
+        return given
     parts = nests.children(primal)
     if parts is None:
         return _leaf(given, primal, path) if is_inexact(primal) else None

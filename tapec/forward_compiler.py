@@ -43,7 +43,9 @@ def _along_tangent(request: Request, has_aux: bool, layers: list[Layer]) -> tupl
         jacobian_compiler.add_jacobian(stage, each)
     watched, externals = stage.watch(layer), stage.t.externals
     example = request.kwargs.get(TANGENT)
-    seeds = _read(stage, stage.arguments(layer), externals.read(f"{KWARGS}[{TANGENT!r}]", example, ""))
+    seeds = _read(
+        stage, stage.arguments(layer), externals.read(f"{KWARGS}[{TANGENT!r}]", example, "")
+    )
     for seed, like in zip(seeds, watched, strict=True):
         stage.add_parameter(seed, like)
     found = []
@@ -73,7 +75,9 @@ def _read(stage: Stage, nest: Nest, tangent: External) -> list[Var]:
     elif not dataclasses.is_dataclass(nest.kind):
         externals.require_equal(f"len({tangent.local})", len(nest.parts))
     return [
-        seed for key, part in nest.parts.items() for seed in _read(stage, part, _part(stage, tangent, key))
+        seed
+        for key, part in nest.parts.items()
+        for seed in _read(stage, part, _part(stage, tangent, key))
     ]
 
 

@@ -1,12 +1,14 @@
 """Compiles `jacobian` and `hessian`: chooses a mode from the sizes, and seeds it with a basis.
 
 All the directions go through the function together, along a last axis. A function with no effects
-may instead take them a batch at a time, to bound its memory, or singly if its code cannot be batched.
+may instead take them a batch at a time, to bound its memory, or singly if its code cannot be
+batched.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,12 +16,24 @@ from typing import NamedTuple
 import numpy as np
 
 from tapec import compiler, stages, sweeps
+from tapec.analysis.effects import can_run_twice
 from tapec.backends import python
 from tapec.compiler import Compiled
-from tapec.analysis.effects import can_run_twice
 from tapec.frontend.tracing import Nest, Request
 from tapec.ir import types
-from tapec.ir.nodes import Block, Const, Effect, Loop, Method, Operand, Pack, Var, replace_in
+from tapec.ir.nodes import (
+    Block,
+    Const,
+    Effect,
+    Loop,
+    Method,
+    Operand,
+    Pack,
+    Var,
+    functions_of,
+    replace_in,
+    walk,
+)
 from tapec.stages import Layer, Stage
 from tapec.transforms import finishing
 from tapec.transforms.batching import add_direction_axis
@@ -30,8 +44,9 @@ from tapec_runtime.errors import CompileError
 
 #: Up to this many inputs, forward mode is cheap whatever the size of an array result.
 _FEW = 16
-#: More directions than this are taken in batches, of half as many.
-_MOST_AT_ONCE = 64
+#: A pass takes at most so many directions: in all, where loops may save them, and times the size of
+#: the largest array that the function is given.
+_MOST_LANES, _MOST_IN_LOOPS, _MOST_ELEMENTS = 256, 32, 1 << 22
 #: A function with effects cannot be run to measure its result. This is the guess.
 _USUAL_OUTPUTS = 128
 
@@ -80,14 +95,19 @@ def _plans(stage: Stage, layer: Layer) -> list[Plan]:
         raise sweeps.complex_to_complex()
     given = [externals.variables[each] for each in watched]
     n = sum(np.size(each.example) for each in given)
-    size = " + ".join(f"{e.local}.size" if isinstance(e.example, np.ndarray) else "1" for e in given)
-    externals.guard.require(f"0 < {size} <= {_FEW}" if 0 < n <= _FEW else f"({size}).bit_length() == {n.bit_length()}")
+    size = " + ".join(
+        f"{e.local}.size" if isinstance(e.example, np.ndarray) else "1" for e in given
+    )
+    externals.guard.require(
+        f"0 < {size} <= {_FEW}" if 0 < n <= _FEW else f"({size}).bit_length() == {n.bit_length()}"
+    )
     is_pure = can_run_twice(stage.primal)
-    forwards = [] if from_complex or not n else _widths(n, is_pure, is_reverse=False)
+    most = None if not is_pure else _FEW if n <= _FEW else _most_at_once(stage)
+    forwards = [] if from_complex or not n else _widths(n, most, is_reverse=False)
     backwards, m = [], n
     if not stage.order and not any(types.has_dtype(each.type, "c") for each in outputs):
         m = _output_size(stage, outputs, n, is_pure)
-        backwards = _widths(m, is_pure, is_reverse=True)
+        backwards = _widths(m, most, is_reverse=True)
     if from_complex and not all(types.has_dtype(each.type, "biuf") for each in outputs):
         backwards = []
     plans = [*backwards, *forwards] if 2 * m < n or m == 1 < n else [*forwards, *backwards]
@@ -96,12 +116,29 @@ def _plans(stage: Stage, layer: Layer) -> list[Plan]:
     return plans
 
 
-def _widths(count: int, is_pure: bool, is_reverse: bool) -> list[Plan]:
-    widths: list[int | None] = [None] * (count <= _MOST_AT_ONCE or not is_pure)
+def _most_at_once(stage: Stage) -> int:
+    """Return how many directions may share a pass, and guard the sizes that decide that."""
+    externals, largest = stage.t.externals, 1
+    for each in externals.variables.values():
+        if isinstance(each.example, np.ndarray):
+            bits = each.example.size.bit_length()
+            externals.require_equal(f"{each.local}.size.bit_length()", bits)
+            largest = max(largest, 1 << bits)
+    statements = (each for f in functions_of(stage.function) for each in walk(f.body))
+    loops = any(isinstance(each, Loop) for each in statements)
+    return max(_FEW, min(_MOST_ELEMENTS // largest, _MOST_IN_LOOPS if loops else _MOST_LANES))
+
+
+def _widths(count: int, most: int | None, is_reverse: bool) -> list[Plan]:
+    """Return the plans of one mode. `most` is None if there has to be just one pass."""
+    if most is None:
+        return [Plan(is_reverse)]
+    widths: list[int | None] = [None] * (count <= most)
     # The number of outputs is not known where the forward sweep makes its shadows.
-    if is_pure and (count > _MOST_AT_ONCE or is_reverse):
-        widths.append(max(1, min(count, _MOST_AT_ONCE // 2)))
-    return [Plan(is_reverse, width) for width in dict.fromkeys([*widths, *[1] * is_pure])]
+    if count > most or is_reverse:
+        passes = math.ceil(max(count, 1) / most)
+        widths.append(math.ceil(max(count, 1) / passes))
+    return [Plan(is_reverse, width) for width in dict.fromkeys([*widths, 1])]
 
 
 def _output_size(stage: Stage, outputs: list[Operand], n: int, is_pure: bool) -> int:
@@ -111,9 +148,6 @@ def _output_size(stage: Stage, outputs: list[Operand], n: int, is_pure: bool) ->
     if n <= _FEW or not is_pure:
         return _USUAL_OUTPUTS
     externals = stage.t.externals
-    for each in externals.variables.values():
-        if isinstance(each.example, np.ndarray):
-            externals.require_equal(f"{each.local}.size.bit_length()", each.example.size.bit_length())
     primal = stage.primal.copy().function
     primal.body.yields = [Pack(tuple, tuple(primal.body.yields[: stage.primal.outputs]))]
     try:
@@ -210,7 +244,8 @@ def _seeded(
         return found
     function, body = stage.function, stage.function.body
     with stage.t.inside(definitions := Block()):
-        directions = dict(zip(seeds, basis.directions(likes), strict=True))
+        pairs = zip(seeds, basis.directions(likes), strict=True)
+        directions = {seed: direction for seed, direction in pairs if isinstance(seed, Var)}
     for seed, direction in directions.items():
         direction.name = seed.name
         stage.program.inputs.pop(seed, None)
@@ -220,13 +255,17 @@ def _seeded(
     if basis.width == 1:
         replace_in(body, directions)
     else:
-        add_direction_axis(stage.t, stage.program, directions, basis.lanes, range(count, len(body.yields)))
+        add_direction_axis(
+            stage.t, stage.program, directions, basis.lanes, range(count, len(body.yields))
+        )
     function.parameters = [each for each in function.parameters if each not in directions]
     found, body.yields = body.yields[count:], body.yields[:count]
     return found
 
 
-def _repeated(stage: Stage, basis: Basis, found: list[Operand], wanted: list[Operand]) -> list[Operand]:
+def _repeated(
+    stage: Stage, basis: Basis, found: list[Operand], wanted: list[Operand]
+) -> list[Operand]:
     """Put the function in a loop over the batches of directions, and join what each has `found`.
 
     The yields that are `wanted` are the same in every pass.
@@ -240,7 +279,7 @@ def _repeated(stage: Stage, basis: Basis, found: list[Operand], wanted: list[Ope
             t.emit(Method("append"), [collected, value], types.NONE, Effect.MUTATES)
         stop = basis.is_last()
     t.add(Loop([], basis.batch, None, [], [], inner, t.span, stop))
-    firsts = {
+    firsts: dict[Operand, Operand] = {
         value: t.emit(operator.getitem, [collected, Const(0)], value.type)
         for value, collected in zip(kept, lists[len(found) :], strict=True)
     }

@@ -51,7 +51,8 @@ def jacobian(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str
     """Return a function that gives the Jacobian of `f`, shaped `output.shape + input.shape`.
 
     If the output is a nest, so is the result, and each of its leaves is a nest like the input.
-    Forward or reverse mode is chosen from the sizes. With `has_aux` the result is `(jacobian, aux)`.
+    Forward or reverse mode is chosen from the sizes. With `has_aux` the result is `(jacobian,
+    aux)`.
     """
     return transform(Jacobian, f, wrt, has_aux, backend)
 

@@ -74,17 +74,13 @@ def _by_linearity(sweep: Callable[..., Any], seeds: list[Any]) -> Any:
     nest = sweep(*zeros)
     totals = list(nests.leaves(nest))
     for position, seed in enumerate(seeds):
-        is_complex = directions.dtype_of(seed).kind == "c"
-        for unit, weights in [(1, np.real(seed)), (1j, np.imag(seed))][: 1 + is_complex]:
-            for index in np.ndindex(np.shape(seed)):
-                one = np.array(zeros[position])
-                one[index] = unit
-                row = nests.leaves(sweep(*zeros[:position], one[()], *zeros[position + 1 :]))
-                weight = weights[index] if index else weights
-                totals = [
-                    None if part is None else total + weight * part
-                    for total, part in zip(totals, row, strict=True)
-                ]
+        for unit in directions.units_for(seed):
+            row = nests.leaves(sweep(*zeros[:position], unit, *zeros[position + 1 :]))
+            weight = np.sum(np.real(np.conj(unit) * seed))
+            totals = [
+                None if part is None else total + weight * part
+                for total, part in zip(totals, row, strict=True)
+            ]
     return nests.unflatten(nest, totals)
 
 

@@ -126,7 +126,9 @@ def layers_of(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Req
             break
         several = isinstance(inner._wrt, tuple)
         layers = [*(Layer(name, slots, several) for name in _TRANSPARENT[type(inner)]), *layers]
-        request = dataclasses.replace(request, function=inner.primal, route=f"{request.route}.primal")
+        request = dataclasses.replace(
+            request, function=inner.primal, route=f"{request.route}.primal"
+        )
     return request, list(layers)
 
 
@@ -142,7 +144,7 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
     """Trace a function and apply reverse mode, if that comes first. Returns the layers left."""
     inner, layers = layers_of(request, has_aux, layers)
     slots = list(dict.fromkeys(slot for layer in layers for slot in layer.slots))
-    inner = dataclasses.replace(inner, slots=slots)
+    inner = dataclasses.replace(inner, slots=slots, order=len(layers))
     is_gradient, results = layers[0].name.endswith("grad"), []
 
     def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:

@@ -68,7 +68,9 @@ def test_products_take_and_give_nests(backend):
 
 
 def test_a_hessian_has_a_block_for_each_pair_of_leaves(backend):
-    (aa, ab), (ba, bb) = hessian(lambda a, b: a**2 * np.sum(b**2), (0, 1), backend=backend)(3.0, np.ones((2, 3)))
+    (aa, ab), (ba, bb) = hessian(lambda a, b: a**2 * np.sum(b**2), (0, 1), backend=backend)(
+        3.0, np.ones((2, 3))
+    )
     assert aa == 12.0 and bb.shape == (2, 3, 2, 3)
     assert_array_equal(ab, np.full((2, 3), 12.0))
     assert_array_equal(ba, ab)
@@ -77,7 +79,9 @@ def test_a_hessian_has_a_block_for_each_pair_of_leaves(backend):
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_aux_is_passed_along(transform, backend):
-    result = transform(lambda x: (cubes(x), {"top": x.max()}), has_aux=True, backend=backend)(X, **along(transform))
+    result = transform(lambda x: (cubes(x), {"top": x.max()}), has_aux=True, backend=backend)(
+        X, **along(transform)
+    )
     assert (result[0][1] if transform in (vjp, jvp) else result[1]) == {"top": 2.0}
 
 
@@ -105,7 +109,9 @@ def test_effects_happen_once(transform, size, backend, capsys):
         return y[:2] if transform is jacobian else np.sum(y)
 
     rng, reference, calls = np.random.default_rng(0), np.random.default_rng(0), np.zeros(1)
-    found = transform(noisy, backend=backend)(np.ones(size), rng, calls, **along(transform, np.ones(size)))
+    found = transform(noisy, backend=backend)(
+        np.ones(size), rng, calls, **along(transform, np.ones(size))
+    )
     draw = reference.normal()
     assert capsys.readouterr().out == "ran\n" and calls == 1 and rng.normal() == reference.normal()
     if transform in (jacobian, hessian):
@@ -113,8 +119,10 @@ def test_effects_happen_once(transform, size, backend, capsys):
 
 
 def test_many_directions_go_in_batches(backend):
-    x = np.linspace(0.1, 1.0, 75)
-    found, aux = hessian(lambda x: (np.sum(x) ** 2 + cubes(x), x[3]), has_aux=True, backend=backend)(x)
+    x = np.linspace(0.1, 1.0, 301)
+    found, aux = hessian(
+        lambda x: (np.sum(x) ** 2 + cubes(x), x[3]), has_aux=True, backend=backend
+    )(x)
     assert_allclose(found, 2 + np.diag(6 * x))
     assert aux == x[3]
 
@@ -138,10 +146,14 @@ def test_empty_arrays(shape):
 
 def test_complex_numbers(backend):
     z, v = X + 1j * V, V - 2j
-    assert_allclose(jvp(lambda z: z**2 + np.conj(z), backend=backend)(z, tangent=v)[1], 2 * z * v + v.conj())
+    assert_allclose(
+        jvp(lambda z: z**2 + np.conj(z), backend=backend)(z, tangent=v)[1], 2 * z * v + v.conj()
+    )
     assert_allclose(vjp(lambda z: z**2, backend=backend)(z)[1](v), np.conj(2 * z) * v)
     assert_allclose(hvp(lambda z: np.sum(np.abs(z) ** 2), backend=backend)(z, tangent=v), 2 * v)
-    assert_allclose(jacobian(lambda x: np.exp(1j * x), backend=backend)(X), np.diag(1j * np.exp(1j * X)))
+    assert_allclose(
+        jacobian(lambda x: np.exp(1j * x), backend=backend)(X), np.diag(1j * np.exp(1j * X))
+    )
     assert_allclose(jacobian(lambda z: np.abs(z) ** 2, backend=backend)(z), np.diag(2 * z))
     with pytest.raises(tapec.ResultError, match="holomorphic"):
         jacobian(lambda z: z * z, backend=backend)(z)
@@ -227,3 +239,17 @@ def test_code_that_needs_the_tape_gets_it():
     assert jvp(guarded)(X, tangent=V)[1] == -5.25
     with pytest.raises(tapec.CompileError):
         hessian(guarded, backend="numpy")(X)
+
+
+@tapec.custom_gradient
+def opaque_square(x):
+    slope = 2 * tapec.stop_gradient(x)
+    return x * x, lambda g: tapec.stop_gradient(g) * slope
+
+
+def test_a_pullback_that_the_tape_cannot_follow_is_not_a_zero():
+    def repeated(x):
+        return np.tile(opaque_square(x), 4)
+
+    assert_allclose(jvp(repeated)(X, tangent=V)[1], np.tile(2 * X * V, 4))
+    assert_allclose(jacobian(repeated)(X), np.tile(np.diag(2 * X), (4, 1)))

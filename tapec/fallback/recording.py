@@ -30,7 +30,7 @@ from tapec_runtime.tape.graph import (
 )
 from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget, preserve
-from tapec_runtime.tape.steps import SameStep
+from tapec_runtime.tape.steps import SameStep, is_foreign
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
 from tapec_runtime.tape.tensor import Standin
 
@@ -93,6 +93,11 @@ class Recording:
                 for nest, leaves in self._slots
             ]
         )
+
+    @property
+    def has_foreign_steps(self) -> bool:
+        """Some step's pullback is not one of the rules that come with tapec."""
+        return any(map(is_foreign, self._trace.steps))
 
     def rows(self) -> list[list[Any]]:
         """Return, for each floating-point leaf of the value and then of the slots, the gradients

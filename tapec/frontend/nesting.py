@@ -51,12 +51,14 @@ def is_marker(statement: object) -> bool:
 def applied(
     name: str, f: Any, wrt: Any, has_aux: bool, backend: str, /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Call a transform of `f`. With its first five arguments given, it stands for that transform."""
+    """Call a transform of `f`. With the first five arguments given, it stands for that one."""
     transform = getattr(importlib.import_module("tapec"), name)
     return transform(f, wrt, has_aux=has_aux, backend=backend)(*args, **kwargs)
 
 
-def transformed(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value | None:
+def transformed(
+    t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value | None:
     """Trace `grad(f, ...)` itself. Returns None for any other call."""
     name = getattr(function, "__name__", None)
     if name not in _NAMES or getattr(function, "__module__", "") != "tapec.gradients":
@@ -167,9 +169,13 @@ def _mapped(t: Tracer, nest: Value, change: Callable[[Operand], Value]) -> Value
         return Fixed(tuple(_mapped(t, item, change) for item in nest.items), nest.kind)
     if isinstance(nest, Ref) and nest.kind in (list, dict):
         fields = outside.fields(t, nest)
-        return t.allocate(nest.kind, {key: _mapped(t, part, change) for key, part in fields.items()})
+        return t.allocate(
+            nest.kind, {key: _mapped(t, part, change) for key, part in fields.items()}
+        )
     if not isinstance(nest, Var | Const) or not types.has_dtype(nest.type, "fc"):
-        t.refuse("The compiler cannot tell that this inner derivative's argument is floating-point.")
+        t.refuse(
+            "The compiler cannot tell that this inner derivative's argument is floating-point."
+        )
     return change(nest)
 
 

@@ -47,6 +47,8 @@ def resolve(t: Tracer, program: Program) -> None:
         if end is None:
             break
         t.span, has_changed = derived(end.span), True
+        if t.has_solver and any(isinstance(each, Invoke) for each in layout.statements):
+            t.refuse("The compiler cannot tell to which order a solver is differentiated here.")
         _resolve(t, layout, end)
     t.block, t.span = block, span
     if has_changed:
@@ -100,7 +102,9 @@ def _gradients(t: Tracer, body: Block, watched: list[Var]) -> list[Operand]:
     aliases, activity = _checked(program)
     if any(aliases.is_written(each) and activity.is_varied(each) for each in program.inputs):
         t.refuse("The inner function writes a differentiated value to memory that outlives it.")
-    are_real = all(types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in watched)
+    are_real = all(
+        types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in watched
+    )
     if are_real and len(watched) <= _MOST_SCALARS:
         programs = (dataclasses.replace(program, watched=[each]) for each in watched)
         found = [forward.add_tangents(t, each, [Const(1.0)])[0] for each in programs]

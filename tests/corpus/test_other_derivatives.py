@@ -60,7 +60,9 @@ def curvature(program, step=1e-6):
 
 def derivative(transform, program, backend, **tangent):
     try:
-        return transform(program.loss, program.WRT, backend=backend)(*program.make_args(), **tangent)
+        return transform(program.loss, program.WRT, backend=backend)(
+            *program.make_args(), **tangent
+        )
     except tapec.CompileError:
         with pytest.raises(tapec.CompileError):  # Only where the gradient needs the tape too.
             tapec.grad(program.loss, program.WRT, backend=backend)(*program.make_args())

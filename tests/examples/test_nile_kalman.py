@@ -37,7 +37,9 @@ def test_standard_errors_match_second_differences_of_the_loss(run):
     def at(step):
         return loss(np.log(variances) + step, flows)
 
-    hessian = [[(at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / 4e-6 for a in steps] for b in steps]
+    hessian = [
+        [(at(a + b) - at(a - b) - at(b - a) + at(-a - b)) / 4e-6 for a in steps] for b in steps
+    ]
     printed = re.search(r"^standard errors +([\d.]+) and ([\d.]+)", run[0], re.MULTILINE).groups()
     wanted = variances * np.sqrt(np.diag(np.linalg.inv(hessian)))
     assert list(map(float, printed)) == pytest.approx(wanted, rel=1e-3)

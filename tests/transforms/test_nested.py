@@ -54,7 +54,9 @@ def test_the_residual_of_a_differential_equation(backend):
         return np.exp(-t) * np.sum(np.sin(k * x))
 
     def residual(k, x, t):
-        (value, ignored), (_, rate) = value_and_grad(lambda *p: (u(*p, k), 1), (0, 1), has_aux=True)(x, t)
+        (value, ignored), (_, rate) = value_and_grad(
+            lambda *p: (u(*p, k), 1), (0, 1), has_aux=True
+        )(x, t)
         return rate + value * ignored - grad(grad(u))(x, t, k)
 
     wanted = np.exp(-0.3) * (2 * X * np.sin(0.7 * X) + 0.7 * X**2 * np.cos(0.7 * X))

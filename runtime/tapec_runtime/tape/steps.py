@@ -243,6 +243,16 @@ class CallStep(Step):
         return [cotangent if is_asked else None for cotangent, is_asked in pairs]
 
 
+def is_foreign(step: Step) -> bool:
+    """Tell whether a step's pullback may be the user's, which need not be differentiable."""
+    if not isinstance(step, RuleStep):
+        return isinstance(step, CallStep)
+    rule: Any = step.plan.rule
+    parts = getattr(rule, "partials", None) or getattr(rule, "transposes", {}).values()
+    modules = (getattr(part, "__module__", "") for part in parts or [rule.pullback] if part)
+    return not all(str(module).startswith("tapec_runtime.") for module in modules)
+
+
 def like(container: Any, parts: list[Any]) -> Any:
     """Return `parts` as a list, tuple or named tuple of the container's class."""
     return getattr(type(container), "_make", type(container))(parts)

@@ -2,7 +2,8 @@
 
 Every value that depends on a seed gains that axis, and all others are computed once as before. With
 the axis last, subscripts and broadcasting keep their meaning. `lanes` finds those values, `regions`
-rewrites the statements, `forms` has the calls that need more than that, and `bases` makes the seeds.
+rewrites the statements, `forms` has the calls that need more than that, and `bases` makes the
+seeds.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from tapec.frontend.tracer import Tracer
-from tapec.ir.nodes import Operand, functions_of
+from tapec.ir.nodes import Operand, Var, functions_of
 from tapec.ir.program import Program
 from tapec.transforms.batching import regions
 from tapec.transforms.batching.lanes import Lanes
@@ -19,7 +20,7 @@ from tapec.transforms.batching.lanes import Lanes
 def add_direction_axis(
     t: Tracer,
     program: Program,
-    seeds: Mapping[Operand, Operand],
+    seeds: Mapping[Var, Operand],
     width: Operand,
     wanted: Iterable[int],
 ) -> None:

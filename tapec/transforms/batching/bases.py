@@ -1,4 +1,4 @@
-"""The unit directions of some values laid end to end, and the way back from lanes to their shapes."""
+"""The unit directions of some values laid end to end, and the way from lanes to their shapes."""
 
 from __future__ import annotations
 
@@ -84,7 +84,9 @@ class Basis:
         """Return all the lanes, from a list with those of each pass."""
         assert isinstance(batches.type, types.Container)
         item = batches.type.item
-        function, kind = (np.stack, stacked_type(item)) if self.width == 1 else (np.concatenate, item)
+        function, kind = (
+            (np.stack, stacked_type(item)) if self.width == 1 else (np.concatenate, item)
+        )
         return self._t.emit(function, [batches], kind, kwargs={"axis": Const(-1)})
 
     def blocks(self, rows: Operand, values: Sequence[Operand], first: bool) -> list[Operand]:
@@ -122,4 +124,6 @@ class Basis:
         sizes = extended_shape(writer, own).items  # type: ignore[union-attr]
         others = extended_shape(writer, writer.call(np.shape, block)).items[:-1]  # type: ignore[union-attr]
         shape = Pack(tuple, (*sizes, *others) if first else (*others, *sizes))
-        return t.emit(np.reshape, [moved, shape], Num(block.type.dtype, len(shape.items), Form.ARRAY))
+        return t.emit(
+            np.reshape, [moved, shape], Num(block.type.dtype, len(shape.items), Form.ARRAY)
+        )

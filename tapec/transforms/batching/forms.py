@@ -39,7 +39,10 @@ def batched(lanes: Lanes, call: Call) -> Operand | None:
         given = operations.arguments_of(call, signed) if signed else None
         return _FORMS[function](lanes, call, given) if given else None
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None
-    is_operator = getattr(call.function, "__module__", "") == "_operator" and function not in (operator.not_, operator.is_)
+    is_operator = getattr(call.function, "__module__", "") == "_operator" and function not in (
+        operator.not_,
+        operator.is_,
+    )
     if not call.kwargs and (is_ufunc or is_operator or function in (np.where, kernels.absorb)):
         spelling = call.function if is_operator else function
         return lanes.call(spelling, *map(lanes.aligned, call.args))
@@ -116,7 +119,9 @@ def _getitem(lanes: Lanes, call: Call, given: Given) -> Operand | None:
 def _to_shape(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     array, shape = list(given.values())[:2]
     function = operations.rule_of(call).function  # type: ignore[union-attr]
-    return _emit(lanes, call, function, lanes.rows[array], extended_shape(lanes, shape, lanes.width))
+    return _emit(
+        lanes, call, function, lanes.rows[array], extended_shape(lanes, shape, lanes.width)
+    )
 
 
 @_form(np.ravel, np.squeeze)
@@ -128,19 +133,25 @@ def _reshaped(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     if lanes.aliases.is_shadowed(call.results[0]):
         return None
     shape = shape_of(lanes, lanes.call(call.function, lanes.lane(array, Const(0))))
-    return _emit(lanes, call, np.reshape, lanes.rows[array], extended_shape(lanes, shape, lanes.width))
+    return _emit(
+        lanes, call, np.reshape, lanes.rows[array], extended_shape(lanes, shape, lanes.width)
+    )
 
 
 @_form(np.full)
 def _full(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     shape = extended_shape(lanes, given["shape"], lanes.width)
-    return _emit(lanes, call, np.full, shape, lanes.rows[given["fill_value"]], given.get("dtype", NONE))
+    return _emit(
+        lanes, call, np.full, shape, lanes.rows[given["fill_value"]], given.get("dtype", NONE)
+    )
 
 
 @_form(kernels.scatter)
 def _scatter(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     shape = extended_shape(lanes, given["shape"], lanes.width)
-    return _emit(lanes, call, kernels.scatter, lanes.rows[given["g"]], shape, lanes.index(given["index"]))
+    return _emit(
+        lanes, call, kernels.scatter, lanes.rows[given["g"]], shape, lanes.index(given["index"])
+    )
 
 
 @_form(np.transpose)
@@ -158,7 +169,9 @@ def _by_axes(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     array, *others = given.values()
     axes = [_axes(each, None) for each in others]
     function = operations.rule_of(call).function  # type: ignore[union-attr]
-    return _emit(lanes, call, function, lanes.rows[array], *filter(None, axes)) if all(axes) else None
+    return (
+        _emit(lanes, call, function, lanes.rows[array], *filter(None, axes)) if all(axes) else None
+    )
 
 
 @_form(np.diagonal)
@@ -220,13 +233,17 @@ def _unreduce(lanes: Lanes, call: Call, given: Given) -> Operand | None:
         if axes is None or not isinstance(keeps, Const):
             return None
         rows = rows if keeps.value else lanes.call(np.expand_dims, rows, axes)
-    return _emit(lanes, call, np.broadcast_to, rows, extended_shape(lanes, given["shape"], lanes.width))
+    return _emit(
+        lanes, call, np.broadcast_to, rows, extended_shape(lanes, given["shape"], lanes.width)
+    )
 
 
 # Products and solves, which are linear, so that only one operand has lanes.
 
 
-def _on_columns(lanes: Lanes, call: Call, b: Operand, apply: Callable[[Operand], Operand]) -> Operand:
+def _on_columns(
+    lanes: Lanes, call: Call, b: Operand, apply: Callable[[Operand], Operand]
+) -> Operand:
     """Apply a matrix to the rows of a vector or of a matrix, as to so many more columns."""
     rows = lanes.rows[b]
     if _rank(b) == 1:

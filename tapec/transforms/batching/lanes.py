@@ -82,7 +82,9 @@ def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Oper
         given = operands_of(statement)
         if operations.is_one_of(statement.function, SHAPED_LIKE):
             given = given[1:]
-        elif operations.is_one_of(statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)):
+        elif operations.is_one_of(
+            statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)
+        ):
             given = given[:1]
         targets = [*statement.results, *statement.args[: statement.effect is Effect.MUTATES]]
         yield from ((source, target) for source in given for target in targets)
@@ -90,12 +92,12 @@ def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Oper
 
 class Lanes(Writer):
     def __init__(
-        self, t: Tracer, program: Program, seeds: Mapping[Operand, Operand], width: Operand
+        self, t: Tracer, program: Program, seeds: Mapping[Var, Operand], width: Operand
     ) -> None:
         super().__init__(t, program)
         self.layout = Layout(program.function)
         self.aliases = Aliases(program, self.layout)
-        self.rows = dict(seeds)
+        self.rows: dict[Operand, Operand] = dict(seeds.items())
         self._width = width
         feeds: dict[Hashable, list[Hashable]] = defaultdict(list)
         for statement in self.layout.statements:
@@ -151,7 +153,10 @@ class Lanes(Writer):
             return value
         if not isinstance(value.type, Num):
             self.refuse(f"a {value.type}")
-        shape, kind = extended_shape(self, shape_of(self, value), self.width), stacked_type(value.type)
+        shape, kind = (
+            extended_shape(self, shape_of(self, value), self.width),
+            stacked_type(value.type),
+        )
         if isinstance(value, Const):
             return self.t.emit(np.full, [shape, value], kind)
         return self.t.emit(np.broadcast_to, [self.aligned(value), shape], kind)

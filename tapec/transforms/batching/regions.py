@@ -115,9 +115,17 @@ def _call(lanes: Lanes, call: Call) -> None:
     if call.results[0] in lanes.program.inputs or call.unpacks or call.effect is Effect.OPAQUE:
         lanes.refuse(getattr(function, "__name__", "this call"))
     (result,) = call.results
-    if depends_on_layout(call) and lanes.aliases.is_shadowed(result) and not forms.keeps_views(call):
+    if (
+        depends_on_layout(call)
+        and lanes.aliases.is_shadowed(result)
+        and not forms.keeps_views(call)
+    ):
         lanes.refuse("a write to a reshaped array")
-    if operations.access_of(call) or operations.is_container(result.type) or result.type == types.NONE:
+    if (
+        operations.access_of(call)
+        or operations.is_container(result.type)
+        or result.type == types.NONE
+    ):
         found = _on_container(lanes, call)
     elif operations.is_one_of(function, (np.zeros, np.zeros_like, kernels.shadow)):
         found = _zeros(lanes, call)
@@ -172,7 +180,9 @@ def _on_container(lanes: Lanes, call: Call) -> Operand:
         args = [*map(lanes.stacked, args)]
     elif access in (Access.APPEND, Access.INSERT) or function is kernels.add_items:
         args = [lanes.stacked(args[0]), *args[1:-1], lanes.stacked(args[-1])]
-    elif (access and access is not Access.MAKE) or (function is operator.mul and isinstance(args[0], Pack)):
+    elif (access and access is not Access.MAKE) or (
+        function is operator.mul and isinstance(args[0], Pack)
+    ):
         args = [lanes.stacked(args[0]), *args[1:]]
     else:
         lanes.refuse("this container")

@@ -72,7 +72,9 @@ def _tangents_of(tangents: Tangents, call: Call, rule: Any) -> Sequence[Operand 
         return [_elementwise(tangents, call, rule)]
     if isinstance(rule, Linear):
         places = _places(call, rule)
-        return [_applied(tangents, call, [places[name] for name in rule.operands if name in places])]
+        return [
+            _applied(tangents, call, [places[name] for name in rule.operands if name in places])
+        ]
     if isinstance(rule, Adjoint):
         return _adjoint(tangents, call, rule)
     tangents.t.refuse(
@@ -89,7 +91,9 @@ def _add_items(tangents: Tangents, call: Call) -> None:
 
 
 def _total(tangents: Tangents, terms: list[Operand]) -> Operand | None:
-    return functools.reduce(functools.partial(tangents.call, operator.add), terms) if terms else None
+    return (
+        functools.reduce(functools.partial(tangents.call, operator.add), terms) if terms else None
+    )
 
 
 # Elementwise rules.
@@ -114,7 +118,9 @@ def _product(
     block, primals = tangents.t.block, [*call.results, *call.args]
     tangent, start = tangents.filled(arg), len(block.statements)
     tangent = tangents.thin.get(tangent, tangent)
-    product = tangents.number(tangents.apply(partial, [_as_wide(tangents, tangent, call), *primals], {}))
+    product = tangents.number(
+        tangents.apply(partial, [_as_wide(tangents, tangent, call), *primals], {})
+    )
     made = block.statements[start:]
     used = {each for statement in made for each in variables_in(*operands_of(statement))}
     selects = made and getattr(made[-1], "function", np.where) in (np.where, kernels.absorb)

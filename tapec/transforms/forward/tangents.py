@@ -1,8 +1,9 @@
 """The state of forward mode while it is being written: which value has which tangent.
 
-A tangent has its primal's shape and dtype, and is absent while it is zero. That of a plain value may
-be shared, and is never written to. A written array has a twin instead: memory of its own, to which
-the same views and stores are applied. A list, tuple or dict that exists at run time has one too.
+A tangent has its primal's shape and dtype, and is absent while it is zero. That of a plain value
+may be shared, and is never written to. A written array has a twin instead: memory of its own, to
+which the same views and stores are applied. A list, tuple or dict that exists at run time has one
+too.
 """
 
 from __future__ import annotations
@@ -56,7 +57,7 @@ class Tangents(Writer):
         self.aliases = Aliases(program, self.layout)
         self.activity = Activity(program, self.aliases)
         self.overflowed = overflowing(self.aliases)
-        #: The values whose tangent is never zero merely because they were left out of the direction.
+        #: The values whose tangent is never zero merely for being left out of the direction.
         self.moving: set[Operand] = set()
         if len(seeds) == 1:
             self.moving.update(each for each in seeds if types.is_scalar(each.type))
@@ -115,7 +116,7 @@ class Tangents(Writer):
         self._tangents[primal] = tangent
 
     def phi(self, primal: Var) -> Var:
-        """Return a new tangent for a value that a branch, a loop, a callee or a stack hands over."""
+        """Return a new tangent for a value that a region, a callee or a stack hands over."""
         tangent = Var(tangent_type(primal.type))
         self.note(primal, tangent)
         return tangent
@@ -132,7 +133,11 @@ class Tangents(Writer):
             self.note(primal, tangent)
 
     def _twin(self, primal: Var, tangent: Operand | None) -> Operand:
-        if tangent and types.is_array(primal.type) and self.aliases.group(primal) not in self._strided:
+        if (
+            tangent
+            and types.is_array(primal.type)
+            and self.aliases.group(primal) not in self._strided
+        ):
             maker = self._maker(tangent)
             is_new = maker and isinstance(operations.rule_of(maker), Linear | Adjoint)
             if maker and is_new and not operations.view_of(maker) and types.is_array(tangent.type):
@@ -158,7 +163,9 @@ class Tangents(Writer):
             return False
         statement = self.t.path[0]
         sources = [each for each in getattr(statement, "args", ()) if isinstance(each, Var)]
-        sources += [each for each in getattr(statement, "kwargs", {}).values() if isinstance(each, Var)]
+        sources += [
+            each for each in getattr(statement, "kwargs", {}).values() if isinstance(each, Var)
+        ]
         point = self.layout.points.get(statement)
         if point is None or not any(self.aliases.is_overwritten(each, point) for each in sources):
             return False

@@ -1,4 +1,4 @@
-"""Functions of a vector of six floats, each with something that forward mode or batching must get right."""
+"""Functions of six floats, each with something that forward mode or batching must get right."""
 
 import math
 
@@ -108,7 +108,9 @@ def broadcasts(x):
 
 def reductions(x):
     a = x.reshape(2, 3) ** 2
-    return np.concatenate([a.sum(-1), a.mean(0), np.max(a, axis=1), [np.prod(x)], np.cumsum(a, -1)[1]])
+    return np.concatenate(
+        [a.sum(-1), a.mean(0), np.max(a, axis=1), [np.prod(x)], np.cumsum(a, -1)[1]]
+    )
 
 
 def linear_algebra(x):

@@ -54,13 +54,17 @@ def test_first_order(f, backend):
     assert_close(tapec.jacobian(f, backend=backend)(POINT.copy()), wanted, 1e-8)
     value, pullback = tapec.vjp(f, backend=backend)(POINT.copy())
     for scale in (1.0, -2.0):
-        assert_close(pullback(scale * value), scale * np.tensordot(value, wanted, np.ndim(value)), 1e-8)
+        assert_close(
+            pullback(scale * value), scale * np.tensordot(value, wanted, np.ndim(value)), 1e-8
+        )
 
 
 @pytest.mark.parametrize(("f", "backend"), CASES)
 def test_second_order(f, backend):
     wanted, loss = second_differences(f), squares_of(f)
-    assert_close(tapec.hvp(loss, backend=backend)(POINT.copy(), tangent=TANGENT), wanted @ TANGENT, 1e-6)
+    assert_close(
+        tapec.hvp(loss, backend=backend)(POINT.copy(), tangent=TANGENT), wanted @ TANGENT, 1e-6
+    )
     assert_close(tapec.hessian(loss, backend=backend)(POINT.copy()), wanted, 1e-6)
 
 
@@ -71,4 +75,6 @@ def test_a_wide_jacobian_goes_by_reverse_mode(f):
 
     wanted = slopes(f, 1e-5).reshape(-1, 6)[:4]
     wanted = np.hstack([wanted, np.tile(wanted.sum(axis=1, keepdims=True), 34)])
-    assert_close(tapec.jacobian(wide, backend="numpy")(np.append(POINT, np.zeros(34))), wanted, 1e-8)
+    assert_close(
+        tapec.jacobian(wide, backend="numpy")(np.append(POINT, np.zeros(34))), wanted, 1e-8
+    )
