@@ -17,12 +17,13 @@ import numpy as np
 
 import tapec
 from tapec_runtime.errors import InternalError
+from tapec_runtime.nests import build
 from tests.corpus import oracle as nests
 from tests.random_programs.oracle import differentiated
 
 BACKENDS = ("numpy", "native", "tape", "auto")
-MODES = ("grad", "vjp", "jvp", "hvp", "nested")
-SECOND_ORDER = ("hvp", "nested")
+MODES = ("grad", "vjp", "jvp", "hvp", "hessian", "nested")
+SECOND_ORDER = ("hvp", "hessian", "nested")
 
 _numbers = itertools.count()
 
@@ -92,6 +93,8 @@ def _runner(program, backend, mode):
             return derivative(*args, tangent=tangent)
         if mode == "hvp":
             return None, derivative(*args, tangent=tangent)
+        if mode == "hessian":
+            return None, _times(derivative(*args), tangent, tangent)
         if mode == "vjp":
             value, pullback = derivative(*args)
             pullback(-2.5)  # A pullback may be called again.
@@ -109,6 +112,16 @@ def _nested(program, args, direction):
     for (path, leaf), change in zip(differentiated(program, args), direction, strict=True):
         args = nests.replaced(args, path, change.astype(leaf.dtype) if np.ndim(leaf) else change)
     return tuple(args[position] for position in program.WRT)
+
+
+def _times(hessian, tangent, part):
+    """Multiply the rows of a Hessian that belong to a part of the tangent by the whole of it."""
+    if (parts := nests.children(part)) is not None:
+        rows = nests.children(hessian)
+        return build(type(part), parts, [_times(rows[key], tangent, parts[key]) for key in parts])
+    pairs = zip(nests.leaves(hessian), nests.leaves(tangent), strict=True)
+    total = sum(np.tensordot(block, v, np.ndim(v)) for (_, block), (_, v) in pairs)
+    return np.array(total, np.asarray(part).dtype)[()]
 
 
 def _inner_product(gradient, direction):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -241,18 +242,21 @@ def _unreduce(lanes: Lanes, call: Call, given: Given) -> Operand | None:
 # Products and solves, which are linear, so that only one operand has lanes.
 
 
-def _on_columns(
-    lanes: Lanes, call: Call, b: Operand, apply: Callable[[Operand], Operand]
-) -> Operand:
-    """Apply a matrix to the rows of a vector or of a matrix, as to so many more columns."""
-    rows = lanes.rows[b]
-    if _rank(b) == 1:
+def _on_columns(lanes: Lanes, rows: Operand, apply: Callable[[Operand], Operand]) -> Operand:
+    """Apply a matrix to the lanes of a vector or of a matrix, as to so many more columns."""
+    if _rank(rows) == 2:
         return apply(rows)
     length, count, _ = extended_shape(lanes, lanes.call(np.shape, rows)).items  # type: ignore[union-attr]
     columns = lanes.call(operator.mul, count, lanes.width)
-    found = apply(lanes.call(np.reshape, rows, Pack(tuple, (length, columns))))
-    first = [lanes.call(len, found)] * (_rank(call.results[0]) == 2)
-    return _emit(lanes, call, np.reshape, found, Pack(tuple, (*first, count, lanes.width)))
+    packed = lanes.t.emit(np.copy, [rows, Const("C")], rows.type)
+    found = apply(_reshape(lanes, packed, length, columns))
+    first = [lanes.call(len, found)] * (_rank(found) == 2)
+    return _reshape(lanes, found, *first, count, lanes.width)
+
+
+def _reshape(lanes: Lanes, array: Operand, *sizes: Operand) -> Operand:
+    kind = types.Num(getattr(array.type, "dtype", None), len(sizes), types.Form.ARRAY)
+    return lanes.t.emit(np.reshape, [array, Pack(tuple, sizes)], kind)
 
 
 @_form(np.matmul, np.dot)
@@ -261,9 +265,14 @@ def _matmul(lanes: Lanes, call: Call, given: Given) -> Operand | None:
     if not {_rank(a), _rank(b)} <= {1, 2} or lanes.is_batched(a) == lanes.is_batched(b):
         return None
     if lanes.is_batched(b):
-        return _on_columns(lanes, call, b, lambda columns: lanes.call(operator.matmul, a, columns))
-    flipped = lanes.call(np.transpose, b) if _rank(b) == 2 else b
-    return _emit(lanes, call, operator.matmul, flipped, lanes.rows[a])
+        return _on_columns(lanes, lanes.rows[b], partial(lanes.call, operator.matmul, a))
+    times = partial(
+        lanes.call, operator.matmul, lanes.call(np.transpose, b) if _rank(b) == 2 else b
+    )
+    if _rank(a) == 1 or _rank(b) == 1:
+        return times(lanes.rows[a])
+    transposed = _on_columns(lanes, lanes.call(np.swapaxes, lanes.rows[a], 0, 1), times)
+    return lanes.call(np.swapaxes, transposed, 0, 1)
 
 
 @_form(np.outer)
@@ -282,5 +291,7 @@ def _solve(lanes: Lanes, call: Call, given: Given) -> Operand | None:
         return None
     kind = types.Num(getattr(call.results[0].type, "dtype", None), 2, types.Form.ARRAY)
     return _on_columns(
-        lanes, call, b, lambda columns: lanes.t.emit(call.function, [a, columns, *options], kind)
+        lanes,
+        lanes.rows[b],
+        lambda columns: lanes.t.emit(call.function, [a, columns, *options], kind),
     )

@@ -21,6 +21,7 @@ from tapec.ir.nodes import (
     Call,
     Const,
     Effect,
+    Invoke,
     Operand,
     Pack,
     Statement,
@@ -119,8 +120,11 @@ class Lanes(Writer):
     @property
     def width(self) -> Operand:
         """How many lanes there are."""
-        birth, point = self.layout.births.get(self._width), self.layout.points[self.t.path[0]]  # type: ignore[call-overload]
-        if birth and (point.position < birth.position or self.layout.is_in_callee(point)):
+        layout = self.layout
+        birth, point = layout.births.get(self._width), layout.points[self.t.path[0]]  # type: ignore[call-overload]
+        if layout.is_in_callee(point):  # It may run as early as the first call of any callee.
+            point = next(layout.points[s] for s in layout.statements if isinstance(s, Invoke))
+        if birth and point.position < birth.position:
             self.refuse("memory that is made before their number is known")
         return self._width
 
@@ -137,7 +141,7 @@ class Lanes(Writer):
             return self.rows[value]
         if isinstance(value, Pack):
             return self.call(np.array, self.stacked(value))
-        if not isinstance(value.type, Num) or value.type.ndim == 0:
+        if getattr(value.type, "ndim", None) == 0:
             return value
         if not types.is_array(value.type):
             return self.call(np.expand_dims, value, -1)
