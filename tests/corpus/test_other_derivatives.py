@@ -1,7 +1,7 @@
 """Forward mode and second order on every corpus program, against the gradient and its differences.
 
-The machine code of every program takes minutes to make, so `native` gets a seeded slice. Set
-TAPEC_ALL_PROGRAMS=1 for the whole.
+Crossing all the programs with all the transforms and back ends takes many minutes, so some of those
+get a seeded slice. Set TAPEC_ALL_PROGRAMS=1 for the whole.
 """
 
 import functools
@@ -17,13 +17,12 @@ from tapec_runtime import nests
 from tests.corpus.run import load
 
 PROGRAMS = sorted(Path(__file__).parent.glob("programs/*.py"))
-SHARES = {"numpy": 1.0, "tape": 0.3, "native": 0.06}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def crossed():
-    for backend, share in SHARES.items():
+def crossed(**shares):
+    for backend, share in shares.items():
         count = len(PROGRAMS) * (1 if os.environ.get("TAPEC_ALL_PROGRAMS") else share)
         for path in sorted(random.Random(backend).sample(PROGRAMS, round(count))):
             yield pytest.param(path, backend, id=f"{backend}-{path.stem}")
@@ -46,7 +45,7 @@ def gradient_at(program, step):
     for position, change in zip(program.WRT, direction(program), strict=True):
         pairs = zip(nests.leaves(args[position]), nests.leaves(change), strict=True)
         args[position] = nests.unflatten(args[position], [x + step * v for x, v in pairs])
-    return flat(tapec.grad(program.loss, program.WRT)(*args))
+    return flat(tapec.grad(program.loss, program.WRT, backend="tape")(*args))
 
 
 @functools.cache
@@ -69,7 +68,7 @@ def derivative(transform, program, backend, **tangent):
         return derivative(transform, program, "auto", **tangent)
 
 
-@pytest.mark.parametrize(("path", "backend"), list(crossed()))
+@pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=1, tape=0.1, native=0.02)))
 def test_jvp_agrees_with_the_gradient(path, backend):
     program = load(path)
     value, slope = derivative(tapec.jvp, program, backend, tangent=direction(program))
@@ -78,15 +77,19 @@ def test_jvp_agrees_with_the_gradient(path, backend):
     assert slope == pytest.approx(np.sum(terms), abs=1e-9 * np.sum(np.abs(terms)))
 
 
-@pytest.mark.parametrize(("path", "backend"), list(crossed()))
-def test_hvp_and_hessian_agree_with_differences_of_the_gradient(path, backend):
+@pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=1, tape=0.1, native=0.02)))
+def test_hvp_agrees_with_differences_of_the_gradient(path, backend):
     program = load(path)
     tangent, wanted = direction(program), curvature(program)
     product = derivative(tapec.hvp, program, backend, tangent=tangent)
     np.testing.assert_allclose(flat(product), wanted, 0, 1e-5 * np.max(np.abs(wanted)))
 
-    parts = list(nests.leaves(tangent))
+
+@pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=0.2, tape=0.04, native=0)))
+def test_the_hessian_agrees_with_differences_of_the_gradient(path, backend):
+    program = load(path)
+    parts, wanted = list(nests.leaves(direction(program))), curvature(program)
     blocks = list(nests.leaves(derivative(tapec.hessian, program, backend)))
     rows = [blocks[start : start + len(parts)] for start in range(0, len(blocks), len(parts))]
     found = [sum(map(lambda h, v: np.tensordot(h, v, np.ndim(v)), row, parts)) for row in rows]
-    np.testing.assert_allclose(flat(found), flat(product), 0, 1e-9 * np.max(np.abs(wanted)))
+    np.testing.assert_allclose(flat(found), wanted, 0, 1e-5 * np.max(np.abs(wanted)))

@@ -266,13 +266,8 @@ def _matmul(lanes: Lanes, call: Call, given: Given) -> Operand | None:
         return None
     if lanes.is_batched(b):
         return _on_columns(lanes, lanes.rows[b], partial(lanes.call, operator.matmul, a))
-    times = partial(
-        lanes.call, operator.matmul, lanes.call(np.transpose, b) if _rank(b) == 2 else b
-    )
-    if _rank(a) == 1 or _rank(b) == 1:
-        return times(lanes.rows[a])
-    transposed = _on_columns(lanes, lanes.call(np.swapaxes, lanes.rows[a], 0, 1), times)
-    return lanes.call(np.swapaxes, transposed, 0, 1)
+    flipped = lanes.call(np.transpose, b) if _rank(b) == 2 else b
+    return _emit(lanes, call, operator.matmul, flipped, lanes.rows[a])
 
 
 @_form(np.outer)
