@@ -150,6 +150,22 @@ def matrices(results: Results) -> str:
     return _with_ratios(results["matrices"], ["tapec", "jax"], header)
 
 
+def checkpoints(results: Results) -> str:
+    lines = []
+    for backend, (kept, marked) in results["checkpoints"].items():
+        memory = marked["bytes"] / kept["bytes"] if marked["bytes"] and kept["bytes"] else None
+        lines.append(
+            [
+                backend,
+                " → ".join(megabytes(costs["bytes"]) for costs in (kept, marked)),
+                f"**{figure(memory)}**",
+                " → ".join(figure(costs["seconds"]) for costs in (kept, marked)),
+                f"**{figure(marked['seconds'] / kept['seconds'])}**",
+            ]
+        )
+    return table(["Back end", "Peak MB", "with / without", "Seconds", "with / without"], lines)
+
+
 def chart(results: Results) -> str:
     """Draw each workload's ratio as a bar from 1, on a logarithmic axis."""
     rows = {name: row for name, row in results["rows"].items() if row["ratio"]}
@@ -197,6 +213,7 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "corpus": (corpus, "corpus"),
     "products": (products, "products"),
     "matrices": (matrices, "matrices"),
+    "checkpoints": (checkpoints, "checkpoints"),
 }
 
 

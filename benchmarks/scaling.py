@@ -59,15 +59,15 @@ def _costs(name: str, tool: str, factor: int, seconds: float) -> dict[str, float
     args = enlarged(name, work["make_args"](), factor)
     call, _ = run.prepare(tool, work, [args])
     gc.collect()
-    before = _peak_bytes(restart=True)
+    before = peak_bytes(restart=True)
     call(*args)
     call(*args)
-    after = _peak_bytes()
+    after = peak_bytes()
     peak = after - before if after and before else None
     return {"bytes": peak, "seconds": median_time(call, lambda: args, seconds)}
 
 
-def _peak_bytes(restart: bool = False) -> int | None:
+def peak_bytes(restart: bool = False) -> int | None:
     """Return the peak of resident memory, which only Linux can both tell and restart."""
     with suppress(OSError):
         if restart:

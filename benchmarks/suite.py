@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import corpus, derivatives, report, run, scaling, startup
+from benchmarks import checkpoints, corpus, derivatives, report, run, scaling, startup
 from benchmarks.processes import in_fresh_process, workload, workload_names
 
 
@@ -64,6 +64,7 @@ def main() -> int:
     results["import"] = startup.import_seconds()
     results["first_calls"] = each("starting", names, startup.first_calls)
     results["scaling"] = each("scaling", names, lambda name: scaling.growth(name, seconds / 2))
+    results["checkpoints"] = checkpoints.measure()
     report.RESULTS.write_text(json.dumps(results, indent=1) + "\n")
     report.publish(results)
     print(report.summary(results))

@@ -16,18 +16,22 @@ from tapec_runtime.errors import (
     CompileError,
     EscapeError,
     ExportError,
+    GradientCheckError,
     NonFiniteError,
     NoRuleError,
     OptionError,
     ResultError,
     RuleError,
+    SolutionError,
     TapecError,
 )
 
 if TYPE_CHECKING:
     from tapec import dask, rules, tf
+    from tapec.checking import check_grad
     from tapec.functions import function
     from tapec.optimize import minimize
+    from tapec.solvers.decorator import implicit
     from tapec_runtime.nans import debug_nans
     from tapec_runtime.tape.custom import custom_gradient, stop_gradient
     from tapec_runtime.tape.gradient_tape import GradientTape, UnconnectedGradients
@@ -41,11 +45,13 @@ _LAZY = {
     "Tensor": "tapec_runtime.tape.tensor",
     "UnconnectedGradients": "tapec_runtime.tape.gradient_tape",
     "Variable": "tapec_runtime.tape.variables",
+    "check_grad": "tapec.checking",
     "constant": "tapec_runtime.tape.tensor",
     "custom_gradient": "tapec_runtime.tape.custom",
     "dask": "tapec.dask",
     "debug_nans": "tapec_runtime.nans",
     "function": "tapec.functions",
+    "implicit": "tapec.solvers.decorator",
     "minimize": "tapec.optimize",
     "rules": "tapec.rules",
     "stop_gradient": "tapec_runtime.tape.custom",
@@ -59,6 +65,7 @@ __all__ = [
     "CompileError",
     "EscapeError",
     "ExportError",
+    "GradientCheckError",
     "GradientTape",
     "Module",
     "NoRuleError",
@@ -66,11 +73,13 @@ __all__ = [
     "OptionError",
     "ResultError",
     "RuleError",
+    "SolutionError",
     "TapecError",
     "Tensor",
     "UnconnectedGradients",
     "Variable",
     "__version__",
+    "check_grad",
     "checkpoint",
     "constant",
     "custom_gradient",
@@ -80,6 +89,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "implicit",
     "jacobian",
     "jvp",
     "minimize",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +18,8 @@ def checkpoint(target: Any) -> Any:
     and other effects, such as printing, are refused. Outside differentiation it does nothing.
     """
     if isinstance(target, Iterable):
-        return target
+        tape = _tape()
+        return tape.loop(target) if tape else target
     if not callable(target):
         raise ArgumentError(f"checkpoint takes a function or an iterable, not {target!r:.60}.")
 
@@ -30,4 +32,14 @@ def checkpoint(target: Any) -> Any:
 
 def recomputed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function. The compiler and the tape know this call as one to make again."""
-    return function(*args, **kwargs)
+    tape = _tape()
+    return tape.call(function, args, kwargs) if tape else function(*args, **kwargs)
+
+
+def _tape() -> Any:
+    """Return the tape's side of checkpoints, if anything is recording."""
+    if "tapec_runtime.tape" not in sys.modules:
+        return None
+    from tapec.fallback import checkpointing, is_recording
+
+    return checkpointing if is_recording() else None

@@ -135,7 +135,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         twin = twin or _without_source(function)
         return compiled_or(twin, function, session) if session.compiler else twin
     if package in OWN_PACKAGES:
-        is_rule = function.__module__.startswith("tapec_runtime.rules")
+        is_rule = str(function.__module__).startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
     if str(function.__module__).startswith(_DISPLAY_MODULES):
         return routes.displaying(function)

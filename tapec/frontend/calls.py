@@ -111,11 +111,22 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
             return sink(t, function, args, kwargs, types.Object(function))
         if (instance := objects.instantiate(t, function, args, kwargs)) is not None:
             return instance
-    if isinstance(function, builtin_types.FunctionType):
-        is_ours = outside.package_of(function) in ("tapec", "tapec_runtime")
-        if t.in_library if is_ours else t.site in t.facts.active:
-            return _inline_or_call(t, Const(function), args, kwargs)
+    if isinstance(function, builtin_types.FunctionType) and _is_opened(t, function, args):
+        return _inline_or_call(t, Const(function), args, kwargs)
     return opaque.call(t, Const(function), args, kwargs)
+
+
+def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
+    """Tell whether to inline a library's Python function that has no rule."""
+    if outside.package_of(function) in ("tapec", "tapec_runtime"):
+        # A method of what a rule made, such as a frozen distribution, is part of that rule.
+        receiver = args[0] if args else None
+        return t.in_library or (
+            isinstance(receiver, Ref) and receiver.kind.__module__ == function.__module__
+        )
+    # SciPy's dispatch among array libraries never compiles, and finding that out takes minutes.
+    dispatches = "array_namespace" in function.__code__.co_names
+    return t.site in t.facts.active and not dispatches
 
 
 def _is_implicit_solver(function: Any) -> bool:

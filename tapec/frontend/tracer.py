@@ -266,7 +266,8 @@ class Tracer:
         """Attribute what is traced inside to a node of the current frame."""
         outer = self.node, self.span
         self.node, unit = node, self.frame.unit
-        if not unit.library and not self.span.derived:
+        is_wrapper = str(unit.namespace.get("__name__")).startswith("tapec.")
+        if not (unit.library or is_wrapper or self.span.derived):
             line, location = node.lineno, self.span.location
             if is_statement:
                 text = _statement_text(node, unit.lines)

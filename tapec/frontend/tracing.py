@@ -100,6 +100,7 @@ def trace(request: Request, outputs: Outputs) -> Trace:
     facts = Facts()
     while True:
         t = request.tracer = Tracer(facts, Span(_location_of(request.function)))
+        t.order = request.order
         try:
             traced = _trace_once(t, request, outputs)
         except Restart:
@@ -239,6 +240,11 @@ def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:
     arrays = {v: e for v, e in t.externals.variables.items() if isinstance(e.example, np.ndarray)}
     pairs = []
     for written in [each for each in arrays if aliases.is_written(each)]:
+        test = f"{t.externals.guard.name(_overlaps_itself)}({arrays[written].local})"
+        is_folded = _overlaps_itself(arrays[written].example)
+        t.externals.guard.require(test if is_folded else f"not {test}")
+        if is_folded:
+            t.refuse(f"`{arrays[written].hint}` is written, and its elements share memory.")
         for other, external in arrays.items():
             if other is not written:
                 overlap = _overlap(arrays[written].example, external.example)
@@ -248,6 +254,20 @@ def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:
                 t.externals.guard.require(test if overlap else f"not {test}")
                 pairs += [(written, other)] * overlap
     return pairs
+
+
+def _overlaps_itself(array: Any) -> bool:
+    """Tell whether a write to one element could change another, as `as_strided` allows."""
+    flags = array.flags
+    # Reading `writeable` itself would warn, for the arrays that `np.broadcast_arrays` makes.
+    if flags.forc or not flags.num & 0x400:
+        return False
+    extent = array.itemsize
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -100,8 +100,11 @@ def _gradients(t: Tracer, body: Block, watched: list[Var]) -> list[Operand]:
             statement.callee = copy_function(statement.callee)
     program = dataclasses.replace(enclosed(body, watched), outputs=1)
     aliases, activity = _checked(program)
-    if any(aliases.is_written(each) and activity.is_varied(each) for each in program.inputs):
-        t.refuse("The inner function writes a differentiated value to memory that outlives it.")
+    # Which outer arrays share memory is not known here, and one of them may be watched.
+    has_arrays = any(types.is_mutable(each.type) for each in watched)
+    written = [each for each in program.inputs if aliases.is_written(each)]
+    if activity.is_varied(*written) or (has_arrays and (written or aliases.runs_unknown_code)):
+        t.refuse("The inner function may write to memory that outlives it.")
     are_real = all(
         types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in watched
     )

@@ -19,6 +19,7 @@ from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
 from tapec_runtime.tape.inquiry import Inquiry
 from tapec_runtime.tape.memory import StoreStep, release
 from tapec_runtime.tape.steps import CallStep, Picked, Step, conjugate, fit
+from tapec_runtime.tape.stretches import Stretch
 from tapec_runtime.tape.tensor import Standin
 
 _FLOAT64 = np.dtype(np.float64)
@@ -105,6 +106,8 @@ def sweep(
             step = steps.pop()
             node = step.node
             if node not in pending:
+                if type(step) is Stretch:
+                    step.refill(steps)
                 continue
             if type(step) is StoreStep:
                 g = pending[node].at(step.index)

@@ -60,7 +60,8 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
             if isinstance(each, Push) and each.stack in own_stacks
         },
     )
-    for statement in walk(again):
+    # Unknown code is for the tape, and brings checks with it that would pass for effects.
+    for statement in sorted(walk(again), key=lambda s: getattr(s, "effect", 0) != Effect.OPAQUE):
         _check_repeatable(sweep, statement)
     _remove(again, _unread_writes(sweep, forward, again, set(renamed.values())))
 

@@ -1,0 +1,81 @@
+"""Nests as real vectors, with a complex element as two neighbours, and names for the elements."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tapec.directions import is_inexact
+from tapec_runtime import nests
+
+
+def vector_of(nest: Any, like: Any) -> np.ndarray:
+    """Return the elements of `nest` that are at the floating-point leaves of `like`."""
+    pairs = zip(nests.leaves(nest), nests.leaves(like), strict=True)
+    parts = [
+        np.array(leaf, complex if np.iscomplexobj(model) else float).ravel().view(float)
+        for leaf, model in pairs
+        if is_inexact(model)
+    ]
+    return np.concatenate([np.zeros(0), *parts])
+
+
+def leaves_from(vector: np.ndarray, like: Any) -> list[Any]:
+    """Return leaves for a nest like `like`, in double precision, with None for its settings."""
+    leaves, start = [], 0
+    for model in nests.leaves(like):
+        if not is_inexact(model):
+            leaves.append(None)
+            continue
+        part = vector[start : (start := start + _size(model))].copy()
+        leaf = (part.view(complex) if np.iscomplexobj(model) else part).reshape(np.shape(model))
+        is_numpys = isinstance(model, np.generic)
+        leaves.append(
+            leaf if isinstance(model, np.ndarray) else leaf[()] if is_numpys else leaf.item()
+        )
+    return leaves
+
+
+def nest_from(vector: np.ndarray, like: Any) -> Any:
+    return nests.unflatten(like, leaves_from(vector, like))
+
+
+def spans(nest: Any) -> Iterator[range]:
+    """Yield the positions in the vector of each floating-point leaf."""
+    start = 0
+    for leaf in filter(is_inexact, nests.leaves(nest)):
+        yield range(start, start := start + _size(leaf))
+
+
+def precision(nest: Any) -> float:
+    """Return the machine epsilon of the coarsest leaf, or of double precision."""
+    dtypes = [np.result_type(leaf) for leaf in nests.leaves(nest) if is_inexact(leaf)]
+    return max(float(np.finfo(dtype).eps) for dtype in (*dtypes, np.dtype(float)))
+
+
+def element_name(nest: Any, position: int) -> str:
+    """Return the subscripts and attributes that lead to one element of the vector."""
+    for path, leaf in _paths(nest, ""):
+        if position < _size(leaf):
+            suffix = (".real", ".imag")[position % 2] if np.iscomplexobj(leaf) else ""
+            index = np.unravel_index(position // (1 + bool(suffix)), np.shape(leaf))
+            return path + (f"[{', '.join(map(str, index))}]" if index else "") + suffix
+        position -= _size(leaf)
+    raise IndexError(position)
+
+
+def _size(leaf: Any) -> int:
+    return int(np.size(leaf)) * (1 + np.iscomplexobj(leaf))
+
+
+def _paths(nest: Any, path: str) -> Iterator[tuple[str, Any]]:
+    parts = nests.children(nest)
+    if parts is None and is_inexact(nest):
+        yield path, nest
+    for key, part in (parts or {}).items():
+        field = nest._fields[key] if hasattr(nest, "_fields") else key
+        is_field = hasattr(nest, "_fields") or dataclasses.is_dataclass(nest)
+        yield from _paths(part, f"{path}.{field}" if is_field else f"{path}[{key!r}]")
