@@ -91,6 +91,20 @@ def test_an_inner_gradient_that_needs_a_stack_goes_to_the_tape():
         grad(penalty, backend="numpy")(X)
 
 
+def test_an_inner_write_to_the_argument_by_another_name():
+    def outer(x):
+        u = 2.0 * x
+
+        def inner(y):
+            total = np.sum(y**3)
+            u[0] = 0.0
+            return total
+
+        return np.sum(grad(inner)(u))
+
+    assert_allclose(grad(outer)(X), 24 * X)
+
+
 def test_third_derivatives_of_arrays(backend):
     def f(x):
         return np.sum(fifth_power(x)) + x[0] * x[1] * x[2]
