@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -106,6 +107,12 @@ class Region:
         except Refusal as refusal:
             self._refused[form] = self._around(refusal, exact)
             return self._detour(self._refused[form])
+        except Exception as error:
+            # Nothing has run yet, and the same statements in Python give the same results.
+            cause = f"tapec could not make machine code, and uses NumPy instead: {error!r}"
+            warnings.warn(cause, stacklevel=1)
+            self._refused[form] = self._in_python
+            return self._detour(self._in_python)
         version.following.cell_contents = self._dispatch
         if self.versions:
             next(reversed(self.versions.values())).following.cell_contents = version.run

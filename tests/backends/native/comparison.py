@@ -35,6 +35,7 @@ def outcome(function, args):
     """Return the result or the exception's type, and the arguments as the call left them."""
     args = copy.deepcopy(args)
     with warnings.catch_warnings():
+        warnings.simplefilter("error")
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
             return function(*args), args

@@ -1,5 +1,6 @@
 """Which statements become machine code, and how many versions they get."""
 
+import inspect
 import subprocess
 import sys
 
@@ -7,8 +8,8 @@ import numpy as np
 import pytest
 
 import tapec
-from tapec.backends.native import region, report
-from tests.backends.native.comparison import agree, in_python, normal, regions
+from tapec.backends.native import region, report, versions
+from tests.backends.native.comparison import agree, define, in_python, normal, regions
 
 
 def decay(x, steps):
@@ -17,14 +18,19 @@ def decay(x, steps):
     return np.sum(x[1:] * x[:-1])
 
 
+def new_decay():
+    """Return a function that shares its compiled code with no other test's."""
+    return define(inspect.getsource(decay).replace("decay", "f"))
+
+
 def test_a_sweep_over_sizes_compiles_twice():
-    derivative = agree(decay, *((normal(size), size + 3) for size in range(2, 30)))
+    derivative = agree(new_decay(), *((normal(size), size + 3) for size in range(2, 30)))
     assert [len(each.versions) for each in regions(derivative)] == [2]
 
 
 def test_versions_are_bounded(monkeypatch):
     monkeypatch.setattr(region, "MOST_VERSIONS", 2)
-    derivative = agree(decay, *((normal(size), 2) for size in (1, 0, 5, 6) * 10))
+    derivative = agree(new_decay(), *((normal(size), 2) for size in (1, 0, 5, 6) * 10))
     assert [len(each.versions) for each in regions(derivative)] == [2]
 
 
@@ -85,6 +91,13 @@ def test_a_loop_that_cannot_be_typed_keeps_its_inner_loops_native():
     assert calls[np.sin] is None and calls[np.cos] is None
 
 
+def test_a_fault_in_the_back_end_costs_only_speed(monkeypatch):
+    monkeypatch.setattr(versions, "build", lambda *args: 1 / 0)
+    with pytest.warns(UserWarning, match="uses NumPy instead"):
+        value, _ = tapec.value_and_grad(new_decay(), backend="native")(normal(5), 3)
+    assert value == decay(normal(5), 3)
+
+
 def test_a_constant_array_counts_as_it_is_at_the_call():
     weights = np.ones(20)
     derivative = tapec.grad(lambda x: np.sum(np.sin(x) * weights + x), backend="native")
@@ -103,7 +116,7 @@ def test_results_are_the_callers_own():
 
 
 def test_the_llvm_text_is_available():
-    derivative = agree(decay, (normal(50), 3))
+    derivative = agree(new_decay(), (normal(50), 3))
     (text,) = report.llvm_of(derivative._latest.code)
     assert "define ptr @entry" in text and "tanh" in text
 

@@ -1,10 +1,8 @@
-"""Machine code on bad input, under interruption and on many threads: NumPy's behaviour or an error."""
+"""Machine code on bad input, under interruption and on many threads."""
 
 import gc
 import math
-import signal
 import sys
-import threading
 import traceback
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -144,6 +142,27 @@ def test_integer_division_does_not_trap():
     agree(f, (normal(5), a, b))
 
 
+@pytest.mark.parametrize("code", ["i8", "i4", "i1", "u1", "u2"])
+def test_a_float_that_does_not_fit_becomes_the_integer_that_numpy_gives(code):
+    def f(x, values, out):
+        for _ in range(2):
+            out[:] = values.astype(out.dtype)
+        return x * x
+
+    values = np.array([np.nan, np.inf, -np.inf, -1.0, -300.5, 300.5, 3e9, 1e30, 0.9] * 3)
+    assert not in_python(agree(f, (1.0, values, np.zeros(27, code))))
+
+
+def test_any_step_selects_what_it_does_in_python():
+    def f(x, step):
+        total = np.sum(x[::step] ** 2)
+        for i in range(0, len(x), step):
+            total += x[i]
+        return total
+
+    agree(f, *((normal(12), step) for step in (5, -5, 0, 2**63 - 1, -(2**63))))
+
+
 def test_errstate_is_left_to_numpy():
     def f(x):
         return np.sum(np.log(x) * x + x)
@@ -165,8 +184,7 @@ def test_running_out_of_memory_points_to_checkpoint():
     assert derivative(1.0, 1) == pytest.approx((np.sin(1.0), np.cos(1.0)))
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_ctrl_c_ends_a_loop_and_other_threads_run_meanwhile():
+def test_ctrl_c_ends_a_loop_and_other_threads_run_meanwhile(ctrl_c):
     def f(x, counts, limit):
         while counts[0] < limit:
             counts[0] += 1
@@ -176,12 +194,10 @@ def test_ctrl_c_ends_a_loop_and_other_threads_run_meanwhile():
     derivative, counts = native(f), np.zeros(2, int)
     assert not in_python(agree(f, (1.0, counts, 5.0)))
     derivative(1.0, counts.copy(), 5.0)
-    arguments = threading.main_thread().ident, signal.SIGINT
-    interrupter = threading.Timer(0.1, signal.pthread_kill, arguments)
     with pytest.raises(KeyboardInterrupt):
-        interrupter.start()
+        ctrl_c.start()
         derivative(1.0, counts, math.inf)
-    interrupter.join()
+    ctrl_c.join()
     assert counts[1] == 2 * counts[0] > 0
     assert derivative(3.0, counts, 0.0) == (9.0, 6.0)
 
@@ -221,7 +237,7 @@ def test_calls_leak_nothing():
     derivative, x, weights = native(f), normal(40), normal(40)
 
     def call_many():
-        for _ in range(100):
+        for _ in range(400):
             derivative(x, weights, 0)
             with pytest.raises(IndexError):
                 derivative(x, weights, 40)
@@ -235,7 +251,9 @@ def test_calls_leak_nothing():
         call_many()
         before = tracemalloc.get_traced_memory()[0]
         call_many()
-        assert tracemalloc.get_traced_memory()[0] - before < 4000
+        assert (
+            tracemalloc.get_traced_memory()[0] - before < 400 * 24
+        )  # Less than one object a call.
     finally:
         tracemalloc.stop()
     assert (sys.getrefcount(x), sys.getrefcount(weights)) == references

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tapec.backends.native import library
+from tapec.backends.native import jit, library
 from tapec.backends.native.codegen.text import Code, Writer, literal, suffix_of, type_of, vector_of
 
 _FLOAT_OPCODES = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _FLOAT_PREDICATES = {"less": "olt", "less_equal": "ole", "equal": "oeq", "not_equal": "une"}
-_FLOAT_INTRINSICS = {"absolute": "fabs", "rint": "roundeven"} | {
-    name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign")
+_FLOAT_INTRINSICS = {"absolute": "fabs"} | {
+    name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 }
 _INTEGER_OPCODES = {
     **{"add": "add", "subtract": "sub", "multiply": "mul"},
@@ -122,14 +122,35 @@ def _divide(w: Writer, op: str, dtype: np.dtype, lanes: int | None, a: Code, b: 
     return w.select(traps, w.binary("mul", a, b), quotient)
 
 
+def _truncated(w: Writer, value: Code, old: np.dtype, new: np.dtype, lanes: int | None) -> Code:
+    """Make a float an integer as NumPy does on this CPU, also where it is NaN or does not fit."""
+
+    def saturated(dtype: np.dtype) -> Code:
+        name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix_of(dtype, lanes)}"
+        return w.call(type_of(dtype, lanes), f"{name}.{suffix_of(old, lanes)}", value)
+
+    wide = np.dtype(np.int32 if np.can_cast(new, np.int32) else np.int64)
+    if not jit.host().is_x86:
+        return w.convert("trunc", saturated(wide if new.itemsize < 4 else new), type_of(new, lanes))
+    least = -(1 << 8 * wide.itemsize - 1)
+    size = w.call(value.type, f"llvm.fabs.{suffix_of(old, lanes)}", value)
+    fits = w.compare("fcmp olt", size, literal(-least, old, lanes))
+    exact = w.convert("fptosi", value, type_of(wide, lanes))
+    result = w.select(fits, exact, literal(least, wide, lanes))
+    if new == np.uint64:
+        result = w.select(
+            w.compare("fcmp ogt", value, literal(0, old, lanes)), saturated(new), result
+        )
+    return w.convert("trunc", result, type_of(new, lanes))
+
+
 def cast(w: Writer, value: Code, old: np.dtype, new: np.dtype, lanes: int | None) -> Code:
     type_ = type_of(new, lanes)
     widens = old.kind == "b" or new.itemsize > old.itemsize
     if old.kind == new.kind == "f":
         return w.convert("fpext" if widens else "fptrunc", value, type_)
     if old.kind == "f":
-        name = f"llvm.fpto{'s' if new.kind == 'i' else 'u'}i.sat"
-        return w.call(type_, f"{name}.{suffix_of(new, lanes)}.{suffix_of(old, lanes)}", value)
+        return _truncated(w, value, old, new, lanes)
     if new.kind == "f":
         return w.convert("sitofp" if old.kind == "i" else "uitofp", value, type_)
     return w.convert("trunc" if not widens else "sext" if old.kind == "i" else "zext", value, type_)

@@ -104,7 +104,7 @@ def _tri(b: Builder, N: Value, M: Value = None, k: Any = 0, dtype: Any = None) -
 
 def range_length(start: Expr, stop: Expr, step: Expr) -> Expr:
     span = ex.select(step > 0, stop - start, start - stop)
-    return ex.maximum((span - 1) // abs(step) + 1, 0)
+    return ex.maximum((span - 1) // abs(ex.maximum(step, 1 - 2**63)) + 1, 0)
 
 
 @lowers(np.arange)

@@ -257,7 +257,7 @@ class _Lowerer:
                 raise Unsupported(reason)
             # Such a number would drag all that is computed from it into Python. If the loop stays
             # there, its body can specialise on what the number turns out to be.
-            if isinstance(value, Boxed) and _is_arithmetic(statement) and _may_be_number(variable):
+            if isinstance(value, Boxed) and _is_used_as_number(variable, statement):
                 culprit = self._producers.get(value, statement)
                 raise Refusal(culprit, self.reasons.get(culprit, reason))
         self.reasons[statement] = reason
@@ -363,11 +363,9 @@ def _hinted(initial: Value, earlier: Value) -> Value:
     return earlier if isinstance(earlier, Scalar) else initial
 
 
-def _is_arithmetic(statement: ir.Statement) -> bool:
+def _is_used_as_number(variable: ir.Var, statement: ir.Statement) -> bool:
+    if variable.type != types.ANY:
+        return isinstance(variable.type, types.Num)
     if not isinstance(statement, ir.Call) or not lowering_of(statement.function):
         return False
     return statement.function not in (len, tuple, operator.getitem, operator.is_, operator.is_not)
-
-
-def _may_be_number(variable: ir.Var) -> bool:
-    return isinstance(variable.type, types.Num) or variable.type == types.ANY

@@ -56,7 +56,7 @@ def checked(b: Builder, index: Expr, size: Expr, axis: int) -> Expr:
 
 def sliced(b: Builder, part: slice, size: Expr) -> tuple[Expr, Expr, Expr]:
     """Return the first position, the step and the length of a slice."""
-    step = ONE if part.step is None else integer(b, part.step)
+    step = ONE if part.step is None else ex.maximum(integer(b, part.step), 1 - 2**63)
     b.check(step.differs(0), ValueError, "slice step cannot be zero")
     start, stop = (
         None if bound is None else wrapped(integer(b, bound), size)

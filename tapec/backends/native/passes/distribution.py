@@ -7,6 +7,7 @@ can be computed for all of them afterwards. If nothing recurs, the whole loop is
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
@@ -24,7 +25,7 @@ from tapec.backends.native.passes.recurrences import (
 )
 from tapec.backends.native.passes.windows import find_window, slide
 
-_FEWEST_PASSES = 8
+_FEWEST_PASSES, _LONGEST_STRETCH = 8, 1 << 17
 # What work must cost for it to be worth a trip through memory.
 _WORTH_MOVING = 6
 
@@ -33,7 +34,25 @@ def distributed(loop: nodes.Loop, depth: int, aliasing: Aliasing) -> list[Statem
     """Return the statements that replace a loop, or raise `Irregular` if it is best left alone."""
     if loop.count is None or loop.stop is not None or loop.count.interval[1] < _FEWEST_PASSES:
         raise Irregular
-    return _Distribution(loop, loop.count, depth, aliasing).statements()
+    if not all(isinstance(each, Expr) for each in loop.carried):
+        raise Irregular
+    if loop.count.interval[1] <= _LONGEST_STRETCH:
+        return _Distribution(loop, loop.count, depth, aliasing).statements()
+    # A stretch at a time, so that the arrays in between stay small and Ctrl-C is not kept waiting.
+    stretches = (loop.count - 1) // _LONGEST_STRETCH + 1
+    stretch = ex.variable(ex.INT, depth, (0, stretches.interval[1]))
+    start = stretch * _LONGEST_STRETCH
+    count = ex.maximum(ex.minimum(loop.count - start, _LONGEST_STRETCH), 1)
+    counter = ex.variable(ex.INT, depth + 1, (0, _LONGEST_STRETCH - 1))
+    before, after = ([ex.variable(each.dtype, depth) for each in loop.carried] for _ in range(2))
+    body = Block(
+        [nodes.Let(loop.counter, start + counter), *loop.body.statements], loop.body.yields
+    )
+    inner = replace(
+        loop, results=[*after], counter=counter, count=count, initial=[*before], body=body
+    )
+    body = Block(_Distribution(inner, count, depth, aliasing).statements(), [*after])
+    return [replace(loop, counter=stretch, count=stretches, carried=[*before], body=body)]
 
 
 def _exprs(writes: Iterable[Write]) -> list[Expr]:

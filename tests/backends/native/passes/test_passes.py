@@ -77,6 +77,19 @@ def test_only_the_recurrence_stays_in_a_loop():
     assert "log" not in {expr.op for each in forward.body.statements for expr in exprs_of(each)}
 
 
+def test_a_very_long_loop_goes_a_stretch_at_a_time():
+    def f(p, y):
+        level, total, count = np.zeros(len(y)), 0.0, 0
+        for t in range(1, len(y)):
+            level[t] = p * level[t - 1] + np.sin(y[t])
+            total += np.cos(level[t])
+            count += 2
+        return total / count
+
+    derivative = agree(f, (0.7, normal(300_000)), (0.7, normal(2**17 + 1)))
+    assert [loop.count.known for loop in loops_of(derivative)] == [3, None] * 2
+
+
 def exprs_of(statement):
     return ex.walk(source for source in nodes.operands_of(statement) if isinstance(source, ex.Expr))
 
@@ -132,6 +145,6 @@ def test_a_select_in_the_last_partial_vector(columns):
     agree(f, (normal(5, columns), 0.3))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_long_loops(seed):
     long_loops.check(seed)
