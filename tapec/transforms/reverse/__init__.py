@@ -61,7 +61,9 @@ def append_backward(
     """Add the backward sweep to a part of a larger function. The gradients may be shared memory."""
     function, outer = program.function, (t.block, t.span, t.path)
     sweep, _ = backward(t, program, seeds, repeatable=False)
-    saving.redirect_shape_queries(sweep, [t.block, *(f.body for f in sweep.backward_functions.values())])
+    saving.redirect_shape_queries(
+        sweep, [t.block, *(f.body for f in sweep.backward_functions.values())]
+    )
     body = function.body
     body.statements += [finishing.turn(sweep.closing_span), *t.block.statements]
     count = len(body.yields) * keeps_yields
