@@ -9,7 +9,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from tapec.cli.options import Status, UsageError, parse
+from tapec.cli.options import Status, UsageError, message_of, parse
 from tapec_runtime.errors import OptionError, TapecError
 
 
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"tapec: error: {getattr(error, 'cause', error)}", file=sys.stderr)
         return Status.USAGE
     except TapecError as error:
-        print(f"tapec: {error}", file=sys.stderr)
+        print(f"tapec: {message_of(error)}", file=sys.stderr)
         return Status.REFUSED
     except (Exception, SystemExit):
         traceback.print_exc()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tapec
 from tapec.backends.python.hints import identifier
-from tapec.cli.options import Status, UsageError
+from tapec.cli.options import Status, UsageError, message_of
 from tapec.cli.target import Target, load
 from tapec.derivative import Derivative
 from tapec.gradients import Gradient, ValueAndGradient
@@ -73,7 +73,7 @@ def _check(options: Namespace) -> Outcome:
     except tapec.TapecError as error:
         if not isinstance(error, AssertionError):
             raise
-        return Status.WRONG, str(error)
+        return Status.WRONG, message_of(error)
     return Status.DONE, f"Derivatives up to order {options.order} agree with finite differences."
 
 

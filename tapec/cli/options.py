@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import enum
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from tapec_runtime import __version__
+from tapec_runtime.errors import TapecError
 
 
 class Status(enum.IntEnum):
@@ -20,6 +22,14 @@ class Status(enum.IntEnum):
 
 class UsageError(Exception):
     """The command line names something that is not there, or cannot be read."""
+
+
+def message_of(error: TapecError) -> str:
+    """Return an error's text, without a location that is only the command's own script."""
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    if error.location and error.location.file == script:
+        return "\n".join(filter(None, [error.cause, error.advice]))
+    return str(error)
 
 
 _EPILOG = """\
