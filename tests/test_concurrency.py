@@ -18,7 +18,7 @@ BACKENDS = ["auto", "numpy", "native", "tape"]
 
 
 def in_a_new_process(function, *args):
-    code = f"from tests.test_concurrency import *; {function.__name__}(*{args!r})"
+    code = f"import {function.__module__} as module; module.{function.__name__}(*{args!r})"
     root = os.path.dirname(os.path.dirname(__file__))
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=root, capture_output=True, text=True, timeout=200

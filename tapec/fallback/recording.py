@@ -49,7 +49,7 @@ class Recording:
         self._outputs: list[tuple[Any, Node | None]] = []
 
     def __del__(self) -> None:
-        if not self._trace.released:
+        if hasattr(self, "_trace") and not self._trace.released:  # Ctrl-C may end `__init__`.
             self._trace.release()
 
     @property

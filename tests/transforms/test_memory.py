@@ -23,3 +23,18 @@ def test_a_store_that_numpy_may_not_buffer_is_right_or_refused(backend):
 
     with contextlib.suppress(tapec.EscapeError):
         assert_agrees(f, backend)
+
+
+@pytest.mark.parametrize("strides", [(8, 8), (0, 0)])
+def test_a_written_array_whose_elements_share_memory_goes_to_the_tape(strides):
+    def f(x, y):
+        y[0, 1] = x * x
+        return y[1, 0] + x
+
+    derivative, folded = (
+        tapec.grad(f),
+        np.lib.stride_tricks.as_strided(np.zeros(9), (3, 3), strides),
+    )
+    assert [derivative(3.0, y) for y in (np.zeros((3, 6))[::-1, ::2], folded)] == [1, 7]
+    with pytest.raises(tapec.CompileError, match="share memory"):
+        tapec.grad(f, backend="numpy")(3.0, folded)
