@@ -76,6 +76,10 @@ def call(
             return call(t, method, args, kwargs)
         case Var() if (primal := recursion.primal_behind(t, callee)) is not None:
             return call(t, primal, args, kwargs)
+        case Var() if _has_custom_gradient(t, callee):
+            from tapec.frontend import steering
+
+            return steering.call(t, callee, args, kwargs)
         case Var() if inner := nesting.opened(t, callee):
             return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
@@ -86,10 +90,9 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return result
     if registry.lookup(function):
         return numeric.apply(t, function, args, kwargs)
-    if _is_implicit_solver(function):
-        from tapec.frontend import solving
-
-        return solving.call(t, args[0], args[1:], kwargs)
+    if outside.package_of(function) == "tapec" and (own := getattr(function, "_trace", None)):
+        # What is built on the compiler, as `implicit` is, says itself how it is traced.
+        return own(t, args, kwargs)  # type: ignore[no-any-return]
     if function is nesting.applied:
         return nesting.call(t, args, kwargs)
     if (result := nesting.transformed(t, function, args, kwargs)) is not None:
@@ -129,9 +132,10 @@ def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
     return t.site in t.facts.active and not dispatches
 
 
-def _is_implicit_solver(function: Any) -> bool:
-    decorator = sys.modules.get("tapec.solvers.decorator")
-    return decorator is not None and function is decorator.solution
+def _has_custom_gradient(t: Tracer, callee: Var) -> bool:
+    custom = sys.modules.get("tapec_runtime.tape.custom")
+    external = t.externals.variables.get(callee)
+    return bool(custom and external and type(external.example) is custom.CustomGradient)
 
 
 def _is_logging(function: Any) -> bool:

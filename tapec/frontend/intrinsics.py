@@ -209,6 +209,8 @@ for _function, _definition in {
     filter: prelude.filtered,
     itertools.accumulate: prelude.accumulated,
     itertools.chain: prelude.chained,
+    itertools.chain.from_iterable: prelude.flattened,
+    itertools.starmap: prelude.starmapped,
 }.items():
     _intrinsics[_function] = functools.partial(_eagerly, _definition)
 
@@ -253,6 +255,11 @@ def _dict(t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
 
 @_intrinsic(sorted)
 def _sorted(t: Tracer, iterable: Value, /, **options: Value) -> Value | None:
+    if isinstance(iterable, Ref) and containers.is_dict(iterable):
+        iterable = containers.keys(t, iterable)
+    known = operands.literal(t, iterable)
+    if isinstance(known, list | tuple) and not options and all(type(k) is str for k in known):
+        return calls.folded(t, sorted, [known], {})  # Names must stay constants, to serve as keys.
     return _inlined(prelude.in_order, t, iterable, **options)
 
 
@@ -282,6 +289,12 @@ def _classes(t: Tracer, value: Value) -> list[type] | None:
             return [kind]
         case Closure():
             return [builtin_types.FunctionType]
+        case Lazy(maker) if maker is iteration.strict_zip:
+            return [zip]
+        case Lazy(maker) if maker in (zip, map, enumerate):
+            return [maker]
+        case Lazy(maker) if not callable(maker):
+            return [builtin_types.GeneratorType]
         case Var(types.Num(dtype, _, form)):
             if form is types.Form.ARRAY:
                 return [np.ndarray]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types as builtin_types
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +46,8 @@ def _find(t: Tracer, classes: Sequence[type], name: str) -> tuple[Any, Value] | 
             continue
         raw = vars(kind)[name]
         inner = "fget" if isinstance(raw, property) else "__func__"
-        if isinstance(raw, property | staticmethod | classmethod):
+        inner = "func" if isinstance(raw, functools.cached_property) else inner
+        if isinstance(raw, property | functools.cached_property | staticmethod | classmethod):
             wrapper = t.externals.item(members.external, name)
             t.externals.require_class(wrapper)
             return raw, outside.traced(t, t.externals.attribute(wrapper, inner))
@@ -64,6 +66,11 @@ def _bind(t: Tracer, found: tuple[Any, Value], instance: Value | None, kind: typ
         return value
     if isinstance(raw, property):
         return calls.call(t, Const(raw.fget) if is_constant(value, raw) else value, [instance])
+    is_own = isinstance(instance, Ref) and not instance.external
+    if isinstance(raw, functools.cached_property) and raw.attrname and is_own:
+        computed = calls.call(t, value, [instance])
+        store(t, instance, raw.attrname, computed, force=True)
+        return computed
     if isinstance(raw, builtin_types.FunctionType) or raw is object.__init__:
         return Partial(value, (instance,))
     t.refuse(f"The compiler cannot differentiate through a {type(raw).__name__} attribute.")
@@ -90,9 +97,17 @@ def method(t: Tracer, holder: Value, name: str) -> Value:
     holder = operands.not_none(t, holder, AttributeError)
     if hasattr(np.ndarray, name):
         holder = numeric.as_plain(t, holder)
-    if isinstance(holder, Var) and not isinstance(holder.type, types.Num | types.Tuple):
+    if isinstance(holder, Var) and (
+        not isinstance(holder.type, types.Num | types.Tuple) or _is_unforeseen(holder, name)
+    ):
         return Partial(Const(Method(name)), (holder,))
     return attribute(t, holder, name)
+
+
+def _is_unforeseen(holder: Var | Const, name: str) -> bool:
+    """Tell whether a value that is taken for numbers is asked for what no array has."""
+    is_array_name = hasattr(np.ndarray, name) or name in ("values", "to_numpy")
+    return isinstance(holder.type, types.Num) and not is_array_name
 
 
 def attribute(t: Tracer, holder: Value, name: str) -> Value:
@@ -165,7 +180,7 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     rule = registry.lookup(member)
     if name in ("std", "var"):
         numeric.check_unlabelled(t, array, f".{name}()")
-    if isinstance(member, _SLOTS):
+    if isinstance(member, _SLOTS) or (isinstance(array, Var) and _is_unforeseen(array, name)):
         if rule:
             return numeric.apply(t, rule.function, [array], {})
         return t.emit(getattr, [array, Const(name)], types.ANY, Effect.OPAQUE)

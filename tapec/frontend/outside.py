@@ -117,7 +117,7 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind is list or kind in DICTS or kind is builtin_types.FunctionType or is_plain_class(kind):
         return _mutable(t, external)
-    t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(example, "tocsr")
+    t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
 
 

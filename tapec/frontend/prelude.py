@@ -130,7 +130,15 @@ def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
 
 
 def chained(*iterables: Any) -> Any:
+    return flattened(iterables)
+
+
+def flattened(iterables: Any, /) -> Any:
     return [item for iterable in iterables for item in iterable]
+
+
+def starmapped(function: Any, iterable: Any, /) -> Any:
+    return [function(*item) for item in iterable]
 
 
 def pairs(iterable: Any) -> Any:

@@ -42,7 +42,6 @@ EXITS = [
     lambda a: special.ellipj(a, 0.5)[3].sum(),
     lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(),
     lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0],
-    lambda a: optimize.brentq(lambda t: t**3 - a[0], 0.0, 2.0),
     lambda a: optimize.minimize_scalar(lambda t: (t - a[0]) ** 2, method="golden").x,
     lambda a: np.random.default_rng(0).shuffle(a) or a[0],
 ]

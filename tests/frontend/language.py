@@ -638,3 +638,34 @@ def random_draws(x):
 
 def machine_constants(x):
     return np.sum(np.sqrt(x**2 + np.finfo(float).eps)) + np.sum(x[np.s_[1:3]]) * math.pi
+
+
+class _Lazily:
+    def __init__(self, x):
+        self.x = x
+
+    @functools.cached_property
+    def energy(self):
+        return np.sum(self.x**2)
+
+
+def cached_property_is_computed_once(x):
+    model = _Lazily(x)
+    first = model.energy
+    model.x = 2 * x
+    return first * model.energy + model.x[0]
+
+
+def sorted_names_as_keys(x):
+    named = dict(zip(sorted({"b": 0, "a": 1}), x[:2], strict=True))
+    return named["a"] * named["b"] ** 2
+
+
+def flattened_and_starmapped(x):
+    terms = itertools.chain.from_iterable([(x[0], x[1]), (x[2],)])
+    return sum(terms) * sum(itertools.starmap(lambda a, b: a * b, [(x[0], x[1]), (x[2], x[3])]))
+
+
+def dict_of_generated_pairs(x):
+    named = dict((name, x[k] ** 2) for k, name in enumerate("ab"))  # noqa: C402
+    return named["a"] * dict(zip("cd", x, strict=False))["d"]

@@ -126,6 +126,7 @@ def _is_usable_as(a: Any, dtype: Any, order: Any) -> bool:
         case(ANY(2), ndmin=2),
         case([ANY(), 1.0], copy=True),
         case(ANY(2, 3), copy=None),
+        case(ANY(2), copy=np._CopyMode.IF_NEEDED),
         case(ANY(2, 3), order="F"),
     ],
 )
@@ -138,6 +139,8 @@ def _array_with_options(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
+    if copy is np._CopyMode.IF_NEEDED:  # SciPy's spelling of None, which has no truth value.
+        copy = None
     if not copy and _is_usable_as(object, dtype, order):
         a = object
     elif copy is False:

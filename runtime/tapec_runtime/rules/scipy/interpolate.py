@@ -6,6 +6,7 @@ matrix, times those values.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,35 @@ def _spline_value(g: Any, ans: Any, spline: Any, x: Any, nu: int) -> Any:
     return kernels.absorb(np.sum(g * slopes, axis=others), np.any(g != 0, axis=others))
 
 
+def _field(spline: Any, name: str) -> Any:
+    """Read past the properties of recent SciPy, which convert what they return."""
+    return getattr(spline, f"_{name}" if hasattr(spline, f"_{name}") else name, None)
+
+
+def _piecewise_polynomial(spline: Any, fields: dict[str, Any], x: Any, nu: int) -> Any:
+    if not isinstance(spline, interpolate.PPoly) or spline.extrapolate == "periodic" or nu < 0:
+        raise NoRuleError(f"This {type(spline).__name__} has no derivative in its coefficients.")
+    knots, c, axis = fields["x"], fields["c"], spline.axis
+    way = 1 if knots[-1] >= knots[0] else -1
+    piece = np.clip(np.searchsorted(way * knots, way * x, "right") - 1, 0, len(knots) - 2)
+    trailing = (..., *[None] * (np.ndim(c) - 2))
+    offset, found = as_array(x - knots[piece])[trailing], np.zeros_like(c[0][piece])
+    for power in range(len(c) - 1, nu - 1, -1):
+        found = found * offset + math.perm(power, nu) * c[-1 - power][piece]
+    if not spline.extrapolate:
+        outside = (way * x < way * knots[0]) | (way * x > way * knots[-1])
+        found = np.where(as_array(outside)[trailing], np.nan, found)
+    places = tuple(range(np.ndim(x)))
+    return np.moveaxis(found, places, tuple(axis + k for k in places)) if axis else found
+
+
 def _register_call(example: Any) -> None:
     @composite(type(example).__call__, samples=[via(lambda x: example(x), POSITIVE(2))])
     def call(self: Any, x: Any, nu: int = 0) -> Any:
+        # SciPy's own Python builds some splines, so theirs may hold what carries a derivative.
+        fields = {name: _field(self, name) for name in ("x", "t", "c")}
+        if any(isinstance(field, Traced) for field in fields.values()):
+            return _piecewise_polynomial(self, fields, as_array(x), nu)
         return spline_value(self, as_array(x), nu)
 
 
@@ -78,6 +105,20 @@ class Spline:
     def antiderivative(self, nu: int = 1) -> Spline:
         return Spline(self._basis.antiderivative(nu), self._values, self._axis)
 
+    def integrate(self, a: Any, b: Any) -> Any:
+        primitive = self.antiderivative()
+        return primitive(b) - primitive(a)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("x", "t", "k", "extrapolate"):  # These do not depend on the values.
+            return getattr(self._basis, name)
+        if name.startswith("_") or not hasattr(self._basis, name):
+            raise AttributeError(f"The spline has no attribute {name!r}")
+        raise NoRuleError(
+            f"A spline's `{name}` has no derivative in its values.",
+            "Calling it has, and so have derivative, antiderivative and integrate.",
+        )
+
 
 def _knots(x: Any, ends: Any = None) -> Any:
     x = as_array(x)
@@ -104,6 +145,7 @@ def _sampled(make: Any, **options: Any) -> Any:
     needs_tape=True,
     samples=[
         _sampled(interpolate.CubicSpline),
+        via(lambda y, b: interpolate.CubicSpline(_KNOTS, y).integrate(0.2, b), REAL(5), POSITIVE()),
         _sampled(interpolate.CubicSpline, axis=1, bc_type="natural"),
     ],
 )

@@ -83,9 +83,10 @@ def _cho_factor(
 
 def solve_twice(first: Any, second: Any, b: Any, lower: bool = True) -> Any:
     """Solve with two triangular factors in turn."""
-    if np.ndim(b) == 1 and np.ndim(first) > 2:
-        return solve_twice(first, second, b[:, None], lower)[..., 0]
-    return kernels.solve_triangular(second, kernels.solve_triangular(first, b, lower), not lower)
+    is_shared_vector = np.ndim(b) == 1 and np.ndim(first) > 2
+    halfway = kernels.solve_triangular(first, b[:, None] if is_shared_vector else b, lower)
+    x = kernels.solve_triangular(second, halfway, not lower)
+    return x[..., 0] if is_shared_vector else x
 
 
 @composite(

@@ -1,0 +1,92 @@
+"""`RegularGridInterpolator`, where it is linear: in the points, the values and the grid."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+from scipy.interpolate import RegularGridInterpolator
+
+from tapec_runtime.errors import NoRuleError
+from tapec_runtime.registry import composite
+from tapec_runtime.rules.operands import as_array
+from tapec_runtime.samples import REAL, UNIT, via
+
+_AXES = np.array([-0.5, 0.03, 1.5]), np.array([2.0, -1.0])
+_EXAMPLE = RegularGridInterpolator(_AXES, np.sin(np.arange(6.0)).reshape(3, 2))
+
+
+class Grid:
+    """Stands for an interpolator whose values or grid carry a derivative."""
+
+    def __init__(self, grid: Any, values: Any, method: str, bounds_error: bool, fill: Any) -> None:
+        self.grid, self.values = tuple([as_array(axis) for axis in grid]), as_array(values)
+        self.method, self.bounds_error, self.fill_value = method, bounds_error, fill
+        if np.shape(self.values)[: len(grid)] != tuple([len(axis) for axis in self.grid]):
+            raise ValueError("The values do not have the shape of the grid.")
+
+    def __call__(self, xi: Any, method: str | None = None) -> Any:
+        if (method or self.method) != "linear" or min([len(axis) for axis in self.grid]) < 2:
+            raise NoRuleError(
+                "RegularGridInterpolator has a derivative with the method 'linear', "
+                "and two points or more along each axis."
+            )
+        rank, points = len(self.grid), _points(xi, len(self.grid))
+        trailing = (..., *[None] * (np.ndim(self.values) - rank))
+        outside, sides = np.zeros(np.shape(points)[:-1], bool), []
+        for number, axis in enumerate(self.grid):
+            x, order = points[..., number], np.argsort(axis)
+            rising = axis[order]
+            outside = outside | (x < rising[0]) | (x > rising[-1])
+            k = np.clip(np.searchsorted(rising, x), 1, len(axis) - 1)
+            share = (x - rising[k - 1]) / (rising[k] - rising[k - 1])
+            sides.append([(order[k - 1], 1 - share), (order[k], share)])
+        if self.bounds_error and np.any(outside):
+            raise ValueError("One of the requested xi is out of bounds.")
+        total = 0.0
+        for corner in itertools.product(*sides):
+            term = self.values[tuple([place for place, _ in corner])]
+            for _, weight in corner:
+                term = term * weight[trailing]
+            total = total + term
+        if self.bounds_error or self.fill_value is None:
+            return total
+        return np.where(outside[trailing], self.fill_value, total)
+
+
+def _points(xi: Any, rank: int) -> Any:
+    """Return points with their coordinates along the last axis, as SciPy reads them."""
+    xi = xi[0] if isinstance(xi, tuple) and len(xi) == 1 else xi
+    if isinstance(xi, tuple):
+        points = np.stack(np.broadcast_arrays(*[as_array(each) for each in xi]), axis=-1)
+    else:
+        points = as_array(xi)
+        points = np.reshape(points, (-1, rank)) if np.ndim(points) == 1 else points
+    if np.shape(points)[-1:] != (rank,):
+        raise ValueError(f"The requested points xi must have {rank} coordinates.")
+    return points
+
+
+@composite(
+    RegularGridInterpolator,
+    needs_tape=True,
+    samples=[via(lambda v, x: RegularGridInterpolator(_AXES, v)((x, 0.3)), REAL(3, 2, 2), UNIT(3))],
+)
+def _interpolator(
+    points: Any,
+    values: Any,
+    method: str = "linear",
+    bounds_error: bool = True,
+    fill_value: Any = np.nan,
+) -> Any:
+    return Grid(points, values, method, bounds_error, fill_value)
+
+
+@composite(
+    RegularGridInterpolator.__call__,
+    needs_tape=True,
+    samples=[via(lambda x: _EXAMPLE(x), UNIT(3, 2)), via(lambda x: _EXAMPLE(x), UNIT(2))],
+)
+def _call(self: Any, xi: Any, method: str | None = None) -> Any:
+    return Grid(self.grid, self.values, self.method, self.bounds_error, self.fill_value)(xi, method)
