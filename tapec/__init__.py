@@ -55,7 +55,6 @@ _LAZY = {
     "minimize": "tapec.optimize",
     "rules": "tapec.rules",
     "stop_gradient": "tapec_runtime.tape.custom",
-    "rules": "tapec.rules",
     "tf": "tapec.tf",
 }
 

@@ -37,9 +37,9 @@ def recomputed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _tape() -> Any:
-    """Return the tape's side of checkpoints, if anything is recording."""
+    """Return the tape's side of checkpoints, unless nothing can be recording yet."""
     if "tapec_runtime.tape" not in sys.modules:
         return None
-    from tapec.fallback import checkpointing, is_recording
+    from tapec_runtime.tape import checkpointing
 
-    return checkpointing if is_recording() else None
+    return checkpointing

@@ -25,7 +25,8 @@ def vector_of(nest: Any, like: Any) -> np.ndarray:
 
 def leaves_from(vector: np.ndarray, like: Any) -> list[Any]:
     """Return leaves for a nest like `like`, in double precision, with None for its settings."""
-    leaves, start = [], 0
+    leaves: list[Any] = []
+    start = 0
     for model in nests.leaves(like):
         if not is_inexact(model):
             leaves.append(None)

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from tapec.fallback import adapters, calls, containers, operators, standard
 from tapec.fallback.instrument import HOOKS
+from tapec.fallback.session import current
+from tapec_runtime.tape import checkpointing
 
 calls.ADAPTERS.update(adapters.ADAPTERS)
 calls.REPLACEMENTS.update(standard.REPLACEMENTS)
+vars(checkpointing.HOOKS).update(
+    function=calls.instrumented_function,
+    iterable=lambda source: containers.iterable(source) if current.session else source,
+)
 vars(HOOKS).update(
     operators.OPERATOR_HOOKS,
     callee=calls.callee,

@@ -158,7 +158,10 @@ def _variables_as_arrays() -> Iterator[None]:
 
 
 def call_on_tape(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], compiler: Compiler | None
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    compiler: Compiler | None,
 ) -> Any:
     """Call a function for the user's own tapes, if any are open: compiled, or else instrumented."""
     if current.session is not None:

@@ -107,8 +107,8 @@ class Tracer:
         self.has_other_arithmetic = False
         #: The sites of the real lists that enclosing loops run over.
         self.iterated: list[frozenset[Any]] = []
-        #: How many times the traced function will be differentiated, and if it calls a solver.
-        self.order, self.has_solver = 1, False
+        #: How many times the trace will be differentiated, and if its code relies on that.
+        self.order, self.relies_on_order = 1, False
         self.size = 0
 
     @property

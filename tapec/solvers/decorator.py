@@ -45,3 +45,12 @@ def solution(problem: Problem, /, *args: Any, **kwargs: Any) -> Any:
     from tapec.solvers import taping
 
     return taping.solution(problem, args, kwargs)
+
+
+def _trace(t: Any, args: Any, kwargs: Any) -> Any:
+    from tapec.solvers import compiling
+
+    return compiling.call(t, args[0], args[1:], kwargs)
+
+
+vars(solution)["_trace"] = _trace

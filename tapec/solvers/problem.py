@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ from tapec.arguments import parameters_of
 from tapec.jacobians import jacobian
 from tapec.solvers.routing import routing
 from tapec_runtime import nests
-from tapec_runtime.dispatch import Traced
+from tapec_runtime.detaching import detached, expected_leaves, is_number
 from tapec_runtime.errors import ResultError, SolutionError
 
 # A point is no solution if Newton's step from it is this large, relative to its size or to 1.
@@ -144,46 +142,10 @@ def solve_and_invert(
     """
     solution = problem.checked(problem.solve(args, kwargs))
     inverse = problem.inverse(solution, args, kwargs)
-    leaves = list(nests.leaves(solution))
     if list(forms) == [(None, None)] and isinstance(solution, list | tuple):
-        leaves = [np.array(solution)] if len(set(map(np.shape, solution))) == 1 else []
-    if len(leaves) != len(forms) or not all(map(_has_form, leaves, forms)):
-        raise ResultError(
-            f"{problem.name} returns {solution!r:.60}, which its source did not tell the compiler.",
-            'Have it return an array, or a tuple or dict written out; or use backend="tape".',
-        )
-    pairs = zip(leaves, forms, strict=True)
-    return (*(np.asarray(leaf, dtype)[()] for leaf, (dtype, _) in pairs), inverse)
-
-
-def _has_form(leaf: Any, form: tuple[str | None, int | None]) -> bool:
-    dtype, rank = form
-    if not is_number(leaf) or rank not in (None, np.ndim(leaf)):
-        return False
-    return dtype is None or np.result_type(leaf).kind == np.dtype(dtype).kind
-
-
-def detached(nest: Any) -> Any:
-    """Return a nest with plain copies of its arrays and tensors. Other containers are shared."""
-    parts = nests.children(nest)
-    if parts is None:
-        data = nest._bare if isinstance(nest, Traced) else nest  # type: ignore[attr-defined]
-        return data.copy("K") if isinstance(data, np.ndarray) else data
-    copies = [detached(part) for part in parts.values()]
-    if all(map(operator.is_, copies, parts.values())):
-        return nest
-    if isinstance(nest, tuple):
-        return nests.build(type(nest), parts, copies)
-    twin = copy.copy(nest)
-    assign: Any = operator.setitem if isinstance(nest, list | dict) else object.__setattr__
-    for key, part in zip(parts, copies, strict=True):
-        assign(twin, key, part)
-    return twin
-
-
-def is_number(leaf: Any) -> bool:
-    is_numpys = isinstance(leaf, np.ndarray | np.generic)
-    return leaf.dtype.kind in "biufc" if is_numpys else isinstance(leaf, int | float | complex)
+        is_regular = all(map(is_number, solution)) and len(set(map(np.shape, solution))) == 1
+        solution = np.array(solution) if is_regular else solution
+    return (*expected_leaves(solution, forms, problem.name), inverse)
 
 
 def _is_inexact(leaf: Any) -> bool:

@@ -26,7 +26,7 @@ class Routing(NamedTuple):
     solution_at: int
 
     def arguments(
-        self, args: Sequence[T], kwargs: dict[str, T], default: Callable[[str], T | None]
+        self, args: Sequence[T], kwargs: dict[str, T], default: Callable[[str], T]
     ) -> tuple[list[T], dict[str, T]]:
         """Return the residual's arguments, but for the solution. `default` may raise KeyError."""
         given: dict[str, Any] = dict(zip(self.names, args, strict=False)) | kwargs
@@ -42,7 +42,7 @@ class Routing(NamedTuple):
                     keywords[name] = given[name] if name in given else default(name)
                 except KeyError:
                     continue
-        return positional, keywords  # type: ignore[return-value]
+        return positional, keywords
 
     def with_solution(self, solution: T, args: Sequence[T]) -> list[T]:
         return [*args[: self.solution_at], solution, *args[self.solution_at :]]

@@ -13,8 +13,9 @@ from tapec import fallback
 from tapec.fallback.reach import active_within
 from tapec.fallback.session import current, running
 from tapec.solvers.chord import stepped
-from tapec.solvers.problem import Problem, detached, is_number
+from tapec.solvers.problem import Problem
 from tapec_runtime import nests
+from tapec_runtime.detaching import detached, is_number
 from tapec_runtime.errors import SolutionError
 from tapec_runtime.tape.access import exposed, read
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, Value, context, recorders, wrap

@@ -47,8 +47,8 @@ def resolve(t: Tracer, program: Program) -> None:
         if end is None:
             break
         t.span, has_changed = derived(end.span), True
-        if t.has_solver and any(isinstance(each, Invoke) for each in layout.statements):
-            t.refuse("The compiler cannot tell to which order a solver is differentiated here.")
+        if t.relies_on_order and any(isinstance(each, Invoke) for each in layout.statements):
+            t.refuse("The compiler cannot tell to which order a callee is differentiated here.")
         _resolve(t, layout, end)
     t.block, t.span = block, span
     if has_changed:

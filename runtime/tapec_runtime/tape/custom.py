@@ -80,9 +80,7 @@ class CustomGradient:
         ]
         with _collecting_variables([] if is_followed else tapes) as variables:
             returned = prepare(self.function)(*nests.unflatten(args, given), **kwargs)
-        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
-            raise ArgumentError(f"{name} must return its value and a function for its gradient.")
-        value, backward = returned
+        value, backward = _pair(returned, name)
         variables = [v for v in variables if not any(v is leaf for leaf in leaves)]
         if variables and not _takes_variables(backward):
             raise ArgumentError(
@@ -109,6 +107,28 @@ class CustomGradient:
         return nests.unflatten(
             value, record_call(pullback, parents, list(map(copied, results)), kind)
         )
+
+    def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        """For compiled code: return the value, and a pullback from its leaves to the arguments'."""
+        name = getattr(self.function, "__name__", "the function")
+        value, backward = _pair(self.function(*args, **kwargs), name)
+        inputs = [(leaf, None) for leaf in nests.leaves(args)]
+        results = [copied(plain(leaf)) for leaf in nests.leaves(value)]
+        wanted = [is_inexact(leaf) for leaf, _ in inputs]
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            parts = Parts({at: g for at, g in enumerate(cotangents) if g is not None})
+            found = _pull(backward, name, args, [], inputs, value, results, Standin, parts, wanted)
+            pairs = zip(found, inputs, strict=True)
+            return [np.zeros(np.shape(x))[()] if g is None else g for g, (x, _) in pairs]
+
+        return nests.unflatten(value, map(copied, results)), pullback
+
+
+def _pair(returned: Any, name: str) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
+        raise ArgumentError(f"{name} must return its value and a function for its gradient.")
+    return returned
 
 
 def custom_gradient(function: Callable[..., Any]) -> CustomGradient:

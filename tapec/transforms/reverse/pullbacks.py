@@ -159,7 +159,7 @@ def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand |
     kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
     several = len(rule.operands) > 1
     found = sweep.apply(rule.pullback, args, kwargs, is_sequence=several)
-    is_built_in = outside.package_of(rule.pullback) == "tapec_runtime"
+    is_built_in = outside.package_of(rule.pullback) in ("tapec", "tapec_runtime")
     if several and not is_built_in:
         given = [
             operands.operand(sweep.t, found),

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tapec.fallback.calls import instrumented_function
-from tapec.fallback.containers import iterable
-from tapec.fallback.session import current
 from tapec_runtime.tape import stretches
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import Value, context
 
+#: Prepare a function to be called and a sequence to be looped over. The fallback puts its own here.
+HOOKS = SimpleNamespace(function=lambda function: function, iterable=lambda source: source)
+
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     ends = _begin()
-    result = instrumented_function(function)(*args, **kwargs)
+    result = HOOKS.function(function)(*args, **kwargs)
     for end in ends:
         end()
     return exposed(result)
@@ -26,6 +27,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 def loop(source: Any) -> Any:
     """Return what to iterate over. An iterable of the user's own class is left as it is."""
+    if not context.traces:
+        return source
     if isinstance(source, Iterator):
         return _passes(source)
     is_sequence = isinstance(source, range | list | tuple | np.ndarray | Value)
@@ -40,7 +43,7 @@ class _Sequence:
         return len(self._source)
 
     def __iter__(self) -> Iterator[Any]:
-        return _passes(iterable(self._source) if current.session else self._source)
+        return _passes(HOOKS.iterable(self._source))
 
     def __reversed__(self) -> Iterator[Any]:
         return iter(_Sequence(exposed(self._source)[::-1]))
