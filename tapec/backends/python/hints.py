@@ -167,7 +167,7 @@ class _Inventor:
                 return _joined(subject, key) if key in ("shape", "size", "dtype", "T") else key
             case [array, index] if call.is_one_of(operator.getitem):
                 return self.describe_item(self.describe(array) or "item", index)
-            case [_, Const(2)] if call.is_one_of(operator.pow):
+            case [_, Const(int(2) | float(2))] if call.is_one_of(operator.pow):
                 return _joined(subject, "sq") if subject else "square"
             case [array, *_] if call.is_one_of(np.shape, np.size, np.transpose, np.copy):
                 word = {"transpose": "T", "copy": "old"}.get(name := call.function.__name__, name)

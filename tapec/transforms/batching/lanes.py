@@ -161,7 +161,7 @@ class Lanes(Writer):
             extended_shape(self, shape_of(self, value), self.width),
             stacked_type(value.type),
         )
-        if isinstance(value, Const):
+        if isinstance(value, Const) and types.is_scalar(value.type):
             return self.t.emit(np.full, [shape, value], kind)
         return self.t.emit(np.broadcast_to, [self.aligned(value), shape], kind)
 

@@ -175,7 +175,8 @@ class Tangents(Writer):
         if maker is None or operations.view_of(maker):
             return True
         if operations.is_one_of(maker.function, _NEW):
-            return any(isinstance(arg, Const) and arg.value in (0, 1, -1) for arg in maker.args)
+            constants = (arg.value for arg in maker.args if isinstance(arg, Const))
+            return any(np.ndim(each) or each in (0, 1, -1) for each in constants)
         return not isinstance(operations.rule_of(maker), Linear | Adjoint)
 
     def fitted(self, tangent: Operand, primal: Operand) -> Operand:
