@@ -66,13 +66,12 @@ def test_eight_threads_share_derivatives_from_the_first_call():
 
 
 def test_a_nan_met_while_another_thread_turns_native(monkeypatch):
-    from tapec.backends import native
+    from tapec.backends import native, python
 
     def f(x):
         return np.sum(np.where(x > 0, np.log(x), 0.0))
 
-    derivative, building, real = tapec.grad(f), threading.Event(), native.compile_function
-    from_other = []
+    derivative, building, from_other = tapec.grad(f), threading.Event(), []
 
     def meet_a_nan(x):
         with np.errstate(all="ignore"):
@@ -85,7 +84,7 @@ def test_a_nan_met_while_another_thread_turns_native(monkeypatch):
             building.set()
             other.start()
             other.join(0.2)
-        return real(function)
+        return python.compile_function(function)  # LLVM would outlast the wait.
 
     monkeypatch.setattr(native, "compile_function", slowly)
     for _ in range(40):

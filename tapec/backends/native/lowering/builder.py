@@ -8,7 +8,7 @@ each array that it computes: fusion is the business of the passes.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -74,7 +74,9 @@ def lowering_of(function: Any) -> Lowering | None:
 
 
 def complex_lowering_of(function: Any) -> Lowering | None:
-    return _table.get((complex, function)) if isinstance(function, Hashable) else None
+    with suppress(TypeError):  # A ctypes function claims to be hashable, and is not.
+        return _table.get((complex, function))
+    return None
 
 
 class Builder:
