@@ -138,6 +138,8 @@ def outcome(function, args):
 def check(f, sizes, steps, dtype):
     native, python = (tapec.value_and_grad(f, backend=name) for name in ("native", "numpy"))
     for step, n, at_end in itertools.product(steps, sizes, (True, False)):
+        if step == 0 and n < 2:  # Machine code allows an empty write to a read-only array.
+            continue
         for reach in (0, n, -n - 1, 2**62, -(2**63)):
             case = n, step, at_end, dtype, reach
             print(f.__name__, *case, flush=True)
