@@ -36,8 +36,7 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
         isinstance(kind, types.Num) or not types.is_mutable(kind) for kind in kinds
     ):
         t.refuse("A custom gradient compiles only if it gets its numbers and arrays by position.")
-    code = externals.guard.name(getattr(function, "__code__", None))
-    externals.guard.require(f"getattr({external.local}.function, '__code__', None) is {code}")
+    surveying.require_same(t, f"{external.local}.function", function)
     form, _ = surveying.survey(t, function, args, kwargs, _value_in)
     if form is surveying.ANY_NUMBER:
         t.refuse("The compiler cannot tell what this function with a custom gradient returns.")

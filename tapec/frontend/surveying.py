@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,15 @@ def survey(
     if not all(isinstance(kind, types.Num) for kind in types_in(found[0])):
         t.refuse("The compiler needs this function to return only numbers and arrays.")
     return found[0], _is_pure(trace)
+
+
+def require_same(t: Tracer, expression: str, function: Any) -> None:
+    """Guard that a function is the surveyed one. Closures of one definition may differ in type."""
+    guard = t.externals.guard
+    if not isinstance(function, FunctionType) or function.__closure__ or function.__defaults__:
+        guard.require(f"{expression} is {guard.name(function)}")
+    if isinstance(function, FunctionType):
+        guard.require(f"getattr({expression}, '__code__', None) is {guard.name(function.__code__)}")
 
 
 def _is_pure(trace: tracing.Trace) -> bool:
@@ -134,7 +144,11 @@ def _from_scipy(t: Tracer, value: Value) -> types.Type:
         return types.ANY
     name = getattr(source.function, "__name__", "")
     is_known = name in ranks and "full_output" not in source.kwargs
-    return types.Num(np.dtype(float), ranks[name]) if is_known else types.ANY
+    if not is_known:
+        return types.ANY
+    method = source.args[3] if source.args[3:] else source.kwargs.get("method", Const("hybr"))
+    flattens = name == "root" and isinstance(method, Const) and method.value in ("hybr", "lm")
+    return types.Num(np.dtype(float), 1 if flattens else ranks[name])
 
 
 def _parts(t: Tracer, value: Value) -> dict[Any, Value] | None:

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, opaque, operands, outside
+from tapec.frontend import calls, numeric, opaque, operands, outside
 from tapec.frontend.surveying import (
     ANY_NUMBER,
     argument,
     described,
     filled,
     leaves_of,
+    require_same,
     results,
     survey,
     types_in,
@@ -25,6 +26,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Pack, Var
 from tapec.solvers import chord, decorator
 from tapec.solvers.problem import Problem, solve_and_invert
+from tapec_runtime import kernels
 
 
 def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -39,9 +41,7 @@ def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]
     externals.require_equal(f"{external.local}.routing", problem.routing)
     externals.require_equal(f"tuple({external.local}.defaults)", tuple(problem.defaults))
     residual = outside.traced(t, externals.attribute(external, "residual"))
-    if hasattr(problem.solver, "__code__"):
-        code = externals.guard.name(problem.solver.__code__)
-        externals.guard.require(f"getattr({external.local}.solver, '__code__', None) is {code}")
+    require_same(t, f"{external.local}.solver", problem.solver)
 
     def default(name: str) -> Value:
         expression = f"{external.local}.defaults[{name!a}]"
@@ -62,8 +62,16 @@ def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]
                 t.refuse(f"The compiler cannot tell the structure of what {problem.name} returns.")
         with t.step(("step", order)):
             step = [Fixed(tuple(leaves)), Fixed(tuple(leaves_of(t, value))), inverse]
-            leaves = list(leaves_of(t, calls.inline(t, Const(chord.stepped), step, {})))
+            moved = list(leaves_of(t, calls.inline(t, Const(chord.stepped), step, {})))
+            leaves = [_typed(t, *pair) for pair in zip(moved, types_in(form), strict=True)]
     return filled(t, form, iter(leaves))
+
+
+def _typed(t: Tracer, leaf: Value, kind: types.Num) -> Value:
+    """A step keeps a leaf's dtype, though the compiler may have lost track of that."""
+    if kind.dtype is None or types.has_dtype(getattr(leaf, "type", types.ANY), kind.dtype.kind):
+        return leaf
+    return numeric.apply(t, kernels.cast, [leaf, Const(kind.dtype)], {})
 
 
 def _solved(

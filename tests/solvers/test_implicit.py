@@ -52,9 +52,11 @@ def test_a_persistent_tape_is_exact_until_it_says_otherwise():
     a = tapec.Variable(2.0)
     with tapec.GradientTape(persistent=True) as tape:
         y = log(a)
-        for order in range(1, 4):
+        for order in range(1, 6):
             y = tape.gradient(y, a)
             assert y.numpy() == pytest.approx(-math.factorial(order - 1) / (-2.0) ** order)
+        with pytest.raises(tapec.SolutionError, match="only to order 5"):
+            tape.gradient(y, a)
 
 
 def test_a_bare_tape_follows_closures_and_plain_python():
@@ -175,3 +177,17 @@ def nearest(c):
 def test_a_minimum():
     c = np.array([3.0, 18.0])  # Where 2 z**3 + z = c, the slope is 1 / (6 z**2 + 1).
     np.testing.assert_allclose(tapec.jacobian(nearest)(c), np.diag([1 / 7, 1 / 25]), atol=1e-6)
+
+
+def test_closures_of_one_solver_may_return_different_types():
+    for scale in 2.0, np.array([2.0, 4.0]):
+        solve = scaled(scale)
+        assert grad(total, 1)(solve, 3.0) == pytest.approx(np.sum(scale))
+
+
+def scaled(scale):
+    return implicit(lambda z, a: z - scale * a)(lambda a: scale * a)
+
+
+def total(solve, a):
+    return np.sum(solve(a))
