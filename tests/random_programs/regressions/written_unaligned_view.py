@@ -1,5 +1,5 @@
-# A view of an unaligned argument is written inside a loop.
-import math
+"""A view of an unaligned argument is written inside a loop."""
+
 import numpy as np
 
 
