@@ -1,4 +1,4 @@
-"""Nests: lists, tuples, dicts, namedtuples and dataclasses, to any depth, with anything as leaves."""
+"""Nests: lists, tuples, dicts, namedtuples and dataclasses, to any depth, with any leaves."""
 
 from __future__ import annotations
 

@@ -196,7 +196,7 @@ def sorting(x):
 
 
 def maps_and_reduce(x):
-    return functools.reduce(operator.mul, map(lambda v, w: v + w, x, x[::-1])) + sum(  # noqa: C417
+    return functools.reduce(operator.mul, map(lambda v, w: v + w, x, x[::-1])) + sum(
         map(math.sin, x)
     )
 
@@ -316,7 +316,7 @@ def dict_with_run_time_keys(x):
     for i in range(len(x)):
         memo[i % 4] = memo.get(i % 4, 1.0) * x[i]
     memo.pop(3)
-    return sum(k * v for k, v in memo.items()) + (memo[0] if 0 in memo else 0.0)
+    return sum(k * v for k, v in memo.items()) + (memo[0] ** 2 if 0 in memo else 0.0)
 
 
 def fixed_dicts(x):

@@ -42,7 +42,7 @@ def check_overlap(target: Any, index: Any, value: Any) -> None:
         view[...] = old
         if not is_buffered:
             raise EscapeError(
-                "This store overlaps its source, and NumPy reads elements that it has just written.",
+                "This store overlaps its source, and NumPy reads what it has just written.",
                 "Assign a .copy() of the source.",
             )
 
