@@ -15,8 +15,11 @@ OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3
 example: $(VENV)/.examples
 	$(BIN)/python examples/nile_kalman.py
 
+# Many tests start a new process, which needs bytecode even where Python is told to write none.
+# The workers use every core already, so BLAS's own threads would only fight them.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m compileall -q tapec runtime
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
