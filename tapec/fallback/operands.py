@@ -25,8 +25,10 @@ _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
 
 def _own_method(instance: Any, name: str) -> FunctionType | None:
     method = getattr(type(instance), name, None)
-    is_own = isinstance(method, FunctionType) and package_of(type(instance)) is None
-    return method if is_own else None
+    if not isinstance(method, FunctionType):
+        return None
+    is_substitute = type(instance).__module__.startswith("tapec_runtime.rules")
+    return method if is_substitute or package_of(type(instance)) is None else None
 
 
 def as_operand(argument: Any, resolve: Resolve) -> Any:

@@ -31,7 +31,8 @@ DOUBLES = (np.float64, np.complex128)
 DTYPES = (*DOUBLES, np.float32)
 # Besides the rules marked `needs_tape`, the compiler may refuse these, for the objects involved.
 MAY_NEED_THE_TAPE = re.compile(
-    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate)|.*\.__call__|.*_frozen|spline_value"
+    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate)|.*\.__call__|.*_frozen"
+    r"|(spline|surface)_value"
     r"|scipy\.sparse\._spbase\.__truediv__"
 )
 

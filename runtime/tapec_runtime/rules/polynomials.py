@@ -10,6 +10,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable, when_imported
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 when_imported("numpy.polynomial", "tapec_runtime.rules.series")
@@ -225,7 +226,7 @@ def _characteristic(a: Any) -> Any:
     return p
 
 
-class Polynomial:
+class Polynomial(Substitute):
     """Stands for an `np.poly1d` whose coefficients carry a derivative."""
 
     def __init__(self, coeffs: Any) -> None:

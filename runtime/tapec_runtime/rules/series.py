@@ -16,26 +16,33 @@ from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.polynomials import fitted
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 #: `following(k, x, p[k], p[k - 1])` is `p[k + 1]`, where `p[0]` is 1 and `p[-1]` is 0.
 Recurrence = Callable[[int, Any, Any, Any], Any]
 
 
-class Series:
+class Series(Substitute):
     """Stands for a series, such as a `Chebyshev`, whose coefficients carry a derivative."""
 
-    def __init__(self, coef: Any, offset: Any, scale: Any, value: Any, derivative: Any) -> None:
+    def __init__(self, coef: Any, offset: Any, scale: Any, value: Any, calculus: Any) -> None:
         self.coef = coef
         self._offset, self._scale = offset, scale
-        self._value, self._derivative = value, derivative
+        self._value, self._calculus = value, calculus
 
     def __call__(self, x: Any) -> Any:
         return self._value(self._offset + self._scale * as_array(x), self.coef)
 
     def deriv(self, m: int = 1) -> Series:
-        coef = self._derivative(self.coef, m, self._scale)
-        return Series(coef, self._offset, self._scale, self._value, self._derivative)
+        return self._with(self._calculus[0](self.coef, m, self._scale))
+
+    def integ(self, m: int = 1, k: Any = (), lbnd: Any = None) -> Series:
+        start = 0 if lbnd is None else self._offset + self._scale * lbnd
+        return self._with(self._calculus[1](self.coef, m, k, start, 1 / self._scale))
+
+    def _with(self, coef: Any) -> Series:
+        return Series(coef, self._offset, self._scale, self._value, self._calculus)
 
 
 def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> None:
@@ -95,12 +102,14 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
     def least_squares(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
         return fitted(design(x, deg), y, rcond, w)[0]
 
-    @composite(kind, samples=[via(lambda c, x: kind(c, [0, 3]).deriv()(x), ANY(4), ANY(2))])
+    @composite(
+        kind, samples=[via(lambda c, x: kind(c, [0, 3]).deriv().integ(lbnd=1)(x), ANY(4), ANY(2))]
+    )
     def series(coef: Any, domain: Any = None, window: Any = None) -> Any:
         old = kind.domain if domain is None else domain
         new = kind.window if window is None else window
         scale = (new[1] - new[0]) / (old[1] - old[0])
-        return Series(as_array(coef), new[0] - scale * old[0], scale, val, der)
+        return Series(as_array(coef), new[0] - scale * old[0], scale, val, (der, integ))
 
 
 @nondifferentiable

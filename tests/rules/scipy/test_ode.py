@@ -88,12 +88,22 @@ def test_a_second_derivative(method):
     assert tapec.grad(tapec.grad(final))(0.5) == pytest.approx(2 / 1.5**3, rel=1e-5)
 
 
-def test_events_are_refused():
-    def final(k):
-        return solve_ivp(decay, (0, 1), [1.0], args=(k,), events=lambda t, y, k: y[0]).y[0, -1]
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_an_event_moves_with_the_parameters(is_listed):
+    def halved(t, y, k):
+        return y[0] - 0.5
 
-    with pytest.raises(NoRuleError, match="events"):
-        tapec.grad(final)(1.0)
+    halved.terminal = True
+
+    def f(k):
+        events = [halved] if is_listed else halved
+        found = solve_ivp(
+            lambda t, y, k: -k * y, (0, 9), [1.0], args=(k,), events=events, rtol=1e-9, atol=1e-9
+        )
+        return found.t[-1] + found.t_events[0][0] + found.y[0, -1] + found.y_events[0][0, 0]
+
+    assert tapec.grad(f)(2.0) == pytest.approx(-np.log(2) / 2, rel=1e-5)
+    assert tapec.grad(tapec.grad(f))(2.0) == pytest.approx(np.log(2) / 2, rel=1e-4)
 
 
 def test_a_failed_solve_can_be_tested_for_but_not_differentiated():

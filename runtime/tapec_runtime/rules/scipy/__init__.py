@@ -7,12 +7,12 @@ _FAMILIES = {
     "linalg": ("solves", "lu", "banded", "decompositions", "matrix_functions", "structured"),
     "fft": ("fft",),
     "stats": ("univariate", "multivariate"),
-    "spatial": ("distances",),
+    "spatial": ("distances", "searches"),
     "interpolate": ("interpolate", "grids"),
     "ndimage": ("ndimage",),
-    "optimize": ("roots",),
-    "signal": ("signal",),
-    "sparse": ("sparse",),
+    "optimize": ("roots", "assignments"),
+    "signal": ("signal", "peaks"),
+    "sparse": ("sparse", "iterative"),
     "integrate": ("quadrature", "ode", "quad"),
 }
 

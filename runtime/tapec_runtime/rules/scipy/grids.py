@@ -1,4 +1,4 @@
-"""`RegularGridInterpolator`, where it is linear: in the points, the values and the grid."""
+"""Tables of several variables: a linear `RegularGridInterpolator`, and constant spline surfaces."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import RegularGridInterpolator
+from scipy.interpolate import RectBivariateSpline, RegularGridInterpolator
 
+from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import composite
+from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.samples import REAL, UNIT, via
+from tapec_runtime.samples import REAL, UNIT, case, via
 
 _AXES = np.array([-0.5, 0.03, 1.5]), np.array([2.0, -1.0])
 _EXAMPLE = RegularGridInterpolator(_AXES, np.sin(np.arange(6.0)).reshape(3, 2))
@@ -90,3 +91,38 @@ def _interpolator(
 )
 def _call(self: Any, xi: Any, method: str | None = None) -> Any:
     return Grid(self.grid, self.values, self.method, self.bounds_error, self.fill_value)(xi, method)
+
+
+@primitive
+def surface_value(spline: Any, x: Any, y: Any, dx: int, dy: int) -> Any:
+    return spline(x, y, dx, dy, grid=False)
+
+
+_EDGE = np.linspace(-0.5, 0.5, 6) * 3
+_SURFACE = RectBivariateSpline(_EDGE, _EDGE, np.sin(_EDGE[:, None] + _EDGE**2), kx=4, ky=4)
+
+
+@adjoint(surface_value, "x", "y", samples=[case(_SURFACE, UNIT(2), UNIT(2), 0, 0)])
+def _surface_value(g: Any, ans: Any, spline: Any, x: Any, y: Any, dx: int, dy: int) -> Any:
+    if dx + 1 >= spline.degrees[0] or dy + 1 >= spline.degrees[1]:
+        raise NoRuleError("SciPy gives a surface's derivatives only below its degree.")
+    return g * surface_value(spline, x, y, dx + 1, dy), g * surface_value(spline, x, y, dx, dy + 1)
+
+
+@composite(
+    RectBivariateSpline.__call__,
+    needs_tape=True,
+    samples=[
+        via(lambda x, y: _SURFACE(x, y), UNIT(), UNIT()),
+        via(lambda x, y: _SURFACE(x, y, grid=False), UNIT(2), REAL()),
+    ],
+)
+def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
+    x, y = as_array(x), as_array(y)
+    if grid:
+        x, y = np.ravel(x)[:, None], np.ravel(y)
+    # Beyond its knots the surface is constant, which its derivatives do not say.
+    across, down = self.get_knots()
+    x, y = np.clip(x, across[0], across[-1]), np.clip(y, down[0], down[-1])
+    x, y = np.broadcast_arrays(x, y)
+    return surface_value(self, x, y, dx, dy)

@@ -17,6 +17,7 @@ from tapec_runtime.dispatch import Traced, primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 
 _KNOTS = np.array([0.0, 0.7, 1.2, 2.0, 3.0])
@@ -87,7 +88,7 @@ def _smoothing_call(self: Any, x: Any, nu: int = 0) -> Any:
     return spline_value(self, x, nu)
 
 
-class Spline:
+class Spline(Substitute):
     """Stands for a spline through values that carry a derivative."""
 
     def __init__(self, basis: Any, values: Any, axis: int) -> None:
@@ -108,16 +109,6 @@ class Spline:
     def integrate(self, a: Any, b: Any) -> Any:
         primitive = self.antiderivative()
         return primitive(b) - primitive(a)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("x", "t", "k", "extrapolate"):  # These do not depend on the values.
-            return getattr(self._basis, name)
-        if name.startswith("_") or not hasattr(self._basis, name):
-            raise AttributeError(f"The spline has no attribute {name!r}")
-        raise NoRuleError(
-            f"A spline's `{name}` has no derivative in its values.",
-            "Calling it has, and so have derivative, antiderivative and integrate.",
-        )
 
 
 def _knots(x: Any, ends: Any = None) -> Any:
@@ -166,7 +157,7 @@ def _make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis
     return Spline(basis, np.copy(as_array(y)), axis)
 
 
-class Table:
+class Table(Substitute):
     """Stands for an `interp1d` whose values carry a derivative."""
 
     def __init__(self, x: Any, y: Any, kind: Any, bounds_error: Any, fill_value: Any) -> None:

@@ -17,6 +17,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, Domain, case, via
 
 
@@ -93,7 +94,7 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
     return value + np.where(np.all(p > -1e-15, axis=-1), 0.0, np.nan)
 
 
-class Frozen:
+class Frozen(Substitute):
     """Stands for a frozen distribution whose parameters carry a derivative."""
 
     def __init__(self, logpdf: Callable[..., Any], args: Any, kwargs: Any) -> None:

@@ -18,6 +18,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.scipy.integrators import Rate, replayed
 from tapec_runtime.rules.scipy.probes import bare, change_in, unfollowed
+from tapec_runtime.rules.scipy.roots import followed
 from tapec_runtime.samples import POSITIVE, UNIT, via
 
 # The default of both of odeint's tolerances.
@@ -87,11 +88,6 @@ def _solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Any:
-    if events is not None:
-        raise NoRuleError(
-            "solve_ivp has no derivative with `events`.",
-            "Find the time of the event with tapec.implicit, and integrate up to it.",
-        )
     extra, y0, (start, end) = tuple(() if args is None else args), _state(y0), t_span
     rate = _rate(lambda t, y: fun(t, y[:, None] if vectorized else y, *extra), y0)
     for name in ("rtol", "atol", "first_step", "max_step", "min_step"):
@@ -101,6 +97,9 @@ def _solve_ivp(
         options["jac"] = lambda t, y: _bare_matrix(jac(t, y, *extra))
     elif jac is not None:
         options["jac"] = _bare_matrix(jac)
+    if events is not None:
+        events = [events] if callable(events) else events
+        options["events"] = [_bare_event(event, extra) for event in events]
     result = integrate.solve_ivp(
         lambda t, y: bare(rate(t, y)),
         (bare(start), bare(end)),
@@ -123,14 +122,39 @@ def _solve_ivp(
         atol=options.get("atol", 1e-6),
         max_step=options.get("max_step", np.inf),
     )
+
+    def state_at(t: Any) -> Any:
+        return attach(kernels.array(t), dense(bare(t)))
+
+    for number, event in enumerate(events or ()):
+        times = [_event_time(event, extra, state_at, t) for t in result.t_events[number]]
+        if times:
+            result.t_events[number] = kernels.array(times)
+            result.y_events[number] = np.stack([state_at(t) for t in times])
+            is_last = result.status == 1 and bare(times[-1]) == steps[-1]
+            end = times[-1] if is_last and getattr(event, "terminal", False) else end
     if result.success and t_eval is not None:
-        result.t = kernels.array(t_eval)
+        result.t = kernels.array(t_eval)[: len(result.t)]
     elif result.success:  # The solver's own times count as constants.
         result.t = kernels.array([start, *result.t[1:-1], end], float)
     if len(result.t):
         result.y = attach(result.t, result.y)
-    result.sol = (lambda t: attach(kernels.array(t), dense(bare(t)))) if dense_output else None
+    result.sol = state_at if dense_output else None
     return result
+
+
+def _bare_event(event: Any, extra: tuple[Any, ...]) -> Any:
+    def on_plain_values(t: Any, y: Any) -> Any:
+        return bare(event(t, y, *extra))[()]
+
+    for name in ("terminal", "direction"):
+        setattr(on_plain_values, name, getattr(event, name, 0))
+    return on_plain_values
+
+
+def _event_time(event: Any, extra: tuple[Any, ...], state_at: Any, time: Any) -> Any:
+    """Return the time of an event, which moves so that the event's function stays zero."""
+    return followed(lambda t: event(t, state_at(t), *extra), time)
 
 
 def _bare_matrix(matrix: Any) -> Any:

@@ -26,7 +26,7 @@ _RELATIVE, _ABSOLUTE = 1e-3, 1e-7
 _BY_PRODUCTS = ("fjac", "r", "qtf", "cov_x")
 
 
-def _followed(residual: Function, root: Any) -> Any:
+def followed(residual: Function, root: Any) -> Any:
     """Return a root of `residual`, as a function of the recorded values that `residual` reads."""
     shape, x = np.shape(root), np.ravel(root)
 
@@ -90,7 +90,7 @@ def _register(solver: Function, sampled: Function) -> None:
             value = given[first](x, *extra)
             return as_array(value) - x if solver is optimize.fixed_point else value
 
-        return _with_root(found, lambda root: _followed(residual, root))
+        return _with_root(found, lambda root: followed(residual, root))
 
 
 def _with_root(found: Any, follow: Function) -> Any:

@@ -120,7 +120,7 @@ def _sparse_solution(g: Any, b: Any, matrix: Any, transposed: bool = False) -> A
 
 
 @composite(linalg.spsolve, samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))])
-def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
+def direct_solution(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     b = as_array(b)
     if isinstance(A, Triplets):
         x = A.solve(b)

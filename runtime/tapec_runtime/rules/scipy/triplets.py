@@ -17,7 +17,9 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+from tapec_runtime.tape.graph import plain
 
 
 def _refused(what: str) -> NoRuleError:
@@ -27,7 +29,27 @@ def _refused(what: str) -> NoRuleError:
     )
 
 
-class Triplets:
+class Dense(Substitute):
+    """Stands for the `np.matrix` that the older classes return, until it is made an array."""
+
+    def __init__(self, array: Any) -> None:
+        self.A, self.A1, self.shape = array, np.ravel(array), np.shape(array)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self.A
+
+    def _refuse(self, *args: Any) -> Any:
+        raise NoRuleError(
+            "An np.matrix has arithmetic of its own, so it cannot hold active values.",
+            "Convert it with np.asarray, or use SciPy's sparse arrays.",
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __neg__ = _refuse
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __getitem__ = _refuse
+    __array_ufunc__ = __array_function__ = _refuse
+
+
+class Triplets(Substitute):
     """Has the arithmetic of SciPy's sparse arrays, or if `legacy` of its sparse matrices."""
 
     __array_ufunc__ = None
@@ -48,6 +70,10 @@ class Triplets:
     def _with(self, values: Any, rows: Any, columns: Any, shape: Any) -> Triplets:
         return Triplets(values, rows, columns, shape, self._legacy)
 
+    def without_derivative(self) -> Any:
+        """Return the same matrix as one of SciPy's."""
+        return sparse.csr_array((plain(self._values), (self._rows, self._columns)), self.shape)
+
     def asformat(self, format: Any = None, copy: bool = False) -> Triplets:
         return self
 
@@ -64,6 +90,17 @@ class Triplets:
     def diagonal(self) -> Any:
         on = self._rows == self._columns
         return kernels.scatter(self._values[on], (min(self.shape),), self._rows[on])
+
+    def sum(self, axis: int | None = None) -> Any:
+        if axis is None:
+            return np.sum(self._values)
+        totals = kernels.scatter(
+            self._values, (self.shape[::-1][axis],), (self._columns, self._rows)[axis]
+        )
+        return Dense(np.expand_dims(totals, axis)) if self._legacy else totals
+
+    def todense(self) -> Any:
+        return Dense(self.toarray()) if self._legacy else self.toarray()
 
     def __neg__(self) -> Triplets:
         return self * -1
