@@ -179,7 +179,8 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     is_outermost = caller is not None and library_named(caller.f_globals.get("__name__")) is None
     # Its iterations may have a derivative, but that need not be the derivative of its solution.
     is_solver = function.__module__.startswith(("scipy.optimize", "scipy.integrate"))
-    if is_solver and any(map(callable, arguments)):
+    is_fixed_sum = function.__name__ == "fixed_quad"
+    if is_solver and not is_fixed_sum and any(map(callable, arguments)):
         advice = "Give it the derivative of its solution with tapec.implicit."
         error = NoRuleError(
             f"An active value reaches the solver {name}, which has no rule.", advice

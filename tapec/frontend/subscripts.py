@@ -32,7 +32,8 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         is_table = isinstance(base.value, str | dict | list)
         if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})
-    array, where = operands.operand(t, numeric.as_plain(t, base)), operands.operand(t, index)
+    where = operands.operand(t, index)
+    array = operands.operand(t, base if _may_be_label(where) else numeric.as_plain(t, base))
     if array.type == types.Object(str):
         return t.emit(operator.getitem, [array, where], array.type)
     if not isinstance(array.type, types.Num):
@@ -43,6 +44,13 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
     if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
         _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))
     return item
+
+
+def _may_be_label(index: Operand) -> bool:
+    """Tell whether a subscript may be for a table, such as `frame.loc`, and not for an array."""
+    if isinstance(index, Pack):
+        return any(map(_may_be_label, index.items))
+    return index.type in (types.ANY, types.Object(str))
 
 
 def _note_guardable_view(t: Tracer, view: Var, expression: str, example: Any, index: Any) -> None:

@@ -229,3 +229,13 @@ def test_other_arithmetic_is_followed_or_refused(grad, f):
     except tapec.TapecError:
         return
     assert found == pytest.approx(f(1.0))  # Each is linear in k.
+
+
+def test_labels_kept_beside_active_values_still_index_a_table():
+    table = pytest.importorskip("pandas").DataFrame({"weight": [2.0, 3.0]}, index=[60, 61])
+
+    def f(a):
+        rates = {age: a * a for age in table.index}
+        return sum(table.loc[age, "weight"] * rate for age, rate in rates.items())
+
+    assert tapec.grad(f)(1.5) == pytest.approx(15.0)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import interpolate, optimize, sparse
+from scipy import integrate, interpolate, optimize, sparse
 from scipy.sparse import linalg
 
 import tapec
@@ -19,6 +19,10 @@ def krylov_solver_that_stops_early(x):
     matrix = sparse.diags([-1.0, 3 + x[0] * np.ones(4), -1.0], [-1, 0, 1], (4, 4))
     b = 1 + (x - POINT)  # At the point it is symmetric, so two steps solve it.
     return linalg.cg(matrix, b, rtol=1e-12)[0] @ np.arange(4)
+
+
+def fixed_quadrature(x):
+    return integrate.fixed_quad(lambda t: np.sin(x[0] * t), x[1], x[2])[0]
 
 
 def cheapest_assignment(x):

@@ -7,7 +7,7 @@ _FAMILIES = {
     "linalg": ("solves", "lu", "banded", "decompositions", "matrix_functions", "structured"),
     "fft": ("fft",),
     "stats": ("univariate", "multivariate"),
-    "spatial": ("distances", "searches"),
+    "spatial": ("distances", "searches", "rotations"),
     "interpolate": ("interpolate", "grids"),
     "ndimage": ("ndimage",),
     "optimize": ("roots", "assignments"),
