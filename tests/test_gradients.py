@@ -129,9 +129,10 @@ def test_the_caller_owns_each_gradient(grad):
     w = np.ones(3)
     da, db = grad(lambda a, b, w: np.sum((a + b) * w), (0, 1))(X, X.copy(), w)
     assert not np.shares_memory(da, db) and not np.shares_memory(da, w)
-    total = grad(np.sum)(X)
-    total[0] = 5.0
-    assert total.tolist() == [5.0, 1.0, 1.0]
+    for f in (np.sum, lambda x: np.sum(x + 1.0), lambda x: 3 * np.mean(x + 1.0)):
+        total = grad(f)(X)
+        total[0] = 5.0
+        assert_allclose(total, [5.0, 1.0, 1.0])
 
 
 @pytest.mark.parametrize(

@@ -178,4 +178,5 @@ def _is_new(value: Operand, layout: Layout, turning: int) -> bool:
         or operations.is_one_of(maker.function, _PASSING)
     ):
         return False
-    return not operations.view_of(maker) and layout.points[maker].position > turning
+    is_view = operations.view_of(maker) or maker.function is np.broadcast_to  # Of a scalar too.
+    return not is_view and layout.points[maker].position > turning

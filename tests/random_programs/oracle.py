@@ -20,7 +20,7 @@ _STEP = 1e-4
 _SECOND_STEP = 2e-3
 _LARGEST = 1e3
 _MOST_LINES = 5000
-_RAISED = (ArithmeticError, AssertionError, IndexError, ValueError)
+_RAISED = (UnboundLocalError, ArithmeticError, AssertionError, IndexError, ValueError)
 _NOT_ANALYTIC = re.compile(r"\dj|\.(real|imag|norm|var|sign|cholesky|eigvalsh|slogdet|log1p)\b")
 
 
