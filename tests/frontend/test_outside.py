@@ -235,7 +235,7 @@ def test_labels_kept_beside_active_values_still_index_a_table():
     table = pytest.importorskip("pandas").DataFrame({"weight": [2.0, 3.0]}, index=[60, 61])
 
     def f(a):
-        rates = {age: a * a for age in table.index}
+        rates = {age: a * a + age for age in table.index}
         return sum(table.loc[age, "weight"] * rate for age, rate in rates.items())
 
     assert tapec.grad(f)(1.5) == pytest.approx(15.0)

@@ -88,6 +88,21 @@ def _smoothing_call(self: Any, x: Any, nu: int = 0) -> Any:
     return spline_value(self, x, nu)
 
 
+_TCK = interpolate.splrep(_KNOTS, np.sin(_KNOTS), k=4)
+
+
+@composite(
+    interpolate.splev,
+    needs_tape=True,
+    samples=[via(lambda x: interpolate.splev(x, _TCK), POSITIVE(2))],
+)
+def _splev(x: Any, tck: Any, der: int = 0) -> Any:
+    is_tuple = isinstance(tck, (tuple, list))
+    if not is_tuple or any(isinstance(part, (Traced, list)) for part in tck):
+        raise NoRuleError("splev has a derivative in the point, for one spline from splrep.")
+    return spline_value(interpolate.BSpline(*tck), as_array(x), der)
+
+
 class Spline(Substitute):
     """Stands for a spline through values that carry a derivative."""
 

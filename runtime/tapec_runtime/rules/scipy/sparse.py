@@ -14,6 +14,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.triplets import Triplets, is_sparse
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
@@ -146,3 +147,24 @@ def _solve(self: Any, rhs: Any, trans: str = "N") -> Any:
     b = np.conj(as_array(rhs)) if trans == "H" else as_array(rhs)
     x = np.reshape(factored_solution(b, self, trans != "N"), np.shape(b))
     return np.conj(x) if trans == "H" else x
+
+
+class Factors(Substitute):
+    """Stands for the factors of a matrix that carries a derivative. Each solve factors it anew."""
+
+    def __init__(self, matrix: Triplets) -> None:
+        self._matrix, self.shape = matrix, matrix.shape
+
+    def solve(self, rhs: Any, trans: str = "N") -> Any:
+        if trans == "H":
+            return np.conj(self.solve(np.conj(as_array(rhs)), "T"))
+        return (self._matrix.T if trans == "T" else self._matrix).solve(as_array(rhs))
+
+
+@composite(
+    linalg.splu,
+    needs_tape=True,
+    samples=[via(lambda k, b: linalg.splu(k * _LEGACY).solve(b, "T"), POSITIVE(), REAL(3))],
+)
+def _splu(A: Any, permc_spec: Any = None) -> Any:
+    return Factors(A if isinstance(A, Triplets) else sparse.csc_array(A))
