@@ -16,6 +16,11 @@ def hermite_with_moving_knots(x):
     return spline(x[2]) * spline(2.0, 1)
 
 
+def b_spline_of_control_points(x):
+    spline = interpolate.BSpline([0, 0, 0, 0.5, 1, 1, 1], x, 2)
+    return np.sum(spline([0.2, 0.9]) ** 2) + spline(x[0], 1)
+
+
 def moving_grid(x):
     table = interpolate.RegularGridInterpolator(
         (_KNOTS + x / 5, [1.0, -1.0]), np.outer(x, x[:2]), bounds_error=False, fill_value=None

@@ -45,6 +45,10 @@ def _field(spline: Any, name: str) -> Any:
 
 
 def _piecewise_polynomial(spline: Any, fields: dict[str, Any], x: Any, nu: int) -> Any:
+    if isinstance(spline, interpolate.BSpline) and spline.axis == 0:
+        knots, c = _knots(fields["t"]), fields["c"]
+        basis = interpolate.BSpline(knots, np.eye(len(c)), spline.k, spline.extrapolate)
+        return Spline(basis, c, 0)(x, nu)
     if not isinstance(spline, interpolate.PPoly) or spline.extrapolate == "periodic" or nu < 0:
         raise NoRuleError(f"This {type(spline).__name__} has no derivative in its coefficients.")
     knots, c, axis = fields["x"], fields["c"], spline.axis
