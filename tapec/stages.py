@@ -145,7 +145,8 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
     inner, layers = layers_of(request, has_aux, layers)
     slots = list(dict.fromkeys(slot for layer in layers for slot in layer.slots))
     inner = dataclasses.replace(inner, slots=slots, order=len(layers))
-    is_gradient, results = layers[0].name.endswith("grad"), []
+    is_gradient = layers[0].name.endswith("grad")
+    results: list[Nest] = []
 
     def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
         if is_gradient:

@@ -63,7 +63,7 @@ def transformed(
     name = getattr(function, "__name__", None)
     if name not in _NAMES or getattr(function, "__module__", "") != "tapec.gradients":
         return None
-    given = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
+    given: dict[str, Value] = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
     given |= dict(zip(("f", "wrt"), args, strict=False)) | kwargs
     if len(args) > 2 or given.keys() != {"f", "wrt", "has_aux", "backend"}:
         return None
@@ -103,7 +103,7 @@ def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Val
     name, wrt, has_aux, backend = (operands.static(t, given[i]) for i in (0, 2, 3, 4))
     if wrt is DYNAMIC or has_aux is DYNAMIC or backend not in ("auto", "numpy", "native"):
         t.refuse("The options of this inner derivative keep it from being compiled.")
-    arguments: dict[int | str, Value] = {**dict(enumerate(args)), **kwargs}
+    arguments: dict[int | str, Value] = dict([*enumerate(args), *kwargs.items()])
     several = isinstance(wrt, tuple | list)
     slots = [_slot(t, f, each, arguments) for each in (wrt if several else [wrt])]
     if len(set(slots)) != len(slots):

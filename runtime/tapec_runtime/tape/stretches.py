@@ -114,7 +114,7 @@ class _Thinning:
 
     def thin(self, step: Any) -> Any:
         """Return the step's thin form, or None if it is to stay as it is."""
-        thin = None
+        thin: Any = None
         if type(step) is LoadStep and len(step.cells) == 1 and np.ndim(step.cells[0]):
             self._loads[step.node] = (thin := _Load(step)), step.cells[0]
         elif type(step) is PickStep:
@@ -123,9 +123,10 @@ class _Thinning:
         elif type(step) is StoreStep:
             is_inside = getattr(step.index, "start", step.index) in self._cells
             if is_inside and not np.iscomplexobj(step.sample):
-                thin = copy.copy(step)
-                thin.sample = self._held(step.sample, step.parents[0], is_read=False)
-                self._replay.run(thin)
+                store = copy.copy(step)
+                store.sample = self._held(step.sample, step.parents[0], is_read=False)
+                self._replay.run(store)
+                thin = store
         elif type(step) is SequenceStep or (
             isinstance(step, RuleStep)
             and not isinstance(step.ans, tuple | list)

@@ -41,7 +41,7 @@ class Basis:
         return Const(1) if rank == 0 else self._writer.call(len if rank == 1 else np.size, value)
 
     def _offsets(self, values: Sequence[Operand]) -> list[Operand]:
-        return list(itertools.accumulate(map(self._size, values), self._add, initial=Const(0)))
+        return list(itertools.accumulate([Const(0), *map(self._size, values)], self._add))
 
     def directions(self, values: Sequence[Operand]) -> list[Var]:
         """Return each value's part of this pass's directions."""

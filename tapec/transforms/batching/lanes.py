@@ -121,7 +121,8 @@ class Lanes(Writer):
     def width(self) -> Operand:
         """How many lanes there are."""
         layout = self.layout
-        birth, point = layout.births.get(self._width), layout.points[self.t.path[0]]  # type: ignore[call-overload]
+        birth = layout.births.get(self._width) if isinstance(self._width, Var) else None
+        point = layout.points[self.t.path[0]]
         if layout.is_in_callee(point):  # It may run as early as the first call of any callee.
             point = next(layout.points[s] for s in layout.statements if isinstance(s, Invoke))
         if birth and point.position < birth.position:

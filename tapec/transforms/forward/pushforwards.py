@@ -170,7 +170,7 @@ def _factors(call: Call) -> list[int | str]:
 
 def _applied(tangents: Tangents, call: Call, places: Sequence[int | str]) -> Operand | None:
     """Return the tangent of a call that is linear in the argument at each of the places."""
-    given: dict[int | str, Operand] = {**dict(enumerate(call.args)), **call.kwargs}
+    given: dict[int | str, Operand] = dict([*enumerate(call.args), *call.kwargs.items()])
     terms = [
         _again(tangents, call, {place: _like(tangents, tangent, given[place], call)})
         for place in places
