@@ -11,6 +11,8 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 import tapec
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError
@@ -114,7 +116,21 @@ def _unpickled(code: bytes) -> Any:
 
 def _evaluate(shard: Any, code: bytes, arguments: bytes) -> Any:
     args, kwargs = pickle.loads(arguments)
-    return _unpickled(code)(*args, shard, **kwargs)
+    return _unpickled(code)(*args, _aligned(shard), **kwargs)
+
+
+def _aligned(shard: Any) -> Any:
+    """Copy the arrays that arrived at odd addresses, which machine code would leave to NumPy.
+
+    Otherwise the speed and the last bits would depend on how a shard reached its worker.
+    """
+
+    def is_odd(leaf: Any) -> bool:
+        return type(leaf) is np.ndarray and not leaf.flags.aligned
+
+    if not any(map(is_odd, nests.leaves(shard))):
+        return shard
+    return nests.map_leaves(lambda leaf: leaf.copy("K") if is_odd(leaf) else leaf, shard)
 
 
 def _total(terms: tuple[Any, ...]) -> Any:
