@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tapec.backends.threads import set_num_threads
 from tapec.checkpoints import checkpoint
-from tapec.directional import hvp, jvp
-from tapec.gradients import grad, value_and_grad
-from tapec.jacobians import hessian, jacobian
-from tapec.pullbacks import vjp
+from tapec.derivatives.directional import hvp, jvp
+from tapec.derivatives.gradients import grad, value_and_grad
+from tapec.derivatives.jacobians import hessian, jacobian
+from tapec.derivatives.pullbacks import vjp
 from tapec_runtime import __version__
 from tapec_runtime.errors import (
     ArgumentError,
@@ -110,4 +110,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return __all__

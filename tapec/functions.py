@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tapec import fallback
-from tapec.callees import compiled_call
+from tapec.derivatives.callees import compiled_call
 from tapec.frontend import source
 from tapec_runtime.errors import ArgumentError
 from tapec_runtime.registry import composite

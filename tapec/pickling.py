@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 import tapec
-from tapec.derivative import Derivative
+from tapec.derivatives.derivative import Derivative
 from tapec.frontend.shipping import Sources
 
 

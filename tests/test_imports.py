@@ -16,8 +16,8 @@ PASSES = [
     for name in ("dead_code", "lifting", "overlaps", "simplify", "updates")
 ]
 
-# What each part may import of the compiler, besides itself. The other modules directly under tapec/
-# are the public face, which may import anything and which nothing here imports.
+# What each part may import of the compiler, besides itself. The other parts of tapec/ put these
+# together behind the public names. They may import anything, and nothing here imports them.
 BELOW = {
     "tapec_runtime": [],
     "tapec.ir": [],

@@ -18,10 +18,10 @@ from tapec import arguments
 from tapec.arguments import Slot, Wrt
 from tapec.checking import vectors
 from tapec.checking.differences import Differences
-from tapec.directional import jvp
-from tapec.directions import is_inexact
-from tapec.gradients import grad
-from tapec.pullbacks import vjp
+from tapec.derivatives.directional import jvp
+from tapec.derivatives.directions import is_inexact
+from tapec.derivatives.gradients import grad
+from tapec.derivatives.pullbacks import vjp
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, GradientCheckError, OptionError, ResultError
 

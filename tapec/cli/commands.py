@@ -13,8 +13,8 @@ import tapec
 from tapec.backends.python.hints import identifier
 from tapec.cli.options import Status, UsageError, message_of
 from tapec.cli.target import Target, load
-from tapec.derivative import Derivative
-from tapec.gradients import Gradient, ValueAndGradient
+from tapec.derivatives.derivative import Derivative
+from tapec.derivatives.gradients import Gradient, ValueAndGradient
 from tapec.ir.printer import format_function
 
 Outcome = tuple[Status, str]

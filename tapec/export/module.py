@@ -21,15 +21,15 @@ from tapec.backends import python
 from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
 from tapec.backends.python.literals import call, name
-from tapec.compiler import deep_recursion
-from tapec.derivative import Derivative
+from tapec.derivatives.derivative import Derivative
+from tapec.derivatives.specialisation import Specialisation
 from tapec.export.capture import Capture
 from tapec.export.checks import Checks, slots_of
 from tapec.ir import nodes
 from tapec.ir import types as ir_types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Call, Const, Function, Method, Operand, Pack, Var
-from tapec.specialisation import Specialisation
+from tapec.pipeline.compiler import deep_recursion
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface

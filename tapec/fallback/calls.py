@@ -347,7 +347,7 @@ def _for_custom(function: Function) -> Function:
 
 def _primal_if_recursive(function: Any) -> Any:
     """Inside a function that is decorated with a transform, its own name means the primal."""
-    derivative, frame = sys.modules.get("tapec.derivative"), _instrumented_frame()
+    derivative, frame = sys.modules.get("tapec.derivatives.derivative"), _instrumented_frame()
     if derivative is None or frame is None:
         return function
     for code in (frame.f_code, origins[id(frame.f_code)]()):

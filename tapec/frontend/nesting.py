@@ -61,7 +61,7 @@ def transformed(
 ) -> Value | None:
     """Trace `grad(f, ...)` itself. Returns None for any other call."""
     name = getattr(function, "__name__", None)
-    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.gradients":
+    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.derivatives.gradients":
         return None
     given: dict[str, Value] = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
     given |= dict(zip(("f", "wrt"), args, strict=False)) | kwargs

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
 
+from tapec.derivatives.specialisation import CALLS_BEFORE_NATIVE, Specialisation
 from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
 from tapec.ir import nodes
-from tapec.specialisation import CALLS_BEFORE_NATIVE, Specialisation
 from tapec_runtime.errors import CompileError
 from tapec_runtime.nans import operation_name
 

@@ -18,17 +18,17 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
 from tapec.backends import python
-from tapec.compiler import Compiled, deep_recursion
-from tapec.derivative import Derivative
+from tapec.derivatives.derivative import Derivative
+from tapec.derivatives.gradients import Gradient
+from tapec.derivatives.specialisation import Specialisation
 from tapec.frontend import source as finder
-from tapec.gradients import Gradient
 from tapec.inspection.engines import Placement, compiled_placement, tape_placement
 from tapec.inspection.explanation import Explanation
 from tapec.inspection.marking import Extent, Marker, Source
 from tapec.inspection.report import AdjointRow, Excerpt, Place, Report, Row
 from tapec.inspection.residuals import saved_values
 from tapec.ir import nodes
-from tapec.specialisation import Specialisation
+from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec_runtime.errors import CompileError
 
 

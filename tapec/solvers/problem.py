@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapec.arguments import parameters_of
-from tapec.jacobians import jacobian
+from tapec.derivatives.jacobians import jacobian
 from tapec.solvers.routing import routing
 from tapec_runtime import nests
 from tapec_runtime.detaching import detached, expected_leaves, is_number

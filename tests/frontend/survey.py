@@ -14,9 +14,9 @@ import warnings
 import numpy as np
 
 import tapec
-from tapec import compiler
 from tapec.frontend.tracing import Request
 from tapec.ir.verifier import verify
+from tapec.pipeline import compiler
 
 _SKIPPED = ("test", "conftest", "f2py", "distutils", "__main__", "_pyinstaller", "setup")
 

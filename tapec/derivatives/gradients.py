@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec.arguments import Slot, Wrt
-from tapec.derivative import Derivative, transform
+from tapec.derivatives.derivative import Derivative, transform
 from tapec_runtime import nests
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
+    from tapec.derivatives.specialisation import Specialisation
     from tapec.frontend.tracing import Request
-    from tapec.specialisation import Specialisation
+    from tapec.pipeline.compiler import Compiled
 
 
 class Gradient(Derivative):
@@ -20,7 +20,7 @@ class Gradient(Derivative):
     _with_value = False
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import compiler
+        from tapec.pipeline import compiler
 
         several = isinstance(self._wrt, tuple)
         return compiler.gradient(

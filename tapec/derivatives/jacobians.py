@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec.arguments import Slot, Wrt
-from tapec.derivative import Derivative, transform
+from tapec.derivatives.derivative import Derivative, transform
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
     from tapec.frontend.tracing import Request
+    from tapec.pipeline.compiler import Compiled
 
 
 class Jacobian(Derivative):
     _name = "jacobian"
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import jacobian_compiler
+        from tapec.pipeline import jacobian_compiler
 
         return jacobian_compiler.jacobian(request, self._has_aux, isinstance(self._wrt, tuple))
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
-        from tapec import sweeps
+        from tapec.derivatives import sweeps
 
         recording = self._record(args, kwargs, slots, delayed=False, compiles=False)
         found = sweeps.jacobian(recording, isinstance(self._wrt, tuple))
@@ -33,12 +33,12 @@ class Hessian(Derivative):
     _name = "hessian"
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import jacobian_compiler
+        from tapec.pipeline import jacobian_compiler
 
         return jacobian_compiler.hessian(request, self._has_aux, isinstance(self._wrt, tuple))
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
-        from tapec import sweeps
+        from tapec.derivatives import sweeps
 
         recording, self._paths = sweeps.recorded_gradient(self, args, kwargs, slots)
         several = isinstance(self._wrt, tuple)

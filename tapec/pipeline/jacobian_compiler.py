@@ -15,10 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapec import compiler, stages, sweeps
 from tapec.analysis.effects import can_run_twice
 from tapec.backends import python
-from tapec.compiler import Compiled
+from tapec.derivatives import sweeps
 from tapec.frontend.tracing import Nest, Request
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -34,7 +33,9 @@ from tapec.ir.nodes import (
     replace_in,
     walk,
 )
-from tapec.stages import Layer, Stage
+from tapec.pipeline import compiler, stages
+from tapec.pipeline.compiler import Compiled
+from tapec.pipeline.stages import Layer, Stage
 from tapec.transforms import finishing
 from tapec.transforms.batching import add_direction_axis
 from tapec.transforms.batching.bases import Basis

@@ -12,18 +12,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tapec import arguments, compiler
+from tapec import arguments
 from tapec.arguments import Slot
-from tapec.compiler import Compiled
+from tapec.derivatives.gradients import Gradient, ValueAndGradient
+from tapec.derivatives.jacobians import Hessian, Jacobian
 from tapec.frontend.externals import FUNCTION
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
 from tapec.frontend.values import NONE, Value
-from tapec.gradients import Gradient, ValueAndGradient
 from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Operand, Pack, Statement, Var
 from tapec.ir.program import Input, Program
-from tapec.jacobians import Hessian, Jacobian
+from tapec.pipeline import compiler
+from tapec.pipeline.compiler import Compiled
 from tapec.transforms import finishing, forward, lifting
 from tapec.transforms.forward.tangents import tangent_type
 from tapec.transforms.simplify import simplify_function

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tapec import directions, fallback
+from tapec import fallback
 from tapec.arguments import Slot
-from tapec.derivative import Derivative
+from tapec.derivatives import directions
+from tapec.derivatives.derivative import Derivative
+from tapec.derivatives.gradients import Gradient
 from tapec.fallback import Path, Recording
-from tapec.gradients import Gradient
 from tapec_runtime import kernels, nests
 from tapec_runtime.errors import ResultError
 from tapec_runtime.tape.graph import plain

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec import compiler
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
+from tapec.derivatives.specialisation import Specialisation
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -26,7 +26,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Var, variables_in
 from tapec.ir.program import Program
 from tapec.locks import compiling
-from tapec.specialisation import Specialisation
+from tapec.pipeline import compiler
 from tapec_runtime.errors import CompileError
 
 #: A function that needs more forms than this is cheaper to leave on the tape.

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec import directions
 from tapec.arguments import Slot, Wrt
-from tapec.derivative import Derivative, transform
+from tapec.derivatives import directions
+from tapec.derivatives.derivative import Derivative, transform
 from tapec_runtime import nests
 from tapec_runtime.dispatch import Traced
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
     from tapec.frontend.tracing import Request
+    from tapec.pipeline.compiler import Compiled
 
 
 class Pullback:
@@ -37,7 +37,7 @@ class VectorJacobianProduct(Derivative):
     _name = "vjp"
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import compiler
+        from tapec.pipeline import compiler
 
         compiled = compiler.pullback(request, has_aux=self._has_aux)
         compiled.wrap = functools.partial(

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tapec.backends import python
-from tapec.compiler import Compiled, deep_recursion
-from tapec.derivative import MISS
+from tapec.derivatives.derivative import MISS
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
 from tapec.ir.types import Stack
 from tapec.locks import compiling
+from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
 from tapec_runtime.errors import CompileError

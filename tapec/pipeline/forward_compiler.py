@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tapec import compiler, jacobian_compiler, stages
-from tapec.compiler import Compiled
-from tapec.directional import TANGENT
+from tapec.derivatives.directional import TANGENT
 from tapec.frontend import outside
 from tapec.frontend.externals import KWARGS, External
 from tapec.frontend.tracing import Nest, Request
 from tapec.ir.nodes import Operand, Pack, Var
-from tapec.stages import Layer, Stage
+from tapec.pipeline import compiler, jacobian_compiler, stages
+from tapec.pipeline.compiler import Compiled
+from tapec.pipeline.stages import Layer, Stage
 from tapec.transforms.forward.tangents import tangent_type
 
 

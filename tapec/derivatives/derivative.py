@@ -29,11 +29,11 @@ from tapec_runtime.errors import (
 )
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
+    from tapec.derivatives.specialisation import Specialisation
     from tapec.fallback import Path, Recording
     from tapec.frontend.tracing import Request
     from tapec.inspection.explanation import Explanation
-    from tapec.specialisation import Specialisation
+    from tapec.pipeline.compiler import Compiled
 
 BACKENDS = ("auto", "numpy", "native", "tape")
 #: How many specialisations one function keeps, and how many functions keep theirs.
@@ -198,8 +198,8 @@ class Derivative:
     def _new_specialisation(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
+        from tapec.derivatives.specialisation import Specialisation
         from tapec.frontend.tracing import Request
-        from tapec.specialisation import Specialisation
 
         request = Request(self.primal, args, kwargs, slots)
         outcome: Compiled | CompileError
@@ -299,7 +299,7 @@ def _let_go_of_frames(error: BaseException | None) -> None:
 
 
 def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    from tapec.callees import compiled_call
+    from tapec.derivatives.callees import compiled_call
 
     return compiled_call(function, args, kwargs)
 

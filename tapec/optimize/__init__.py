@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import tapec
-from tapec.packing import Packing
+from tapec.optimize.packing import Packing
 from tapec_runtime.errors import ArgumentError, OptionError
 
 _WITHOUT_DERIVATIVES = {"nelder-mead", "powell", "cobyla", "cobyqa"}

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec import arguments, directions
+from tapec import arguments
 from tapec.arguments import Slot, Wrt
-from tapec.derivative import Derivative, transform
+from tapec.derivatives import directions
+from tapec.derivatives.derivative import Derivative, transform
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from tapec.compiler import Compiled
+    from tapec.derivatives.specialisation import Specialisation
     from tapec.frontend.tracing import Request
-    from tapec.specialisation import Specialisation
+    from tapec.pipeline.compiler import Compiled
 
 TANGENT = "tangent"
 
@@ -58,12 +59,12 @@ class JacobianVectorProduct(Directional):
     _name = "jvp"
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import forward_compiler
+        from tapec.pipeline import forward_compiler
 
         return forward_compiler.jvp(request, self._has_aux, isinstance(self._wrt, tuple))
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
-        from tapec import sweeps
+        from tapec.derivatives import sweeps
 
         kwargs, tangents = self._without_tangent(kwargs)
         recording = self._record(args, kwargs, slots, delayed=False, compiles=False)
@@ -75,12 +76,12 @@ class HessianVectorProduct(Directional):
     _name = "hvp"
 
     def _compile(self, request: Request) -> Compiled:
-        from tapec import forward_compiler
+        from tapec.pipeline import forward_compiler
 
         return forward_compiler.hvp(request, self._has_aux, isinstance(self._wrt, tuple))
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
-        from tapec import sweeps
+        from tapec.derivatives import sweeps
 
         kwargs, tangents = self._without_tangent(kwargs)
         recording, self._paths = sweeps.recorded_gradient(self, args, kwargs, slots)

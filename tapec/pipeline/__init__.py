@@ -1,0 +1,1 @@
+"""The order of the stages for each transform, from a call to the IR of its derivative."""
