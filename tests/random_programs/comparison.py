@@ -44,6 +44,7 @@ def judge(text, expectations, backend, mode="grad"):
     calls = []
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", "tapec could not make machine code")
         run = _runner(program, backend, mode)
         for expected in expectations:
             args, result = program.make_args(*expected.point), None
