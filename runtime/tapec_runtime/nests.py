@@ -19,6 +19,11 @@ def children(node: Any) -> dict[Any, Any] | None:
     return None
 
 
+def is_plain_tuple(node: Any) -> bool:
+    """Tell a tuple or namedtuple, which its items make, from such as `sys.float_info`."""
+    return type(node) is tuple or (isinstance(node, tuple) and hasattr(node, "_make"))
+
+
 def build(kind: type, keys: Iterable[Any], parts: Iterable[Any]) -> Any:
     """Make a container of class `kind`. A dataclass's own validation does not run."""
     if issubclass(kind, list | tuple):

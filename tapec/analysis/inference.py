@@ -17,7 +17,7 @@ import numpy as np
 from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Pack
 from tapec.ir.types import ANY, FLOAT, INT, Container, Form, Num, Object, Tuple, Type
-from tapec_runtime import registry
+from tapec_runtime import nests, registry
 
 # Functions of these packages have no effects, so they can be run on stand-ins.
 _TRUSTED = frozenset(
@@ -156,9 +156,8 @@ def _run_trials(
 
 
 def _type_of_result(value: Any) -> Type:
-    if isinstance(value, tuple):
-        named = type(value) if hasattr(value, "_fields") else tuple
-        return Tuple(tuple(map(_type_of_result, value)), named)
+    if nests.is_plain_tuple(value):
+        return Tuple(tuple(map(_type_of_result, value)), type(value))
     if isinstance(value, list) and value:
         return Container(list, types.join_all(map(_type_of_result, value)))
     return types.type_of(value)

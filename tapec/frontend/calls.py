@@ -47,7 +47,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
-from tapec_runtime import registry
+from tapec_runtime import nests, registry
 from tapec_runtime.errors import CompileError
 
 #: Calls are inlined to this depth at most.
@@ -191,7 +191,7 @@ def folded(t: Tracer, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def _traced_result(t: Tracer, result: Any) -> Value:
     if isinstance(result, list):
         return containers.new_list(t, [_traced_result(t, item) for item in result])
-    if isinstance(result, tuple):
+    if nests.is_plain_tuple(result):
         return Fixed(tuple(_traced_result(t, item) for item in result), type(result))
     return NONE if result is None else constant(result)
 

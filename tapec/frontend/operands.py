@@ -76,7 +76,10 @@ def literal(t: Tracer, value: Value, guard: bool = False) -> Any:
             return DYNAMIC
     if any(part is DYNAMIC for part in parts):
         return DYNAMIC
-    return kind(*parts) if kind in (slice, range) else nests.build(kind, (), parts)
+    try:
+        return kind(*parts) if kind in (slice, range) else nests.build(kind, (), parts)
+    except (TypeError, ValueError):  # A range with bad bounds, which raises when it runs.
+        return DYNAMIC
 
 
 def static(t: Tracer, value: Value) -> Any:

@@ -18,7 +18,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
-from tapec_runtime import kernels, registry
+from tapec_runtime import kernels, nests, registry
 from tapec_runtime.dispatch import Traced
 
 #: An outside list, tuple or dict longer than this is read at run time, unless it is watched.
@@ -113,7 +113,7 @@ def _classify(t: Tracer, external: External) -> Value:
             externals.require_identity(external)
         return NONE if example is None else Const(example)
     externals.require_class(external)
-    if isinstance(example, tuple) and (kind is tuple or hasattr(kind, "_fields")):
+    if nests.is_plain_tuple(example):
         return _tuple(t, external)
     if kind is list or kind in DICTS or kind is builtin_types.FunctionType or is_plain_class(kind):
         return _mutable(t, external)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tapec.ir.nodes import Const, Operand, Pack, Var
+from tapec_runtime import nests
 
 if TYPE_CHECKING:
     from tapec.frontend.externals import External
@@ -96,7 +97,7 @@ FALSE = Const(False)
 
 def constant(value: Any) -> Value:
     """Return the traced form of an immutable value."""
-    if isinstance(value, tuple):
+    if nests.is_plain_tuple(value):
         return Fixed(tuple(map(constant, value)), type(value))
     if isinstance(value, slice | range):
         return Fixed((Const(value.start), Const(value.stop), Const(value.step)), type(value))

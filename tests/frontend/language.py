@@ -10,14 +10,18 @@ import itertools
 import logging
 import math
 import operator
+import sys
+import time
 import types
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 _log = logging.getLogger(__name__)
 _WEIGHTS = {"a": 0.5, "b": 2.0}
 _TABLE = [0.1 * k for k in range(40)]
+_FIT = stats.linregress([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
 _PAIRS = [(k % 6, (k * 5 + 1) % 6) for k in range(30)]
 
 
@@ -669,3 +673,12 @@ def flattened_and_starmapped(x):
 def dict_of_generated_pairs(x):
     named = dict((name, x[k] ** 2) for k, name in enumerate("ab"))  # noqa: C402
     return named["a"] * dict(zip("cd", x, strict=False))["d"]
+
+
+def tuples_that_are_more_than_their_items(x):
+    major, *_ = sys.version_info
+    scale = major if sys.version_info >= (3, 11) else 0
+    slope, intercept, *_ = _FIT
+    line = slope * x[0] + intercept + _FIT.intercept_stderr * x[1]
+    days = time.gmtime(1e6).tm_mday * stats.linregress([0, 1, 2], [0, 1, 3]).slope
+    return scale * line**2 + days * np.sqrt(x[2] ** 2 + sys.float_info.epsilon * sys.float_info[8])

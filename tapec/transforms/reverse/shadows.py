@@ -7,11 +7,12 @@ shadow is made beside it and follows it everywhere. The others are made in the b
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.analysis.aliases import Group
+from tapec.analysis.aliases import Group, phi_edges
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -31,6 +32,7 @@ from tapec.ir.nodes import (
     Store,
     Var,
     functions_of,
+    variables_in,
 )
 from tapec.transforms.reverse.sweep import Sweep
 from tapec.transforms.writing import ZERO, derived
@@ -66,6 +68,21 @@ class _Carrier:
         self.results = {
             each: list(each.body.yields) for each in functions_of(sweep.program.function)
         }
+
+        self.measured = self._measured()
+
+    def _measured(self) -> set[Var]:
+        """Return the joins that are active or written, and the values that are handed to them."""
+        sources: dict[Var, list[Var]] = defaultdict(list)
+        for statement in self.sweep.layout.statements:
+            for source, target in phi_edges(statement):
+                sources[target] += variables_in(source)
+        pending = [x for x in sources if self.sweep.is_active(x) or self.aliases.is_written(x)]
+        found = set()
+        while pending:
+            found.add(value := pending.pop())
+            pending += sources.pop(value, ())
+        return found
 
     def _is_member(self, value: Operand) -> bool:
         return self.aliases.is_shadowed(value) and self.sweep.is_active(value)
@@ -191,9 +208,7 @@ class _Carrier:
             self.sweep.call(
                 np.zeros, Pack(tuple, (Const(0),) * (phi.type.ndim or 0)), phi.type.dtype
             )
-            if value is UNDEFINED
-            and types.is_array(phi.type)
-            and (self.sweep.is_active(phi) or self.aliases.is_written(phi))
+            if value is UNDEFINED and types.is_array(phi.type) and phi in self.measured
             else value
             for value, phi in zip(values, phis, strict=True)
         ]
