@@ -20,11 +20,12 @@ import inspect
 import io
 import linecache
 import os
+import re
 import sys
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from tapec.locks import compiling
@@ -36,6 +37,7 @@ Definition = ast.FunctionDef | ast.Lambda
 PICKLED_FILE = "<dynamic-code>"
 
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ITERABLE_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_STATEMENT = re.compile(r"[\w@]")
 
 
 class _Match(NamedTuple):
@@ -112,19 +114,20 @@ def _search(code: CodeType, module_globals: dict[str, Any]) -> _Match:
     )
     if not is_function or code.co_flags & _ASYNCHRONOUS:
         raise _refusal(code, "is not an ordinary function", "Use a plain `def` or `lambda`.")
+    future = code.co_flags & __future__.annotations.compiler_flag
+    # Nearly always the file is as it was, and there is no need to compile all of it.
+    lines = _lines(next(_current_texts(code, module_globals), ""))
+    excerpt = _parsed(_excerpt(lines, code, module_globals), future)
+    if excerpt and (node := excerpt.find(code, module_globals, in_place=True)):
+        return _Match(node, lines)
     remembered = reversed(_remembered_texts.get(code.co_filename, []))
     texts = dict.fromkeys([*_current_texts(code, module_globals), *remembered])
-    future = code.co_flags & __future__.annotations.compiler_flag
     files = [file for text in texts if (file := _parsed(text, future))]
-    meaning = _meaning(code)
     # A text in which the function has merely moved will do, but only if none has it in place.
     for in_place in (True, False):
         for file in files:
-            for twin in file.twins(code, module_globals):
-                if in_place and not _same_place(twin.code, code):
-                    continue
-                if _meaning(twin.code) == meaning and (node := file.definition(twin)):
-                    return _Match(node, file.lines)
+            if node := file.find(code, module_globals, in_place):
+                return _Match(node, _lines(file.text))
     if not texts or code.co_filename in ("<string>", PICKLED_FILE):
         advice = "Define it in a file or a notebook cell, or use backend='tape'."
         raise _refusal(code, "has no source code that can be found", advice)
@@ -168,6 +171,29 @@ def _read(path: str, loader: Any) -> bytes:
 
 
 @functools.lru_cache(maxsize=32)
+def _lines(text: str) -> Sequence[str]:
+    # Not `str.splitlines`, which also splits at form feeds and Unicode separators.
+    return tuple(io.StringIO(text, newline=None))
+
+
+def _excerpt(lines: Sequence[str], code: CodeType, module_globals: dict[str, Any]) -> str:
+    """Guess which top-level statement holds the code, and return it on its own lines."""
+    codes = [code]
+    for each in codes:
+        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
+    start = code.co_firstlineno - 1
+    end = max(start + 1, *(line or 0 for each in codes for _, _, line in each.co_lines()))
+    while 0 < start < len(lines) and not _STATEMENT.match(lines[start]):
+        start -= 1
+    while end < len(lines) and not _STATEMENT.match(lines[end]):
+        end += 1
+    # `np.sin(x)` compiles differently if `np` is imported, anywhere in the text.
+    names = {name for each in codes for name in each.co_names}
+    modules = sorted(name for name in names if type(module_globals.get(name)) is ModuleType)
+    return "".join(["\n" * start, *lines[start:end], *(f"\nimport {name}" for name in modules)])
+
+
+@functools.lru_cache(maxsize=64)
 def _parsed(text: str, future: int) -> _File | None:
     try:
         return _File(text, future)
@@ -179,15 +205,25 @@ class _File:
     """A text, compiled in each of the ways that Python and its tools compile one."""
 
     def __init__(self, text: str, future: int) -> None:
-        # Not `str.splitlines`, which also splits at form feeds and Unicode separators.
-        self.lines = tuple(io.StringIO(text, newline=None))
-        self._text = text
+        self.text = text
         self._flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._tree = ast.parse(text)
         self._whole = self._compile(text)
         self._rewritten: dict[str, list[_Twin]] | None = None
 
-    def twins(self, code: CodeType, module_globals: dict[str, Any]) -> Iterator[_Twin]:
+    def find(
+        self, code: CodeType, module_globals: dict[str, Any], in_place: bool
+    ) -> Definition | None:
+        """Return the node that compiles to the same code and, if need be, at the same place."""
+        meaning = _meaning(code)
+        for twin in self._twins(code, module_globals):
+            if in_place and not _same_place(twin.code, code):
+                continue
+            if _meaning(twin.code) == meaning and (node := self._definition(twin)):
+                return node
+        return None
+
+    def _twins(self, code: CodeType, module_globals: dict[str, Any]) -> Iterator[_Twin]:
         """Yield the code objects that this text can give under the same qualified name."""
         namesakes = self._whole.get(code.co_qualname, [])
         yield from namesakes
@@ -200,7 +236,7 @@ class _File:
         if "@pytest_ar" in module_globals:
             yield from self._as_pytest_compiles(module_globals).get(code.co_qualname, [])
 
-    def definition(self, twin: _Twin) -> Definition | None:
+    def _definition(self, twin: _Twin) -> Definition | None:
         """Return the node that a twin was compiled from."""
         line = twin.code.co_firstlineno
         wanted = twin.code.co_name, line
@@ -226,10 +262,10 @@ class _File:
 
     def _as_pytest_compiles(self, module_globals: dict[str, Any]) -> dict[str, list[_Twin]]:
         if self._rewritten is None:
-            tree = ast.parse(self._text)
+            tree = ast.parse(self.text)
             config = getattr(module_globals.get("__loader__"), "config", None)
             path = module_globals.get("__file__")
-            module_globals["@pytest_ar"].rewrite_asserts(tree, self._text.encode(), path, config)
+            module_globals["@pytest_ar"].rewrite_asserts(tree, self.text.encode(), path, config)
             self._rewritten = self._compile(tree)
         return self._rewritten
 

@@ -16,6 +16,7 @@ import zipimport
 
 import pytest
 
+from tapec.frontend import source
 from tapec.frontend.source import definition_of, enclosing_class, lines_of, remember
 from tapec_runtime.errors import CompileError
 
@@ -270,3 +271,27 @@ def test_enclosing_class():
     assert enclosing_class(Outer().method().__code__) == "Outer"
     assert enclosing_class(Outer.Inner().method().__code__) == "Inner"
     assert enclosing_class(test_enclosing_class.__code__) is None
+
+
+def test_only_the_statement_that_holds_a_function_is_compiled(load, monkeypatch):
+    parsed, parse = [], source._parsed
+    monkeypatch.setattr(source, "_parsed", lambda *args: parsed.append(args[0]) or parse(*args))
+    text = (
+        "import math\nbefore = 1\nclass A:\n    def f(x):\n        return math.sin(x)\nafter = 2\n"
+    )
+    function = load(text).A.f
+    assert last(function) == "return math.sin(x)"
+    assert "".join(lines_of(function.__code__, function.__globals__)) == text
+    assert ["before" in each or "after" in each for each in parsed] == [False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from fractions import Fraction\ndef f(x):\n    return Fraction.from_float(x)\n",
+        "if False:\n    pass\nelse:\n    def f(x):\n        return x + 1\n",
+        "class A:\n    '''\ntext\n'''\n    def f(x):\n        return x + 1\nf = A.f\n",
+    ],
+)
+def test_a_function_that_its_statement_does_not_explain_is_found_in_the_whole_file(load, text):
+    assert last(load(text).f) in text
