@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,6 +27,21 @@ def paused() -> Iterator[None]:
     finally:
         gc.enable()
         del _pauses[-1:]
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Pause, and count what was imported as old, since each younger generation would search it.
+
+    All else grows old with it. So this is not for use while tracing: the tracer's cycles would keep
+    the call's arguments until a full collection.
+    """
+    modules = len(sys.modules)
+    with paused():
+        yield
+        if len(sys.modules) > modules and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # Into the oldest generation, without a search.
 
 
 def _resume_in_child() -> None:

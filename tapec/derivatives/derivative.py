@@ -198,8 +198,9 @@ class Derivative:
     def _new_specialisation(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
-        from tapec.derivatives.specialisation import Specialisation
-        from tapec.frontend.tracing import Request
+        with collector.importing():
+            from tapec.derivatives.specialisation import Specialisation
+            from tapec.frontend.tracing import Request
 
         request = Request(self.primal, args, kwargs, slots)
         outcome: Compiled | CompileError

@@ -28,6 +28,7 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
     """
     if not is_available():
         return python.compile_function(function, doc=doc)
-    from tapec.backends.native.partition import compile_host
+    with collector.importing():
+        from tapec.backends.native.partition import compile_host
 
     return compile_host(function, doc, {})

@@ -33,9 +33,9 @@ def generate(
     function: ir.Function, arrays: list[Any], inventory: Inventory, signature: Signature
 ) -> tuple[str, Any]:
     """Return the LLVM text, and what else there is to remember. Raises `Refusal` if it cannot."""
-    # These are not needed when the code is in the cache.
-    from tapec.backends.native.codegen.module import module_of
-    from tapec.backends.native.passes import optimise
+    with collector.importing():  # These are not needed when the code is in the cache.
+        from tapec.backends.native.codegen.module import module_of
+        from tapec.backends.native.passes import optimise
 
     program, reasons = lower(function, arrays, parameter_for(signature.arguments))
     program.overlapping = signature.overlapping
