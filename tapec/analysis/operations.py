@@ -38,7 +38,7 @@ class Access(enum.Enum):
 
 def is_one_of(function: Any, functions: Any) -> bool:
     """Like `in`, but by identity, since a user's callable may not compare or hash."""
-    return any(function is each for each in functions)
+    return id(function) in map(id, functions)
 
 
 def is_container(kind: types.Type) -> bool:

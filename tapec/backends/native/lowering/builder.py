@@ -7,10 +7,11 @@ each array that it computes: fusion is the business of the passes.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -32,20 +33,17 @@ class Unreachable(Exception):
     """The rest of the block never runs."""
 
 
-class Lowering(NamedTuple):
-    function: Callable[..., Value]
-    signature: inspect.Signature
-
+Lowering = Callable[..., Value]
 
 _table: dict[Any, Lowering] = {}
-_families: list[Callable[[Any], Callable[..., Value] | None]] = []
+_families: list[Callable[[Any], Lowering | None]] = []
 
 
 def lowers(*functions: Any) -> Callable[[F], F]:
     """Register the decorated lowering. Its signature is the list of keywords that it supports."""
 
     def decorate(lowering: F) -> F:
-        _table.update(dict.fromkeys(functions, Lowering(lowering, inspect.signature(lowering))))
+        _table.update(dict.fromkeys(functions, lowering))
         return lowering
 
     return decorate
@@ -77,6 +75,15 @@ def complex_lowering_of(function: Any) -> Lowering | None:
     with suppress(TypeError):  # A ctypes function claims to be hashable, and is not.
         return _table.get((complex, function))
     return None
+
+
+@functools.cache
+def _takes(lowering: Lowering, count: int, *keywords: str) -> bool:
+    try:
+        inspect.signature(lowering).bind(*range(1 + count), **dict.fromkeys(keywords))
+    except TypeError:
+        return False
+    return True
 
 
 class Builder:
@@ -116,11 +123,9 @@ class Builder:
         lowering = complex_lowering_of(function) if is_complex else lowering_of(function)
         if lowering is None:
             raise Unsupported("it has no lowering")
-        try:
-            lowering.signature.bind(self, *args, **kwargs)
-        except TypeError:
-            raise Unsupported("it has no lowering for these arguments") from None
-        return lowering.function(self, *args, **kwargs)
+        if not _takes(lowering, len(args), *kwargs):
+            raise Unsupported("it has no lowering for these arguments")
+        return lowering(self, *args, **kwargs)
 
     def check(
         self, condition: Expr, exception: type[Exception], message: str, *details: Expr

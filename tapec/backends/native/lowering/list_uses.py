@@ -49,7 +49,7 @@ def subject_of(statement: ir.Statement) -> ir.Var | None:
             is_known = (
                 function in (APPEND, POP)
                 if type(function) is ir.Method
-                else any(function is f for f in _OPERATIONS)
+                else id(function) in map(id, _OPERATIONS)
             )
             return first if is_known else None
     return None
