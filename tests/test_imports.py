@@ -26,6 +26,7 @@ BELOW = {
     **{name: ["tapec.ir", "tapec.analysis", *PASSES] for name in PASSES},
     "tapec.arguments": ["tapec.ir"],
     "tapec.checkpoints": [],
+    "tapec.lean": [],
     "tapec.locks": [],
     "tapec.frontend": [
         "tapec.ir",
@@ -61,7 +62,7 @@ def imports(package):
 
 @pytest.mark.parametrize("package", BELOW)
 def test_imports_go_one_way(package):
-    allowed = [package, *BELOW[package]] + ["tapec.locks"] * within(package, "tapec")
+    allowed = [package, *BELOW[package]] + ["tapec.lean", "tapec.locks"] * within(package, "tapec")
     assert [
         f"{module} imports {name}"
         for module, name in imports(package)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tapec.analysis import operations
@@ -18,6 +17,7 @@ from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store, Var, variables_in
 from tapec.ir.program import Program
+from tapec.lean import dataclass
 from tapec_runtime import kernels, registry
 from tapec_runtime.errors import CompileError, MissingRuleError
 from tapec_runtime.registry import Elementwise, Nondifferentiable

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tapec.analysis import operations
 from tapec.analysis.layout import Layout, Point
@@ -31,6 +31,7 @@ from tapec.ir.nodes import (
     variables_in,
 )
 from tapec.ir.program import Program
+from tapec.lean import dataclass
 from tapec_runtime.registry import Composite
 
 

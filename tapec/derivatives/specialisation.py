@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
 from tapec.ir.types import Stack
+from tapec.lean import dataclass
 from tapec.locks import compiling
 from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec.transforms.dead_code import remove_dead_code

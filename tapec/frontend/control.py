@@ -7,13 +7,13 @@ merged like any variable, and what follows them is traced only where the flags a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from tapec.frontend.merging import RESULT, Merger
 from tapec.frontend.tracer import Tracer, Unreachable
 from tapec.frontend.values import FALSE, TRUE, Heap, Value, is_constant
 from tapec.ir.nodes import UNDEFINED, Block, Const, If, Operand, Var
+from tapec.lean import dataclass
 
 #: The rest of the pass, or of the function, is skipped.
 SKIP = "<skipped>"

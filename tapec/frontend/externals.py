@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
+from tapec.lean import dataclass
 
 #: The names that the guard expects: the primal, and the call's arguments and keywords.
 FUNCTION, ARGS, KWARGS = "function", "args", "kwargs"

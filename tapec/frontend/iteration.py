@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Var
+from tapec.lean import dataclass
 from tapec_runtime import kernels
 
 #: A loop over a range is unrolled, where its body needs that, up to this many passes.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.nodes import Effect, Method, Operand
+from tapec.lean import dataclass
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ given must be the same at every level.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tapec.frontend import calls, outside
@@ -16,6 +16,7 @@ from tapec.frontend.tracer import Restart, Tracer, Unreachable
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple, same
 from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var
+from tapec.lean import dataclass
 from tapec.transforms.simplify import key_of
 
 _MOST_PASSES = 12

@@ -10,7 +10,7 @@ import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NoReturn, TypeVar
 
 from tapec.frontend.externals import External, Externals
@@ -18,6 +18,7 @@ from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.values import Heap, Ref, Site, Value
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Effect, Operand, Origin, Raise, Span, Statement, Var
+from tapec.lean import dataclass
 from tapec_runtime.errors import CompileError, Location
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import linecache
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ from tapec.ir.nodes import (
     results_of,
 )
 from tapec.ir.program import Input, Program
+from tapec.lean import dataclass
 from tapec.transforms import lifting, simplify, updates
 from tapec.transforms.overlaps import guard_overlapping_stores
 from tapec_runtime import nests

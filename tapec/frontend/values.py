@@ -6,10 +6,11 @@ fixed exists only here, and leaves nothing in the IR but its fields.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from tapec.ir.nodes import Const, Operand, Pack, Var
+from tapec.lean import dataclass
 from tapec_runtime import nests
 
 if TYPE_CHECKING:

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tapec.frontend.source import Definition
 from tapec.inspection.report import Mark
+from tapec.lean import dataclass
 
 #: A file, and a `Span.extent` in it.
 Extent = tuple[str, tuple[int, int, int]]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from tapec.lean import dataclass
 
 #: A statement of the user's, as its file and first line.
 Place = tuple[str, int]

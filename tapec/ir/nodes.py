@@ -10,10 +10,11 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tapec.ir.types import NEVER, Object, Tuple, Type, type_of
+from tapec.lean import dataclass
 from tapec_runtime.errors import Location
 
 

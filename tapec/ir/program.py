@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import (
@@ -18,6 +18,7 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
+from tapec.lean import dataclass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from tapec.analysis.effects import can_run_twice
@@ -21,6 +20,7 @@ from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Const, Function, Operand, Pack, Var
 from tapec.ir.program import Program
+from tapec.lean import dataclass
 from tapec.locks import compiling
 from tapec.transforms import finishing, lifting, nested, reverse
 from tapec.transforms.reverse import saving

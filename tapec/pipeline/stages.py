@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from tapec.frontend.values import NONE, Value
 from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Operand, Pack, Statement, Var
 from tapec.ir.program import Input, Program
+from tapec.lean import dataclass
 from tapec.pipeline import compiler
 from tapec.pipeline.compiler import Compiled
 from tapec.transforms import finishing, forward, lifting

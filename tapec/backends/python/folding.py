@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tapec.backends.python.footprints import Footprint, footprint_of_line
 from tapec.backends.python.memory import Memory
@@ -31,6 +30,7 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import UNDEFINED, Span, Var
 from tapec.ir.types import Num, has_dtype
+from tapec.lean import dataclass
 
 # How many operations and operands one line may hold. The user's own expressions get more room,
 # since a break in them needs a name that the user never chose.

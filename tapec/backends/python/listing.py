@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tapec.backends.python.algebra import simplify_expressions
 from tapec.backends.python.buffers import reuse_buffers
 from tapec.backends.python.expressions import Speller
@@ -17,6 +15,7 @@ from tapec.backends.python.statements import TextLine, write_function
 from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
 from tapec.ir.nodes import Const, Function, Span, functions_of, results_of, walk
+from tapec.lean import dataclass
 from tapec_runtime.errors import CompileError
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from tapec.backends.python.hints import identifier, invent_names, namesakes, saved_pairs
 from tapec.backends.python.liveness import Liveness
 from tapec.backends.python.operators import IN_PLACE, entry
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, lines_in, reads_of
 from tapec.ir.nodes import Var
+from tapec.lean import dataclass
 
 # How many names of a family are tried before a new one is made, which keeps the time linear.
 _ATTEMPTS = 8

@@ -9,7 +9,6 @@ import ast
 import collections
 import itertools
 import operator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,6 +32,7 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import Const, Effect, Span, Var
 from tapec.ir.types import Container, Stack, is_array, is_scalar
+from tapec.lean import dataclass
 from tapec_runtime import kernels
 from tapec_runtime.errors import Location
 

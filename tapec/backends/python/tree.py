@@ -10,11 +10,12 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tapec.ir.nodes import Const, Effect, Span, Var
 from tapec.ir.types import ANY, BOOL, Type
+from tapec.lean import dataclass
 
 
 class Syntax(enum.Enum):
@@ -55,7 +56,7 @@ class Apply:
 
     def is_one_of(self, *functions: Any) -> bool:
         # By identity, since a user's callable may compare oddly or refuse to be hashed.
-        return any(self.function is function for function in functions)
+        return id(self.function) in map(id, functions)
 
 
 Expr = Var | Const | Apply

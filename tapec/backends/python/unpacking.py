@@ -9,10 +9,10 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, If, Operand, Raise, Span, Statement, Var
+from tapec.lean import dataclass
 
 
 @dataclass(eq=False)

@@ -10,10 +10,12 @@ import itertools
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from tapec.lean import dataclass
 
 
 class Code(NamedTuple):

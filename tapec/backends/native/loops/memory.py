@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
+from tapec.lean import dataclass
 
 Shape = tuple[Expr, ...]
 #: A buffer of this dtype stands for one Python object, and has no elements.

@@ -8,7 +8,7 @@ view, whose sizes and strides travel in slots of their own unless they are known
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import COMPLEX, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.ir import nodes as ir
+from tapec.lean import dataclass
 
 Target = Expr | Buffer
 #: None fills a buffer's slot on a path that never reads it.

@@ -8,7 +8,6 @@ the other side. So a shape that never changes stays a constant.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Sou
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED
 from tapec.backends.native.lowering.ufuncs import joined_dtype
+from tapec.lean import dataclass
 
 _SIZE = (0, ex.LONGEST)
 
