@@ -34,6 +34,8 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Nothing else in the folder is ever deleted. A killed writer may leave a partial file behind.
 _FILE_NAME = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+\.partial)?")
 _USER = os.geteuid() if hasattr(os, "geteuid") else None
+# By name, which fixes the contents. Asking for thousands of sizes takes as long as a small compile.
+_sizes: dict[str, int] = {}
 
 
 class Entry(NamedTuple):
@@ -99,9 +101,11 @@ def clear() -> int:
 
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        with suppress(OSError):
-            digest.update(path.read_bytes())
+    for folder, inner, names in os.walk(os.path.dirname(__file__)):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 
@@ -164,7 +168,8 @@ def _write(path: Path, code: jit.ObjectCode, metadata: Any) -> None:
         os.replace(partial, path)
     except OSError:
         _delete(partial)
-    _evict()
+    if _may_be_full(path.parent):
+        _evict()
 
 
 def _mark_used(path: Path) -> None:
@@ -172,11 +177,23 @@ def _mark_used(path: Path) -> None:
     os.utime(path, ns=(now, now))
 
 
+def _may_be_full(folder: Path) -> bool:
+    try:
+        names = set(filter(_FILE_NAME.fullmatch, os.listdir(folder)))
+        sizes = {name: _sizes.get(name) or os.lstat(f"{folder}/{name}").st_size for name in names}
+    except OSError:
+        return True
+    _sizes.clear()
+    _sizes.update(sizes)
+    return len(sizes) > MAX_ENTRIES or sum(sizes.values()) > MAX_BYTES
+
+
 def _evict() -> None:
+    """Delete the least recently used, and an eighth more so that this is seldom needed."""
     total = 0
     for count, entry in enumerate(entries(), 1):
         total += entry.size
-        if total > MAX_BYTES or count > MAX_ENTRIES:
+        if total > MAX_BYTES - MAX_BYTES // 8 or count > MAX_ENTRIES - MAX_ENTRIES // 8:
             _delete(entry.path)
 
 

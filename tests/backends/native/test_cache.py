@@ -122,6 +122,12 @@ def test_the_least_recently_used_entry_goes_first(monkeypatch, bound):
     assert [compiles(n) for n in (3, 1, 3, 2)] == [True, False, False, True]
 
 
+def test_a_full_cache_makes_room_for_several_entries(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_ENTRIES", 8)
+    counts = [compiles(n) and len(cache.entries()) for n in range(11)]
+    assert counts == [1, 2, 3, 4, 5, 6, 7, 8, 7, 8, 7]
+
+
 def test_clear_deletes_entries_alone():
     compiles(1), compiles(2)
     (cache.directory() / "notes.txt").touch()
