@@ -239,7 +239,17 @@ def _inline_or_call(
             return opaque.call(t, callee, args, kwargs)  # Its own lack of a rule says more.
         return opaque.call(t, callee, args, kwargs, reason)
 
+    effort = t.facts.effort
+    if effort.is_wary and not t.reached_by_active and effort.is_foreign(_code_of(callee)):
+        return opaque.call(t, callee, args, kwargs)
     return t.either(lambda: inline(t, callee, args, kwargs), unopened)
+
+
+def _code_of(callee: Ref | Const) -> Any:
+    if isinstance(callee, Const):
+        return callee.value.__code__
+    assert callee.external
+    return callee.external.example.__code__
 
 
 def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:

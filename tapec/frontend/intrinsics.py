@@ -188,7 +188,8 @@ def _reversed(t: Tracer, sequence: Value, /) -> Value | None:
 
 def _lazily(maker: Any, t: Tracer, /, *args: Value) -> Value | None:
     if maker is np.ndindex and len(args) == 1:
-        args = tuple(containers.fixed_items(t, args[0]) or args)
+        sizes = containers.fixed_items(t, args[0])
+        args = args if sizes is None else tuple(sizes)
     if maker is not map and any(map(_is_unknown, args)):
         return None
     return iteration.lazy(t, maker, args)

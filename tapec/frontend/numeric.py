@@ -258,6 +258,8 @@ def _with_ufunc_keywords(
     out, where = rest.pop("out", None), None
     if isinstance(out, Fixed) and len(out.items) == 1:
         out = out.items[0]
+    if out is not None and is_constant(out, ...):  # It asks for an array, even of no dimensions.
+        return apply(t, np.asarray, [apply(t, function, args, rest)], {})
     if _is_elementwise_ufunc(function):
         where, dtype = rest.pop("where", None), rest.pop("dtype", None)
         if rest or function.nout > 1:

@@ -53,6 +53,7 @@ def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
                 return
             continue
         with t.at(node, is_statement=True):
+            t.spend()
             if isinstance(node, gast.If):
                 rest = (
                     partial(run, t, body, position + 1)

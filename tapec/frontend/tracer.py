@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any, NoReturn, TypeVar
 
+from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.values import Heap, Ref, Site, Value
@@ -32,6 +33,7 @@ _DEEPEST_TYPE = 16
 class Facts:
     """What earlier traces of the same function have taught."""
 
+    effort: Effort
     #: Lists, dicts and instances that must exist at run time.
     real: set[Any] = field(default_factory=set)
     #: The type of the items of each real list and dict.
@@ -139,6 +141,16 @@ class Tracer:
                 self.span.location,
             )
         self.block.statements.append(statement)
+
+    def spend(self) -> None:
+        """Count a statement of the current frame against the limits on effort."""
+        effort, unit = self.facts.effort, self.frame.unit
+        if not unit.library and effort.step(unit.code):
+            raise Restart
+        if cause := effort.excess():
+            raise TooLarge(
+                cause, 'Use backend="auto", which runs it on the tape.', self.span.location
+            )
 
     def emit(
         self,

@@ -16,6 +16,7 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
 from tapec.arguments import Slot, parameters_of
 from tapec.frontend import calls, nesting, operands, outside
+from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
@@ -98,9 +99,10 @@ class Trace:
 
 def trace(request: Request, outputs: Outputs) -> Trace:
     """Return a program in which nothing stands in the way of differentiation, or raise."""
-    facts = Facts()
+    location = _location_of(request.function)
+    facts = Facts(Effort(location.file))
     while True:
-        t = request.tracer = Tracer(facts, Span(_location_of(request.function)))
+        t = request.tracer = Tracer(facts, Span(location))
         t.order = request.order
         try:
             traced = _trace_once(t, request, outputs)
@@ -111,7 +113,8 @@ def trace(request: Request, outputs: Outputs) -> Trace:
         updates.lower_updates(traced.program)
         if _is_settled(t, traced.program):
             return traced
-        facts = Facts(active=facts.active)  # The rest may have been due to what is now opened up.
+        # The rest may have been due to what is now opened up.
+        facts = Facts(facts.effort, active=facts.active)
 
 
 def _location_of(function: Any) -> Location:

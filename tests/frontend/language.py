@@ -682,3 +682,23 @@ def tuples_that_are_more_than_their_items(x):
     line = slope * x[0] + intercept + _FIT.intercept_stderr * x[1]
     days = time.gmtime(1e6).tm_mday * stats.linregress([0, 1, 2], [0, 1, 3]).slope
     return scale * line**2 + days * np.sqrt(x[2] ** 2 + sys.float_info.epsilon * sys.float_info[8])
+
+
+def indices_of_no_dimensions(x):
+    total = 0.0
+    for shape in ((), x.shape):
+        for index in np.ndindex(shape):
+            total += np.sum(np.sin(x[index]))
+    return total
+
+
+def roll_by_a_rounded_number(x):
+    return np.sum(np.roll(x, np.round(2.2)) * np.sin(x))
+
+
+if np.lib.NumpyVersion(np.__version__) >= "2.3.0":
+
+    def out_asks_for_an_array(x):
+        product = np.multiply(x[0], x[1], out=...)
+        np.add(product, x[2], out=product)
+        return np.sin(product) * np.sum(np.exp(x, out=...))

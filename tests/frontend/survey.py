@@ -59,10 +59,9 @@ def main(packages):
     counts = collections.Counter()
     for module in (each for package in packages for each in modules_of(package)):
         for function in dict.fromkeys(functions_of(module)):
+            argument = np.ones((3, 3) if counts.total() % 2 else 3)
             try:
-                counts[
-                    outcome(function, np.ones((3, 3)) if counts.total() % 2 else np.ones(3))
-                ] += 1
+                counts[outcome(function, argument)] += 1
             except Exception as error:
                 counts["failed"] += 1
                 frames = traceback.extract_tb(error.__traceback__)[-2:]

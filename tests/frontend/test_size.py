@@ -1,13 +1,14 @@
 """Large and deep functions compile, or are refused and run on the tape."""
 
 import runpy
+import types
 
 import numpy as np
 import pytest
 import scipy.optimize
 
 import tapec
-from tapec.frontend import tracer
+from tapec.frontend import effort, tracer
 from tests.agreement import POINT, assert_agrees
 from tests.frontend import survey
 
@@ -73,3 +74,28 @@ def test_loops_over_a_long_list_of_parameters_stay_loops():
     df = tapec.grad(f, backend="numpy")
     np.testing.assert_allclose(df(p.tolist()), 2 * p + np.roll(p, 1) + np.roll(p, -1))
     assert df.source().count("\n    for ") == 4
+
+
+@pytest.fixture
+def vast(tmp_path, monkeypatch):
+    """An installed package in which a call of `g9` leads to 3 ** 9 others."""
+    levels = [f"def g{k + 1}(v): return g{k}(v) + g{k}(v / 2) + g{k}(v / 4)" for k in range(9)]
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "vast.py").write_text("\n".join(["def g0(v): return v", *levels]))
+    monkeypatch.setattr(effort, "CHEAP_VISITS", 20)
+    monkeypatch.setattr(effort, "MOST_VISITS", 100)
+    return types.SimpleNamespace(**runpy.run_path(str(folder / "vast.py")))
+
+
+def test_an_installed_package_is_opened_only_where_an_active_value_goes(vast):
+    df = tapec.grad(lambda x, c: vast.g9(c) * vast.g1(x), backend="numpy")
+    assert df(1.0, 2.0) == pytest.approx(2 * 1.75**10)
+    assert "g9(c)" in df.source()
+
+
+def test_too_much_of_an_installed_package_goes_to_the_tape(vast):
+    with pytest.raises(tapec.CompileError, match="installed package"):
+        tapec.grad(lambda x: vast.g6(x), backend="numpy")(1.0)
+    assert tapec.grad(lambda x: vast.g6(x))(1.0) == pytest.approx(1.75**6)
+    assert tapec.grad(vast.g5, backend="numpy")(1.0) == pytest.approx(1.75**5)

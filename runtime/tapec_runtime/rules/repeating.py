@@ -23,7 +23,7 @@ def _positions(function: Function, length: int, *args: Any) -> Any:
 
 
 def _rolled(a: Any, shift: Any, axis: int) -> Any:
-    cut = -shift % max(np.shape(a)[axis], 1)
+    cut = -int(shift) % max(np.shape(a)[axis], 1)
     return np.concatenate(
         [a[along(axis, slice(cut, None))], a[along(axis, slice(None, cut))]], axis=axis
     )

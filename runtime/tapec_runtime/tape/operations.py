@@ -272,6 +272,9 @@ def _check_output(result: Any, out: Any) -> None:
 def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: Any) -> Any:
     """Apply a function without `out=`, or a ufunc's other options, and then honour them."""
     out, mask, casting = kwargs.pop("out", None), True, "same_kind"
+    if out is ...:  # It asks for an array, even of no dimensions.
+        result = apply(function, args, kwargs, rule)
+        return apply(np.asarray, (result,), {}) if isinstance(result, Value) else np.asarray(result)
     outs = out if isinstance(out, tuple) else (out,)
     if isinstance(function, np.ufunc):
         options = {name: kwargs.pop(name) for name in _UFUNC_OPTIONS & {*kwargs}}

@@ -214,7 +214,6 @@ _OPERATORS: dict[tuple[Any, ...], Formula] = {
         apply("cos", a) * apply("cosh", b),
         -apply("sin", a) * apply("sinh", b),
     ),
-    (kernels.absorb,): _absorb,
 }
 
 
@@ -241,6 +240,12 @@ def _elementwise(formula: Formula, is_operator: bool, b: Builder, *args: Value) 
 for _spellings, _formula in _OPERATORS.items():
     for _place, _function in enumerate(_spellings):
         lowers_complex(_function)(functools.partial(_elementwise, _formula, _place > 0))
+
+
+@lowers_complex(kernels.absorb)
+def _absorbed(b: Builder, product: Value, g: Value, /) -> Value:
+    both: Any = _elementwise(_absorb, False, b, product, g)
+    return both if involves_complex(product) else both.real
 
 
 @lowers_complex(np.power, operator.pow)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tapec
 from tests.backends.native.comparison import agree, in_python, normal
 
 
@@ -69,3 +70,14 @@ def test_pythons_complex_division_by_zero_raises():
         return x
 
     agree(f, (2.0, 1 + 1j), (2.0, 1 + 0j))
+
+
+def test_absorbing_a_complex_cotangent_leaves_a_real_product_real():
+    def f(x):
+        y = np.zeros(4)
+        y[np.arange(3)] += np.angle(1 + 1j * x)
+        return np.sum(y)
+
+    x = normal(3)
+    _, slope = tapec.jvp(f, backend="native")(x, tangent=np.ones(3))
+    assert slope == pytest.approx(np.sum(1 / (1 + x**2)))

@@ -1,0 +1,52 @@
+"""Bounds the work of all the traces of one function, so that a first call never seems to hang.
+
+One call into an installed package may lead to thousands of its functions. They are inlined like the
+user's own while that is cheap, then only where an active value goes, and then not at all.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+#: How many statements may be traced, counting each time that one is traced again.
+MOST_STEPS = 200_000
+#: How many of those may be installed packages': before they are opened only at need, and in all.
+CHEAP_VISITS, MOST_VISITS = 2_000, 20_000
+
+
+class Effort:
+    def __init__(self, file: str) -> None:
+        """If the differentiated function's `file` is installed, its package is the user's own."""
+        self.steps = self.visits = 0
+        self._home = installed_package(file)
+
+    @property
+    def is_wary(self) -> bool:
+        return self.visits >= CHEAP_VISITS
+
+    def is_foreign(self, code: Any) -> bool:
+        return installed_package(code.co_filename) not in ("", self._home)
+
+    def step(self, code: Any) -> bool:
+        """Count a statement of `code`. Tells whether that has just made the tracer wary."""
+        was_wary = self.is_wary
+        self.steps += 1
+        self.visits += self.is_foreign(code)
+        return self.is_wary and not was_wary
+
+    def excess(self) -> str | None:
+        """Say which limit has been passed, if any."""
+        if self.visits > MOST_VISITS:
+            return "A differentiated value goes too far into an installed package to compile."
+        if self.steps > MOST_STEPS:
+            return f"The compiler has traced {MOST_STEPS:,} statements, and is not done."
+        return None
+
+
+@functools.cache
+def installed_package(path: str) -> str:
+    """Return the top-level name under which a file is installed, or nothing if it is not."""
+    found = re.search(r"[\\/](?:site|dist)-packages[\\/](\w+)", path)
+    return found[1] if found else ""
