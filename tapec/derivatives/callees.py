@@ -16,6 +16,7 @@ import numpy as np
 
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.derivatives.specialisation import Specialisation
 from tapec.fallback import CompiledCall
@@ -51,6 +52,7 @@ class _Callee(Specialisation):
             activity = Activity(program, aliases)
             _check(t, program, aliases, activity)
             objects = [each.local for each in _taken_as_constants(t, program, aliases.layout)]
+            self.has_effects = any(map(is_outward, aliases.layout.statements))
             self.varied = list(
                 map(activity.is_varied, program.function.body.yields[: program.outputs])
             )
@@ -86,6 +88,7 @@ def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         seeded,
         [is_seeded and next(varied) for is_seeded in seeded],
         lambda: callee.entry(function, args, kwargs),
+        callee.has_effects,
     )
 
 

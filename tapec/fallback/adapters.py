@@ -10,6 +10,7 @@ import collections
 import concurrent.futures
 import copy
 import functools
+import io
 import itertools
 import operator
 import queue
@@ -25,11 +26,12 @@ from tapec.fallback.containers import append, attribute, getitem, iterable
 from tapec.fallback.draws import DRAWS
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
-from tapec.fallback.routes import Function, as_callback, carries, is_shadowed, settled
+from tapec.fallback.routes import Function, as_callback, carries, is_shadowed, once, settled
 from tapec.fallback.session import current, note
 from tapec.fallback.standard import adapted
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
+from tapec_runtime.tape.graph import context
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.tensor import Method, Standin
 
@@ -69,6 +71,12 @@ def _container_method(method: Any) -> Function | None:
 @_adapts(tuple, str, frozenset, GeneratorType, MappingProxyType, queue.SimpleQueue)
 def _harmless_method(method: Any) -> Function | None:
     return method if isinstance(method, _IN_C) else None
+
+
+@_adapts(io.TextIOWrapper, io.TextIOBase, io.StringIO)
+def _stream_method(method: Any) -> Function | None:
+    is_output = getattr(method, "__name__", None) in ("write", "writelines")
+    return once(method) if is_output and context.is_repeating else None
 
 
 @_adapts(type)

@@ -50,6 +50,7 @@ _DISPLAY_MODULES = (
     *("logging", "warnings", "pprint", "numpy.testing", "pytest"),
     *("matplotlib.pyplot", "matplotlib.axes", "matplotlib.figure"),
 )
+_OUTPUT = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log", "pprint"})
 # These would take a tensor for an object of no numeric type, and go wrong some time later.
 _FOREIGN = {
     *("pandas", "sklearn", "statsmodels", "sympy", "matplotlib", "json", "pickle"),
@@ -138,7 +139,8 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         is_rule = str(function.__module__).startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
     if str(function.__module__).startswith(_DISPLAY_MODULES):
-        return routes.displaying(function)
+        shows = routes.displaying(function)
+        return routes.once(shows) if function.__name__ in _OUTPUT else shows
     if package in _UNINSTRUMENTED:
         return opaque(function, takes_tensors=package not in _FOREIGN)
     return functools.partial(_library_call, function)

@@ -15,6 +15,7 @@ from tapec.fallback.session import CompiledCall, Path, Session
 from tapec_runtime import nests
 from tapec_runtime.errors import CompileError, NoRuleError
 from tapec_runtime.tape.access import ATOMS, exposed, read
+from tapec_runtime.tape.decisions import is_heard
 from tapec_runtime.tape.graph import Value, context, recorders
 from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.steps import Parts, conjugate
@@ -28,7 +29,8 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         return twin
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not (_is_first_order() and _meets_tensors(function, (*args, *kwargs.values()), session)):
+        is_wanted = _is_first_order() and not is_heard()
+        if not (is_wanted and _meets_tensors(function, (*args, *kwargs.values()), session)):
             return twin(*args, **kwargs)
         given = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
         try:
@@ -42,7 +44,8 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
         else:
             session.paths[id(code)] = Path(code, "compiled")
-            return _recorded(compiled, nodes, code.co_name)
+            if not (compiled.has_effects and context.is_repeating):
+                return _recorded(compiled, nodes, code.co_name)
         return twin(*args, **kwargs)
 
     return call

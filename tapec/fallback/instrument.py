@@ -180,6 +180,10 @@ def _shape(target: ast.expr) -> Any:
     return "*" if isinstance(target, ast.Starred) else None
 
 
+def _may_be_number(node: ast.expr) -> bool:
+    return not isinstance(node, ast.Constant) or type(node.value) in (int, float)
+
+
 class _Rewriter:
     """Returns a rewritten copy of a tree, and leaves the tree as it was."""
 
@@ -215,7 +219,7 @@ class _Rewriter:
                 pass
             case ast.UnaryOp(op, operand):
                 return _hook(OPERATORS[type(op)], node, operand)
-            case ast.Compare(left, [op], [right]) if not isinstance(right, ast.Constant):
+            case ast.Compare(left, [op], [right]) if _may_be_number(right):
                 return _hook(OPERATORS[type(op)], node, left, right)
             case ast.Subscript(value, index, ast.Load()):
                 return _hook("getitem", node, value, index)

@@ -36,6 +36,7 @@ from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
+from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.memory import written
@@ -173,6 +174,8 @@ def _comparison(stem: str, reflection: str) -> Binary:
 
     def hook(a: Any, b: Any) -> Any:
         if type(a) in OPERANDS and type(b) in OPERANDS:
+            if listeners:
+                announce(function, a, b)
             return function(
                 a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
             )

@@ -21,6 +21,7 @@ from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
+from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
@@ -128,6 +129,8 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             return route(*args, **kwargs)
         if any(isinstance(arg, Value) and not arg._kind._mutable for arg in args):
             return function(*args, **kwargs)
+        if listeners:
+            announce(function, *args, **kwargs)
         return function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
 
     def for_writes(*args: Any, **kwargs: Any) -> Any:
@@ -258,3 +261,8 @@ def displaying(function: Function) -> Function:
     """Return the route to a function that only shows or checks its arguments."""
 
     return lambda *args, **kwargs: function(*plain(args), **plain(kwargs))
+
+
+def once(function: Function) -> Function:
+    """Return the route to a function that only gives output, which a repeated call leaves out."""
+    return (lambda *args, **kwargs: None) if context.is_repeating else function

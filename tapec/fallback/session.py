@@ -34,6 +34,8 @@ class CompiledCall(NamedTuple):
     varied: Sequence[bool]
     #: Gives the result, and `pullback(*cotangents)`, which gives a gradient for each tensor.
     run: Callable[[], tuple[Any, Callable[..., Sequence[Any]]]]
+    #: It prints, logs or draws.
+    has_effects: bool
 
 
 #: `compiler(function, args, kwargs)` runs none of the user's code, and may raise `CompileError`.

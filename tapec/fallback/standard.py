@@ -194,7 +194,12 @@ def shown(value: Any) -> Any:
     return _Shown(value) if package_of(type(value)) is None else value
 
 
-for _each in (print, str, format):
+@_replaces(print)
+def _print(*args: Any, **kwargs: Any) -> None:
+    routes.once(print)(*map(shown, args), **kwargs)
+
+
+for _each in (str, format):
     _replaces(_each)(lambda *args, _show=_each, **kwargs: _show(*map(shown, args), **kwargs))
 
 

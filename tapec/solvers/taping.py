@@ -7,8 +7,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from tapec import fallback
 from tapec.fallback.reach import active_within
 from tapec.fallback.session import current, running
@@ -18,10 +16,8 @@ from tapec_runtime import nests
 from tapec_runtime.detaching import detached, is_number
 from tapec_runtime.errors import SolutionError
 from tapec_runtime.tape.access import exposed, read
-from tapec_runtime.tape.graph import EVERY_THREAD, Trace, Value, context, recorders, wrap
-from tapec_runtime.tape.results import kind_of, record_call
-from tapec_runtime.tape.steps import Parts
-from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context, recorders
+from tapec_runtime.tape.results import kind_of, tripwire
 
 # A persistent tape can differentiate its own gradients any number of times. It gets this many
 # orders beyond the first, and an error past them.
@@ -51,7 +47,11 @@ def solution(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     for _ in range(order - 1):
         leaves = stepped(leaves, _residuals(problem, _filled(found, leaves), args, kwargs), inverse)
     if is_unbounded:
-        leaves = [leaf + _tripwire(leaf, order, order) for leaf in leaves]
+        error = SolutionError(
+            f"One persistent tape differentiates an implicit solver only to order {order}.",
+            "Nest a tape, or a transform, for each further order.",
+        )
+        leaves = [leaf + tripwire(leaf, order, error) for leaf in leaves]
     return _filled(found, leaves)
 
 
@@ -72,22 +72,6 @@ def _residuals(problem: Problem, at: Any, args: Sequence[Any], kwargs: dict[str,
     given, keywords = problem.residual_call(at, args, kwargs)
     value = fallback.call_on_tape(problem.residual, given, keywords, None)
     return [exposed(leaf) for leaf in nests.leaves(value)]
-
-
-def _tripwire(leaf: Any, left: int, order: int) -> Any:
-    """Return zeros whose first `left` derivatives in `leaf` are zero, and whose next one raises."""
-    data, node = read(leaf)
-
-    def pull(parts: Parts, wanted: list[bool]) -> Sequence[Any]:
-        if not left:
-            raise SolutionError(
-                f"One persistent tape differentiates an implicit solver only to order {order}.",
-                "Nest a tape, or a transform, for each further order.",
-            )
-        return [parts[0] * _tripwire(wrap(Standin, data, node), left - 1, order)]
-
-    kind = leaf._kind if isinstance(leaf, Value) else Standin
-    return record_call(pull, [node], [np.zeros_like(data)[()]], kind)[0]
 
 
 class _OtherThreads:

@@ -10,6 +10,7 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.tape import labels
+from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import (
     Node,
     Trace,
@@ -159,6 +160,8 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
             "Keep it in an ordinary array of floats.",
         )
         raise escaped(error)
+    elif listeners:
+        announce(int, value)
     if (
         memory is not None
         and casting == "unsafe"

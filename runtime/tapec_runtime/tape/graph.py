@@ -95,6 +95,8 @@ class _Context(threading.local):
         self.traces: list[Trace] = []
         #: The class of what is computed from a variable, where `tapec.function` overrides it.
         self.kind: type[Value] | None = None
+        #: The user's code is running only for its derivative, and must show nothing; see `repeats`.
+        self.is_repeating = False
 
 
 context = _Context()

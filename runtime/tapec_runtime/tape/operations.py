@@ -37,6 +37,7 @@ from tapec_runtime.tape.access import (
     store,
     unusual_array,
 )
+from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import (
     Node,
     Trace,
@@ -64,6 +65,8 @@ _UFUNC_OPTIONS = frozenset({"where", "dtype", "casting", "order", "subok"})
 def apply(function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule: Any = None) -> Any:
     """Return `function(*args, **kwargs)`, recorded. Some argument, or list in one, has a value."""
     rule = rule or lookup(function)
+    if listeners:
+        announce(function, *args, **kwargs)
     if kwargs and ("out" in kwargs or (type(function) is np.ufunc and _UFUNC_OPTIONS & {*kwargs})):
         return _with_options(function, args, dict(kwargs), rule)
     if rule is None:
@@ -148,6 +151,8 @@ def recorded(
     traces = recorders(nodes)
     several = type(ans) is not np.ndarray and isinstance(ans, (tuple, list))
     if not traces or not (several or is_inexact(ans)):
+        if traces and listeners:  # A conversion to integers.
+            announce(int, wrap(kind, values[0], nodes[0]))
         return unfollowed(function, ans, nodes, kind)
     if len(nodes) > 1:
         _protect(values, nodes, plan, traces)

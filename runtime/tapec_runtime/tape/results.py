@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tapec_runtime.tape.access import read, record
 from tapec_runtime.tape.graph import Node, Value, is_inexact, recorders, wrap
 from tapec_runtime.tape.rebinding import first_traced
-from tapec_runtime.tape.steps import CallStep, Parts, PartStep, like
+from tapec_runtime.tape.steps import CallStep, Parts, PartStep, RefusedStep, like
 
 Kind = type[Value]
 
@@ -66,6 +68,26 @@ def record_call(
     step.node, step.parents = Node(traces), parents
     record(step, traces)
     return parts_of(step.node, results, kind)
+
+
+def refused(data: Any, parents: Sequence[Node | None], error: Exception) -> Any:
+    """Return bare data as a function of the parents that raises `error` if it is differentiated."""
+    if not (traces := recorders(parents)):
+        return Value._standin._constant(data)
+    record(step := RefusedStep(Node(traces), parents, error), traces)
+    return wrap(Value._standin, data, step.node)
+
+
+def tripwire(value: Any, orders: int, error: Exception) -> Any:
+    """Return zeros whose first `orders` derivatives in `value` are zero, and whose next raises."""
+    data, node = read(value)
+
+    def pull(parts: Parts, wanted: list[bool]) -> Sequence[Any]:
+        if not orders:
+            raise error
+        return [parts[0] * tripwire(wrap(Value._standin, data, node), orders - 1, error)]
+
+    return record_call(pull, [node], [np.zeros_like(data)[()]], kind_of([value]))[0]
 
 
 def list_leaves(argument: Any) -> list[Any]:

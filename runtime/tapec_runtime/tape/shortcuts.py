@@ -12,6 +12,7 @@ from numpy import dtype, ndarray
 
 from tapec_runtime.registry import Linear, lookup
 from tapec_runtime.tape.access import snapshot
+from tapec_runtime.tape.decisions import listeners
 from tapec_runtime.tape.graph import EVERY_THREAD, Node, is_inexact
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply, recorded
@@ -49,7 +50,7 @@ def unary(function: Any) -> Callable[[Any], Any]:
 
     def run(a: Any) -> Any:
         x, parent = a._data, a._node
-        if parent is None or (written and type(x) is ndarray and memory_of(x)):
+        if parent is None or listeners or (written and type(x) is ndarray and memory_of(x)):
             return apply(function, (a,), {})
         traces = parent.traces
         if len(traces) != 1 or traces[0].owner is not EVERY_THREAD or traces[0].labels:
@@ -81,6 +82,7 @@ def binary(function: Any) -> Callable[[Any, Any], Any]:
             len(traces) != 1
             or traces[0].owner is not EVERY_THREAD
             or traces[0].labels
+            or listeners
             or (right is not None and right.traces != traces)
             or (written and type(x) is ndarray and memory_of(x))
             or (written and type(y) is ndarray and memory_of(y))

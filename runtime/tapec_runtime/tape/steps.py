@@ -243,6 +243,18 @@ class CallStep(Step):
         return [cotangent if is_asked else None for cotangent, is_asked in pairs]
 
 
+class RefusedStep(Step):
+    """Stands for a dependence that is not followed, and raises if a sweep has to cross it."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, node: Node, parents: Sequence[Node | None], error: Exception) -> None:
+        self.node, self.parents, self.error = node, parents, error
+
+    def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
+        raise self.error
+
+
 def is_foreign(step: Step) -> bool:
     """Tell whether a step's pullback may be the user's, which need not be differentiable."""
     if not isinstance(step, RuleStep):

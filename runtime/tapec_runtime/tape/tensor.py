@@ -20,6 +20,7 @@ from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.tape import labels
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
+from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.operations import apply, as_array, update
@@ -144,11 +145,16 @@ class Tensor(Value):
 
     # Conversions that lose no derivative.
 
-    def __bool__(self) -> bool:
-        return bool(self._data)
+    def _decide(self, function: Any, *args: Any) -> Any:
+        if listeners:
+            announce(function, self, *args)
+        return function(self._data, *map(plain, args))
 
-    def __int__(self) -> int:
-        return int(self._data)
+    def __bool__(self) -> Any:
+        return self._decide(bool)
+
+    def __int__(self) -> Any:
+        return self._decide(int)
 
     def __index__(self) -> int:
         return operator.index(self._data)
@@ -156,14 +162,13 @@ class Tensor(Value):
     def __round__(self, digits: int | None = None) -> Any:
         return self._constant(round(self.numpy(), digits))
 
-    def __floor__(self) -> int:
-        return math.floor(self._data)
+    def __floor__(self) -> Any:
+        return self._decide(math.floor)
 
-    def __ceil__(self) -> int:
-        return math.ceil(self._data)
+    def __ceil__(self) -> Any:
+        return self._decide(math.ceil)
 
-    def __trunc__(self) -> int:
-        return int(self._data)
+    __trunc__ = __int__
 
     def __format__(self, spec: str) -> str:
         return format(self._data, spec) if spec else str(self)
@@ -269,7 +274,7 @@ class Standin(Tensor):
         store(self, index, as_array(value) if isinstance(value, (list, tuple)) else value)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._data, digits)
+        return self._decide(round, digits)
 
     def __repr__(self) -> str:
         return repr(self._data)
@@ -368,7 +373,7 @@ def _binary(stem: str, reflected: bool) -> Callable[[Tensor, Any], Any]:
 
 def _comparison(stem: str) -> Callable[[Tensor, Any], Any]:
     function = getattr(operator, stem)
-    return lambda self, other: self._kind._constant(function(self._data, plain(other)))
+    return lambda self, other: self._kind._constant(self._decide(function, other))
 
 
 def _in_place(stem: str) -> Callable[[Standin, Any], Any]:

@@ -3,6 +3,7 @@
 Steps that suit the state need not suit its derivatives: the state may be at rest, or a control may
 be zero so far. So SciPy first solves for the state together with a sensitivity, on plain values.
 Its accepted steps are then replayed on recorded values, each leaving a polynomial behind.
+A step ends wherever the rate jumps, and the jump's own term is added there.
 """
 
 from __future__ import annotations
@@ -10,14 +11,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import integrate
 
-from tapec_runtime.rules.scipy.probes import Probe, bare, depth, jacobian
-
-Rate = Callable[[Any, Any], Any]
+from tapec_runtime.rules.scipy.jumps import Crossing, Watch
+from tapec_runtime.rules.scipy.probes import Probe, Rate, bare, depth, jacobian
+from tapec_runtime.tape.results import tripwire
 
 # Derivatives are never solved for more loosely than this, whatever the user allows the state.
 _TOLERANCE = 1e-7
@@ -49,38 +50,91 @@ class Trajectory:
         return np.transpose(y + self._pieces[step, 0])
 
 
+class _Step(NamedTuple):
+    end: float
+    #: The plain state during the step, where the solver is implicit.
+    path: Any
+    #: The switch at which it ends.
+    crossing: Crossing | None = None
+
+
 def replayed(
     rate: Rate, start: Any, y0: Any, times: Any, states: Any, *, stiff: bool, **accuracy: Any
-) -> Trajectory | None:
+) -> tuple[Trajectory | None, Watch]:
     """Return the solution that passes through the plain `states` at `times`, or None on failure."""
-    mesh = _mesh(rate, bare(y0), times, states, stiff=stiff, **accuracy)
-    if not mesh.success:
-        return None
-    pieces, t, y = [], start, y0
-    slope = None if stiff else rate(t, y)
-    for end in mesh.t[1:]:
+    floor = np.max(np.abs(states), axis=1) / abs(times[-1] - times[0])
+    watch = Watch(rate, (times[0], times[-1]), floor)
+    solver_from = _solvers(rate, bare(y0), times, states, watch, stiff=stiff, **accuracy)
+    steps = _mesh(solver_from, bare(y0), times, watch, stiff=stiff)
+    if steps is None:
+        return None, watch
+    pieces, t, y, slope = [], start, y0, None
+    for end, path, crossing in steps:
+        h = (crossing.before.t if crossing else end) - t
         if stiff:
-            guess = mesh.sol(bare(t) + _NODES * (end - bare(t)))[: len(y)].T - bare(y)
-            y, piece = _implicit_step(rate, t, end - t, y, guess, accuracy["atol"])
+            guess = path(bare(t) + _NODES * bare(h)).T - bare(y)
+            y, piece = _implicit_step(rate, t, h, y, guess, accuracy["atol"])
         else:
-            y, slope, piece = _explicit_step(rate, t, end - t, y, slope)
+            y, slope, piece = _explicit_step(rate, t, h, y, slope)
+        if crossing:
+            y, slope = watch.across(crossing, y, functools.partial(flow, rate)), None
         pieces.append(piece)
         t = end
-    return Trajectory(mesh.t, start, np.stack(pieces), stiff=stiff)
+    whole = np.stack(pieces)
+    if watch.kink_error:
+        whole = whole + tripwire(whole, 1, watch.kink_error)
+    mesh = np.array([times[0], *(each.end for each in steps)])
+    return Trajectory(mesh, start, whole, stiff=stiff), watch
+
+
+def flow(rate: Rate, t: Any, h: Any, y: Any) -> Any:
+    return _explicit_step(rate, t, h, y, None)[0]
 
 
 def _mesh(
+    solver_from: Callable[..., Any], y0: np.ndarray, times: np.ndarray, watch: Watch, *, stiff: bool
+) -> list[_Step] | None:
+    """Return the solver's steps, cut at each switch. It starts afresh after a jump."""
+    n, steps, solver = len(y0), [], solver_from(times[0], None)
+    way = np.sign(times[-1] - times[0])
+    watch.advance(times[0], lambda t: y0)
+    while solver.status == "running":
+        solver.step()
+        if solver.status == "failed":
+            return None
+        dense = functools.cache(solver.dense_output)  # An explicit solver has to work for it.
+
+        def path(t: Any, dense: Any = dense, end: float = solver.t, last: Any = solver.y) -> Any:
+            return (last if np.ndim(t) == 0 and t == end else dense()(t))[:n]
+
+        if stiff:
+            dense()
+        # The user's own solver may have seen a pulse that this one steps over.
+        inside = slice(*np.searchsorted(way * times, way * np.array([solver.t_old, solver.t])))
+        for t in (*(times[inside] if watch.has_decisions else ()), solver.t):
+            crossings = watch.advance(t, path)
+            steps += [_Step(each.after.t, path, each) for each in crossings]
+            if crossings and crossings[-1].is_jump:
+                solver = solver_from(steps[-1].end, dense()(steps[-1].end))
+                break
+        else:
+            steps.append(_Step(solver.t, path))
+    return steps
+
+
+def _solvers(
     rate: Rate,
     y0: np.ndarray,
     times: np.ndarray,
     states: np.ndarray,
+    watch: Watch,
     *,
     stiff: bool,
     rtol: Any,
     atol: Any,
     max_step: float,
-) -> Any:
-    """Solve for the state and for a perturbation that is forced as the true sensitivities are."""
+) -> Callable[..., Any]:
+    """Return a maker of solvers for the state, and a perturbation forced as the true ones are."""
     n, probe = len(y0), Probe(rate)
     span = times[0], times[-1]
     size = np.max(np.abs(states), axis=1)
@@ -95,16 +149,20 @@ def _mesh(
         nudge = _NUDGE / max(np.max(np.abs(z[n:]) / size), _NUDGE)
         return z[:n] + nudge * z[n:], nudge
 
+    def difference(t: float, nearby: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
+            return np.nan_to_num(bare(rate(t, nearby)) - slope, posinf=0, neginf=0)
+
     def both(t: float, z: np.ndarray) -> np.ndarray:
         slope, mixture = probe(t, z[:n])
         if stiff:  # Newton's method would stall on the rounding error of a difference.
             response = jacobian(functools.partial(rate, t), z[:n]) @ z[n:]
         else:
             nearby, nudge = nudged(z)
-            with np.errstate(all="ignore"):  # The nudge may leave the function's domain.
-                response = np.nan_to_num(
-                    (bare(rate(t, nearby)) - slope) / nudge, posinf=0, neginf=0
-                )
+            response = difference(t, nearby, slope) / nudge
+            if watch.has_decisions:  # One of the two nudges may go over a jump.
+                other = difference(t, 2 * z[:n] - nearby, slope) / -nudge
+                response = np.where(np.abs(response) > 100 * np.abs(other), other, response)
         return np.concatenate([slope, response + mixture * forcing])
 
     def both_jacobian(t: float, z: np.ndarray) -> np.ndarray:
@@ -114,17 +172,18 @@ def _mesh(
 
     rtol = min(np.min(rtol), _TOLERANCE)
     if stiff:
-        options = {"method": "Radau", "rtol": rtol, "jac": both_jacobian, "dense_output": True}
+        method = functools.partial(integrate.Radau, rtol=rtol, jac=both_jacobian)
     else:
-        options = {"method": "DOP853", "rtol": np.repeat([rtol, _TOLERANCE], n)}
+        method = functools.partial(integrate.DOP853, rtol=np.repeat([rtol, _TOLERANCE], n))
     atol = np.concatenate([np.minimum(atol, _TOLERANCE * size), _TOLERANCE * size])
     start = np.concatenate([y0, shape])
-    return integrate.solve_ivp(both, span, start, atol=atol, max_step=max_step, **options)
+    return lambda t, z: method(both, t, start if z is None else z, span[1], max_step, atol=atol)
 
 
 def _explicit_step(rate: Rate, t: Any, h: Any, y: Any, slope: Any) -> tuple[Any, Any, Any]:
     """Take a step of DOP853. Return the new state, its rate, and the step's polynomial."""
     method = integrate.DOP853
+    slope = rate(t, y) if slope is None else slope
     stages = [slope]
 
     def extend(weights: Any, nodes: Any) -> None:

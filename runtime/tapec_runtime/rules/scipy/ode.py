@@ -2,7 +2,7 @@
 
 The derivatives are good to about the solver's tolerance. They are with respect to the initial
 state, the times, `args`, and whatever the right-hand side closes over. That function is called more
-often than by SciPy alone, so it must have no effects that matter.
+often than by SciPy alone, and `repeats` hides the further calls.
 """
 
 from __future__ import annotations
@@ -16,13 +16,19 @@ from scipy import integrate, sparse
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
-from tapec_runtime.rules.scipy.integrators import Rate, replayed
-from tapec_runtime.rules.scipy.probes import bare, change_in, unfollowed
+from tapec_runtime.rules.scipy.integrators import replayed
+from tapec_runtime.rules.scipy.jumps import Unfollowable
+from tapec_runtime.rules.scipy.probes import Rate, bare, change_in, unfollowed
 from tapec_runtime.rules.scipy.roots import followed
+from tapec_runtime.rules.scipy.switches import with_deciders
 from tapec_runtime.samples import POSITIVE, UNIT, via
+from tapec_runtime.tape.decisions import listening
+from tapec_runtime.tape.repeats import Repeats
 
 # The default of both of odeint's tolerances.
 _LSODA_TOLERANCE = 1.49012e-8
+# At least this many of the solver's calls are made again, to see that they give the same.
+_SAMPLES = 8
 
 
 def _rate(function: Callable[..., Any], y0: Any) -> Rate:
@@ -41,20 +47,70 @@ def _state(y0: Any) -> Any:
     return kernels.cast(y0, np.result_type(y0, np.float64))
 
 
+class _Calls:
+    """The right-hand side as SciPy's solver calls it, on plain values."""
+
+    def __init__(self, rate: Rate, y0: Any, start: Any) -> None:
+        self._rate, self.inputs = rate, [y0, start]
+        self._count, self._stride = 0, 1
+        self._samples: list[tuple[float, np.ndarray, np.ndarray]] = []
+        self._kept = NoRuleError(
+            "A value that the right-hand side kept from a solver's trial step has no derivative.",
+            "Compute it from the solution instead.",
+        )
+
+    def __call__(self, t: float, y: np.ndarray) -> np.ndarray:
+        state = unfollowed(np.array(y), self.inputs, self._kept)
+        self.inputs = [state, *with_deciders(self._rate, t, state)]
+        slope = bare(self.inputs[1])
+        if self._count % self._stride == 0:
+            self._samples.append((t, np.array(y), np.array(slope)))
+            if len(self._samples) == 2 * _SAMPLES:
+                self._samples, self._stride = self._samples[::2], 2 * self._stride
+        self._count += 1
+        return slope
+
+    def are_repeatable(self) -> bool:
+        """Tell whether the calls give the same in another order, as they do with no memory."""
+        samples = [each for each in self._samples[::-1] if np.all(np.isfinite(each[2]))]
+        size = np.max([np.abs(slope) for *_, slope in samples], axis=0, initial=0)
+        changes = [np.abs(bare(self._rate(t, y)) - slope) for t, y, slope in samples]
+        return all(np.all(change <= 1e-4 * size + 1e-9 * np.max(size)) for change in changes)
+
+
 def _solution(
-    rate: Rate, start: Any, y0: Any, times: Any, states: Any, success: bool, **options: Any
+    rate: Rate,
+    calls: _Calls,
+    start: Any,
+    y0: Any,
+    times: Any,
+    states: Any,
+    success: bool,
+    **options: Any,
 ) -> Callable[[Any, Any], Any]:
     """Return a function that gives SciPy's plain values at some times their derivatives."""
     if success and times[0] == times[-1]:
+        slope = rate(start, y0)
         return lambda t, values: (
-            values + change_in(np.transpose(y0 + np.expand_dims(t - start, -1) * rate(start, y0)))
+            values + change_in(np.transpose(y0 + np.expand_dims(t - start, -1) * slope))
         )
-    trajectory = replayed(rate, start, y0, times, states, **options) if success else None
-    if trajectory is not None:
-        return lambda t, values: values + change_in(trajectory(t))
-    inputs = start, y0, rate(start, y0)
     error = NoRuleError("The solver did not reach the end, so its solution has no derivative.")
-    return lambda t, values: unfollowed(values, inputs, error)
+    if success and not calls.are_repeatable():
+        error = NoRuleError(
+            "The right-hand side gives different values for the same time and state, so the "
+            "solution has no derivative.",
+            "Make random draws before solving, and put what it remembers in the state.",
+        )
+    elif success:
+        try:
+            with listening(None):
+                trajectory, watch = replayed(rate, start, y0, times, states, **options)
+            watch.report()
+            if trajectory:
+                return lambda t, values: values + change_in(trajectory(t))
+        except Unfollowable as refusal:
+            error = refusal.args[0]
+    return lambda t, values: unfollowed(values, calls.inputs, error)
 
 
 def _predation(t: Any, y: Any, a: Any) -> Any:
@@ -93,53 +149,63 @@ def _solve_ivp(
     for name in ("rtol", "atol", "first_step", "max_step", "min_step"):
         if options.get(name) is not None:
             options[name] = bare(options[name])[()]
+    repeats, calls = Repeats(fun, extra, events), _Calls(rate, y0, start)
     if callable(jac := options.get("jac")):
         options["jac"] = lambda t, y: _bare_matrix(jac(t, y, *extra))
     elif jac is not None:
         options["jac"] = _bare_matrix(jac)
-    if events is not None:
-        events = [events] if callable(events) else events
-        options["events"] = [_bare_event(event, extra) for event in events]
+    listed = [events] if callable(events) else list(events or ())
+    steps: list[tuple[float, np.ndarray]] = []
+
+    def note_step(t: float, y: np.ndarray) -> float:
+        steps.append((t, np.array(y)))
+        return 1.0
+
     result = integrate.solve_ivp(
-        lambda t, y: bare(rate(t, y)),
+        calls,
         (bare(start), bare(end)),
         bare(y0),
         method,
         None if t_eval is None else bare(t_eval),
-        dense_output=True,
+        dense_output,
+        [*(_bare_event(event, extra) for event in listed), note_step],
         **options,
     )
-    steps, dense = result.sol.ts, result.sol
-    attach = _solution(
-        rate,
-        start,
-        y0,
-        steps,
-        dense(steps) if result.success else None,
-        result.success,
-        stiff=result.njev > 0 and not np.iscomplexobj(y0),
-        rtol=options.get("rtol", 1e-3),
-        atol=options.get("atol", 1e-6),
-        max_step=options.get("max_step", np.inf),
-    )
-
-    def state_at(t: Any) -> Any:
-        return attach(kernels.array(t), dense(bare(t)))
-
-    for number, event in enumerate(events or ()):
-        times = [_event_time(event, extra, state_at, t) for t in result.t_events[number]]
-        if times:
-            result.t_events[number] = kernels.array(times)
-            result.y_events[number] = np.stack([state_at(t) for t in times])
-            is_last = result.status == 1 and bare(times[-1]) == steps[-1]
-            end = times[-1] if is_last and getattr(event, "terminal", False) else end
+    for name in ("t_events", "y_events"):
+        result[name] = None if events is None else result[name][:-1]
+    times, states = (np.array(each) for each in zip(*steps, strict=True))
+    if result.status == 1:  # The last step went beyond the event that ended it.
+        happened = np.concatenate(result.t_events)
+        times[-1] = happened[np.argmax(np.abs(happened - times[0]))]
+    with repeats.hidden():
+        attach = _solution(
+            rate,
+            calls,
+            start,
+            y0,
+            times,
+            states.T,
+            result.success,
+            stiff=result.njev > 0 and not np.iscomplexobj(y0),
+            rtol=options.get("rtol", 1e-3),
+            atol=options.get("atol", 1e-6),
+            max_step=options.get("max_step", np.inf),
+        )
+        for number, event in enumerate(listed):
+            pairs = zip(result.t_events[number], result.y_events[number], strict=True)
+            if found := [_event(event, extra, attach, t, y) for t, y in pairs]:
+                result.t_events[number] = kernels.array([t for t, _ in found])
+                result.y_events[number] = np.stack([y for _, y in found])
+                is_last = result.status == 1 and bare(found[-1][0]) == times[-1]
+                end = found[-1][0] if is_last and getattr(event, "terminal", False) else end
     if result.success and t_eval is not None:
         result.t = kernels.array(t_eval)[: len(result.t)]
     elif result.success:  # The solver's own times count as constants.
         result.t = kernels.array([start, *result.t[1:-1], end], float)
     if len(result.t):
         result.y = attach(result.t, result.y)
-    result.sol = state_at if dense_output else None
+    if dense := result.sol:
+        result.sol = lambda t: attach(kernels.array(t), dense(bare(t)))
     return result
 
 
@@ -152,9 +218,10 @@ def _bare_event(event: Any, extra: tuple[Any, ...]) -> Any:
     return on_plain_values
 
 
-def _event_time(event: Any, extra: tuple[Any, ...], state_at: Any, time: Any) -> Any:
-    """Return the time of an event, which moves so that the event's function stays zero."""
-    return followed(lambda t: event(t, state_at(t), *extra), time)
+def _event(event: Any, extra: tuple[Any, ...], attach: Any, time: Any, state: Any) -> Any:
+    """Return the time and state of an event, which moves so that its function stays zero."""
+    moved = followed(lambda t: event(t, attach(kernels.array(t), state), *extra), time)
+    return moved, attach(kernels.array(moved), state)
 
 
 def _bare_matrix(matrix: Any) -> Any:
@@ -178,8 +245,9 @@ def _odeint(
 ) -> Any:
     y0, t = np.atleast_1d(_state(y0)), kernels.array(t, float)
     rate = _rate(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args), y0)
+    repeats, calls = Repeats(func, args), _Calls(rate, y0, t[0])
     values, report = integrate.odeint(
-        lambda first, second: bare(rate(first, second) if tfirst else rate(second, first)),
+        calls if tfirst else lambda y, t: calls(t, y),
         bare(y0),
         bare(t),
         Dfun=Dfun and (lambda first, second: bare(Dfun(first, second, *args))),
@@ -192,16 +260,18 @@ def _odeint(
         name: _LSODA_TOLERANCE if options.get(name) is None else options[name]
         for name in ("rtol", "atol")
     }
-    attach = _solution(
-        rate,
-        t[0],
-        y0,
-        bare(t),
-        values.T,
-        report["message"] == "Integration successful." or np.ptp(bare(t)) == 0,
-        stiff=np.any(report["mused"] == 2),
-        max_step=options.get("hmax") or np.inf,
-        **tolerances,
-    )
+    with repeats.hidden():
+        attach = _solution(
+            rate,
+            calls,
+            t[0],
+            y0,
+            bare(t),
+            values.T,
+            report["message"] == "Integration successful." or np.ptp(bare(t)) == 0,
+            stiff=np.any(report["mused"] == 2),
+            max_step=options.get("hmax") or np.inf,
+            **tolerances,
+        )
     y = np.copy(np.transpose(attach(t, values.T)), "C")
     return (y, report) if full_output else y

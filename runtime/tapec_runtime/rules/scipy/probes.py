@@ -16,9 +16,11 @@ from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch
 from tapec_runtime.tape.graph import Node, Trace, context, plain, wrap
 from tapec_runtime.tape.memory import forget
-from tapec_runtime.tape.results import record_call
+from tapec_runtime.tape.results import refused
 from tapec_runtime.tape.sweep import sweep
 from tapec_runtime.tape.tensor import Standin
+
+Rate = Callable[[Any, Any], Any]
 
 
 def bare(value: Any) -> Any:
@@ -38,11 +40,25 @@ def depth() -> int:
 
 def unfollowed(data: Any, inputs: Any, error: Exception) -> Any:
     """Return `data` as a function of the inputs that raises `error` if it is differentiated."""
+    return refused(data, [read(each)[1] for each in inputs], error)
 
-    def pullback(parts: Any, wanted: Any) -> Any:
-        raise error
 
-    return record_call(pullback, [read(each)[1] for each in inputs], [data], Standin)[0]
+def leaf_cotangents(trace: Trace, mark: int, cells: int, node: Any, seed: Any) -> dict[Any, Any]:
+    """Pull a seed back to the values that were made before the trace had `mark` steps.
+
+    It then had `cells` cells. A batch of seeds gives each value a stack of cotangents.
+    """
+    if node is None or trace not in node.traces:
+        return {}
+    steps = trace.steps[mark:]
+    made = {step.node for step in steps} - {trace.cells}
+    read_in = [node, *(parent for step in steps for parent in step.parents)]
+    leaves = dict.fromkeys(each for each in read_in if each and each not in made)
+    found = sweep(trace, steps, [(node, seed)], leaves, selective=True, silent=True)
+    arrays = {
+        each: np.asarray(getattr(g := found[each], "rows", g)) for each in leaves if each in found
+    }
+    return {each: g[..., :cells] if each is trace.cells else g for each, g in arrays.items()}
 
 
 class Probe:
@@ -61,25 +77,9 @@ class Probe:
         data, node = read(self._function(*args))
         mixture = 0.0
         for trace, mark in marks.items():
-            if node is None or trace not in node.traces:
-                continue
-            steps = trace.steps[mark:]
-            made = {step.node for step in steps} - {trace.cells}
-            read_in = [node, *(parent for step in steps for parent in step.parents)]
-            leaves = dict.fromkeys(each for each in read_in if each and each not in made)
-            found = sweep(
-                trace,
-                steps,
-                [(node, self._weight(self, data))],
-                leaves,
-                selective=True,
-                silent=True,
-            )
-            for leaf in leaves:
-                if leaf in found:
-                    g = np.asarray(found[leaf])
-                    g = g[: self._cells[trace]] if leaf is trace.cells else g
-                    mixture += np.vdot(self._weight(leaf, g), g).real
+            seed = self._weight(self, data)
+            for leaf, g in leaf_cotangents(trace, mark, self._cells[trace], node, seed).items():
+                mixture += np.vdot(self._weight(leaf, g), g).real
         return np.array(data), mixture if np.isfinite(mixture) else 0.0
 
     def _weight(self, key: Any, like: Any) -> Any:

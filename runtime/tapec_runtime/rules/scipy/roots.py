@@ -1,6 +1,6 @@
 """Root finders: SciPy's own root, with the derivatives that the implicit function theorem gives.
 
-The function is called more often than by SciPy alone, so it must have no effects that matter.
+The function is called more often than by SciPy alone, and `repeats` hides the further calls.
 """
 
 from __future__ import annotations
@@ -17,7 +17,9 @@ from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.probes import bare, change_in, depth, jacobian, unfollowed
 from tapec_runtime.samples import POSITIVE, via
+from tapec_runtime.tape.decisions import listening
 from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.repeats import Repeats
 
 Function = Callable[..., Any]
 # A point counts as a root if Newton's step from it is within these, relative and absolute.
@@ -84,13 +86,16 @@ def _register(solver: Function, sampled: Function) -> None:
             name: _on_plain_values(value, extra) if callable(value) else plain(value)
             for name, value in given.items()
         }
-        found = solver(**options)
+        repeats = Repeats(given[first], extra)
+        with listening(None):
+            found = solver(**options)
 
         def residual(x: Any) -> Any:
             value = given[first](x, *extra)
             return as_array(value) - x if solver is optimize.fixed_point else value
 
-        return _with_root(found, lambda root: followed(residual, root))
+        with repeats.hidden():
+            return _with_root(found, lambda root: followed(residual, root))
 
 
 def _with_root(found: Any, follow: Function) -> Any:
