@@ -73,7 +73,8 @@ class Watch:
         if self.last and (t - self.last.t) / self._width <= 0:
             return []
         low, high = self.last, self._look(t, path)
-        self._first, self.last, found = self._first or high, high, []
+        found: list[Crossing] = []
+        self._first, self.last = self._first or high, high
         self.has_decisions |= bool(high.decisions)
         for attempt in range(_MOST_SWITCHES + 1):
             if low is None or (high.t - low.t) / self._width <= 0 or _is_alike(low, high):
