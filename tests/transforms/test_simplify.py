@@ -36,3 +36,11 @@ def test_only_products_that_can_make_a_nan_are_absorbed(capsys):
         gradient = derivative(np.array([-1.0, 1.0]), np.array([np.inf, 2.0]))
     assert list(gradient) == [0.0, 6.0]
     assert derivative.source().count("absorb") == 1
+
+
+def test_a_factor_of_one_still_turns_an_integer_into_a_float():
+    def f(x, count):
+        return x * count + count * x
+
+    derivative = tapec.grad(f, backend="numpy")
+    assert [derivative(1.0, count) for count in (np.uint8(200), np.True_)] == [400.0, 2.0]

@@ -241,3 +241,12 @@ def row_views_in_loops(x):
     for i in range(1, 3):
         a[i] -= a[i, 0] * a[i - 1]
     return np.sum(a**2)
+
+
+def update_through_a_name_that_each_pass_binds_again(x):
+    state, total = 2.0 * x, 0.0
+    for _ in range(len(x)):
+        same = state
+        same *= x
+        total += np.sum(same)
+    return total

@@ -148,3 +148,13 @@ def test_a_select_in_the_last_partial_vector(columns):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_long_loops(seed):
     long_loops.check(seed)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_result_takes_its_operands_memory_only_if_it_reads_in_step(step):
+    def f(x, a):
+        sums = a @ x
+        mixed = np.tanh(sums[::step] + sums)
+        return np.sum((mixed @ a) ** 2)
+
+    agree(f, (normal(40) / 9, normal(3000, 40)))
