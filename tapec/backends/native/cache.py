@@ -50,6 +50,8 @@ def cached_code(
     key: str,
     make: Callable[[], tuple[str, Metadata]],
     symbols: Mapping[str, int] | None = None,
+    *,
+    hasty: bool = False,
 ) -> tuple[jit.Code, Metadata]:
     """Return the code and metadata for `key`, calling `make` for IR text and metadata on a miss.
 
@@ -62,7 +64,7 @@ def cached_code(
         with suppress(jit.LinkError):
             return jit.load(found[0], symbols), found[1]
     text, metadata = make()
-    compiled = jit.compile_object(text)
+    compiled = jit.compile_object(text, hasty=hasty)
     code = jit.load(compiled, symbols)
     if folder:
         _write(folder / name, compiled, metadata)

@@ -20,6 +20,7 @@ _PASSES = (
     *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg"),
     *("loop_rotate", "instruction_combine", "simplify_cfg"),
 )
+_HASTY_PASSES = _PASSES[:3]
 
 # A finaliser may run on any thread, under any lock, so it only queues its code for the next load.
 _unused: list[Any] = []
@@ -120,9 +121,12 @@ def compile_text(text: str, symbols: Mapping[str, int] | None = None) -> Code:
     return load(compile_object(text), symbols)
 
 
-def compile_object(text: str, target: Target | None = None) -> ObjectCode:
-    """Optimise a module and generate its code. It exports each function that is not internal."""
-    with _optimized(text, target) as (module, machine):
+def compile_object(text: str, target: Target | None = None, *, hasty: bool = False) -> ObjectCode:
+    """Optimise a module and generate its code. It exports each function that is not internal.
+
+    A `hasty` compile hardly optimises, which suits code that does little but make calls.
+    """
+    with _optimized(text, target, hasty) as (module, machine):
         external = _llvm().Linkage.external
         functions = [f for f in module.functions if not f.name.startswith("llvm.")]
         exports = [f.name for f in functions if not f.is_declaration and f.linkage == external]
@@ -162,10 +166,10 @@ def assembly(text: str, target: Target | None = None) -> str:
 
 
 @contextmanager
-def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
+def _optimized(text: str, target: Target | None, hasty: bool = False) -> Iterator[tuple[Any, Any]]:
     # A context never frees its constants and types, so each module gets one of its own.
     with compiling, _llvm().create_context() as context:
-        llvm, machine = _llvm(), _machine(target or host())
+        llvm, machine = _llvm(), _machine(target or host(), hasty)
         header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
         with llvm.parse_assembly(header + text, context) as module:
             module.verify()
@@ -174,7 +178,7 @@ def _optimized(text: str, target: Target | None) -> Iterator[tuple[Any, Any]]:
                 llvm.create_pass_builder(machine, tuning) as builder,
                 llvm.create_new_module_pass_manager() as passes,
             ):
-                for name in _PASSES:
+                for name in _HASTY_PASSES if hasty else _PASSES:
                     getattr(passes, f"add_{name}_pass")()
                 passes.run(module, builder)
             yield module, machine
@@ -190,7 +194,7 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, hasty: bool) -> Any:
     llvm, features = _llvm(), target.features
     if target.triple != host().triple:
         llvm.initialize_all_targets()
@@ -200,14 +204,14 @@ def _machine(target: Target) -> Any:
     # JITLink keeps an object's sections together, so that constants are one short offset away.
     layout = {"reloc": "pic", "codemodel": "small"} if _has_jit_link(target) else {}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=2, jit=True, **layout
+        cpu=target.cpu, features=features, opt=0 if hasty else 2, jit=True, **layout
     )
 
 
 @functools.cache
 def _linker() -> Any:
     return _llvm().create_lljit_compiler(
-        _machine(host()), use_jit_link=_has_jit_link(host()), suppress_errors=True
+        _machine(host(), False), use_jit_link=_has_jit_link(host()), suppress_errors=True
     )
 
 

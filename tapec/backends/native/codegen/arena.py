@@ -153,7 +153,7 @@ fail:
   ret ptr null
 }}
 
-define internal void @count_live(ptr %arena, i64 %change) {{
+define internal void @count_live(ptr %arena, i64 %change) alwaysinline {{
   {field("live_at", "arena", _LIVE)}
   %live = load i64, ptr %live_at
   %now = add i64 %live, %change

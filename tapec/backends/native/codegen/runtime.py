@@ -175,7 +175,7 @@ done:
   ret ptr %view_
 }}
 
-define internal i64 @item(ptr %items, i32 %k) {{
+define internal i64 @item(ptr %items, i32 %k) alwaysinline {{
   %at = getelementptr i64, ptr %items, i32 %k
   %item = load i64, ptr %at
   ret i64 %item
@@ -224,7 +224,8 @@ declare i32 @madvise(i64, i64, i32)
 @functools.cache
 def _loaded() -> jit.Code:
     text = arena.text() + _python_text()
-    return cache.cached_code("runtime", lambda: (text, None), objects.numpy_symbols())[0]
+    known = objects.numpy_symbols()
+    return cache.cached_code("runtime", lambda: (text, None), known, hasty=True)[0]
 
 
 def symbols() -> dict[str, int]:

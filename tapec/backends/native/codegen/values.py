@@ -6,7 +6,7 @@ of a vector. So an expression is a vector exactly if it still mentions an axis.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from tapec.backends.native.codegen import access, operations
@@ -16,6 +16,8 @@ from tapec.backends.native.loops.expressions import INT, ZERO, Expr
 from tapec.backends.native.loops.memory import Buffer, View
 
 LANE = ex.axis(0)
+#: An integer, and its weight in a sum.
+Term = tuple[Code, int]
 
 
 class Values:
@@ -96,11 +98,10 @@ class Values:
         with w.placed(level := w.outermost(max(level for _, level in found))):
             match expr.op:
                 case "sum":
-                    code = literal(expr.data[0], INT, lanes)
-                    for arg, weight in zip(args, expr.data[1:], strict=True):
-                        term = arg if weight == 1 else w.binary("mul", arg, _wrapped(weight, lanes))
-                        is_zero = code == literal(0, INT, lanes)
-                        code = term if is_zero else w.binary("add", term, code)
+                    terms = list(zip(args, expr.data[1:], strict=True))
+                    if not lanes:
+                        terms = self._grouped(terms, [at for _, at in found], level)
+                    code = self._sum(expr.data[0], terms, lanes)
                 case "select":
                     code = w.select(*args)
                 case "cast":
@@ -110,6 +111,28 @@ class Values:
                 case _:
                     code = operations.operate(w, expr.op, expr.args[0].dtype, lanes, *args)
         self._keep(expr, code, level, expr.loads or bool(expr.axes))
+
+    def _sum(self, offset: int, terms: Iterable[Term], lanes: int | None) -> Code:
+        code = literal(offset, INT, lanes)
+        for arg, weight in terms:
+            term = arg if weight == 1 else self.w.binary("mul", arg, _wrapped(weight, lanes))
+            code = term if code == literal(0, INT, lanes) else self.w.binary("add", term, code)
+        return code
+
+    def _grouped(self, terms: list[Term], levels: list[int], level: int) -> list[Term]:
+        """Make one term of those that the loop at `level` does not affect, outside that loop.
+
+        It is frozen, or else LLVM's strength reduction would try every other grouping.
+        """
+        w = self.w
+        outer = {k: at for k, at in enumerate(levels) if w.outermost(at) < level}
+        if len(outer) < 2:
+            return terms
+        key = tuple(terms[k] for k in outer)
+        if key not in w.known:
+            with w.placed(place := w.outermost(max(outer.values()))):
+                w.remember(key, w.new("i64", f"freeze {self._sum(0, key, None)}"), place)
+        return [(w.known[key][0], 1), *(term for k, term in enumerate(terms) if k not in outer)]
 
     def address(self, view: View) -> Code:
         """Return the address of a view's first element."""

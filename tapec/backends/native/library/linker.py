@@ -105,7 +105,12 @@ def _resolve(symbol: str) -> tuple[int, object]:
             return ctypes.addressof(cell), cell
         case ["data", "special", name] if loop := special.loop_of(special.ufunc_named(name)):
             return ctypes.addressof(loop), loop
-    code, _ = cache.cached_code(symbol, lambda: (routine_text(symbol, jit.host()), None), Symbols())
+    code, _ = cache.cached_code(
+        symbol,
+        lambda: (routine_text(symbol, jit.host()), None),
+        Symbols(),
+        hasty=symbol == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
+    )
     return code.address(symbol), code
 
 
