@@ -216,7 +216,7 @@ def positional_count(callee: Value) -> int | None:
                 not function.__defaults__ and not function.__code__.co_flags & inspect.CO_VARARGS
             )
             return function.__code__.co_argcount if is_exact else None
-        case Const(type() as kind) if hasattr(kind, "_fields"):
+        case Const(type() as kind) if hasattr(kind, "_make"):
             return None if kind._field_defaults else len(kind._fields)  # type: ignore[attr-defined]
     return None
 

@@ -265,6 +265,8 @@ def _sorted(t: Tracer, iterable: Value, /, **options: Value) -> Value | None:
 
 
 def _extreme(function: Any, t: Tracer, /, *args: Value, **options: Value) -> Value | None:
+    if not args:
+        t.fail(TypeError, f"{function.__name__} expected at least 1 argument, got 0")
     args = tuple(operands.not_none(t, arg) for arg in args)
     if len(args) == 1 or options:
         iterable = args[0] if len(args) == 1 else Fixed(args)

@@ -49,11 +49,16 @@ _SETTINGS = frozenset(
 )
 _INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 
+# The passes take these operations' operands for granted. A function need not be hashable.
+_OPERAND_COUNTS = {id(len): 1, id(operator.getitem): 2, id(operator.contains): 2}
+
 
 def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     """Trace a call of a registered function."""
     rule = registry.lookup(function)
     assert rule
+    if (count := _OPERAND_COUNTS.get(id(function))) and (kwargs or len(args) != count):
+        t.fail(TypeError, f"{function.__name__}() takes exactly {count} positional argument(s)")
     if args and _position_of_out(function, len(args)) == len(args) - 1:
         args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
     if "out" in kwargs or (_is_elementwise_ufunc(function) and kwargs):
@@ -111,6 +116,8 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     t.note_dependence(result, args)
     if not isinstance(kind, types.Tuple) or function in (np.shape, np.broadcast_shapes):
         return result
+    if not kind.items:
+        return Fixed((), kind.kind)
     call = t.last_call
     call.results, call.unpacks = [Var(item) for item in kind.items], True
     return Fixed(tuple(call.results), kind.kind)

@@ -242,7 +242,7 @@ def instantiate(
     """Trace `kind(*args, **kwargs)`. Returns None if the instance has to be real."""
     if tuple in kind.__mro__ and hasattr(kind, "_fields"):
         maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
-        if "_fields" not in vars(maker):
+        if not {"_fields", "_make"} <= vars(maker).keys():
             return None
         defaults = {
             k: outside.traced(t, t.externals.constant(v, k))

@@ -115,7 +115,7 @@ class _Folder:
                 pending += arm.statements[::-1]
                 continue
             if isinstance(statement, Call) and statement.effect is Effect.PURE:
-                if (
+                if statement.args and (
                     self._fold(statement)
                     or self._absorbs_nothing(statement)
                     or self._share(statement, known, arrays)

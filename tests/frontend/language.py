@@ -21,6 +21,7 @@ from scipy import stats
 _log = logging.getLogger(__name__)
 _WEIGHTS = {"a": 0.5, "b": 2.0}
 _TABLE = [0.1 * k for k in range(40)]
+_Significance = type(stats.spearmanr([0, 1, 2], [0, 2, 1]))
 _FIT = stats.linregress([1.0, 2.0, 3.0], [2.0, 4.0, 7.0])
 _PAIRS = [(k % 6, (k * 5 + 1) % 6) for k in range(30)]
 
@@ -682,6 +683,17 @@ def tuples_that_are_more_than_their_items(x):
     line = slope * x[0] + intercept + _FIT.intercept_stderr * x[1]
     days = time.gmtime(1e6).tm_mday * stats.linregress([0, 1, 2], [0, 1, 3]).slope
     return scale * line**2 + days * np.sqrt(x[2] ** 2 + sys.float_info.epsilon * sys.float_info[8])
+
+
+def calls_with_no_arguments(x):
+    nothing = [*np.broadcast_arrays(), *np.broadcast_shapes(), *np.ix_(), *np.meshgrid()]
+    return np.sum(x**2) * (len(nothing) + math.hypot() + math.lcm())
+
+
+def result_tuple_made_by_hand(x):
+    result = _Significance(2.0, 0.25)
+    statistic, _ = result
+    return np.sum(x**statistic) * result.pvalue
 
 
 def indices_of_no_dimensions(x):
