@@ -140,3 +140,8 @@ def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
     ):
         return None
     return base, rule.view if types.is_array(base.type) else "maybe"
+
+
+def may_be_view(call: Call) -> bool:
+    """Tell whether a result may lack memory of its own, as even a scalar's broadcast does."""
+    return bool(view_of(call)) or is_one_of(call.function, (np.broadcast_to, kernels.unreduce))

@@ -178,5 +178,5 @@ def _is_new(value: Operand, layout: Layout, turning: int) -> bool:
         or operations.is_one_of(maker.function, _PASSING)
     ):
         return False
-    is_view = operations.view_of(maker) or maker.function is np.broadcast_to  # Of a scalar too.
+    is_view = operations.may_be_view(maker)
     return not is_view and layout.points[maker].position > turning

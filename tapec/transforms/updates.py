@@ -221,7 +221,7 @@ def _is_fresh(variable: Var, layout: Layout) -> bool:
         and not isinstance(rule, Composite)
         and isinstance(variable.type, types.Num)
     )
-    return known and not is_load and not operations.view_of(maker)
+    return known and not is_load and not operations.may_be_view(maker)
 
 
 def _has_one_name(variable: Var, layout: Layout) -> bool:

@@ -140,7 +140,8 @@ class Tangents(Writer):
         ):
             maker = self._maker(tangent)
             is_new = maker and isinstance(operations.rule_of(maker), Linear | Adjoint)
-            if maker and is_new and not operations.view_of(maker) and types.is_array(tangent.type):
+            is_new = maker and is_new and not operations.may_be_view(maker)
+            if is_new and types.is_array(tangent.type):
                 return tangent
             return self.call(np.array, tangent)
         twin = self._zeros(primal)

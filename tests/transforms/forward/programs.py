@@ -24,6 +24,13 @@ def sum_with_a_constant_then_a_write(x):
     return before * u
 
 
+def scalar_spread_over_data_then_a_write(x):
+    spread, filled = x[0] - MATRIX[0], np.full(3, x[1])
+    spread[:2] += x[2] * x[3]
+    filled[1] = x[4]
+    return np.sin(spread) * filled
+
+
 def equal_products_of_which_one_is_written(x):
     a, b = np.sin(x), np.sin(x)
     a[2] = a[1] * x[0]
