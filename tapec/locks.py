@@ -7,14 +7,6 @@ never inherits a half-finished compile. None of the user's code runs under it.
 
 from __future__ import annotations
 
-import os
-import threading
+from tapec_runtime.locks import held_across_fork
 
-compiling = threading.RLock()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire,
-        after_in_parent=compiling.release,
-        after_in_child=compiling.release,
-    )
+compiling = held_across_fork()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -154,6 +155,35 @@ def fork_while_others_work():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_runs_and_compiles():
     in_a_new_process(fork_while_others_work)
+
+
+def fork_while_the_tapes_locks_are_held():
+    from tapec_runtime.tape import graph, memory
+
+    held, done = threading.Event(), threading.Event()
+
+    def hold():
+        with graph._watching, memory._lock:
+            held.set()
+            done.wait()
+
+    def writes(x):
+        y = np.zeros(2)
+        y[0] = x * x
+        return y.sum()
+
+    threading.Thread(target=hold, daemon=True).start()
+    held.wait()
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(int(tapec.grad(writes, backend="tape")(3.0) != 6.0))
+    done.set()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_record():
+    in_a_new_process(fork_while_the_tapes_locks_are_held)
 
 
 class Model:

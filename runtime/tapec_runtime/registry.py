@@ -22,7 +22,6 @@ import functools
 import importlib
 import inspect
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -31,6 +30,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from tapec_runtime.dispatch import primitive
+from tapec_runtime.locks import loading
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -150,7 +150,6 @@ _rules: dict[Any, Rule] = {}
 _unhashable: dict[int, tuple[Any, Rule]] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
-_loading = threading.RLock()
 _depth = 0
 #: Counts the rules that were replaced, or added from outside, so that compiled code can expire.
 revision = [0]
@@ -174,7 +173,7 @@ def _is_importing_rules() -> bool:
 
 def _load_families() -> None:
     global _depth
-    with _loading:
+    with loading:
         if _depth or _is_importing_rules():
             return
         _depth += 1

@@ -15,6 +15,7 @@ from tapec.solvers.problem import Problem
 from tapec_runtime import nests
 from tapec_runtime.detaching import detached, is_number
 from tapec_runtime.errors import SolutionError
+from tapec_runtime.locks import freed_by_fork
 from tapec_runtime.tape.access import exposed, read
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context, recorders
 from tapec_runtime.tape.results import kind_of, tripwire
@@ -22,7 +23,7 @@ from tapec_runtime.tape.results import kind_of, tripwire
 # A persistent tape can differentiate its own gradients any number of times. It gets this many
 # orders beyond the first, and an error past them.
 _SPARE_ORDERS = 4
-_pausing = threading.Lock()
+_pausing = freed_by_fork()
 
 
 def solution(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

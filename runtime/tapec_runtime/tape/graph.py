@@ -14,6 +14,7 @@ import numpy as np
 
 from tapec_runtime import nans
 from tapec_runtime.dispatch import Traced
+from tapec_runtime.locks import freed_by_fork
 
 if TYPE_CHECKING:
     from tapec_runtime.tape.steps import Step
@@ -24,7 +25,7 @@ EVERY_THREAD = object()
 FIRST_CELL = 2
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
-_watching = threading.Lock()
+_watching = freed_by_fork()
 
 
 class Node:

@@ -11,7 +11,6 @@ copies, and after it every read is a copy.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tapec_runtime.errors import EscapeError
+from tapec_runtime.locks import freed_by_fork
 from tapec_runtime.tape.graph import FIRST_CELL, Node, Trace, context, escaped, recorders, root_of
 from tapec_runtime.tape.steps import Lift, Picked, RuleStep, SameStep, Step, Wanted, fit, like
 
@@ -30,7 +30,7 @@ CONSTANT = 1
 WHOLE = ...
 
 _CELL = np.dtype(np.intp)
-_lock = threading.RLock()
+_lock = freed_by_fork()
 
 
 class Memory:

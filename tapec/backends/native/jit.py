@@ -153,12 +153,6 @@ def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
             raise LinkError(f"{error} (sought in the process: {sought})") from None
 
 
-def optimized_text(text: str, target: Target | None = None) -> str:
-    """Return a module's IR as the code generator sees it."""
-    with _optimized(text, target) as (module, _):
-        return str(module)
-
-
 def assembly(text: str, target: Target | None = None) -> str:
     """Return a module's machine code, for reading."""
     with _optimized(text, target) as (module, machine):

@@ -79,7 +79,6 @@ def test_invalid_text_raises_and_leaves_the_compiler_usable():
 )
 def test_the_widest_vectors_are_used(target, lanes):
     assert target.vector_bytes == 8 * lanes
-    assert "fmul <16 x double>" in jit.optimized_text(SCALE, target)
     assert jit.assembly(SCALE, target).count("mul") == 16 // lanes
 
 
