@@ -11,7 +11,7 @@ from tapec.frontend import control
 from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
 from tapec.frontend.merging import RESULT, Merger, Phi
 from tapec.frontend.tracer import Restart, Tracer
-from tapec.frontend.values import FALSE, Heap, Maybe, is_constant
+from tapec.frontend.values import FALSE, Heap, Maybe, is_constant, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var
 
@@ -173,7 +173,12 @@ def _has_settled(
     # The body cannot have depended on the flags, or on names that it binds before reading them.
     harmless: set[Any] = set()
     for name, value in after.items():
-        if name in FLAGS or name == RESULT or (name not in before and not read_unbound):
+        is_temporary = name not in before and not read_unbound
+        if is_temporary and may_be_unbound(merger.right[scope][name]):
+            if name in t.facts.remembered:
+                continue
+            t.forgotten.add(name)
+        if name in FLAGS or name == RESULT or is_temporary:
             harmless.update(_variables_of(value, merger))
     if merger.widened - harmless:
         return False

@@ -7,8 +7,8 @@ from typing import Any
 
 from tapec.frontend import operands, outside
 from tapec.frontend.frames import Frame, declared_global
-from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import UNBOUND, Fixed, Maybe, Ref, Value, constant
+from tapec.frontend.tracer import Restart, Tracer
+from tapec.frontend.values import UNBOUND, Fixed, Maybe, Ref, Value, constant, may_be_unbound
 from tapec.ir.nodes import Var
 
 _CONTENTS = "cell_contents"
@@ -21,11 +21,22 @@ def _cell(t: Tracer, frame: Frame, name: str) -> Ref | None:
     return outside.cell(t, frame.unit.function, free.index(name), name)
 
 
+def _local(t: Tracer, owner: Frame, name: str) -> Value | None:
+    """Return a variable, or None if it is unbound. A loop's earlier pass may have bound it."""
+    value = t.heap[owner.scope].get(name, UNBOUND)
+    if value is UNBOUND:
+        t.unbound_reads += 1
+        return None
+    if may_be_unbound(value) and name in t.forgotten:
+        t.facts.remembered.add(name)
+        raise Restart
+    return value
+
+
 def current(t: Tracer, frame: Frame, name: str) -> Value | None:
     """Return the value of a local or enclosed variable, or None if it is global or unbound."""
     if owner := frame.owner(name):
-        value = t.heap[owner.scope].get(name)
-        return None if value is UNBOUND else value
+        return _local(t, owner, name)
     cell = _cell(t, frame, name)
     return outside.field(t, cell, _CONTENTS) if cell else None
 
@@ -35,7 +46,7 @@ def load(t: Tracer, name: str) -> Value:
     if owner := frame.owner(name):
         message = f"cannot access local variable '{name}' where it is not associated with a value"
         error = UnboundLocalError if owner is frame else NameError
-        return operands.bound(t, t.heap[owner.scope].get(name), error, message)
+        return operands.bound(t, _local(t, owner, name), error, message)
     if unit.library:
         return constant(_library_name(frame, name))
     name = unit.mangled(name)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tapec.frontend import frames, names, operands, outside
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value
+from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Var
 from tapec_runtime.errors import CompileError
@@ -132,12 +132,12 @@ def statement(t: Tracer, node: Any, reason: CompileError) -> None:
     if not all(map(t.frame.owner, assigned)):
         raise reason
     snapshot = ast.Call(ast.Name("locals", ast.Load()), [], [])
-    found, given = _run(t, t.frame, node, [gast.gast_to_ast(node), ast.Return(snapshot)], reason)
+    found, bound = _run(t, t.frame, node, [gast.gast_to_ast(node), ast.Return(snapshot)], reason)
     found.type, found.name = types.Object(dict), "bound"
     deletes = any(isinstance(part, gast.Delete | gast.ExceptHandler) for part in gast.walk(node))
     for name in assigned:
         value: Value = t.emit(Method("get"), [found, Const(name)], types.ANY, Effect.ORDERED)
-        if deletes or (name not in given and not isinstance(node, gast.Assign)):
+        if deletes or (name not in bound and not isinstance(node, gast.Assign)):
             present = t.emit(operator.contains, [found, Const(name)], types.BOOL, Effect.ORDERED)
             value = Maybe(present, value, UNBOUND)
         names.store(t, name, value)
@@ -196,20 +196,24 @@ def _run(
     body: list[Any],
     reason: CompileError,
     extra: dict[str, Operand] | None = None,
-) -> tuple[Var, dict[str, Operand]]:
-    """Call a new function with this body, passing it the variables that `node` mentions."""
+) -> tuple[Var, set[str]]:
+    """Call a new function with this body, passing it the variables that `node` mentions.
+
+    Returns its result, and those of the variables that were certainly bound.
+    """
     if frame.unit.library or t.span.derived:
         raise reason
-    given = dict(extra or {})
+    given, certain = dict(extra or {}), set()
     for name in _free_names(node, frame, reason):
         value = names.current(t, frame, name)
         if value is None or (isinstance(value, Closure) and value.node is node):
             continue
-        if isinstance(value, Maybe) and value.absent is UNBOUND:
-            if name not in frames.bound_names(node):
-                value = operands.bound(t, value, UnboundLocalError, name)
-            else:
-                value = Maybe(value.present, value.value, NONE)
+        if may_be_unbound(value):
+            given[flag := f"_{name}_is_bound_"] = value.present
+            body = [*ast.parse(f"if not {flag}: del {name}").body, *body]
+            value = Maybe(value.present, value.value, NONE)
+        else:
+            certain.add(name)
         given[name] = operands.operand(t, value, kept=True)
 
     title = f"line_{node.lineno}"
@@ -226,7 +230,7 @@ def _run(
         raise reason from None
     made[title].definition = definition  # An export copies it, and it is in no file.
     result = _emit(t, made[title], list(given.values()), {}, Effect.OPAQUE, True, reason)
-    return result, given
+    return result, certain
 
 
 def _free_names(node: Any, frame: frames.Frame, reason: CompileError) -> list[str]:

@@ -25,6 +25,7 @@ from tapec.frontend.values import (
     Partial,
     Ref,
     Value,
+    may_be_unbound,
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
@@ -36,7 +37,7 @@ def bound(t: Tracer, value: Value | None, error: type[Exception], message: str) 
     if value is None or value is UNBOUND:
         t.unbound_reads += 1
         t.fail(error, message)
-    if isinstance(value, Maybe) and value.absent is UNBOUND:
+    if may_be_unbound(value):
         control.branch(t, value.present, None, lambda: t.fail(error, message))
         value = value.value
     if isinstance(value, Maybe) and value.present in t.outcomes:

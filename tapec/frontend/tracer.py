@@ -43,6 +43,8 @@ class Facts:
     rolled: set[Site] = field(default_factory=set)
     #: Loops whose first pass is traced on its own.
     peeled: set[Site] = field(default_factory=set)
+    #: Names that only some passes of a loop bind, and that are read where the latest did not.
+    remembered: set[str] = field(default_factory=set)
     #: Calls that an active value reaches, which must be opened up or have their operands checked.
     active: set[Site] = field(default_factory=set)
     #: Functions that call themselves under a run-time condition.
@@ -101,6 +103,8 @@ class Tracer:
         self.settled: dict[Site, dict[str, types.Type]] = {}
         #: Counts the reads of unbound variables, which an earlier pass of a loop might have bound.
         self.unbound_reads = 0
+        #: Names that only some passes of a loop bind, and that it does not carry to the next.
+        self.forgotten: set[str] = set()
         #: The first statement that runs unknown code, and the first that changes an outside object.
         self.first_unknown_code: Span | None = None
         self.first_outside_write: Span | None = None

@@ -7,7 +7,7 @@ fixed exists only here, and leaves nothing in the IR but its fields.
 from __future__ import annotations
 
 from dataclasses import field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from tapec.ir.nodes import Const, Operand, Pack, Var
 from tapec.lean import dataclass
@@ -122,3 +122,7 @@ def same(a: Value, b: Value) -> bool:
         return False
     plain = isinstance(a.value, int | float | complex | str)
     return repr(a.value) == repr(b.value) if plain else a.value is b.value
+
+
+def may_be_unbound(value: Value) -> TypeGuard[Maybe]:
+    return isinstance(value, Maybe) and value.absent is UNBOUND

@@ -696,6 +696,64 @@ def result_tuple_made_by_hand(x):
     return np.sum(x**statistic) * result.pvalue
 
 
+def name_that_only_earlier_passes_bind(x):
+    for i in range(len(x)):
+        if x[i] < 0:
+            latest, head = x[i] ** 2, np.sin(x[: i + 1])
+    return latest * head.sum()
+
+
+def name_bound_after_a_break_or_continue(x):
+    for value in x:
+        if value > 1.5:
+            break
+        before = value**3
+    for value in x:
+        if value > 0:
+            continue
+        negative = np.exp(value)
+    return before * negative
+
+
+def name_read_in_passes_that_do_not_bind_it(x):
+    total = 0.0
+    for i in range(len(x)):
+        if x[i] > 0:
+            held = x[i] ** 2
+        total += held * x[i]
+    return total
+
+
+def name_that_only_an_earlier_inner_loop_binds(x):
+    for i in range(len(x)):
+        for j in range(i, 3):
+            product = x[i] * x[j] ** 2
+    return product
+
+
+def name_of_unknown_rank_that_a_loop_binds(x):
+    sums = 0
+    for row in np.outer(x, x):
+        sums += row
+    for value in sums:
+        last = value * x[0]
+        if value < 0:
+            negative = value * x[1]
+    return last * negative
+
+
+def name_that_uncompiled_code_finds_from_the_pass_before(x):
+    total = 0.0
+    for i in range(len(x)):
+        try:
+            weight = former + 1
+        except NameError:
+            weight = 1
+        former = weight  # noqa: F841
+        total += weight * x[i] ** 2
+    return total
+
+
 def indices_of_no_dimensions(x):
     total = 0.0
     for shape in ((), x.shape):

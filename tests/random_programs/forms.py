@@ -265,6 +265,9 @@ idioms | | {A=new q} = 0; for e in {& p q}: {A} += e / {# p}; {A} = {A} + np.zer
 idioms |*| {A=new *} = None; if {?}: {A} = {*}; if {A} is None: {A} = {*}
 idioms | | {A=new} = -np.inf; for e in {p}: {A} = max({A}, e)
 idioms | | for last in {p}: pass; {$} += last
+idioms |*| for turn in range({# p} + 1):;  if turn == 0 or {?}: {A=new *} = {*}
+idioms |*| for turn in range(3):;  if turn and {?}: break;  {A=new *} = {*} * (1 + turn / 4)
+idioms |*| for turn in range(3):;  if turn and {?}: continue;  {A=new *} = {*} * (1 + turn / 4)
 idioms | | {new} = np.where({?}, {}, {})
 idioms | | {new} = np.array({})
 idioms | | {new} = {& p}[{@ p}, ...]

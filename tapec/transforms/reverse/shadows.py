@@ -203,15 +203,17 @@ class _Carrier:
                         self._call(statement)
 
     def _defined(self, values: list[Operand], phis: list[Var]) -> list[Operand]:
-        """Put an empty array for each undefined one, whose shape the backward sweep asks for."""
+        """Stand in for each undefined value whose shape the backward sweep may ask for."""
         return [
-            self.sweep.call(
-                np.zeros, Pack(tuple, (Const(0),) * (phi.type.ndim or 0)), phi.type.dtype
-            )
-            if value is UNDEFINED and types.is_array(phi.type) and phi in self.measured
-            else value
+            self._stand_in(phi.type) if value is UNDEFINED and phi in self.measured else value
             for value, phi in zip(values, phis, strict=True)
         ]
+
+    def _stand_in(self, kind: types.Type) -> Operand:
+        if isinstance(kind, types.Num) and not kind.is_scalar:
+            shape = Pack(tuple, (Const(0),) * (kind.ndim or 0))
+            return self.sweep.call(np.zeros, shape, kind.dtype)
+        return ZERO if kind == types.ANY else UNDEFINED
 
     def _branch(self, branch: If) -> None:
         followed = [self.follows(result) for result in branch.results]
