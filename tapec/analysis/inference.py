@@ -52,6 +52,8 @@ def result_type(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Ope
     if function in (operator.pow, pow) and args[0].type == INT == args[1].type:
         exponent = args[1]
         return INT if isinstance(exponent, Const) and exponent.value >= 0 else FLOAT
+    if (function is min or function is max) and len(args) > 1 and not kwargs:
+        return types.join_all(arg.type for arg in args)  # A trial would show only its own winner.
     try:
         key = (function, *map(_key, args), *((name, _key(arg)) for name, arg in kwargs.items()))
         if key not in _known:
@@ -124,7 +126,7 @@ def _leaf_types(operand: Operand) -> Iterator[Type]:
 
 def _trials(leaves: list[Type], shrunk: bool) -> list[_Trial]:
     numbers = [leaf for leaf in leaves if isinstance(leaf, Num)]
-    scalars = all(leaf.is_scalar and not types.has_dtype(leaf, "iu") for leaf in numbers)
+    scalars = all(leaf.is_scalar and not types.has_dtype(leaf, "iub") for leaf in numbers)
     sizes = [(1, 1)] if shrunk or scalars else [(1, 1), (3, 1), (2, 0)]
     ranks = range(4) if any(leaf.ndim is None for leaf in numbers) else [0]
     is_open = any(leaf.dtype is None for leaf in numbers) or len(numbers) < len(leaves)
@@ -186,7 +188,7 @@ def _value_of_type(kind: Type, trial: _Trial) -> Any:
         case Num(dtype, ndim, form):
             dtype = np.dtype(trial.dtype) if dtype is None else dtype
             ndim = trial.rank if ndim is None else ndim
-            fill = trial.integer if dtype.kind in "iu" else 0.5
+            fill = trial.integer if dtype.kind in "iub" else 0.5
             value = np.full((trial.size,) * ndim, fill, dtype)
             if ndim >= 2 and dtype.kind in "fc":  # Positive definite, for linear algebra.
                 value += np.eye(trial.size, dtype=dtype)

@@ -754,6 +754,16 @@ def name_that_uncompiled_code_finds_from_the_pass_before(x):
     return total
 
 
+def builtin_extremes_with_int_bounds(x):
+    penalty = sum(min(0, value) ** 2 for value in x)
+    return penalty + max(1, x[3]) ** 2 + max(5 * x[5], 5) ** 2 + max(-1, min(x[0], 1)) * x[1]
+
+
+def builtin_extremes_with_other_bounds(x):
+    narrow = np.float32(0.25)
+    return max(True, x[3]) ** 2 + min(len(x), x[0]) ** 3 + max(narrow, x[5]) * max(x[1], False)
+
+
 def indices_of_no_dimensions(x):
     total = 0.0
     for shape in ((), x.shape):

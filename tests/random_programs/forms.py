@@ -61,6 +61,12 @@ REAL = _table("""
 | | abs({})
 | | max({}, {})
 | | min({}, {c}, {})
+| | min(0, {} + {c})
+| | max(-1, min(2 * {} + {c}, 1))
+| | {} if {?} else 1
+| | ({?}) * {} + 1 / 2
+|*| np.minimum(2 * {*} + {c}, 1)
+|+| np.where({mask *}, {*}, 0)
 | | np.sum({p}) / {# p}
 | | {p q}.mean()
 | | np.max({p})

@@ -87,7 +87,11 @@ def binary_digits(n: int) -> int:
     return operator.index(n).bit_length()
 
 
-@composite(np.linalg.matrix_power, samples=[case(ANY(2, 2), 5), case(regular(2, 2, 2), -2)])
+@composite(
+    np.linalg.matrix_power,
+    unstable_type=True,
+    samples=[case(ANY(2, 2), 5), case(regular(2, 2, 2), -2)],
+)
 def _matrix_power(a: Any, n: int) -> Any:
     a = as_array(a)
     if np.ndim(a) < 2 or np.shape(a)[-1] != np.shape(a)[-2]:

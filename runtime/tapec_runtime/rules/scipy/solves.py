@@ -163,7 +163,11 @@ def _pinv(a: Any, *, rtol: Any = None, check_finite: bool = True) -> Any:
     return np.linalg.pinv(checked(a, check_finite), rtol=rtol)
 
 
-@composite(linalg.lstsq, samples=[via(lambda a, b: linalg.lstsq(a, b)[:2], regular(4, 2), ANY(4))])
+@composite(
+    linalg.lstsq,
+    unstable_type=True,
+    samples=[via(lambda a, b: linalg.lstsq(a, b)[:2], regular(4, 2), ANY(4))],
+)
 def _lstsq(
     a: Any,
     b: Any,
