@@ -28,16 +28,18 @@ BELOW = {
     "tapec.checkpoints": [],
     "tapec.lean": [],
     "tapec.locks": [],
+    "tapec.reflection": [],
     "tapec.frontend": [
         "tapec.ir",
         "tapec.analysis",
         "tapec.arguments",
         "tapec.checkpoints",
+        "tapec.reflection",
         *PASSES,
     ],
     "tapec.transforms": ["tapec.ir", "tapec.analysis", "tapec.frontend"],
     "tapec.backends": ["tapec.ir", "tapec.analysis", "tapec.tracebacks"],
-    "tapec.fallback": ["tapec.frontend.source"],
+    "tapec.fallback": ["tapec.frontend.source", "tapec.reflection"],
 }
 
 

@@ -120,6 +120,7 @@ class Derivative:
         """
         from tapec import fallback
 
+        compiles &= getattr(self._latest and self._latest.error, "spares_callees", True)
         recording = fallback.record(
             self.primal,
             args,

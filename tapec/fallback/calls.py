@@ -26,12 +26,14 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback import routes
+from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
 from tapec.fallback.instrument import instrumented, origins
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import OWN_PACKAGES, library_named, package_of, used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
 from tapec.fallback.session import Path, Session, current, note, running
+from tapec.reflection import reads_frames, reads_its_caller
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
@@ -134,13 +136,16 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         if id(code) not in session.paths:
             session.paths[id(code)] = Path(code, "tape" if twin else "tensors")
         twin = twin or _without_source(function)
-        return compiled_or(twin, function, session) if session.compiler else twin
+        may_compile = session.compiler and not reads_frames(code)
+        return compiled_or(twin, function, session) if may_compile else twin
     if package in OWN_PACKAGES:
         is_rule = str(function.__module__).startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
     if str(function.__module__).startswith(_DISPLAY_MODULES):
         shows = routes.displaying(function)
         return routes.once(shows) if function.__name__ in _OUTPUT else shows
+    if reads_its_caller(function) and (caller := _instrumented_frame()):
+        return opaque(called_from(caller, function), takes_tensors=False)
     if package in _UNINSTRUMENTED:
         return opaque(function, takes_tensors=package not in _FOREIGN)
     return functools.partial(_library_call, function)

@@ -13,6 +13,7 @@ import concurrent.futures
 import copy
 import functools
 import heapq
+import inspect
 import itertools
 import math
 import operator
@@ -68,7 +69,7 @@ for _each in (
     *_members(builtins, "property staticmethod classmethod"),
     *_members(itertools, "count repeat"),
     *(functools.partial, functools.wraps, types.SimpleNamespace, types.MethodType),
-    *(collections.defaultdict, sys._getframe, warnings.warn),
+    *(collections.defaultdict, sys._getframe, inspect.currentframe, inspect.stack, warnings.warn),
     *(concurrent.futures.as_completed, concurrent.futures.wait),
 ):
     _replaces(_each)(_each)

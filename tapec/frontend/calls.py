@@ -284,6 +284,7 @@ def inline(
     else:
         unit, parent = _unit_of(t, callee), None
         node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
+        opaque.require_no_frame_reads(t, unit)
     frame = Frame(node, unit, Ref(Frame), parent)
     if frames.is_generator(node):
         t.refuse(f"The compiler cannot differentiate through the generator `{frame.name}`.")

@@ -9,13 +9,14 @@ import ast
 import operator
 import types as builtin_types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import gast
 import numpy as np
 
+from tapec import reflection
 from tapec.frontend import frames, names, operands, outside
-from tapec.frontend.tracer import Tracer
+from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Var
@@ -56,6 +57,9 @@ _READERS = frozenset(
 # Packages whose functions neither keep nor change what they are given, but for the above.
 _FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
 _FUNCTIONAL_BUILTINS = frozenset({"sorted", "set", "frozenset", "hash", "id", "ord", "chr", "type"})
+_BOUND_TO_THE_FRAME = frozenset(
+    {"super", "locals", "vars", "dir", "eval", "exec", *reflection.NAMES}
+)
 _WRITING_KEYWORDS = ("out", "overwrite", "inplace")
 
 
@@ -72,6 +76,8 @@ def call(
     if function is None:
         return _emit(t, operator.call, [callee, *args], kwargs, Effect.OPAQUE, True, reason)
     name, package = getattr(function, "__name__", ""), outside.package_of(function)
+    if _needs_the_frame(function, len(args)):
+        _refuse_reflection(t, name)
     functional = package in _FUNCTIONAL or package.removeprefix("_") == "bisect"
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
     reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
@@ -83,12 +89,42 @@ def method(
     t: Tracer, receiver: Operand, name: str, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Var:
     """Call a method of an object that exists at run time."""
+    if name in reflection.NAMES and args and _is_text(args[0]):
+        _refuse_reflection(t, name)
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
     functional = kind is not None and outside.package_of(kind) in _FUNCTIONAL
     reads_only = name in _READERS or (functional and name not in _MUTATORS)
     unknown = not (reads_only if kind is None else outside.is_library(kind))
     effect = Effect.ORDERED if reads_only and not unknown else Effect.OPAQUE
     return _emit(t, Method(name), [receiver, *args], kwargs, effect, unknown, None)
+
+
+def _needs_the_frame(function: Any, count: int) -> bool:
+    """Tell whether a call with this many arguments reads its caller's variables."""
+    if function is eval or function is exec:
+        return count < 2
+    if any(function is each for each in (locals, globals, vars, dir)):
+        return count == 0
+    return reflection.reads_its_caller(function)
+
+
+def _is_text(value: Value) -> bool:
+    return getattr(value, "type", None) == types.Object(str)
+
+
+def _refuse_reflection(t: Tracer, name: str) -> NoReturn:
+    t.refuse(f"`{name}` looks up the caller's variables by name, which compiled code lacks.")
+
+
+def require_no_frame_reads(t: Tracer, unit: frames.Unit) -> None:
+    """Refuse a function that reads a frame's variables. Its callers' would be missing too."""
+    code = unit.code
+    if reflection.reads_frames(code) and not t.facts.effort.is_foreign(code):
+        raise Unavoidable(
+            f"`{code.co_name}` reads the variables of a frame, which compiled code lacks.",
+            'Use backend="auto", which runs such code on the tape.',
+            t.span.location,
+        )
 
 
 def _emit(
@@ -253,10 +289,7 @@ def _free_names(node: Any, frame: frames.Frame, reason: CompileError) -> list[st
                 and not frame.owner(name)
             ):
                 raise reason  # Outside the function itself, its name may mean its derivative.
-            if (
-                name in ("super", "locals", "vars", "eval", "exec")
-                or frame.unit.mangled(name) != name
-            ):
+            if name in _BOUND_TO_THE_FRAME or frame.unit.mangled(name) != name:
                 raise reason
             if isinstance(part, gast.Name) and name not in hidden:
                 # A real closure would see later assignments, and this copy of the value does not.

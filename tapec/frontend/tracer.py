@@ -61,8 +61,18 @@ class Unreachable(BaseException):
     """The path being traced always raises."""
 
 
-class TooLarge(CompileError):
-    """A limit was passed. No smaller part of the function is to blame, so nothing is retried."""
+class Unavoidable(CompileError):
+    """Running some part of the function as plain Python would not help, so nothing is retried."""
+
+
+class TooLarge(Unavoidable):
+    """A limit was passed, and no smaller part of the function is to blame."""
+
+
+class IntOrFloat(CompileError):
+    """Compiled code may give a float for an int, so the tape must not compile callees either."""
+
+    spares_callees = False
 
 
 class Tracer:
@@ -254,7 +264,7 @@ class Tracer:
         heap, outcomes, length = dict(self.heap), self.outcomes, len(self.block.statements)
         try:
             return first()
-        except TooLarge:
+        except Unavoidable:
             raise
         except CompileError as reason:
             self.heap, self.outcomes = heap, outcomes

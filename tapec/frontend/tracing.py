@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.analysis import integers
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
@@ -18,7 +19,7 @@ from tapec.arguments import Slot, parameters_of
 from tapec.frontend import calls, nesting, operands, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
-from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
+from tapec.frontend.tracer import Facts, IntOrFloat, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -110,11 +111,21 @@ def trace(request: Request, outputs: Outputs) -> Trace:
             continue
         lifting.close_callees(traced.program.function)
         simplify.simplify(traced.program)
+        _require_floats(traced.program)
         updates.lower_updates(traced.program)
         if _is_settled(t, traced.program):
             return traced
         # The rest may have been due to what is now opened up.
         facts = Facts(facts.effort, active=facts.active)
+
+
+def _require_floats(program: Program) -> None:
+    if statement := integers.first_reliance(Layout(program.function)):
+        raise IntOrFloat(
+            "A number is an int on one path and a float on another, and here that matters.",
+            "If it is meant to be a float, start it from 0.0 and not from 0.",
+            statement.span.location,
+        )
 
 
 def _location_of(function: Any) -> Location:
