@@ -99,6 +99,12 @@ class Activity:
             for source, _ in phi_edges(statement)
         ):
             cause = "The compiler cannot follow a tuple whose structure depends on the path taken."
+        elif any(
+            operations.is_container(source.type) and target.type == types.ANY
+            for source, target in phi_edges(statement)
+            if self.is_active(target)
+        ):
+            cause = "The compiler cannot follow a value that is a list on only some paths."
         elif isinstance(statement, Store):
             cause = self._fault_in_write(statement.target, statement.value)
         elif isinstance(statement, Call) and statement.results[0] not in self._program.inputs:

@@ -1,79 +1,150 @@
 """Finds where it matters that a value whose type says float may be an int.
 
-After `total = 0` and a loop that adds floats, or `max(0, x)`, a number is one or the other. Its
-type says float, which arithmetic cannot tell from the truth. An array that is made of it can, since
-it truncates what is stored in it, and so can a subscript and a test of its class.
+After `total = 0` and a loop that adds floats, `max(0, x)` or `2 ** k`, a number is one or the
+other. Its type says float, which most arithmetic cannot tell from the truth. An array that is made
+of it can, since it truncates what is stored in it, and so can a test of its class.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.analysis.aliases import phi_edges
-from tapec.analysis.layout import Layout
+from tapec.analysis.operations import Access
 from tapec.ir import types
-from tapec.ir.nodes import Call, Loop, Operand, Statement, Store, Var, substituted, variables_in
+from tapec.ir.nodes import (
+    Call,
+    Const,
+    Loop,
+    Operand,
+    Statement,
+    Store,
+    Var,
+    substituted,
+    variables_in,
+)
+
+Picker = Callable[[Statement], Iterable[Operand]]
 
 
-def first_reliance(layout: Layout) -> Statement | None:
+def first_reliance(statements: Sequence[Statement]) -> Statement | None:
     """Return a statement that would act differently if one of its floats were an int."""
-    doubtful: set[Var] = set()
-    while found := {
-        result
-        for statement in layout.statements
-        for result in _maybe_integers(statement, doubtful)
-        if result not in doubtful and types.has_dtype(result.type, "f")
-    }:
-        doubtful |= found
-    for statement in layout.statements if doubtful else ():
-        if not doubtful.isdisjoint(variables_in(*_sensitive(statement))):
-            return statement
+    checks: list[tuple[Picker, list[Picker]]] = [
+        (_mixtures, [_revealing, _counting]),
+        (_powers, [_revealing]),
+        (_rounded_powers, [_dividends]),
+    ]
+    for sources, uses in checks:
+        doubtful = _spread(statements, sources)
+        for statement in statements if doubtful else ():
+            if any(not doubtful.isdisjoint(variables_in(*use(statement))) for use in uses):
+                return statement
     return None
 
 
-def _maybe_integers(statement: Statement, doubtful: set[Var]) -> Iterator[Var]:
-    def may_be_integer(value: Operand) -> bool:
-        return value in doubtful or types.has_dtype(value.type, "biu")
+def _spread(statements: Sequence[Statement], sources: Picker) -> set[Operand]:
+    """Return the floats that are ints if the sources are."""
+    doubtful: set[Operand] = set()
+    found = [value for statement in statements for value in sources(statement)]
+    while news := set(filter(_says_float, found)) - doubtful:
+        doubtful |= news
+        found = [value for statement in statements for value in _following(statement, doubtful)]
+    return doubtful
 
+
+def _numbers_in(value: Operand) -> types.Type:
+    return value.type.item if isinstance(value.type, types.Container) else value.type
+
+
+def _says_float(value: Operand) -> bool:
+    return types.has_dtype(_numbers_in(value), "f")
+
+
+def _calls(statement: Statement, *functions: object) -> Call | None:
+    is_match = isinstance(statement, Call) and operations.is_one_of(statement.function, functions)
+    return statement if is_match else None  # type: ignore[return-value]
+
+
+def _choices(statement: Statement) -> Iterator[tuple[Operand, Operand]]:
+    """Yield each value that may become another, or one of its items, just as it is."""
+    yield from phi_edges(statement)
+    if call := _calls(statement, min, max):
+        yield from ((arg, call.results[0]) for arg in call.args)
+    elif isinstance(statement, Store) and operations.is_container(statement.target.type):
+        yield statement.value, statement.target
+    elif isinstance(statement, Call) and (access := operations.access_of(statement)):
+        if access is Access.MAKE:
+            yield from ((item, statement.results[0]) for item in operations.items_made(statement))
+        elif access in (Access.APPEND, Access.INSERT):
+            yield statement.args[-1], statement.args[0]
+        else:
+            yield from ((statement.args[0], result) for result in statement.results)
+
+
+def _following(statement: Statement, doubtful: set[Operand]) -> Iterator[Operand]:
     def as_integer(value: Var) -> Var:
-        kind = value.type
-        if value in doubtful and isinstance(kind, types.Num):
-            return Var(types.Num(np.dtype(int), kind.ndim, kind.form))
-        return value
+        kind = _numbers_in(value)
+        if value not in doubtful or not isinstance(kind, types.Num):
+            return value
+        kind = types.Num(np.dtype(int), kind.ndim, kind.form)
+        return Var(kind if isinstance(value.type, types.Num) else types.Container(list, kind))
 
-    yield from (target for source, target in phi_edges(statement) if may_be_integer(source))
+    yield from (target for source, target in _choices(statement) if source in doubtful)
     if not isinstance(statement, Call) or len(statement.results) != 1:
         return
-    function, args = statement.function, statement.args
-    if operations.is_one_of(function, (min, max)):
-        yield from statement.results if any(map(may_be_integer, args)) else ()
-    elif not doubtful.isdisjoint(variables_in(*args, *statement.kwargs.values())):
-        kwargs = {name: substituted(arg, as_integer) for name, arg in statement.kwargs.items()}
-        function = operations.UPDATES[function] if _is_update(statement) else function
-        kind = inference.result_type(function, [substituted(x, as_integer) for x in args], kwargs)
+    function, args, kwargs = statement.function, statement.args, statement.kwargs
+    if operations.rule_of(statement) and doubtful & {*variables_in(*args, *kwargs.values())}:
+        kind = inference.result_type(
+            operations.UPDATES[function] if _calls(statement, *operations.UPDATES) else function,
+            [substituted(arg, as_integer) for arg in args],
+            {name: substituted(arg, as_integer) for name, arg in kwargs.items()},
+        )
         yield from statement.results if types.has_dtype(kind, "biu") else ()
 
 
-def _is_update(call: Call) -> bool:
-    return operations.is_one_of(call.function, operations.UPDATES)
+# Where such floats come from.
 
 
-def _sensitive(statement: Statement) -> list[Operand]:
+def _mixtures(statement: Statement) -> list[Operand]:
+    return [to for source, to in _choices(statement) if types.has_dtype(_numbers_in(source), "biu")]
+
+
+def _powers(statement: Statement) -> Sequence[Operand]:
+    call = _calls(statement, operator.pow, pow)
+    return call.results if call and all(arg.type == types.INT for arg in call.args) else []
+
+
+def _rounded_powers(statement: Statement) -> Sequence[Operand]:
     match statement:
-        case Store(target, index, value):
-            return [index] if types.has_dtype(value.type, "biu") else [target, index]
-        case Loop(bounds=bounds):
-            return list(bounds or ())
-        case Call(function=function, args=[_, index]) if function is operator.getitem:
-            return [index]
-        case Call(function=function, args=[value, *_]):
-            return (
-                [value]
-                if operations.is_one_of(function, (isinstance, type, operator.index))
-                else []
-            )
-    return []
+        case Call(args=[Const(int(-2 | -1 | 1 | 2)), _]):  # A float holds these exactly.
+            return []
+    return _powers(statement)
+
+
+# Where they show.
+
+
+def _revealing(statement: Statement) -> list[Operand]:
+    if isinstance(statement, Store) and isinstance(statement.target.type, types.Num):
+        return [] if types.has_dtype(statement.value.type, "biu") else [statement.target]
+    call = _calls(statement, isinstance, type)
+    return call.args[:1] if call else []
+
+
+def _counting(statement: Statement) -> list[Operand]:
+    match statement:
+        case Store():
+            return [statement.index]
+        case Loop():
+            return list(statement.bounds or ())
+    call = _calls(statement, operator.getitem, operator.index)
+    return call.args[-1:] if call else []
+
+
+def _dividends(statement: Statement) -> list[Operand]:
+    call = _calls(statement, operator.mod, operator.floordiv, divmod)
+    return call.args[:1] if call else []

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec.analysis import inference
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Method, Operand, Pack
+from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, operands_of
 from tapec_runtime import kernels, registry
 from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule
 
@@ -145,3 +145,9 @@ def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
 def may_be_view(call: Call) -> bool:
     """Tell whether a result may lack memory of its own, as even a scalar's broadcast does."""
     return bool(view_of(call)) or is_one_of(call.function, (np.broadcast_to, kernels.unreduce))
+
+
+def may_convert(call: Call) -> bool:
+    """Tell whether a call makes numbers, and is given what may be their dtype."""
+    is_given = any(isinstance(each.type, types.Object) for each in operands_of(call))
+    return is_given and isinstance(call.results[0].type, types.Num)

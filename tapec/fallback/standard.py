@@ -64,7 +64,7 @@ def _members(module: Any, names: str) -> list[Any]:
 
 # These pass no value on, or must see the user's own frame.
 for _each in (
-    *_members(builtins, "len isinstance issubclass hasattr delattr callable id hash dir vars"),
+    *_members(builtins, "len isinstance issubclass delattr callable id hash dir vars"),
     *_members(builtins, "range slice super locals globals object compile breakpoint"),
     *_members(builtins, "property staticmethod classmethod"),
     *_members(itertools, "count repeat"),
@@ -211,8 +211,16 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     )
 
 
+@_replaces(hasattr)
+def _hasattr(instance: Any, name: str, /) -> bool:
+    """A stand-in has the methods of every kind of number, so its data answers."""
+    return hasattr(instance._data if type(instance) is Standin else instance, name)
+
+
 @_replaces(getattr)
 def _getattr(instance: Any, name: str, /, *default: Any) -> Any:
+    if default and type(instance) is Standin and not _hasattr(instance, name):
+        return default[0]
     try:
         return attribute(instance, name)
     except AttributeError:

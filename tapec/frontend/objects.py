@@ -14,7 +14,7 @@ from tapec.frontend import calls, containers, names, nesting, numeric, opaque, o
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant, is_constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Method, Var
+from tapec.ir.nodes import Call, Const, Effect, Method, Var
 from tapec_runtime import registry
 
 _SLOTS = (builtin_types.MemberDescriptorType, builtin_types.GetSetDescriptorType)
@@ -113,6 +113,8 @@ def _is_unforeseen(holder: Var | Const, name: str) -> bool:
 def attribute(t: Tracer, holder: Value, name: str) -> Value:
     """Trace `holder.name`."""
     holder = operands.not_none(t, holder, AttributeError)
+    if name == "__class__":
+        return calls.call(t, Const(type), [holder])
     if hasattr(np.ndarray, name):
         holder = numeric.as_plain(t, holder)
     if isinstance(holder, Var) and isinstance(holder.type, types.Tuple):
@@ -178,6 +180,8 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
         return array if name == "values" else Partial(Const(np.asarray), (array,))
     member = getattr(np.ndarray, name, None)
     rule = registry.lookup(member)
+    if name == "dtype":
+        t.dtype_reads.append(Call([], type, [array], {}, t.span))
     if name in ("std", "var"):
         numeric.check_unlabelled(t, array, f".{name}()")
     if isinstance(member, _SLOTS) or (isinstance(array, Var) and _is_unforeseen(array, name)):
@@ -188,8 +192,6 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
 
 
 def _instance_attribute(t: Tracer, instance: Ref, name: str) -> Value:
-    if name == "__class__":
-        return Const(instance.kind)
     found = _find(t, instance.kind.__mro__[:-1], name)
     if not (found and isinstance(found[0], property)):
         own = outside.field(t, instance, name)

@@ -115,6 +115,8 @@ class Tracer:
         self.unbound_reads = 0
         #: Names that only some passes of a loop bind, and that it does not carry to the next.
         self.forgotten: set[str] = set()
+        #: Stand for the reads of `.dtype`, which types may have answered. They are in no block.
+        self.dtype_reads: list[Call] = []
         #: The first statement that runs unknown code, and the first that changes an outside object.
         self.first_unknown_code: Span | None = None
         self.first_outside_write: Span | None = None

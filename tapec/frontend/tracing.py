@@ -33,7 +33,9 @@ from tapec.ir.nodes import (
     Raise,
     Span,
     Var,
+    functions_of,
     results_of,
+    walk,
 )
 from tapec.ir.program import Input, Program
 from tapec.lean import dataclass
@@ -110,8 +112,8 @@ def trace(request: Request, outputs: Outputs) -> Trace:
         except Restart:
             continue
         lifting.close_callees(traced.program.function)
+        _require_floats(t, traced.program)
         simplify.simplify(traced.program)
-        _require_floats(traced.program)
         updates.lower_updates(traced.program)
         if _is_settled(t, traced.program):
             return traced
@@ -119,11 +121,12 @@ def trace(request: Request, outputs: Outputs) -> Trace:
         facts = Facts(facts.effort, active=facts.active)
 
 
-def _require_floats(program: Program) -> None:
-    if statement := integers.first_reliance(Layout(program.function)):
+def _require_floats(t: Tracer, program: Program) -> None:
+    statements = [x for each in functions_of(program.function) for x in walk(each.body)]
+    if statement := integers.first_reliance([*statements, *t.dtype_reads]):
         raise IntOrFloat(
-            "A number is an int on one path and a float on another, and here that matters.",
-            "If it is meant to be a float, start it from 0.0 and not from 0.",
+            "The compiler cannot tell whether a number is an int or a float, and here it matters.",
+            "If it is meant to be a float, write 0.0 for 0, or 2.0 ** k for 2 ** k.",
             statement.span.location,
         )
 

@@ -77,6 +77,14 @@ class Writer:
         self.thin[full] = cotangent
         return full
 
+    def unless_truncated(self, derivative: Operand, target: Operand) -> Operand:
+        """Return what passes through a conversion to `target`, whose dtype may be an integer's."""
+        if types.has_dtype(target.type, "fc"):
+            return derivative
+        dtype = self.call(np.result_type, target)
+        is_inexact = self.t.emit(np.issubdtype, [dtype, Const(np.inexact)], types.BOOL)
+        return self.call(np.where, is_inexact, derivative, 0.0)
+
     def converted(self, cotangent: Operand, value: Operand) -> Operand:
         have, want = (getattr(each.type, "dtype", None) for each in (cotangent, value))
         may_be_complex = have is None or have.kind == "c"

@@ -37,10 +37,40 @@ def count(x):
     return sum(x[i] ** 2 for i in range(2 + sum_of_large(x)))
 
 
-@pytest.mark.parametrize("f", [truncating_array, class_test, class_of_a_maximum, subscript, count])
+def array_of_a_list(x):
+    levels = [0] * 3
+    for i in range(3):
+        if x[i] > 5:
+            levels[i] = x[i]
+    levels = np.array(levels)
+    levels[0] = x[3]
+    return levels[0] * x[0]
+
+
+def array_of_a_power(x):
+    levels = np.arange(1, 4) * 2 ** (len(x) - 6)
+    levels[0] = x[3]
+    return levels.prod() * x[0]
+
+
+def remainder_of_a_large_power(x):
+    return sum(x[0] ** 2 * (3**k % 7) for k in range(len(x) + 34))
+
+
+def rows_whose_first_result_is_an_int(x):
+    rows = np.apply_along_axis(lambda row: 3 * row[0] if row[0] < 0.5 else 2, 1, x.reshape(3, 2))
+    return rows @ x[:3]
+
+
+PROGRAMS = [truncating_array, class_test, class_of_a_maximum, subscript, count]
+PROGRAMS += [array_of_a_list, array_of_a_power, remainder_of_a_large_power]
+PROGRAMS += [rows_whose_first_result_is_an_int]
+
+
+@pytest.mark.parametrize("f", PROGRAMS)
 def test_it_is_right_or_refused(f):
     assert_agrees(f, "auto")
-    with pytest.raises(tapec.CompileError, match="an int on one path"):
+    with pytest.raises(tapec.CompileError, match="an int or a float"):
         tapec.grad(f, backend="native")(POINT)
 
 
@@ -49,5 +79,12 @@ def test_it_compiles_once_it_has_met_a_float():
         levels = np.full(3, sum_of_large(x) / 2)
         levels[0] = 3 * x[0]
         return levels[0] * x[1] + np.sum(np.full(3, max(0, x[2])))
+
+    assert_agrees(f, "native")
+
+
+def test_powers_of_two_may_be_subscripts_and_divisors():
+    def f(x):
+        return sum((-1) ** k * x[2**k] * x[5 % 2**k + 2**k // 2] for k in range(len(x) - 3))
 
     assert_agrees(f, "native")

@@ -764,6 +764,26 @@ def builtin_extremes_with_other_bounds(x):
     return max(True, x[3]) ** 2 + min(len(x), x[0]) ** 3 + max(narrow, x[5]) * max(x[1], False)
 
 
+def dtype_that_is_chosen_at_run_time(x):
+    whole, real = (int, float) if x[0] > 0 else (float, int)
+    return (3.3 * x).astype(whole) @ x + np.array(x, real) @ x + np.asarray(3.3 * x, whole) @ x
+
+
+def written_array_that_is_of_ints_on_one_path(x):
+    levels = np.arange(6) if x[0] > 0 else 2 * x
+    levels[0] = 3 * x[3]
+    return levels @ x
+
+
+def numbers_told_from_arrays_by_their_attributes(x):
+    def squared(value):
+        if hasattr(value, "__len__") or hasattr(value, "__iter__"):
+            return value @ value
+        return value**3 * getattr(value, "size", 5)
+
+    return squared(x) + squared(x[0]) + squared(float(x[1])) + x[2] * (x.__class__ is np.ndarray)
+
+
 def indices_of_no_dimensions(x):
     total = 0.0
     for shape in ((), x.shape):

@@ -1,3 +1,4 @@
+import math
 import operator
 
 import numpy as np
@@ -18,3 +19,17 @@ def test_agrees_with_differences(f, backend):
 def test_a_call_with_no_operands_raises_as_python_does(function):
     with pytest.raises(TypeError):
         tapec.grad(lambda x: x * function(), backend="numpy")(1.0)
+
+
+def test_a_value_that_is_a_list_on_one_path_and_an_array_on_another():
+    def f(x):
+        values = list(x) if x[0] > 0 else 2 * x
+        return np.sum(np.array(values * 2) ** 2)
+
+    assert_agrees(f, "auto")
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native", "tape"])
+def test_a_logarithm_to_a_base_has_the_domain_of_math(backend):
+    with pytest.raises(ValueError):
+        tapec.grad(lambda x: math.log(x, 2), backend=backend)(-1.0)

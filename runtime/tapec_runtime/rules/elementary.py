@@ -63,12 +63,12 @@ elementwise(cmath.log, _log, samples=[RIGHT_HALF()])
 
 @overload(math.log, samples=[case(POSITIVE(), 10), case(POSITIVE(), Domain(2.0, 3.0)())])
 def _log_to_base(x: Any, base: Any, /) -> Any:
-    return np.log(x) / np.log(base)
+    return math.log(x) / math.log(base)
 
 
 @overload(cmath.log, samples=[case(ANY(), _ABOVE_ONE())])
 def _complex_log_to_base(z: Any, base: Any, /) -> Any:
-    return np.log(z + 0j) / np.log(base + 0j)
+    return cmath.log(z) / cmath.log(base)
 
 
 # A term of -inf, which is how a log probability says "never", is dropped from the sum.

@@ -16,7 +16,7 @@ from tapec_runtime.samples import ANY, REAL, case, via
 
 def _collected(results: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
     """Return the results of a loop over `shape`. As in NumPy, the first decides their dtype."""
-    stacked = kernels.array(results, np.result_type(results[0]) if dtype is None else dtype)
+    stacked = kernels.array(results, np.asarray(results[0]).dtype if dtype is None else dtype)
     return np.reshape(stacked, shape + np.shape(stacked)[1:])
 
 

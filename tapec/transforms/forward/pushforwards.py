@@ -177,11 +177,9 @@ def _applied(tangents: Tangents, call: Call, places: Sequence[int | str]) -> Ope
         if (tangent := tangents.of(given[place]))
     ]
     total, (result,) = _total(tangents, terms), call.results
-    if total is None or not isinstance(result.type, types.Num) or operations.view_of(call):
+    if total is None or operations.view_of(call) or not operations.may_convert(call):
         return total
-    if any(isinstance(each.type, types.Object) for each in given.values()):  # Perhaps a dtype.
-        total = tangents.unless_truncated(total, result)
-    return total
+    return tangents.unless_truncated(total, result)
 
 
 def _again(tangents: Tangents, call: Call, changed: dict[int | str, Operand]) -> Operand:

@@ -185,11 +185,3 @@ class Tangents(Writer):
         thin = self.thin.get(tangent, tangent)
         converted = self.converted(thin, primal)
         return self.spread(tangent if converted is thin else converted, primal)
-
-    def unless_truncated(self, tangent: Operand, target: Operand) -> Operand:
-        """Return the tangent of what is converted to a dtype that may be an integer's."""
-        if types.has_dtype(target.type, "fc"):
-            return tangent
-        dtype = self.call(np.result_type, target)
-        is_inexact = self.t.emit(np.issubdtype, [dtype, Const(np.inexact)], types.BOOL)
-        return self.call(np.where, is_inexact, tangent, 0.0)

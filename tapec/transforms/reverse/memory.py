@@ -46,12 +46,7 @@ def _stored_cotangent(sweep: Sweep, store: Store, shadow: Operand, index: Operan
     if not store.accumulate and _may_repeat(index):
         last = sweep.call(kernels.surviving, sweep.call(np.shape, shadow), index)
         cotangent = sweep.call(np.where, last, cotangent, 0.0)
-    if not types.has_dtype(store.target.type, "fc"):  # A store that truncates passes nothing back.
-        is_inexact = sweep.t.emit(
-            np.issubdtype, [sweep.call(np.result_type, store.target), Const(np.inexact)], types.BOOL
-        )
-        cotangent = sweep.call(np.where, is_inexact, cotangent, 0.0)
-    return cotangent
+    return sweep.unless_truncated(cotangent, store.target)
 
 
 def _may_repeat(index: Operand) -> bool:

@@ -109,6 +109,8 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
 def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
     t, arguments = sweep.t, operations.arguments_of(call, rule)
     assert arguments is not None
+    if operations.may_convert(call):
+        g = sweep.unless_truncated(g, call.results[0])
     args = [g, *(sweep.as_read(each, call) for each in call.args)]
     kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
     for name, transpose in rule.transposes.items():

@@ -128,12 +128,11 @@ class _Carrier:
         """Return the shadow to hand over with a value, making one if the value has none."""
         if self.follows(value):
             return self.sweep.buffers[value]
-        if value is UNDEFINED or not types.is_differentiable(value.type):
-            return (
-                UNDEFINED
-                if value is UNDEFINED
-                else self.t.emit(kernels.shadow, [ZERO], types.Num())
-            )
+        if value is UNDEFINED:
+            return UNDEFINED
+        if not types.is_differentiable(value.type):
+            like = value if isinstance(value.type, types.Num) else ZERO
+            return self.t.emit(kernels.shadow, [like], types.Num())
         if isinstance(value, Var) and operations.is_container(value.type):
             return self.sweep.new_parallel(value)
         box = self.sweep.new_buffer(value, same_layout=True)
