@@ -70,7 +70,7 @@ def _generate(function: Function, title: str, doc: str, namespace: Namespace) ->
     reuse_buffers(function, body, names)
     body = tidy(function.parameters, body, names, _computes)
     speller = Speller(namespace, names.__getitem__)
-    return write_function(title, function.parameters, body, doc, speller)
+    return write_function(title, function, body, doc, speller)
 
 
 def _reserve_builtins(body: list[Line], namespace: Namespace) -> None:

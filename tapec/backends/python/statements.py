@@ -9,6 +9,7 @@ import ast
 import collections
 import itertools
 import operator
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tapec.backends.python import layout
 from tapec.backends.python.expressions import Speller, is_attribute_name, repeats_nothing
 from tapec.backends.python.literals import name, quoted
 from tapec.backends.python.operators import BINARY, IN_PLACE, entry
+from tapec.backends.python.scalars import maybe_arrays
 from tapec.backends.python.tree import (
     Apply,
     Assign,
@@ -30,7 +32,7 @@ from tapec.backends.python.tree import (
     lines_in,
     operands_if,
 )
-from tapec.ir.nodes import Const, Effect, Span, Var
+from tapec.ir.nodes import Const, Effect, Function, Span, Var
 from tapec.ir.types import Container, Stack, is_array, is_scalar
 from tapec.lean import dataclass
 from tapec_runtime import kernels
@@ -51,11 +53,11 @@ class TextLine:
 
 
 def write_function(
-    title: str, parameters: list[Var], body: list[Line], doc: str, speller: Speller
+    title: str, function: Function, body: list[Line], doc: str, speller: Speller
 ) -> list[TextLine]:
     """Return the text of one `def`."""
-    writer = _Writer(speller)
-    signature = ast.Call(name(title), [speller.value(var) for var in parameters], [])
+    writer = _Writer(speller, maybe_arrays(function))
+    signature = ast.Call(name(title), [speller.value(var) for var in function.parameters], [])
     writer.emit("def ", signature, ":", None)
     writer.depth += 1
     if doc:
@@ -65,8 +67,8 @@ def write_function(
 
 
 class _Writer:
-    def __init__(self, speller: Speller) -> None:
-        self.speller = speller
+    def __init__(self, speller: Speller, maybe_arrays: set[Hashable]) -> None:
+        self.speller, self.maybe_arrays = speller, maybe_arrays
         self.lines: list[TextLine] = []
         self.depth = 0
         self.backward = False
@@ -199,7 +201,7 @@ class _Writer:
         symbol = entry(IN_PLACE, call.function)
         if symbol and target == "_" and is_array(old.type):
             target = current
-        if is_scalar(old.type) and is_scalar(change.type):
+        if is_scalar(old.type) and is_scalar(change.type) and old not in self.maybe_arrays:
             symbol = symbol or entry(BINARY, call.function)
         if symbol is None or target != current:
             return None

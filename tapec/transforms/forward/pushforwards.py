@@ -140,7 +140,10 @@ def _as_wide(tangents: Tangents, tangent: Operand, call: Call) -> Operand:
     is_weak = getattr(tangent.type, "form", None) in (Form.PYTHON, Form.SCALAR)
     kinds = [arg.type for arg in call.args if types.has_dtype(arg.type, "fc")]
     if is_weak and types.has_dtype(ans, "f") and not all(types.same_dtype(k, ans) for k in kinds):
-        return tangents.call(kernels.cast, tangent, ans.dtype)  # type: ignore[union-attr]
+        if types.has_dtype(tangent.type, "c"):  # The result may be real, as that of `abs` is.
+            return tangents.call(kernels.cast, tangent, np.result_type(ans.dtype, 1j))  # type: ignore[union-attr]
+        if types.has_dtype(tangent.type, "fiu"):
+            return tangents.call(kernels.cast, tangent, ans.dtype)  # type: ignore[union-attr]
     return tangent
 
 

@@ -31,6 +31,20 @@ def scalar_spread_over_data_then_a_write(x):
     return np.sin(spread) * filled
 
 
+def scalar_that_a_loop_selects_and_a_branch_updates(x):
+    level = x[0]
+    for _ in range(len(x)):
+        level = np.maximum(level, 0.5)
+    if level:
+        level += np.sum(np.cos(np.arange(3) + level))
+    return np.sin(level)
+
+
+def modulus_of_a_complex_scalar_from_a_branch(x):
+    z = 1j * x[1] + x[0] if x[2] > 0 else 2j * x[3]
+    return np.abs(z)
+
+
 def equal_products_of_which_one_is_written(x):
     a, b = np.sin(x), np.sin(x)
     a[2] = a[1] * x[0]
