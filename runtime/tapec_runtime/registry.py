@@ -83,6 +83,12 @@ class Elementwise(Rule):
     overflows: bool = False
 
     @functools.cached_property
+    def widens(self) -> bool:
+        """The partials get narrow integers as `int64`. NumPy's own see to that where it matters."""
+        function = self.function
+        return isinstance(function, np.ufunc) and function is not vars(np).get(function.__name__)
+
+    @functools.cached_property
     def signature(self) -> inspect.Signature:
         kind = inspect.Parameter.POSITIONAL_ONLY
         positions = range(len(self.partials))

@@ -23,6 +23,8 @@ from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
 from tapec_runtime.errors import CompileError
+from tapec_runtime.registry import Elementwise
+from tapec_runtime.rules.operands import widened
 
 ZERO = Const(0.0)
 
@@ -76,6 +78,15 @@ class Writer:
         self.shapes.assume(full, result)
         self.thin[full] = cotangent
         return full
+
+    def for_partials(self, rule: Elementwise, values: Sequence[Operand]) -> list[Operand]:
+        """Return a call's result and operands as the partials of its rule take them."""
+        return [
+            self.number(self.apply(widened, [value], {}))
+            if rule.widens and not types.has_dtype(value.type, "fc")
+            else value
+            for value in values
+        ]
 
     def unless_truncated(self, derivative: Operand, target: Operand) -> Operand:
         """Return what passes through a conversion to `target`, whose dtype may be an integer's."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
 
 
@@ -67,7 +67,7 @@ def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
 def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
     if np.iscomplexobj(ans):
         x = x + 0j
-    return g * ans * np.log(nonzero(x))
+    return g * ans * np.log(nonzero(as_floats(x)))
 
 
 _POWERS = (*over(RIGHT_HALF, ANY), case(ANY(3), 2), case(ANY(), 3), case(2, ANY(3)))

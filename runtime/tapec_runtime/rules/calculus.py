@@ -9,7 +9,7 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, nondifferentiable, overload
 from tapec_runtime.rules.axes import along, axes_of
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, Domain, Draw, case
 
 
@@ -85,9 +85,9 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     ],
 )
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = as_array(f)
+    f = as_floats(f)
     axes = axes_of(axis, np.ndim(f))
-    spacings = [as_array(spacing) for spacing in varargs] if len(varargs) else [1.0]
+    spacings = [as_floats(spacing) for spacing in varargs] if len(varargs) else [1.0]
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings = spacings * len(axes)
     if len(spacings) != len(axes):
@@ -172,6 +172,7 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     ],
 )
 def _interp(g: Any, ans: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = as_floats(x), as_floats(xp), as_floats(fp)
     below, above = x < xp[0], x > xp[-1]
     upper = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
     lower = np.maximum(upper - 1, 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, elementwise, overload
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
@@ -88,10 +88,17 @@ elementwise(
     overflows=True,
     samples=over(REAL, REAL),
 )
+
+
+def _squared_radius(y: Any, x: Any) -> Any:
+    y, x = as_floats(y), as_floats(x)
+    return x * x + y * y
+
+
 elementwise(
     np.arctan2,
-    lambda g, ans, y, x: g / (x * x + y * y) * x,
-    lambda g, ans, y, x: -(g / (x * x + y * y)) * y,
+    lambda g, ans, y, x: g / _squared_radius(y, x) * x,
+    lambda g, ans, y, x: -(g / _squared_radius(y, x)) * y,
     also=[math.atan2],
     samples=over(REAL, REAL),
 )

@@ -15,3 +15,21 @@ def as_array(a: Any) -> Any:
     if a is None or isinstance(a, (np.ndarray, np.generic, float, int, complex, Traced)):
         return a
     return kernels.array(a)
+
+
+def as_floats(a: Any) -> Any:
+    """Return an operand in floating point, as NumPy's own loops take it."""
+    a = as_array(a)
+    is_ready = isinstance(a, (int, float)) or np.issubdtype(np.result_type(a), np.inexact)
+    return a if is_ready else 1.0 * a
+
+
+def widened(a: Any) -> Any:
+    """Return an operand, as `int64` if it is of bools or of other integers.
+
+    Arithmetic on those wraps around or is refused, and their logarithms are in half precision.
+    """
+    a = as_array(a)
+    if isinstance(a, (int, float)) or np.result_type(a) == np.int64:
+        return a
+    return a if np.issubdtype(np.result_type(a), np.inexact) else a * np.int64(1)

@@ -14,7 +14,7 @@ from numpy import polynomial
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.calculus import grid
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.rules.polynomials import fitted
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
@@ -54,7 +54,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         val, samples=[case(ANY(), ANY(4)), case(ANY(2), ANY(3, 2)), case(ANY(2), [1, ANY()])]
     )
     def value(x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = as_array(x), as_array(c)
+        x, c = as_floats(x), as_array(c)
         if np.ndim(c) == 0:
             c = np.reshape(c, (1,))
         if tensor and np.ndim(c) > 1:

@@ -15,6 +15,7 @@ from numpy import float64, ndarray
 from tapec_runtime import kernels
 from tapec_runtime.errors import RuleError
 from tapec_runtime.registry import Adjoint, Elementwise, Linear, name_of
+from tapec_runtime.rules.operands import widened
 from tapec_runtime.tape.graph import Node, Value, wrap
 from tapec_runtime.tape.plans import Plan
 from tapec_runtime.tape.rebinding import rebound
@@ -87,6 +88,8 @@ class ElementwiseStep(RuleStep):
         if type(ans) is not ndarray and self.plan.reads_values:
             # Python's floats raise where NumPy's give inf, and the function itself did not raise.
             ans, args = _as_numpy(ans), list(map(_as_numpy, args))
+        if rule.widens:
+            args = list(map(widened, args))
         if lift is not None:
             partials = tuple([partial and rebound(partial) for partial in partials])
             if self.plan.reads_values:

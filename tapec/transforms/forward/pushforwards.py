@@ -115,7 +115,7 @@ def _product(
     tangents: Tangents, call: Call, rule: Elementwise, arg: Operand, partial: Any
 ) -> Operand:
     """Return a tangent times a partial derivative. A zero on either side may absorb the other."""
-    block, primals = tangents.t.block, [*call.results, *call.args]
+    block, primals = tangents.t.block, tangents.for_partials(rule, [*call.results, *call.args])
     tangent, start = tangents.filled(arg), len(block.statements)
     tangent = tangents.thin.get(tangent, tangent)
     product = tangents.number(

@@ -90,7 +90,7 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
         and g.type.form in (types.Form.PYTHON, types.Form.SCALAR)
     ):
         g = sweep.call(kernels.cast, g, ans.type.dtype)
-    primals = [sweep.as_read(each, call) for each in (ans, *call.args)]
+    primals = sweep.for_partials(rule, [sweep.as_read(each, call) for each in (ans, *call.args)])
     for value, partial in zip(call.args, rule.partials, strict=True):
         if partial is None or not sweep.is_active(value):
             continue

@@ -14,7 +14,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.linalg.norms import vector_norm
 from tapec_runtime.rules.linalg.parts import regular
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, widened
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 
 _ORDERS = {"cityblock": 1, "chebyshev": np.inf}
@@ -99,7 +99,7 @@ def _cdist(
     V: Any = None,
     VI: Any = None,
 ) -> Any:
-    return _between(as_array(XA), as_array(XB), metric, p, w, V, VI)
+    return _between(widened(XA), widened(XB), metric, p, w, V, VI)
 
 
 @composite(distance.pdist, samples=[REAL(4, 2), case(REAL(3, 2), "cityblock")])
@@ -137,7 +137,7 @@ def _squareform(X: Any, force: Any = "no", checks: bool = True) -> Any:
 def _of_two_points(metric: str) -> None:
     @composite(getattr(distance, metric), samples=[case(REAL(3), REAL(3))])
     def body(u: Any, v: Any, w: Any = None) -> Any:
-        u, v = as_array(u), as_array(v)
+        u, v = widened(u), widened(v)
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 

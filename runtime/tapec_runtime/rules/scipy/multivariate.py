@@ -16,7 +16,7 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import regular
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, widened
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, Domain, case, via
 
@@ -30,7 +30,7 @@ def is_singular(cov: Any) -> bool:
 
 def _whitened(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, Any, Any]:
     """Return the squared Mahalanobis distances, half the log determinant, and the dimension."""
-    x, cov = as_array(x), kernels.cast(as_array(1.0 if cov is None else cov), np.float64)
+    x, cov = widened(x), kernels.cast(as_array(1.0 if cov is None else cov), np.float64)
     if mean is None:
         mean = np.zeros(len(cov) if np.ndim(cov) == 2 else 1)
     mean = np.atleast_1d(as_array(mean))
@@ -85,7 +85,7 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
 
 
 def _multinomial(x: Any, n: Any, p: Any) -> Any:
-    x, n, p = np.floor(as_array(x)), as_array(n), kernels.cast(as_array(p), np.float64)
+    x, n, p = np.floor(widened(x)), widened(n), kernels.cast(as_array(p), np.float64)
     # SciPy replaces the last probability by what the others leave.
     p = np.concatenate([p[..., :-1], 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)], axis=-1)
     terms = special.xlogy(x, np.maximum(p, 0)) - special.gammaln(x + 1)

@@ -9,7 +9,7 @@ from scipy import integrate
 
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.calculus import QUADRATURES, lined_up, part, trapezia, trapezoid
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, widened
 from tapec_runtime.samples import ANY, case
 
 composite(integrate.trapezoid, samples=QUADRATURES)(trapezoid)
@@ -30,7 +30,7 @@ def _cumulative_trapezoid(
 
 @composite(integrate.simpson, samples=[*QUADRATURES, case(ANY(2)), case(ANY(3))])
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = as_array(y)
+    y = widened(y)
     n = np.shape(y)[axis]
     if n < 3:
         return trapezoid(y, x, dx, axis)

@@ -13,7 +13,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, elementwise, nondifferentiable
 from tapec_runtime.rules.arithmetic import nonzero
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, widened
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -99,7 +99,7 @@ zeta = primitive(special.zeta)
 
 @adjoint(special.zeta, "q", also=[zeta], broadcasts=True, samples=[case(2.5, POSITIVE(3))])
 def _zeta(g: Any, ans: Any, x: Any, q: Any = None) -> Any:
-    return -g * x * zeta(x + 1, q)
+    return -g * x * zeta(x + 1.0, q)
 
 
 def _psi(g: Any, ans: Any, x: Any) -> Any:
@@ -157,7 +157,7 @@ elementwise(
 
 @composite(special.comb, samples=[case(Domain(3, 5)(3), POSITIVE())])
 def _comb(N: Any, k: Any) -> Any:
-    N, k = as_array(N), as_array(k)
+    N, k = widened(N), widened(k)
     return np.where((k <= N) & (N >= 0) & (k >= 0), special.binom(N, k), 0.0)[()]
 
 
