@@ -7,6 +7,7 @@ scheduler can run again, so a lost worker costs time and changes nothing else.
 from __future__ import annotations
 
 import functools
+import operator
 import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -135,5 +136,6 @@ def _aligned(shard: Any) -> Any:
 
 def _total(terms: tuple[Any, ...]) -> Any:
     columns = zip(*map(nests.leaves, terms), strict=True)
-    sums = [None if first is None else sum(rest, first) for first, *rest in columns]
+    # The builtin `sum` rounds Python's floats differently from one version to the next.
+    sums = [None if each[0] is None else functools.reduce(operator.add, each) for each in columns]
     return nests.unflatten(terms[0], sums)

@@ -37,14 +37,16 @@ def _frame_at(span: Span, variables: Mapping[str, Any]) -> TracebackType:
     line, start, end = span.extent
     if not line or end <= start:
         line, start, end = max(span.location.line, 1), -1, -1
-    place = {"lineno": line, "end_lineno": line, "col_offset": start, "end_col_offset": end}
+    place = {"lineno": 1, "end_lineno": 1, "col_offset": start, "end_col_offset": end}
     statement = ast.Raise(ast.Name(_ERROR, ast.Load()), None)
     vars(statement).update(place)
     module = ast.fix_missing_locations(ast.Module([statement], []))
     code = compile(module, span.location.file, "exec", dont_inherit=True)
     name = span.location.function
+    # Tools that show a frame's source look for it from the code's first line on.
+    code = code.replace(co_name=name, co_qualname=name, co_firstlineno=line)
     try:
-        exec(code.replace(co_name=name, co_qualname=name), {_ERROR: LookupError}, dict(variables))
+        exec(code, {_ERROR: LookupError}, dict(variables))
     except LookupError as marker:
         entry = marker.__traceback__
     assert entry and entry.tb_next

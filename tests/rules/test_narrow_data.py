@@ -22,7 +22,7 @@ PROGRAMS = {
     "bessel": lambda x: np.sum(special.jv(KNOTS, x) + special.spherical_jn(KNOTS % 3, x)),
     "xlogy": lambda x: np.sum(special.xlogy(x, LEVELS) + special.pseudo_huber(x, LEVELS)),
     "bernoulli": lambda x: np.sum(stats.bernoulli.logpmf(LEVELS > 9, x / 2)),
-    "binom": lambda x: np.sum(stats.binom.logpmf(KNOTS, LEVELS.max(), x / 2)),
+    "binom": lambda x: np.sum(stats.binom.logpmf(LEVELS > 9, 5, x / 2)),
     "simpson": lambda x: integrate.simpson(LEVELS, x=np.cumsum(x)),
 }
 

@@ -41,6 +41,7 @@ def _spline_value(g: Any, ans: Any, spline: Any, x: Any, nu: int) -> Any:
 
 def _field(spline: Any, name: str) -> Any:
     """Read past the properties of recent SciPy, which convert what they return."""
+    spline = getattr(spline, "_delegate_to", spline)
     return getattr(spline, f"_{name}" if hasattr(spline, f"_{name}") else name, None)
 
 

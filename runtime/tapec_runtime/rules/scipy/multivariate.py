@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import special, stats
 
 from tapec_runtime import kernels
@@ -84,10 +85,17 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
     return np.squeeze(np.sum(terms, axis=-1).T) + constant
 
 
+# Before that, SciPy replaced the last probability by what the others leave.
+_NEEDS_A_SUM_OF_ONE = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
+
+
 def _multinomial(x: Any, n: Any, p: Any) -> Any:
+    tolerance = 10 * np.finfo(np.result_type(as_array(p), np.float32)).eps
     x, n, p = np.floor(widened(x)), widened(n), kernels.cast(as_array(p), np.float64)
-    # SciPy replaces the last probability by what the others leave.
-    p = np.concatenate([p[..., :-1], 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)], axis=-1)
+    rest = 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)
+    if _NEEDS_A_SUM_OF_ONE:
+        rest = np.where(np.abs(rest - p[..., -1:]) > tolerance, np.nan, p[..., -1:])
+    p = np.concatenate([p[..., :-1], rest], axis=-1)
     terms = special.xlogy(x, np.maximum(p, 0)) - special.gammaln(x + 1)
     possible = np.all(x >= 0, axis=-1) & (np.sum(x, axis=-1) == n)
     value = np.where(possible, special.gammaln(n + 1) + np.sum(terms, axis=-1), -np.inf)
@@ -113,17 +121,25 @@ class Frozen(Substitute):
         return self.pdf(x)
 
 
-def _register(distribution: Any, method: str, logpdf: Callable[..., Any], samples: Any) -> None:
-    composite(getattr(distribution, f"log{method}"), samples=samples)(logpdf)
+def _register(
+    distribution: Any, method: str, logpdf: Callable[..., Any], samples: Any, fit: Any = None
+) -> None:
+    """`fit` makes valid arguments of a sample's, if a small change to those would not be."""
 
-    @composite(getattr(distribution, method), samples=samples[:1])
+    def through(function: Any, given: Any) -> Any:
+        return via(lambda *args: function(*(fit(*args) if fit else args)), *given.args)
+
+    logarithm, plain = getattr(distribution, f"log{method}"), getattr(distribution, method)
+    composite(logarithm, samples=[through(logarithm, samples[0])] if fit else samples)(logpdf)
+
+    @composite(plain, samples=[through(plain, samples[0])] if fit else samples[:1])
     def density(*args: Any, **kwargs: Any) -> Any:
         return np.exp(logpdf(*args, **kwargs))
 
     def frozen_density(x: Any, *args: Any) -> Any:
         return getattr(distribution(*args), method)(x)
 
-    @composite(distribution, samples=[via(frozen_density, *samples[0].args)])
+    @composite(distribution, samples=[through(frozen_density, samples[0])])
     def freeze(*args: Any, seed: Any = None, **kwargs: Any) -> Any:
         return Frozen(logpdf, args, kwargs)
 
@@ -162,7 +178,8 @@ _register(
     stats.multinomial,
     "pmf",
     _multinomial,
-    [case(np.array([[1, 2, 0], [1, 1, 1]]), 3, POSITIVE(3, prepare=lambda p: p / p.sum()))],
+    [case(np.array([[1, 2, 0], [1, 1, 1]]), 3, POSITIVE(3))],
+    fit=lambda x, n, p: (x, n, p / np.sum(p)),
 )
 _register_frozen(
     stats.multivariate_normal([0.0, 1.0], [[2.0, 0.5], [0.5, 1.0]]),

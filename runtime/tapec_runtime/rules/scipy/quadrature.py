@@ -28,6 +28,10 @@ def _cumulative_trapezoid(
     return np.concatenate([start, totals], axis)
 
 
+# As they were before SciPy 1.18, whatever the precision of the data.
+_STEPS_ARE_DOUBLES = integrate.simpson(np.ones(4, np.float32)).dtype == np.float64
+
+
 @composite(integrate.simpson, samples=[*QUADRATURES, case(ANY(2)), case(ANY(3))])
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     y = widened(y)
@@ -35,10 +39,11 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     if n < 3:
         return trapezoid(y, x, dx, axis)
     if x is None:
-        precision = np.float64 if n % 2 == 0 else np.result_type(np.real(y), 0.0)  # As in SciPy.
+        is_double = n % 2 == 0 and _STEPS_ARE_DOUBLES
+        precision = np.float64 if is_double else np.result_type(np.real(y), 0.0)
         steps = lined_up(dx * np.ones(n - 1, precision), y, axis)
     else:
-        x = as_array(x) * np.float64(1)
+        x = as_array(x) * (np.float64(1) if _STEPS_ARE_DOUBLES else 1.0)
         steps = lined_up(np.diff(x), y, axis) if np.ndim(x) == 1 else np.diff(x, axis=axis)
     # Under a parabola, an interval's area falls short of the trapezium's by `bend * step ** 3 / 6`.
     last = axis % np.ndim(y) - np.ndim(y)
