@@ -784,6 +784,14 @@ def numbers_told_from_arrays_by_their_attributes(x):
     return squared(x) + squared(x[0]) + squared(float(x[1])) + x[2] * (x.__class__ is np.ndarray)
 
 
+def name_of_unknown_dtype_that_a_loop_binds(x):
+    for value in x:
+        if value > 1.5:
+            break
+        latest = np.sin(value) if value > 0 else 1j * value
+    return np.real(latest**2)
+
+
 def indices_of_no_dimensions(x):
     total = 0.0
     for shape in ((), x.shape):

@@ -202,7 +202,7 @@ class _Carrier:
                         self._call(statement)
 
     def _defined(self, values: list[Operand], phis: list[Var]) -> list[Operand]:
-        """Stand in for each undefined value whose shape the backward sweep may ask for."""
+        """Stand in for each undefined value whose shape or dtype the backward sweep may ask for."""
         return [
             self._stand_in(phi.type) if value is UNDEFINED and phi in self.measured else value
             for value, phi in zip(values, phis, strict=True)
@@ -212,7 +212,8 @@ class _Carrier:
         if isinstance(kind, types.Num) and not kind.is_scalar:
             shape = Pack(tuple, (Const(0),) * (kind.ndim or 0))
             return self.sweep.call(np.zeros, shape, kind.dtype)
-        return ZERO if kind == types.ANY else UNDEFINED
+        is_open = kind == types.ANY or (isinstance(kind, types.Num) and kind.dtype is None)
+        return ZERO if is_open else UNDEFINED
 
     def _branch(self, branch: If) -> None:
         followed = [self.follows(result) for result in branch.results]
