@@ -7,6 +7,7 @@ variables of the generated code, which keep the user's names, for a debugger to 
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, NoReturn
@@ -37,14 +38,16 @@ def _frame_at(span: Span, variables: Mapping[str, Any]) -> TracebackType:
     line, start, end = span.extent
     if not line or end <= start:
         line, start, end = max(span.location.line, 1), -1, -1
-    place = {"lineno": 1, "end_lineno": 1, "col_offset": start, "end_col_offset": end}
+    # From 3.13 on, `inspect` takes a frame's source to start at its code's first line.
+    first = line if sys.version_info >= (3, 13) else 1
+    line -= first - 1
+    place = {"lineno": line, "end_lineno": line, "col_offset": start, "end_col_offset": end}
     statement = ast.Raise(ast.Name(_ERROR, ast.Load()), None)
     vars(statement).update(place)
     module = ast.fix_missing_locations(ast.Module([statement], []))
     code = compile(module, span.location.file, "exec", dont_inherit=True)
     name = span.location.function
-    # Tools that show a frame's source look for it from the code's first line on.
-    code = code.replace(co_name=name, co_qualname=name, co_firstlineno=line)
+    code = code.replace(co_name=name, co_qualname=name, co_firstlineno=first)
     try:
         exec(code, {_ERROR: LookupError}, dict(variables))
     except LookupError as marker:

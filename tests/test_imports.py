@@ -97,3 +97,15 @@ def test_gast_parses_on_this_python():
     tree = gast.parse(text)
     assert isinstance(tree.body[0], gast.FunctionDef)
     assert ast.unparse(gast.gast_to_ast(tree)) == text
+
+
+def test_only_the_registry_imports_the_rules():
+    """It holds a lock as it does, so another thread's plain import could deadlock with it."""
+    culprits = {
+        module
+        for package in ("tapec", "tapec_runtime")
+        for module, name in imports(package)
+        if within(name, "tapec_runtime.rules") and not within(module, "tapec_runtime.rules")
+    }
+    # The back ends are imported after the front end has had the rules loaded.
+    assert not {module for module in culprits if not within(module, "tapec.backends")}

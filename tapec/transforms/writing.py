@@ -24,7 +24,7 @@ from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
 from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import Elementwise
-from tapec_runtime.rules.operands import widened
+from tapec_runtime.widening import wide
 
 ZERO = Const(0.0)
 
@@ -82,7 +82,7 @@ class Writer:
     def for_partials(self, rule: Elementwise, values: Sequence[Operand]) -> list[Operand]:
         """Return a call's result and operands as the partials of its rule take them."""
         return [
-            self.number(self.apply(widened, [value], {}))
+            self.number(self.apply(wide, [value], {}))
             if rule.widens and not types.has_dtype(value.type, "fc")
             else value
             for value in values

@@ -800,11 +800,10 @@ def indices_of_no_dimensions(x):
     return total
 
 
-def roll_by_a_rounded_number(x):
-    return np.sum(np.roll(x, np.round(2.2)) * np.sin(x))
-
-
 if np.lib.NumpyVersion(np.__version__) >= "2.3.0":
+
+    def roll_by_a_rounded_number(x):
+        return np.sum(np.roll(x, np.round(2.2)) * np.sin(x))
 
     def out_asks_for_an_array(x):
         product = np.multiply(x[0], x[1], out=...)

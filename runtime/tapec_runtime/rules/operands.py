@@ -8,6 +8,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.dispatch import Traced
+from tapec_runtime.widening import wide
 
 
 def as_array(a: Any) -> Any:
@@ -25,11 +26,4 @@ def as_floats(a: Any) -> Any:
 
 
 def widened(a: Any) -> Any:
-    """Return an operand, as `int64` if it is of bools or of other integers.
-
-    Arithmetic on those wraps around or is refused, and their logarithms are in half precision.
-    """
-    a = as_array(a)
-    if isinstance(a, (int, float)) or np.result_type(a) == np.int64:
-        return a
-    return a if np.issubdtype(np.result_type(a), np.inexact) else a * np.int64(1)
+    return wide(as_array(a))

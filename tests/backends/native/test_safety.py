@@ -71,6 +71,20 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_object_that_an_early_return_leaves_undefined():
+    def f(x, data):
+        for _ in range(len(x)):
+            x * data
+            for i in range(len(x)):
+                if i:
+                    return x[0] ** 2
+        return x[1]
+
+    gradient = tapec.grad(f, backend="native")(np.full(3, 2.0), unaligned(np.ones(3)))
+    assert list(gradient) == [4.0, 0.0, 0.0]
+
+
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 def test_any_layout_can_be_read(layout):
     x, y = normal(24), layout(normal(24))

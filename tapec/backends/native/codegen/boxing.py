@@ -36,7 +36,8 @@ def box(frame: Frame, value: Value) -> Code:
             parts = box(frame, (value.start, value.stop, value.step))
             return call_python(frame, frame.constant("type", "slice"), parts)
         case Boxed():
-            found = w.known[value.buffer][0]
+            held = w.known[value.buffer][0]  # It is null where its variable is undefined.
+            found = w.select(w.compare("icmp eq", held, NULL), frame.constant("none"), held)
         case Stack():
             found = w.known[value][0]
         case Known(np.dtype() as dtype) if id(dtype) not in frame.numbers:
