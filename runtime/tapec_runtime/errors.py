@@ -16,6 +16,8 @@ OUT_OF_MEMORY = (
     "There is not enough memory for this derivative. If a long loop is saving too much, "
     "`for step in tapec.checkpoint(range(n))` recomputes its states instead."
 )
+#: The usual advice of a `CompileError`.
+USE_AUTO = 'Use backend="auto", which runs such code on the tape.'
 
 
 class Location(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -33,7 +34,7 @@ def build(kind: type, keys: Iterable[Any], parts: Iterable[Any]) -> Any:
         return kind(None, pairs)
     if issubclass(kind, dict):
         return kind(dict(pairs))
-    node: Any = object.__new__(kind)
+    node: Any = kind() if kind is types.SimpleNamespace else object.__new__(kind)
     for name, part in pairs:
         object.__setattr__(node, name, part)
     return node

@@ -35,6 +35,9 @@ from tapec_runtime.locks import loading
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
+#: NumPy's default for many keywords, which its own functions pass on. The engines leave it out.
+NOT_GIVEN: Any = np._NoValue  # type: ignore[attr-defined]
+
 
 @dataclass(eq=False, kw_only=True)
 class Rule:

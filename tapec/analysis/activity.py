@@ -19,12 +19,11 @@ from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store
 from tapec.ir.program import Program
 from tapec.lean import dataclass
 from tapec_runtime import kernels, registry
-from tapec_runtime.errors import CompileError, MissingRuleError
+from tapec_runtime.errors import USE_AUTO, CompileError, MissingRuleError
 from tapec_runtime.registry import Elementwise, Nondifferentiable
 
 Node = Var | Group
 T = TypeVar("T")
-_USE_AUTO = 'Use backend="auto", which runs such code on the tape.'
 
 
 @dataclass
@@ -105,6 +104,10 @@ class Activity:
             if self.is_active(target)
         ):
             cause = "The compiler cannot follow a value that is a list on only some paths."
+        elif isinstance(statement, Store) and self._is_varied_key(statement):
+            cause = "The compiler cannot follow a differentiated value that is the key of a dict."
+        elif isinstance(statement, Call) and self._parses_varied_text(statement):
+            cause = "A differentiated value is turned into text, and parsed again."
         elif isinstance(statement, Store):
             cause = self._fault_in_write(statement.target, statement.value)
         elif isinstance(statement, Call) and statement.results[0] not in self._program.inputs:
@@ -112,7 +115,18 @@ class Activity:
                 cause = self._fault_in_write(statement.args[0], statement.args[-1])
             if not cause and not operations.access_of(statement):
                 return self._error_in_call(statement)
-        return CompileError(cause, _USE_AUTO, statement.span.location) if cause else None
+        return CompileError(cause, USE_AUTO, statement.span.location) if cause else None
+
+    def _is_varied_key(self, store: Store) -> bool:
+        return operations.is_dict(store.target.type) and self.is_varied(store.index)
+
+    def _parses_varied_text(self, call: Call) -> bool:
+        if not operations.is_one_of(call.function, (float, complex)) or len(call.args) != 1:
+            return False
+        text = call.args[0]
+        maker = self._aliases.layout.definitions.get(text) if isinstance(text, Var) else None
+        is_text = text.type == types.Object(str) and isinstance(maker, Call)
+        return is_text and self.is_varied(*maker.args)  # type: ignore[union-attr]
 
     def _fault_in_write(self, target: Operand, value: Operand) -> str | None:
         if not isinstance(target, Var) or not self.is_varied(target):
@@ -167,7 +181,7 @@ class Activity:
                 unknown = [each for each in variables_in(value) if _is_object(each.type)]
                 if unknown and not _is_receiver(call, unknown[0]):
                     cause = f"A differentiated value meets a {unknown[0].type} in {name}."
-                    return CompileError(cause, _USE_AUTO, location)
+                    return CompileError(cause, USE_AUTO, location)
             elif (
                 parameter not in rule.inert
                 and self.is_varied(value)
@@ -177,7 +191,7 @@ class Activity:
                 return MissingRuleError(cause, registry.advice_for(call.function), location)
         if len(call.results) == 1 and isinstance(call.results[0].type, types.Object):
             return CompileError(
-                f"The compiler cannot tell what {name} returns here.", _USE_AUTO, location
+                f"The compiler cannot tell what {name} returns here.", USE_AUTO, location
             )
         return None
 
@@ -199,7 +213,8 @@ def _is_receiver(call: Call, value: Var) -> bool:
 def _sources(call: Call) -> list[Operand]:
     """Return the arguments from which a derivative may flow to a call's results."""
     rule = operations.rule_of(call)
-    if call.origin.is_sink or isinstance(rule, Nondifferentiable):
+    is_sink = call.origin.is_sink and not operations.makes_exception(call)  # That keeps its `args`.
+    if is_sink or isinstance(rule, Nondifferentiable):
         return []
     arguments = operations.arguments_of(call, rule) if rule else None
     if rule is None or arguments is None:
@@ -216,7 +231,7 @@ def _missing_rule(call: Call) -> Exception:
     ):
         what = f"the method `{function.name}`" if isinstance(function, Method) else "an object"
         cause = f"A differentiated value reaches {what}, which the compiler cannot see into."
-        return CompileError(cause, _USE_AUTO, location)
+        return CompileError(cause, USE_AUTO, location)
     cause = f"A differentiated value reaches {registry.name_of(function)}, which has no rule"
     if registry.lookup(function):
         keywords = ", ".join(f"{name}=" for name in call.kwargs)

@@ -8,6 +8,7 @@ of it can, since it truncates what is stored in it, and so can a test of its cla
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -24,6 +25,7 @@ from tapec.ir.nodes import (
     Statement,
     Store,
     Var,
+    operands_of,
     substituted,
     variables_in,
 )
@@ -46,14 +48,30 @@ def first_reliance(statements: Sequence[Statement]) -> Statement | None:
     return None
 
 
+def maybe_integers(statements: Sequence[Statement]) -> set[Operand]:
+    """Return the floats that may be ints in the plain function."""
+    return _spread(statements, lambda each: [*_mixtures(each), *_powers(each)])
+
+
 def _spread(statements: Sequence[Statement], sources: Picker) -> set[Operand]:
     """Return the floats that are ints if the sources are."""
     doubtful: set[Operand] = set()
     found = [value for statement in statements for value in sources(statement)]
+    readers = _readers(statements) if found else {}
     while news := set(filter(_says_float, found)) - doubtful:
         doubtful |= news
-        found = [value for statement in statements for value in _following(statement, doubtful)]
+        affected = {statement for value in news for statement in readers.get(value, ())}
+        found = [value for statement in affected for value in _following(statement, doubtful)]
     return doubtful
+
+
+def _readers(statements: Sequence[Statement]) -> dict[Operand, list[Statement]]:
+    readers: dict[Operand, list[Statement]] = defaultdict(list)
+    for statement in statements:
+        handed_over = (source for source, _ in phi_edges(statement))
+        for variable in variables_in(*operands_of(statement), *handed_over):
+            readers[variable].append(statement)
+    return readers
 
 
 def _numbers_in(value: Operand) -> types.Type:

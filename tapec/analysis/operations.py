@@ -147,6 +147,10 @@ def may_be_view(call: Call) -> bool:
     return bool(view_of(call)) or is_one_of(call.function, (np.broadcast_to, kernels.unreduce))
 
 
+def makes_exception(call: Call) -> bool:
+    return isinstance(call.function, type) and issubclass(call.function, BaseException)
+
+
 def may_convert(call: Call) -> bool:
     """Tell whether a call makes numbers, and is given what may be their dtype."""
     is_given = any(isinstance(each.type, types.Object) for each in operands_of(call))

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from tapec.analysis import integers, operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
-from tapec.derivatives.specialisation import Specialisation
+from tapec.derivatives.specialisation import Specialisation, checked
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -45,7 +46,7 @@ class _Callee(Specialisation):
         outcome: compiler.Compiled | CompileError
         objects: list[str] = []
         try:
-            outcome = compiler.pullback(request)
+            outcome = checked(compiler.pullback, request)
             assert request.tracer
             t, program = request.tracer, outcome.primal
             aliases = Aliases(program, Layout(program.function))
@@ -53,12 +54,16 @@ class _Callee(Specialisation):
             _check(t, program, aliases, activity)
             objects = [each.local for each in _taken_as_constants(t, program, aliases.layout)]
             self.has_effects = any(map(is_outward, aliases.layout.statements))
-            self.varied = list(
-                map(activity.is_varied, program.function.body.yields[: program.outputs])
-            )
+            results = program.function.body.yields
+            self.varied = list(map(activity.is_varied, results[: program.outputs]))
+            doubtful = integers.maybe_integers(aliases.layout.statements)
+            self.may_give_ints = not doubtful.isdisjoint(variables_in(*results))
+            if self.may_give_ints and self.has_effects:
+                t.refuse("The function has effects, and may return either an int or a float.")
         except CompileError as error:
             outcome = error.with_traceback(None)
-            outcome.__context__ = None  # Its frames would keep the arguments alive.
+            # Their frames would keep the arguments alive.
+            outcome.__context__ = outcome.__cause__ = None
         assert request.tracer
         super().__init__(request.tracer, outcome, "auto")
         tensors = [tensor.local for tensor, _ in request.tracer.externals.tensors or ()]
@@ -89,6 +94,7 @@ def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         [is_seeded and next(varied) for is_seeded in seeded],
         lambda: callee.entry(function, args, kwargs),
         callee.has_effects,
+        callee.may_give_ints,
     )
 
 
@@ -119,8 +125,7 @@ def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) ->
         t.span = call.span
         if call.effect is Effect.OPAQUE:
             t.refuse("The function runs code that the compiler cannot see, which may use tensors.")
-        is_exception = isinstance(call.function, type) and issubclass(call.function, BaseException)
-        if is_exception and activity.is_varied(*call.args):
+        if operations.makes_exception(call) and activity.is_varied(*call.args):
             t.refuse("The function puts an active value in an exception.")
 
 

@@ -23,9 +23,7 @@ from tapec_runtime.errors import (
     OUT_OF_MEMORY,
     ArgumentError,
     CompileError,
-    InternalError,
     OptionError,
-    TapecError,
 )
 
 if TYPE_CHECKING:
@@ -120,7 +118,6 @@ class Derivative:
         """
         from tapec import fallback
 
-        compiles &= getattr(self._latest and self._latest.error, "spares_callees", True)
         recording = fallback.record(
             self.primal,
             args,
@@ -200,35 +197,21 @@ class Derivative:
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation:
         with collector.importing():
-            from tapec.derivatives.specialisation import Specialisation
+            from tapec.derivatives.specialisation import Specialisation, checked
             from tapec.frontend.tracing import Request
 
         request = Request(self.primal, args, kwargs, slots)
         outcome: Compiled | CompileError
         try:
-            outcome = self._checked_compile(request)
+            outcome = checked(self._compile, request)
         except CompileError as error:
             if self._backend in ("numpy", "native"):
                 raise error.with_traceback(None) from error.__cause__
             outcome = error.with_traceback(None)
-            outcome.__context__ = outcome.__cause__ = (
-                None  # Their frames would keep the arguments alive.
-            )
+            # Their frames would keep the arguments alive.
+            outcome.__context__ = outcome.__cause__ = None
         assert request.tracer
         return Specialisation(request.tracer, outcome, self._backend)
-
-    def _checked_compile(self, request: Request) -> Compiled:
-        """Compile, with a `CompileError` for whatever goes wrong, since the tape may still do."""
-        try:
-            return self._compile(request)
-        except (TapecError, MemoryError):
-            raise
-        except Exception as error:
-            if request.tracer is None:
-                raise
-            cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
-            advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
-            raise InternalError(cause, advice, request.tracer.span.location) from error
 
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""

@@ -21,10 +21,11 @@ from tapec.locks import compiling
 from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
-from tapec_runtime.errors import CompileError
+from tapec_runtime.errors import CompileError, InternalError, TapecError
 
 if TYPE_CHECKING:
     from tapec.frontend.tracer import Tracer
+    from tapec.frontend.tracing import Request
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
 CALLS_BEFORE_NATIVE = 32
@@ -41,6 +42,20 @@ class Capture:
     name: str
     #: It is one of the call's own arguments, and not a global, a cell or an attribute.
     is_argument: bool
+
+
+def checked(compile_request: Callable[[Request], Compiled], request: Request) -> Compiled:
+    """Compile, with a `CompileError` for whatever goes wrong, since the tape may still do."""
+    try:
+        return compile_request(request)
+    except (TapecError, MemoryError):
+        raise
+    except Exception as error:
+        if request.tracer is None:
+            raise
+        cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
+        advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
+        raise InternalError(cause, advice, request.tracer.span.location) from error
 
 
 class Specialisation:

@@ -163,11 +163,21 @@ def _cached(cached: Any) -> Function | None:
     def call(*args: Any, **kwargs: Any) -> Any:
         if not carries((*args, *kwargs.values(), cached.__wrapped__)):
             return cached(*args, **kwargs)
-        if cached not in session.caches:
-            session.caches[cached] = functools.cache(callee(cached.__wrapped__))
-        return session.caches[cached](*args, **kwargs)
+        key = cached, _by_identity((args, tuple(kwargs.items())))
+        if key not in session.cached:
+            # The arguments are kept, so that nothing else gets their identities.
+            session.cached[key] = callee(cached.__wrapped__)(*args, **kwargs), args, kwargs
+        return session.cached[key][0]
 
     return call
+
+
+def _by_identity(argument: Any) -> Any:
+    """Return a key in which an active number equals only itself. A miss does a cache no harm."""
+    if type(argument) is Standin:
+        hash(argument._data)
+        return Standin, id(argument)
+    return tuple(map(_by_identity, argument)) if type(argument) is tuple else argument
 
 
 @_adapts(np.vectorize)

@@ -40,7 +40,7 @@ from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
 from tapec_runtime.tape.graph import context, escaped
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
-from tapec_runtime.tape.tensor import Method
+from tapec_runtime.tape.tensor import Method, Standin
 
 #: What to call for a function of the standard library, by its `id`. `hooks` fills both tables.
 REPLACEMENTS: dict[int, Function] = {}
@@ -244,7 +244,9 @@ def _translated(value: Any) -> Any:
 
 
 def _bound(method: Any, instance: Any) -> Function:
-    if isinstance(instance, np.ndarray) and type(instance) is not np.ndarray:
+    if type(instance) is Standin or (
+        isinstance(instance, np.ndarray) and type(instance) is not np.ndarray
+    ):
         return callee(getattr(instance, method.__name__))  # type: ignore[no-any-return]
     return callee(method.__get__(instance, type(instance)))  # type: ignore[no-any-return]
 

@@ -16,7 +16,7 @@ from tapec_runtime import nests
 from tapec_runtime.errors import CompileError, NoRuleError
 from tapec_runtime.tape.access import ATOMS, exposed, read
 from tapec_runtime.tape.decisions import is_heard
-from tapec_runtime.tape.graph import Value, context, recorders
+from tapec_runtime.tape.graph import Value, context, is_inexact, recorders
 from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.steps import Parts, conjugate
 from tapec_runtime.tape.tensor import Standin
@@ -45,7 +45,9 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         else:
             session.paths[id(code)] = Path(code, "compiled")
             if not (compiled.has_effects and context.is_repeating):
-                return _recorded(compiled, nodes, code.co_name)
+                value, pullback = compiled.run()
+                if not (compiled.may_give_ints and any(map(_is_whole, nests.leaves(value)))):
+                    return _recorded(compiled, value, pullback, nodes, code.co_name)
         return twin(*args, **kwargs)
 
     return call
@@ -66,8 +68,13 @@ def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Se
     return False
 
 
-def _recorded(compiled: CompiledCall, nodes: list[Any], name: str) -> Any:
-    value, pullback = compiled.run()
+def _is_whole(result: Any) -> bool:
+    return is_inexact(result) and bool(np.all(result == np.round(result)))
+
+
+def _recorded(
+    compiled: CompiledCall, value: Any, pullback: Function, nodes: list[Any], name: str
+) -> Any:
     if not recorders(nodes):
         return value
     leaves = (

@@ -145,10 +145,10 @@ def attribute(instance: Any, name: str) -> Any:
     try:
         return _ordinary_attribute(instance, name)
     except AttributeError:
-        missing = in_python(instance, "__getattr__")
+        missing = special(instance, "__getattr__")
         if missing is None:
             raise
-    return missing(name)
+    return callee(missing.__get__(instance, cls) if hasattr(missing, "__get__") else missing)(name)
 
 
 def _ordinary_attribute(instance: Any, name: str) -> Any:

@@ -36,6 +36,8 @@ class CompiledCall(NamedTuple):
     run: Callable[[], tuple[Any, Callable[..., Sequence[Any]]]]
     #: It prints, logs or draws.
     has_effects: bool
+    #: A float in its result that is a whole number may stand for an int. It then has no effects.
+    may_give_ints: bool
 
 
 #: `compiler(function, args, kwargs)` runs none of the user's code, and may raise `CompileError`.
@@ -50,8 +52,8 @@ class Session:
         self.compiler = compiler
         self.holders: Holders = self.outer.holders if self.outer else Holders()
         self.paths: dict[int, Path] = {}
-        #: This run's stand-ins for the user's `functools.cache` functions.
-        self.caches: dict[Any, Any] = {}
+        #: What the user's `functools.cache` functions have returned for active arguments.
+        self.cached: dict[Any, Any] = {}
         #: The functions in whose globals no tensor was found.
         self.without_tensors: set[CodeType] = set()
 

@@ -41,10 +41,11 @@ from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
+from tapec_runtime.errors import EscapeError
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
-from tapec_runtime.tape.graph import plain
-from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.tape.graph import context, escaped, plain
+from tapec_runtime.tape.tensor import Standin, Tensor
 
 #: By the `id` of the function that each replaces.
 REPLACEMENTS: dict[int, Function] = {}
@@ -64,7 +65,7 @@ def _members(module: Any, names: str) -> list[Any]:
 
 # These pass no value on, or must see the user's own frame.
 for _each in (
-    *_members(builtins, "len isinstance issubclass delattr callable id hash dir vars"),
+    *_members(builtins, "len issubclass delattr callable id hash dir vars"),
     *_members(builtins, "range slice super locals globals object compile breakpoint"),
     *_members(builtins, "property staticmethod classmethod"),
     *_members(itertools, "count repeat"),
@@ -152,12 +153,23 @@ def _converting(builtin: Function, name: str) -> None:
     @_replaces(builtin)
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) in ATOMS and not kwargs:
+            if type(args[0]) is str and builtin in (float, complex):
+                _require_not_spelled(args[0])
             return builtin(*args, **kwargs)
         if args and package_of(type(args[0])) is None and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
         if builtin in (float, complex, divmod, pow):
             return _ruled(builtin)(*args, **kwargs)
         return builtin(*args, **kwargs)
+
+
+def _require_not_spelled(text: str) -> None:
+    if any(id(text) in trace.spellings for trace in context.traces):
+        error = EscapeError(
+            "An active value is turned into text and parsed again, which loses its derivative.",
+            "Use the value itself, or tapec.stop_gradient if it should count as a constant.",
+        )
+        raise escaped(error)
 
 
 @functools.cache
@@ -209,6 +221,16 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return (
         args[0].__class__ if len(args) == 1 and type(args[0]) is Standin else type(*args, **kwargs)
     )
+
+
+@_replaces(isinstance)
+def _isinstance(instance: Any, classes: Any, /) -> bool:
+    """A stand-in has the methods of an array, which would make even a scalar an `Iterable`."""
+    if type(instance) is not Standin:
+        return isinstance(instance, classes)
+    if type(classes) is tuple:
+        return any(_isinstance(instance, each) for each in classes)
+    return isinstance(instance._data, classes) or classes is Tensor
 
 
 @_replaces(hasattr)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import logging
 import sys
 import types as builtin_types
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gast
@@ -25,6 +26,7 @@ from tapec.frontend import (
     opaque,
     operands,
     outside,
+    prelude,
     randomness,
     recursion,
     source,
@@ -48,7 +50,7 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
 from tapec_runtime import nests, registry
-from tapec_runtime.errors import CompileError
+from tapec_runtime.errors import USE_AUTO, CompileError
 
 #: Calls are inlined to this depth at most.
 DEEPEST_CALL = 100
@@ -302,7 +304,7 @@ def enter(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
     """Trace a function's body, with its parameters bound."""
     if len(t.frames) >= DEEPEST_CALL:
         cause = f"Calls are nested more than {DEEPEST_CALL} deep."
-        raise TooLarge(cause, 'Use backend="auto", which runs them on the tape.', t.span.location)
+        raise TooLarge(cause, USE_AUTO, t.span.location)
     node, outer_path = frame.node, t.path
     if not frame.unit.library:
         for name, value in variables.items():
@@ -326,6 +328,19 @@ def enter(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
     if frame.captured:
         t.heap[frame.scope] = record
     return operands.bound(t, result, NameError, "")
+
+
+@contextlib.contextmanager
+def as_caller(t: Tracer) -> Iterator[None]:
+    """Give a frame to what follows the outermost call, since a branch keeps its flags in one."""
+    unit = _unit_of(t, Const(prelude.unchanged))
+    node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
+    t.frames.append(Frame(node, unit, scope := Ref(Frame)))
+    t.heap[scope] = dict.fromkeys(control.FLAGS, FALSE)
+    try:
+        yield
+    finally:
+        t.frames.pop()
 
 
 def _bind(

@@ -28,8 +28,15 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
 from tapec_runtime import kernels, registry
-from tapec_runtime.errors import CompileError
-from tapec_runtime.registry import Composite, Elementwise, Linear, Nondifferentiable, Rule
+from tapec_runtime.errors import USE_AUTO, CompileError
+from tapec_runtime.registry import (
+    NOT_GIVEN,
+    Composite,
+    Elementwise,
+    Linear,
+    Nondifferentiable,
+    Rule,
+)
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
 _SETTINGS = frozenset(
@@ -57,6 +64,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     """Trace a call of a registered function."""
     rule = registry.lookup(function)
     assert rule
+    kwargs = {name: arg for name, arg in kwargs.items() if not is_constant(arg, NOT_GIVEN)}
     if (count := _OPERAND_COUNTS.get(id(function))) and (kwargs or len(args) != count):
         t.fail(TypeError, f"{function.__name__}() takes exactly {count} positional argument(s)")
     if args and _position_of_out(function, len(args)) == len(args) - 1:
@@ -109,8 +117,7 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
     is_foreign = any(map(_is_foreign, (*args, *kwargs.values())))
     if kind == types.ANY and isinstance(rule, Elementwise | Linear):
-        numbers = args if isinstance(rule, Elementwise) else args[: len(rule.operands)]
-        kind = kind if any(map(_is_foreign, numbers)) else types.Num()
+        kind = kind if any(map(_is_foreign, _operands(rule, args, kwargs))) else types.Num()
     result = t.emit(function, args, kind, Effect.ORDERED if is_foreign else Effect.PURE, kwargs)
     _note_guardable(t, result, function, args)
     t.note_dependence(result, args)
@@ -121,6 +128,14 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     call = t.last_call
     call.results, call.unpacks = [Var(item) for item in kind.items], True
     return Fixed(tuple(call.results), kind.kind)
+
+
+def _operands(rule: Rule, args: Sequence[Operand], kwargs: dict[str, Operand]) -> list[Operand]:
+    """Return the arguments that a rule differentiates in."""
+    if isinstance(rule, Elementwise):
+        return list(args)
+    named = [*zip(_parameter_names(rule, len(args)), args, strict=True), *kwargs.items()]
+    return [value for name, value in named if name in rule.operands]
 
 
 def emit_item(t: Tracer, container: Var, index: Operand, kind: types.Type) -> Var:
@@ -174,7 +189,7 @@ def _expand(
 ) -> Value:
     if rule.needs_tape:
         cause = f"{registry.name_of(function)} can be differentiated only on the tape."
-        reason = CompileError(cause, 'Use backend="auto".', t.span.location)
+        reason = CompileError(cause, USE_AUTO, t.span.location)
         return opaque.call(t, Const(function), args, kwargs, reason)
     names = _parameter_names(rule, len(args))
     args = [*(operands.not_none(t, arg) for arg in args[:1]), *args[1:]]

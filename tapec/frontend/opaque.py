@@ -20,7 +20,7 @@ from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Var
-from tapec_runtime.errors import CompileError
+from tapec_runtime.errors import USE_AUTO, CompileError
 
 # Library functions and methods that change an argument.
 _MUTATORS = frozenset(
@@ -122,7 +122,7 @@ def require_no_frame_reads(t: Tracer, unit: frames.Unit) -> None:
     if reflection.reads_frames(code) and not t.facts.effort.is_foreign(code):
         raise Unavoidable(
             f"`{code.co_name}` reads the variables of a frame, which compiled code lacks.",
-            'Use backend="auto", which runs such code on the tape.',
+            USE_AUTO,
             t.span.location,
         )
 
@@ -190,7 +190,7 @@ def function(t: Tracer, closure: Closure) -> Var:
     """Make a real function of a closure, over the values that its free variables have now."""
     reason = CompileError(
         "A function that uses a differentiated value is handed to code that cannot be compiled.",
-        'Use backend="auto", which runs such code on the tape.',
+        USE_AUTO,
         t.span.location,
     )
     node = closure.node

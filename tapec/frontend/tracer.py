@@ -20,7 +20,7 @@ from tapec.frontend.values import Heap, Ref, Site, Value
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Effect, Operand, Origin, Raise, Span, Statement, Var
 from tapec.lean import dataclass
-from tapec_runtime.errors import CompileError, Location
+from tapec_runtime.errors import USE_AUTO, CompileError, Location
 
 T = TypeVar("T")
 
@@ -67,12 +67,6 @@ class Unavoidable(CompileError):
 
 class TooLarge(Unavoidable):
     """A limit was passed, and no smaller part of the function is to blame."""
-
-
-class IntOrFloat(CompileError):
-    """Compiled code may give a float for an int, so the tape must not compile callees either."""
-
-    spares_callees = False
 
 
 class Tracer:
@@ -164,9 +158,7 @@ class Tracer:
         if not unit.library and effort.step(unit.code):
             raise Restart
         if cause := effort.excess():
-            raise TooLarge(
-                cause, 'Use backend="auto", which runs it on the tape.', self.span.location
-            )
+            raise TooLarge(cause, USE_AUTO, self.span.location)
 
     def emit(
         self,
@@ -199,8 +191,7 @@ class Tracer:
         """Have the compiled code raise here, as the plain function would."""
         self.throw(self.emit(kind, [Const(message)], types.Object(kind)))
 
-    def refuse(self, cause: str, advice: str = "") -> NoReturn:
-        advice = advice or 'Use backend="auto", which runs such code on the tape.'
+    def refuse(self, cause: str, advice: str = USE_AUTO) -> NoReturn:
         raise CompileError(cause, advice, self.span.location)
 
     def make_real(self, sites: frozenset[Any], why: str) -> NoReturn:

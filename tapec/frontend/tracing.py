@@ -19,7 +19,7 @@ from tapec.arguments import Slot, parameters_of
 from tapec.frontend import calls, nesting, operands, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
-from tapec.frontend.tracer import Facts, IntOrFloat, Restart, Tracer, Unreachable
+from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -42,7 +42,7 @@ from tapec.lean import dataclass
 from tapec.transforms import lifting, simplify, updates
 from tapec.transforms.overlaps import guard_overlapping_stores
 from tapec_runtime import nests
-from tapec_runtime.errors import Location, caller_location
+from tapec_runtime.errors import CompileError, Location, caller_location
 
 #: Stands for the result of a function that always raises.
 NEVER_RETURNED = Const(np.nan)
@@ -124,7 +124,7 @@ def trace(request: Request, outputs: Outputs) -> Trace:
 def _require_floats(t: Tracer, program: Program) -> None:
     statements = [x for each in functions_of(program.function) for x in walk(each.body)]
     if statement := integers.first_reliance([*statements, *t.dtype_reads]):
-        raise IntOrFloat(
+        raise CompileError(
             "The compiler cannot tell whether a number is an int or a float, and here it matters.",
             "If it is meant to be a float, write 0.0 for 0, or 2.0 ** k for 2 ** k.",
             statement.span.location,
@@ -175,7 +175,8 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     args = [values[position] for position in range(len(request.args))]
     try:
         result = calls.call(t, function, args, {name: values[name] for name in kwargs})
-        differentiated, passed = outputs(t, result)
+        with calls.as_caller(t):
+            differentiated, passed = outputs(t, result)
     except Unreachable:
         # The transforms add code at the end, so the last `raise` must not look certain.
         last = t.block.statements[-1]

@@ -27,7 +27,7 @@ from tapec.transforms.reverse import saving
 from tapec.transforms.simplify import simplify_function
 from tapec.transforms.writing import cotangent_type
 from tapec_runtime import kernels
-from tapec_runtime.errors import ResultError
+from tapec_runtime.errors import USE_AUTO, ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar
 
 _RECURSION_LIMIT = 20_000
@@ -117,6 +117,8 @@ def traced(request: Request, outputs: tracing.Outputs) -> Trace:
 def result_nest(t: Tracer, value: Value) -> Nest:
     """Return the containers and leaves of a traced nest, in the order of `nests.leaves`."""
     parts: dict[Any, Value]
+    if isinstance(value, Var) and isinstance(value.type, types.Tuple):
+        value = Fixed(tuple(containers.fixed_items(t, value) or ()), value.type.kind)
     if isinstance(value, Ref) and dataclasses.is_dataclass(value.kind):
         names = (each.name for each in dataclasses.fields(value.kind))
         parts = {name: objects.attribute(t, value, name) for name in names}
@@ -240,8 +242,6 @@ def deep_recursion() -> Iterator[None]:
             sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
             yield
         except RecursionError:
-            raise TooLarge(
-                "The function is nested too deeply to compile.", 'Use backend="auto".'
-            ) from None
+            raise TooLarge("The function is nested too deeply to compile.", USE_AUTO) from None
         finally:
             sys.setrecursionlimit(limit)

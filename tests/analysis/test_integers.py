@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-import tapec
-from tests.agreement import POINT, assert_agrees
+from tests.agreement import assert_agrees, assert_left_to_the_tape
 
 
 def sum_of_large(x):
@@ -69,9 +68,27 @@ PROGRAMS += [rows_whose_first_result_is_an_int]
 
 @pytest.mark.parametrize("f", PROGRAMS)
 def test_it_is_right_or_refused(f):
+    assert_left_to_the_tape(f, "an int or a float")
+
+
+@pytest.mark.parametrize("large", [1.0, 5.0])
+def test_a_compiled_callee_gives_an_int_where_the_plain_one_does(large):
+    def total_above(x):
+        total = 0
+        for value in x:
+            if value > large:
+                total += value
+        return total
+
+    def f(x):
+        try:
+            levels = np.full(2, total_above(x))
+        except ValueError:
+            return 0.0
+        levels[0] = 3 * x[0]
+        return levels[0] * x[1] + levels[1]
+
     assert_agrees(f, "auto")
-    with pytest.raises(tapec.CompileError, match="an int or a float"):
-        tapec.grad(f, backend="native")(POINT)
 
 
 def test_it_compiles_once_it_has_met_a_float():

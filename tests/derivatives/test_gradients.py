@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import math
+import types
 
 import numpy as np
 import pytest
@@ -119,6 +120,24 @@ def test_nothing_to_differentiate_is_found_before_the_function_runs(grad, argume
 def test_a_result_that_is_no_real_scalar_points_to_jacobian(grad, f):
     with pytest.raises(TypeError, match="jacobian"):
         grad(f)(X)
+
+
+def test_a_function_that_ends_without_a_return_is_refused_when_it_does(grad):
+    def f(x):
+        if x > 0:
+            return x**2
+
+    assert grad(f)(3.0) == 6.0
+    with pytest.raises(tapec.ResultError):
+        grad(f)(-3.0)
+
+
+def test_aux_may_be_none_or_a_namespace(grad):
+    def f(x):
+        return x**2, types.SimpleNamespace(excess=x - 1 if x > 1 else None)
+
+    assert grad(f, has_aux=True)(3.0) == (6.0, types.SimpleNamespace(excess=2.0))
+    assert grad(f, has_aux=True)(0.5) == (1.0, types.SimpleNamespace(excess=None))
 
 
 def test_a_result_that_does_not_depend_on_the_argument_gives_zeros(grad):

@@ -267,6 +267,26 @@ def memoised(x):
     return _chebyshev(40, x[0]) + _chebyshev(3, x[0] + 0.0 * x[1]) + _chebyshev(2, 0.1)
 
 
+class _Record(dict):
+    __getattr__ = dict.__getitem__
+
+
+def entries_as_attributes(x):
+    return _Record(rate=x[0]).rate ** 2 * float.__mul__(x[1], x[2])
+
+
+def scalar_that_is_no_iterable(x):
+    def squares(value):
+        is_iterable = isinstance(value, collections.abc.Iterable)
+        return sum(map(squares, value)) if is_iterable else value**2
+
+    return squares(x)
+
+
+def rounded_by_formatting(x):
+    return float(f"{x[0]:.2f}") * x[1] ** 2
+
+
 def evaluated_text(x):
     y = np.zeros(2)
     y[0] = x[0]

@@ -800,6 +800,29 @@ def indices_of_no_dimensions(x):
     return total
 
 
+def no_return_after_the_last_branch(x):
+    if x[0] > 0:
+        return x[0] * x[1]
+    elif x[0] < 0:
+        return x[2]
+
+
+def no_return_after_a_loop(x):
+    root = x[0]
+    for step in range(50):
+        root = np.cos(root) * x[2]
+        if step > 3:
+            return root
+
+
+def keyword_that_numpy_takes_as_not_given(x):
+    return np.sum(x.reshape(2, 3) ** 2, axis=1, keepdims=np._NoValue) @ x[:2]
+
+
+def tiled_by_a_truth_value(x):
+    return np.prod(np.tile(x, True))
+
+
 if np.lib.NumpyVersion(np.__version__) >= "2.3.0":
 
     def roll_by_a_rounded_number(x):

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import tapec
-from tests.agreement import POINT, assert_agrees, programs_in
+from tests.agreement import assert_agrees, assert_left_to_the_tape, programs_in
 
 GAIN = 3.0
 TABLE = pd.DataFrame({"level": [1.0, 2.0, 3.0]})
@@ -58,9 +57,7 @@ def by_pandas(x):
 
 @pytest.mark.parametrize("f", programs_in(sys.modules[__name__]), ids=lambda f: f.__name__)
 def test_it_is_right_or_refused(f):
-    assert_agrees(f, "auto")
-    with pytest.raises(tapec.CompileError, match="compiled code lacks"):
-        tapec.grad(f, backend="numpy")(POINT)
+    assert_left_to_the_tape(f, "compiled code lacks")
 
 
 def test_an_active_value_that_is_found_by_its_name_keeps_its_derivative():

@@ -5,7 +5,7 @@ import pytest
 
 import tapec
 from tapec_runtime.errors import NoRuleError
-from tests.rules.linalg.differences import BACKENDS, assert_gradient
+from tests.rules.checks import BACKENDS, assert_gradient
 
 DATA = np.array([[1.0, 2.0], [np.nan, 3.0], [4.0, 6.0]])
 KNOWN = np.array([True, False, True])

@@ -22,7 +22,8 @@ def plain(value: Any, labels: list[Any]) -> Any:
     kind = type(value)
     if kind is np.ndarray and value.dtype.kind in "biufc":
         return value
-    if isinstance(value, np.number | np.bool_) or kind in (bool, int, float, complex):
+    is_number = isinstance(value, np.generic) and value.dtype.kind in "biufc"
+    if is_number or kind in (bool, int, float, complex):
         return value
     is_labelled = kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_numpy")
     if is_labelled or kind in (list, tuple, range, np.memmap) or isinstance(value, numbers.Real):

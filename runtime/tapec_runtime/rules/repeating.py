@@ -61,7 +61,7 @@ def _tile(A: Any, reps: Any) -> Any:
     sizes = (1,) * (len(counts) - np.ndim(a)) + np.shape(a)
     pairs = list(zip((1,) * (np.ndim(a) - len(counts)) + counts, sizes, strict=True))
     spaced = np.reshape(a, tuple([n for _, size in pairs for n in (1, size)]))
-    tiles = np.copy(np.broadcast_to(spaced, tuple([n for pair in pairs for n in pair])), "C")
+    tiles = np.copy(np.broadcast_to(spaced, tuple([+n for pair in pairs for n in pair])), "C")
     return np.reshape(tiles, tuple([times * size for times, size in pairs]))
 
 

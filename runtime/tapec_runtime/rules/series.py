@@ -26,29 +26,72 @@ Recurrence = Callable[[int, Any, Any, Any], Any]
 class Series(Substitute):
     """Stands for a series, such as a `Chebyshev`, whose coefficients carry a derivative."""
 
-    def __init__(self, coef: Any, offset: Any, scale: Any, value: Any, calculus: Any) -> None:
+    __array_ufunc__ = None
+
+    def __init__(self, coef: Any, offset: Any, scale: Any, family: Any) -> None:
+        """`family` has the functions that evaluate, differentiate, integrate and multiply."""
         self.coef = coef
-        self._offset, self._scale = offset, scale
-        self._value, self._calculus = value, calculus
+        self._offset, self._scale, self._family = offset, scale, family
 
     def __call__(self, x: Any) -> Any:
-        return self._value(self._offset + self._scale * as_array(x), self.coef)
+        return self._family[0](self._offset + self._scale * as_array(x), self.coef)
 
     def deriv(self, m: int = 1) -> Series:
-        return self._with(self._calculus[0](self.coef, m, self._scale))
+        return self._with(self._family[1](self.coef, m, self._scale))
 
     def integ(self, m: int = 1, k: Any = (), lbnd: Any = None) -> Series:
         start = 0 if lbnd is None else self._offset + self._scale * lbnd
-        return self._with(self._calculus[1](self.coef, m, k, start, 1 / self._scale))
+        return self._with(self._family[2](self.coef, m, k, start, 1 / self._scale))
+
+    def __add__(self, other: Any) -> Series:
+        a, b = self.coef, self._coefficients_of(other)
+        length = max(len(a), len(b))
+        return self._with(np.pad(a, (0, length - len(a))) + np.pad(b, (0, length - len(b))))
+
+    def __mul__(self, other: Any) -> Series:
+        a, b = self.coef, self._coefficients_of(other)
+        return self._with(table_of_products(self._family[3], a, b) @ b @ a)
+
+    def __pow__(self, power: int) -> Series:
+        if power < 0:
+            raise ValueError("Power must be a non-negative integer.")
+        product = self._with(np.ones(1))
+        for _ in range(power):
+            product = product * self
+        return product
+
+    def __truediv__(self, divisor: Any) -> Series:
+        return self._with(self.coef / np.reshape(divisor, ()))
+
+    def __neg__(self) -> Series:
+        return self._with(-self.coef)
+
+    def __sub__(self, other: Any) -> Series:
+        return -(-self + other)
+
+    def __rsub__(self, other: Any) -> Series:
+        return -self + other
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def _coefficients_of(self, other: Any) -> Any:
+        if isinstance(other, Series):
+            basis = other._family[0], other._offset, other._scale
+        elif hasattr(other, "mapparms"):
+            basis = other._val, *other.mapparms()
+        else:
+            return np.atleast_1d(as_array(other))
+        if basis[0] is not self._family[0] or basis[1] != self._offset or basis[2] != self._scale:
+            raise TypeError("The two series differ in their kind, domain or window.")
+        return other.coef
 
     def _with(self, coef: Any) -> Series:
-        return Series(coef, self._offset, self._scale, self._value, self._calculus)
+        return Series(coef, self._offset, self._scale, self._family)
 
 
 def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> None:
-    val, val2d, vander, der, integ, fit = (
-        getattr(module, prefix + name) for name in ("val", "val2d", "vander", "der", "int", "fit")
-    )
+    names = "val", "val2d", "vander", "der", "int", "mul", "fit"
+    val, val2d, vander, der, integ, mul, fit = (getattr(module, prefix + name) for name in names)
 
     @composite(
         val, samples=[case(ANY(), ANY(4)), case(ANY(2), ANY(3, 2)), case(ANY(2), [1, ANY()])]
@@ -103,19 +146,32 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         return fitted(design(x, deg), y, rcond, w)[0]
 
     @composite(
-        kind, samples=[via(lambda c, x: kind(c, [0, 3]).deriv().integ(lbnd=1)(x), ANY(4), ANY(2))]
+        kind,
+        samples=[
+            via(lambda c, x: kind(c, [0, 3]).deriv().integ(lbnd=1)(x), ANY(4), ANY(2)),
+            via(lambda a, b: (1 - kind(a) ** 2 * kind(b) / 3 - kind(b))(0.3), ANY(2), ANY(3)),
+        ],
     )
     def series(coef: Any, domain: Any = None, window: Any = None) -> Any:
         old = kind.domain if domain is None else domain
         new = kind.window if window is None else window
         scale = (new[1] - new[0]) / (old[1] - old[0])
-        return Series(as_array(coef), new[0] - scale * old[0], scale, val, (der, integ))
+        return Series(as_array(coef), new[0] - scale * old[0], scale, (val, der, integ, mul))
 
 
 @nondifferentiable
 def matrix_of(operation: Callable[..., Any], c: Any, m: int) -> Any:
     """Return the matrix of differentiating or integrating a series `m` times."""
     return operation(np.eye(len(c), dtype=np.result_type(c, 0.0)), m)
+
+
+@nondifferentiable
+def table_of_products(multiply: Callable[..., Any], a: Any, b: Any) -> Any:
+    """Return, at `[k, i, j]`, coefficient `k` of the product of terms `i` and `j`."""
+    table = np.zeros((len(a) + len(b) - 1, len(a), len(b)))
+    for i, j in np.ndindex(len(a), len(b)):
+        table[: i + j + 1, i, j] = multiply(np.eye(i + 1)[i], np.eye(j + 1)[j])
+    return table
 
 
 def _applied(operation: Callable[..., Any], c: Any, m: int) -> Any:

@@ -31,7 +31,9 @@ _watching = freed_by_fork()
 class Node:
     """The identity of one value, and the traces that follow it."""
 
-    __slots__ = ("traces",)
+    __slots__ = ("key", "traces")
+    #: The hash of its value, once that has been asked for; see `keys`.
+    key: int
 
     def __init__(self, traces: tuple[Trace, ...] = ()) -> None:
         self.traces = traces
@@ -64,6 +66,10 @@ class Trace:
         self.snapshots: dict[Any, np.ndarray] = {}
         #: The pandas index of each value that would have been a `Series`; see `labels`.
         self.labels: dict[Node, Any] = {}
+        #: By value, the first number that was hashed, and those that tie with it; see `keys`.
+        self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
+        #: By `id`, the texts that spell out an active number in full.
+        self.spellings: dict[int, str] = {}
 
     def start(self, owner: object) -> None:
         self.owner = owner
@@ -80,6 +86,7 @@ class Trace:
         self.steps, self.escape, self.cells.traces = [], None, ()
         self.variables, self.lent, self.scalar_cells = {}, {}, {}
         self.holders, self.snapshots, self.labels = {}, {}, {}
+        self.keys, self.spellings = {}, {}
 
     def watch(self, node: Node) -> None:
         if self not in node.traces:

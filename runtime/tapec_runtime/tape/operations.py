@@ -16,11 +16,13 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import (
+    NOT_GIVEN,
     Adjoint,
     Composite,
     Elementwise,
     Linear,
     Nondifferentiable,
+    advice_for,
     lookup,
     name_of,
 )
@@ -67,6 +69,8 @@ def apply(function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule:
     rule = rule or lookup(function)
     if listeners:
         announce(function, *args, **kwargs)
+    if kwargs:
+        kwargs = {name: value for name, value in kwargs.items() if value is not NOT_GIVEN}
     if kwargs and ("out" in kwargs or (type(function) is np.ufunc and _UFUNC_OPTIONS & {*kwargs})):
         return _with_options(function, args, dict(kwargs), rule)
     if rule is None:
@@ -281,6 +285,9 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
         result = apply(function, args, kwargs, rule)
         return apply(np.asarray, (result,), {}) if isinstance(result, Value) else np.asarray(result)
     outs = out if isinstance(out, tuple) else (out,)
+    if rule is None and getattr(function, "signature", None) and any(map(is_active, args)):
+        # Only `out` may say how large its results are.
+        raise escaped(NoRuleError(f"{name_of(function)} has no rule.", advice_for(function)))
     if isinstance(function, np.ufunc):
         options = {name: kwargs.pop(name) for name in _UFUNC_OPTIONS & {*kwargs}}
         mask, casting = plain(options.get("where", True)), options.get("casting", casting)

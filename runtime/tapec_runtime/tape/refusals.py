@@ -69,7 +69,7 @@ def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: s
 
 def unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kind) -> Any:
     """Return a result that has no derivative, unless it only hides one from the tape."""
-    if isinstance(ans, np.ndarray) and ans.dtype.kind in "OVUS":
+    if isinstance(ans, (np.ndarray, np.generic)) and ans.dtype.kind in "OVUSmM":
         return _refusal(function, ans, nodes, kind, f"An array of {ans.dtype} has no derivative.")
     return as_constants(kind, ans)
 

@@ -10,6 +10,7 @@ import dis
 import functools
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 # Attributes that describe the memory and pass none of its contents on.
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})
 _PANDAS_DIFFERS = frozenset({"std", "var", "values", "iloc", "to_numpy"})
+# A format with fewer than 15 digits. Like `round`, it has no derivative to lose.
+_ROUNDING = re.compile(r"\.(\d|1[0-4])\D?$|^[^.]*[efgEFG%]$")
 NUMBERS = ATOMS - {str, bytes, type(None), type(...), type, np.dtype}
 
 
@@ -277,15 +280,26 @@ class Standin(Tensor):
         return self._decide(round, digits)
 
     def __repr__(self) -> str:
-        return repr(self._data)
+        return self._spelled(repr(self._data))
 
     def __str__(self) -> str:
-        return str(self._data)
+        return self._spelled(str(self._data))
+
+    def __format__(self, spec: str) -> str:
+        text = format(self._data, spec)
+        return text if _ROUNDING.search(spec) else self._spelled(text)
+
+    def _spelled(self, text: str) -> str:
+        """Remember a text from which `float` would get the value back without its derivative."""
+        for trace in recorders((self._node,)):
+            trace.spellings[id(text)] = text
+        return text
 
     def __hash__(self) -> int:
-        # Equal values may have different derivatives, so a cache must not take one for the other.
-        hash(self._data)
-        return object.__hash__(self)
+        from tapec_runtime.tape import keys
+
+        as_constant = hash(self._data)
+        return as_constant if self._node is None else keys.hash_of(self._data, self._node)
 
     def item(self, *index: Any) -> Any:
         if type(self._data) is np.ndarray:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tapec
-from tests.rules.linalg.differences import BACKENDS, assert_gradient, differences
+from tests.agreement import differences
+from tests.rules.checks import BACKENDS, assert_gradient
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(3, 3))

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
 import tapec
-from tests.rules.linalg.differences import BACKENDS, assert_gradient
+from tests.rules.checks import BACKENDS, assert_gradient
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(3, 3))

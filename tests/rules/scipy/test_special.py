@@ -8,7 +8,7 @@ from scipy import integrate, special
 
 import tapec
 from tapec_runtime.errors import NoRuleError
-from tests.rules.linalg.differences import BACKENDS
+from tests.rules.checks import BACKENDS
 
 
 def integral(function, low, high):

@@ -9,7 +9,7 @@ from tapec_runtime import registry
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS
 from tapec_runtime.samples import Draw
-from tests.rules.linalg.differences import BACKENDS, assert_gradient
+from tests.rules.checks import BACKENDS, assert_gradient
 
 POINTS = np.array([-np.inf, -7.0, -0.5, 0.0, 0.3, 0.5, 1.0, 2.0, 2.5, 4.0, 11.0, np.inf, np.nan])
 METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tapec
-from tests.agreement import POINT, programs_in
+from tests.agreement import POINT, differences, programs_in
 from tests.transforms.forward import programs
 
 PROGRAMS = programs_in(programs)
@@ -20,13 +20,6 @@ CASES = [
 TANGENT = np.array([0.5, -1.0, 0.0, 2.0, 0.3, -0.7])
 
 
-def slopes(f, step):
-    def central(h):
-        return np.stack([(f(POINT + s) - f(POINT - s)) / (2 * h) for s in h * np.eye(6)], axis=-1)
-
-    return (4 * central(step) - central(2 * step)) / 3
-
-
 def squares_of(f):
     return lambda x: np.sum(f(x) ** 2)
 
@@ -38,15 +31,12 @@ def assert_close(found, wanted, tolerance):
 
 @functools.cache
 def second_differences(f):
-    def gradient(x):
-        return slopes(lambda y: squares_of(f)(y - POINT + x), 5e-4)
-
-    return slopes(gradient, 5e-4)
+    return differences(lambda x: differences(squares_of(f), x, step=5e-4), POINT, step=5e-4)
 
 
 @pytest.mark.parametrize(("f", "backend"), CASES)
 def test_first_order(f, backend):
-    wanted, plain, given = slopes(f, 1e-5), POINT.copy(), POINT.copy()
+    wanted, plain, given = differences(f, POINT), POINT.copy(), POINT.copy()
     value, derivative = tapec.jvp(f, backend=backend)(given, tangent=TANGENT)
     assert_close(value, f(plain), 1e-12)
     assert_close(given, plain, 1e-12)
@@ -73,7 +63,7 @@ def test_a_wide_jacobian_goes_by_reverse_mode(f):
     def wide(x):
         return np.ravel(f(x[:6] + np.sum(x[6:])))[:4]
 
-    wanted = slopes(f, 1e-5).reshape(-1, 6)[:4]
+    wanted = differences(f, POINT).reshape(-1, 6)[:4]
     wanted = np.hstack([wanted, np.tile(wanted.sum(axis=1, keepdims=True), 34)])
     assert_close(
         tapec.jacobian(wide, backend="numpy")(np.append(POINT, np.zeros(34))), wanted, 1e-8

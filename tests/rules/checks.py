@@ -3,21 +3,15 @@
 import numpy as np
 
 import tapec
+from tests.agreement import differences
 
 BACKENDS = ("tape", "numpy")
-
-
-def differences(function, x, step=1e-6):
-    x = np.asarray(x, float)
-    units = np.eye(x.size).reshape(-1, *x.shape)
-    slopes = [(function(x + step * e) - function(x - step * e)) / (2 * step) for e in units]
-    return np.reshape(slopes, x.shape)
 
 
 def assert_gradient(function, x, *, backend="auto", tolerance=1e-6, step=1e-6):
     x = np.asarray(x, float)
     value, gradient = tapec.value_and_grad(function, backend=backend)(x)
-    wanted = differences(function, x, step)
+    wanted = differences(function, x, step=step)
     np.testing.assert_allclose(value, function(x), rtol=1e-10, atol=1e-13, equal_nan=False)
     scale = np.max(np.abs(wanted)) or 1.0
     np.testing.assert_allclose(
