@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
     Const,
+    Effect,
     Loop,
     Operand,
     Statement,
@@ -29,6 +30,7 @@ from tapec.ir.nodes import (
     substituted,
     variables_in,
 )
+from tapec_runtime.registry import Elementwise
 
 Picker = Callable[[Statement], Iterable[Operand]]
 
@@ -36,7 +38,7 @@ Picker = Callable[[Statement], Iterable[Operand]]
 def first_reliance(statements: Sequence[Statement]) -> Statement | None:
     """Return a statement that would act differently if one of its floats were an int."""
     checks: list[tuple[Picker, list[Picker]]] = [
-        (_mixtures, [_revealing, _counting]),
+        (_mixtures, [_revealing, _counting, _passing_on]),
         (_powers, [_revealing]),
         (_rounded_powers, [_dividends]),
     ]
@@ -104,24 +106,29 @@ def _choices(statement: Statement) -> Iterator[tuple[Operand, Operand]]:
 
 
 def _following(statement: Statement, doubtful: set[Operand]) -> Iterator[Operand]:
+    yield from (target for source, target in _choices(statement) if source in doubtful)
+    if not isinstance(statement, Call) or len(statement.results) != 1:
+        return
+    if operations.rule_of(statement) and doubtful & {*variables_in(*operands_of(statement))}:
+        is_integer = types.has_dtype(_result_with(statement, doubtful), "biu")
+        yield from statement.results if is_integer else ()
+
+
+def _result_with(call: Call, integers: Collection[Operand]) -> types.Type:
+    """Return the type that a call's result would have if some of its operands were ints."""
+
     def as_integer(value: Var) -> Var:
         kind = _numbers_in(value)
-        if value not in doubtful or not isinstance(kind, types.Num):
+        if value not in integers or not isinstance(kind, types.Num):
             return value
         kind = types.Num(np.dtype(int), kind.ndim, kind.form)
         return Var(kind if isinstance(value.type, types.Num) else types.Container(list, kind))
 
-    yield from (target for source, target in _choices(statement) if source in doubtful)
-    if not isinstance(statement, Call) or len(statement.results) != 1:
-        return
-    function, args, kwargs = statement.function, statement.args, statement.kwargs
-    if operations.rule_of(statement) and doubtful & {*variables_in(*args, *kwargs.values())}:
-        kind = inference.result_type(
-            operations.UPDATES[function] if _calls(statement, *operations.UPDATES) else function,
-            [substituted(arg, as_integer) for arg in args],
-            {name: substituted(arg, as_integer) for name, arg in kwargs.items()},
-        )
-        yield from statement.results if types.has_dtype(kind, "biu") else ()
+    return inference.result_type(
+        operations.UPDATES[call.function] if _calls(call, *operations.UPDATES) else call.function,
+        [substituted(arg, as_integer) for arg in call.args],
+        {name: substituted(arg, as_integer) for name, arg in call.kwargs.items()},
+    )
 
 
 # Where such floats come from.
@@ -161,6 +168,21 @@ def _counting(statement: Statement) -> list[Operand]:
             return list(statement.bounds or ())
     call = _calls(statement, operator.getitem, operator.index)
     return call.args[-1:] if call else []
+
+
+def _passing_on(statement: Statement) -> list[Operand]:
+    """Return what is given to a function that may insist on an int, as for a size."""
+    if not isinstance(statement, Call) or statement.origin.is_sink or not statement.results:
+        return []
+    rule, given = operations.rule_of(statement), operands_of(statement)
+    if rule is None:
+        return [] if statement.effect in (Effect.PURE, Effect.MUTATES) else given
+    if isinstance(rule, Elementwise):
+        return []
+    scalars = [each for each in variables_in(*given) if types.is_scalar(each.type)]
+    if not any(map(_says_float, scalars)) or _result_with(statement, ()) != types.ANY:
+        return []
+    return given if _result_with(statement, scalars) != types.ANY else []
 
 
 def _dividends(statement: Statement) -> list[Operand]:

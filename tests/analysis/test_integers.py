@@ -61,9 +61,24 @@ def rows_whose_first_result_is_an_int(x):
     return rows @ x[:3]
 
 
+def _smallest_multiple(lengths):
+    best = np.inf
+    for length in lengths:
+        best = min(best, 4 * length)
+    return best
+
+
+def size_from_a_search(x):
+    return np.sum(np.abs(np.fft.fft(x, n=_smallest_multiple(range(2, len(x))))))
+
+
+def argument_of_unknown_code(x):
+    return x[0] ** 2 * len(bytes(_smallest_multiple(range(2, len(x)))))
+
+
 PROGRAMS = [truncating_array, class_test, class_of_a_maximum, subscript, count]
 PROGRAMS += [array_of_a_list, array_of_a_power, remainder_of_a_large_power]
-PROGRAMS += [rows_whose_first_result_is_an_int]
+PROGRAMS += [rows_whose_first_result_is_an_int, size_from_a_search, argument_of_unknown_code]
 
 
 @pytest.mark.parametrize("f", PROGRAMS)

@@ -46,24 +46,28 @@ def refuse_parameter(function: Function, plan: Plan, arguments: Sequence[Any], n
 def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: str) -> Any:
     """Call a function on the bare data. `cause` says why its result has no derivative."""
     nodes: list[Node | None] = []
-    copies: list[np.ndarray] = []
+    lent: list[tuple[np.ndarray, np.ndarray]] = []
 
     def unpack(argument: Any) -> Any:
         if type(argument) is list or type(argument) is tuple:
             return type(argument)(map(unpack, argument))
         data, node = read(argument)
         nodes.append(node)
-        if type(data) is np.ndarray and (node is not None or isinstance(argument, Value)):
-            data = data.copy("K")  # The function might write to it, and a step may hold it.
-            copies.append(data)
+        if type(data) is np.ndarray and (is_inexact(data) or isinstance(argument, Value)):
+            lent.append((data.copy("K"), data))  # The function might write to it.
+            return lent[-1][0]
         return data
 
     kind = kind_of((*args, *kwargs.values()))
     if kind._mutable and not any(map(is_active, list_leaves([*args, *kwargs.values()]))):
         return as_constants(kind, function(*plain(args), **plain(kwargs)))
     ans = function(*map(unpack, args), **{key: unpack(value) for key, value in kwargs.items()})
-    if kind._mutable and type(ans) is np.ndarray and any(root_of(ans) is each for each in copies):
-        raise escaped(NoRuleError(cause, advice_for(function)))  # A write to it would be lost.
+    # A write would be lost, whether the function made it or it is yet to come through the result.
+    shared = {id(root_of(each)) for each in list_leaves(ans) if type(each) is np.ndarray}
+    for copy, original in lent:
+        is_written = not np.array_equal(copy, original, equal_nan=True)
+        if is_written or (kind._mutable and id(copy) in shared):
+            raise escaped(NoRuleError(cause, advice_for(function)))
     return _refusal(function, ans, nodes, kind, cause)
 
 

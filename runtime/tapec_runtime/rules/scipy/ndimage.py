@@ -156,6 +156,21 @@ def _uniform_filter(
     return a
 
 
+def _edge_filter(function: Any, centre: float) -> None:
+    @composite(function, samples=[REAL(3, 4), case(REAL(3, 2), 0, mode="constant")])
+    def edges(input: Any, axis: int = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Any:
+        a = as_array(input)
+        across = axis % np.ndim(a)
+        a = _along_axis(a, np.array([-1.0, 0.0, 1.0]), 1, across, _for_axis(mode, across), cval)
+        for k in range(np.ndim(a)):
+            if k != across:
+                a = _along_axis(a, np.array([1.0, centre, 1.0]), 1, k, _for_axis(mode, k), cval)
+        return a
+
+
+_edge_filter(ndimage.prewitt, 1.0)
+_edge_filter(ndimage.sobel, 2.0)
+
 _SECOND_DIFFERENCE = np.array([1.0, -2.0, 1.0])
 
 

@@ -5,6 +5,7 @@ Every index is checked here, so the positions that come out are all within bound
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +84,10 @@ def select(b: Builder, shape: Shape, index: Value) -> Selection:
     adjacent = not picking or picking[-1] - picking[0] == len(picking) - 1
     is_element = len(picking) == len(parts)
     parts = _spelled_out(b, parts, shape)
+    shapes = [part.shape for part in parts if isinstance(part, View)]
+    block = common_shape(b, (), *shapes, exception=IndexError)
+    # An index array that is broadcast against an empty one picks nothing, and is not checked.
+    is_unused = math.prod(block, start=ONE).equals(0) if len(shapes) > 1 else ex.FALSE
 
     # Each of the array's axes is fixed at one position, or runs, or is picked by an array.
     sizes: list[Expr] = []
@@ -102,11 +107,10 @@ def select(b: Builder, shape: Shape, index: Value) -> Selection:
         else:
             place = len(sizes) if place is None else place
             if isinstance(part, View):
-                picks[axis] = _checked_array(b, part, shape[axis], axis)
+                picks[axis] = _checked_array(b, part, shape[axis], axis, is_unused)
             is_fixed = axis not in picks
             position.append(checked(b, integer(b, part), shape[axis], axis) if is_fixed else ZERO)
 
-    block = common_shape(b, (), *(pick.shape for pick in picks.values()), exception=IndexError)
     place = place or 0 if adjacent else 0
     for axis, (first, step, number) in runs.items():
         position[axis] = first + step * ex.axis(number + len(block) * (number >= place))
@@ -144,13 +148,13 @@ def check_mask(b: Builder, mask: View, shape: Shape) -> None:
         b.check(size.equals(wanted), IndexError, message, wanted, size)
 
 
-def _checked_array(b: Builder, indices: View, size: Expr, axis: int) -> View:
+def _checked_array(b: Builder, indices: View, size: Expr, axis: int, is_unused: Expr) -> View:
     if not is_index_dtype(indices.dtype):
         raise Unsupported("an index array is not of integers")
     index = ex.cast(element_of(indices), INT)
     position = wrapped(index, size)
     if b.is_derived:  # The program's own statement has checked these, so a clamp is enough.
-        b.check((size > 0) | indices.size.equals(0), IndexError, "the array is empty")
+        b.check((size > 0) | indices.size.equals(0) | is_unused, IndexError, "the array is empty")
         position = ex.maximum(ex.minimum(position, size - 1), 0)
     else:
         none = ex.identity_of("maximum", INT)
@@ -158,7 +162,9 @@ def _checked_array(b: Builder, indices: View, size: Expr, axis: int) -> View:
         found = b.compute((), none)
         b.write(indices.shape, found.at(()), culprit, "maximum")
         worst = b.let(found.at(()))
-        b.check(worst.equals(none), IndexError, _OUT_OF_BOUNDS.format(axis), worst, size)
+        b.check(
+            worst.equals(none) | is_unused, IndexError, _OUT_OF_BOUNDS.format(axis), worst, size
+        )
     # A copy, since the statement may be about to write to the index array itself.
     return b.compute(indices.shape, position)
 
