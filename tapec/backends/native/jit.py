@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -161,21 +161,44 @@ def assembly(text: str, target: Target | None = None) -> str:
 
 @contextmanager
 def _optimized(text: str, target: Target | None, hasty: bool = False) -> Iterator[tuple[Any, Any]]:
-    # A context never frees its constants and types, so each module gets one of its own.
-    with compiling, _llvm().create_context() as context:
-        llvm, machine = _llvm(), _machine(target or host(), hasty)
+    with compiling:
+        machine = _machine(target or host(), hasty)
         header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
-        with llvm.parse_assembly(header + text, context) as module:
-            module.verify()
+        # Where LLVM 22's SROA merges vector stores, it may put a shuffle ahead of its operand.
+        # Generating code from that would abort the process, so the passes' work is verified too.
+        passes = _HASTY_PASSES if hasty else _PASSES
+        for names in (passes, [name for name in passes if name != "sroa"]):
+            # A context never frees its constants and types, so each module gets one of its own.
             with (
-                llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
-                llvm.create_pass_builder(machine, tuning) as builder,
-                llvm.create_new_module_pass_manager() as passes,
+                _llvm().create_context() as context,
+                _llvm().parse_assembly(header + text, context) as module,
             ):
-                for name in _HASTY_PASSES if hasty else _PASSES:
-                    getattr(passes, f"add_{name}_pass")()
-                passes.run(module, builder)
-            yield module, machine
+                module.verify()
+                _run_passes(names, module, machine)
+                if _is_valid(module):
+                    yield module, machine
+                    return
+        raise RuntimeError("LLVM's passes made invalid code.")
+
+
+def _run_passes(names: Iterable[str], module: Any, machine: Any) -> None:
+    llvm = _llvm()
+    with (
+        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+        llvm.create_pass_builder(machine, tuning) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        for name in names:
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, builder)
+
+
+def _is_valid(module: Any) -> bool:
+    try:
+        module.verify()
+    except RuntimeError:
+        return False
+    return True
 
 
 @functools.cache

@@ -123,6 +123,23 @@ def test_a_child_forked_during_a_compile_can_compile():
         thread.join()
 
 
+def test_vector_stores_that_fill_a_cell_out_of_order():
+    text = """
+    define double @f(double %x) {
+      %cell = alloca <4 x double>
+      %upper = getelementptr i8, ptr %cell, i64 16
+      store <2 x double> <double 1.0, double 2.0>, ptr %upper
+      %square = fmul double %x, %x
+      %pair = insertelement <2 x double> zeroinitializer, double %square, i64 0
+      store <2 x double> %pair, ptr %cell
+      %all = load <4 x double>, ptr %cell
+      %sum = call double @llvm.vector.reduce.fadd.v4f64(double 0.0, <4 x double> %all)
+      ret double %sum
+    }
+    """
+    assert run(jit.compile_text(text), 3.0) == 12.0
+
+
 def test_without_llvmlite_it_imports_and_is_unavailable():
     script = (
         "import sys; sys.modules['llvmlite'] = None\n"
