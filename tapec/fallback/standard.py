@@ -298,6 +298,7 @@ def _fsum(source: Any, /) -> Any:
     total = REPLACEMENTS[id(sum)](terms, 0.0)
     if type(total) is not Standin:
         return exact
+    total = total.real
     return total + (exact - total._data) if math.isfinite(exact) else total
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import gast
 
+from tapec.analysis import operations
 from tapec.frontend import (
     containers,
     control,
@@ -104,7 +105,7 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
     if function is print or function is warnings.warn or _is_logging(function):
         sink(t, function, args, kwargs, types.NONE)
         return NONE
-    if any(function is each for each in _TEXT):
+    if operations.is_one_of(function, _TEXT):
         known = operands.literal(t, Fixed(tuple(args)))
         if known is not DYNAMIC and not kwargs:
             return folded(t, function, known, {})

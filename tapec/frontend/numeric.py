@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -37,6 +38,7 @@ from tapec_runtime.registry import (
     Nondifferentiable,
     Rule,
 )
+from tapec_runtime.widening import follows_dtype
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
 _SETTINGS = frozenset(
@@ -91,9 +93,19 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         return args[0]
 
     names = _parameter_names(rule, len(args))
+    if getattr(function, "__self__", None) is math:
+        pairs = zip(names, args, strict=True)
+        args = [_as_math_reads(t, arg) if name in rule.operands else arg for name, arg in pairs]
     given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
     keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
     return emit(t, function, given, keywords)
+
+
+def _as_math_reads(t: Tracer, value: Value) -> Value:
+    """Spell out that `math` takes the real part of a NumPy complex, which a rule must not see."""
+    if not isinstance(value, Var | Const) or not isinstance(value.type, types.Num):
+        return value
+    return value if types.has_dtype(value.type, "biuf") else apply(t, float, [value], {})
 
 
 def _position_of_out(function: Any, count: int) -> int | None:
@@ -277,17 +289,20 @@ def _with_ufunc_keywords(
 ) -> Value:
     """Trace `out=`, and a ufunc's `where=` and `dtype=`, as a computation and then a store."""
     rest = dict(kwargs)
-    out, where = rest.pop("out", None), None
+    out, where, result_dtype = rest.pop("out", None), None, None
     if isinstance(out, Fixed) and len(out.items) == 1:
         out = out.items[0]
     if out is not None and is_constant(out, ...):  # It asks for an array, even of no dimensions.
         return apply(t, np.asarray, [apply(t, function, args, rest)], {})
     if _is_elementwise_ufunc(function):
         where, dtype = rest.pop("where", None), rest.pop("dtype", None)
-        if rest or function.nout > 1:
+        if rest or function.nout > 1 or len(args) != function.nin:
             return opaque.call(t, Const(function), args, kwargs)
         if dtype is not None and not is_constant(dtype, None):
-            args = [apply(t, kernels.cast, [arg, dtype], {}) for arg in args]
+            follows = follows_dtype(function)
+            pairs = zip(args, follows, strict=True)
+            args = [apply(t, kernels.cast, [a, dtype], {}) if cast else a for a, cast in pairs]
+            result_dtype = None if all(follows) else dtype
     has_out = out is not None and not is_constant(out, None)
     if has_out and not isinstance(getattr(out, "type", None), types.Num):
         return opaque.call(t, Const(function), args, kwargs)
@@ -297,6 +312,8 @@ def _with_ufunc_keywords(
         with t.ignoring_errors():  # NumPy would not have computed the other elements.
             result = apply(t, function, args, rest)
         result = apply(t, np.where, [where, result, out if out and has_out else Const(0)], {})
+    if result_dtype is not None:
+        result = apply(t, kernels.cast, [result, result_dtype], {})
     if out is None or not has_out:
         return result
     subscripts.overwrite(t, out, result)

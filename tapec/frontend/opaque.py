@@ -15,6 +15,7 @@ import gast
 import numpy as np
 
 from tapec import reflection
+from tapec.analysis import operations
 from tapec.frontend import frames, names, operands, outside
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
@@ -103,7 +104,7 @@ def _needs_the_frame(function: Any, count: int) -> bool:
     """Tell whether a call with this many arguments reads its caller's variables."""
     if function is eval or function is exec:
         return count < 2
-    if any(function is each for each in (locals, globals, vars, dir)):
+    if operations.is_one_of(function, (locals, globals, vars, dir)):
         return count == 0
     return reflection.reads_its_caller(function)
 

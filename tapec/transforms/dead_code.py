@@ -81,7 +81,10 @@ def may_raise(call: Call) -> bool:
         return function.signature is not None
     if function is operator.pow or operations.is_one_of(function, _DIVISIONS):
         is_numpys = any(kind.form in (types.Form.NUMPY, types.Form.ARRAY) for kind in kinds)  # type: ignore[union-attr]
-        is_safe_constant = isinstance(call.args[1], Const) and call.args[1].value > 0
+        right = call.args[1]
+        is_safe_constant = (
+            isinstance(right, Const) and not types.has_dtype(right.type, "c") and right.value > 0
+        )
         return not (is_numpys or is_safe_constant)
     return not operations.is_one_of(function, _SAFE_ON_NUMBERS)
 

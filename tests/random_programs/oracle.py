@@ -165,6 +165,21 @@ def _complex_steps(text, point, directions):
     return [float(np.imag(end)) * 1e30 for end in ends]
 
 
+def _writes_chaotically(program, point, expected):
+    """Tell whether rounding changes what is written, in data that the result need not read."""
+    args = program.make_args(*point)
+    for _, leaf in leaves(args):
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and leaf.flags.writeable:
+            leaf *= 1 + 2**-51
+    _run_briefly(program.f, args)
+    pairs = zip(leaves(args), leaves(expected.written), strict=False)
+    return any(
+        got.shape == want.shape and not np.allclose(got, want, 1e-11, 1e-11, equal_nan=True)
+        for (_, got), (_, want) in pairs
+        if isinstance(got, np.ndarray) and isinstance(want, np.ndarray)
+    )
+
+
 def _expectation(text, point, second_order):
     plain, wide = _loaded(text, {}), _loaded(text, _WIDE)
     expected = Expectation(point, plain.make_args(*point))
@@ -177,6 +192,9 @@ def _expectation(text, point, second_order):
         expected.error = type(error)
         return expected
     if np.ndim(expected.value) or np.asarray(expected.value).dtype.kind != "f":
+        return None
+
+    if not single and _writes_chaotically(plain, point, expected):
         return None
 
     def at(*steps):

@@ -98,7 +98,7 @@ elementwise(math.hypot, *_HYPOT, samples=[case(REAL(), REAL())])
 def _length(*coordinates: Any) -> Any:
     length = 0.0
     for coordinate in coordinates:
-        length = np.hypot(length, coordinate)
+        length = np.hypot(length, kernels.cast(coordinate, np.float64))
     return length
 
 
@@ -106,7 +106,8 @@ def _length(*coordinates: Any) -> Any:
 def _distance(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return np.hypot.reduce(kernels.cast(as_array(p), np.float64) - as_array(q))
+    p, q = kernels.cast(as_array(p), np.float64), kernels.cast(as_array(q), np.float64)
+    return np.hypot.reduce(p - q)
 
 
 # Remainders and binary exponents.
@@ -222,7 +223,7 @@ def _polar(z: Any, /) -> Any:
 
 @composite(cmath.rect, samples=[case(REAL(), REAL())])
 def _rect(r: Any, phi: Any, /) -> Any:
-    return r * np.exp(1j * phi)
+    return kernels.cast(r, np.float64) * np.exp(1j * kernels.cast(phi, np.float64))
 
 
 if hasattr(math, "fma"):

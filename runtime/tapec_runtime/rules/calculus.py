@@ -114,7 +114,7 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         right = 1 - left
     middle = right * part(chords, axis, None, -1) + left * part(chords, axis, 1, None)
     first, last = part(chords, axis, None, 1), part(chords, axis, -1, None)
-    if edge_order == 2:  # A parabola's slope at the middle of a chord is the chord's.
+    if edge_order != 1:  # A parabola's slope at the middle of a chord is the chord's.
         first, last = (
             2 * first - part(middle, axis, None, 1),
             2 * last - part(middle, axis, -1, None),

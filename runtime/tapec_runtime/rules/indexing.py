@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.operands import as_array
@@ -114,7 +115,7 @@ def _extract(condition: Any, arr: Any) -> Any:
 @nondifferentiable
 def _nonzero_span(filt: Any, trim: Any) -> tuple[int, int]:
     if np.ndim(filt) != 1:
-        raise ValueError("trim_zeros is differentiated for one dimension only")
+        raise NoRuleError("np.trim_zeros has a derivative in one dimension only.")
     length = len(np.trim_zeros(filt, trim))
     start = len(filt) - len(np.trim_zeros(filt, "f")) if "f" in trim.lower() else 0
     return start, start + length

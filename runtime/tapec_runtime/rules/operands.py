@@ -8,6 +8,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.dispatch import Traced
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.widening import wide
 
 
@@ -25,5 +26,12 @@ def as_floats(a: Any) -> Any:
     return a if is_ready else 1.0 * a
 
 
-def widened(a: Any) -> Any:
-    return wide(as_array(a))
+def as_reals(a: Any) -> Any:
+    """Return an operand of a function of real numbers, with integers that do not wrap around."""
+    a = as_array(a)
+    if np.iscomplexobj(a):
+        raise NoRuleError(
+            "This function takes real numbers, and has no derivative in a complex argument.",
+            "Pass np.real of it, if that is meant.",
+        )
+    return wide(a)

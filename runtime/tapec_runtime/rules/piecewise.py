@@ -155,6 +155,8 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 )
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     x = as_array(x)
+    if np.size(x) == 0:
+        return np.copy(x)
     masks = np.reshape(np.asarray(condlist, bool), (-1, np.size(x)))
     if len(funclist) == len(masks) + 1:
         masks = np.concatenate([masks, ~np.any(masks, axis=0, keepdims=True)])

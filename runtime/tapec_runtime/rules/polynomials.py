@@ -9,7 +9,7 @@ import numpy as np
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable, when_imported
 from tapec_runtime.rules.calculus import grid
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
@@ -32,6 +32,8 @@ def _like(coefficients: Any, *given: Any) -> Any:
 def _untrimmed(p: Any) -> Any:
     """Return the coefficients, for a function that would drop leading zeros."""
     p = _coefficients(p)
+    if len(p) == 0:
+        return np.zeros(1, np.result_type(p))
     if len(p) > 1 and p[0] == 0:
         raise NoRuleError(
             "NumPy drops a polynomial's leading zero here, and its derivative with it.",
@@ -111,6 +113,8 @@ def _polydiv(u: Any, v: Any) -> Any:
 
 
 def _divided(u: Any, v: Any) -> Any:
+    if np.ndim(u) != 1 or np.ndim(v) != 1:
+        raise NoRuleError("np.polydiv has a derivative for coefficients in one dimension only.")
     count = len(u) - len(v) + 1
     if count < 1:
         return np.zeros_like(u[:1] + v[:1]), np.copy(u[remainder_start(u) :])
@@ -171,7 +175,7 @@ def fitted(design: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, Any, Any]:
 def _polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    coefficients, squares, design = fitted(np.vander(as_array(x), deg + 1), y, rcond, w)
+    coefficients, squares, design = fitted(np.vander(as_floats(x), deg + 1), y, rcond, w)
     if full:
         singular = np.linalg.svdvals(design / np.linalg.norm(design, axis=0))
         cutoff = len(design) * np.finfo(np.result_type(design)).eps if rcond is None else rcond
@@ -230,6 +234,7 @@ class Polynomial(Substitute):
     """Stands for an `np.poly1d` whose coefficients carry a derivative."""
 
     def __init__(self, coeffs: Any) -> None:
+        coeffs = coeffs if len(coeffs) else np.zeros(1, np.result_type(coeffs))
         self.coeffs = self.c = self.coef = self.coefficients = coeffs
 
     def __call__(self, x: Any) -> Any:

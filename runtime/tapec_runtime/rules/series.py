@@ -29,7 +29,7 @@ class Series(Substitute):
     __array_ufunc__ = None
 
     def __init__(self, coef: Any, offset: Any, scale: Any, family: Any) -> None:
-        """`family` has the functions that evaluate, differentiate, integrate and multiply."""
+        """`family` is the functions to evaluate, differentiate, integrate and multiply; a name."""
         self.coef = coef
         self._offset, self._scale, self._family = offset, scale, family
 
@@ -76,12 +76,12 @@ class Series(Substitute):
 
     def _coefficients_of(self, other: Any) -> Any:
         if isinstance(other, Series):
-            basis = other._family[0], other._offset, other._scale
+            basis: Any = other._family[4], other._offset, other._scale
         elif hasattr(other, "mapparms"):
-            basis = other._val, *other.mapparms()
+            basis = type(other).__name__, *other.mapparms()
         else:
             return np.atleast_1d(as_array(other))
-        if basis[0] is not self._family[0] or basis[1] != self._offset or basis[2] != self._scale:
+        if basis[0] != self._family[4] or basis[1] != self._offset or basis[2] != self._scale:
             raise TypeError("The two series differ in their kind, domain or window.")
         return other.coef
 
@@ -125,14 +125,14 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
 
     @composite(der, samples=[ANY(4), case(ANY(2, 4), 2, POSITIVE(), axis=1)])
     def derivative(c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
-        c = np.moveaxis(as_array(c), axis, 0)
+        c = np.moveaxis(np.atleast_1d(as_array(c)), axis, 0)
         return np.copy(np.moveaxis(_applied(der, c, m) * scl**m, 0, axis), "C")
 
     @composite(integ, samples=[ANY(3), case(ANY(2, 2), 2, [REAL()], REAL(), POSITIVE(), axis=1)])
     def integral(
         c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0
     ) -> Any:
-        c, k = np.moveaxis(as_array(c), axis, 0), np.atleast_1d(as_array(k))
+        c, k = np.moveaxis(np.atleast_1d(as_array(c)), axis, 0), np.atleast_1d(as_array(k))
         if not len(k) <= m:
             raise ValueError("The order must be at least the number of integration constants.")
         for order in range(m):
@@ -156,7 +156,8 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         old = kind.domain if domain is None else domain
         new = kind.window if window is None else window
         scale = (new[1] - new[0]) / (old[1] - old[0])
-        return Series(as_array(coef), new[0] - scale * old[0], scale, (val, der, integ, mul))
+        family = val, der, integ, mul, kind.__name__
+        return Series(np.atleast_1d(as_array(coef)), new[0] - scale * old[0], scale, family)
 
 
 @nondifferentiable

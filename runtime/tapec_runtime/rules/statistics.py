@@ -31,6 +31,10 @@ _SPREADS = (
 )
 
 
+def _as_dtype(a: Any, dtype: Any) -> Any:
+    return a if dtype is None else kernels.cast(a, dtype)
+
+
 @composite(np.var, method="var", samples=_SPREADS)
 def _var(
     a: Any,
@@ -43,12 +47,13 @@ def _var(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
-    a = as_array(a) if dtype is None else kernels.cast(as_array(a), dtype)
+    a = as_array(a)
     if mean is None:
         masked = {} if where is None else {"where": where}
-        mean = np.mean(a, axis, keepdims=axis is not None, **masked)
+        mean = np.mean(_as_dtype(a, dtype), axis, keepdims=axis is not None, **masked)
     deviation = a - mean if where is None else np.where(where, a - mean, 0)
     squares = np.real(deviation * np.conj(deviation)) if np.iscomplexobj(a) else deviation**2
+    squares = _as_dtype(squares, dtype)
     ddof = ddof if correction is None else correction
     if where is None and isinstance(ddof, int) and ddof == 0:
         return np.mean(squares, axis, keepdims=keepdims)

@@ -39,11 +39,23 @@ _MASK = np.array([True, False, True])
 _FOLDS = (POSITIVE(3), case(POSITIVE(2, 3), -1))
 
 
+def _folded_axes(array: Any, axis: Any) -> Any:
+    """Return the axes of a reduction. Unlike `np.sum`'s, the default suits a scalar too."""
+    return None if np.ndim(array) == 0 else axis
+
+
+def _only_axis(axis: Any) -> Any:
+    """Return the axis of `accumulate` or `reduceat`, which may come in a tuple."""
+    if isinstance(axis, tuple):
+        (axis,) = axis
+    return 0 if axis is None else axis
+
+
 def _reduce_as(ufunc: np.ufunc, reduction: Function) -> None:
     @composite(ufunc.reduce, samples=(*_FOLDS, case(POSITIVE(2, 3), None, keepdims=True)))
     def reduce(array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
-        array = as_array(array)
-        return reduction(array if dtype is None else kernels.cast(array, dtype), axis, **options)
+        array = as_array(array) if dtype is None else kernels.cast(as_array(array), dtype)
+        return reduction(array, _folded_axes(array, axis), **options)
 
 
 def _reduce_symmetric(ufunc: np.ufunc, partial: Function) -> None:
@@ -51,6 +63,7 @@ def _reduce_symmetric(ufunc: np.ufunc, partial: Function) -> None:
 
     @adjoint(ufunc.reduce, discards=True, samples=samples)
     def pullback(g: Any, ans: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+        axis = _folded_axes(array, axis)
         g, ans = kept(g, axis, keepdims), kept(ans, axis, keepdims)
         return kernels.absorb(partial(g, ans, array, array), g)
 
@@ -67,6 +80,7 @@ def _reduce_in_order(ufunc: np.ufunc) -> None:
     @composite(ufunc.reduce, samples=(*_FOLDS, case(POSITIVE(2), keepdims=True, initial=2.0)))
     def reduce(array: Any, axis: Any = 0, *, keepdims: bool = False, initial: Any = None) -> Any:
         array = as_array(array)
+        axis = _folded_axes(array, axis)
         rows = lanes(array, axis)
         if initial is not None:
             first = kernels.cast(initial, np.result_type(array))
@@ -77,7 +91,7 @@ def _reduce_in_order(ufunc: np.ufunc) -> None:
 def _accumulate_as(ufunc: np.ufunc, scan: Function) -> None:
     @composite(ufunc.accumulate, samples=_FOLDS)
     def accumulate(array: Any, axis: int = 0, dtype: Any = None) -> Any:
-        return scan(as_array(array), axis, dtype)
+        return scan(as_array(array), _only_axis(axis), dtype)
 
 
 def _accumulate(ufunc: np.ufunc, left: Function | None, right: Function | None) -> None:
@@ -108,7 +122,7 @@ def _segments(indices: Any, length: int) -> tuple[Any, Any]:
 def _reduceat(ufunc: np.ufunc) -> None:
     @composite(ufunc.reduceat, samples=[case(POSITIVE(2, 4), [0, 3, 2], axis=1)])
     def reduceat(array: Any, indices: Any, axis: int = 0) -> Any:
-        array = as_array(array)
+        array, axis = as_array(array), _only_axis(axis)
         starts, stops = _segments(indices, np.shape(array)[axis])
         if ufunc is np.add:
             sizes = stops - starts

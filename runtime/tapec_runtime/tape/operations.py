@@ -57,6 +57,7 @@ from tapec_runtime.tape.rebinding import first_traced, rebound
 from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
 from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, list_leaves, parts_of
 from tapec_runtime.tape.steps import AdjointStep, ElementwiseStep, LinearStep, SequenceStep, like
+from tapec_runtime.widening import follows_dtype
 
 Function = Callable[..., Any]
 
@@ -281,6 +282,7 @@ def _check_output(result: Any, out: Any) -> None:
 def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: Any) -> Any:
     """Apply a function without `out=`, or a ufunc's other options, and then honour them."""
     out, mask, casting = kwargs.pop("out", None), True, "same_kind"
+    result_dtype = None
     if out is ...:  # It asks for an array, even of no dimensions.
         result = apply(function, args, kwargs, rule)
         return apply(np.asarray, (result,), {}) if isinstance(result, Value) else np.asarray(result)
@@ -291,14 +293,20 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
     if isinstance(function, np.ufunc):
         options = {name: kwargs.pop(name) for name in _UFUNC_OPTIONS & {*kwargs}}
         mask, casting = plain(options.get("where", True)), options.get("casting", casting)
-        if (dtype := options.get("dtype")) is not None and not isinstance(rule, Nondifferentiable):
-            args = [kernels.cast(as_array(a) if type(a) is list else a, dtype) for a in args]
+        if (dtype := options.get("dtype")) is not None:
+            args = [as_array(a) if type(a) is list else a for a in args]
+            follows = follows_dtype(function)
+            pairs = zip(args, follows, strict=True)
+            args = [kernels.cast(a, dtype) if is_cast else a for a, is_cast in pairs]
+            result_dtype = None if all(follows) or function.nout > 1 else dtype
     # What the mask leaves out is computed here too, and must not warn.
     with contextlib.nullcontext() if mask is True else np.errstate(all="ignore"):
         if any(map(is_active, list_leaves([*args, *kwargs.values()]))) or out is None:
             result = apply(function, args, kwargs, rule)
         else:
             result = function(*plain(list(args)), **{k: plain(v) for k, v in kwargs.items()})
+    if result_dtype is not None:
+        result = kernels.cast(result, result_dtype)
     results = list(result) if len(outs) > 1 else [result]
     for position, (part, target) in enumerate(zip(results, outs, strict=True)):
         if target is None:

@@ -86,6 +86,8 @@ class ElementwiseStep(RuleStep):
         rule: Elementwise = self.plan.rule  # type: ignore[assignment]
         ans, args, partials = self.ans, self.values, rule.partials
         if type(ans) is not ndarray and self.plan.reads_values:
+            if type(ans) is float and rule.tangents is None:
+                args = list(map(_as_real, args))
             # Python's floats raise where NumPy's give inf, and the function itself did not raise.
             ans, args = _as_numpy(ans), list(map(_as_numpy, args))
         if rule.widens:
@@ -324,6 +326,11 @@ def _may_hold_nan(g: Any) -> bool:
 def conjugate(g: Any) -> Any:
     """Convert between a sweep's cotangents and the user's, which point uphill."""
     return g if type(g) is float64 or not np.iscomplexobj(g) else np.conj(g)
+
+
+def _as_real(value: Any) -> Any:
+    """Return what a function of `math` read: it drops a NumPy scalar's imaginary part."""
+    return value.real if isinstance(value, np.complexfloating) else value
 
 
 def _as_numpy(value: Any) -> Any:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import field
 from typing import Any
 
+from tapec.analysis import operations
 from tapec.ir.nodes import Const, Effect, Span, Var
 from tapec.ir.types import ANY, BOOL, Type
 from tapec.lean import dataclass
@@ -55,8 +56,7 @@ class Apply:
     result: Var | None = None
 
     def is_one_of(self, *functions: Any) -> bool:
-        # By identity, since a user's callable may compare oddly or refuse to be hashed.
-        return id(self.function) in map(id, functions)
+        return operations.is_one_of(self.function, functions)
 
 
 Expr = Var | Const | Apply

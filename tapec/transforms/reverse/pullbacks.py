@@ -111,6 +111,8 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
     assert arguments is not None
     if operations.may_convert(call):
         g = sweep.unless_truncated(g, call.results[0])
+    if rule.sequence and _makes_complex_of_a_real_list(call, arguments[rule.operands[0]]):
+        g = sweep.call(np.real, g)
     args = [g, *(sweep.as_read(each, call) for each in call.args)]
     kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
     for name, transpose in rule.transposes.items():
@@ -139,6 +141,15 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
                 )
             )
         distribute(sweep, value, cotangent, _broadcasts(call, rule))
+
+
+def _makes_complex_of_a_real_list(call: Call, operand: Operand) -> bool:
+    """Tell whether a list that exists at run time would be handed complex cotangents."""
+    item = operand.type
+    while isinstance(item, types.Container):
+        item = item.item
+    is_real_list = item is not operand.type and types.has_dtype(item, "f")
+    return is_real_list and not types.has_dtype(call.results[0].type, "f")
 
 
 def _broadcasts(call: Call, rule: Linear | Adjoint) -> bool:

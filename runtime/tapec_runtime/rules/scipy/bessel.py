@@ -11,7 +11,7 @@ from tapec_runtime import kernels
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, elementwise
-from tapec_runtime.rules.operands import widened
+from tapec_runtime.rules.operands import as_reals
 from tapec_runtime.rules.scipy.stencil import parameter_slope
 from tapec_runtime.samples import POSITIVE, REAL, RIGHT_HALF, Domain, case, over
 
@@ -94,7 +94,7 @@ def _spherical(function: Any, below: int, above: int) -> None:
     traced = primitive(function)
 
     def slope(order: Any, n: Any) -> Any:
-        n = widened(n)
+        n = as_reals(n)
         lower, upper = order(np.maximum(n - 1, 0)), order(n + 1)
         return (below * n * lower + above * (n + 1) * upper) / (2 * n + 1)
 

@@ -14,7 +14,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.linalg.norms import vector_norm
 from tapec_runtime.rules.linalg.parts import regular
-from tapec_runtime.rules.operands import as_array, widened
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 
 _ORDERS = {"cityblock": 1, "chebyshev": np.inf}
@@ -55,7 +55,7 @@ def _between(a: Any, b: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> An
         raise ValueError("The points must be 2-dimensional arrays with equal numbers of columns.")
     order = p if metric == "minkowski" else _ORDERS.get(metric, 2)
     if metric == "seuclidean" and V is not None:
-        metric, w = "euclidean", 1 / as_array(V)
+        metric, w = "euclidean", 1 / as_reals(V)
     if metric in ("euclidean", "sqeuclidean") and w is None:
         squares = squared_distances(a, b)
         return squares if metric == "sqeuclidean" else kernels.root(squares)
@@ -64,9 +64,9 @@ def _between(a: Any, b: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> An
         return squared_distances(_directions(a, centred), _directions(b, centred)) / 2
     gaps = kernels.cast(a, np.float64)[:, None, :] - b
     if metric == "mahalanobis" and VI is not None:
-        return kernels.root(np.sum((gaps @ as_array(VI)) * gaps, axis=-1))
+        return kernels.root(np.sum((gaps @ as_reals(VI)) * gaps, axis=-1))
     if metric in ("euclidean", "sqeuclidean"):
-        squares = gaps**2 @ as_array(w)
+        squares = gaps**2 @ as_reals(w)
         return squares if metric == "sqeuclidean" else kernels.root(squares)
     if metric in ("minkowski", "cityblock", "chebyshev") and w is None:
         return vector_norm(gaps, order, -1)
@@ -99,14 +99,14 @@ def _cdist(
     V: Any = None,
     VI: Any = None,
 ) -> Any:
-    return _between(widened(XA), widened(XB), metric, p, w, V, VI)
+    return _between(as_reals(XA), as_reals(XB), metric, p, w, V, VI)
 
 
 @composite(distance.pdist, samples=[REAL(4, 2), case(REAL(3, 2), "cityblock")])
 def _pdist(
     X: Any, metric: Any = "euclidean", *, p: Any = 2, w: Any = None, V: Any = None, VI: Any = None
 ) -> Any:
-    X = as_array(X)
+    X = as_reals(X)
     return _between(X, X, metric, p, w, V, VI)[~np.tri(len(X), dtype=bool)]
 
 
@@ -137,7 +137,7 @@ def _squareform(X: Any, force: Any = "no", checks: bool = True) -> Any:
 def _of_two_points(metric: str) -> None:
     @composite(getattr(distance, metric), samples=[case(REAL(3), REAL(3))])
     def body(u: Any, v: Any, w: Any = None) -> Any:
-        u, v = widened(u), widened(v)
+        u, v = as_reals(u), as_reals(v)
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 

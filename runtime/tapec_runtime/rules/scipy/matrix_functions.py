@@ -9,6 +9,7 @@ from scipy import linalg
 
 from tapec_runtime import kernels
 from tapec_runtime.dispatch import primitive
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger, regular, spared, transposed
 from tapec_runtime.rules.operands import as_array
@@ -51,19 +52,43 @@ def _like(ans: Any, derivative: Any) -> Any:
     return derivative if np.iscomplexobj(ans) else np.real(derivative)
 
 
+@nondifferentiable
+def is_on_cut(a: Any) -> bool:
+    """Tell whether an eigenvalue is negative, where rounding picks the branch of its logarithm."""
+    if not np.all(np.isfinite(a)):
+        return False
+    values = np.linalg.eigvals(a)
+    rounding = 100 * np.finfo(values.dtype).eps * np.max(np.abs(values), initial=0)
+    return bool(np.any((values.real < 0) & (np.abs(values.imag) <= rounding)))
+
+
+def _on_principal_branch(function: Any, ans: Any, a: Any, direction: Any) -> Any:
+    if is_on_cut(a):
+        raise NoRuleError(
+            "The matrix has an eigenvalue on the negative real axis, "
+            "where its logarithm and its fractional powers jump."
+        )
+    return _like(ans, _frechet(function, a, direction))
+
+
 @adjoint(
     linalg.logm,
     also=[logm],
-    tangent=lambda t, ans, A: _like(ans, _frechet(logm, A, t)),
+    tangent=lambda t, ans, A: _on_principal_branch(logm, ans, A, t),
     unstable_type=True,
     samples=[regular(3, 3)],
 )
 def _logm(g: Any, ans: Any, A: Any) -> Any:
-    return _like(ans, _frechet(logm, transposed(A), g))
+    return _on_principal_branch(logm, ans, transposed(A), g)
 
 
 def _power_tangent(direction: Any, ans: Any, A: Any, t: Any) -> Any:
-    return _like(ans, _frechet(lambda block: fractional_power(block, t), A, direction))
+    def power(block: Any) -> Any:
+        return fractional_power(block, t)
+
+    if t == int(t):
+        return _like(ans, _frechet(power, A, direction))
+    return _on_principal_branch(power, ans, A, direction)
 
 
 @adjoint(

@@ -17,7 +17,7 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import regular
-from tapec_runtime.rules.operands import as_array, widened
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, Domain, case, via
 
@@ -31,10 +31,10 @@ def is_singular(cov: Any) -> bool:
 
 def _whitened(x: Any, mean: Any, cov: Any, allow_singular: bool) -> tuple[Any, Any, Any]:
     """Return the squared Mahalanobis distances, half the log determinant, and the dimension."""
-    x, cov = widened(x), kernels.cast(as_array(1.0 if cov is None else cov), np.float64)
+    x, cov = as_reals(x), kernels.cast(as_reals(1.0 if cov is None else cov), np.float64)
     if mean is None:
         mean = np.zeros(len(cov) if np.ndim(cov) == 2 else 1)
-    mean = np.atleast_1d(as_array(mean))
+    mean = np.atleast_1d(as_reals(mean))
     if np.ndim(mean) != 1:
         raise ValueError("Array 'mean' must be a vector.")
     dimension = len(mean)
@@ -60,7 +60,7 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
 def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
 ) -> Any:
-    if not df > 0:
+    if not as_reals(df) > 0:
         raise ValueError("'df' must be greater than zero.")
     if df == np.inf:
         return _normal(x, loc, shape, allow_singular)
@@ -73,7 +73,7 @@ def _student(
 
 
 def _dirichlet(x: Any, alpha: Any) -> Any:
-    x, alpha = as_array(x), as_array(alpha)
+    x, alpha = as_reals(x), as_reals(alpha)
     if np.ndim(alpha) != 1 or np.min(alpha) <= 0:
         raise ValueError("The parameters must be a vector of numbers greater than 0.")
     if len(x) + 1 == len(alpha):
@@ -91,7 +91,7 @@ _NEEDS_A_SUM_OF_ONE = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
 
 def _multinomial(x: Any, n: Any, p: Any) -> Any:
     tolerance = 10 * np.finfo(np.result_type(as_array(p), np.float32)).eps
-    x, n, p = np.floor(widened(x)), widened(n), kernels.cast(as_array(p), np.float64)
+    x, n, p = np.floor(as_reals(x)), as_reals(n), kernels.cast(as_reals(p), np.float64)
     rest = 1 - np.sum(p[..., :-1], axis=-1, keepdims=True)
     if _NEEDS_A_SUM_OF_ONE:
         rest = np.where(np.abs(rest - p[..., -1:]) > tolerance, np.nan, p[..., -1:])

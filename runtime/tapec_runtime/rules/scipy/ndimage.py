@@ -11,7 +11,8 @@ from scipy import ndimage
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.axes import along, axes_of
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import REAL, Domain, case
 
 #: NumPy's name for each way of extending an array.
@@ -26,14 +27,20 @@ _PADDING |= {"grid-mirror": "symmetric", "grid-wrap": "wrap"}
 
 def _padded(a: Any, widths: Any, mode: str, cval: Any) -> Any:
     if mode in ("constant", "grid-constant"):
-        return np.pad(a, widths, constant_values=cval)
+        return np.pad(as_floats(a), widths, constant_values=cval)
     if mode not in _PADDING:
         raise RuntimeError("boundary mode not supported")
     return np.pad(a, widths, _PADDING[mode])
 
 
+def _in_output_dtype(a: Any, weights: Any) -> Any:
+    """Return the input in the result's dtype: its own, unless the weights make it complex."""
+    return kernels.cast(a, np.result_type(a, np.complex64)) if np.iscomplexobj(weights) else a
+
+
 def _along_axis(a: Any, weights: Any, before: Any, axis: int, mode: str, cval: Any) -> Any:
     """Correlate along an axis with weights of which `before` precede the centre."""
+    a = _in_output_dtype(a, weights)
     reach = before, len(weights) - 1 - before
     widths = [reach if k == axis % np.ndim(a) else (0, 0) for k in range(np.ndim(a))]
     padded, n = _padded(a, widths, mode, cval), np.shape(a)[axis]
@@ -54,6 +61,7 @@ def _over_all_axes(a: Any, weights: Any, late: int, mode: str, cval: Any) -> Any
     """Correlate with weights. `late` moves the centre of an even number of them."""
     if np.ndim(a) != np.ndim(weights):
         raise RuntimeError("filter weights array has incorrect shape.")
+    a = _in_output_dtype(a, weights)
     widths = [((n - late) // 2, (n - 1 + late) // 2) for n in np.shape(weights)]
     padded, flat = _padded(a, widths, mode, cval), np.ravel(weights)
     total = np.zeros(np.shape(a))
@@ -69,7 +77,7 @@ _WIDTH = Domain(0.65, 0.85)
 
 @composite(ndimage.correlate, samples=_PLANES)
 def _correlate(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.0) -> Any:
-    return _over_all_axes(as_array(input), as_array(weights), 0, mode, cval)
+    return _over_all_axes(as_array(input), conjugate(as_array(weights)), 0, mode, cval)
 
 
 @composite(ndimage.convolve, samples=_PLANES)
@@ -81,7 +89,8 @@ def _convolve(input: Any, weights: Any, *, mode: str = "reflect", cval: Any = 0.
 def _correlate1d(
     input: Any, weights: Any, axis: int = -1, *, mode: str = "reflect", cval: Any = 0.0
 ) -> Any:
-    return _along_axis(as_array(input), as_array(weights), len(weights) // 2, axis, mode, cval)
+    weights = conjugate(as_array(weights))
+    return _along_axis(as_array(input), weights, len(weights) // 2, axis, mode, cval)
 
 
 @composite(ndimage.convolve1d, samples=_LINES)

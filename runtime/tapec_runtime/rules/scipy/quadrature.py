@@ -9,8 +9,9 @@ from scipy import integrate
 
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.calculus import QUADRATURES, lined_up, part, trapezia, trapezoid
-from tapec_runtime.rules.operands import as_array, widened
+from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case
+from tapec_runtime.widening import wide
 
 composite(integrate.trapezoid, samples=QUADRATURES)(trapezoid)
 
@@ -34,7 +35,7 @@ _STEPS_ARE_DOUBLES = integrate.simpson(np.ones(4, np.float32)).dtype == np.float
 
 @composite(integrate.simpson, samples=[*QUADRATURES, case(ANY(2)), case(ANY(3))])
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = widened(y)
+    y = wide(as_array(y))
     n = np.shape(y)[axis]
     if n < 3:
         return trapezoid(y, x, dx, axis)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from tapec_runtime.registry import composite
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.scipy.probes import bare
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import REAL, via
@@ -33,7 +33,7 @@ class Matrices(Substitute):
 
     def apply(self, vectors: Any, inverse: bool = False) -> Any:
         matrices = self.inv()._matrices if inverse else self._matrices
-        return (matrices @ as_array(vectors)[..., None])[..., 0]
+        return (matrices @ as_reals(vectors)[..., None])[..., 0]
 
     def __mul__(self, other: Any) -> Matrices:
         return Matrices(self._matrices @ other.as_matrix())
@@ -63,7 +63,7 @@ def _turn(axis: Any, first: Any, second: Any) -> Any:
     ],
 )
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
-    axis = np.radians(as_array(rotvec)) if degrees else as_array(rotvec)
+    axis = np.radians(as_reals(rotvec)) if degrees else as_reals(rotvec)
     square = np.sum(axis * axis, axis=-1)
     is_small = square < _SMALL
     angle = np.sqrt(np.where(is_small, 1.0, square))
@@ -79,7 +79,7 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
     samples=[via(lambda q: (Rotation.from_quat(q) * Rotation.from_quat(q)).as_matrix(), REAL(4))],
 )
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
-    q = np.roll(as_array(quat), -1, axis=-1) if scalar_first else as_array(quat)
+    q = np.roll(as_reals(quat), -1, axis=-1) if scalar_first else as_reals(quat)
     Rotation.from_quat(bare(q))  # SciPy checks the arguments.
     scale = 2 / np.sum(q * q, axis=-1)
     return Matrices(_turn(q[..., :3], scale * q[..., 3], scale))
@@ -95,7 +95,7 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     ],
 )
 def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
-    angles = np.radians(as_array(angles)) if degrees else as_array(angles)
+    angles = np.radians(as_reals(angles)) if degrees else as_reals(angles)
     # SciPy checks the arguments, and its versions differ in which of their axes count rotations.
     shape = Rotation.from_euler(seq, bare(angles)).as_matrix().shape[:-2]
     angles, total = np.reshape(angles, (*shape, len(seq))), np.eye(3)

@@ -91,6 +91,7 @@ def _planar(in1: Any, kernel: Any, mode: str, boundary: str, fillvalue: Any, lat
             for n in np.shape(kernel)
         ]
         if boundary in ("fill", "pad"):
+            image = kernels.cast(image, np.result_type(image, kernel))
             image = np.pad(image, widths, constant_values=fillvalue)
         elif boundary in ("wrap", "circular", "symm", "symmetric"):
             image = np.pad(
@@ -138,7 +139,11 @@ def _convolve2d(
 def _correlate2d(
     in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
 ) -> Any:
-    return _planar(in1, conjugate(np.flip(as_array(in2))), mode, boundary, fillvalue, 1)
+    in1, in2 = as_array(in1), as_array(in2)
+    found = _planar(in1, conjugate(np.flip(in2)), mode, boundary, fillvalue, 1)
+    # SciPy conjugates whichever input is the smaller one.
+    is_swapped = np.iscomplexobj(found) and mode == "valid" and np.size(in2) > np.size(in1)
+    return np.conj(found) if is_swapped else found
 
 
 def _lagged_products(u: Any, x: Any, axis: int, like: Any) -> Any:

@@ -13,7 +13,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, elementwise, nondifferentiable
 from tapec_runtime.rules.arithmetic import nonzero
-from tapec_runtime.rules.operands import as_array, widened
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -157,7 +157,7 @@ elementwise(
 
 @composite(special.comb, samples=[case(Domain(3, 5)(3), POSITIVE())])
 def _comb(N: Any, k: Any) -> Any:
-    N, k = widened(N), widened(k)
+    N, k = as_reals(N), as_reals(k)
     return np.where((k <= N) & (N >= 0) & (k >= 0), special.binom(N, k), 0.0)[()]
 
 
@@ -172,6 +172,8 @@ def multigammaln(a: Any, d: int) -> Any:
     a = as_array(a)
     if np.any(a <= 0.5 * (d - 1)):
         raise ValueError("condition a > 0.5 * (d-1) not met")
+    if d < 1:
+        raise NoRuleError("scipy.special.multigammaln has a derivative for d of 1 or more.")
     terms = special.gammaln(np.expand_dims(a, -1) - 0.5 * np.arange(d))
     return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
 

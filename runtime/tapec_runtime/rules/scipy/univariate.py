@@ -13,7 +13,7 @@ from scipy import special, stats
 
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
-from tapec_runtime.rules.operands import as_array, widened
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS, Family
 from tapec_runtime.samples import POSITIVE, REAL, UNIT, Domain, case, via
 
@@ -36,12 +36,12 @@ def _parameters(name: str, args: Any, kwds: Any) -> tuple[Any, Any, Any]:
     surplus = [key for key in kwds if key not in names[len(args) :]]
     if surplus or len(args) > len(names) or len(given) != len(_SHAPES[name]) + 2:
         raise TypeError(f"scipy.stats.{name} takes the parameters {names}")
-    shapes = [widened(given[key]) for key in _SHAPES[name]]
-    scale, check = widened(given["scale"]), _FAMILIES[name].valid
+    shapes = [as_reals(given[key]) for key in _SHAPES[name]]
+    scale, check = as_reals(given["scale"]), _FAMILIES[name].valid
     valid = scale > 0
     for condition in [shape > 0 for shape in shapes] if check is None else [check(*shapes)]:
         valid = valid & condition
-    return shapes, widened(given["loc"]), np.where(valid, scale, _NAN)
+    return shapes, as_reals(given["loc"]), np.where(valid, scale, _NAN)
 
 
 def _scalar(result: Any) -> Any:
@@ -104,7 +104,7 @@ def _logarithm(name: str, method: str, z: Any, shapes: Any) -> Any:
 
 def evaluate(name: str, method: str, x: Any, args: Any, kwds: Any) -> Any:
     """Return `getattr(stats, name).method(x, *args, **kwds)`."""
-    x = widened(x)
+    x = as_reals(x)
     shapes, loc, scale = _parameters(name, args, kwds)
     if method in ("logpdf", "logpmf"):
         return _logpdf(name, x, shapes, loc, scale)
@@ -251,11 +251,12 @@ for _method in ("logpdf", "pdf", "cdf", "logcdf", "sf", "logsf", "ppf"):
 @composite(stats.entropy, samples=[POSITIVE(3), case(POSITIVE(2, 3), POSITIVE(2, 3), 2, axis=1)])
 def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: int = 0) -> Any:
     pk = as_array(pk)
+    if qk is not None:
+        pk, qk = np.broadcast_arrays(pk, as_array(qk))
     pk = pk / np.sum(pk, axis=axis, keepdims=True)
     if qk is None:
         total = np.sum(special.entr(pk), axis=axis)
     else:
-        qk = as_array(qk)
         total = np.sum(special.rel_entr(pk, qk / np.sum(qk, axis=axis, keepdims=True)), axis=axis)
     return total if base is None else total / math.log(base)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tapec.analysis import operations
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime import kernels
@@ -49,7 +50,7 @@ def subject_of(statement: ir.Statement) -> ir.Var | None:
             is_known = (
                 function in (APPEND, POP)
                 if type(function) is ir.Method
-                else id(function) in map(id, _OPERATIONS)
+                else operations.is_one_of(function, _OPERATIONS)
             )
             return first if is_known else None
     return None
