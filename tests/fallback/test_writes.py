@@ -285,3 +285,21 @@ def test_writes_and_reads_allocate_their_own_size():
     tracemalloc.stop()
     assert gradient == 200.0
     assert peak < 3 * big.nbytes
+
+
+class _OwnBase(bytearray):
+    """Lends its memory as Cython's arrays do, which name themselves as their base."""
+
+    @property
+    def base(self):
+        return self
+
+
+def test_data_whose_lender_is_its_own_base():
+    def f(x):
+        lent = np.ndarray(3, float, _OwnBase(24))
+        lent[:] = x * x
+        return np.sum(lent * x)
+
+    x = np.array([1.0, 2.0, 3.0])
+    np.testing.assert_allclose(tapec.grad(f, backend="tape")(x), 3 * x**2)

@@ -6,8 +6,9 @@ import math
 import numpy as np
 import pytest
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
-from scipy import linalg, ndimage, signal, special, stats
-from scipy.spatial import distance
+from scipy import fft, linalg, ndimage, signal, special, stats
+from scipy.interpolate import RegularGridInterpolator
+from scipy.spatial import cKDTree, distance
 from scipy.spatial.transform import Rotation
 
 import tapec
@@ -35,7 +36,28 @@ def square(x):
     return x[:4].reshape(2, 2)
 
 
+def divided_at(x):
+    y = x.copy()
+    np.divide.at(y, [2, 0, 2], tilted(x)[:3])
+    return folded(y)
+
+
 DIFFERENTIATED = {
+    "complex steps at one real place": divided_at,
+    "unsigned subtrahend": lambda x: folded(np.polysub(x, np.array([2, 2], np.uint8))),
+    "negative degrees": lambda x: sum(
+        folded(family(np.arange(-4, 2), x / 2))
+        for family in (special.eval_legendre, special.eval_chebyt, special.eval_chebyu)
+    ),
+    "fractional degrees": lambda x: sum(
+        folded(family(np.arange(-4, 2) + 0.3, x / 2))
+        for family in (special.eval_legendre, special.eval_chebyt, special.eval_chebyu)
+    ),
+    "spence on its cut": lambda x: folded(special.spence(x + 0j)),
+    "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x)),
+    "one length": lambda x: folded(fft.dctn(x, s=4)),
+    "broadcast point": lambda x: distance.cityblock(x, x[:1] ** 2),
+    "constant rotation": lambda x: folded(Rotation.from_rotvec([1, 2, 1]).apply(x.reshape(2, 3))),
     "correlate2d swapped": lambda x: folded(signal.correlate2d(square(tilted(x)), WAVE, "valid")),
     "int image, float fill": lambda x: folded(signal.convolve2d(IMAGE, square(x), fillvalue=x[0])),
     "int image, float cval": lambda x: folded(
@@ -66,6 +88,10 @@ DIFFERENTIATED = {
     "dtype of a modulus": lambda x: folded(np.abs(tilted(x), dtype=float)),
     "dtype of a comparison": lambda x: folded(x * np.greater(x, 0.5, dtype=bool)),
     "dtype of a quotient": lambda x: folded(x * np.floor_divide(x, 0.37, dtype=np.float32)),
+    "real product": lambda x: folded(np.cumprod(tilted(x), dtype=float)),
+    "real total product": lambda x: np.prod(tilted(x), dtype=float),
+    "repeated scalar": lambda x: folded(np.repeat(x[0], 6, axis=0) * x),
+    "orders in a list": lambda x: folded(special.kn([0, 1], x[2:4]) * np.ldexp(x[:2], [1, 2])),
     "math of a complex": lambda x: math.sin(tilted(x)[0]) * math.hypot(tilted(x)[1], x[2]),
     "math.log of a complex": lambda x: math.log(tilted(x)[0]) * math.pow(tilted(x)[2], 1.5),
     "math.fabs of a complex": lambda x: math.fabs(tilted(x)[0]) * math.sqrt(tilted(x)[2]),
@@ -87,6 +113,9 @@ REAL_ONLY = {
     "euclidean": lambda x: folded(distance.euclidean(tilted(x), x**2)),
     "cityblock": lambda x: folded(distance.cityblock(tilted(x), x**2)),
     "pdist": lambda x: folded(distance.pdist(tilted(x).reshape(3, 2), "cosine")),
+    "tree": lambda x: folded(cKDTree(tilted(x).reshape(3, 2)).query([0.0, 0.0])[0]),
+    "grid": lambda x: folded(RegularGridInterpolator([[-3, 0, 3]], x[:3])(tilted(x))),
+    "width": lambda x: folded(ndimage.gaussian_filter1d(x, tilted(x)[0])),
     "rotation": lambda x: folded(Rotation.from_rotvec(tilted(x)[:3]).as_matrix()),
     "rotated": lambda x: folded(Rotation.from_rotvec(x[:3]).apply(tilted(x)[:3])),
 }
@@ -112,6 +141,40 @@ def test_complex_operands_of_real_functions_are_refused(name, backend):
 def test_matrix_functions_on_their_cut_are_refused(name, backend):
     with pytest.raises(tapec.NoRuleError, match="negative real axis"):
         tapec.grad(ON_A_BRANCH_CUT[name], backend=backend)(POINT)
+
+
+@pytest.mark.parametrize("x", [2.0, -2.0, 0.5, -0.5])
+@pytest.mark.parametrize("name", ["asin", "acos", "asinh", "acosh", "atanh", "sqrt", "log"])
+def test_along_a_branch_cut(name, x, backend):
+    numpys, pythons = getattr(np, name), getattr(cmath, name)
+
+    def f(x):
+        return folded(numpys(x[0] + 0j) + 2 * pythons(x[0]) + 3 * numpys(complex(0, x[0])))
+
+    assert_agrees(f, backend, np.array([x]))
+
+
+def test_a_stack_of_problems_is_refused(backend):
+    def f(x):
+        return folded(linalg.eigvalsh_tridiagonal(np.outer(x[:3], x[3:]), x[:2]))
+
+    with pytest.raises(tapec.NoRuleError, match="not a stack"):
+        tapec.grad(f, backend=backend)(POINT)
+
+
+def test_running_maximum_in_single_precision(backend):
+    def f(x):
+        return np.sum(np.fmax.accumulate(x, dtype=np.float32))
+
+    np.testing.assert_array_equal(tapec.grad(f, backend=backend)(POINT), [3, 0, 0, 3, 0, 0])
+
+
+def test_orthogonalizing_complex_data_is_refused(backend):
+    def f(x):
+        return folded(fft.idct(tilted(x), orthogonalize=True))
+
+    with pytest.raises(tapec.NoRuleError, match="orthogonalize"):
+        tapec.grad(f, backend=backend)(POINT)
 
 
 def test_polydiv_of_a_matrix_is_refused(backend):

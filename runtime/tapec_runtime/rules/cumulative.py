@@ -10,7 +10,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import Function, adjoint, composite, linear
 from tapec_runtime.rules.axes import along, delayed, lanes, unlanes
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.reductions import can_divide_by, outlined, with_zero
+from tapec_runtime.rules.reductions import as_multiplied, can_divide_by, outlined, with_zero
 from tapec_runtime.samples import ANY, case
 
 _SCANS = (ANY(4), ANY(2, 3), case(ANY(3, 2), 0), case(ANY(2, 3), axis=-1))
@@ -50,6 +50,7 @@ def cumprod_cotangent(g: Any, ans: Any, a: Any, axis: int | None) -> Any:
 
 @adjoint(np.cumprod, method="cumprod", samples=(*_SCANS, case(ANY(2, 3, prepare=with_zero), 1)))
 def _cumprod(g: Any, ans: Any, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    a = as_multiplied(a, ans)
     if can_divide_by(ans):
         return _shaped_as(_remaining(g * ans, axis), a) / a
     return cumprod_cotangent(g, ans, a, axis)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear
 from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.operands import as_array
@@ -52,10 +53,12 @@ def _diagflat(v: Any, k: int = 0) -> Any:
     return np.diag(np.ravel(as_array(v)), k)
 
 
-def _above_diagonal(m: Any) -> Any:
-    """Return how far each place in the last two axes lies above the main diagonal."""
+def _above_diagonal(m: Any, k: Any) -> Any:
+    """Return how far each place in the last two axes lies above diagonal `k`."""
+    if not isinstance(k, int) and k != int(k):
+        raise NoRuleError("The number of a diagonal must be whole.")
     rows = np.shape(m)[-2 if np.ndim(m) > 1 else -1]
-    return np.arange(np.shape(m)[-1]) - np.arange(rows)[:, None]
+    return np.arange(np.shape(m)[-1]) - np.arange(rows)[:, None] - k
 
 
 _TRIANGLES = (ANY(3), case(ANY(2, 2, 3), 1), case(ANY(3, 2), k=-1))
@@ -64,10 +67,10 @@ _TRIANGLES = (ANY(3), case(ANY(2, 2, 3), 1), case(ANY(3, 2), k=-1))
 @composite(np.tril, samples=_TRIANGLES)
 def _tril(m: Any, k: int = 0) -> Any:
     m = as_array(m)
-    return np.where(_above_diagonal(m) <= k, m, 0.0)
+    return np.where(_above_diagonal(m, k) <= 0, m, 0.0)
 
 
 @composite(np.triu, samples=_TRIANGLES)
 def _triu(m: Any, k: int = 0) -> Any:
     m = as_array(m)
-    return np.where(_above_diagonal(m) >= k, m, 0.0)
+    return np.where(_above_diagonal(m, k) >= 0, m, 0.0)

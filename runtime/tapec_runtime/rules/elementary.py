@@ -34,17 +34,37 @@ _unary("log1p", RIGHT_HALF, lambda g, ans, x: g / (1 + x))
 _unary("sin", ANY, lambda g, ans, x: g * np.cos(x))
 _unary("cos", ANY, lambda g, ans, x: -g * np.sin(x))
 _unary("tan", CENTRAL, lambda g, ans, x: g * (1 + ans * ans))
-_unary("asin", CENTRAL, lambda g, ans, x: g / np.sqrt((1 - x) * (1 + x)))
-_unary("acos", CENTRAL, lambda g, ans, x: -g / np.sqrt((1 - x) * (1 + x)))
 _unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x))
 
 _unary("sinh", ANY, lambda g, ans, x: g * np.cosh(x), overflows=True)
 _unary("cosh", ANY, lambda g, ans, x: g * np.sinh(x), overflows=True)
 _unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans))
-_unary("asinh", CENTRAL, lambda g, ans, x: g / np.sqrt(x * x + 1))
-# One root of the product would have the wrong sign in the left half-plane.
-_unary("acosh", _ABOVE_ONE, lambda g, ans, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 _unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)))
+
+
+# On a branch cut, as for `arcsin(2 + 0j)`, only the result tells which complex root is meant.
+
+
+def _asin(g: Any, ans: Any, x: Any) -> Any:
+    return g / (np.cos(ans) if np.iscomplexobj(ans) else np.sqrt((1 - x) * (1 + x)))
+
+
+def _acos(g: Any, ans: Any, x: Any) -> Any:
+    return -g / (np.sin(ans) if np.iscomplexobj(ans) else np.sqrt((1 - x) * (1 + x)))
+
+
+def _asinh(g: Any, ans: Any, x: Any) -> Any:
+    return g / (np.cosh(ans) if np.iscomplexobj(ans) else np.sqrt(x * x + 1))
+
+
+def _acosh(g: Any, ans: Any, x: Any) -> Any:
+    return g / (np.sinh(ans) if np.iscomplexobj(ans) else np.sqrt(x - 1) * np.sqrt(x + 1))
+
+
+_unary("asin", CENTRAL, _asin)
+_unary("acos", CENTRAL, _acos)
+_unary("asinh", CENTRAL, _asinh)
+_unary("acosh", _ABOVE_ONE, _acosh)
 
 for _name in ("degrees", "rad2deg"):
     _unary(_name, REAL, lambda g, ans, x: g * (180 / math.pi))

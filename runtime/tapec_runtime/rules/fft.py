@@ -80,6 +80,7 @@ def _hfft(g: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> An
 
 def passes(a: Any, s: Any, axes: Any) -> Any:
     """Return the length and axis of each one-dimensional pass of a transform over several axes."""
+    s = (s,) if isinstance(s, int) else s
     if axes is None:
         axes = tuple(range(-(np.ndim(a) if s is None else len(s)), 0))
     elif isinstance(axes, int):

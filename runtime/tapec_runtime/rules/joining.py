@@ -9,7 +9,7 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, linear
 from tapec_runtime.rules.axes import along
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import ANY, REAL, case, via
 
 
@@ -170,8 +170,8 @@ def _concatenator(self: Any, key: Any) -> Any:
 )
 def _grid(self: Any, key: Any) -> Any:
     if isinstance(key, slice):
-        return _spanned(key)
-    spans = [kernels.cast(_spanned(span), np.float64) for span in key]
+        return as_reals(_spanned(key))
+    spans = [kernels.cast(as_reals(_spanned(span)), np.float64) for span in key]
     grids = np.meshgrid(*spans, sparse=self.sparse, indexing="ij")
     return grids if self.sparse else np.stack(grids)
 

@@ -61,7 +61,7 @@ def _polyder(p: Any, m: int = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     c = _coefficients(p)
-    for _ in range(m):
+    for _ in range(int(m)):
         c = c[:-1] * np.arange(len(c) - 1, 0, -1)
     return _like(c, p)
 
@@ -91,7 +91,8 @@ def _polyadd(a1: Any, a2: Any) -> Any:
 
 @composite(np.polysub, samples=[case(ANY(4), ANY(2))])
 def _polysub(a1: Any, a2: Any) -> Any:
-    return _polyadd(a1, _like(-_coefficients(a2), a2))
+    p, q = _coefficients(a1), _coefficients(a2)
+    return _like(_padded(p, q) - _padded(q, p), a1, a2)
 
 
 @composite(np.polymul, samples=[case(ANY(2), [1.0, ANY(), ANY()])])
@@ -175,6 +176,7 @@ def fitted(design: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, Any, Any]:
 def _polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
+    deg = int(deg)
     coefficients, squares, design = fitted(np.vander(as_floats(x), deg + 1), y, rcond, w)
     if full:
         singular = np.linalg.svdvals(design / np.linalg.norm(design, axis=0))

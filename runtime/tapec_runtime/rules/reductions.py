@@ -103,6 +103,11 @@ def product_of_others(a: Any, axis: Any) -> Any:
     return unlanes(before * after, a, axis)
 
 
+def as_multiplied(a: Any, product: Any) -> Any:
+    """Return the factors of a product. A real `dtype=` takes their real parts."""
+    return np.real(a) if np.iscomplexobj(a) and not np.iscomplexobj(product) else a
+
+
 @adjoint(
     np.prod,
     method="prod",
@@ -115,6 +120,7 @@ def product_of_others(a: Any, axis: Any) -> Any:
 def _prod(
     g: Any, ans: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 ) -> Any:
+    a = as_multiplied(a, ans)
     if can_divide_by(ans):
         return kept(g * ans, axis, keepdims) / a
     g = kept(g, axis, keepdims)

@@ -72,6 +72,7 @@ def _tile(A: Any, reps: Any) -> Any:
 )
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     a = as_array(a)
+    a = np.reshape(a, (1,)) if np.ndim(a) == 0 else a
     length = count(a, axis)
     if isinstance(repeats, int) and repeats > 0:
         return gathered(a, np.arange(length * repeats) // repeats, axis)

@@ -97,6 +97,7 @@ def _accumulate_as(ufunc: np.ufunc, scan: Function) -> None:
 def _accumulate(ufunc: np.ufunc, left: Function | None, right: Function | None) -> None:
     @adjoint(ufunc.accumulate, discards=True, samples=_FOLDS)
     def pullback(g: Any, ans: Any, array: Any, axis: int = 0, dtype: Any = None) -> Any:
+        array = array if dtype is None else kernels.cast(array, np.result_type(ans))
         running, terms = lanes(ans, axis), lanes(array, axis)
         before = delayed(running, 1.0)
         ones = np.ones_like(running)
@@ -175,6 +176,7 @@ def _at(ufunc: np.ufunc, *samples: Any) -> None:
             for visit in range(np.max(visits, initial=-1) + 1):
                 now = visits == visit
                 updated = ufunc(values[cells[now]], *[b[now] for b in others])
+                updated = kernels.cast(updated, np.result_type(values))
                 changed = kernels.scatter(1.0, (size,), cells[now]) > 0
                 values = np.where(changed, kernels.scatter(updated, (size,), cells[now]), values)
         a[indices] = np.reshape(values, np.shape(winners))

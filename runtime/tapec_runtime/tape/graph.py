@@ -190,9 +190,14 @@ def is_inexact(data: Any) -> bool:
 def root_of(array: np.ndarray) -> np.ndarray:
     """Return the array that stands for the allocation of which `array` is a view."""
     root, base = array, array.base
+    lenders: tuple[Any, ...] = ()
     while base is not None:
         if isinstance(base, np.ndarray):
-            root = base
+            root, base = base, base.base
+            continue
+        if any(base is each for each in lenders):  # Cython's own array is its own base.
+            break
+        lenders += (base,)
         if type(base) is np.nditer:
             base = _operand_of(base, root)
         else:

@@ -107,7 +107,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     for argument, role in zip(arguments, plan.roles, strict=True):
         cls, node = type(argument), None
         if cls not in ATOMS:
-            if (cls is list or cls is tuple) and role.is_operand:
+            if (cls is list or cls is tuple) and (role.is_operand or type(rule) is Elementwise):
                 if type(rule) is Linear and rule.sequence:
                     return _sequence(function, plan, arguments, len(values))
                 argument = as_array(argument)

@@ -11,7 +11,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.products import conjugate
-from tapec_runtime.rules.scipy.solves import checked
+from tapec_runtime.rules.scipy.solves import checked, unstacked
 from tapec_runtime.samples import ANY, case
 
 
@@ -60,10 +60,10 @@ def _solve_banded(
     check_finite: bool = True,
 ) -> Any:
     below, above = l_and_u
-    ab = checked(ab, check_finite)
+    ab, b = checked(unstacked(ab), check_finite), checked(unstacked(b), check_finite)
     if below + above + 1 != len(ab):
         raise ValueError("invalid values for the number of lower and upper diagonals")
-    return banded_solution(ab, checked(b, check_finite), above)
+    return banded_solution(ab, b, above)
 
 
 @nondifferentiable
@@ -87,7 +87,7 @@ def _solveh_banded(
     lower: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    ab, b = checked(ab, check_finite), checked(b, check_finite)
+    ab, b = checked(unstacked(ab), check_finite), checked(unstacked(b), check_finite)
     if not definite(ab, lower):
         raise np.linalg.LinAlgError("the matrix is not positive definite")
     width = len(ab) - 1

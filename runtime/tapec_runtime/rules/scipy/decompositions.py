@@ -8,10 +8,11 @@ import numpy as np
 from scipy import linalg
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.eigen import matching
 from tapec_runtime.rules.linalg.parts import dagger, mirrored, regular
-from tapec_runtime.rules.scipy.solves import checked
+from tapec_runtime.rules.scipy.solves import checked, unstacked
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 _NEAR_IDENTITY = ANY(3, 3, prepare=lambda b: 0.05 * b + np.eye(3))
@@ -65,7 +66,10 @@ def _eigh(
     subset_by_index: Any = None,
     subset_by_value: Any = None,
     driver: Any = None,
+    type: int = 1,
 ) -> Any:
+    if type != 1:
+        raise NoRuleError("A generalised eigenproblem has a derivative for `type=1` only.")
     a = standard = checked(a, check_finite)
     if b is not None:
         b = checked(b, check_finite)
@@ -112,7 +116,7 @@ def _eigh_tridiagonal(
     select_range: Any = None,
     check_finite: bool = True,
 ) -> Any:
-    d, e = checked(d, check_finite), checked(e, check_finite)
+    d, e = checked(unstacked(d, 1), check_finite), checked(unstacked(e, 1), check_finite)
     by_index = select_range if select in ("i", "index") else None
     by_value = select_range if select in ("v", "value") else None
     dense = np.diag(d) + np.diag(e, -1)

@@ -138,6 +138,7 @@ def _of_two_points(metric: str) -> None:
     @composite(getattr(distance, metric), samples=[case(REAL(3), REAL(3))])
     def body(u: Any, v: Any, w: Any = None) -> Any:
         u, v = as_reals(u), as_reals(v)
+        u, v = np.broadcast_arrays(u, v)
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 

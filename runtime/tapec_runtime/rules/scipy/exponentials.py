@@ -46,7 +46,7 @@ if hasattr(special, "softplus"):  # SciPy 1.15 added it.
 
 elementwise(
     special.xlogy,
-    lambda g, ans, x, y: g * np.log(y),
+    lambda g, ans, x, y: g * np.log(y + 0j if np.iscomplexobj(x) and np.isrealobj(y) else y),
     lambda g, ans, x, y: g * ratio(x, y),
     samples=over(ANY, POSITIVE),
 )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft
 
 from tapec_runtime.dispatch import primitive
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.fft import grid_samples, line_samples, passes, resized
 from tapec_runtime.rules.operands import as_array
@@ -103,6 +104,11 @@ def _real_transform(name: str, wave: str, inverse: bool) -> None:
         workers: Any = None,
         orthogonalize: Any = None,
     ) -> Any:
+        if np.iscomplexobj(x) and orthogonalize not in (None, norm == "ortho"):
+            raise NoRuleError(
+                "SciPy may ignore `orthogonalize` for complex data.",
+                "Transform the real and the imaginary part separately.",
+            )
         other = _TRANSPOSED_TYPE[type]
         if norm == "ortho" if orthogonalize is None else orthogonalize:
             return resized(traced(g, other, axis=axis, norm=norm, orthogonalize=True), x, n, axis)

@@ -11,7 +11,7 @@ from scipy.interpolate import RectBivariateSpline, RegularGridInterpolator
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import REAL, UNIT, case, via
 
 _AXES = np.array([-0.5, 0.03, 1.5]), np.array([2.0, -1.0])
@@ -22,7 +22,7 @@ class Grid:
     """Stands for an interpolator whose values or grid carry a derivative."""
 
     def __init__(self, grid: Any, values: Any, method: str, bounds_error: bool, fill: Any) -> None:
-        self.grid, self.values = tuple([as_array(axis) for axis in grid]), as_array(values)
+        self.grid, self.values = tuple([as_reals(axis) for axis in grid]), as_array(values)
         self.method, self.bounds_error, self.fill_value = method, bounds_error, fill
         if np.shape(self.values)[: len(grid)] != tuple([len(axis) for axis in self.grid]):
             raise ValueError("The values do not have the shape of the grid.")
@@ -60,9 +60,9 @@ def _points(xi: Any, rank: int) -> Any:
     """Return points with their coordinates along the last axis, as SciPy reads them."""
     xi = xi[0] if isinstance(xi, tuple) and len(xi) == 1 else xi
     if isinstance(xi, tuple):
-        points = np.stack(np.broadcast_arrays(*[as_array(each) for each in xi]), axis=-1)
+        points = np.stack(np.broadcast_arrays(*[as_reals(each) for each in xi]), axis=-1)
     else:
-        points = as_array(xi)
+        points = as_reals(xi)
         points = np.reshape(points, (-1, rank)) if np.ndim(points) == 1 else points
     if np.shape(points)[-1:] != (rank,):
         raise ValueError(f"The requested points xi must have {rank} coordinates.")
@@ -118,7 +118,7 @@ def _surface_value(g: Any, ans: Any, spline: Any, x: Any, y: Any, dx: int, dy: i
     ],
 )
 def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
-    x, y = as_array(x), as_array(y)
+    x, y = as_reals(x), as_reals(y)
     if grid:
         x, y = np.ravel(x)[:, None], np.ravel(y)
     # Beyond its knots the surface is constant, which its derivatives do not say.

@@ -15,6 +15,7 @@ from tapec_runtime.rules.linalg.parts import (
     identity_like,
     regular,
 )
+from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.solves import checked, oriented, solve_twice
 from tapec_runtime.samples import ANY, case, via
 
@@ -76,7 +77,7 @@ def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> 
 def _lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
-    lu, pivots = lu_and_piv
+    lu, pivots, trans = as_array(lu_and_piv[0]), lu_and_piv[1], int(trans)
     b, order = checked(b, check_finite), row_order(pivots, len(lu))
     low = np.where(identity_like(lu) == 1, 1, lu)
     if len(b) != len(lu):

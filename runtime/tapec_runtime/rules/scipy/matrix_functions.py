@@ -14,6 +14,7 @@ from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger, regular, spared, transposed
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.products import conjugate
+from tapec_runtime.rules.scipy.solves import unstacked
 from tapec_runtime.samples import ANY, CENTRAL, REAL, case, via
 
 expm, logm, sqrtm = primitive(linalg.expm), primitive(linalg.logm), primitive(linalg.sqrtm)
@@ -178,7 +179,12 @@ def _regulator(solve: Any) -> Any:
 
 @adjoint(linalg.solve_continuous_are, samples=_regulator(linalg.solve_continuous_are))
 def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
-    x, a, b, weight = conjugate(ans), conjugate(a), conjugate(b), conjugate(np.atleast_2d(r))
+    x, a, b, weight = (
+        conjugate(unstacked(ans)),
+        conjugate(a),
+        conjugate(b),
+        conjugate(np.atleast_2d(r)),
+    )
     gain = np.linalg.solve(weight, dagger(b) @ x)
     dq = _continuous_lyapunov(a - b @ gain, -(g + dagger(g)) / 2)
     return _with_gain(2 * x @ dq, dq, gain, r)
@@ -186,7 +192,7 @@ def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
 
 @adjoint(linalg.solve_discrete_are, samples=_regulator(linalg.solve_discrete_are))
 def _discrete_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
-    x, a, b = conjugate(ans), conjugate(a), conjugate(b)
+    x, a, b = conjugate(unstacked(ans)), conjugate(a), conjugate(b)
     gain = np.linalg.solve(conjugate(r) + dagger(b) @ x @ b, dagger(b) @ x @ a)
     closed_loop = a - b @ gain
     dq = discrete_lyapunov(closed_loop, (g + dagger(g)) / 2)

@@ -11,7 +11,7 @@ from scipy import ndimage
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.axes import along, axes_of
-from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.operands import as_array, as_floats, as_reals
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import REAL, Domain, case
 
@@ -112,7 +112,7 @@ def _gaussian_filter1d(
     cval: Any = 0.0,
     truncate: float = 4.0,
 ) -> Any:
-    radius = int(truncate * sigma + 0.5)
+    radius = int(truncate * as_reals(sigma) + 0.5)
     bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return _along_axis(as_array(input), bell / np.sum(bell), radius, axis, mode, cval)
 

@@ -104,3 +104,15 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
         turn = _turn(np.eye(3)["xyz".index(letter)], np.sin(angle), 1 - np.cos(angle))
         total = total @ turn if seq.isupper() else turn @ total
     return Matrices(total)
+
+
+_FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
+
+
+@composite(
+    Rotation.apply,
+    needs_tape=True,
+    samples=[via(lambda x: _FIXED.apply(x) + _FIXED.apply(x[0], inverse=True), REAL(2, 3))],
+)
+def _apply(self: Any, vectors: Any, inverse: bool = False) -> Any:
+    return Matrices(self.as_matrix()).apply(vectors, inverse)

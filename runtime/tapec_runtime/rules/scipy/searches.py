@@ -9,7 +9,7 @@ from scipy import spatial
 
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_reals
 from tapec_runtime.rules.scipy.probes import bare
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import REAL, via
@@ -31,7 +31,7 @@ class Tree(Substitute):
     def query(self, x: Any, k: Any = 1, eps: float = 0, p: Any = 2, **options: Any) -> Any:
         if self._tree.boxsize is not None:
             raise NoRuleError("The distances of a periodic k-d tree have no derivative.")
-        x = as_array(x)
+        x = as_reals(x)
         distances, places = self._tree.query(bare(x), k, eps, p, **plain(options))
         # A point's distance from itself stays zero, and that of a missing neighbour infinite.
         varies = np.asarray((distances > 0) & (places < self.n))
@@ -50,7 +50,7 @@ def _register(kind: Any) -> None:
         ],
     )
     def tree(data: Any, *args: Any, **kwargs: Any) -> Any:
-        data = np.copy(as_array(data))
+        data = np.copy(as_reals(data))
         return Tree(kind(bare(data), *args, **plain(kwargs)), data)
 
 

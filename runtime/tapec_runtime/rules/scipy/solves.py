@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.linalg.parts import (
     dagger,
@@ -29,6 +30,17 @@ def checked(a: Any, check_finite: bool) -> Any:
     a = as_array(a)
     if check_finite and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
+    return a
+
+
+def unstacked(a: Any, rank: int = 2) -> Any:
+    """Return an operand as an array, for a rule that does not take SciPy's stacks of problems."""
+    a = as_array(a)
+    if np.ndim(a) > rank:
+        raise NoRuleError(
+            "This function has a derivative for one problem at a time, not a stack.",
+            "Call it in a loop over the leading axes.",
+        )
     return a
 
 
@@ -176,6 +188,6 @@ def _lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    a, b = checked(a, check_finite), checked(b, check_finite)
+    a, b = checked(unstacked(a), check_finite), checked(unstacked(b), check_finite)
     x, squares, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
     return x, squares[0] if np.ndim(b) == 1 and len(squares) else squares, rank, s

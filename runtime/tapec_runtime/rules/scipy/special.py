@@ -190,9 +190,21 @@ elementwise(
     lambda g, ans, n, x: -g * np.where(n > 0, special.expn(np.abs(n - 1), x), ans * (1 + 1 / x)),
     samples=[case(np.arange(3), POSITIVE(3))],
 )
+
+
+def _spence(g: Any, ans: Any, z: Any) -> Any:
+    """The slope is `log(z) / (1 - z)`. That form keeps to the side of the cut, but fails near 1."""
+    slope = -special.hyp2f1(1.0, 1.0, 2.0, 1 - z)
+    if np.iscomplexobj(z):
+        is_left = np.real(z) < 0
+        left = np.where(is_left, z, -1.0)
+        slope = np.where(is_left, np.log(left) / (1 - left), slope)
+    return g * slope
+
+
 elementwise(
     special.spence,
-    lambda g, ans, z: -g * special.hyp2f1(1.0, 1.0, 2.0, 1 - z),
+    _spence,
     samples=over(POSITIVE),
 )
 elementwise(
@@ -254,6 +266,16 @@ def _lowered(family: Any, n: Any, *args: Any) -> Any:
     return (n != 0) * family(n - (n != 0), *args)
 
 
+def _legendre(g: Any, ans: Any, n: Any, x: Any) -> Any:
+    return g * _lowered(special.eval_gegenbauer, np.maximum(n, -1 - n), 1.5, x)
+
+
+def _chebyu(g: Any, ans: Any, n: Any, x: Any) -> Any:
+    """Degree `n` is minus degree `-2 - n`, so that degree -1 is zero."""
+    degree = np.abs(n + 1) - (n != -1)
+    return g * 2 * np.sign(n + 1) * _lowered(special.eval_gegenbauer, degree, 2.0, x)
+
+
 _DEGREES = np.arange(4)
 elementwise(
     special.eval_gegenbauer,
@@ -270,9 +292,9 @@ elementwise(
     samples=[case(_DEGREES, 0.5, REAL())],
 )
 for _name, _partial in {
-    "legendre": lambda g, ans, n, x: g * _lowered(special.eval_gegenbauer, n, 1.5, x),
+    "legendre": _legendre,
     "chebyt": lambda g, ans, n, x: g * n * _lowered(special.eval_chebyu, n, x),
-    "chebyu": lambda g, ans, n, x: g * 2 * _lowered(special.eval_gegenbauer, n, 2.0, x),
+    "chebyu": _chebyu,
     "hermite": lambda g, ans, n, x: g * 2 * n * _lowered(special.eval_hermite, n, x),
     "hermitenorm": lambda g, ans, n, x: g * n * _lowered(special.eval_hermitenorm, n, x),
     "laguerre": lambda g, ans, n, x: -g * _lowered(special.eval_genlaguerre, n, 1.0, x),

@@ -11,7 +11,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.products import conjugate
-from tapec_runtime.rules.scipy.solves import checked, doubled
+from tapec_runtime.rules.scipy.solves import checked, doubled, unstacked
 from tapec_runtime.samples import ANY, POSITIVE, case
 
 
@@ -54,7 +54,7 @@ def _companion(a: Any) -> Any:
 
 @composite(linalg.block_diag, samples=[case(ANY(2, 3), ANY(), np.eye(2), ANY(2))])
 def _block_diag(*arrs: Any) -> Any:
-    blocks = [np.atleast_2d(as_array(block)) for block in arrs]
+    blocks = [np.atleast_2d(unstacked(block)) for block in arrs]
     widths = [np.shape(block)[-1] for block in blocks]
     rows = [
         np.concatenate(
@@ -71,7 +71,7 @@ def _blank(block: Any, width: int) -> Any:
 
 @composite(linalg.khatri_rao, samples=[case(ANY(2, 3), ANY(2, 3))])
 def _khatri_rao(a: Any, b: Any) -> Any:
-    a, b = as_array(a), as_array(b)
+    a, b = unstacked(a), unstacked(b)
     if np.ndim(a) != 2 or np.ndim(b) != 2 or np.shape(a)[1] != np.shape(b)[1]:
         raise ValueError("Both arrays should be matrices, with equal numbers of columns.")
     return np.reshape(a[:, None, :] * b, (-1, np.shape(a)[1]))
