@@ -6,14 +6,17 @@ an active value reaches that the compiler does not positively understand is an o
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, Group, handovers, phi_edges
+from tapec.analysis.graphs import reached
 from tapec.analysis.operations import Access
+from tapec.analysis.texts import readers_of_text
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store, Var, variables_in
 from tapec.ir.program import Program
@@ -23,7 +26,6 @@ from tapec_runtime.errors import USE_AUTO, CompileError, MissingRuleError
 from tapec_runtime.registry import Elementwise, Nondifferentiable
 
 Node = Var | Group
-T = TypeVar("T")
 
 
 @dataclass
@@ -106,7 +108,7 @@ class Activity:
             cause = "The compiler cannot follow a value that is a list on only some paths."
         elif isinstance(statement, Store) and self._is_varied_key(statement):
             cause = "The compiler cannot follow a differentiated value that is the key of a dict."
-        elif isinstance(statement, Call) and self._parses_varied_text(statement):
+        elif statement in self._parsing_calls:
             cause = "A differentiated value is turned into text, and parsed again."
         elif isinstance(statement, Store):
             cause = self._fault_in_write(statement.target, statement.value)
@@ -117,16 +119,13 @@ class Activity:
                 return self._error_in_call(statement)
         return CompileError(cause, USE_AUTO, statement.span.location) if cause else None
 
+    @functools.cached_property
+    def _parsing_calls(self) -> set[Call]:
+        readers = readers_of_text(self._aliases.layout.statements, self.is_varied)
+        return {call for call in readers if not self._useful.isdisjoint(self._nodes(*call.results))}
+
     def _is_varied_key(self, store: Store) -> bool:
         return operations.is_dict(store.target.type) and self.is_varied(store.index)
-
-    def _parses_varied_text(self, call: Call) -> bool:
-        if not operations.is_one_of(call.function, (float, complex)) or len(call.args) != 1:
-            return False
-        text = call.args[0]
-        maker = self._aliases.layout.definitions.get(text) if isinstance(text, Var) else None
-        is_text = text.type == types.Object(str) and isinstance(maker, Call)
-        return is_text and self.is_varied(*maker.args)  # type: ignore[union-attr]
 
     def _fault_in_write(self, target: Operand, value: Operand) -> str | None:
         if not isinstance(target, Var) or not self.is_varied(target):
@@ -237,14 +236,3 @@ def _missing_rule(call: Call) -> Exception:
         keywords = ", ".join(f"{name}=" for name in call.kwargs)
         cause += f" for a call with {keywords or 'these arguments'}"
     return MissingRuleError(f"{cause}.", registry.advice_for(function), location)
-
-
-def reached(starts: Iterable[T], edges: dict[T, list[T]]) -> set[T]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        for node in edges.get(pending.pop(), ()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found

@@ -74,6 +74,11 @@ def callee(function: Any) -> Any:
     known = _routes.get(key)
     if known is not None and known[1] == revision[0]:
         return known[2]
+    return unreplaced(function)
+
+
+def unreplaced(function: Any) -> Any:
+    """Return the route to a function itself, whether or not it has a replacement."""
     cls = type(function)
     if cls is Method:
         return functools.partial(_by_rule(function.function, function.rule), function.tensor)

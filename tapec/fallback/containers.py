@@ -31,7 +31,7 @@ from tapec.fallback.session import note
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, wrap
-from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.memory import borrowed, memory_of, require_not_lender, written
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
@@ -60,6 +60,8 @@ def getitem(container: Any, index: Any) -> Any:
         return container[index]
     if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
         return container[index]
+    if borrowed:
+        require_not_lender(container)
     return (in_python(container, "__getitem__") or _subscript(exposed(container)))(index)
 
 
@@ -236,6 +238,8 @@ def iterable(source: Any, shape: Any = None) -> Any:
         elif package_of(cls) is None:
             source = _own_iterator(source)
         else:
+            if borrowed:
+                require_not_lender(source)
             source = exposed(source)
     return source if shape is None else (unpacked(element, shape) for element in source)
 

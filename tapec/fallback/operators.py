@@ -42,6 +42,7 @@ from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.operations import apply, update
 from tapec_runtime.tape.shortcuts import OPERANDS
+from tapec_runtime.tape.spellings import interpolated
 from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, NUMBERS, Standin, is_numeric
 
 Binary = Callable[[Any, Any], Any]
@@ -74,7 +75,8 @@ def _binary(stem: str) -> Binary:
 def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
     """Follow Python's protocol, with the methods that are written in Python instrumented."""
     if type(a) is str and stem == "mod":
-        return a % plain(b)
+        values = b if type(b) is tuple else b.values() if type(b) is dict else (b,)
+        return interpolated(a % plain(b), values)
     a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
     sides = [(special(a, f"__{stem}__"), a, b), (special(b, f"__{reflection}__"), b, a)]
     if not any(_runs_python(method, own) for method, own, _ in sides):

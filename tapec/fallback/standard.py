@@ -6,6 +6,7 @@ unseen. Each is given instrumented callbacks and iterables, or is replaced by it
 
 from __future__ import annotations
 
+import ast
 import bisect
 import builtins
 import collections
@@ -15,6 +16,7 @@ import functools
 import heapq
 import inspect
 import itertools
+import json
 import math
 import operator
 import statistics
@@ -22,12 +24,14 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from tapec.fallback import routes
-from tapec.fallback.calls import callee, special
+from tapec.fallback.calls import callee, special, unreplaced
 from tapec.fallback.containers import (
     attribute,
     getitem,
@@ -41,10 +45,10 @@ from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
-from tapec_runtime.errors import EscapeError
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
-from tapec_runtime.tape.graph import context, escaped, plain
+from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.spellings import require_not_spelled
 from tapec_runtime.tape.tensor import Standin, Tensor
 
 #: By the `id` of the function that each replaces.
@@ -154,22 +158,13 @@ def _converting(builtin: Function, name: str) -> None:
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) in ATOMS and not kwargs:
             if type(args[0]) is str and builtin in (float, complex):
-                _require_not_spelled(args[0])
+                require_not_spelled(args[0])
             return builtin(*args, **kwargs)
         if args and package_of(type(args[0])) is None and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
         if builtin in (float, complex, divmod, pow):
             return _ruled(builtin)(*args, **kwargs)
         return builtin(*args, **kwargs)
-
-
-def _require_not_spelled(text: str) -> None:
-    if any(id(text) in trace.spellings for trace in context.traces):
-        error = EscapeError(
-            "An active value is turned into text and parsed again, which loses its derivative.",
-            "Use the value itself, or tapec.stop_gradient if it should count as a constant.",
-        )
-        raise escaped(error)
 
 
 @functools.cache
@@ -179,6 +174,18 @@ def _ruled(function: Function) -> Function:
 
 for _each in (float, complex, int, bool, round, divmod, pow, repr):
     _converting(_each, f"__{_each.__name__}__")
+
+
+def _parsing(parser: Function) -> None:
+    @_replaces(parser)
+    def parse(*args: Any, **kwargs: Any) -> Any:
+        for text in args[:1]:
+            require_not_spelled(text)
+        return unreplaced(parser)(*args, **kwargs)
+
+
+for _each in (np.float32, np.float64, Decimal, Fraction, ast.literal_eval, json.loads):
+    _parsing(_each)
 
 
 class _Shown:
@@ -355,6 +362,7 @@ def _evaluating(builtin: Function, mode: str) -> None:
         if mode == "exec":
             note(space if local is None else local)
         if isinstance(source, (str, bytes)):
+            require_not_spelled(source)
             source = instrumented_text(source, mode, frame.f_code)
         else:
             named = [each.get(name) for each in (space, local or {}) for name in source.co_names]

@@ -1,6 +1,13 @@
 """A differentiated value may leave through a key, an exception or a text, and come back."""
 
+import array
+import ast
 import collections
+import ctypes
+import json
+import mmap
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -85,7 +92,56 @@ def test_an_array_of_objects_truncates_nothing():
 
 
 @pytest.mark.parametrize("backend", ["auto", "numpy"])
-@pytest.mark.parametrize("f", [lambda x: float(str(x)), lambda x: float(f"{x}")])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: float(str(x)),
+        lambda x: float(f"{x}"),
+        lambda x: float("%r" % x),  # noqa: UP031
+        lambda x: complex(str(x).strip()).real,
+        lambda x: np.float64(str(x)),
+        lambda x: sum(float(word) for word in " ".join([str(x), "1"]).split()),
+        lambda x: float(Decimal(str(x))),
+        lambda x: float(Fraction(str(x))),
+        lambda x: ast.literal_eval(str(x)),
+        lambda x: json.loads(f"[{x}]")[0],
+        lambda x: eval(f"2 * {x}", {}),
+    ],
+)
 def test_a_value_that_is_parsed_from_its_text_is_refused(f, backend):
     with pytest.raises(tapec.TapecError, match="turned into text"):
         tapec.grad(f, backend=backend)(0.5)
+
+
+@pytest.mark.parametrize("backend", ["auto", "tape"])
+def test_rounded_text_and_other_text_may_be_parsed(backend):
+    def f(x):
+        log = [f"at {x}"]
+        return x * float(f"{x:.1f}") * float("3.0") * len(log)
+
+    assert tapec.grad(f, backend=backend)(0.52) == 1.5
+
+
+def _mapped_twice(x):
+    memory = mmap.mmap(-1, 48)
+    other = np.frombuffer(memory)
+    np.frombuffer(memory)[:] = x
+    return np.sum(other * x)
+
+
+def _read_from_its_owner(x):
+    memory = array.array("d", [0] * 6)
+    np.frombuffer(memory)[:] = x
+    return memory[0] * x[1]
+
+
+def _iterated_by_its_owner(x):
+    memory = (ctypes.c_double * 6)()
+    np.ctypeslib.as_array(memory)[:] = x
+    return sum(memory) * x[1]
+
+
+@pytest.mark.parametrize("f", [_mapped_twice, _read_from_its_owner, _iterated_by_its_owner])
+def test_a_buffer_that_is_read_by_another_way_is_refused(f):
+    with pytest.raises(tapec.EscapeError, match="by another way"):
+        tapec.grad(f)(np.arange(6.0))

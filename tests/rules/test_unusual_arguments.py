@@ -53,8 +53,15 @@ DIFFERENTIATED = {
         folded(family(np.arange(-4, 2) + 0.3, x / 2))
         for family in (special.eval_legendre, special.eval_chebyt, special.eval_chebyu)
     ),
+    "zeros of binom": lambda x: folded(
+        special.binom((x - POINT)[:2] + 2, np.add((x - POINT)[2:4], [4, -1]))
+    ),
+    "zeros of beta and poch": lambda x: (
+        special.beta(x[0], x[1] + 1.3 - 0.7) + special.poch(x[2] - 0.4, x[3])
+    ),
     "spence on its cut": lambda x: folded(special.spence(x + 0j)),
-    "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x)),
+    "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x) + special.xlog1py(1j * x, x)),
+    "power below its cut": lambda x: folded((-(x + 0j)) ** x),
     "one length": lambda x: folded(fft.dctn(x, s=4)),
     "broadcast point": lambda x: distance.cityblock(x, x[:1] ** 2),
     "constant rotation": lambda x: folded(Rotation.from_rotvec([1, 2, 1]).apply(x.reshape(2, 3))),

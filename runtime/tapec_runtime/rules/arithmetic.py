@@ -61,13 +61,15 @@ def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
     if np.ndim(y) == 0 and y != 0:
         return g * y * x ** (y - 1)
     # x ** 0 is constant even at zero, where the formula gives 0 * inf.
+    if np.iscomplexobj(x):
+        return g * y * np.where((x == 0) & (y == 0), np.ones_like(x), x) ** (y - 1.0)
     return g * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)
 
 
 def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
-    if np.iscomplexobj(ans):
-        x = x + 0j
-    return g * ans * np.log(nonzero(as_floats(x)))
+    if np.iscomplexobj(x):  # Adding to it would lose the sign of zero that picks a side of the cut.
+        return g * ans * np.log(np.where(x == 0, np.ones_like(x), x))
+    return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))
 
 
 _POWERS = (*over(RIGHT_HALF, ANY), case(ANY(3), 2), case(ANY(), 3), case(2, ANY(3)))

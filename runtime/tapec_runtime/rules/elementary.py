@@ -136,18 +136,39 @@ def _sinc(g: Any, ans: Any, x: Any) -> Any:
 elementwise(np.sinc, _sinc, samples=(*over(ANY), Domain(-0.09, 0.09)(3)))
 
 
-def _continued(name: str) -> None:
-    """Register a function of `np.emath`, which turns complex if an argument is negative."""
+def _continued(name: str, is_outside: Function) -> None:
+    """Register a function of `np.emath`, which turns complex outside its real domain."""
     ufunc = getattr(np, name)
 
     @composite(getattr(np.emath, name), unstable_type=True, samples=[REAL(4), UNIT(2)])
     def continued(x: Any) -> Any:
-        x = as_array(x)
-        return ufunc(x + 0j if np.any(np.real(x) < 0) else x)
+        return ufunc(_continuable(x, is_outside))
+
+
+def _continuable(x: Any, is_outside: Function) -> Any:
+    x = as_array(x)
+    return x + 0j if np.isrealobj(x) and np.any(is_outside(x)) else x
+
+
+def _is_negative(x: Any) -> Any:
+    return x < 0
 
 
 for _name in ("sqrt", "log", "log2", "log10"):
-    _continued(_name)
+    _continued(_name, _is_negative)
+for _name in ("arcsin", "arccos", "arctanh"):
+    _continued(_name, lambda x: np.abs(x) > 1)
+
+
+@composite(np.emath.power, unstable_type=True, samples=[case(REAL(4), REAL())])
+def _continued_power(x: Any, p: Any) -> Any:
+    return np.power(_continuable(x, _is_negative), as_floats(p))
+
+
+@composite(np.emath.logn, unstable_type=True, samples=[case(_ABOVE_ONE(), REAL(4))])
+def _continued_log_to_base(n: Any, x: Any) -> Any:
+    return np.log(_continuable(x, _is_negative)) / np.log(_continuable(n, _is_negative))
+
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 elementwise(math.erf, lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])

@@ -68,8 +68,8 @@ class Trace:
         self.labels: dict[Node, Any] = {}
         #: By value, the first number that was hashed, and those that tie with it; see `keys`.
         self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
-        #: By `id`, the texts that spell out an active number in full.
-        self.spellings: dict[int, str] = {}
+        #: The digits of the active numbers that were written out in full; see `spellings`.
+        self.spellings: set[str] = set()
 
     def start(self, owner: object) -> None:
         self.owner = owner
@@ -86,7 +86,7 @@ class Trace:
         self.steps, self.escape, self.cells.traces = [], None, ()
         self.variables, self.lent, self.scalar_cells = {}, {}, {}
         self.holders, self.snapshots, self.labels = {}, {}, {}
-        self.keys, self.spellings = {}, {}
+        self.keys, self.spellings = {}, set()
 
     def watch(self, node: Node) -> None:
         if self not in node.traces:

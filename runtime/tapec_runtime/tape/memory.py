@@ -11,6 +11,7 @@ copies, and after it every read is a copy.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -81,10 +82,33 @@ class Memory:
 
 #: The allocations that were written, by the `id` of their root. While it is empty, reads are free.
 written: dict[int, Memory] = {}
+#: Those of them that belong to another object, such as a `bytearray` or an `mmap`.
+borrowed: weakref.WeakSet[Memory] = weakref.WeakSet()
 
 
 def memory_of(array: np.ndarray) -> Memory | None:
-    return written.get(id(array if array.base is None else root_of(array)))
+    if array.base is None:
+        return written.get(id(array))
+    memory = written.get(id(root_of(array)))
+    if memory is None and borrowed:
+        require_not_lender(array)
+    return memory
+
+
+def require_not_lender(thing: Any) -> None:
+    """Raise if active values were stored, through an array, in the buffer of this object."""
+    try:
+        view = thing if isinstance(thing, np.ndarray) else np.frombuffer(thing, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        return
+    for memory in list(borrowed):
+        if np.may_share_memory(memory.root, view) and memory.holds_active(memory.root):
+            error = EscapeError(
+                "Active values were stored in an array over a buffer, and the buffer is read "
+                "by another way.",
+                "Read that same array, or a view of it.",
+            )
+            raise escaped(error)
 
 
 class LoadStep(Step):
@@ -189,6 +213,8 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
             for trace in {*traces, *context.traces}:
                 preserve(trace, root)
             written[id(root)] = Memory(root)
+            if root.base is not None:
+                borrowed.add(written[id(root)])
         memory = written[id(root)]
         for trace in traces:
             if trace not in memory.layers:

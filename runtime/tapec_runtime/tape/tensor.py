@@ -10,7 +10,6 @@ import dis
 import functools
 import math
 import operator
-import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -26,6 +25,7 @@ from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
+from tapec_runtime.tape.spellings import spelled
 
 #: The binary operators that are recorded, by the stem of their methods' names.
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -35,8 +35,6 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 # Attributes that describe the memory and pass none of its contents on.
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})
 _PANDAS_DIFFERS = frozenset({"std", "var", "values", "iloc", "to_numpy"})
-# A format with fewer than 15 digits. Like `round`, it has no derivative to lose.
-_ROUNDING = re.compile(r"\.(\d|1[0-4])\D?$|^[^.]*[efgEFG%]$")
 NUMBERS = ATOMS - {str, bytes, type(None), type(...), type, np.dtype}
 
 
@@ -280,20 +278,13 @@ class Standin(Tensor):
         return self._decide(round, digits)
 
     def __repr__(self) -> str:
-        return self._spelled(repr(self._data))
+        return spelled(repr(self._data), self)
 
     def __str__(self) -> str:
-        return self._spelled(str(self._data))
+        return spelled(str(self._data), self)
 
     def __format__(self, spec: str) -> str:
-        text = format(self._data, spec)
-        return text if _ROUNDING.search(spec) else self._spelled(text)
-
-    def _spelled(self, text: str) -> str:
-        """Remember a text from which `float` would get the value back without its derivative."""
-        for trace in recorders((self._node,)):
-            trace.spellings[id(text)] = text
-        return text
+        return spelled(format(self._data, spec), self, spec)
 
     def __hash__(self) -> int:
         from tapec_runtime.tape import keys

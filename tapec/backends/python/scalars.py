@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 
-from tapec.analysis.activity import reached
 from tapec.analysis.aliases import phi_edges
+from tapec.analysis.graphs import reached
 from tapec.backends.python.operators import is_elementwise
 from tapec.ir import nodes
 from tapec.ir.nodes import Call, Function, Invoke, Operand, Pop

@@ -10,8 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.analysis.activity import reached
 from tapec.analysis.aliases import Aliases, handovers
+from tapec.analysis.graphs import reached
 from tapec.analysis.layout import Layout
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE

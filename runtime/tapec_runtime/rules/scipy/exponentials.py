@@ -44,15 +44,19 @@ if hasattr(special, "softplus"):  # SciPy 1.15 added it.
         return np.logaddexp(0, as_array(x))
 
 
+def _as_complex_as(y: Any, ans: Any) -> Any:
+    return y + 0j if np.iscomplexobj(ans) and np.isrealobj(y) else y
+
+
 elementwise(
     special.xlogy,
-    lambda g, ans, x, y: g * np.log(y + 0j if np.iscomplexobj(x) and np.isrealobj(y) else y),
+    lambda g, ans, x, y: g * np.log(_as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, y),
     samples=over(ANY, POSITIVE),
 )
 elementwise(
     special.xlog1py,
-    lambda g, ans, x, y: g * np.log1p(y),
+    lambda g, ans, x, y: g * np.log1p(_as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, 1 + y),
     samples=over(REAL, POSITIVE),
 )

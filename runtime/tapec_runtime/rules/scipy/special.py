@@ -135,24 +135,47 @@ elementwise(
     lambda g, ans, a, b: g * (special.psi(b) - special.psi(a + b)),
     samples=over(POSITIVE, POSITIVE),
 )
+
+
+def _in_divisor(ans: Any, z: Any, above: Any, below: Any = 1.0, beside: Any = 1.0) -> Any:
+    """Return the slope in `z` of `ans = gamma(above) * gamma(beside) / gamma(below) / gamma(z)`.
+
+    At a pole of `gamma(z)` that is zero, and the usual formula multiplies it by an infinity.
+    """
+    is_pole = (z <= 0) & (z == np.floor(z)) & (ans == 0)
+    slope = -ans * special.psi(np.where(is_pole, 1.0, z))
+    if not np.any(is_pole):
+        return slope
+    z, above, below, beside = [np.where(is_pole, each, 1.0) for each in (z, above, below, beside)]
+    rest = special.gamma(above) * special.gamma(beside) * special.rgamma(below)
+    return np.where(is_pole, _rgamma(rest, special.rgamma(z), z), slope)
+
+
 elementwise(
     special.beta,
-    lambda g, ans, a, b: g * ans * (special.psi(a) - special.psi(a + b)),
-    lambda g, ans, a, b: g * ans * (special.psi(b) - special.psi(a + b)),
+    lambda g, ans, a, b: g * (ans * special.psi(a) + _in_divisor(ans, a + b, a, beside=b)),
+    lambda g, ans, a, b: g * (ans * special.psi(b) + _in_divisor(ans, a + b, a, beside=b)),
     samples=over(POSITIVE, POSITIVE),
 )
 elementwise(
     special.poch,
-    lambda g, ans, z, m: g * ans * (special.psi(z + m) - special.psi(z)),
+    lambda g, ans, z, m: g * (ans * special.psi(z + m) + _in_divisor(ans, z, z + m)),
     lambda g, ans, z, m: g * ans * special.psi(z + m),
     samples=over(POSITIVE, POSITIVE),
 )
-elementwise(
-    special.binom,
-    lambda g, ans, n, k: g * ans * (special.psi(n + 1) - special.psi(n - k + 1)),
-    lambda g, ans, n, k: g * ans * (special.psi(n - k + 1) - special.psi(k + 1)),
-    samples=over(Domain(3, 5), POSITIVE),
-)
+
+
+def _binom_n(g: Any, ans: Any, n: Any, k: Any) -> Any:
+    return g * (ans * special.psi(n + 1) + _in_divisor(ans, n - k + 1, n + 1, k + 1))
+
+
+def _binom_k(g: Any, ans: Any, n: Any, k: Any) -> Any:
+    return g * (
+        _in_divisor(ans, k + 1, n + 1, n - k + 1) - _in_divisor(ans, n - k + 1, n + 1, k + 1)
+    )
+
+
+elementwise(special.binom, _binom_n, _binom_k, samples=over(Domain(3, 5), POSITIVE))
 
 
 @composite(special.comb, samples=[case(Domain(3, 5)(3), POSITIVE())])
