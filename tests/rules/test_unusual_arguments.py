@@ -59,6 +59,8 @@ DIFFERENTIATED = {
     "zeros of beta and poch": lambda x: (
         special.beta(x[0], x[1] + 1.3 - 0.7) + special.poch(x[2] - 0.4, x[3])
     ),
+    "a root at zero": lambda x: folded(np.roots([1.0, x[0], -(x[1] ** 2), 0.0]) * x[:3]),
+    "segments of one": lambda x: folded(np.hypot.reduceat(x, [0, 1, 2, 4, 5])),
     "spence on its cut": lambda x: folded(special.spence(x + 0j)),
     "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x) + special.xlog1py(1j * x, x)),
     "power below its cut": lambda x: folded((-(x + 0j)) ** x),

@@ -9,6 +9,7 @@ import numpy as np
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable, when_imported
 from tapec_runtime.rules.calculus import grid
+from tapec_runtime.rules.linalg.eigen import matching
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
@@ -118,11 +119,12 @@ def _divided(u: Any, v: Any) -> Any:
         raise NoRuleError("np.polydiv has a derivative for coefficients in one dimension only.")
     count = len(u) - len(v) + 1
     if count < 1:
-        return np.zeros_like(u[:1] + v[:1]), np.copy(u[remainder_start(u) :])
-    lag = np.arange(count)[:, None] - np.arange(count)
-    system = np.where((lag >= 0) & (lag < len(v)), v[lag % len(v)], 0.0)
-    quotient = np.linalg.solve(system, u[:count])
-    remainder = u - np.convolve(quotient, v)
+        count, quotient, remainder = 0, np.zeros_like(u[:1] + v[:1]), np.copy(u)
+    else:
+        lag = np.arange(count)[:, None] - np.arange(count)
+        system = np.where((lag >= 0) & (lag < len(v)), v[lag % len(v)], 0.0)
+        quotient = np.linalg.solve(system, u[:count])
+        remainder = u - np.convolve(quotient, v)
     if remainder_start(remainder) > count:
         raise NoRuleError(
             "np.polydiv drops a vanishing coefficient of the remainder, and its derivative with it."
@@ -202,7 +204,14 @@ def _roots(p: Any) -> Any:
     if len(p) < 2:
         return np.zeros(0)
     shifts = np.eye(len(p) - 2, len(p) - 1, dtype=np.result_type(p, 0.0))
-    return np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shifts]))
+    roots = np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shifts]))
+    return roots[numpys_order(roots, p)] if p[-1] == 0 else roots
+
+
+@nondifferentiable
+def numpys_order(roots: Any, p: Any) -> Any:
+    """Return the order of `np.roots`, which takes the roots at zero out and puts them last."""
+    return matching(roots, np.roots(p))
 
 
 @nondifferentiable

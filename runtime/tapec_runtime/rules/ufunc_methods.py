@@ -133,7 +133,14 @@ def _reduceat(ufunc: np.ufunc) -> None:
             shape[axis] = len(starts)
             return kernels.scatter(array[along(axis, sources)], tuple(shape), along(axis, targets))
         pieces = [array[along(axis, slice(starts[i], stops[i]))] for i in range(len(starts))]
-        return np.stack([ufunc.reduce(piece, axis) for piece in pieces], axis)
+        # A lone element is passed through, where `reduce` would fold it with the identity.
+        return np.stack(
+            [
+                np.take(piece, 0, axis) if np.shape(piece)[axis] == 1 else ufunc.reduce(piece, axis)
+                for piece in pieces
+            ],
+            axis,
+        )
 
 
 def _outer(ufunc: np.ufunc, domain: Any) -> None:
