@@ -61,6 +61,11 @@ DIFFERENTIATED = {
     ),
     "a root at zero": lambda x: folded(np.roots([1.0, x[0], -(x[1] ** 2), 0.0]) * x[:3]),
     "segments of one": lambda x: folded(np.hypot.reduceat(x, [0, 1, 2, 4, 5])),
+    "density at infinity": lambda x: folded(stats.norm.pdf([np.inf, 1.0], x[1], x[0])),
+    "constant series first": lambda x: folded((FIXED**2 * Chebyshev(x) - FIXED + 1)(0.3)),
+    "constant series beside": lambda x: folded(
+        (FIXED + Chebyshev(x) + (FIXED - Chebyshev(x[:2])))(0.3)
+    ),
     "spence on its cut": lambda x: folded(special.spence(x + 0j)),
     "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x) + special.xlog1py(1j * x, x)),
     "power below its cut": lambda x: folded((-(x + 0j)) ** x),

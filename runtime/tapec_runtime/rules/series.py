@@ -6,21 +6,32 @@ A family is given by its three-term recurrence, from which one set of composites
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import polynomial
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import composite, nondifferentiable
+from tapec_runtime.registry import composite, lookup, nondifferentiable
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.rules.polynomials import fitted
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+from tapec_runtime.tape.rebinding import rebound
 
 #: `following(k, x, p[k], p[k - 1])` is `p[k + 1]`, where `p[0]` is 1 and `p[-1]` is 0.
 Recurrence = Callable[[int, Any, Any, Any], Any]
+
+
+class Family(NamedTuple):
+    """A class of series, by its name and NumPy's functions on its coefficients."""
+
+    name: str
+    val: Callable[..., Any]
+    der: Callable[..., Any]
+    integ: Callable[..., Any]
+    mul: Callable[..., Any]
 
 
 class Series(Substitute):
@@ -28,20 +39,19 @@ class Series(Substitute):
 
     __array_ufunc__ = None
 
-    def __init__(self, coef: Any, offset: Any, scale: Any, family: Any) -> None:
-        """`family` is the functions to evaluate, differentiate, integrate and multiply; a name."""
+    def __init__(self, coef: Any, offset: Any, scale: Any, family: Family) -> None:
         self.coef = coef
         self._offset, self._scale, self._family = offset, scale, family
 
     def __call__(self, x: Any) -> Any:
-        return self._family[0](self._offset + self._scale * as_array(x), self.coef)
+        return self._family.val(self._offset + self._scale * as_array(x), self.coef)
 
     def deriv(self, m: int = 1) -> Series:
-        return self._with(self._family[1](self.coef, m, self._scale))
+        return self._with(self._family.der(self.coef, m, self._scale))
 
     def integ(self, m: int = 1, k: Any = (), lbnd: Any = None) -> Series:
         start = 0 if lbnd is None else self._offset + self._scale * lbnd
-        return self._with(self._family[2](self.coef, m, k, start, 1 / self._scale))
+        return self._with(self._family.integ(self.coef, m, k, start, 1 / self._scale))
 
     def __add__(self, other: Any) -> Series:
         a, b = self.coef, self._coefficients_of(other)
@@ -50,7 +60,7 @@ class Series(Substitute):
 
     def __mul__(self, other: Any) -> Series:
         a, b = self.coef, self._coefficients_of(other)
-        return self._with(table_of_products(self._family[3], a, b) @ b @ a)
+        return self._with(table_of_products(self._family.mul, a, b) @ b @ a)
 
     def __pow__(self, power: int) -> Series:
         if power < 0:
@@ -76,12 +86,12 @@ class Series(Substitute):
 
     def _coefficients_of(self, other: Any) -> Any:
         if isinstance(other, Series):
-            basis: Any = other._family[4], other._offset, other._scale
+            basis: Any = other._family.name, other._offset, other._scale
         elif hasattr(other, "mapparms"):
             basis = type(other).__name__, *other.mapparms()
         else:
             return np.atleast_1d(as_array(other))
-        if basis[0] != self._family[4] or basis[1] != self._offset or basis[2] != self._scale:
+        if basis[0] != self._family.name or basis[1] != self._offset or basis[2] != self._scale:
             raise TypeError("The two series differ in their kind, domain or window.")
         return other.coef
 
@@ -156,7 +166,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         old = kind.domain if domain is None else domain
         new = kind.window if window is None else window
         scale = (new[1] - new[0]) / (old[1] - old[0])
-        family = val, der, integ, mul, kind.__name__
+        family = Family(kind.__name__, val, der, integ, mul)
         return Series(np.atleast_1d(as_array(coef)), new[0] - scale * old[0], scale, family)
 
 
@@ -205,3 +215,21 @@ _FIXED = polynomial.Legendre([1.0, -2.0, 3.0], [0, 2])
 def _call(self: Any, arg: Any) -> Any:
     offset, scale = self.mapparms()
     return self._val(offset + scale * as_array(arg), self.coef)
+
+
+def _arithmetic(name: str) -> None:
+    """NumPy's own operator would take an active operand for a coefficient of class `object`."""
+
+    @composite(
+        getattr(polynomial.Polynomial, name),
+        needs_tape=True,
+        samples=[via(lambda x: getattr(_FIXED, name)(x)(0.3), REAL())],
+    )
+    def operate(self: Any, other: Any) -> Any:
+        rule: Any = lookup(next(filter(lookup, type(self).__mro__)))
+        series = rebound(rule.body)(self.coef, self.domain, self.window)
+        return getattr(series, name)(other)
+
+
+for _name in ("__add__", "__sub__", "__mul__", "__radd__", "__rsub__", "__rmul__"):
+    _arithmetic(_name)

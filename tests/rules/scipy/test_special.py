@@ -8,7 +8,7 @@ from scipy import integrate, special
 
 import tapec
 from tapec_runtime.errors import NoRuleError
-from tests.rules.checks import BACKENDS
+from tests.rules.checks import BACKENDS, assert_gradient
 
 
 def integral(function, low, high):
@@ -83,3 +83,31 @@ def test_known_derivative(name, backend):
 def test_a_parameter_with_no_derivative_is_refused(function, backend):
     with pytest.raises(NoRuleError):
         tapec.grad(function, backend=backend)(1.5)
+
+
+@pytest.mark.parametrize("backend", ["tape", "numpy"])
+@pytest.mark.parametrize("x", [49.0, 51.0, 1e4, 1e9])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: special.erfcx(x),
+        lambda x: special.dawsn(-x),
+        lambda x: special.wofz(x * (0.6 + 0.8j)).real,
+    ],
+)
+def test_slopes_keep_their_digits_far_out(f, x, backend):
+    step = 1e-5 * x
+    wanted = (f(x + step) - f(x - step)) / (2 * step)
+    assert tapec.grad(f, backend=backend)(x) == pytest.approx(wanted, rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize("backend", ["tape", "numpy"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_boxcox_of_data_with_a_zero(backend):
+    data = np.array([0.0, 0.5, 2.0])
+
+    def f(power):
+        return np.sum(special.boxcox(data, power) + special.boxcox1p(data - 1, power) ** 2)
+
+    assert_gradient(f, 0.7, backend=backend)
+    assert not np.isfinite(tapec.grad(f, backend=backend)(-0.7))

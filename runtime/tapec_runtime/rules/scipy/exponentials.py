@@ -24,7 +24,16 @@ elementwise(
 
 
 def _exprel_slope(x: Any) -> Any:
-    return 0.5 * special.hyp1f1(2.0, 3.0, x)
+    # It has overflowed long before, and SciPy's time grows with the argument, without limit.
+    return 0.5 * special.hyp1f1(2.0, 3.0, np.minimum(x, 1000.0))
+
+
+def _boxcox_power(logarithm: Any, ans: Any, power: Any) -> Any:
+    """Return the slope in the power, from the base's logarithm. At zero, `ans` is -1 / power."""
+    at_zero = logarithm == -np.inf
+    logarithm = np.where(at_zero, 0.0, logarithm)
+    usual = logarithm**2 * _exprel_slope(power * logarithm)
+    return np.where(at_zero, np.where(at_zero, ans, 0.0) ** 2, usual)
 
 
 elementwise(
@@ -88,13 +97,13 @@ elementwise(
 elementwise(
     special.boxcox,
     lambda g, ans, x, power: g * np.power(x, power - 1.0),
-    lambda g, ans, x, power: g * np.log(x) ** 2 * _exprel_slope(power * np.log(x)),
+    lambda g, ans, x, power: g * _boxcox_power(np.log(x), ans, power),
     samples=over(POSITIVE, REAL),
 )
 elementwise(
     special.boxcox1p,
     lambda g, ans, x, power: g * np.power(1 + x, power - 1.0),
-    lambda g, ans, x, power: g * np.log1p(x) ** 2 * _exprel_slope(power * np.log1p(x)),
+    lambda g, ans, x, power: g * _boxcox_power(np.log1p(x), ans, power),
     samples=over(POSITIVE, REAL),
 )
 elementwise(

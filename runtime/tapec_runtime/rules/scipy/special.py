@@ -43,18 +43,36 @@ elementwise(
     overflows=True,
     samples=over(CENTRAL),
 )
-elementwise(
-    special.erfcx,
-    lambda g, ans, x: g * (2 * x * ans - _ERF_SLOPE),
-    overflows=True,
-    samples=over(CENTRAL),
-)
 elementwise(special.erfinv, lambda g, ans, y: g * np.exp(ans**2) / _ERF_SLOPE, samples=over(UNIT))
 elementwise(special.erfcinv, lambda g, ans, y: -g * np.exp(ans**2) / _ERF_SLOPE, samples=over(UNIT))
-elementwise(special.dawsn, lambda g, ans, x: g * (1 - 2 * x * ans), samples=over(CENTRAL))
-elementwise(
-    special.wofz, lambda g, ans, z: g * (1j * _ERF_SLOPE - 2 * z * ans), samples=over(CENTRAL)
-)
+
+# Far out, the two terms of each of the next slopes cancel, and an asymptotic series takes over.
+_FAR = 50.0
+
+
+def _near_or_far(near: Any, is_far: Any, z: Any, sign: float, factor: Any) -> Any:
+    u = sign / np.where(is_far, z, _FAR) ** 2
+    series = u * (1 + 1.5 * u * (1 + 2.5 * u * (1 + 3.5 * u * (1 + 4.5 * u))))
+    return np.where(is_far, factor * series, near)
+
+
+def _erfcx(g: Any, ans: Any, x: Any) -> Any:
+    return g * _near_or_far(2 * x * ans - _ERF_SLOPE, np.real(x) > _FAR, x, -1.0, _ERF_SLOPE / 2)
+
+
+def _dawsn(g: Any, ans: Any, x: Any) -> Any:
+    is_far = np.abs(np.real(x)) > _FAR + np.abs(np.imag(x))
+    return g * _near_or_far(1 - 2 * x * ans, is_far, x, 1.0, -0.5)
+
+
+def _wofz(g: Any, ans: Any, z: Any) -> Any:
+    is_far = (np.abs(z) > _FAR) & (np.imag(z) >= 0)
+    return g * _near_or_far(1j * _ERF_SLOPE - 2 * z * ans, is_far, z, 1.0, -0.5j * _ERF_SLOPE)
+
+
+elementwise(special.erfcx, _erfcx, overflows=True, samples=over(CENTRAL))
+elementwise(special.dawsn, _dawsn, samples=over(CENTRAL))
+elementwise(special.wofz, _wofz, samples=over(CENTRAL))
 elementwise(special.ndtr, lambda g, ans, x: g * np.exp(-0.5 * x**2) / _ROOT_TAU, samples=over(REAL))
 elementwise(
     special.ndtri, lambda g, ans, p: g * _ROOT_TAU * np.exp(0.5 * ans**2), samples=over(UNIT)

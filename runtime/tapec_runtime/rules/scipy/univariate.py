@@ -109,7 +109,9 @@ def evaluate(name: str, method: str, x: Any, args: Any, kwds: Any) -> Any:
     if method in ("logpdf", "logpmf"):
         return _logpdf(name, x, shapes, loc, scale)
     if method in ("pdf", "pmf"):
-        return np.exp(_logpdf(name, x, shapes, loc, scale))
+        logarithm = _logpdf(name, x, shapes, loc, scale)
+        # Discarding it keeps the derivative at zero where `x` is infinite.
+        return _scalar(np.where(logarithm == -np.inf, 0.0, np.exp(logarithm)))
     if method == "ppf":
         return loc + scale * _quantile(name, x, shapes)
     return _probability(name, method, (x - loc) / scale, shapes)
