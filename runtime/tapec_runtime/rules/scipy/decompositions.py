@@ -138,8 +138,10 @@ def _eigvalsh_tridiagonal(
 
 @composite(linalg.eig, unstable_type=True, samples=[regular(3, 3)])
 def _eig(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    w, v = np.linalg.eig(checked(a, check_finite))
-    return w + 0j, v
+    a = checked(a, check_finite)
+    w, v = np.linalg.eig(a)
+    # NumPy's vectors are always complex from version 2.5 on.
+    return w + 0j, np.real(v) if np.isrealobj(a) and np.all(np.imag(w) == 0) else v
 
 
 @composite(linalg.eigvals, samples=[regular(3, 3), case(regular(3, 3), _NEAR_IDENTITY)])
