@@ -152,8 +152,13 @@ class Activity:
     def _error_in_call(self, call: Call) -> Exception | None:
         given = [*call.args, *call.kwargs.values()]
         rule = operations.rule_of(call)
-        if call.origin.is_sink or isinstance(rule, Nondifferentiable) or not self.is_varied(*given):
+        if call.origin.is_sink or not self.is_varied(*given):
             return None
+        if isinstance(rule, Nondifferentiable):
+            if not (_may_be_overloaded(call) and self.is_active(*call.results)):
+                return None
+            cause = "A differentiated value meets an object that may have its own operators."
+            return CompileError(cause, USE_AUTO, call.span.location)
         if call.effect is Effect.PURE and not self.is_active(*call.results):
             return None
         if call.function is kernels.plain or call.function is kernels.still_like:
@@ -203,6 +208,13 @@ def _is_object(kind: types.Type) -> bool:
     return isinstance(kind, types.Object) and types.is_mutable(kind)
 
 
+def _may_be_overloaded(call: Call) -> bool:
+    """Tell whether an operator that is constant on numbers, as `//` is, may be an object's own."""
+    return operations.is_operator(call.function) and any(
+        operations.may_overload(each.type) for each in variables_in(*call.args)
+    )
+
+
 def _is_receiver(call: Call, value: Var) -> bool:
     """Tell whether the function is a method of the value's own class, and so expects it."""
     kind: Any = getattr(value.type, "kind", None)
@@ -213,10 +225,10 @@ def _sources(call: Call) -> list[Operand]:
     """Return the arguments from which a derivative may flow to a call's results."""
     rule = operations.rule_of(call)
     is_sink = call.origin.is_sink and not operations.makes_exception(call)  # That keeps its `args`.
-    if is_sink or isinstance(rule, Nondifferentiable):
+    if is_sink or (isinstance(rule, Nondifferentiable) and not _may_be_overloaded(call)):
         return []
     arguments = operations.arguments_of(call, rule) if rule else None
-    if rule is None or arguments is None:
+    if rule is None or arguments is None or isinstance(rule, Nondifferentiable):
         return [*call.args, *call.kwargs.values()]
     if isinstance(rule, Elementwise):
         return [arguments[name] for name in rule.operands]

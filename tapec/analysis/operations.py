@@ -41,6 +41,21 @@ def is_one_of(function: Any, functions: Any) -> bool:
     return id(function) in map(id, functions)
 
 
+def is_operator(function: Any) -> bool:
+    """Tell whether a function hands its work to a special method of an operand's class."""
+    is_ufunc = isinstance(function, np.ufunc)
+    return is_ufunc or function is round or getattr(function, "__module__", None) == "_operator"
+
+
+def may_overload(kind: types.Type) -> bool:
+    """Tell whether an object's operators may mean something else than they do on arrays."""
+    if not isinstance(kind, types.Object) or not types.is_mutable(kind):
+        return False
+    return kind.kind is None or not (
+        kind.kind in (list, tuple) or kind.kind.__module__.startswith("pandas")
+    )
+
+
 def is_container(kind: types.Type) -> bool:
     """Tell whether a value is a real container that may hold floating-point numbers or arrays."""
     if isinstance(kind, types.Tuple):

@@ -88,8 +88,10 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
         return function(a, b)
     if type(a) is type(b) and stem not in COMPARISONS:
         del sides[1]
-    elif type(a) in _SEQUENCES or (
-        issubclass(type(b), type(a)) and sides[1][0] is not special(a, f"__{reflection}__")
+    elif (
+        type(a) in _SEQUENCES
+        or (type(plain(a)) is float and lookup(sides[1][0]))
+        or (issubclass(type(b), type(a)) and sides[1][0] is not special(a, f"__{reflection}__"))
     ):
         sides.reverse()
     for method, own, other in sides:
@@ -112,7 +114,7 @@ def _runs_python(method: Any, own: Any) -> bool:
     """Tell whether a special method is Python that should run, rather than the tensor's own."""
     if type(method) is not FunctionType or isinstance(own, Value):
         return False
-    return package_of(type(own)) is None or not is_numeric(own)
+    return package_of(type(own)) is None or not is_numeric(own) or lookup(method) is not None
 
 
 def _with_array(function: Binary, a: Any, b: Any) -> Any:

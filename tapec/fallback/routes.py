@@ -25,6 +25,7 @@ from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
+from tapec_runtime.tape.refusals import require_stepwise
 from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
@@ -131,7 +132,10 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             return function(*args, **kwargs)
         if listeners:
             announce(function, *args, **kwargs)
-        return function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
+        result = function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
+        if len(args) > 1 and type(function) is np.ufunc:
+            require_stepwise(function, result, args)
+        return result
 
     def for_writes(*args: Any, **kwargs: Any) -> Any:
         arguments = (*args, *kwargs.values())

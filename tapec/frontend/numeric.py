@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.analysis import inference
+from tapec.analysis import inference, operations
 from tapec.arguments import parameters_of
 from tapec.frontend import calls, opaque, operands, subscripts
 from tapec.frontend.folding import known_result
@@ -37,7 +37,7 @@ from tapec_runtime.registry import (
     Nondifferentiable,
     Rule,
 )
-from tapec_runtime.widening import follows_dtype
+from tapec_runtime.widening import follows_dtype, wide
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
 _SETTINGS = frozenset(
@@ -123,6 +123,11 @@ def _is_elementwise_ufunc(function: Any) -> bool:
 
 def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Operand]) -> Value:
     """Add a call of a registered function to the IR."""
+    if operations.is_operator(function) and type(registry.lookup(function)) is Nondifferentiable:
+        args = [
+            operands.operand(t, as_plain(t, arg)) if operations.may_overload(arg.type) else arg
+            for arg in args
+        ]
     if t.span.derived:
         function = _without_exceptions(function, args)
     kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
@@ -300,7 +305,9 @@ def _with_ufunc_keywords(
         if dtype is not None and not is_constant(dtype, None):
             follows = follows_dtype(function)
             pairs = zip(args, follows, strict=True)
-            args = [apply(t, kernels.cast, [a, dtype], {}) if cast else a for a, cast in pairs]
+            args = [
+                apply(t, kernels.cast, [a, dtype], {}) if cast else _wide(t, a) for a, cast in pairs
+            ]
             result_dtype = None if all(follows) else dtype
     has_out = out is not None and not is_constant(out, None)
     if has_out and not isinstance(getattr(out, "type", None), types.Num):
@@ -317,6 +324,11 @@ def _with_ufunc_keywords(
         return result
     subscripts.overwrite(t, out, result)
     return out
+
+
+def _wide(t: Tracer, value: Value) -> Value:
+    is_integer = isinstance(value, Var | Const) and types.has_dtype(value.type, "i")
+    return calls.inline(t, Const(wide), [value], {}) if is_integer else value
 
 
 def _is_unchanged_by_asarray(t: Tracer, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:

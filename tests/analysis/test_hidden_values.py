@@ -145,3 +145,40 @@ def _iterated_by_its_owner(x):
 def test_a_buffer_that_is_read_by_another_way_is_refused(f):
     with pytest.raises(tapec.EscapeError, match="by another way"):
         tapec.grad(f)(np.arange(6.0))
+
+
+class _Doubler:
+    __array_ufunc__ = None
+
+    def __floordiv__(self, other):
+        return 2 * other
+
+    __or__ = __lt__ = __rfloordiv__ = __floordiv__
+
+
+# The compiler does not look into a library's classes.
+_LIBRARYS = type("Doubler", (_Doubler,), {"__module__": "numpy"})()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (_LIBRARYS // x[0]) * x[1],
+        lambda x: (x[0] // _LIBRARYS) * x[1],
+        lambda x: (_LIBRARYS | x[0]) * x[1],
+    ],
+)
+def test_an_objects_own_floor_division_is_not_taken_for_a_step(f):
+    assert_left_to_the_tape(f, "its own operators")
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(x > _LIBRARYS),
+        lambda x: np.floor_divide(np.array([_Doubler()]), x[0])[0],
+    ],
+)
+def test_an_objects_own_comparison_or_ufunc_is_refused(f):
+    with pytest.raises(tapec.EscapeError, match="its own"):
+        tapec.grad(f)(np.arange(6.0))

@@ -21,6 +21,7 @@ pytestmark = [
 
 IMAGE = np.arange(12).reshape(3, 4)
 WAVE = np.exp(1j * IMAGE)
+LINE = np.poly1d([1.0, 2.0])
 FIXED = Chebyshev([1.0, 2.0, -1.0])
 
 
@@ -66,6 +67,9 @@ DIFFERENTIATED = {
     "constant series beside": lambda x: folded(
         (FIXED + Chebyshev(x) + (FIXED - Chebyshev(x[:2])))(0.3)
     ),
+    "constant poly1d": lambda x: folded(np.polyval((LINE + x[0]) * np.poly1d(x) / x[1], x)),
+    "constant poly1d second": lambda x: folded((float(x[0]) - LINE)(x) + (LINE / x[1])(x)),
+    "modulus of a small int": lambda x: folded(x * np.abs(np.int8(-128), dtype=float)),
     "spence on its cut": lambda x: folded(special.spence(x + 0j)),
     "complex xlogy": lambda x: folded(special.xlogy(tilted(x), x) + special.xlog1py(1j * x, x)),
     "power below its cut": lambda x: folded((-(x + 0j)) ** x),

@@ -269,6 +269,10 @@ class Polynomial(Substitute):
     def __mul__(self, other: Any) -> Polynomial:
         return Polynomial(np.convolve(self.coeffs, _coefficients(other)))
 
+    def __truediv__(self, other: Any) -> Any:
+        is_scalar = not isinstance(other, (np.poly1d, Polynomial)) and np.ndim(other) == 0
+        return Polynomial(self.coeffs / other) if is_scalar else _polydiv(self, other)
+
     def __neg__(self) -> Polynomial:
         return Polynomial(-self.coeffs)
 
@@ -293,3 +297,19 @@ _CUBIC = np.poly1d([1.0, -2.0, 0.0, 3.0])
 @composite(np.poly1d.__call__, samples=[via(lambda x: _CUBIC(x), ANY(2))])
 def _poly1d_call(self: Any, val: Any) -> Any:
     return np.polyval(self.coeffs, val)
+
+
+def _arithmetic(name: str) -> None:
+    """Beside an active value, NumPy's own object would pass for an array of its coefficients."""
+
+    @composite(
+        getattr(np.poly1d, name),
+        needs_tape=True,
+        samples=[via(lambda x: getattr(_CUBIC, name)(x)(0.3), POSITIVE())],
+    )
+    def operate(self: Any, other: Any) -> Any:
+        return getattr(Polynomial(self.coeffs), name)(other)
+
+
+for _name in ("add", "sub", "mul", "radd", "rsub", "rmul", "truediv"):
+    _arithmetic(f"__{_name}__")

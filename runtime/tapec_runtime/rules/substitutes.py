@@ -22,3 +22,9 @@ class Substitute:
             f"`{name}` has no rule, for an object that was made from an active value.",
             f"It supports: {', '.join(known)}.",
         )
+
+    def _refuse_operator(self, other: Any) -> Any:
+        # Without this, the library's operator would take the object for a number.
+        raise NoRuleError("This operator has no rule, for an object made from an active value.")
+
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse_operator

@@ -100,3 +100,12 @@ def _refusal(function: Function, ans: Any, nodes: list[Any], kind: Kind, cause: 
 def _kind(result: Any) -> str:
     is_number = type(result) is np.ndarray or isinstance(result, (int, float, complex, np.generic))
     return np.asarray(result).dtype.kind if is_number else "O"
+
+
+def require_stepwise(function: Any, result: Any, operands: Any) -> None:
+    """Raise if an object gave a comparison, or a ufunc such as `floor_divide`, its own meaning."""
+    kind = np.asarray(result).dtype.kind if isinstance(result, (np.ndarray, float)) else "b"
+    is_odd = kind == "O" if isinstance(function, np.ufunc) else kind in "fc"
+    if is_odd and any(map(is_active, operands)):
+        cause = f"An active value meets an object that has its own {function.__name__}."
+        raise escaped(EscapeError(cause, "Call the object's method with the value directly."))

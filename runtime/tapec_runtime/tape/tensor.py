@@ -25,6 +25,7 @@ from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
+from tapec_runtime.tape.refusals import require_stepwise
 from tapec_runtime.tape.spellings import spelled
 
 #: The binary operators that are recorded, by the stem of their methods' names.
@@ -378,7 +379,14 @@ def _binary(stem: str, reflected: bool) -> Callable[[Tensor, Any], Any]:
 
 def _comparison(stem: str) -> Callable[[Tensor, Any], Any]:
     function = getattr(operator, stem)
-    return lambda self, other: self._kind._constant(self._decide(function, other))
+
+    def compare(self: Tensor, other: Any) -> Any:
+        result = self._decide(function, other)
+        if type(other) not in NUMBERS:
+            require_stepwise(function, result, (self,))
+        return self._kind._constant(result)
+
+    return compare
 
 
 def _in_place(stem: str) -> Callable[[Standin, Any], Any]:
