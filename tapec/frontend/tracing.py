@@ -250,7 +250,7 @@ def _is_settled(t: Tracer, program: Program) -> bool:
         return False
     if obstacles:
         raise obstacles[0].error
-    guard_overlapping_stores(aliases, activity)
+    guard_overlapping_stores(program, aliases, activity)
     return True
 
 

@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.analysis.activity import Activity
-from tapec.analysis.aliases import Aliases
+from tapec.analysis.aliases import Aliases, phi_edges
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Operand, Origin, Pack, Store, Var
+from tapec.ir.program import Program
 from tapec.transforms.simplify import key_of
 from tapec_runtime import kernels
 
+_SAME_ARRAY = (np.asarray, np.asanyarray, kernels.plain, kernels.still_like)
+_DEEPEST = 4
 
-def guard_overlapping_stores(aliases: Aliases, activity: Activity) -> None:
+
+def guard_overlapping_stores(program: Program, aliases: Aliases, activity: Activity) -> None:
+    strides = functools.cache(lambda: _Strides(aliases, program.overlaps))
     for store in aliases.layout.statements:
         if (
             isinstance(store, Store)
             and activity.is_active(store.target)
-            and _is_at_risk(store, aliases)
+            and _is_at_risk(store, aliases, strides)
         ):
             args = [store.target, store.index, store.value]
             check = Call(
@@ -34,25 +45,89 @@ def guard_overlapping_stores(aliases: Aliases, activity: Activity) -> None:
             statements.insert(statements.index(store), check)
 
 
-def _is_at_risk(store: Store, aliases: Aliases) -> bool:
+#: An allocation, and the subscripts or other calls that gave a view of it other strides.
+_Striding = tuple[Var, tuple[object, ...]]
+
+
+class _Strides:
+    """Tells whether two views of one allocation may differ in their strides."""
+
+    def __init__(self, aliases: Aliases, overlaps: Sequence[tuple[Var, Var]]) -> None:
+        self._aliases, self._overlaps = aliases, {frozenset(pair) for pair in overlaps}
+        self._sources: dict[Var, list[Operand]] = defaultdict(list)
+        for statement in aliases.layout.statements:
+            for source, target in phi_edges(statement):
+                self._sources[target].append(source)
+
+    def may_differ(self, store: Store, target: Var, value: Var) -> bool:
+        if self._whole(value) is self._whole(target) and not _steps(store.index):
+            return False
+        written = self._of(target, _steps(store.index))
+        for (a, a_steps), (b, b_steps) in itertools.product(written, self._of(value, ())):
+            if a is b and a_steps != b_steps:
+                return True
+            if a is not b and frozenset((a, b)) in self._overlaps:
+                return True
+            if (self._is_item(a) or self._is_item(b)) and self._has_strided_view(a, a_steps):
+                return True
+        return False
+
+    def _viewed(self, view: Var) -> tuple[Var, tuple[object, ...]] | None:
+        """Return the array that a value is a view of, and what that does to the strides."""
+        call = self._aliases.layout.definitions.get(view)
+        if not isinstance(call, Call) or not (found := operations.view_of(call)):
+            return None
+        if not isinstance(found[0], Var):
+            return None
+        if call.function is operator.getitem:
+            return found[0], _steps(call.args[1])
+        return found[0], () if operations.is_one_of(call.function, _SAME_ARRAY) else (call,)
+
+    def _whole(self, view: Var) -> Var:
+        """Return the array of which a value is a slice with the same strides."""
+        while (viewed := self._viewed(view)) and not viewed[1]:
+            view = viewed[0]
+        return view
+
+    def _of(self, view: Var, steps: tuple[object, ...]) -> set[_Striding]:
+        unmatched = object()
+        found, seen, pending = set(), {(view, steps)}, [(view, steps)]
+        while pending:
+            view, steps = pending.pop()
+            earlier = [(each, steps) for each in self._sources[view] if isinstance(each, Var)]
+            if viewed := self._viewed(view):
+                # A loop may take views of views without end. Past a few, they match no others.
+                more = (*viewed[1], *steps)
+                earlier = [(viewed[0], more if len(more) < _DEEPEST else (unmatched,))]
+            if not earlier:
+                found.add((view, steps))
+            pending += set(earlier) - seen
+            seen.update(earlier)
+        return found
+
+    def _is_item(self, array: Var) -> bool:
+        call = self._aliases.layout.definitions.get(array)
+        return isinstance(call, Call) and operations.access_of(call) is not None
+
+    def _has_strided_view(self, array: Var, steps: tuple[object, ...]) -> bool:
+        views = filter(None, map(self._viewed, self._aliases.group(array).members))
+        return bool(steps) or any(each for _, each in views)
+
+
+def _is_at_risk(store: Store, aliases: Aliases, strides: Callable[[], _Strides]) -> bool:
     """Tell whether a store may copy one axis of an array onto itself with another stride."""
     target, value = store.target, store.value
     if store.accumulate or not (isinstance(target, Var) and isinstance(value, Var)):
         return False
     if not isinstance(target.type, types.Num) or value.type.ndim not in (1, None):
         return False
-    read = aliases.layout.definitions.get(value)
-    if not isinstance(read, Call) or not operations.view_of(read):
-        return False
     if inference.is_advanced(store.index) or aliases.group(value) is not aliases.group(target):
         return False
-    # Two slices of arrays that a loop exchanges have equal strides, as they have of one array.
-    is_slice = read.function is operator.getitem and read.args[0].type == target.type
-    return not is_slice or _steps(read.args[1]) != _steps(store.index)
+    return strides().may_differ(store, target, value)
 
 
-def _steps(index: Operand) -> dict[int, object]:
-    """Return the step of each slice in a subscript by its position, less those that it implies."""
+def _steps(index: Operand) -> tuple[object, ...]:
+    """Return what a subscript does to the last stride, which is nothing for a row or a run."""
     parts = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
     steps: dict[int, object] = {}
     for position, part in enumerate(parts):
@@ -60,4 +135,5 @@ def _steps(index: Operand) -> dict[int, object]:
             steps[position] = None if part.items[2].type == types.NONE else key_of(part.items[2])
         elif not types.is_scalar(part.type):
             steps[position] = key_of(part)
-    return {} if steps == {len(parts) - 1: None} else steps
+    # Dropping leading axes leaves the strides of the others, so a row is as its matrix.
+    return () if steps in ({}, {len(parts) - 1: None}) else (tuple(steps.items()),)
