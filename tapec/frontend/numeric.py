@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.arguments import parameters_of
-from tapec.frontend import calls, opaque, operands, subscripts
+from tapec.frontend import calls, labelled, opaque, operands, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -125,7 +125,9 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     """Add a call of a registered function to the IR."""
     if operations.is_operator(function) and type(registry.lookup(function)) is Nondifferentiable:
         args = [
-            operands.operand(t, as_plain(t, arg)) if operations.may_overload(arg.type) else arg
+            operands.operand(t, labelled.as_plain(t, arg))
+            if operations.may_overload(arg.type)
+            else arg
             for arg in args
         ]
     if t.span.derived:
@@ -213,8 +215,10 @@ def _expand(
     kwargs = {name: _setting(t, name, arg) for name, arg in kwargs.items()}
     if t.site in t.facts.active and args:
         is_owner = _is_own_method(function, args[0])
-        args = [arg if is_owner and not i else as_plain(t, arg) for i, arg in enumerate(args)]
-        kwargs = {name: as_plain(t, arg) for name, arg in kwargs.items()}
+        args = [
+            arg if is_owner and not i else labelled.as_plain(t, arg) for i, arg in enumerate(args)
+        ]
+        kwargs = {name: labelled.as_plain(t, arg) for name, arg in kwargs.items()}
     return t.either(
         lambda: calls.inline(t, Const(rule.body), args, kwargs),
         lambda reason: opaque.call(t, Const(function), args, kwargs, reason),
@@ -242,7 +246,7 @@ def _setting(t: Tracer, name: str, value: Value) -> Value:
 def _argument(t: Tracer, rule: Rule, name: str, value: Value) -> Operand:
     if name not in rule.operands and not isinstance(rule, Elementwise):
         return operands.operand(t, _setting(t, name, value))
-    value = as_plain(t, operands.not_none(t, value))
+    value = labelled.as_plain(t, operands.not_none(t, value))
     held = operands.operand(t, value)
     if isinstance(rule, Linear) and rule.sequence:
         return _plain_items(t, held)
@@ -254,38 +258,12 @@ def _argument(t: Tracer, rule: Rule, name: str, value: Value) -> Operand:
 def _plain_items(t: Tracer, sequence: Operand) -> Operand:
     if isinstance(sequence, Pack):
         return Pack(sequence.kind, tuple(_plain_items(t, item) for item in sequence.items))
-    return operands.operand(t, as_plain(t, sequence))
+    return operands.operand(t, labelled.as_plain(t, sequence))
 
 
 def as_array(t: Tracer, sequence: Operand) -> Operand:
     """Return the array that NumPy would make of a list or tuple."""
     return operands.operand(t, emit(t, np.array, [_plain_items(t, sequence)], {}))
-
-
-def as_plain(t: Tracer, value: Value) -> Value:
-    """Where an active value meets an object of unknown class, have that class checked."""
-    if not isinstance(value, Var) or not isinstance(value.type, types.Object):
-        return value
-    if t.site not in t.facts.active or not types.is_mutable(value.type):
-        return value
-    kind = value.type.kind
-    is_pandas = kind is not None and kind.__module__.startswith("pandas")
-    if not is_pandas and (kind is not None or t.has_other_arithmetic):
-        return value  # The activity analysis refuses it.
-    if t.labels is None:
-        t.labels = t.externals.new_list("labels")
-    return t.emit(kernels.plain, [value, t.labels], types.Num(), Effect.ORDERED)
-
-
-def check_unlabelled(t: Tracer, value: Operand, operation: str) -> None:
-    """Guard an operation that means something else on a pandas object that `as_plain` converted."""
-    if (
-        t.labels
-        and isinstance(value.type, types.Num)
-        and value.type.form is None
-        and not t.in_library
-    ):
-        calls.sink(t, kernels.unlabelled, [t.labels, Const(operation)], {}, types.NONE)
 
 
 def _with_ufunc_keywords(

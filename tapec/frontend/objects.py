@@ -10,7 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, containers, names, nesting, numeric, opaque, operands, outside
+from tapec.frontend import (
+    calls,
+    containers,
+    labelled,
+    names,
+    nesting,
+    numeric,
+    opaque,
+    operands,
+    outside,
+)
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant, is_constant
 from tapec.ir import types
@@ -96,7 +106,7 @@ def method(t: Tracer, holder: Value, name: str) -> Value:
     """Trace `holder.name` where it is about to be called."""
     holder = operands.not_none(t, holder, AttributeError)
     if hasattr(np.ndarray, name):
-        holder = numeric.as_plain(t, holder)
+        holder = labelled.as_plain(t, holder)
     if isinstance(holder, Var) and (
         not isinstance(holder.type, types.Num | types.Tuple) or _is_unforeseen(holder, name)
     ):
@@ -116,7 +126,7 @@ def attribute(t: Tracer, holder: Value, name: str) -> Value:
     if name == "__class__":
         return calls.call(t, Const(type), [holder])
     if hasattr(np.ndarray, name):
-        holder = numeric.as_plain(t, holder)
+        holder = labelled.as_plain(t, holder)
     if isinstance(holder, Var) and isinstance(holder.type, types.Tuple):
         holder = Fixed(tuple(containers.fixed_items(t, holder) or ()), holder.type.kind)
     match holder:
@@ -183,7 +193,7 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     if name == "dtype":
         t.dtype_reads.append(Call([], type, [array], {}, t.span))
     if name in ("std", "var"):
-        numeric.check_unlabelled(t, array, f".{name}()")
+        labelled.check_unlabelled(t, array, f".{name}()")
     if isinstance(member, _SLOTS) or (isinstance(array, Var) and _is_unforeseen(array, name)):
         if rule:
             return numeric.apply(t, rule.function, [array], {})

@@ -7,7 +7,7 @@ import operator
 import gast
 
 from tapec.analysis import inference
-from tapec.frontend import calls, containers, numeric, objects, operands, outside
+from tapec.frontend import calls, containers, labelled, numeric, objects, operands, outside
 from tapec.frontend.symbols import BINARY, COMPARISONS, UNARY, function_of
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Maybe, Ref, Value, is_constant
@@ -95,7 +95,7 @@ def update(t: Tracer, op: type, target: Value, value: Value) -> Value:
         or isinstance(target.type, types.Tuple)
     ):
         return binary(t, op, target, value)
-    held = operands.operand(t, numeric.as_plain(t, value))
+    held = operands.operand(t, labelled.as_plain(t, value))
     if not isinstance(target.type, types.Num):
         return t.emit(function_of(f"i{name}"), [target, held], types.ANY, Effect.MUTATES)
     if not isinstance(held.type, types.Num | types.Object) or held.type == types.Object(list):

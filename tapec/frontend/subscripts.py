@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
-from tapec.frontend import calls, containers, numeric, objects, operands
+from tapec.frontend import calls, containers, labelled, numeric, objects, operands
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Fixed, Value, is_tuple
 from tapec.ir import types
@@ -33,13 +33,13 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})
     where = operands.operand(t, index)
-    array = operands.operand(t, base if _may_be_label(where) else numeric.as_plain(t, base))
+    array = operands.operand(t, base if _may_be_label(where) else labelled.as_plain(t, base))
     if array.type == types.Object(str):
         return t.emit(operator.getitem, [array, where], array.type)
     if not isinstance(array.type, types.Num):
         return t.emit(operator.getitem, [array, where], types.ANY, Effect.ORDERED)
     if not isinstance(where, Pack) or where.kind is list:
-        numeric.check_unlabelled(t, array, "[]")
+        labelled.check_unlabelled(t, array, "[]")
     item = t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
     if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
         _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))
