@@ -1,10 +1,14 @@
-"""The tests' environment: a cache of machine code that is not the user's, and one BLAS thread."""
+"""The tests' environment: a cache of their own, one BLAS thread, and a compiler that is checked."""
 
 import signal
 import tempfile
 import threading
+import traceback
 
 import pytest
+
+from tapec.ir import verifier
+from tapec_runtime.errors import InternalError
 
 
 def pytest_configure(config):
@@ -14,8 +18,27 @@ def pytest_configure(config):
     environment.setenv("TAPEC_CACHE_DIR", cache.name)
     # With a test process on every core, BLAS's spinning threads slow small problems a hundredfold.
     environment.setenv("OPENBLAS_NUM_THREADS", "1")
+    environment.setattr(verifier, "after_every_pass", True)
     config.add_cleanup(cache.cleanup)
     config.add_cleanup(environment.undo)
+
+
+@pytest.fixture(autouse=True)
+def crashes():
+    """Fail a test in which the compiler crashes, even if it takes that for a refusal.
+
+    A test that provokes a crash empties this list.
+    """
+    found = []
+
+    def noted(error, *args):
+        super(InternalError, error).__init__(*args)
+        found.append(f"{error}\n{traceback.format_exc()}")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(InternalError, "__init__", noted)
+        yield found
+    assert not found, found[0]
 
 
 @pytest.fixture

@@ -150,7 +150,7 @@ class Derivative:
         except CompileError as error:  # Python itself cannot compile code that is nested so deeply.
             if self._backend != "auto":
                 raise
-            found.error, found.compiled = error.with_traceback(None), None
+            found.give_up(error)
         if found.error:
             self._entry = _miss
             return self._on_tape(args, kwargs, slots)
@@ -207,9 +207,7 @@ class Derivative:
         except CompileError as error:
             if self._backend in ("numpy", "native"):
                 raise error.with_traceback(None) from error.__cause__
-            outcome = error.with_traceback(None)
-            # Their frames would keep the arguments alive.
-            outcome.__context__ = outcome.__cause__ = None
+            outcome = error
         assert request.tracer
         return Specialisation(request.tracer, outcome, self._backend)
 

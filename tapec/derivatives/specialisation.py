@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from tapec.locks import compiling
 from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
-from tapec_runtime.errors import CompileError, InternalError, TapecError
+from tapec_runtime.errors import CompileError, InternalError, Location, TapecError
 
 if TYPE_CHECKING:
     from tapec.frontend.tracer import Tracer
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 CALLS_BEFORE_NATIVE = 32
 
 Entry = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+_reported: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,20 @@ def checked(compile_request: Callable[[Request], Compiled], request: Request) ->
     except Exception as error:
         if request.tracer is None:
             raise
-        cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
-        advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
-        raise InternalError(cause, advice, request.tracer.span.location) from error
+        raise _crash(error, request.tracer.span.location) from error
+
+
+def _crash(error: Exception, location: Location) -> InternalError:
+    cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
+    advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
+    return InternalError(cause, advice, location)
+
+
+def _warn_once(crash: InternalError) -> None:
+    if (text := str(crash)) not in _reported:
+        _reported.add(text)
+        assert crash.location
+        warnings.warn_explicit(text, RuntimeWarning, crash.location.file, crash.location.line)
 
 
 class Specialisation:
@@ -72,8 +85,11 @@ class Specialisation:
         ]
         #: The lines of each file from which a function was inlined, by the function's code.
         self.sources = {code: unit.lines for code, unit in tracer.units.items()}
-        self.error = outcome if isinstance(outcome, CompileError) else None
+        self.error: CompileError | None = None
         self.compiled = None if isinstance(outcome, CompileError) else outcome
+        self._location = tracer.span.location
+        if isinstance(outcome, CompileError):
+            self.give_up(outcome)
         #: A NaN has shown that the optimistic code will not do for this function's data.
         self.needs_care = not (self.compiled and self.compiled.optimistic)
         self.is_native = backend == "native" or (
@@ -86,6 +102,14 @@ class Specialisation:
         inputs = ", ".join(each.local for each in self.captures)
         self.entry = self._guarded(f"run({inputs})", "MISS")
         self.accepts = self._guarded("True", "False")
+
+    def give_up(self, error: CompileError) -> None:
+        """Leave these calls to the tape. That is worth a warning if the reason is a bug."""
+        self.error, self.compiled = error.with_traceback(None), None
+        # Their frames would keep the arguments alive.
+        error.__context__ = error.__cause__ = None
+        if isinstance(error, InternalError):
+            _warn_once(error)
 
     def _has_loop(self) -> bool:
         functions = functions_of(self.compiled.careful) if self.compiled else []
@@ -156,12 +180,17 @@ class Specialisation:
             return optimistic or self.compiled.careful, self.code
 
     def _build(self, function: Function) -> Callable[..., Any]:
-        with deep_recursion():
-            if not self.is_native:
-                return python.compile_function(function)
-            from tapec.backends import native
+        try:
+            with deep_recursion():
+                if not self.is_native:
+                    return python.compile_function(function)
+                from tapec.backends import native
 
-            return native.compile_function(function)
+                return native.compile_function(function)
+        except (TapecError, MemoryError):
+            raise
+        except Exception as error:
+            raise _crash(error, self._location) from error
 
     def _first_run(self, *inputs: Any) -> Any:
         with compiling:

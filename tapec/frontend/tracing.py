@@ -21,7 +21,7 @@ from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
-from tapec.ir import types
+from tapec.ir import types, verifier
 from tapec.ir.nodes import (
     Block,
     Call,
@@ -111,11 +111,14 @@ def trace(request: Request, outputs: Outputs) -> Trace:
             traced = _trace_once(t, request, outputs)
         except Restart:
             continue
-        lifting.close_callees(traced.program.function)
-        _require_floats(t, traced.program)
-        simplify.simplify(traced.program)
-        updates.lower_updates(traced.program)
-        if _is_settled(t, traced.program):
+        program = traced.program
+        lifting.close_callees(program.function)
+        verifier.after_pass(program.function)
+        _require_floats(t, program)
+        for tidy in (simplify.simplify, updates.lower_updates):
+            tidy(program)
+            verifier.after_pass(program.function)
+        if _is_settled(t, program):
             return traced
         # The rest may have been due to what is now opened up.
         facts = Facts(facts.effort, active=facts.active)

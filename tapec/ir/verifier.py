@@ -33,6 +33,9 @@ from tapec.ir.nodes import (
 from tapec.ir.printer import Printer
 from tapec.ir.types import Never, Stack
 
+#: Has both IRs verified after each pass. The tests turn it on; users would only wait longer.
+after_every_pass = False
+
 
 class InvalidIRError(AssertionError):
     """A pass broke a rule of the IR. This is a fault in tapec, never in the user's code."""
@@ -42,6 +45,13 @@ def verify(function: Function) -> None:
     """Raise `InvalidIRError` unless the function, and all that it invokes, is well formed."""
     for each in functions_of(function):
         _Verifier(each).run()
+
+
+def after_pass(*functions: Function | None) -> None:
+    """Verify what a pass has left, if `after_every_pass` asks for that."""
+    if after_every_pass:
+        for function in filter(None, functions):
+            verify(function)
 
 
 class _Verifier:

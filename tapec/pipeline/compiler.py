@@ -16,7 +16,7 @@ from tapec.frontend import calls, containers, control, objects, operands, tracin
 from tapec.frontend.tracer import TooLarge, Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
 from tapec.frontend.values import NONE, Fixed, Maybe, Ref, Value
-from tapec.ir import types
+from tapec.ir import types, verifier
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Const, Function, Operand, Pack, Var
 from tapec.ir.program import Program
@@ -104,6 +104,7 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
             finishing.silence(adjoint)
         finishing.own_gradients(adjoint)
         forward, backward = finishing.split_at_turn(adjoint, seeds)
+        verifier.after_pass(forward, backward)
         return Compiled(primal, forward, backward=backward, seeded=tuple(seeded))
 
 
@@ -111,6 +112,7 @@ def traced(request: Request, outputs: tracing.Outputs) -> Trace:
     """Trace a call, with the code of any inner derivatives in place."""
     trace = tracing.trace(request, outputs)
     nested.resolve(trace.tracer, trace.program)
+    verifier.after_pass(trace.program.function)
     return trace
 
 
@@ -167,6 +169,7 @@ def add_backward_sweep(
     simplify_function(function)
     saving.save_values(sweep, function, finishing.backward_part(function))
     lifting.close_callees(function)
+    verifier.after_pass(function)
 
 
 def finished(primal: Program, adjoint: Function) -> Compiled:
@@ -181,6 +184,7 @@ def finished(primal: Program, adjoint: Function) -> Compiled:
         finishing.silence(adjoint)
     finishing.own_gradients(adjoint)
     finishing.remove_turn(adjoint)
+    verifier.after_pass(adjoint, optimistic)
     return Compiled(primal, adjoint, optimistic)
 
 

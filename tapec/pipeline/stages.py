@@ -19,7 +19,7 @@ from tapec.frontend.externals import FUNCTION
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
 from tapec.frontend.values import NONE, Value
-from tapec.ir import types
+from tapec.ir import types, verifier
 from tapec.ir.nodes import Block, Const, Function, Operand, Pack, Statement, Var
 from tapec.ir.program import Input, Program
 from tapec.lean import dataclass
@@ -222,7 +222,9 @@ def finished(stage: Stage, result: Operand) -> Compiled:
     function.parameters = list(t.externals.inputs)  # A rule may have read globals of its own.
     function.body = Block([finishing.turn(t.span), *function.body.statements], [result])
     lifting.close_callees(function)
+    verifier.after_pass(function)
     simplify_function(function)
+    verifier.after_pass(function)
     return compiler.finished(stage.primal, function)
 
 

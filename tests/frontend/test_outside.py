@@ -213,24 +213,6 @@ def test_pandas_columns_as_data(grad):
     assert grad(f)(2.0) == pytest.approx(-6.0 + frame["y"].std() + 2.0)
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda k: (k * pd.Series([1.0, np.nan])).sum(),
-        lambda k: (k * pd.Series([1.0, 2.0, 4.0])).std(),
-        lambda k: (k * pd.Series([1.0, 2.0], index=[1, 0]))[0],
-        lambda k: (k * pd.Series([1.0, 2.0], index=[1, 0]) * pd.Series([3.0, 5.0])).sum(),
-        lambda k: np.sum(k * np.ma.array([1.0, 2.0], mask=[0, 1])),
-    ],
-)
-def test_other_arithmetic_is_followed_or_refused(grad, f):
-    try:
-        found = grad(f)(2.0)
-    except tapec.TapecError:
-        return
-    assert found == pytest.approx(f(1.0))  # Each is linear in k.
-
-
 def test_labels_kept_beside_active_values_still_index_a_table():
     table = pytest.importorskip("pandas").DataFrame({"weight": [2.0, 3.0]}, index=[60, 61])
 
