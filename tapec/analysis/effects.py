@@ -18,6 +18,7 @@ _CHECKS = (
     kernels.check_cast,
     kernels.check_overlap,
     kernels.real_scalar,
+    kernels.single_real,
     kernels.unlabelled,
 )
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)

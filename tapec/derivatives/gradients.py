@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tapec.arguments import Slot, Wrt
 from tapec.derivatives.derivative import Derivative, transform
 from tapec_runtime import nests
@@ -41,12 +43,14 @@ class Gradient(Derivative):
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         recording = self._record(args, kwargs, slots, delayed=False)
+        seed: Any = 1.0
         if not isinstance(recording.value, float):
             from tapec_runtime import kernels
             from tapec_runtime.tape.graph import plain
 
-            kernels.real_scalar(plain(recording.value))
-        gradients = recording.pullback(1.0)
+            kernels.single_real(value := plain(recording.value))
+            seed = np.ones(np.shape(value))[()]
+        gradients = recording.pullback(seed)
         found = gradients if isinstance(self._wrt, tuple) else gradients[0]
         if self._with_value:
             return ((recording.value, recording.aux) if self._has_aux else recording.value), found
@@ -60,6 +64,8 @@ class ValueAndGradient(Gradient):
 
 def grad(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
     """Return a function that gives the gradient of `f`, which must return a real scalar.
+
+    An array of size one, such as one of shape (1,) or (1, 1), counts as a scalar.
 
     Works as `grad(f)`, `@grad` and `@grad(wrt=...)`. `wrt` is a position, a parameter name, or a
     tuple of them, which gives a tuple of gradients. With `has_aux`, `f` returns `(value, aux)` and

@@ -215,10 +215,11 @@ def scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand
         result = result.value
     value = operands.operand(t, result)
     kind = value.type
-    is_number = isinstance(kind, types.Num)
-    if kind != types.ANY and (not is_number or kind.ndim or types.has_dtype(kind, "c")):
+    if kind != types.ANY and (not isinstance(kind, types.Num) or types.has_dtype(kind, "c")):
         raise not_a_real_scalar(_describe(value), t.span.location)
-    if not (is_number and kind.ndim == 0 and kind.dtype is not None):
+    if not isinstance(kind, types.Num) or kind.ndim != 0:
+        calls.sink(t, kernels.single_real, [value], {}, types.NONE)
+    elif kind.dtype is None:
         calls.sink(t, kernels.real_scalar, [value], {}, types.NONE)
     return [value], aux
 
@@ -226,11 +227,7 @@ def scalar_result(has_aux: bool, t: Tracer, result: Value) -> tuple[list[Operand
 def _describe(value: Any) -> str:
     kind = value.type
     if isinstance(kind, types.Num):
-        return (
-            f"an array of {kind.ndim} dimension{'s' * (kind.ndim != 1)}"
-            if kind.ndim
-            else "a complex number"
-        )
+        return "a complex array" if kind.ndim else "a complex number"
     return "None" if kind == types.NONE else f"a {kind.kind.__name__}"
 
 

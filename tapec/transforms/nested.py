@@ -13,7 +13,7 @@ import numpy as np
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
-from tapec.frontend import nesting
+from tapec.frontend import calls, nesting, numeric, operands
 from tapec.frontend.tracer import Tracer
 from tapec.ir import types
 from tapec.ir.copying import copy_function
@@ -33,6 +33,7 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program, enclosed
 from tapec.transforms import finishing, forward, lifting, reverse, simplify
 from tapec.transforms.writing import derived
+from tapec_runtime import kernels
 
 _MOST_SCALARS = 8
 
@@ -69,12 +70,16 @@ def _resolve(t: Tracer, layout: Layout, end: Call) -> None:
     value, watched = end.args[0], [each for each in end.args[1:] if isinstance(each, Var)]
     start, blocks = layout.definitions[watched[0]], layout.points[end].blocks
     statements = blocks[-1].statements
-    if not (types.has_dtype(value.type, "biuf") and getattr(value.type, "ndim", None) == 0):
+    if not types.has_dtype(value.type, "biuf"):
         t.refuse("The compiler cannot tell that the inner function returns a real scalar.")
     if not isinstance(start, Call) or start not in statements:
         t.refuse("The compiler cannot follow an inner derivative that ends on another path.")
     first, last = statements.index(start), statements.index(end)
     body = Block(statements[first + 1 : last], [value])
+    if getattr(value.type, "ndim", None) != 0:
+        t.block = body
+        calls.sink(t, kernels.single_real, [value], {}, types.NONE)
+        body.yields = [operands.operand(t, numeric.apply(t, np.sum, [value], {}))]
     limit = layout.points[end].position
     kept = [
         variable

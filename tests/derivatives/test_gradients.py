@@ -115,7 +115,7 @@ def test_nothing_to_differentiate_is_found_before_the_function_runs(grad, argume
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x: x, lambda x: x[:1], lambda x: x[0] * 1j, lambda x: (x[0], x[1]), lambda x: None]
+    "f", [lambda x: x, lambda x: x[:0], lambda x: x[0] * 1j, lambda x: (x[0], x[1]), lambda x: None]
 )
 def test_a_result_that_is_no_real_scalar_points_to_jacobian(grad, f):
     with pytest.raises(TypeError, match="jacobian"):

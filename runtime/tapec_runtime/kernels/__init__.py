@@ -28,6 +28,7 @@ from tapec_runtime.kernels.shadows import (
     project,
     real_scalar,
     shadow,
+    single_real,
     snapshot,
 )
 from tapec_runtime.kernels.shapes import array, assigned, cast, check_cast, unbroadcast, unreduce
@@ -65,6 +66,7 @@ __all__ = [
     "root",
     "scatter",
     "shadow",
+    "single_real",
     "slice_ends",
     "snapshot",
     "solve_triangular",

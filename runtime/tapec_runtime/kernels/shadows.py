@@ -137,8 +137,14 @@ def gradient(cotangent: Any, argument: Any) -> Any:
     return owned if isinstance(argument, np.ndarray) else owned[()]
 
 
+def single_real(value: Any) -> None:
+    """Raise unless a function's result is one real number, alone or as all that an array holds."""
+    is_single = isinstance(value, np.ndarray) and value.size == 1
+    real_scalar(np.asarray(value).reshape(()) if is_single else value)
+
+
 def real_scalar(value: Any) -> None:
-    """Raise unless a function's result is one that has a gradient."""
+    """Raise unless a function's result is a real number with no axes."""
     if type(value) is np.float64:
         return
     is_number = isinstance(value, int | float | np.generic | np.ndarray)

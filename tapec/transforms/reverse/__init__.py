@@ -13,7 +13,7 @@ import numpy as np
 
 from tapec.frontend.tracer import Tracer
 from tapec.ir import types
-from tapec.ir.nodes import Block, Operand
+from tapec.ir.nodes import Block, Const, Operand
 from tapec.ir.program import Program
 from tapec.transforms import finishing
 from tapec.transforms.reverse import regions, saving, shadows
@@ -27,13 +27,17 @@ def backward(
 ) -> tuple[Sweep, list[Operand]]:
     """Write the backward sweep to `t.block`, and return a gradient for each watched input.
 
-    A `repeatable` sweep may run many times, long after the forward one.
+    A constant seed serves for every element of its output. A `repeatable` sweep may run many
+    times, long after the forward one.
     """
     sweep, body = Sweep(t, program, repeatable), program.function.body
     shadows.carry_shadows(sweep)
     t.block = sweep.mirrors[body] = Block()
     for output, seed in zip(body.yields, seeds, strict=False):
-        sweep.accumulate(output, _conjugated(sweep, seed))
+        cotangent = _conjugated(sweep, seed)
+        if isinstance(seed, Const) and sweep.is_active(output):
+            cotangent = sweep.spread(cotangent, output)
+        sweep.accumulate(output, cotangent)
     regions.reverse_block(sweep, body)
     t.span = sweep.closing_span
     gradients = []

@@ -11,8 +11,9 @@ from tapec.backends.native.loops.expressions import FALSE, FLOAT, ONE, TRUE, ZER
 from tapec.backends.native.loops.memory import Buffer, Shape, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Alias, Known, Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
-from tapec.backends.native.lowering.operands import array, number, shape_of
+from tapec.backends.native.lowering.operands import array, number, shape_of, shape_text
 from tapec_runtime import kernels
+from tapec_runtime.kernels.shadows import not_a_real_scalar
 
 
 def _linear(flat: Buffer, start: Expr, shape: Shape, strides: Shape) -> View:
@@ -104,6 +105,16 @@ def _gradient(b: Builder, cotangent: Value, argument: Value) -> Value:
 def _real_scalar(b: Builder, value: Value) -> None:
     if not isinstance(value, Scalar | View) or shape_of(value):
         raise Unsupported("the result is not a real scalar")
+
+
+@lowers(kernels.single_real)
+def _single_real(b: Builder, value: Value) -> None:
+    if not isinstance(value, Scalar | View):
+        raise Unsupported("the result is not a real scalar")
+    view = array(b, value)
+    error = not_a_real_scalar(f"{view.dtype} of shape {shape_text(view.shape)}")
+    is_single = ex.all_of(size.equals(ONE) for size in view.shape)
+    b.check(is_single, type(error), f"{error.cause} {error.advice}", *view.shape)
 
 
 @lowers(kernels.checked)
