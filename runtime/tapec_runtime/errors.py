@@ -92,6 +92,10 @@ class MismatchError(ArgumentError, ValueError):
     """A tangent or a cotangent has not the structure or shapes of what it belongs to."""
 
 
+class NestError(TapecError, RecursionError):
+    """A nest is too deep to walk, or contains itself."""
+
+
 class RuleError(TapecError, TypeError):
     """A rule is not written as its kind requires."""
 

@@ -1,12 +1,18 @@
-"""Nests: lists, tuples, dicts, namedtuples and dataclasses, to any depth, with any leaves."""
+"""Nests: lists, tuples, dicts, namedtuples and dataclasses, one in another, with any leaves."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from tapec_runtime.errors import NestError
+
+# The tuples that tapec itself may put around a nest, as for a call's arguments.
+_OWN_LEVELS = 8
 
 
 def children(node: Any) -> dict[Any, Any] | None:
@@ -40,25 +46,80 @@ def build(kind: type, keys: Iterable[Any], parts: Iterable[Any]) -> Any:
     return node
 
 
+def deepest() -> int:
+    """Return the most levels that a nest may have. A walk takes two of Python's frames for each."""
+    return sys.getrecursionlimit() * 2 // 5
+
+
 def leaves(nest: Any) -> Iterator[Any]:
-    """Yield the leaves of a nest, depth first."""
-    parts = children(nest)
-    if parts is None:
-        yield nest
-    else:
-        for part in parts.values():
-            yield from leaves(part)
+    """Yield the leaves of a nest, depth first. Raises if it is too deep, or holds itself."""
+    path: list[tuple[Any, Iterator[Any]]] = []
+    remaining: Iterator[Any] = iter((nest,))
+    while True:
+        for node in remaining:
+            if (parts := children(node)) is None:
+                yield node
+                continue
+            path.append((node, remaining))
+            if len(path) - _OWN_LEVELS > deepest():
+                raise _too_deep([each for each, _ in path])
+            remaining = iter(parts.values())
+            break
+        else:
+            if not path:
+                return
+            _, remaining = path.pop()
+
+
+def check_depth(nest: Any) -> None:
+    """Raise unless a recursive walk of a nest can reach all its leaves."""
+    collections.deque(leaves(nest), maxlen=0)
+
+
+def reachable(nest: Any) -> Iterator[Any]:
+    """Yield the leaves in no set order, entering each container once. Any nest will do."""
+    pending, entered = [nest], {}
+    while pending:
+        if id(node := pending.pop()) in entered:
+            continue
+        if (parts := children(node)) is None:
+            yield node
+        else:
+            entered[id(node)] = node
+            pending += parts.values()
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Return a nest of the same containers with `function` applied to each leaf."""
-    parts = children(nest)
+    return _mapped(function, nest, [])
+
+
+def _mapped(function: Callable[[Any], Any], node: Any, path: list[Any]) -> Any:
+    parts = children(node)
     if parts is None:
-        return function(nest)
-    return build(type(nest), parts, [map_leaves(function, part) for part in parts.values()])
+        return function(node)
+    path.append(node)
+    if len(path) - _OWN_LEVELS > deepest():
+        raise _too_deep(path)
+    mapped = [_mapped(function, part, path) for part in parts.values()]
+    path.pop()
+    return build(type(node), parts, mapped)
 
 
 def unflatten(nest: Any, new_leaves: Iterable[Any]) -> Any:
     """Return a nest of the same containers that holds `new_leaves`, in the order of `leaves`."""
     remaining = iter(new_leaves)
     return map_leaves(lambda _: next(remaining), nest)
+
+
+def _too_deep(path: list[Any]) -> NestError:
+    """Return the error for a path of containers that has passed the limit."""
+    if len(set(map(id, path))) < len(path):
+        return NestError(
+            f"A {type(path[-1]).__name__} contains itself, so the nest is infinitely deep.",
+            "Take the cycle out, or keep that reference in an object of a plain class.",
+        )
+    return NestError(
+        f"A nest is too deep: it has more than {deepest()} levels of containers.",
+        "Use a flat list or an array, or raise the limit with sys.setrecursionlimit.",
+    )

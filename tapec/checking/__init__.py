@@ -275,7 +275,7 @@ def _pushed(derivative: Any, tangent: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _copied(value: Any) -> Any:
     try:
         return copy.deepcopy(value)
-    except (TypeError, copy.Error):  # It holds a file, a lock or a module.
+    except (TypeError, copy.Error, RecursionError):  # It holds a file or a lock, or is deep.
         return value if nests.children(value) is None else nests.map_leaves(_copied, value)
 
 

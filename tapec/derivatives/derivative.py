@@ -296,7 +296,9 @@ def _is_recording() -> bool:
 
 
 def _is_nested(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return _is_recording() or any(isinstance(leaf, Traced) for leaf in nests.leaves((args, kwargs)))
+    return _is_recording() or any(
+        isinstance(leaf, Traced) for leaf in nests.reachable((args, kwargs))
+    )
 
 
 def _definition_of(function: Any) -> object:
@@ -305,10 +307,9 @@ def _definition_of(function: Any) -> object:
         return _definition_of(function.func)
     if isinstance(function, Derivative):
         return type(function), _definition_of(function.primal)
-    code = getattr(function, "__code__", None)
-    return (
-        (code, code.co_filename) if code else getattr(function, "__name__", None) or type(function)
-    )
+    if code := getattr(function, "__code__", None):
+        return code, code.co_filename, id(getattr(function, "__globals__", None))
+    return getattr(function, "__name__", None) or type(function)
 
 
 def _code_that_names_itself(function: Any) -> Iterator[types.CodeType]:

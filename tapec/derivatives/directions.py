@@ -58,6 +58,7 @@ def matched(given: Any, primal: Any, role: str, owner: str) -> Any:
     try:
         return _matched(given, primal, "")
     except _Mismatch as mismatch:
+        nests.check_depth(given)
         where = f" at {mismatch.args[0]}" if mismatch.args[0] else ""
         width = max(len(role), len(owner)) + 1
         raise MismatchError(
@@ -93,6 +94,7 @@ def _leaf(given: Any, primal: Any, path: str) -> Any:
     if given is None:
         given = zeros_for(primal)
     elif isinstance(given, list | tuple):
+        nests.check_depth(given)
         try:
             given = kernels.array(given)
         except ValueError:

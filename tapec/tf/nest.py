@@ -17,10 +17,15 @@ def _keys(structure: Any, parts: dict[Any, Any]) -> list[Any]:
 
 
 def flatten(structure: Any) -> list[Any]:
+    nests.check_depth(structure)
+    return _flattened(structure)
+
+
+def _flattened(structure: Any) -> list[Any]:
     parts = nests.children(structure)
     if parts is None:
         return [structure]
-    return [leaf for key in _keys(structure, parts) for leaf in flatten(parts[key])]
+    return [leaf for key in _keys(structure, parts) for leaf in _flattened(parts[key])]
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Any) -> Any:
