@@ -6,9 +6,9 @@ scheduler can run again, so a lost worker costs time and changes nothing else.
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
-import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 
 import tapec
 from tapec_runtime import nests
+from tapec_runtime.detaching import detached
 from tapec_runtime.errors import ArgumentError
 
 __all__ = ["value_and_grad"]
@@ -36,8 +37,8 @@ def value_and_grad(
     depend on which worker ran what. With `has_aux` it gives `((value, list of aux), gradient)`.
 
     `shards` is a Dask array or data frame, whose chunks are the shards, or a list of futures,
-    delayed values or plain data. `f` must not write to its shard. `client` defaults to the current
-    `distributed.Client`.
+    delayed values, plain data or nests of those. `f` must not write to its shard. Each task starts
+    from its own copy of what `f` captures. `client` defaults to the current `distributed.Client`.
     """
     try:
         import distributed
@@ -50,7 +51,7 @@ def value_and_grad(
     except ValueError:
         advice = "Start one with `distributed.Client()`, or pass `client=`."
         raise ArgumentError("There is no Dask client.", advice) from None
-    return _ShardedSum(derivative, [_placed(s, client) for s in _listed(shards)], client, has_aux)
+    return _ShardedSum(derivative, _placed(_listed(shards), client), client, has_aux)
 
 
 class _ShardedSum:
@@ -62,16 +63,16 @@ class _ShardedSum:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         import cloudpickle
 
+        from tapec.dask.parcels import packed
+
         # Pickled at every call, so that what the function captures counts as it is now, but sent
         # only when it has changed.
-        code = cloudpickle.dumps(self._derivative)
-        if code != self._sent[0]:
-            self._sent = code, _placed(code, self._client)
-        # As bytes, the arguments are safe from Dask's search for keys and tasks in containers, and
-        # each task has a copy of its own to write to.
-        arguments = cloudpickle.dumps((args, kwargs))
+        code, sent = cloudpickle.dumps(self._derivative), self._sent
+        if code != sent[0]:
+            sent = self._sent = code, _placed([code], self._client)[0]
+        ((arguments, parts),) = packed([(args, kwargs)], self._client)
         tasks = self._client.map(
-            _evaluate, self._shards, code=self._sent[1], arguments=arguments, pure=False
+            _evaluate, self._shards, code=sent[1], arguments=arguments, parts=parts, pure=False
         )
         values, gradients = zip(*self._client.gather(tasks), strict=True)
         if self._has_aux:
@@ -81,7 +82,7 @@ class _ShardedSum:
 
 
 def _listed(shards: Any) -> list[Any]:
-    if hasattr(shards, "to_delayed"):
+    if hasattr(type(shards), "to_delayed"):  # A delayed value claims to have every attribute.
         chunks = shards.to_delayed()
         shards = chunks.ravel() if hasattr(chunks, "ravel") else chunks
     elif hasattr(shards, "shape") or isinstance(shards, dict) or not isinstance(shards, Iterable):
@@ -92,36 +93,38 @@ def _listed(shards: Any) -> list[Any]:
     return shards
 
 
-def _placed(shard: Any, client: Any) -> Any:
-    """Return a future of the shard. Scattering it instead would lose it along with its worker."""
-    import dask
+def _placed(shards: list[Any], client: Any) -> list[Any]:
+    """Return a future of each shard. Scattering one instead would lose it along with its worker."""
     import distributed
+    from dask.delayed import Delayed
 
-    if isinstance(shard, distributed.Future):
-        return shard
-    parts = nests.leaves(shard)
-    if any(dask.is_dask_collection(part) or isinstance(part, distributed.Future) for part in parts):
-        return client.compute(dask.delayed(shard))
-    return client.submit(functools.partial(_shard, shard), pure=False)
+    from tapec.dask.parcels import packed
 
-
-def _shard(data: Any) -> Any:
-    return data
-
-
-@functools.lru_cache(maxsize=8)
-def _unpickled(code: bytes) -> Any:
-    """Keep a derivative on its worker, so that it compiles once."""
-    return pickle.loads(code)
+    return [
+        parts[0]
+        if isinstance(shard, distributed.Future | Delayed)
+        else client.submit(_shard, data, *parts, pure=False)
+        for shard, (data, parts) in zip(shards, packed(shards, client), strict=True)
+    ]
 
 
-def _evaluate(shard: Any, code: bytes, arguments: bytes) -> Any:
-    args, kwargs = pickle.loads(arguments)
-    return _unpickled(code)(*args, _aligned(shard), **kwargs)
+def _shard(data: bytes, *parts: Any) -> Any:
+    from tapec.dask.replicas import Loader
+
+    return Loader().load(data, parts)
+
+
+def _evaluate(shard: Any, code: bytes, arguments: bytes, parts: list[Any]) -> Any:
+    from tapec.dask.replicas import replica_of
+
+    replica = replica_of(code)
+    derivative = replica.pristine()
+    args, kwargs = replica.arguments.load(arguments, copy.deepcopy(parts))
+    return derivative(*args, _aligned(shard), **kwargs)
 
 
 def _aligned(shard: Any) -> Any:
-    """Copy the arrays that arrived at odd addresses, which machine code would leave to NumPy.
+    """Copy a shard with arrays at odd addresses, which machine code would leave to NumPy.
 
     Otherwise the speed and the last bits would depend on how a shard reached its worker.
     """
@@ -129,9 +132,7 @@ def _aligned(shard: Any) -> Any:
     def is_odd(leaf: Any) -> bool:
         return type(leaf) is np.ndarray and not leaf.flags.aligned
 
-    if not any(map(is_odd, nests.leaves(shard))):
-        return shard
-    return nests.map_leaves(lambda leaf: leaf.copy("K") if is_odd(leaf) else leaf, shard)
+    return detached(shard) if any(map(is_odd, nests.reachable(shard))) else shard
 
 
 def _total(terms: tuple[Any, ...]) -> Any:
