@@ -12,6 +12,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, elementwise
 from tapec_runtime.rules.operands import as_reals
+from tapec_runtime.rules.scipy.special import WHOLE_ORDERS, truncated
 from tapec_runtime.rules.scipy.stencil import parameter_slope
 from tapec_runtime.samples import POSITIVE, REAL, RIGHT_HALF, Domain, case, over
 
@@ -79,14 +80,18 @@ for _function, _partial in (
     ]
     elementwise(_function, _in_order(_function), _partial, overflows=True, samples=_samples)
 
+
 # These two truncate their order to an integer.
-elementwise(special.yn, None, _cylinder(special.yn), samples=[case(np.arange(3), POSITIVE(3))])
-elementwise(
-    special.kn,
-    None,
-    lambda g, ans, n, x: -g * (special.kn(n - 1, x) + special.kn(n + 1, x)) / 2,
-    samples=[case(np.arange(3), POSITIVE(3))],
-)
+def _yn(g: Any, ans: Any, n: Any, x: Any) -> Any:
+    return g * (special.yn(truncated(n) - 1, x) - special.yn(truncated(n) + 1, x)) / 2
+
+
+def _kn(g: Any, ans: Any, n: Any, x: Any) -> Any:
+    return -g * (special.kn(truncated(n) - 1, x) + special.kn(truncated(n) + 1, x)) / 2
+
+
+elementwise(special.yn, None, _yn, samples=WHOLE_ORDERS)
+elementwise(special.kn, None, _kn, samples=WHOLE_ORDERS)
 
 
 def _spherical(function: Any, below: int, above: int) -> None:
@@ -94,7 +99,7 @@ def _spherical(function: Any, below: int, above: int) -> None:
     traced = primitive(function)
 
     def slope(order: Any, n: Any) -> Any:
-        n = as_reals(n)
+        n = truncated(as_reals(n))
         lower, upper = order(np.maximum(n - 1, 0)), order(n + 1)
         return (below * n * lower + above * (n + 1) * upper) / (2 * n + 1)
 

@@ -33,6 +33,13 @@ def refused(function: str, parameter: str) -> Any:
     return partial
 
 
+def truncated(order: Any) -> Any:
+    """Return an order as a function of whole orders reads it."""
+    return np.trunc(order) if np.issubdtype(np.result_type(order), np.floating) else order
+
+
+WHOLE_ORDERS = [case(np.arange(3), POSITIVE(3)), case(np.array([-0.5, 0.5, 1.5]), POSITIVE(3))]
+
 # The error function and the normal distribution.
 
 elementwise(special.erf, lambda g, ans, x: g * _ERF_SLOPE * np.exp(-(x**2)), samples=over(CENTRAL))
@@ -225,12 +232,14 @@ elementwise(
     special.expi, lambda g, ans, x: g * np.exp(x) / x, overflows=True, samples=over(RIGHT_HALF)
 )
 elementwise(special.exp1, lambda g, ans, x: -g * np.exp(-x) / x, samples=over(RIGHT_HALF))
-elementwise(
-    special.expn,
-    None,
-    lambda g, ans, n, x: -g * np.where(n > 0, special.expn(np.abs(n - 1), x), ans * (1 + 1 / x)),
-    samples=[case(np.arange(3), POSITIVE(3))],
-)
+
+
+def _expn(g: Any, ans: Any, n: Any, x: Any) -> Any:
+    n = truncated(n)
+    return -g * np.where(n > 0, special.expn(np.abs(n - 1), x), ans * (1 + 1 / x))
+
+
+elementwise(special.expn, None, _expn, samples=WHOLE_ORDERS)
 
 
 def _spence(g: Any, ans: Any, z: Any) -> Any:
