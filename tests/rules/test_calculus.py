@@ -47,3 +47,22 @@ def test_cross_products_in_the_plane(backend):
 def test_a_leading_zero_that_numpy_would_drop_is_refused(function):
     with pytest.raises(NoRuleError, match="leading zero"):
         tapec.grad(function)(np.array([0.0, 1.0, 2.0]))
+
+
+@pytest.mark.parametrize("backend", [*BACKENDS, "native"])
+def test_interp_follows_numpys_search_among_unsorted_knots(backend):
+    def loss(fp, x, xp):
+        return np.sum(np.interp(x, xp, fp) * np.cos(np.arange(len(x))))
+
+    derivative = tapec.value_and_grad(loss, (0, 1, 2), backend=backend)
+    rng = np.random.default_rng(0)
+    for n in (2, 3, 4, 5, 6, 11, 30, 100):
+        knots, fp, x = rng.uniform(-1, 1, n), rng.normal(size=n), rng.uniform(-1.2, 1.2, 200)
+        rising = np.sort(knots)
+        for xp in (knots, rising, rising[::-1], np.r_[-1, knots[2:], 1], rising + knots / 5):
+            value, (dfp, dx, dxp) = derivative(fp, x, xp.copy())
+            assert value == pytest.approx(loss(fp, x, xp), rel=1e-12)
+            np.testing.assert_allclose(dfp, [loss(unit, x, xp) for unit in np.eye(n)], atol=1e-11)
+            u, v, h = rng.normal(size=200), rng.normal(size=n), 1e-9
+            slope = (loss(fp, x + h * u, xp + h * v) - loss(fp, x - h * u, xp - h * v)) / (2 * h)
+            assert dx @ u + dxp @ v == pytest.approx(slope, rel=1e-5, abs=1e-4)

@@ -12,7 +12,7 @@ from tapec_runtime.kernels.foreign import (
     unchanged,
     unlabelled,
 )
-from tapec_runtime.kernels.indexing import check_overlap, scatter, slice_ends, surviving
+from tapec_runtime.kernels.indexing import check_overlap, knot_below, scatter, slice_ends, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.scans import recurrence
@@ -56,6 +56,7 @@ __all__ = [
     "gradient",
     "has_item",
     "indexable",
+    "knot_below",
     "mirror",
     "overlapping_shadows",
     "plain",

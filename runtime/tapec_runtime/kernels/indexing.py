@@ -64,3 +64,13 @@ def surviving(shape: tuple[int, ...], index: Any) -> Any:
 def slice_ends(start: Any, stop: Any, step: Any, length: int) -> tuple[int, int, int]:
     """Return the bounds of the `range` of positions that a slice of a sequence selects."""
     return slice(start, stop, step).indices(length)
+
+
+def knot_below(x: Any, xp: Any) -> Any:
+    """Return the knot from which `np.interp` draws its line, for each `x` between the two ends.
+
+    Among knots that are not sorted, that depends on the path of NumPy's search, so it is asked.
+    """
+    xp = np.asarray(xp)
+    place = np.fmax(np.interp(x, xp, np.arange(float(len(xp)))), 0).astype(np.intp)
+    return place - (x < xp[place])  # A place just short of the next knot may have been rounded up.

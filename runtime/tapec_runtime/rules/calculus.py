@@ -9,7 +9,7 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, nondifferentiable, overload
 from tapec_runtime.rules.axes import along, axes_of
-from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.operands import as_array, as_doubles, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, Domain, Draw, case
 
 
@@ -172,9 +172,11 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np
     ],
 )
 def _interp(g: Any, ans: Any, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = as_floats(x), as_floats(xp), as_floats(fp)
-    below, above = x < xp[0], x > xp[-1]
-    upper = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
+    x, xp, fp = as_doubles(x), as_doubles(xp), as_doubles(fp)
+    above = x > xp[-1]
+    below = (x < xp[0]) & (x <= xp[-1])  # If the knots descend, a point may be beyond both ends.
+    upper = np.where(above, len(xp), np.maximum(kernels.knot_below(x, xp), 0) + 1)
+    upper = np.minimum(np.where(below, 1, upper), len(xp) - 1)
     lower = np.maximum(upper - 1, 0)
     jump = xp[upper] == xp[lower]
     width = xp[upper] - xp[lower] + jump
@@ -205,8 +207,10 @@ def _periodic_interp(
     if period == 0:
         raise ValueError("period must be a non-zero value")
     period = abs(period)
-    xp = as_array(xp) % period
+    if len(xp) != len(fp):
+        raise ValueError("fp and xp are not of the same length")
+    xp = as_doubles(xp) % period
     order = np.argsort(xp)
     xp, fp = xp[order], as_array(fp)[order]
     xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
-    return np.interp(as_array(x) % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
+    return np.interp(as_doubles(x) % period, xp, np.concatenate([fp[-1:], fp, fp[:1]]))

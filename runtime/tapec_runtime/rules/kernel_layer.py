@@ -14,6 +14,7 @@ from tapec_runtime.samples import ANY, REAL, case
 
 nondifferentiable(kernels.any_nan)
 nondifferentiable(kernels.blank)
+nondifferentiable(kernels.knot_below)
 nondifferentiable(kernels.shadow)
 nondifferentiable(kernels.slice_ends)
 nondifferentiable(kernels.surviving)

@@ -26,6 +26,24 @@ def as_floats(a: Any) -> Any:
     return a if is_ready else 1.0 * a
 
 
+def as_doubles(a: Any) -> Any:
+    """Return an operand in double precision or more, for a function that computes in no less."""
+    a = as_array(a)
+    if isinstance(a, float):
+        return a
+    return _in_dtype(a, np.result_type(np.result_type(a), np.float64))
+
+
+def promoted(a: Any, *others: Any) -> Any:
+    """Return `a` in the dtype that it has beside the others, so that work on it loses nothing."""
+    a = as_array(a)
+    return a if isinstance(a, (int, float)) else _in_dtype(a, np.result_type(a, *others))
+
+
+def _in_dtype(a: Any, dtype: Any) -> Any:
+    return a if np.result_type(a) == dtype else kernels.cast(a, dtype)
+
+
 def as_reals(a: Any) -> Any:
     """Return an operand of a function of real numbers, with integers that do not wrap around."""
     a = as_array(a)

@@ -1,7 +1,8 @@
-"""Looking values up in a sorted table, by a bisection whose steps are the same for every value."""
+"""Looking values up in a table, by bisection."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ from tapec.backends.native.lowering.operands import (
     static,
 )
 from tapec.backends.native.lowering.ufuncs import is_nan
+from tapec_runtime import kernels
+
+# How far from the last point's knot NumPy looks before it searches them all.
+_NEAR = 8
 
 
 @lowers(np.searchsorted)
@@ -50,7 +55,7 @@ def _interp(
             raise Unsupported("the value beyond the knots is an array")
         return default if given is None else ex.cast(element_of(number(b, given)), FLOAT)
 
-    passed = element_of(_bisect(b, knots, points, after_equals=True))
+    passed = element_of(_knots_passed(b, knots, points))
     at, (x0, y0), (x1, y1) = ex.cast(element_of(points), FLOAT), knot(passed - 1), knot(passed)
     slope = (y1 - y0) / (x1 - x0)
     # Where one end is infinite, NumPy tries from the other, and then for a level line.
@@ -62,12 +67,87 @@ def _interp(
     return b.result(points.shape, ex.select(is_nan(at) & (n > 1), at, value))
 
 
+@lowers(kernels.knot_below)
+def _knot_below(b: Builder, x: Value, xp: Value) -> Number:
+    passed = _knots_passed(b, _vector(b, xp), array(b, x))
+    return b.result(passed.shape, element_of(passed) - 1)
+
+
+def _knots_passed(b: Builder, knots: View, points: View) -> View:
+    """Count the knots before each point as `np.interp` does, even if they are not sorted."""
+    counts, (n,) = b.allocate(INT, points.shape), knots.shape
+    if not points.shape:
+        _search_in_turn(b, knots, points, counts)
+        return counts
+    # Many points repay a look at every knot, since sorted ones are bisected in vector lanes.
+    doubts = b.compute((), ex.cast(math.prod(points.shape, start=ONE) < n, INT))
+    with b.when(element_of(doubts).equals(0)):
+        (k,) = ex.axes(1)
+        falls = ex.cast(~(knots.at([k]) <= knots.at([k + 1])), INT)
+        b.write((ex.positive_part(n - 1),), element_of(doubts), falls, "add")
+    with b.when(element_of(doubts).equals(0)):
+        b.assign(counts, element_of(_bisect(b, knots, points, after_equals=True)))
+    with b.when(element_of(doubts) > 0):
+        _search_in_turn(b, knots, points, counts)
+    return counts
+
+
+def _search_in_turn(b: Builder, knots: View, points: View, counts: View) -> None:
+    """Look beyond the ends, then around the last point's knot, and only then bisect.
+
+    Where unsorted knots pass a point more than once, that order decides which passage NumPy finds.
+    """
+    (n,), bounds = knots.shape, b.compute((ex.constant(2),), ZERO)
+    low, high, steps = bounds.at([ZERO]), bounds.at([ONE]), _steps_for(b, n)
+    with b.loops(points.shape) as position:
+        x = b.let(ex.cast(points.at(position), FLOAT))
+
+        def is_before(index: Expr, x: Expr = x) -> Expr:
+            return x < ex.cast(knots.at([_clamped(index, n)]), FLOAT)
+
+        guess = b.let(ex.select(n > 4, ex.maximum(ex.minimum(low - 1, n - 3), 1), ONE))
+        is_above = x > ex.cast(knots.at([_clamped(n - 1, n)]), FLOAT)
+        is_near_below = (guess > _NEAR) & ~is_before(guess - _NEAR)
+        is_near_above = (guess + _NEAR < n - 1) & is_before(guess + _NEAR)
+        cases = [
+            (is_nan(x), low, low),
+            (is_above, n, n),
+            (is_before(ZERO), ZERO, ZERO),
+            (
+                is_before(guess) & is_before(guess - 1),
+                ex.select(is_near_below, guess - _NEAR, ZERO),
+                guess - 1,
+            ),
+            *(((guess + k >= n) | is_before(guess + k), guess + k, guess + k) for k in range(3)),
+        ]
+        first, last = guess + 2, ex.select(is_near_above, guess + _NEAR, n)
+        for holds, start, stop in reversed(cases):
+            first, last = ex.select(holds, start, first), ex.select(holds, stop, last)
+        _narrow(b, bounds, first, last)
+        with b.when(low < high), b.loop(steps):
+            middle = b.let(ex.apply("right_shift", low + high, ONE))
+            is_left = (low >= high) | is_before(middle)
+            _narrow(
+                b, bounds, ex.select(is_left, low, middle + 1), ex.select(is_left, middle, high)
+            )
+        b.write((), counts.at(position), low)
+
+
+def _narrow(b: Builder, bounds: View, low: Expr, high: Expr) -> None:
+    for index, bound in ((ZERO, b.let(low)), (ONE, b.let(high))):
+        b.write((), bounds.at([index]), bound)
+
+
+def _steps_for(b: Builder, n: Expr) -> Expr:
+    """Return the most steps that a bisection of `n` entries takes."""
+    bits = range(n.interval[1].bit_length())
+    return b.let(sum((ex.cast(n >= 1 << bit, INT) for bit in bits), ZERO))
+
+
 def _bisect(b: Builder, table: View, needles: View, after_equals: bool) -> View:
     """Count the entries that sort before each needle. NaN sorts last."""
     (n,), dtype = table.shape, dtype_from(np.result_type(table.dtype, needles.dtype))
-    bits = range(n.interval[1].bit_length())
-    steps = b.let(sum((ex.cast(n >= 1 << bit, INT) for bit in bits), ZERO))
-    counts = b.compute(needles.shape, ZERO)
+    steps, counts = _steps_for(b, n), b.compute(needles.shape, ZERO)
     with b.loop(steps) as step:
         count = element_of(counts)
         further = count + ex.apply("left_shift", ONE, steps - 1 - step)
