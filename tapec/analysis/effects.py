@@ -10,7 +10,7 @@ from tapec.analysis.layout import Layout
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Statement
 from tapec.ir.program import Program
-from tapec_runtime import kernels
+from tapec_runtime import kernels, validation
 
 # These are ordered only because they check or read an object of unknown class.
 _CHECKS = (
@@ -20,6 +20,7 @@ _CHECKS = (
     kernels.real_scalar,
     kernels.single_real,
     kernels.unlabelled,
+    validation.validate,
 )
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)
 

@@ -157,6 +157,26 @@ def _run_trials(
     return found
 
 
+def errors_by_trial(
+    function: Any, args: Sequence[Operand], kwargs: Mapping[str, Operand]
+) -> list[type] | None:
+    """Return what a harmless function raises on each set of stand-ins, or None if one suits it."""
+    leaves = [leaf for operand in (*args, *kwargs.values()) for leaf in _leaf_types(operand)]
+    trials, errors = _trials(leaves, False), []
+
+    def noting(*values: Any, **keywords: Any) -> None:
+        try:
+            function(*values, **keywords)
+        except Exception as error:
+            errors.append(type(error))
+            raise
+
+    for trial in (*trials, trials[0]._replace(size=12)):
+        if _run_trials(noting, args, kwargs, [trial]):
+            return None
+    return errors
+
+
 def _type_of_result(value: Any) -> Type:
     if nests.is_plain_tuple(value):
         return Tuple(tuple(map(_type_of_result, value)), type(value))

@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.arguments import parameters_of
-from tapec.frontend import calls, labelled, opaque, operands, subscripts
+from tapec.frontend import calls, labelled, opaque, operands, rejections, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -27,7 +27,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
-from tapec_runtime import kernels, registry
+from tapec_runtime import kernels, registry, validation
 from tapec_runtime.errors import USE_AUTO, CompileError
 from tapec_runtime.registry import (
     NOT_GIVEN,
@@ -219,6 +219,7 @@ def _expand(
             arg if is_owner and not i else labelled.as_plain(t, arg) for i, arg in enumerate(args)
         ]
         kwargs = {name: labelled.as_plain(t, arg) for name, arg in kwargs.items()}
+    rejections.check(t, rule, function, args, kwargs)
     return t.either(
         lambda: calls.inline(t, Const(rule.body), args, kwargs),
         lambda reason: opaque.call(t, Const(function), args, kwargs, reason),
@@ -300,6 +301,8 @@ def _with_ufunc_keywords(
         result = apply(t, kernels.cast, [result, result_dtype], {})
     if out is None or not has_out:
         return result
+    fixed = Const(validation.fixed_axes(function))
+    calls.inline(t, Const(validation.check_output), [result, out, fixed], {})
     subscripts.overwrite(t, out, result)
     return out
 

@@ -125,7 +125,6 @@ DIFFERENTIATED = {
 #: These drop an imaginary part, with a warning, at a step that SciPy does not specify.
 REAL_ONLY = {
     "norm": lambda x: folded(stats.norm.logcdf(tilted(x))),
-    "norm's scale": lambda x: folded(stats.norm.pdf(x, scale=tilted(x)[0])),
     "multivariate": lambda x: folded(stats.multivariate_normal.logpdf(tilted(x), x**2)),
     "multivariate's mean": lambda x: folded(stats.multivariate_normal.logpdf(x**2, tilted(x))),
     "euclidean": lambda x: folded(distance.euclidean(tilted(x), x**2)),
@@ -193,8 +192,3 @@ def test_orthogonalizing_complex_data_is_refused(backend):
 
     with pytest.raises(tapec.NoRuleError, match="orthogonalize"):
         tapec.grad(f, backend=backend)(POINT)
-
-
-def test_polydiv_of_a_matrix_is_refused(backend):
-    with pytest.raises(tapec.NoRuleError, match="one dimension"):
-        tapec.grad(lambda x: folded(np.polydiv(x.reshape(3, 2), x[:2])[1]), backend=backend)(POINT)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import kernels
+from tapec_runtime import kernels, validation
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import (
     NOT_GIVEN,
@@ -242,11 +242,17 @@ def _expand(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     if rule.writes:
         roles = zip(arguments, plan.roles, strict=True)
         writable(next(argument for argument, role in roles if role.name == rule.writes), function)
-    if kind is standin:
-        args, kwargs = plan.split(exposed(tuple(arguments)))
-        return _body(rule)(*args, **kwargs)
-    args, kwargs = plan.split([converted(argument, standin) for argument in arguments])
-    return converted(_body(rule)(*args, **kwargs), kind, constants=True)
+
+    def run() -> Any:
+        if kind is standin:
+            args, kwargs = plan.split(exposed(tuple(arguments)))
+            return _body(rule)(*args, **kwargs)
+        args, kwargs = plan.split([converted(argument, standin) for argument in arguments])
+        return converted(_body(rule)(*args, **kwargs), kind, constants=True)
+
+    if not validation.can_validate(rule):
+        return run()
+    return validation.validated(function, *plan.split(plain(list(arguments))), run)
 
 
 def _is_constant(argument: Any) -> bool:
@@ -314,6 +320,7 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
             continue
         if isinstance(target, Value) or is_active(part):
             writable(target, function)
+        validation.check_output(plain(part), plain(target), validation.fixed_axes(function))
         _check_output(part, target)
         store(target, WHOLE, part if mask is True else np.where(mask, part, target), casting)
         results[position] = target

@@ -36,7 +36,7 @@ _METHODS = {
     getattr(np, method): method
     for method in (
         *("sum", "prod", "mean", "max", "min", "any", "all", "argmax", "argmin", "cumsum"),
-        *("ravel", "swapaxes", "squeeze", "trace", "diagonal", "repeat", "take"),
+        *("ravel", "squeeze", "trace", "diagonal", "repeat", "take"),
     )
 }
 # The methods that do so only for this many arguments, all positional.
@@ -44,6 +44,7 @@ _METHODS_BY_COUNT: dict[Any, tuple[str, int]] = {
     np.reshape: ("reshape", 2),
     np.transpose: ("transpose", 2),
     np.dot: ("dot", 2),
+    np.swapaxes: ("swapaxes", 3),
 }
 _REDUCTIONS: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys([np.sum, np.mean, np.prod], ("axis", "dtype")),
