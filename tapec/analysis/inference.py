@@ -24,6 +24,8 @@ _TRUSTED = frozenset(
     {"numpy", "scipy", "math", "cmath", "_operator", "builtins", "tapec", "tapec_runtime"}
 )
 _LARGEST_SIZE = 64
+# What a number of unknown dtype is tried as. The character for int64 depends on the platform.
+_ANY_DTYPE = f"df{np.dtype(np.int64).char}D"
 _known: dict[Hashable, Type] = {}
 
 
@@ -130,7 +132,7 @@ def _trials(leaves: list[Type], shrunk: bool) -> list[_Trial]:
     sizes = [(1, 1)] if shrunk or scalars else [(1, 1), (3, 1), (2, 0)]
     ranks = range(4) if any(leaf.ndim is None for leaf in numbers) else [0]
     is_open = any(leaf.dtype is None for leaf in numbers) or len(numbers) < len(leaves)
-    dtypes = "dflD" if is_open else "d"
+    dtypes = _ANY_DTYPE if is_open else "d"
     loose = any(leaf.form in (Form.SCALAR, None) for leaf in numbers)
     return [
         _Trial(size, integer, rank, dtype, python, shrunk)
@@ -214,7 +216,7 @@ def _value_of_type(kind: Type, trial: _Trial) -> Any:
                 value += np.eye(trial.size, dtype=dtype)
             if ndim or form is Form.ARRAY:
                 return value
-            python = trial.python and form is not Form.NUMPY and dtype.char in "?ldD"
+            python = trial.python and form is not Form.NUMPY and dtype in types.PYTHON_DTYPES
             return value.item() if form is Form.PYTHON or python else value[()]
         case Object(cls) if cls and issubclass(cls, np.dtype):
             return np.dtype(trial.dtype)
@@ -225,11 +227,8 @@ def _agreed(a: Type, b: Type) -> Type:
     """Join two trials' results, keeping a dtype only if both have it."""
     joined = types.join(a, b)
     if isinstance(a, Num) and isinstance(b, Num) and isinstance(joined, Num):
-        return Num(
-            a.dtype if types.same_dtype(a, b) else None,
-            joined.ndim,
-            joined.form,
-        )
+        dtype = a.dtype if types.same_dtype(a, b) else None
+        return Num(dtype, joined.ndim, a.form if a.form is b.form else joined.form)
     if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
         return Tuple(tuple(map(_agreed, a.items, b.items)), a.kind)
     return joined

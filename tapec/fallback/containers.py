@@ -124,6 +124,8 @@ def append(target: list[Any], element: Any) -> None:
 def attribute(instance: Any, name: str) -> Any:
     cls = type(instance)
     if cls is Standin:
+        if type(instance._data) in (float, complex):
+            getattr(instance._data, name)  # It raises for what only NumPy's scalars have.
         is_raw = name in _RAW_MEMORY
         return getattr(instance._exposed(f"its .{name}") if is_raw else instance, name)
     if cls in _BUILTIN:

@@ -306,6 +306,7 @@ def _fsum(source: Any, /) -> Any:
     if type(total) is not Standin:
         return exact
     total = total.real
+    total = total.item()
     return total + (exact - total._data) if math.isfinite(exact) else total
 
 
@@ -327,7 +328,9 @@ def _statistic(original: Function, equivalent: Function, **options: Any) -> None
         terms = list(iterable(data))
         if args or kwargs or len(terms) <= options.get("ddof", 0) or not carries(terms):
             return routes.opaque(original, takes_tensors=False)(terms, *args, **kwargs)
-        return callee(equivalent)(terms, **options)
+        result = callee(equivalent)(terms, **options)
+        is_numpys = equivalent is not np.std and isinstance(terms[0], np.generic)
+        return result if is_numpys else result.item()
 
 
 _statistic(statistics.mean, np.mean)

@@ -298,20 +298,8 @@ def _classes(t: Tracer, value: Value) -> list[type] | None:
             return [maker]
         case Lazy(maker) if not callable(maker):
             return [builtin_types.GeneratorType]
-        case Var(types.Num(dtype, _, form)):
-            if form is types.Form.ARRAY:
-                return [np.ndarray]
-            kinds = [dtype] if dtype is not None else [np.dtype(code) for code in "?ldD"]
-            python = [type(each.type(0).item()) for each in kinds]
-            # Where an int and a float have joined, the type says float.
-            python += [int] * (float in python and value not in t.externals.variables)
-            numpy = [each.type for each in kinds]
-            by_form = {
-                types.Form.PYTHON: python,
-                types.Form.NUMPY: numpy,
-                types.Form.SCALAR: python + numpy,
-            }
-            return by_form.get(form, [*python, *numpy, np.ndarray])  # type: ignore[arg-type]
+        case Var(types.Num() as number):
+            return types.classes_of(number, is_guarded=value in t.externals.variables)
         case Var(types.Tuple(kind=kind) | types.Container(kind=kind) | types.Object(kind=kind)):
             return [kind] if kind else None
     return None

@@ -188,6 +188,10 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     assert isinstance(array.type, types.Num)
     if array.type.form is None and name in ("values", "to_numpy"):  # It may stand for a Series.
         return array if name == "values" else Partial(Const(np.asarray), (array,))
+    if array.type.form is types.Form.PYTHON and not (t.in_library or t.span.derived):
+        classes = types.classes_of(array.type)
+        if not any(hasattr(kind, name) for kind in classes):
+            t.fail(AttributeError, f"{classes[0].__name__!r} object has no attribute {name!r}")
     member = getattr(np.ndarray, name, None)
     rule = registry.lookup(member)
     if name == "dtype":

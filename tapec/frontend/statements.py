@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -210,6 +210,20 @@ def _while(t: Tracer, node: Any) -> None:
 
     orelse = (lambda: run(t, node.orelse)) if node.orelse else None
     loops.loop(t, None, body, frames.bound_names(node.test, *node.body), orelse)
+    is_endless = isinstance(node.test, gast.Constant) and node.test.value
+    if is_endless and not _breaks(node.body) and RESULT in t.heap[t.frame.scope]:
+        control.set_flags(t, TRUE, *FLAGS)  # Only a `return` leads here.
+
+
+def _breaks(nodes: Iterable[Any]) -> bool:
+    """Tell whether these parts of a loop's body hold a `break` out of that loop."""
+    return any(
+        isinstance(node, gast.Break)
+        or _breaks(
+            node.orelse if isinstance(node, gast.For | gast.While) else gast.iter_child_nodes(node)
+        )
+        for node in nodes
+    )
 
 
 def _fail_assertion(t: Tracer, message: Any) -> None:

@@ -22,7 +22,10 @@ class Form(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Num:
-    """A scalar or a plain array. Where paths join, a scalar's dtype is the widest of theirs."""
+    """A scalar or a plain array.
+
+    Where paths join, float64 may stand for a Python int, and int64 for any integer scalar.
+    """
 
     dtype: np.dtype[Any] | None = None
     ndim: int | None = None
@@ -132,6 +135,11 @@ INT = Num(np.dtype(np.int64), 0, Form.PYTHON)
 FLOAT = Num(np.dtype(np.float64), 0, Form.PYTHON)
 COMPLEX = Num(np.dtype(np.complex128), 0, Form.PYTHON)
 _PYTHON_NUMBERS: dict[type, Num] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+#: The dtypes that stand for Python's numbers. Two classes, `long` and `longlong`, may equal int64.
+PYTHON_DTYPES = tuple(map(np.dtype, _PYTHON_NUMBERS))
+_NUMPY_SCALARS = [
+    np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+]
 
 
 def type_of(value: Any) -> Type:
@@ -156,9 +164,7 @@ def join(a: Type, b: Type) -> Type:
         case Never(), _:
             return b
         case Num(), Num():
-            scalars = a.is_scalar and b.is_scalar
-            form = a.form if a.form is b.form else Form.SCALAR if scalars else None
-            return Num(_join_dtypes(a, b), a.ndim if a.ndim == b.ndim else None, form)
+            return _join_numbers(a, b)
         case Tuple(left), Tuple(right) if len(left) == len(right):
             return Tuple(tuple(map(join, left, right)), a.kind if a.kind is b.kind else tuple)
         case Container(kind, left), Container(other, right) if kind is other:
@@ -171,6 +177,15 @@ def join_all(kinds: Iterable[Type]) -> Type:
     for kind in kinds:
         joined = join(joined, kind)
     return joined
+
+
+def _join_numbers(a: Num, b: Num) -> Num:
+    dtype, form = _join_dtypes(a, b), a.form if a.form is b.form else None
+    # A scalar of NumPy's form has just the dtype that its type says.
+    is_widened = dtype is not None and not same_dtype(a, b) and form is Form.NUMPY
+    if a.is_scalar and b.is_scalar and (form is None or is_widened):
+        form = Form.SCALAR
+    return Num(dtype, a.ndim if a.ndim == b.ndim else None, form)
 
 
 def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:
@@ -186,6 +201,24 @@ def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:
         if weak.form is Form.PYTHON and strong.dtype is not None and strong.dtype.kind in "fc":
             return strong.dtype
     return np.promote_types(a.dtype, b.dtype) if a.is_scalar and b.is_scalar else None
+
+
+def classes_of(kind: Num, is_guarded: bool = False) -> list[type]:
+    """Return the classes that a number may have. The guard holds an input to its dtype."""
+    if kind.form is Form.ARRAY:
+        return [np.ndarray]
+
+    def fits(cls: type) -> bool:
+        if kind.dtype is None or np.dtype(cls) == kind.dtype:
+            return True
+        if is_guarded or kind.form is Form.NUMPY:
+            return False
+        is_widened = same_dtype(kind, INT) and issubclass(cls, np.integer)
+        return is_widened or (same_dtype(kind, FLOAT) and cls is int)
+
+    python = [float, int, bool, complex] if kind.form is not Form.NUMPY else []
+    numpy = _NUMPY_SCALARS if kind.form is not Form.PYTHON else []
+    return [*filter(fits, python + numpy), *[np.ndarray] * (kind.form is None)]
 
 
 def is_scalar(kind: Type) -> bool:

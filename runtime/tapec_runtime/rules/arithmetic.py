@@ -101,7 +101,7 @@ def _length(*coordinates: Any) -> Any:
     length = 0.0
     for coordinate in coordinates:
         length = np.hypot(length, kernels.cast(coordinate, np.float64))
-    return length
+    return kernels.item(length)
 
 
 @composite(math.dist, samples=[case((REAL(), REAL()), [REAL(), 1.0]), case(REAL(3), REAL(3))])
@@ -109,7 +109,7 @@ def _distance(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
     p, q = kernels.cast(as_array(p), np.float64), kernels.cast(as_array(q), np.float64)
-    return np.hypot.reduce(p - q)
+    return kernels.item(np.hypot.reduce(p - q))
 
 
 # Remainders and binary exponents.
@@ -139,7 +139,12 @@ elementwise(
 )
 
 
-@composite(np.divmod, also=[divmod], samples=over(REAL, POSITIVE))
+@composite(np.divmod, samples=over(REAL, POSITIVE))
+def _ufunc_divmod(x: Any, y: Any, /) -> Any:
+    return np.floor_divide(x, y), np.remainder(x, y)
+
+
+@composite(divmod, samples=over(REAL, POSITIVE))
 def _divmod(x: Any, y: Any, /) -> Any:
     x, y = as_array(x), as_array(y)
     return x // y, x % y
@@ -199,7 +204,9 @@ def _angle(z: Any, deg: bool = False) -> Any:
 
 @composite(np.ndarray.conj, method="conjugate", samples=[ANY(3), via(lambda z: z.conj(), ANY(2))])
 def _conjugate(a: Any, /) -> Any:
-    return np.conj(a) if np.iscomplexobj(a) else a
+    if not np.iscomplexobj(a):
+        return a
+    return np.conj(a) if isinstance(a, (np.ndarray, np.generic)) else kernels.item(np.conj(a))
 
 
 @linear(np.real, "val", method="real", view="always", samples=over(ANY))
@@ -215,17 +222,18 @@ def _imag(g: Any, val: Any) -> Any:
 @composite(complex, samples=[ANY(), case(REAL(), REAL())])
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:
     z = kernels.cast(real, np.complex128)
-    return z if imag is None else z + 1j * imag
+    return kernels.item(z if imag is None else z + 1j * imag)
 
 
 @composite(cmath.polar, samples=[ANY()])
 def _polar(z: Any, /) -> Any:
-    return np.abs(z), np.angle(z)
+    z = kernels.cast(z, np.complex128)
+    return kernels.item(np.abs(z)), kernels.item(np.angle(z))
 
 
 @composite(cmath.rect, samples=[case(REAL(), REAL())])
 def _rect(r: Any, phi: Any, /) -> Any:
-    return kernels.cast(r, np.float64) * np.exp(1j * kernels.cast(phi, np.float64))
+    return kernels.item(kernels.cast(r, np.float64) * np.exp(1j * kernels.cast(phi, np.float64)))
 
 
 if hasattr(math, "fma"):

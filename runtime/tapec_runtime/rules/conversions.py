@@ -20,6 +20,7 @@ from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, Domain, case, via
 
 elementwise(float, lambda g, ans, x: g, samples=[REAL()])
+elementwise(kernels.item, lambda g, ans, x: g, samples=[ANY()])
 
 _LITERALS = (ANY(2, 3), ANY(), case([[ANY(), 1.0], [ANY(), ANY()]]), case((ANY(2), [0.0, ANY()])))
 
@@ -171,17 +172,12 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return kernels.array(items, dtype)
 
 
-def _widened(x: Any) -> Any:
-    """Return a scalar with the precision of Python's numbers."""
-    return kernels.cast(x, np.complex128 if np.iscomplexobj(x) else np.float64)
-
-
 @composite(np.ndarray.item, samples=[ANY(1, 1), case(ANY(2, 3), 4), case(ANY(2, 3), 1, 0)])
 def _item(a: Any, /, *args: Any) -> Any:
     if not args:
-        return _widened(np.reshape(a, ())[()] if np.ndim(a) else np.sum(a))
+        return kernels.item(np.reshape(a, ())[()] if np.ndim(a) else a)
     index = args[0] if len(args) == 1 else args
-    return _widened(a[index] if isinstance(index, tuple) else np.ravel(a)[index])
+    return kernels.item(a[index] if isinstance(index, tuple) else np.ravel(a)[index])
 
 
 @composite(np.ndarray.tolist, samples=[ANY(2, 2)])

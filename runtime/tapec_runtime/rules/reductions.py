@@ -193,14 +193,17 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @nondifferentiable
 def _rounding_error(terms: Any, total: Any) -> float:
-    return math.fsum([*terms, -total]) if math.isfinite(total) else 0.0
+    if math.isfinite(total):
+        return math.fsum([*terms, -total])
+    math.fsum(terms)  # It raises for an overflow, or for infinities of both signs.
+    return 0.0
 
 
 @composite(math.fsum, samples=[REAL(3), case([REAL(), 1, REAL()])])
 def _fsum(seq: Any, /) -> Any:
     terms = kernels.array(seq if isinstance(seq, (np.ndarray, Traced)) else list(seq), np.float64)
     total = np.sum(terms)
-    return total + _rounding_error(terms, total)
+    return kernels.item(total + _rounding_error(terms, total))
 
 
 @composite(math.prod, samples=[ANY(2, 3), case([ANY(), 2], start=ANY())])

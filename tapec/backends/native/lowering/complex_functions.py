@@ -242,6 +242,12 @@ for _spellings, _formula in _OPERATORS.items():
         lowers_complex(_function)(functools.partial(_elementwise, _formula, _place > 0))
 
 
+@lowers_complex(kernels.item)
+def _item(b: Builder, z: Value, /) -> Complex:
+    pair = _pair(b, z)
+    return Complex(b.call(float, pair.real), b.call(float, pair.imag))
+
+
 @lowers_complex(kernels.absorb)
 def _absorbed(b: Builder, product: Value, g: Value, /) -> Value:
     both: Any = _elementwise(_absorb, False, b, product, g)

@@ -23,7 +23,7 @@ Number = Scalar | View
 
 #: Stands for a value on a path that never reads it.
 UNDEFINED = Known(NotImplemented)
-_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
 
 
 def is_supported(dtype: np.dtype) -> bool:

@@ -25,11 +25,13 @@ from tapec.backends.native.lowering.operands import (
     element_of,
     integer,
     python_int,
+    python_type,
     shape_of,
     static,
     truth,
 )
 from tapec.backends.native.lowering.ufuncs import is_finite, is_inf, is_nan
+from tapec_runtime import kernels
 
 TOO_WIDE = Limitation(
     "an integer has outgrown the 64 bits that machine code gives it. "
@@ -218,6 +220,11 @@ lowers(round)(functools.partial(_rounded, "rint"))
 @lowers(float)
 def _float(b: Builder, x: Value, /) -> Scalar:
     return b.scalar(ex.cast(_real(b, x), FLOAT), TRUE)
+
+
+@lowers(kernels.item)
+def _item(b: Builder, x: Value, /) -> Scalar:
+    return b.call(python_type(b.scalar(_real(b, x))), x)
 
 
 @lowers(bool, operator.truth)
