@@ -109,7 +109,7 @@ complex64, complex128, bool = map(np.dtype, ("complex64", "complex128", "bool"))
 newaxis = None
 
 
-def function(func: Callable[..., Any] | None = None, **options: Any) -> Any:
+def function(func: Callable[..., Any] | None = None, *settings: Any, **options: Any) -> Any:
     """Accept TensorFlow's decorator and its options. The function runs eagerly, as it is."""
     return (lambda decorated: decorated) if func is None else func
 

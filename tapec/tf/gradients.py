@@ -26,8 +26,10 @@ def stop_gradient(input: Any, name: Any = None) -> Any:
     return custom.stop_gradient(convert_to_tensor(input))
 
 
-def custom_gradient(f: Function) -> Function:
+def custom_gradient(f: Function | None = None) -> Function:
     """Decorate a function that returns its value and a function for its gradient."""
+    if f is None:
+        return custom_gradient
     with_gradient = custom.custom_gradient(f)
 
     @functools.wraps(f)

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from tapec.tf.namespaces import refusing
-from tapec.tf.tensors import alike, convert_to_tensor, integers
+from tapec.tf.tensors import alike, convert_to_tensor, flag, integers
 
 __getattr__ = refusing(__name__)
 
 
 def _unary(function: Any) -> Callable[..., Any]:
     return lambda x, name=None: function(convert_to_tensor(x))
+
+
+def _part(function: Any) -> Callable[..., Any]:
+    return lambda input, name=None: function(convert_to_tensor(input))
 
 
 def _binary(function: Any) -> Callable[..., Any]:
@@ -27,7 +31,7 @@ def _reduction(function: Any) -> Callable[..., Any]:
         input_tensor: Any, axis: Any = None, keepdims: bool = False, name: Any = None
     ) -> Any:
         x = convert_to_tensor(input_tensor)
-        result = function(x, axis=integers(axis), keepdims=keepdims)
+        result = function(x, axis=integers(axis), keepdims=flag(keepdims, "keepdims"))
         return result.astype(x.dtype) if x.dtype.kind in "iu" else result
 
     return reduce
@@ -48,16 +52,16 @@ cosh, sinh, tanh = map(_unary, (np.cosh, np.sinh, np.tanh))
 exp, expm1, log, log1p = map(_unary, (np.exp, np.expm1, np.log, np.log1p))
 ceil, floor, round, sign = map(_unary, (np.ceil, np.floor, np.rint, np.sign))
 negative, reciprocal, sqrt, square = map(_unary, (np.negative, np.reciprocal, np.sqrt, np.square))
-angle, conj, imag, real = map(_unary, (np.angle, np.conj, np.imag, np.real))
+angle, imag, real = map(_part, (np.angle, np.imag, np.real))
+conj = _unary(np.conj)
 is_finite, is_inf, is_nan = map(_unary, (np.isfinite, np.isinf, np.isnan))
 logical_not = _unary(np.logical_not)
 rsqrt = _unary(lambda x: 1 / np.sqrt(x))
-softplus = _unary(lambda x: np.logaddexp(x, 0))
 log_sigmoid = _unary(lambda x: -softplus(-x))
 sigmoid = _unary(lambda x: np.exp(log_sigmoid(x)))
 
 add, subtract, multiply = map(_binary, (np.add, np.subtract, np.multiply))
-divide, pow, atan2 = map(_binary, (np.divide, np.power, np.arctan2))
+divide, pow = map(_binary, (np.divide, np.power))
 truediv = divide
 equal, not_equal = map(_binary, (operator.eq, operator.ne))
 less, less_equal = map(_binary, (operator.lt, operator.le))
@@ -74,6 +78,14 @@ reduce_all, reduce_any = map(_reduction, (np.all, np.any))
 reduce_std, reduce_variance, reduce_logsumexp = map(_reduction, (np.std, np.var, _logsumexp))
 
 
+def atan2(y: Any, x: Any, name: Any = None) -> Any:
+    return np.arctan2(*alike(y, x))
+
+
+def softplus(features: Any, name: Any = None) -> Any:
+    return np.logaddexp(convert_to_tensor(features), 0)
+
+
 def add_n(inputs: Any, name: Any = None) -> Any:
     return reduce_sum(list(inputs), 0)
 
@@ -86,6 +98,11 @@ def argmin(input: Any, axis: Any = None, output_type: Any = np.int64, name: Any 
     return np.argmin(convert_to_tensor(input), integers(axis) or 0).astype(output_type)
 
 
-def cumsum(x: Any, axis: Any = 0, name: Any = None) -> Any:
-    x = convert_to_tensor(x)
-    return np.cumsum(x, integers(axis)).astype(x.dtype)
+def cumsum(
+    x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: Any = None
+) -> Any:
+    x, step = convert_to_tensor(x), -1 if flag(reverse, "reverse") else 1
+    terms = np.moveaxis(x, integers(axis), 0)[::step]
+    if flag(exclusive, "exclusive"):
+        terms = np.concatenate([np.zeros(terms[:1].shape, x.dtype), terms[:-1]])
+    return np.moveaxis(np.cumsum(terms, 0)[::step], 0, integers(axis)).astype(x.dtype)

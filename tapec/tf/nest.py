@@ -16,7 +16,7 @@ def _keys(structure: Any, parts: dict[Any, Any]) -> list[Any]:
     return sorted(parts) if isinstance(structure, dict) else list(parts)
 
 
-def flatten(structure: Any) -> list[Any]:
+def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     nests.check_depth(structure)
     return _flattened(structure)
 
@@ -28,7 +28,7 @@ def _flattened(structure: Any) -> list[Any]:
     return [leaf for key in _keys(structure, parts) for leaf in _flattened(parts[key])]
 
 
-def pack_sequence_as(structure: Any, flat_sequence: Any) -> Any:
+def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool = False) -> Any:
     def pack(node: Any, leaves: Iterator[Any]) -> Any:
         parts = nests.children(node)
         if parts is None:

@@ -38,16 +38,18 @@ def softmax(logits: Any, axis: int | None = None, name: Any = None) -> Any:
     return np.exp(log_softmax(logits, axis))
 
 
-def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1) -> Any:
+def softmax_cross_entropy_with_logits(
+    labels: Any, logits: Any, axis: int = -1, name: Any = None
+) -> Any:
     logits, labels = alike(logits, labels)
     return -np.sum(labels * log_softmax(logits, axis), axis)
 
 
-def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any) -> Any:
+def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: Any = None) -> Any:
     chosen = convert_to_tensor(labels).numpy()[..., None]
     return -np.take_along_axis(log_softmax(logits), chosen, -1)[..., 0]
 
 
-def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any) -> Any:
+def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any, name: Any = None) -> Any:
     logits, labels = alike(logits, labels)
     return softplus(logits) - logits * labels

@@ -11,16 +11,21 @@ from tapec.tf.tensors import Tensor, integers
 
 __getattr__ = refusing(__name__)
 
-_generator = np.random.default_rng()
+_global_seed: int | None = None
+#: By an operation's own seed. As in TensorFlow, that starts a sequence, and does not repeat a draw.
+_generators: dict[int | None, np.random.Generator] = {}
 
 
 def set_seed(seed: int | None) -> None:
-    global _generator
-    _generator = np.random.default_rng(seed)
+    global _global_seed
+    _global_seed = seed
+    _generators.clear()
 
 
 def _source(seed: int | None) -> np.random.Generator:
-    return _generator if seed is None else np.random.default_rng(seed)
+    if seed not in _generators:
+        _generators[seed] = np.random.default_rng(_global_seed if seed is None else seed)
+    return _generators[seed]
 
 
 def normal(

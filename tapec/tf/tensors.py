@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ _OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.power, n
 
 
 class InvalidArgumentError(TapecError, ValueError):
-    """An operation got tensors of different dtypes."""
+    """An operation got tensors whose dtypes, shapes or values do not suit it."""
 
 
 class TensorShape(tuple[int, ...]):
@@ -85,22 +86,38 @@ class Variable(variables.Variable, Tensor):
     def __init__(
         self,
         initial_value: Any,
-        trainable: bool | None = True,
+        trainable: bool | None = None,
+        validate_shape: bool | str = True,
+        caching_device: Any = None,
         name: str | None = None,
+        variable_def: Any = None,
         dtype: Any = None,
     ) -> None:
+        if isinstance(validate_shape, str):  # Copies and pickles give the name third.
+            name = validate_shape
+        if variable_def is not None or not isinstance(caching_device, str | None):
+            raise OptionError(
+                "A variable takes no `variable_def`, and only a name as its `caching_device`.",
+                "Pass `name` and `dtype` by keyword.",
+            )
         super().__init__(0.0, trainable, f"{(name or 'Variable').removesuffix(':0')}:0")
         self._set(_array(initial_value() if callable(initial_value) else initial_value, dtype))
 
-    def assign(self, value: Any) -> Variable:
+    def assign(
+        self, value: Any, use_locking: bool = False, name: Any = None, read_value: bool = True
+    ) -> Any:
         super().assign(self._checked(value))
-        return self
+        return self if read_value else None
 
-    def assign_add(self, delta: Any) -> Variable:
-        return self.assign(self._data + self._checked(delta))
+    def assign_add(
+        self, delta: Any, use_locking: bool = False, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return self.assign(self._data + self._checked(delta), read_value=read_value)
 
-    def assign_sub(self, delta: Any) -> Variable:
-        return self.assign(self._data - self._checked(delta))
+    def assign_sub(
+        self, delta: Any, use_locking: bool = False, name: Any = None, read_value: bool = True
+    ) -> Any:
+        return self.assign(self._data - self._checked(delta), read_value=read_value)
 
     def read_value(self) -> Any:
         return convert_to_tensor(self)
@@ -162,8 +179,13 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     return (np.broadcast_to if result.ndim == 0 else np.reshape)(result, integers(shape))
 
 
-def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) -> Any:
+def convert_to_tensor(
+    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
+) -> Any:
     """Return `value` as a tensor. Tensors within lists stay connected to their tapes."""
+    if dtype is None and dtype_hint is not None:
+        with contextlib.suppress(ArgumentError, InvalidArgumentError):
+            return convert_to_tensor(value, np.dtype(dtype_hint))
     if isinstance(value, Value):
         if dtype is not None and value.dtype != dtype:  # type: ignore[attr-defined]
             raise InvalidArgumentError(
@@ -194,6 +216,13 @@ def integers(value: Any) -> Any:
     """Return a shape or axes, which may be a list or a tensor, as an int, a tuple or None."""
     found = None if value is None else np.asarray(plain(value), int).tolist()
     return tuple(found) if isinstance(found, list) else found
+
+
+def flag(value: Any, name: str) -> bool:
+    """Return a switch, and refuse what must have been meant for another position."""
+    if not isinstance(found := plain(value), bool | int | np.bool_ | np.ndarray | None):
+        raise ArgumentError(f"`{name}` must be True or False, not {value!r:.60}.")
+    return bool(found)
 
 
 def _strict(name: str) -> Callable[[Tensor, Any], Any]:

@@ -1,5 +1,8 @@
 """What the conformance tests leave out: the rest of the names, and the examples in the guides."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from scipy import special
@@ -104,3 +107,12 @@ def test_a_missing_name_says_so(module):
 def test_the_operations_work_under_a_transform():
     gradient = tapec.grad(lambda x: tf.reduce_sum(tf.nn.relu(x) * tf.constant(X)))(X)
     np.testing.assert_array_equal(gradient, np.maximum(X, 0))
+
+
+def test_a_variable_is_copied_and_pickled_whole():
+    variable = tf.Variable(2.0, False, name="w", dtype=tf.float64)
+    for twin in copy.copy(variable), pickle.loads(pickle.dumps(variable)):
+        assert (twin.numpy(), twin.trainable, twin.name) == (2.0, False, "w:0")
+        assert twin.dtype == tf.float64
+    with pytest.raises(tapec.OptionError, match="by keyword"):
+        tf.Variable(2.0, False, "w", tf.float64)

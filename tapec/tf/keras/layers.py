@@ -10,7 +10,7 @@ import numpy as np
 from tapec.tf import nn, random
 from tapec.tf.arrays import cast, zeros
 from tapec.tf.namespaces import refusing
-from tapec.tf.tensors import Variable
+from tapec.tf.tensors import Variable, flag
 from tapec_runtime.errors import OptionError
 from tapec_runtime.tape.variables import Module
 
@@ -31,13 +31,29 @@ _ACTIVATIONS = (
 class _Layer(Module):
     """Keras gives its variables as lists, in the order of their creation."""
 
+    _trainable = True
+
+    @property
+    def trainable(self) -> bool:
+        """Whether the variables count as trainable. Setting it also sets the layers within."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        value = flag(value, "trainable")
+        for layer in (self, *self.submodules):
+            if isinstance(layer, _Layer):
+                layer._trainable = value
+
     @property
     def variables(self) -> list[Any]:  # type: ignore[override]
         return sorted(super().variables, key=lambda variable: variable._serial_number)
 
     @property
     def trainable_variables(self) -> list[Any]:  # type: ignore[override]
-        return list(super().trainable_variables)
+        layers = [each for each in (self, *self.submodules) if isinstance(each, _Layer)]
+        frozen = {id(v) for layer in layers if not layer.trainable for v in layer.variables}
+        return [each for each in super().trainable_variables if id(each) not in frozen]
 
     weights, trainable_weights = variables, trainable_variables
 
@@ -53,6 +69,7 @@ class Dense(_Layer):
         activation: str | Callable[[Any], Any] | None = None,
         use_bias: bool = True,
         *,
+        trainable: bool = True,
         dtype: Any = np.float32,
         name: str | None = None,
     ) -> None:
@@ -62,7 +79,7 @@ class Dense(_Layer):
         self.activation = vars(nn).get(activation) if isinstance(activation, str) else activation
         self.units, self.use_bias, self.dtype = units, use_bias, dtype
         self.bias: Variable | None = None
-        self.built = False
+        self.built, self.trainable = False, trainable
 
     def build(self, input_shape: Any) -> None:
         limit = (6 / (input_shape[-1] + self.units)) ** 0.5
@@ -88,11 +105,14 @@ class Dense(_Layer):
 class Sequential(_Layer):
     """Applies its layers in turn."""
 
-    def __init__(self, layers: Iterable[Any] = (), name: str | None = None) -> None:
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
+    ) -> None:
         super().__init__(name)
-        self.layers = list(layers)
+        self.layers = list(layers or ())
+        self._trainable = flag(trainable, "trainable")
 
-    def add(self, layer: Any) -> None:
+    def add(self, layer: Any, rebuild: bool = True) -> None:
         self.layers.append(layer)
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
