@@ -1,5 +1,7 @@
+import errno
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -98,6 +100,71 @@ def test_export(tapec):
     assert tapec("export model.py:loss *make_args()")[:2] == (0, "Wrote grad_loss.py\n")
     gradient = runpy.run_path("grad_loss.py")["grad_loss"]
     np.testing.assert_allclose(gradient(np.zeros(3), 2.0), [2.0, 2.0, 2.0])
+
+
+WRITERS = ["show {} --html", "explain {} --run --html", "export {} -o"]
+
+
+@pytest.mark.parametrize("command", WRITERS)
+@pytest.mark.parametrize("target", ["model.py", "model", "link.py"])
+def test_no_spelling_of_the_source_is_overwritten(tapec, tmp_path, command, target):
+    (tmp_path / "link.py").symlink_to("model.py")
+    (tmp_path / "hard.py").hardlink_to("model.py")
+    (tmp_path / "here").symlink_to(".")
+    for name in ["./model.py", "link.py", "hard.py", "here/model.py", "absent/../model.py"]:
+        status, out, err = tapec(f"{command.format(f'{target}:loss *make_args()')} {name}")
+        assert (status, out) == (2, "")
+        assert "would overwrite" in err
+        assert (tmp_path / "model.py").read_text() == (tmp_path / "hard.py").read_text() == MODEL
+
+
+@pytest.mark.parametrize("command", WRITERS)
+@pytest.mark.parametrize("name", ["front.py", "model.py", "gain.txt", "x.npy"])
+def test_nor_is_anything_else_that_is_read(tapec, tmp_path, command, name):
+    np.save("x.npy", np.ones(2))
+    (tmp_path / "gain.txt").write_text("2.0")
+    (tmp_path / "away").mkdir()
+    (tmp_path / "front.py").write_text(
+        "import os, numpy\nfrom model import loss\ngain = float(numpy.loadtxt('gain.txt'))\n"
+        "os.chdir('away')\n"
+    )
+    before = (tmp_path / name).read_bytes()
+    status, _, err = tapec(command.format("front.py:loss np.load('../x.npy') gain") + f" {name}")
+    assert status == 2
+    assert "would overwrite" in err
+    assert (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_an_earlier_output_is_replaced_whole_or_not_at_all(tapec, tmp_path, monkeypatch, command):
+    def full(*paths):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    earlier = tmp_path / "earlier"
+    earlier.write_text("earlier")
+    earlier.chmod(0o640)
+    (tmp_path / "link").symlink_to("earlier")
+    line = command.format("model.py:loss *make_args()") + " link"
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copymode", full)
+        assert tapec(line)[::2] == (
+            2,
+            "loading\ntapec: error: cannot write link: No space left on device\n",
+        )
+    assert earlier.read_text() == "earlier"
+    assert not list(tmp_path.glob(".*"))
+    assert tapec(line)[0] == 0
+    assert "loss" in earlier.read_text()
+    assert earlier.stat().st_mode & 0o777 == 0o640
+
+
+def test_the_methods_keep_their_source_too(tmp_path):
+    (source := tmp_path / "model.py").write_text(MODEL)
+    gradient = runpy.run_path(str(source))["decorated"]
+    for write in gradient.export, gradient.explain().write_html:
+        with pytest.raises(ValueError, match="would overwrite"):
+            write(source)
+    assert source.read_text() == MODEL
 
 
 def test_check(tapec):

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 import tapec
 from tapec.backends.python.hints import identifier
 from tapec.cli.options import Status, UsageError, message_of
+from tapec.cli.outputs import watching_reads
 from tapec.cli.target import Target, load
 from tapec.derivatives.derivative import Derivative
 from tapec.derivatives.gradients import Gradient, ValueAndGradient
+from tapec.inspection.explanation import Explanation
 from tapec.ir.printer import format_function
 
 Outcome = tuple[Status, str]
 
 
 def _show(options: Namespace) -> Outcome:
-    derivative, (_, args, kwargs) = _derivative(options, "native" if options.llvm else "numpy")
     if options.html:
-        derivative = type(derivative)(
-            derivative.primal, derivative._wrt, derivative._has_aux, "auto"
-        )
-        return _write_page(derivative, options.html, args, kwargs)
+        return _write_page(options, "auto")
+    derivative, (_, args, kwargs) = _derivative(options, "native" if options.llvm else "numpy")
     if options.ir:
         return Status.DONE, format_function(derivative._described(args, kwargs).function)
     if not options.llvm:
@@ -40,21 +37,26 @@ def _show(options: Namespace) -> Outcome:
 
 
 def _explain(options: Namespace) -> Outcome:
-    derivative, (_, args, kwargs) = _derivative(options, options.backend)
-    if options.run:
-        _need_arguments(options, "--run")
-        derivative(*args, **kwargs)
-        args, kwargs = (), {}
     if options.html:
-        return _write_page(derivative, options.html, args, kwargs)
-    return Status.DONE, derivative.explain(*args, **kwargs)
+        return _write_page(options, options.backend)
+    return Status.DONE, _explanation(options, options.backend)
 
 
-def _write_page(derivative: Derivative, path: str, args: tuple, kwargs: dict) -> Outcome:
-    explanation = derivative.explain(*args, **kwargs)
-    with _writing(path):
-        explanation.write_html(path)
-    return Status.DONE, f"Wrote {path}"
+def _explanation(options: Namespace, backend: str | None) -> Explanation:
+    derivative, (_, args, kwargs) = _derivative(options, backend)
+    if not getattr(options, "run", False):
+        return derivative.explain(*args, **kwargs)
+    _need_arguments(options, "--run")
+    derivative(*args, **kwargs)
+    return derivative.explain()
+
+
+def _write_page(options: Namespace, backend: str | None) -> Outcome:
+    with watching_reads() as outputs:
+        explanation = _explanation(options, backend)
+        with outputs.writing(options.html) as path:
+            explanation.write_html(path)
+    return Status.DONE, f"Wrote {options.html}"
 
 
 def _check(options: Namespace) -> Outcome:
@@ -78,14 +80,13 @@ def _check(options: Namespace) -> Outcome:
 
 
 def _export(options: Namespace) -> Outcome:
-    derivative, (_, args, kwargs) = _derivative(options, "numpy")
-    where, _, function = options.target.rpartition(":")
-    path = options.output or f"{derivative._name}_{identifier(function)}.py"
-    if Path(path).exists() and Path(where).exists() and Path(path).samefile(where):
-        raise UsageError(f"the export would overwrite {where}")
-    with _writing(path):
-        derivative.export(path, *args, **kwargs)
-    return Status.DONE, f"Wrote {path}"
+    with watching_reads() as outputs:
+        derivative, (_, args, kwargs) = _derivative(options, "numpy")
+        function = identifier(options.target.rpartition(":")[2])
+        name = options.output or f"{derivative._name}_{function}.py"
+        with outputs.writing(name) as path:
+            derivative.export(path, *args, **kwargs)
+    return Status.DONE, f"Wrote {name}"
 
 
 def _cache(options: Namespace) -> Outcome:
@@ -136,14 +137,6 @@ def _check_signature(function: Callable[..., object], target: Target) -> None:
 def _need_arguments(options: Namespace, asker: str) -> None:
     if not options.arguments:
         raise UsageError(f"{asker} calls the function, so it needs example arguments")
-
-
-@contextlib.contextmanager
-def _writing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 COMMANDS: dict[str, Callable[[Namespace], Outcome]] = {

@@ -64,7 +64,7 @@ def _module(where: str) -> ModuleType:
     # As for a script, its neighbours can be imported. Its `__main__` block does not run.
     sys.path.insert(0, str(file.resolve().parent))
     name = f"{file.stem}_" if file.stem in sys.modules else file.stem
-    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    loader = importlib.machinery.SourceFileLoader(name, str(file.absolute()))
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import inspect
 import itertools
 import operator
@@ -12,10 +11,9 @@ import re
 import sys
 import types
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from tapec import arguments
+from tapec import arguments, files
 from tapec.arguments import Slot
 from tapec.backends import python
 from tapec.backends.python import layout
@@ -65,15 +63,7 @@ def export(
         raise ExportError(cause, "Rewrite that line, or keep using tapec itself.", error.location)
     with deep_recursion():
         text = _module_text(derivative, found, _converted(derivative, args, kwargs))
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    try:
-        partial.write_text(text, "utf-8")
-        partial.replace(target)
-    except OSError as failure:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise type(failure)(failure.errno, failure.strerror, os.fspath(target)) from None
+    files.write_whole(path, text.encode(), [code.co_filename for code in found.sources])
 
 
 def _converted(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Slot]:

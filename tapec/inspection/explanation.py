@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any
 
+from tapec import files
 from tapec.inspection.markup import as_fragment, as_page
 from tapec.inspection.report import Report
 from tapec.inspection.text import as_text
@@ -35,5 +35,6 @@ class Explanation(str):
         return as_page(self._report)
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the page that `html` returns to a file."""
-        Path(path).write_text(self.html(), "utf-8", "xmlcharrefreplace")
+        """Write the page that `html` returns to a file, which must not be one that it quotes."""
+        page = self.html().encode("utf-8", "xmlcharrefreplace")
+        files.write_whole(path, page, [excerpt.file for excerpt in self._report.excerpts])
