@@ -1,6 +1,7 @@
 """Passes over the loop IR. Each changes a program in place, and keeps what it means."""
 
 from tapec.backends.native.loops.nodes import Program
+from tapec.backends.native.loops.verifier import verify
 from tapec.backends.native.passes.by_value import pass_by_value
 from tapec.backends.native.passes.dead_code import remove_dead_code
 from tapec.backends.native.passes.inlining import inline_producers
@@ -13,22 +14,32 @@ from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
 from tapec.backends.native.passes.stencils import gather_stencils
 from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
 from tapec.backends.native.passes.vectorising import vectorise_loops
+from tapec.ir import verifier
+
+PASSES = (
+    remove_dead_code,
+    pass_by_value,
+    unroll_tiny_kernels,
+    remove_dead_code,
+    keep_records_in_arrays,
+    inline_producers,
+    remove_dead_code,
+    gather_stencils,
+    fold_products,
+    merge_kernels,
+    remove_dead_code,
+    vectorise_loops,
+    remove_dead_code,
+    overwrite_dead_operands,
+    choose_layouts,
+    mark_lifetimes,
+)
 
 
 def optimise(program: Program) -> None:
-    remove_dead_code(program)
-    pass_by_value(program)
-    unroll_tiny_kernels(program)
-    remove_dead_code(program)
-    keep_records_in_arrays(program)
-    inline_producers(program)
-    remove_dead_code(program)
-    gather_stencils(program)
-    fold_products(program)
-    merge_kernels(program)
-    remove_dead_code(program)
-    vectorise_loops(program)
-    remove_dead_code(program)
-    overwrite_dead_operands(program)
-    choose_layouts(program)
-    mark_lifetimes(program)
+    if verifier.after_every_pass:
+        verify(program, "lowering")
+    for run in PASSES:
+        run(program)
+        if verifier.after_every_pass:
+            verify(program, run.__name__)

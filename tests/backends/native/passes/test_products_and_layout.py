@@ -43,11 +43,9 @@ def moving(mean, W, X):
 @pytest.fixture
 def programs(monkeypatch, tmp_path):
     """Collect each program as the passes leave it."""
-    seen, mark = [], passes.mark_lifetimes
+    seen = []
     monkeypatch.setenv("TAPEC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(
-        passes, "mark_lifetimes", lambda program: (seen.append(program), mark(program))
-    )
+    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, seen.append))
     return seen
 
 
