@@ -19,6 +19,7 @@ import numpy as np
 from tapec.backends import python
 from tapec.backends.native import table, versions
 from tapec.backends.native.inventory import Inventory
+from tapec.backends.native.library import special
 from tapec.backends.native.lowering import Refusal
 from tapec.backends.native.signature import ANY_OBJECT, Items, Kind, generalised, kind_of, outline
 from tapec.backends.native.versions import Signature, Version
@@ -74,11 +75,8 @@ class Region:
             return self._detour_run(*args)
         thread = threading.get_ident()
         with compiling:
-            run = (
-                self._choose(args, thread in self._retrying)
-                if table.is_quiet()
-                else self._in_python
-            )
+            is_quiet = table.is_quiet() and special.is_quiet()
+            run = self._choose(args, thread in self._retrying) if is_quiet else self._in_python
         if run is not None:
             return run(*args)
         # A version that suits has just been added, perhaps by another thread.

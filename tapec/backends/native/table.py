@@ -16,6 +16,7 @@ from tapec import tracebacks
 from tapec.backends import python
 from tapec.backends.native import records
 from tapec.backends.native.codegen import frame, objects
+from tapec.backends.native.library import special
 from tapec.backends.native.lowering.callbacks import inputs_of
 from tapec.backends.native.lowering.program import RAISING
 from tapec.ir import nodes as ir
@@ -66,6 +67,8 @@ def entry_for(
             return items[place]
         case ("errstate", part):
             return (*objects.error_settings(), is_quiet)[part]
+        case ("special errstate",):
+            return special.is_quiet
         case ("fault", label):
             return functools.partial(_fail, *_FAULTS[label], None)
         case ("failure", place, module, name, message):

@@ -73,6 +73,8 @@ def _guard(frame: Frame, program: Program, aliasing: Aliasing) -> None:
         unboxer.unbox(w.load("ptr", _ARGUMENTS, 8 * k), parameter)
     settings = [frame.constant("errstate", part) for part in range(3)]
     w.require(w.call("i1", "arena.is_quiet", *settings), _MISMATCH)
+    if program.uses_special:
+        w.require(w.call("i1", "arena.ask", frame.constant("special errstate")), _MISMATCH)
     if program.overlapping:
         return
     arrays = [buffer for buffer in aliasing.parameters if buffer.dtype != OBJECT]

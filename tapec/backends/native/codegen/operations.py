@@ -19,15 +19,22 @@ _INTEGER_OPCODES = {
     **{"add": "add", "subtract": "sub", "multiply": "mul"},
     **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
 }
-_FROM_LIBM = {"erf": 1, "erfc": 1, "cbrt": 1, "hypot": 2}
+_C_NAMES = {
+    **{name: name for name in ("erf", "erfc", "cbrt", "hypot", "exp", "exp2", "expm1")},
+    **{name: name for name in ("log", "log2", "log10", "log1p")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "power": "pow",
+}
+_BINARY = ("hypot", "atan2", "pow")
 
 # Each copy of `exp` and its kin slows LLVM down by more than the one before.
 _MOST_INLINED = 32
-_PURE = "nounwind willreturn memory(none)"
+_PURE = "nobuiltin nounwind willreturn memory(none)"
 
 DECLARATIONS = "\n".join(
-    f"declare {type_} @{name}{ending}({', '.join([type_] * arity)}) {_PURE}"
-    for name, arity in _FROM_LIBM.items()
+    f"declare {type_} @{name}{ending}({', '.join([type_] * (1 + (name in _BINARY)))}) {_PURE}"
+    for name in _C_NAMES.values()
     for type_, ending in (("double", ""), ("float", "f"))
 )
 
@@ -45,7 +52,8 @@ def _on_floats(w: Writer, op: str, dtype: np.dtype, lanes: int | None, *args: Co
         return w.compare(f"fcmp {_FLOAT_PREDICATES[op]}", *args)
     if op in _FLOAT_INTRINSICS:
         return w.call(a.type, f"llvm.{_FLOAT_INTRINSICS[op]}.{suffix}", *args)
-    if op in library.ELEMENTARY:
+    # A scalar outside loops can afford the C library, and then has the bits that it has in Python.
+    if op in library.ELEMENTARY and (lanes or w.is_in_loop or op not in _C_NAMES):
         w.inlined += 1
         hint = " noinline" if w.inlined > _MOST_INLINED else ""
         return w.new(
@@ -60,7 +68,7 @@ def _on_floats(w: Writer, op: str, dtype: np.dtype, lanes: int | None, *args: Co
             # The first select is the processor's own instruction, which keeps a NaN only in `b`.
             beats = w.compare("fcmp olt" if op == "minimum" else "fcmp ogt", *args)
             return w.select(w.compare("fcmp uno", a, a), a, w.select(beats, *args))
-    name, scalar = op + "f" * (dtype.itemsize == 4), type_of(dtype)
+    name, scalar = _C_NAMES[op] + "f" * (dtype.itemsize == 4), type_of(dtype)
     if lanes is None:
         return w.call(scalar, name, *args)
     for lane in range(lanes):

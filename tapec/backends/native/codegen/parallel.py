@@ -12,7 +12,7 @@ from tapec.backends.native.codegen.text import Code, Writer, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.aliasing import buffers_of
+from tapec.backends.native.loops.aliasing import buffers_of, distinct_axes
 from tapec.backends.native.loops.expressions import ONE, Expr
 from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.loops.nodes import Kernel, Write
@@ -29,9 +29,7 @@ def shared_axis(kernel: Kernel) -> int | None:
         return None
     number = schedule(kernel).order[0]
     for target, _, _ in kernel.writes:
-        slopes = [ex.slope(index, number) for index in target.args]
-        is_own = any(slope is not None and slope.known for slope in slopes)
-        if target.axes and not is_own:
+        if target.axes and not distinct_axes(target, kernel.shape) >> number & 1:
             return None
     # Writes to one buffer at different offsets would meet at the edges of the chunks.
     spread = [write.buffer for write in kernel.writes if write.target.axes]

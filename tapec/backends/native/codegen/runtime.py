@@ -39,6 +39,7 @@ declare i1 @arena.poll(ptr) cold nounwind memory(inaccessiblemem: readwrite)
 declare ptr @arena.new_array(ptr, i32, i32, ptr, ptr)
 declare ptr @arena.box_view(ptr, i32, i32, ptr, ptr, ptr, i32)
 declare i1 @arena.is_quiet(ptr, ptr, ptr)
+declare i1 @arena.ask(ptr)
 """
 
 
@@ -193,10 +194,16 @@ define i1 @arena.is_quiet(ptr %variable, ptr %unset, ptr %ask) {{
 quiet:
   ret i1 true
 inquire:
+  %is_quiet = call i1 @arena.ask(ptr %ask)
+  ret i1 %is_quiet
+}}
+
+; Tells whether a Python function returns True.
+define i1 @arena.ask(ptr %ask) {{
   %answer = call ptr @PyObject_CallNoArgs(ptr %ask)
   call void @Py_DecRef(ptr %answer)
-  %is_quiet = icmp eq ptr %answer, @_Py_TrueStruct
-  ret i1 %is_quiet
+  %is_true = icmp eq ptr %answer, @_Py_TrueStruct
+  ret i1 %is_true
 }}
 
 @PyArray_Type = external global i8

@@ -39,6 +39,8 @@ def _accesses(kernel: Kernel) -> list[Expr]:
 
 def collapsed(kernel: Kernel) -> Kernel:
     """Make one long axis of any two that every access runs through as if they were one."""
+    if keeps_order(kernel):
+        return kernel
     offsets = [_offset(element) for element in _accesses(kernel)]
     values = (write.value for write in kernel.writes)
     counted = 0

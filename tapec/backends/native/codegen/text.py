@@ -94,6 +94,11 @@ class Writer:
     def level(self) -> int:
         return len(self.scopes) - 1
 
+    @property
+    def is_in_loop(self) -> bool:
+        """Instructions are being added to a loop."""
+        return any(scope.is_loop for scope in self.scopes[: self._place % len(self.scopes) + 1])
+
     def remember(self, key: Any, code: Code, level: int | None = None) -> None:
         level = self.level if level is None else level
         self.known[key] = code, level

@@ -16,6 +16,8 @@ from tapec.backends.native.jit import Target
 from tapec.backends.native.library.builder import F64, I32, I64, POINTER, VOID, Builder
 from tapec.backends.native.library.matrices import Matrix
 
+_IGNORED = frozenset({"ignore"})
+
 
 class _Fields(ctypes.Structure):
     _fields_ = (
@@ -28,6 +30,13 @@ class _Fields(ctypes.Structure):
 
 def ufunc_named(name: str) -> Any:
     return getattr(sys.modules.get("scipy.special"), name, None)
+
+
+def is_quiet() -> bool:
+    """Tell whether `scipy.special.errstate` lets errors pass, as machine code does."""
+    settings: dict[str, str] = getattr(sys.modules.get("scipy.special"), "geterr", dict)()
+    settings.pop("memory", None)  # By default this one raises.
+    return _IGNORED.issuperset(settings.values())
 
 
 def loop_of(ufunc: Any) -> ctypes.Array[ctypes.c_void_p] | None:

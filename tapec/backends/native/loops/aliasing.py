@@ -5,7 +5,7 @@ A buffer's origins are the allocations, parameters and callbacks' results whose 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tapec.backends.native.loops import expressions as ex
@@ -60,13 +60,38 @@ def loads_of(kernel: nodes.Kernel) -> list[Expr]:
     )
 
 
-def is_one_to_one(target: Expr, shape: Iterable[Expr]) -> bool:
+def distinct_axes(target: Expr, shape: Sequence[Expr]) -> int:
+    """Return a bit for each axis of a kernel along which no two positions share an element.
+
+    That is so if the element's index gives the position away, as `i` or `4 * i + j` with `j < 4`
+    does. `i + j` does so only once another index has given `j` away.
+    """
+    found, before = sum(1 << k for k, size in enumerate(shape) if size is ex.ONE), None
+    while before != (before := found):
+        for index in target.args:
+            found |= _leading_axis(index, shape, index.axes & ~found)
+    return found
+
+
+def _leading_axis(index: Expr, shape: Sequence[Expr], axes: int) -> int:
+    """Return the bit of the axis along which one step moves an index further than the rest can."""
+    steps = {}
+    for number in (k for k in range(len(shape)) if axes >> k & 1):
+        slope = ex.slope(index, number)
+        if slope is None or not slope.known:
+            return 0
+        steps[number] = abs(slope.data)
+    if not steps:
+        return 0
+    leader = max(steps, key=steps.__getitem__)
+    rest = sum(step * (shape[k].interval[1] - 1) for k, step in steps.items() if k != leader)
+    return (steps[leader] > rest) << leader
+
+
+def is_one_to_one(target: Expr, shape: Sequence[Expr]) -> bool:
     """Tell whether each position of a kernel has an element of `target` to itself."""
-    for number, size in enumerate(shape):
-        slopes = [ex.slope(index, number) for index in target.args]
-        if size is not ex.ONE and not any(slope is not None and slope.known for slope in slopes):
-            return False
-    return not any(index.loads for index in target.args)
+    is_gathered = any(index.loads for index in target.args)
+    return not is_gathered and distinct_axes(target, shape) == (1 << len(shape)) - 1
 
 
 def _shared_with_host(statements: list[Statement]) -> tuple[list[Buffer], list[Buffer]]:

@@ -25,6 +25,10 @@ COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 LONGEST = 1 << 48
 
 _TESTS = COMPARISONS | {"overflows"}
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum"), "bitwise_or"),
+    **dict.fromkeys(("multiply", "minimum"), "bitwise_and"),
+}
 _FOLDED = COMPARISONS | {
     *("add", "subtract", "multiply", "divide", "negative", "absolute", "minimum", "maximum"),
     *("floor_divide", "remainder", "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "sqrt"),
@@ -247,9 +251,15 @@ def identity_of(combine: str, dtype: np.dtype) -> Expr:
     return constant(starts.get(combine, 0), dtype)
 
 
+def operation_for(op: str, dtype: np.dtype) -> str:
+    """Return the operation that a ufunc is on a dtype. On bools, arithmetic is logic."""
+    return _ON_BOOLS.get(op, op) if dtype == BOOL else op
+
+
 def apply(op: str, *args: Expr) -> Expr:
     """Return the ufunc `op` of operands that all have one dtype."""
     dtype = args[0].dtype
+    op = operation_for(op, dtype)
     simpler = _simplify_integers(op, *args) if dtype == INT else None
     if simpler is not None:
         return simpler

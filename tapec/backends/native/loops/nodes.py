@@ -266,6 +266,8 @@ class Program:
     results: list[Value]
     #: The arrays among the parameters may share memory.
     overlapping: bool = False
+    #: It computes functions of `scipy.special`, which have error settings of their own.
+    uses_special: bool = False
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

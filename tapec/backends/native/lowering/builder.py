@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
@@ -17,6 +18,7 @@ import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.aliasing import distinct_axes
 from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Scalar, Value, Write
@@ -94,6 +96,8 @@ class Builder:
         self.primal: set[Buffer] = set()
         self.allocated: set[Buffer] = set()
         self._aliased: dict[Buffer, View] = {}
+        #: A function of `scipy.special` has been lowered.
+        self.uses_special = False
         #: The statement of the program that is being lowered.
         self.statement: ir.Statement
 
@@ -168,7 +172,26 @@ class Builder:
         """Emit a kernel. The value must not read what the kernel writes at another position."""
         if not any(size is ZERO for size in shape):
             target, value = ex.at_position([target, ex.cast(value, target.dtype)], positions(shape))
+            combine = combine and ex.operation_for(combine, target.dtype)
             self.emit(Kernel(tuple(shape), [Write(target, value, combine)]))
+
+    def combine_in_order(
+        self, shape: Sequence[Expr], target: Expr, value: Expr, combine: str
+    ) -> None:
+        """As `write`, but the user's floats are combined one at a time, in C order.
+
+        Passes regroup the terms of a combining write, which would change how they round.
+        """
+        if self.is_derived or target.dtype.kind != "f":
+            return self.write(shape, target, value, combine)
+        distinct = distinct_axes(target, shape)
+        together = [size if distinct >> k & 1 else ONE for k, size in enumerate(shape)]
+        in_turn = [ONE if distinct >> k & 1 else size for k, size in enumerate(shape)]
+        with self.loops(in_turn) as counters:
+            position = list(map(operator.add, counters, positions(together)))
+            value, *index = ex.at_position([ex.cast(value, target.dtype), *target.args], position)
+            target = ex.element(target.data, [i if i.axes else self.let(i) for i in index])
+            self.write(together, target, ex.apply(combine, target, value))
 
     def assign(self, target: View, value: Expr, combine: str | None = None) -> None:
         """Write to each element of a view a value that is given in terms of the view's axes."""

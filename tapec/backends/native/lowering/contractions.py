@@ -151,7 +151,7 @@ def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Any = 0
     amount = ex.cast(element_of(amounts), FLOAT) if amounts else ONE
     shape = shape_from(b, python_int(b.let(element_of(length))))
     totals = b.compute(shape, ex.constant(0, amount.dtype))
-    b.write(labels.shape, totals.at([label]), amount, "add")
+    b.combine_in_order(labels.shape, totals.at([label]), amount, "add")
     return totals
 
 

@@ -87,7 +87,10 @@ def store(b: Builder, target: Value, index: Value, value: Value, accumulate: boo
         raise Unsupported("an array is stored in one element")
     check_fits(b, shape_of(value), selection.shape)
     element = converted(b, value, element_in(value, selection.shape), target.dtype)
-    b.write(selection.shape, target.at(selection.position), element, "add" if accumulate else None)
+    if accumulate:
+        b.combine_in_order(selection.shape, target.at(selection.position), element, "add")
+    else:
+        b.write(selection.shape, target.at(selection.position), element)
 
 
 def _fill_where(b: Builder, target: View, mask: Any, value: Number) -> None:

@@ -63,6 +63,7 @@ def lower(
         with suppress(Relower):
             results = [None if x is UNDEFINED else x for x in lowerer.block(function.body)]
             program = Program(list(parameters), lowerer.b.block, results)
+            program.uses_special = lowerer.b.uses_special
             lowerer.lists.check_copies(program)
             for position, output in enumerate(function.body.yields):
                 if is_copy_noticed(program, position):

@@ -26,13 +26,6 @@ from tapec.backends.native.lowering.operands import (
 from tapec.backends.native.lowering.ufuncs import is_nan
 from tapec_runtime import kernels
 
-_ON_BOOLS = {
-    "add": "bitwise_or",
-    "maximum": "bitwise_or",
-    "multiply": "bitwise_and",
-    "minimum": "bitwise_and",
-}
-
 
 def reduced(
     b: Builder, combine: str, view: View, element: Expr, axis: Any, keepdims: Any
@@ -42,8 +35,6 @@ def reduced(
     kept = [k for k in range(view.ndim) if static(keepdims) or k not in gone]
     shape = [ONE if k in gone else view.shape[k] for k in kept]
     order = [kept.index(k) for k in memory_order([view], view.shape) if k in kept]
-    if element.dtype == BOOL:
-        combine = _ON_BOOLS[combine]
     total = b.compute(shape, ex.identity_of(combine, element.dtype), order)
     b.write(view.shape, total.at([ex.axis(k) for k in kept]), element, combine)
     return total if shape else b.scalar(total.at(()))
@@ -152,14 +143,12 @@ def _running(combine: str, b: Builder, a: Value, axis: Any = None, dtype: Any = 
     view = array(b, b.call(np.ravel, a) if axis is None else a)
     along = 0 if axis is None else axis_from(axis, view.ndim)
     dtype = _accumulator(view, dtype)
-    if dtype == BOOL:
-        raise Unsupported("it has no lowering for bools")
     result = b.allocate(dtype, view.shape, memory_order([view], view.shape))
     others = [k for k in range(view.ndim) if k != along]
     total = b.compute([view.shape[k] for k in others], ex.identity_of(combine, dtype))
     with b.loop(view.shape[along]) as step:
         position = [step if k == along else ex.axis(others.index(k)) for k in range(view.ndim)]
-        b.assign(total, ex.cast(view.at(position), dtype), combine)
+        b.combine_in_order(total.shape, element_of(total), view.at(position), combine)
         b.write(total.shape, result.at(position), element_of(total))
     return result
 

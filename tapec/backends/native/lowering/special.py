@@ -48,6 +48,7 @@ def _call(ufunc: np.ufunc, b: Builder, *args: Value) -> Number:
         raise Unsupported("its output is given by position")
     operands = [number(b, arg) for arg in args]
     dtypes = loop_dtypes(ufunc, operands)
+    b.uses_special = True
     if formula := _FORMULAS.get(ufunc.__name__):
         return elementwise(b, formula, operands, dtypes[:-1])
     if set(dtypes) != {FLOAT}:

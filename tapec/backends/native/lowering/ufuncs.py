@@ -37,7 +37,8 @@ Formula = Callable[..., Expr]
 
 # The ufuncs that are operations of the loop IR just as they are.
 _DIRECT = ex.COMPARISONS | {
-    *("subtract", "divide", "negative", "sqrt", "cbrt", "hypot", "copysign", "logaddexp"),
+    *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum"),
+    *("sqrt", "cbrt", "hypot", "copysign", "logaddexp"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan"),
     *("sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arctan2"),
@@ -57,10 +58,6 @@ def is_inf(x: Expr) -> Expr:
 
 def is_finite(x: Expr) -> Expr:
     return abs(x) < math.inf if x.dtype.kind == "f" else TRUE
-
-
-def _or_on_bools(name: str, logical: str) -> Formula:
-    return lambda x, y: apply(logical if x.dtype == BOOL else name, x, y)
 
 
 def _rounding(name: str) -> Formula:
@@ -95,27 +92,30 @@ def _floor_divide(x: Expr, y: Expr) -> Expr:
 def power(x: Expr, y: Expr) -> Expr:
     exponent = y.known
     if x.dtype.kind == "f":
+        is_single = not (x.axes or x.loads or x.depth)
+        if is_single and exponent not in (-1, 0, 1, 2):  # It is rounded once, as Python's is.
+            return apply("power", x, y)
         if exponent == 0.5:
             return apply("sqrt", x)
         if exponent in (-1, -2):
-            return 1 / x if exponent == -1 else (1 / x) * (1 / x)
+            return 1 / x if exponent == -1 else 1 / (x * x)
         if exponent not in range(_HIGHEST_PRODUCT + 1):
             return apply("power", x, y)
     elif exponent is None or exponent < 0:
         raise Unsupported("an integer's exponent is not a constant")
+    return _multiplied(x, int(exponent))
+
+
+def _multiplied(x: Expr, exponent: int) -> Expr:
     if exponent < 2:
         return x if exponent else ex.constant(1, x.dtype)
-    half = power(x, ex.constant(exponent // 2, x.dtype))
+    half = _multiplied(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
 
 FORMULAS: dict[np.ufunc, Formula] = {
     **{getattr(np, name): functools.partial(apply, name) for name in _DIRECT},
     **{getattr(np, name): _rounding(name) for name in ("floor", "ceil", "trunc", "rint")},
-    np.add: _or_on_bools("add", "bitwise_or"),
-    np.multiply: _or_on_bools("multiply", "bitwise_and"),
-    np.maximum: _or_on_bools("maximum", "bitwise_or"),
-    np.minimum: _or_on_bools("minimum", "bitwise_and"),
     np.fmax: lambda x, y: ex.select((x >= y) | is_nan(y), x, y),
     np.fmin: lambda x, y: ex.select((x <= y) | is_nan(y), x, y),
     np.greater: lambda x, y: x > y,

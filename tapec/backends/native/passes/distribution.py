@@ -6,7 +6,7 @@ can be computed for all of them afterwards. If nothing recurs, the whole loop is
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tapec.backends.native.loops import costs, nodes
@@ -14,16 +14,24 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
-from tapec.backends.native.passes.iterations import Irregular, Iteration, guards_memory, meetings
+from tapec.backends.native.passes.iterations import (
+    Irregular,
+    Iteration,
+    guards_memory,
+    may_regroup,
+    meetings,
+)
 from tapec.backends.native.passes.linear import regrouped
 from tapec.backends.native.passes.recurrences import (
     Carried,
     Surroundings,
+    border,
     carried_by,
     closed_form,
+    inputs_of,
     summand,
 )
-from tapec.backends.native.passes.windows import find_window, slide
+from tapec.backends.native.passes.windows import find_total, find_window, hold, slide
 
 _FEWEST_PASSES, _LONGEST_STRETCH = 8, 1 << 17
 # What work must cost for it to be worth a trip through memory.
@@ -94,14 +102,21 @@ class _Distribution:
             self._has_changed |= self.recurring is not before
 
     def _slide(self) -> bool:
+        """Carry some elements in registers. Tells whether there were any."""
         following = [each.following for each in self.recurring]
         loads = ex.elements_in([*following, *_exprs(self.writes), *self.checked])
-        window = find_window(self.aliasing, self.writes, loads, self.depth)
-        if window is None or self.ahead:  # A window is filled before any check is made.
+        if total := find_total(self.aliasing, self.writes, loads, self.depth):
+            carried, states = hold(total, self.count, self.around)
+            writes = [each for each in self.writes if each is not total]
+        elif not self.ahead and (
+            window := find_window(self.aliasing, self.writes, loads, self.depth)
+        ):
+            carried, write, states = slide(window, self.count, self.around)
+            writes = [*(each for each in self.writes if each not in window.writes.values()), write]
+        else:
             return False
-        carried, write, states = slide(window, self.count, self.around)
-        others = [each for each in self.writes if each not in window.writes.values()]
-        self.writes = _replaced([*others, write], states)
+        self.writes = _replaced(writes, states)
+        self.checked = list(ex.replaced(self.checked, states))
         recurring = [*self.recurring, *carried]
         new = ex.replaced([each.following for each in recurring], states)
         self.recurring = [old._replace(following=x) for old, x in zip(recurring, new, strict=True)]
@@ -115,7 +130,7 @@ class _Distribution:
         """Follow a pass, with formulas for the carried values that have one."""
         known = {self.loop.counter: ex.axis(0)}
         while True:
-            iteration = Iteration(self.aliasing, dict(known))
+            iteration = Iteration(self.aliasing, dict(known), self.loop)
             carried = carried_by(self.loop, iteration.run(self.loop.body))
             recurring, solved = [each for each in carried if each.variable not in known], len(known)
             for each in recurring:
@@ -127,12 +142,21 @@ class _Distribution:
                 return iteration, recurring
 
     def _take_out_totals(self) -> None:
+        """Make each total a reduction, or if its order counts, a loop over costly terms alone."""
+        ordered = []
         for each in list(self.recurring):
             others = [other.following for other in self.recurring if other is not each]
             added = summand(each, [*others, *_exprs(self.writes), *self.checked])
-            if added is not None:
+            if added is None:
+                continue
+            if may_regroup(self.loop, each.variable):
                 self.recurring.remove(each)
                 self.writes.append(self.around.reduction(each.result, each.initial, added, "add"))
+            elif self._cost(inputs_of(each, self.depth), set(ex.walk(others))) >= _WORTH_MOVING:
+                self.recurring.remove(each)
+                ordered.append(each)
+        if ordered:
+            self.writes += self.around.replayed(ordered, (self.count,))
 
     def statements(self) -> list[Statement]:
         following = [each.following for each in self.recurring]
@@ -146,15 +170,14 @@ class _Distribution:
                 late.add(expr)
         if not late.isdisjoint(self.checked):
             raise Irregular
-        for guard in self.ahead:
-            self.around.check_ahead(guard, self.count)
+        checks = [x for guard in self.ahead for x in self.around.check_ahead(guard, self.count)]
 
         later = self._worth_postponing(ordered, [*following, *_exprs(ordered), *sources])
         inside = [write for write in self.writes if write not in later]
         if self._is_visible(inside) and self._is_visible(later):
             inside, later = list(self.writes), []  # Ctrl-C could come between the two.
         core = set(ex.walk([*following, *_exprs(inside), *sources]))
-        dear = _border([*following, *_exprs(inside)], lambda expr: expr not in late)
+        dear = border([*following, *_exprs(inside)], lambda expr: expr not in late)
         early = dict.fromkeys(expr for expr in dear if self._cost([expr], set()) >= _WORTH_MOVING)
         if not (early or later or self._has_changed):
             raise Irregular
@@ -164,7 +187,7 @@ class _Distribution:
         def is_gone(expr: Expr) -> bool:
             return expr in early or expr in clobbered or (expr in late and expr in core)
 
-        gone = [*early, *_border(_exprs(later), is_gone)]
+        gone = [*early, *border(_exprs(later), is_gone)]
         places = {
             expr: self.around.array(expr.dtype, (self.count,)) for expr in dict.fromkeys(gone)
         }
@@ -179,7 +202,7 @@ class _Distribution:
             )
         if later:
             body.append(Kernel((self.count,), _replaced(later, places)))
-        return [*self.around.before, *body, *self.around.after]
+        return [*checks, *self.around.before, *body, *self.around.after]
 
     def _worth_postponing(self, ordered: list[Write], recurring: list[Expr]) -> list[Write]:
         free = [write for write in self.writes if write not in ordered]
@@ -241,9 +264,3 @@ class _Distribution:
             loop.initial.append(each.initial)
             loop.results.append(each.result)
         return loop
-
-
-def _border(roots: list[Expr], is_beyond: Callable[[Expr], bool]) -> list[Expr]:
-    """List the first expressions, going down from the roots, that pass a test."""
-    inner = [arg for expr in ex.walk(roots, lambda expr: not is_beyond(expr)) for arg in expr.args]
-    return [expr for expr in dict.fromkeys([*roots, *inner]) if is_beyond(expr)]

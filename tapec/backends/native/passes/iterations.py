@@ -34,9 +34,9 @@ class Guard(NamedTuple):
 
 
 class Iteration:
-    def __init__(self, aliasing: Aliasing, values: dict[Expr, Expr]) -> None:
+    def __init__(self, aliasing: Aliasing, values: dict[Expr, Expr], loop: nodes.Loop) -> None:
         """`values` has what stands for each variable, such as an axis for a counter."""
-        self._aliasing, self.values = aliasing, values
+        self._aliasing, self.values, self._loop = aliasing, values, loop
         #: At most one for each target. Any load in them sees memory as the pass found it.
         self.writes: dict[Expr, Write] = {}
         self.guards: list[Guard] = []
@@ -137,8 +137,14 @@ class Iteration:
         elif condition is not TRUE:
             value = ex.select(condition, value, self._load(target))
         # An element that every pass adds to is a reduction.
-        added = None if target.axes else increment(value, target)
+        is_total = not target.axes and may_regroup(self._loop, target)
+        added = increment(value, target) if is_total else None
         self.writes[target] = Write(target, value) if added is None else Write(target, added, "add")
+
+
+def may_regroup(loop: nodes.Loop, total: Expr) -> bool:
+    """Tell whether a loop may add to a total in any order. The user's floats round as written."""
+    return loop.derived or total.dtype.kind != "f"
 
 
 def guards_memory(check: nodes.Check) -> bool:

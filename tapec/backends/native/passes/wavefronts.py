@@ -17,6 +17,7 @@ from tapec.backends.native.passes.iterations import (
     Irregular,
     Iteration,
     guards_memory,
+    may_regroup,
     meetings,
 )
 from tapec.backends.native.passes.recurrences import Surroundings, carried_by, closed_form, summand
@@ -82,7 +83,7 @@ class Wavefronts:
         """Return the writes of one cell, if the outer loop does no more than look up and add up."""
         place = outer.body.statements.index(inner)
         iteration = Iteration(
-            self._aliasing, {outer.counter: ex.axis(0), inner.counter: ex.axis(1)}
+            self._aliasing, {outer.counter: ex.axis(0), inner.counter: ex.axis(1)}, inner
         )
         iteration.run(Block(outer.body.statements[:place]))
         lookups = ex.elements_in(iteration.values.values())
@@ -91,7 +92,7 @@ class Wavefronts:
         initial = iteration.evaluate(inner.initial)
         totals = carried_by(inner, iteration.run(inner.body))
         writes, guards = list(iteration.writes.values()), iteration.guards
-        rest = Iteration(self._aliasing, iteration.values)
+        rest = Iteration(self._aliasing, iteration.values, outer)
         outermost = carried_by(
             outer, rest.run(Block(outer.body.statements[place + 1 :], outer.body.yields))
         )
@@ -111,12 +112,16 @@ class Wavefronts:
         threaded = {each.following: each for each in outermost}
         if len(sums) < len(rest.writes) or len(threaded) < len(outermost):
             raise Irregular
+        ordered = []
         for total, start in zip(totals, initial, strict=True):
             added = summand(total, [*used, *(x.following for x in totals if x is not total)])
             settled = closed_form(total._replace(initial=start), rows * columns, around.depth)
             if (through := threaded.pop(total.result, None)) and start is through.variable:
-                if added is not None:
+                if added is not None and may_regroup(inner, total.variable):
                     writes.append(around.reduction(through.result, through.initial, added, "add"))
+                    continue
+                if added is not None:
+                    ordered.append(total._replace(initial=through.initial, result=through.result))
                     continue
                 if settled is not None:
                     around.after.append(
@@ -129,6 +134,8 @@ class Wavefronts:
                 writes.append(sums.pop(total.result)._replace(value=added))
                 continue
             raise Irregular
+        if ordered:
+            writes += around.replayed(ordered, (rows, columns))
         exprs = Kernel((), writes).exprs
         if sums or threaded or any(expr.depth > around.depth for expr in exprs):
             raise Irregular

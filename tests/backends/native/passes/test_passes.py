@@ -13,6 +13,11 @@ def count(kind, derivative):
     return sum(isinstance(statement, kind) for statement in optimised(derivative))
 
 
+def is_only_a_sum(loop):
+    (load,), (total,) = loop.body.statements, loop.body.yields
+    return load.value.op == "element" and total is loop.carried[0] + load.variable
+
+
 def test_both_sweeps_of_an_elementwise_function_are_one_loop():
     derivative = agree(lambda x, y: np.sum(np.exp(x * y) / (1 + x**2)), (normal(100), normal(100)))
     (kernel,) = kernels_of(derivative)
@@ -61,7 +66,8 @@ def test_independent_passes_become_kernels():
             total += np.exp(x[i] * max(x[i - 1], 0.0))
         return total
 
-    assert not loops_of(agree(f, (normal(100),), (normal(9),)))
+    (summing,) = loops_of(agree(f, (normal(100),), (normal(9),)))
+    assert is_only_a_sum(summing)
 
 
 def test_only_the_recurrence_stays_in_a_loop():
@@ -72,8 +78,8 @@ def test_only_the_recurrence_stays_in_a_loop():
             total += np.log(variance[t])
         return total
 
-    forward, _ = loops_of(agree(f, (0.7, normal(100)), (0.7, normal(2))))
-    assert len(forward.carried) == 1
+    forward, summing, _ = loops_of(agree(f, (0.7, normal(100)), (0.7, normal(2))))
+    assert len(forward.carried) == 1 and is_only_a_sum(summing)
     assert "log" not in {expr.op for each in forward.body.statements for expr in exprs_of(each)}
 
 
@@ -87,7 +93,7 @@ def test_a_very_long_loop_goes_a_stretch_at_a_time():
         return total / count
 
     derivative = agree(f, (0.7, normal(300_000)), (0.7, normal(2**17 + 1)))
-    assert [loop.count.known for loop in loops_of(derivative)] == [3, None] * 2
+    assert [loop.count.known for loop in loops_of(derivative)] == [3, None, None, 3, None]
 
 
 def exprs_of(statement):
