@@ -79,6 +79,8 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     if not isinstance(rule, Nondifferentiable) and not _fits(rule, args, kwargs):
         # The arguments that the rule does not know might make the function write to one.
         return opaque.call(t, Const(function), args, kwargs, may_write=True)
+    if rule.function == np.add.at and len(args) == 3 and subscripts.add_at(t, *args):
+        return constant(None)
     if isinstance(rule, Composite):
         takes_code = any(map(_is_traced_object, (*args, *kwargs.values())))
         if is_method or rule.writes or takes_code or t.reached_by_active:

@@ -81,6 +81,31 @@ def store(t: Tracer, base: Value, index: Value, value: Value) -> None:
         t.emit(operator.setitem, [target, where, stored], types.NONE, Effect.OPAQUE)
 
 
+def add_at(t: Tracer, array: Value, index: Value, value: Value) -> bool:
+    """Trace `np.add.at` as one store, if its terms need no conversion. Tells whether it did."""
+    if not (isinstance(array, Var) and isinstance(value, Var | Const)):
+        return False
+    target, terms = array.type, value.type
+    if not (types.is_array(target) and isinstance(terms, types.Num)):
+        return False
+    if target.dtype is None or terms.dtype is None or not np.can_cast(terms.dtype, target.dtype):
+        return False
+    where = operands.operand(t, index)
+    if may_overrun(array, where, value):
+        return False
+    t.add(Store(array, where, value, t.span, accumulate=True))
+    return True
+
+
+def may_overrun(target: Operand, index: Operand, value: Operand) -> bool:
+    """Tell whether `np.add.at` into a vector may broadcast a vector over a table of indices.
+
+    There NumPy reads past the end of the vector instead.
+    """
+    is_table = not inference.is_basic(index) and index.type.ndim != 1
+    return is_table and all(each.type.ndim in (1, None) for each in (target, value))
+
+
 def _numbers(t: Tracer, value: Value) -> Operand:
     held = operands.operand(t, value)
     is_sequence = isinstance(held, Pack) or isinstance(held.type, types.Container | types.Tuple)

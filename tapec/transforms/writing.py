@@ -70,6 +70,11 @@ class Writer:
     ) -> None:
         self.t.add(Store(target, index, value, self.t.span, accumulate))
 
+    def to_add(self, target: Operand, index: Operand, cotangent: Operand) -> Operand:
+        """Return the smallest form of a cotangent that can be added to `target[index]`."""
+        thin = self.thin.get(cotangent, cotangent)
+        return cotangent if subscripts.may_overrun(target, index, thin) else thin
+
     def spread(self, cotangent: Operand, result: Operand) -> Operand:
         """Return, in a result's full shape, a cotangent that broadcasts to it."""
         if self.shapes.fills(cotangent, result):

@@ -21,7 +21,8 @@ def follow_store(tangents: Tangents, store: Store) -> None:
     elif tangent is None:
         tangent = ZERO
     else:
-        tangent = tangents.unless_truncated(tangents.thin.get(tangent, tangent), store.target)
+        thin = tangents.to_add(store.target, store.index, tangent)
+        tangent = tangents.unless_truncated(thin, store.target)
     tangents.store(twin, store.index, tangent, store.accumulate)
 
 

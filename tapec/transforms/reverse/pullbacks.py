@@ -65,7 +65,7 @@ def _pull_back(sweep: Sweep, call: Call, cotangents: list[Operand | None]) -> No
         and types.is_mutable(first.type)
     ):
         index = sweep.as_read(call.args[1], call)
-        sweep.store(sweep.buffer(first), index, sweep.thin.get(g, g), accumulate=True)
+        sweep.store(sweep.buffer(first), index, sweep.to_add(first, index, g), accumulate=True)
     elif g and isinstance(rule, Elementwise):
         _elementwise(sweep, call, rule, g)
     elif g and isinstance(rule, Linear):
