@@ -11,8 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tapec.derivatives.directions import outline
 from tapec_runtime import nests
-from tapec_runtime.errors import ArgumentError, OptionError
+from tapec_runtime.errors import MismatchError, OptionError
+
+
+class _Mismatch(Exception):
+    pass
 
 
 class Packing:
@@ -21,17 +26,37 @@ class Packing:
         self._leaves = list(nests.leaves(nest))
         self.size = sum(map(_width, self._leaves))
 
-    def pack(self, nest: Any) -> np.ndarray:
-        """Return the vector of a nest like the original, such as its gradient."""
-        parts = [
-            np.array(part, _wide(leaf)).ravel().view(np.float64)
-            for leaf, part in zip(self._leaves, nests.leaves(nest), strict=True)
-            if _is_free(leaf)
-        ]
-        vector = np.concatenate(parts)
-        if vector.size != self.size:
-            raise ArgumentError(f"Expected {self.size} numbers, as in `x0`, but got {vector.size}.")
-        return vector
+    def pack(self, given: Any, role: str = "The nest") -> np.ndarray:
+        """Return the vector of a nest like the original, such as its gradient.
+
+        Any container may be given flat instead, as SciPy's users write it.
+        """
+        try:
+            return _packed(self._nest, given)
+        except _Mismatch:
+            raise self._mismatch(role, "in the form of `x0`, or flat", given) from None
+
+    def matrix(self, given: Any, role: str) -> Any:
+        """Return a Jacobian or a Hessian, given as rows that `pack` takes, or as one such row."""
+        is_whole = len(getattr(given, "shape", ())) == 2 and given.shape[1] == self.size
+        if is_whole and not np.iscomplexobj(given):  # It may be sparse, or an operator.
+            return given
+        # `tapec.jacobian` gives a tuple of columns, which a square shape cannot tell from rows.
+        may_be_columns = type(given) is type(self._nest) and isinstance(given, list | tuple)
+        may_be_columns = may_be_columns and len(given) == len(self._nest)
+        try:
+            rows = np.array(list(_rows(self._nest, given))).reshape(-1, self.size)
+            if len(rows) > 1 and may_be_columns and isinstance(given[0], np.ndarray):
+                raise _Mismatch
+        except _Mismatch:
+            raise self._mismatch(role, "in each row of a 2-D array", given) from None
+        return rows
+
+    def _mismatch(self, role: str, form: str, given: Any) -> MismatchError:
+        return MismatchError(
+            f"{role} must give {self.size} numbers {form}.\n"
+            f"  x0:    {outline(self._nest)}\n  given: {outline(given)}"
+        )
 
     def unpack(self, vector: np.ndarray, *, settings: bool = True) -> Any:
         """Return a nest of fresh leaves. Without `settings` it has None for each, as a gradient."""
@@ -69,6 +94,42 @@ def _wide(leaf: Any) -> type:
 
 def _width(leaf: Any) -> int:
     return np.size(leaf) * (1 + np.iscomplexobj(leaf)) if _is_free(leaf) else 0
+
+
+def _packed(node: Any, given: Any) -> np.ndarray:
+    parts, others = nests.children(node), nests.children(given)
+    if parts is None:
+        return _flat(given, _wide(node), _width(node)) if _is_free(node) else np.empty(0)
+    if isinstance(given, dict) and hasattr(node, "_fields"):
+        parts = node._asdict()
+    is_sequence = isinstance(given, list | tuple)
+    if others is None or (is_sequence and others.keys() != parts.keys()):
+        return _flat(given, np.float64, sum(map(_width, nests.leaves(node))))
+    if not others.keys() <= parts.keys():
+        raise _Mismatch
+    return np.concatenate([np.empty(0), *(_packed(parts[key], others.get(key)) for key in parts)])
+
+
+def _flat(given: Any, dtype: type, width: int) -> np.ndarray:
+    if not width:
+        return np.empty(0)
+    pieces = [np.asarray(leaf).ravel() for leaf in nests.leaves(given)]
+    if not all(np.can_cast(piece.dtype, dtype, "same_kind") for piece in pieces):
+        raise _Mismatch
+    vector = np.concatenate([np.empty(0), *pieces], dtype=dtype).view(np.float64)
+    if vector.size != width:
+        raise _Mismatch
+    return vector
+
+
+def _rows(node: Any, given: Any) -> Iterator[np.ndarray]:
+    try:
+        yield _packed(node, given)
+    except _Mismatch:
+        if not (isinstance(given, list | tuple) or np.ndim(given)):
+            raise
+        for row in given if isinstance(given, list | tuple) else np.asarray(given):
+            yield from _rows(node, row)
 
 
 def _subscript(node: Any, key: Any) -> str:

@@ -164,7 +164,7 @@ def test_progress(method, capsys):
         ((1.0, 2.0), {"upper": [1]}, ValueError, "1 entries"),
         (1j, {"lower": 0}, ValueError, "complex"),
         (start(), {"lower": 0, "bounds": [(0, 1)] * 3}, ValueError, "not both"),
-        (start(), {"jac": "2-point"}, ValueError, "True or False"),
+        (start(), {"jac": "4-point"}, ValueError, "`jac` must be True"),
     ],
 )
 def test_mistakes(x0, options, builtin, words):
