@@ -20,6 +20,14 @@ class Traced:
         raise NotImplementedError
 
 
+class Transient:
+    """The base of objects that stand for a library's only while their values are recorded."""
+
+    def _left_behind(self) -> Any:
+        """Return what takes its place in the user's objects afterwards."""
+        return self
+
+
 def primitive(function: F) -> F:
     """Make `function` defer to a traced argument, as NumPy's functions do."""
 

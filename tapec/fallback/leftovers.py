@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec.fallback.reach import package_of
+from tapec_runtime.dispatch import Transient
 from tapec_runtime.tape.access import ATOMS
+from tapec_runtime.tape.graph import context
 from tapec_runtime.tape.tensor import Standin
 
 # Besides containers, the library objects that exist to hold the user's values.
@@ -93,6 +95,8 @@ class Scrubber:
             if not all(map(operator.is_, parts, thing)):
                 base: Any = tuple if issubclass(cls, tuple) else frozenset
                 replaced = base.__new__(cls, parts)
+        elif issubclass(cls, Transient):
+            replaced = thing if context.traces else thing._left_behind()
         elif not issubclass(cls, (type, ModuleType)):
             self._pending.append(thing)
         self._done[id(thing)] = thing, replaced

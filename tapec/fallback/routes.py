@@ -25,6 +25,7 @@ from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
+from tapec_runtime.tape.rebinding import is_rebound
 from tapec_runtime.tape.refusals import require_stepwise
 from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.shortcuts import OPERANDS
@@ -84,7 +85,9 @@ def carries(arguments: Iterable[Any]) -> bool:
 def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]) -> Function:
     """Return the route to a function of NumPy's, or to any other that has a rule."""
     targets = _written_parameters(function, rule)
-    takes_functions = isinstance(rule, Composite)
+    # The object whose `__call__` has a rule is no callback, even if its class is the user's.
+    is_call = getattr(function, "__name__", None) == "__call__"
+    takes_functions = isinstance(rule, Composite) and not is_call
     is_primitive = type(rule) in STEPS and lookup(function) is rule
     on_one, on_two = shortcuts.unary(function), shortcuts.binary(function)
 
@@ -251,11 +254,15 @@ def _remembered(error: Exception, operands: list[Any]) -> Exception:
 
 def exposing(function: Function) -> Function:
     """Return the route to code that is safe with tensors, such as tapec's own."""
+    # A rule only reads its lists, so it may be given copies in which the arrays are exposed.
+    is_rule = type(function) is FunctionType and is_rebound(function)
 
     def route(*args: Any, **kwargs: Any) -> Any:
         if written:
-            args = tuple([exposed(arg) if is_float_array(arg) else arg for arg in args])
-            kwargs = {k: exposed(arg) if is_float_array(arg) else arg for k, arg in kwargs.items()}
+            args = tuple([exposed(arg) if is_rule or is_float_array(arg) else arg for arg in args])
+            kwargs = {
+                k: exposed(v) if is_rule or is_float_array(v) else v for k, v in kwargs.items()
+            }
         return settled(function(*args, **kwargs))
 
     return route

@@ -41,7 +41,7 @@ def test_agrees_with_differences(f):
     [
         lambda x: np.polynomial.Legendre(x).trim()(0.5),
         lambda x: interpolate.CubicSpline(np.arange(4), x).c.sum(),
-        lambda x: sparse.csr_matrix((x, _PLACES)).power(2).sum(),
+        lambda x: sparse.csr_matrix((x, _PLACES)).max(),
         lambda x: np.sum(sparse.csr_matrix((x, _PLACES)).todense() * np.ones((3, 3))),
     ],
 )

@@ -1,30 +1,115 @@
-"""The base of the objects that rules return in place of a library's, which do less than those."""
+"""The bases of the objects that rules return in place of a library's, which do less than those.
+
+A substitute is right or refuses. It answers `isinstance` as the library's object would, and each
+attribute or operator of that object which it does not define raises a `NoRuleError`. A method that
+it does define has the library's own parameters.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
+import numpy as np
+
+from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.tape.access import read
+from tapec_runtime.tape.graph import escaped, is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, Standin
+
+#: The special methods that a library's class may give a meaning of its own.
+OPERATORS = [
+    f"__{stem}__"
+    for stem in (
+        *(side + stem for stem in (*ARITHMETIC, *BITWISE, "divmod") for side in ("", "r", "i")),
+        *COMPARISONS,
+        *("neg", "pos", "abs", "invert", "round", "bool", "call", "iter", "getitem", "setitem"),
+    )
+]
 
 
-class NoAttributeRuleError(NoRuleError, AttributeError):
-    """An attribute has no rule. To `hasattr` it is merely absent."""
+def refusal(what: str, advice: str = "") -> Exception:
+    """Return the error for a use that has no rule. The user's `except` cannot hide it."""
+    cause = f"{what} has no rule, for an object that was made from an active value."
+    return escaped(NoRuleError(cause, advice))
 
 
-class Substitute:
-    """Turns the use of an attribute that it lacks into a refusal that lists those it has."""
+def _refusing(name: str) -> Any:
+    def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
+        raise refusal(f"The operator `{name}`")
+
+    return refuse
+
+
+class Substitute(Transient):
+    """Stands for an instance of one of the classes that a subclass lists as `of`."""
+
+    #: One of the library's objects, which has the class and the attributes to answer for.
+    _original: Any = None
+
+    def __init_subclass__(cls, of: Iterable[type] = ()) -> None:
+        for name in OPERATORS:
+            is_theirs = any(name in vars(base) for kind in of for base in kind.__mro__[:-1])
+            if is_theirs and name not in vars(cls):
+                setattr(cls, name, _refusing(name))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        kind = type(self if self._original is None else self._original)
+        if not issubclass(kind, dict):
+            return kind
+        # A dictionary would be taken for a nest of values, so its richest other base answers.
+        others = [each for each in kind.__mro__ if not issubclass(each, dict)]
+        return max(others, key=lambda each: len(each.__mro__))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        known = [each for each in dir(self) if not each.startswith("_")]
-        raise NoAttributeRuleError(
-            f"`{name}` has no rule, for an object that was made from an active value.",
-            f"It supports: {', '.join(known)}.",
-        )
+        is_theirs = name[0] != "_" if self._original is None else name in dir(self._original)
+        if name.startswith("__") or not is_theirs:
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        own = sorted(each for each in {*dir(type(self)), *vars(self)} if not each.startswith("_"))
+        raise refusal(f"`{name}`", f"It supports: {', '.join(own)}.")
 
-    def _refuse_operator(self, other: Any) -> Any:
-        # Without this, the library's operator would take the object for a number.
-        raise NoRuleError("This operator has no rule, for an object made from an active value.")
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return object.__new__, (type(self),), vars(self)
 
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse_operator
+
+def described(name: str) -> Any:
+    """Return the property for an attribute of a proxy's original that carries no derivative."""
+    return property(lambda self: getattr(self._original, name))
+
+
+class Proxy(Substitute):
+    """Keeps the library's own object, made from plain values. That gives every value and error.
+
+    The subclass's formulas give only the derivatives. The compiler leaves a proxy to the tape.
+    """
+
+    #: The attributes that the user may assign.
+    _SETTINGS: ClassVar[tuple[str, ...]] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._SETTINGS:
+            setattr(self._original, name, plain(value))
+            if name not in vars(self):
+                return
+        elif name[0] != "_" and hasattr(self._original, name):
+            raise refusal(f"Assigning `{name}`")
+        object.__setattr__(self, name, value)
+
+    def _left_behind(self) -> Any:
+        return self._original
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    def __str__(self) -> str:
+        return str(self._original)
+
+
+def valued(value: Any, formula: Any) -> Any:
+    """Return the library's plain `value`, with the derivatives of a formula for its elements."""
+    if np.shape(plain(formula)) != np.shape(value):
+        formula = np.reshape(formula, np.shape(value))
+    node = read(formula)[1]
+    return wrap(Standin, value, node) if recorders((node,)) and is_inexact(value) else value

@@ -8,7 +8,7 @@ _FAMILIES = {
     "fft": ("fft",),
     "stats": ("univariate", "multivariate"),
     "spatial": ("distances", "searches", "rotations"),
-    "interpolate": ("interpolate", "grids"),
+    "interpolate": ("interpolate", "tables", "grids"),
     "ndimage": ("ndimage",),
     "optimize": ("roots", "assignments"),
     "signal": ("signal", "peaks"),

@@ -12,22 +12,27 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
+from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import REAL, UNIT, case, via
+from tapec_runtime.tape.graph import plain
 
 _AXES = np.array([-0.5, 0.03, 1.5]), np.array([2.0, -1.0])
 _EXAMPLE = RegularGridInterpolator(_AXES, np.sin(np.arange(6.0)).reshape(3, 2))
 
 
-class Grid:
-    """Stands for an interpolator whose values or grid carry a derivative."""
+class Grid(Proxy, of=[RegularGridInterpolator]):
+    """Stands for an interpolator whose values, grid or fill value carry a derivative."""
 
-    def __init__(self, grid: Any, values: Any, method: str, bounds_error: bool, fill: Any) -> None:
-        self.grid, self.values = tuple([as_reals(axis) for axis in grid]), as_array(values)
-        self.method, self.bounds_error, self.fill_value = method, bounds_error, fill
-        if np.shape(self.values)[: len(grid)] != tuple([len(axis) for axis in self.grid]):
-            raise ValueError("The values do not have the shape of the grid.")
+    _SETTINGS = ("method", "bounds_error", "fill_value")
+    method, bounds_error = described("method"), described("bounds_error")
 
-    def __call__(self, xi: Any, method: str | None = None) -> Any:
+    def __init__(self, original: Any, grid: Any, values: Any, fill_value: Any) -> None:
+        self._original = original
+        vars(self).update(grid=grid, values=values, fill_value=fill_value)
+
+    def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
+        options = {} if nu is None else {"nu": nu}
+        value = RegularGridInterpolator.__call__(self._original, plain(xi), method, **options)
         if (method or self.method) != "linear" or min([len(axis) for axis in self.grid]) < 2:
             raise NoRuleError(
                 "RegularGridInterpolator has a derivative with the method 'linear', "
@@ -37,36 +42,29 @@ class Grid:
         trailing = (..., *[None] * (np.ndim(self.values) - rank))
         outside, sides = np.zeros(np.shape(points)[:-1], bool), []
         for number, axis in enumerate(self.grid):
-            x, order = points[..., number], np.argsort(axis)
-            rising = axis[order]
-            outside = outside | (x < rising[0]) | (x > rising[-1])
-            k = np.clip(np.searchsorted(rising, x), 1, len(axis) - 1)
-            share = (x - rising[k - 1]) / (rising[k] - rising[k - 1])
-            sides.append([(order[k - 1], 1 - share), (order[k], share)])
-        if self.bounds_error and np.any(outside):
-            raise ValueError("One of the requested xi is out of bounds.")
-        total = 0.0
+            x = points[..., number]
+            outside = outside | (x < axis[0]) | (x > axis[-1])
+            k = np.clip(np.searchsorted(axis, x), 1, len(axis) - 1)
+            share = (x - axis[k - 1]) / (axis[k] - axis[k - 1])
+            sides.append([(k - 1, 1 - share), (k, share)])
+        total: Any = 0.0
         for corner in itertools.product(*sides):
             term = self.values[tuple([place for place, _ in corner])]
             for _, weight in corner:
                 term = term * weight[trailing]
             total = total + term
-        if self.bounds_error or self.fill_value is None:
-            return total
-        return np.where(outside[trailing], self.fill_value, total)
+        if not self.bounds_error and self.fill_value is not None:
+            total = np.where(outside[trailing], as_array(self.fill_value), total)
+        return valued(value, total)
 
 
 def _points(xi: Any, rank: int) -> Any:
     """Return points with their coordinates along the last axis, as SciPy reads them."""
     xi = xi[0] if isinstance(xi, tuple) and len(xi) == 1 else xi
     if isinstance(xi, tuple):
-        points = np.stack(np.broadcast_arrays(*[as_reals(each) for each in xi]), axis=-1)
-    else:
-        points = as_reals(xi)
-        points = np.reshape(points, (-1, rank)) if np.ndim(points) == 1 else points
-    if np.shape(points)[-1:] != (rank,):
-        raise ValueError(f"The requested points xi must have {rank} coordinates.")
-    return points
+        return np.stack(np.broadcast_arrays(*[as_reals(each) for each in xi]), axis=-1)
+    points = as_reals(xi)
+    return np.reshape(points, (-1, rank)) if np.ndim(points) < 2 else points
 
 
 @composite(
@@ -81,7 +79,14 @@ def _interpolator(
     bounds_error: bool = True,
     fill_value: Any = np.nan,
 ) -> Any:
-    return Grid(points, values, method, bounds_error, fill_value)
+    grid, values = [as_reals(axis) for axis in points], as_array(values)
+    original = RegularGridInterpolator(
+        plain(grid), plain(values), method, bounds_error, plain(fill_value)
+    )
+    for number, axis in enumerate(grid):
+        if plain(axis)[0] > plain(axis)[-1]:
+            grid[number], values = axis[::-1], np.flip(values, number)
+    return Grid(original, tuple(grid), values, fill_value)
 
 
 @composite(
@@ -90,12 +95,12 @@ def _interpolator(
     samples=[via(lambda x: _EXAMPLE(x), UNIT(3, 2)), via(lambda x: _EXAMPLE(x), UNIT(2))],
 )
 def _call(self: Any, xi: Any, method: str | None = None) -> Any:
-    return Grid(self.grid, self.values, self.method, self.bounds_error, self.fill_value)(xi, method)
+    return Grid(self, self.grid, self.values, self.fill_value)(xi, method)
 
 
 @primitive
 def surface_value(spline: Any, x: Any, y: Any, dx: int, dy: int) -> Any:
-    return spline(x, y, dx, dy, grid=False)
+    return RectBivariateSpline.__call__(spline, x, y, dx, dy, grid=False)
 
 
 _EDGE = np.linspace(-0.5, 0.5, 6) * 3
@@ -120,6 +125,7 @@ def _surface_value(g: Any, ans: Any, spline: Any, x: Any, y: Any, dx: int, dy: i
 def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
     x, y = as_reals(x), as_reals(y)
     if grid:
+        RectBivariateSpline.__call__(self, plain(x), plain(y), dx, dy)  # SciPy checks the order.
         x, y = np.ravel(x)[:, None], np.ravel(y)
     # Beyond its knots the surface is constant, which its derivatives do not say.
     across, down = self.get_knots()

@@ -14,9 +14,10 @@ from scipy.sparse import linalg
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.probes import bare, change_in, unfollowed
+from tapec_runtime.rules.scipy.probes import bare, unfollowed
 from tapec_runtime.rules.scipy.sparse import direct_solution
-from tapec_runtime.rules.scipy.triplets import Triplets, is_sparse
+from tapec_runtime.rules.scipy.sparse_proxy import as_operand, original
+from tapec_runtime.rules.substitutes import valued
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.graph import plain
 
@@ -37,12 +38,12 @@ def _register(solver: Any) -> None:
                 f"{name_of(solver)} has no derivative with a LinearOperator or a shift.",
                 "Give it the derivative of its solution with tapec.implicit.",
             )
-        A, b = A if is_sparse(A) else as_array(A), np.ravel(as_array(b))
-        matrix = A.without_derivative() if isinstance(A, Triplets) else plain(A)
-        x, info = solver(matrix, bare(b), plain(x0), **plain(options))
-        exact = direct_solution(A, b)
+        A, b = as_operand(A), as_array(b)
+        options = {name: original(option) for name, option in options.items()}
+        x, info = solver(original(A), bare(b), plain(x0), **options)
+        exact = direct_solution(A, np.ravel(b))
         if info == 0 and np.linalg.norm(bare(exact) - x) <= _AGREEMENT * np.linalg.norm(x):
-            return x + change_in(exact), info
+            return valued(x, exact), info
         cause = "The solver did not reach a unique solution, so its result has no derivative."
         return unfollowed(x, [exact], NoRuleError(cause)), info
 

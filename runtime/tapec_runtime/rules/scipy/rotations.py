@@ -1,7 +1,8 @@
-"""`Rotation`, when what it is made from carries a derivative, as a stack of rotation matrices."""
+"""`Rotation`, when what it is made from carries a derivative, which rotation matrices follow."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy.spatial.transform import Rotation
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.scipy.probes import bare
-from tapec_runtime.rules.substitutes import Substitute
+from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import REAL, via
+from tapec_runtime.tape.graph import plain
 
 # `_CROSS[k] @ v` is the cross product of the `k`th axis with `v`.
 _CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).transpose(1, 2, 0)
@@ -19,32 +21,48 @@ _CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).transpose(1, 2, 0)
 _SMALL = 1e-4
 
 
-class Matrices(Substitute):
+class Matrices(Proxy, of=[Rotation]):
     """Stands for one rotation or several."""
 
-    def __init__(self, matrices: Any) -> None:
-        self._matrices = matrices
+    single, __len__, __bool__ = described("single"), described("__len__"), described("__bool__")
+
+    def __init__(self, original: Any, matrices: Any) -> None:
+        self._original, self._matrices = original, matrices
+
+    @staticmethod
+    def of(rotation: Any) -> Any:
+        return rotation if type(rotation) is Matrices else Matrices(rotation, rotation.as_matrix())
 
     def as_matrix(self) -> Any:
-        return np.copy(self._matrices)
+        return valued(self._original.as_matrix(), self._matrices)
 
     def inv(self) -> Matrices:
-        return Matrices(np.swapaxes(self._matrices, -1, -2))
+        return Matrices(self._original.inv(), np.swapaxes(self._matrices, -1, -2))
 
     def apply(self, vectors: Any, inverse: bool = False) -> Any:
-        matrices = self.inv()._matrices if inverse else self._matrices
-        return (matrices @ as_reals(vectors)[..., None])[..., 0]
+        vectors = as_reals(vectors)
+        value = Rotation.apply(self._original, bare(vectors), inverse)
+        matrices = np.swapaxes(self._matrices, -1, -2) if inverse else self._matrices
+        return valued(value, matrices @ vectors[..., None])
 
-    def __mul__(self, other: Any) -> Matrices:
-        return Matrices(self._matrices @ other.as_matrix())
+    def __mul__(self, other: Any) -> Any:
+        if not isinstance(other, Rotation):
+            return NotImplemented
+        other = Matrices.of(other)
+        return Matrices(self._original * other._original, self._matrices @ other._matrices)
 
-    def __rmul__(self, other: Any) -> Matrices:
-        return Matrices(other.as_matrix() @ self._matrices)
+    def __rmul__(self, other: Any) -> Any:
+        return Matrices.of(other) * self if isinstance(other, Rotation) else NotImplemented
 
-    def __getitem__(self, index: Any) -> Matrices:
-        if np.ndim(self._matrices) == 2:
-            raise TypeError("Single rotation is not subscriptable.")
-        return Matrices(self._matrices[index])
+    def __getitem__(self, indexer: Any) -> Matrices:
+        return Matrices(self._original[plain(indexer)], self._matrices[indexer])
+
+    def __iter__(self) -> Iterator[Matrices]:
+        return (self[number] for number in range(len(self)))
+
+
+def _radians(angles: Any, degrees: bool) -> Any:
+    return np.radians(angles) if degrees else angles
 
 
 def _turn(axis: Any, first: Any, second: Any) -> Any:
@@ -63,14 +81,15 @@ def _turn(axis: Any, first: Any, second: Any) -> Any:
     ],
 )
 def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
-    axis = np.radians(as_reals(rotvec)) if degrees else as_reals(rotvec)
+    rotvec = as_reals(rotvec)
+    original, axis = Rotation.from_rotvec(bare(rotvec), degrees), _radians(rotvec, degrees)
     square = np.sum(axis * axis, axis=-1)
     is_small = square < _SMALL
     angle = np.sqrt(np.where(is_small, 1.0, square))
     first = np.where(is_small, 1 - square / 6 + square**2 / 120, np.sin(angle) / angle)
     second = 2 * (np.sin(angle / 2) / angle) ** 2
     second = np.where(is_small, 1 / 2 - square / 24 + square**2 / 720, second)
-    return Matrices(_turn(axis, first, second))
+    return Matrices(original, _turn(axis, first, second))
 
 
 @composite(
@@ -80,9 +99,9 @@ def _from_rotvec(rotvec: Any, degrees: bool = False) -> Any:
 )
 def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     q = np.roll(as_reals(quat), -1, axis=-1) if scalar_first else as_reals(quat)
-    Rotation.from_quat(bare(q))  # SciPy checks the arguments.
+    original = Rotation.from_quat(bare(q))
     scale = 2 / np.sum(q * q, axis=-1)
-    return Matrices(_turn(q[..., :3], scale * q[..., 3], scale))
+    return Matrices(original, _turn(q[..., :3], scale * q[..., 3], scale))
 
 
 @composite(
@@ -95,15 +114,16 @@ def _from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
     ],
 )
 def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
-    angles = np.radians(as_reals(angles)) if degrees else as_reals(angles)
-    # SciPy checks the arguments, and its versions differ in which of their axes count rotations.
-    shape = Rotation.from_euler(seq, bare(angles)).as_matrix().shape[:-2]
-    angles, total = np.reshape(angles, (*shape, len(seq))), np.eye(3)
+    angles = as_reals(angles)
+    original = Rotation.from_euler(seq, bare(angles), degrees)
+    # SciPy's versions differ in which of the angles' axes count rotations.
+    shape = *original.as_matrix().shape[:-2], len(seq)
+    angles, total = np.reshape(_radians(angles, degrees), shape), np.eye(3)
     for number, letter in enumerate(seq.lower()):
         angle = angles[..., number]
         turn = _turn(np.eye(3)["xyz".index(letter)], np.sin(angle), 1 - np.cos(angle))
         total = total @ turn if seq.isupper() else turn @ total
-    return Matrices(total)
+    return Matrices(original, total)
 
 
 _FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
@@ -115,4 +135,13 @@ _FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
     samples=[via(lambda x: _FIXED.apply(x) + _FIXED.apply(x[0], inverse=True), REAL(2, 3))],
 )
 def _apply(self: Any, vectors: Any, inverse: bool = False) -> Any:
-    return Matrices(self.as_matrix()).apply(vectors, inverse)
+    return Matrices.of(self).apply(vectors, inverse)
+
+
+@composite(
+    Rotation.__mul__,
+    needs_tape=True,
+    samples=[via(lambda v: (_FIXED * Rotation.from_rotvec(v)).as_matrix(), REAL(3))],
+)
+def _compose(self: Any, other: Any) -> Any:
+    return Matrices.of(self).__mul__(other)

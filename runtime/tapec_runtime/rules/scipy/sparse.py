@@ -13,18 +13,15 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.triplets import Triplets, is_sparse
-from tapec_runtime.rules.substitutes import Substitute
+from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, construct, is_sparse
+from tapec_runtime.rules.scipy.triplets import Triplets
+from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+from tapec_runtime.tape.graph import plain
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
 _LEGACY = sparse.csc_matrix(_EXAMPLE)
 _FACTORS = linalg.splu(_LEGACY)
-_KINDS = [
-    getattr(sparse, f"{layout}_{kind}")
-    for layout in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
-    for kind in ("array", "matrix")
-]
 
 
 # The latest copy of each living matrix, by its `id`.
@@ -61,14 +58,16 @@ def _sparse_product(g: Any, x: Any, matrix: Any, transposed: bool = False) -> An
 
 
 def _product(matrix: Any, x: Any, transposed: bool) -> Any:
+    if np.ndim(x) > 2:
+        raise NoRuleError("A sparse matrix has no rule for a product with a stack of matrices.")
     # The compiler cannot run SciPy to learn the result's rank, so reshaping tells it.
     product = sparse_product(x, unchanging(matrix), transposed)
     return np.reshape(product, (len(product), *np.shape(x)[1:]))
 
 
 def _left(self: Any, other: Any) -> Any:
-    if isinstance(other, Triplets):
-        return Triplets.of(self) @ other
+    if type(other) is Sparse:
+        return Sparse.of(self) @ other
     return _product(self, as_array(other), False)
 
 
@@ -77,37 +76,46 @@ def _right(self: Any, other: Any) -> Any:
 
 
 def _is_array(other: Any) -> bool:
-    return not isinstance(other, Triplets) and np.ndim(as_array(other)) > 0
+    return type(other) is not Sparse and np.ndim(as_array(other)) > 0
+
+
+def _dot(self: Any, other: Any) -> Any:
+    return _left(self, other) if _is_array(other) else Sparse.of(self).dot(other)
 
 
 def _times(self: Any, other: Any) -> Any:
     """For the older classes, `*` with an array is the matrix product."""
     if isinstance(self, sparse.spmatrix) and _is_array(other):
         return _left(self, other)
-    return Triplets.of(self) * other
+    return Sparse.of(self) * other
 
 
 def _reflected_times(self: Any, other: Any) -> Any:
     if isinstance(self, sparse.spmatrix) and _is_array(other):
         return _right(self, other)
-    return Triplets.of(self).__rmul__(other)
+    return Sparse.of(self).__rmul__(other)
 
 
-def _over(self: Any, other: Any) -> Any:
-    return Triplets.of(self) / other
+def _register(method: str, body: Any, sample: Any, **traits: Any) -> None:
+    first, *others = dict.fromkeys(getattr(kind, method) for kind in KINDS)
+    composite(first, also=others, samples=[sample], **traits)(body)
 
 
-def _register(method: str, body: Any, *samples: Any) -> None:
-    first, *others = dict.fromkeys(getattr(kind, method) for kind in _KINDS)
-    composite(first, also=others, samples=samples)(body)
+def _register_by_proxy(method: str, other: Any) -> None:
+    def operate(self: Any, other: Any) -> Any:
+        return getattr(Sparse.of(self), method)(other)
+
+    sample = via(lambda c: getattr(_EXAMPLE, method)(c * other).sum(), POSITIVE())
+    _register(method, operate, sample, needs_tape=True)
 
 
 _register("__matmul__", _left, via(lambda x: _EXAMPLE @ x, ANY(3, 2)))
-_register("dot", _left, via(lambda x: _EXAMPLE.dot(x), ANY(3)))
+_register("dot", _dot, via(lambda x: _EXAMPLE.dot(x), ANY(3)))
 _register("__rmatmul__", _right, via(lambda x: x @ _EXAMPLE, ANY(2, 3)))
 _register("__mul__", _times, via(lambda x: _LEGACY * x, ANY(3)))
 _register("__rmul__", _reflected_times, via(lambda x: x * _LEGACY, ANY(3)))
-_register("__truediv__", _over, via(lambda c: (_EXAMPLE / c).toarray(), POSITIVE()))
+for _method in ("__add__", "__radd__", "__sub__", "__rsub__", "__truediv__", "multiply"):
+    _register_by_proxy(_method, np.arange(1.0, 10.0).reshape(3, 3))
 
 
 @primitive
@@ -122,9 +130,13 @@ def _sparse_solution(g: Any, b: Any, matrix: Any, transposed: bool = False) -> A
 
 @composite(linalg.spsolve, samples=[case(_EXAMPLE, ANY(3)), case(_LEGACY, REAL(3, 1))])
 def direct_solution(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
-    b = as_array(b)
-    if isinstance(A, Triplets):
-        x = A.solve(b)
+    if is_sparse(b) and b.shape[1:] not in ((), (1,)):
+        raise NoRuleError(
+            "spsolve has no rule for a sparse matrix of right-hand sides.", "Pass b.toarray()."
+        )
+    b = b.toarray() if is_sparse(b) else as_array(b)
+    if type(A) is Sparse:
+        x = A._now().solve(b)
     elif is_sparse(A):
         x = np.reshape(sparse_solution(b, unchanging(A)), np.shape(b))
     else:
@@ -144,21 +156,27 @@ def _factored_solution(g: Any, b: Any, factors: Any, transposed: bool) -> Any:
 
 @composite(linalg.SuperLU.solve, samples=[via(lambda b: _FACTORS.solve(b), REAL(3))])
 def _solve(self: Any, rhs: Any, trans: str = "N") -> Any:
-    b = np.conj(as_array(rhs)) if trans == "H" else as_array(rhs)
-    x = np.reshape(factored_solution(b, self, trans != "N"), np.shape(b))
-    return np.conj(x) if trans == "H" else x
+    if trans not in ("N", "T", "H", "n", "t", "h"):
+        raise ValueError("trans must be N, T, or H")
+    b = np.conj(as_array(rhs)) if trans in "Hh" else as_array(rhs)
+    x = np.reshape(factored_solution(b, self, trans not in "Nn"), np.shape(b))
+    return np.conj(x) if trans in "Hh" else x
 
 
-class Factors(Substitute):
+class Factors(Proxy):
     """Stands for the factors of a matrix that carries a derivative. Each solve factors it anew."""
 
-    def __init__(self, matrix: Triplets) -> None:
-        self._matrix, self.shape = matrix, matrix.shape
+    shape, nnz = described("shape"), described("nnz")
+
+    def __init__(self, original: Any, triplets: Triplets) -> None:
+        self._original, self._triplets = original, triplets
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
-        if trans == "H":
-            return np.conj(self.solve(np.conj(as_array(rhs)), "T"))
-        return (self._matrix.T if trans == "T" else self._matrix).solve(as_array(rhs))
+        b = as_array(rhs)
+        value = self._original.solve(plain(b), trans)
+        if trans in "Hh":
+            return valued(value, np.conj(self._triplets.T.solve(np.conj(b))))
+        return valued(value, (self._triplets.T if trans in "Tt" else self._triplets).solve(b))
 
 
 @composite(
@@ -166,5 +184,7 @@ class Factors(Substitute):
     needs_tape=True,
     samples=[via(lambda k, b: linalg.splu(k * _LEGACY).solve(b, "T"), POSITIVE(), REAL(3))],
 )
-def _splu(A: Any, permc_spec: Any = None) -> Any:
-    return Factors(A if isinstance(A, Triplets) else sparse.csc_array(A))
+def _splu(A: Any, permc_spec: Any = None, **options: Any) -> Any:
+    A = Sparse.of(A) if is_sparse(A) else construct(sparse.csc_array, A)
+    triplets = A._now()
+    return Factors(linalg.splu(A._original, permc_spec, **options), triplets)
