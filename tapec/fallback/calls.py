@@ -39,6 +39,7 @@ from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
 from tapec_runtime.tape.graph import context, escaped
+from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method, Standin
 
@@ -96,6 +97,8 @@ def unreplaced(function: Any) -> Any:
     if cls is FunctionType:
         return _python_function(function, session)
     if cls is MethodType:
+        if has_labels(function.__self__) and package_of(function.__func__) == "pandas":
+            return functools.partial(_pandas_method, function)
         adapt = _adapter_for(function.__self__)
         return (adapt and adapt(function)) or MethodType(
             callee(function.__func__), function.__self__
@@ -210,6 +213,18 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         for trace in context.traces:
             trace.escape = restated if trace.escape is error else trace.escape
         raise restated from error
+
+
+def _pandas_method(method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of a plain Series or DataFrame, whose arguments may be active."""
+    receiver, name = method.__self__, method.__name__
+    if carries((*args, *kwargs.values())):
+        from tapec_runtime.tape import labelled
+
+        if labelled.is_declared(name):
+            args, kwargs = exposed(args), exposed(kwargs)
+            return settled(labelled.call_method(name, receiver, *args, **kwargs))
+    return callee(method.__func__)(receiver, *args, **kwargs)
 
 
 def _instrumented_frame() -> FrameType | None:

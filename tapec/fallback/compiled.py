@@ -17,6 +17,7 @@ from tapec_runtime.errors import CompileError, NoRuleError
 from tapec_runtime.tape.access import ATOMS, exposed, read
 from tapec_runtime.tape.decisions import is_heard
 from tapec_runtime.tape.graph import Value, context, is_inexact, recorders
+from tapec_runtime.tape.labels import any_has_labels
 from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.steps import Parts, conjugate
 from tapec_runtime.tape.tensor import Standin
@@ -36,6 +37,8 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         try:
             compiled = compiler(function, given, kwargs)
             nodes = [read(tensor)[1] for tensor in compiled.tensors]
+            if any_has_labels(compiled.tensors):
+                raise CompileError(f"{code.co_name} reads an active Series or DataFrame.")
             if len(recorders(nodes)) > 1:
                 raise CompileError(f"{code.co_name} is differentiated twice.")
             if next(active_within(compiled.objects), None) is not None:

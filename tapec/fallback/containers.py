@@ -31,6 +31,7 @@ from tapec.fallback.session import note
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, wrap
+from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.memory import borrowed, memory_of, require_not_lender, written
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.shortcuts import OPERANDS
@@ -79,7 +80,7 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         container[index] = value
         if type(value) not in ATOMS or type(index) not in ATOMS:
             note(container, index)
-    elif cls is Standin or cls is Flat:
+    elif cls is Standin or cls is Flat or (issubclass(cls, Value) and has_labels(container)):
         container[index] = _stored(value)
     elif is_float_array(container) or (
         issubclass(cls, np.ndarray) and container.dtype.kind != "O" and carries([container, value])

@@ -18,7 +18,8 @@ import numpy as np
 from tapec.fallback.reach import package_of
 from tapec_runtime.dispatch import Transient
 from tapec_runtime.tape.access import ATOMS
-from tapec_runtime.tape.graph import context
+from tapec_runtime.tape.graph import Value, context
+from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.tensor import Standin
 
 # Besides containers, the library objects that exist to hold the user's values.
@@ -88,7 +89,7 @@ class Scrubber:
         if id(thing) in self._done:
             return self._done[id(thing)][1]
         replaced = thing
-        if cls is Standin:
+        if cls is Standin or (issubclass(cls, Value) and has_labels(thing)):
             replaced = self._convert(thing)
         elif issubclass(cls, (tuple, frozenset)):
             parts = [self._replaced(part) for part in thing]

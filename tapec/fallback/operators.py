@@ -39,6 +39,7 @@ from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain
+from tapec_runtime.tape.labels import any_has_labels, has_labels, unwrapped
 from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.operations import apply, update
 from tapec_runtime.tape.shortcuts import OPERANDS
@@ -76,8 +77,10 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
     """Follow Python's protocol, with the methods that are written in Python instrumented."""
     if type(a) is str and stem == "mod":
         values = b if type(b) is tuple else b.values() if type(b) is dict else (b,)
-        return interpolated(a % plain(b), values)
+        return interpolated(a % unwrapped(b), values)
     a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
+    if any_has_labels((a, b)) and is_numeric(a) and is_numeric(b) and carries((a, b)):
+        return settled(apply(function, (as_operand(a, callee), as_operand(b, callee)), {}))
     sides = [(special(a, f"__{stem}__"), a, b), (special(b, f"__{reflection}__"), b, a)]
     if not any(_runs_python(method, own) for method, own, _ in sides):
         if isinstance(a, (np.ndarray, np.generic)) or isinstance(b, (np.ndarray, np.generic)):
@@ -142,8 +145,8 @@ def _in_place(stem: str, binary: Binary) -> Binary:
         if (cls is Standin or is_float_array(a)) and is_numeric(b):
             if cls is not Standin and not is_shadowed(a) and not carries([b]):
                 return in_place(a, b)
-            update(function, standin(a), as_operand(b, callee))
-            return a
+            result = update(function, standin(a), as_operand(b, callee))
+            return result if has_labels(result) else a
         if isinstance(a, Value):
             return in_place(a, exposed(b))
         if special(a, f"__i{stem}__") is None:

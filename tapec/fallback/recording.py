@@ -125,7 +125,7 @@ class Recording:
             outer = None
             if isinstance(leaf, Value) and is_inexact(leaf._data):
                 leaf = self._run.standin(leaf)
-                leaf, outer = (leaf._data, leaf._node) if type(leaf) is Standin else (leaf, None)
+                leaf, outer = (leaf._data, leaf._node) if isinstance(leaf, Value) else (leaf, None)
             if not is_inexact(leaf):
                 leaves.append(None)
                 return leaf

@@ -22,7 +22,8 @@ from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_fo
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
 from tapec_runtime.tape.decisions import announce, listeners
-from tapec_runtime.tape.graph import Value, context, escaped, plain, recorders, root_of, wrap
+from tapec_runtime.tape.graph import Value, context, escaped, recorders, root_of, wrap
+from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.operations import STEPS, apply
 from tapec_runtime.tape.rebinding import is_rebound
@@ -135,7 +136,7 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             return function(*args, **kwargs)
         if listeners:
             announce(function, *args, **kwargs)
-        result = function(*plain(args), **{key: plain(arg) for key, arg in kwargs.items()})
+        result = function(*unwrapped(args), **unwrapped(kwargs))
         if len(args) > 1 and type(function) is np.ufunc:
             require_stepwise(function, result, args)
         return result
@@ -271,7 +272,7 @@ def exposing(function: Function) -> Function:
 def displaying(function: Function) -> Function:
     """Return the route to a function that only shows or checks its arguments."""
 
-    return lambda *args, **kwargs: function(*plain(args), **plain(kwargs))
+    return lambda *args, **kwargs: function(*unwrapped(args), **unwrapped(kwargs))
 
 
 def once(function: Function) -> Function:

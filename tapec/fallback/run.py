@@ -17,7 +17,7 @@ from tapec.fallback.routes import hidden_within
 from tapec.fallback.session import Compiler, Session, current
 from tapec_runtime import nests
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.access import ATOMS, copied, read
+from tapec_runtime.tape.access import ATOMS, copied, is_active, read
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
     Node,
@@ -28,6 +28,7 @@ from tapec_runtime.tape.graph import (
     recorders,
     wrap,
 )
+from tapec_runtime.tape.labels import has_labels, unwrapped
 from tapec_runtime.tape.memory import forget, written
 from tapec_runtime.tape.results import kind_of
 from tapec_runtime.tape.tensor import Standin, Tensor
@@ -71,6 +72,8 @@ class Run:
         if not isinstance(tensor, Value) or tensor._mutable:
             return tensor
         self.kind = tensor._tensor if isinstance(tensor, Variable) else tensor._kind
+        if has_labels(tensor):
+            return tensor._as(Standin)  # type: ignore[attr-defined]
         data = np.array(tensor._data)
         data, node = data if data.ndim else data[()], tensor._node
         return wrap(Standin, data, node) if is_inexact(data) else data
@@ -85,20 +88,20 @@ class Run:
     def finish(self, *loose: Any, reachable: Sequence[Any] = ()) -> list[Any]:
         """Pass on the writes to copied containers, and clean the user's objects and `loose`."""
         cleaned = self._scrubber.cleaned
-        for original, twin, before in self._copies:
+        for given, twin, before in self._copies:
             now = _contents(twin)
             if now.keys() == before.keys() and all(now[key] is before[key] for key in now):
                 continue
             if self.session.outer:
-                self.session.holders.note(original, Holders.ANYWHERE)
-            if isinstance(original, list):
-                original[:] = map(cleaned, twin)
-            elif isinstance(original, dict):
-                original.clear()
-                original.update({key: cleaned(part) for key, part in now.items()})
+                self.session.holders.note(given, Holders.ANYWHERE)
+            if isinstance(given, list):
+                given[:] = map(cleaned, twin)
+            elif isinstance(given, dict):
+                given.clear()
+                given.update({key: cleaned(part) for key, part in now.items()})
             else:
                 for name, part in now.items():
-                    object.__setattr__(original, name, cleaned(part))
+                    object.__setattr__(given, name, cleaned(part))
         if not self.session.outer and self.session.holders.places:
             self._scrubber.clean(self.session.holders)
         results = [each if type(each) in ATOMS else cleaned(each) for each in loose]
@@ -118,6 +121,8 @@ class Run:
     def _left_behind(self, standin: Any) -> Any:
         if self.session.outer:
             return standin
+        if has_labels(standin):
+            return standin._as(self.kind) if is_active(standin) else unwrapped(standin)
         data, node = read(standin)
         if node is not None and recorders((node,)):
             found = self.result(np.array(data)[()], node)
@@ -179,7 +184,9 @@ def call_on_tape(
     try:
         with run.session, _variables_as_arrays():
             value = callee(function)(*args, **kwargs)
-            outputs = [read(leaf) for leaf in leaves_of(value)]
+            outputs = [
+                (leaf, None) if has_labels(leaf) else read(leaf) for leaf in leaves_of(value)
+            ]
         leaves = [
             wrap(run.kind, copied(data), node) if is_inexact(data) else run.kind._constant(data)
             for data, node in outputs

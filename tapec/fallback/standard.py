@@ -48,6 +48,7 @@ from tapec.fallback.session import note
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.labels import has_labels, unwrapped
 from tapec_runtime.tape.spellings import require_not_spelled
 from tapec_runtime.tape.tensor import Standin, Tensor
 
@@ -225,9 +226,8 @@ for _each in (str, format):
 
 @_replaces(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return (
-        args[0].__class__ if len(args) == 1 and type(args[0]) is Standin else type(*args, **kwargs)
-    )
+    is_recorded = len(args) == 1 and isinstance(args[0], Tensor)
+    return args[0].__class__ if is_recorded else type(*args, **kwargs)
 
 
 @_replaces(isinstance)
@@ -243,7 +243,8 @@ def _isinstance(instance: Any, classes: Any, /) -> bool:
 @_replaces(hasattr)
 def _hasattr(instance: Any, name: str, /) -> bool:
     """A stand-in has the methods of every kind of number, so its data answers."""
-    return hasattr(instance._data if type(instance) is Standin else instance, name)
+    is_standin = type(instance) is Standin or has_labels(instance)
+    return hasattr(unwrapped(instance) if is_standin else instance, name)
 
 
 @_replaces(getattr)

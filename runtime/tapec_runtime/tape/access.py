@@ -9,7 +9,6 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.errors import EscapeError, NoRuleError
-from tapec_runtime.tape import labels
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import (
     Node,
@@ -131,8 +130,6 @@ def pick(array: Value, index: Any) -> Any:
         if node is not None:
             kept = index if is_simple else snapshot(index, traces[0])
             record(PickStep(node, parent, data, kept), traces)
-            if traces[0].labels and (known := labels.index_of(parent)) is not None:
-                labels.subscripted(wrap(array._kind, ans, node), known, index)
     if written and type(data) is np.ndarray and (memory := memory_of(data)):
         if type(ans) is np.ndarray and ans.base is not None and root_of(ans) is memory.root:
             return wrap(array._kind, ans, node)

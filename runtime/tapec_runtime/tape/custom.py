@@ -26,6 +26,7 @@ from tapec_runtime.tape.graph import (
     recorders,
     wrap,
 )
+from tapec_runtime.tape.labels import has_labels, numbers_of, unwrapped
 from tapec_runtime.tape.results import kind_of, record_call
 from tapec_runtime.tape.steps import Parts, conjugate, fit
 from tapec_runtime.tape.tensor import Standin
@@ -37,6 +38,8 @@ def stop_gradient(value: Any) -> Any:
     """Return a copy of a value, or of a nest of them, through which no derivative flows."""
 
     def stopped(leaf: Any) -> Any:
+        if has_labels(leaf):
+            return unwrapped(leaf).copy()
         if isinstance(leaf, Value) and not leaf._kind._mutable:
             return wrap(leaf._kind, leaf._data, None)
         return copied(plain(leaf))
@@ -73,7 +76,9 @@ class CustomGradient:
         tapes = [trace for trace in context.traces if trace.owner not in (None, EVERY_THREAD)]
         is_followed = len({*traces, *tapes}) > 1 or any(tape.records_itself for tape in tapes)
         given = [
-            _passed(data, node if is_followed else None, getattr(leaf, "_kind", Standin))
+            _like(
+                leaf, _passed(data, node if is_followed else None, getattr(leaf, "_kind", Standin))
+            )
             if isinstance(leaf, Value) or node
             else leaf
             for leaf, (data, node) in zip(leaves, inputs, strict=True)
@@ -89,7 +94,7 @@ class CustomGradient:
             )
         outputs = list(nests.leaves(value))
         if not (is_followed or variables) and any(
-            type(leaf) in (Standin, np.ndarray) and is_active(leaf) for leaf in outputs
+            getattr(leaf, "_kind", Standin) is Standin and is_active(leaf) for leaf in outputs
         ):
             raise EscapeError(
                 f"{name} has a custom gradient, but uses an active value that is not an argument.",
@@ -99,14 +104,13 @@ class CustomGradient:
         kind = kind or (kind_of(variables) if variables else Standin if traces else None)
         if kind is None:
             return value
-        results = [copied(plain(leaf)) for leaf in outputs]
+        results = [copied(_numbers(leaf)) for leaf in outputs]
         pullback = functools.partial(
             _pull, prepare(backward), name, args, variables, inputs, value, results, kind
         )
         parents = [node for _, node in inputs]
-        return nests.unflatten(
-            value, record_call(pullback, parents, list(map(copied, results)), kind)
-        )
+        recorded = record_call(pullback, parents, list(map(copied, results)), kind)
+        return nests.unflatten(value, map(_like, outputs, recorded))
 
     def run_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """For compiled code: return the value, and a pullback from its leaves to the arguments'."""
@@ -123,6 +127,19 @@ class CustomGradient:
             return [np.zeros(np.shape(x))[()] if g is None else g for g, (x, _) in pairs]
 
         return nests.unflatten(value, map(copied, results)), pullback
+
+
+def _numbers(leaf: Any) -> Any:
+    return numbers_of(unwrapped(leaf)) if has_labels(leaf) else plain(leaf)
+
+
+def _like(leaf: Any, array: Any) -> Any:
+    """Return an array with the labels of `leaf`, if that has any."""
+    if not has_labels(leaf):
+        return array
+    from tapec_runtime.tape.labelled import relabelled
+
+    return relabelled(unwrapped(leaf), array)
 
 
 def _pair(returned: Any, name: str) -> tuple[Any, Any]:

@@ -64,8 +64,6 @@ class Trace:
         self.indexed = 0
         #: Copies of large constants, which later steps share while the constant is unchanged.
         self.snapshots: dict[Any, np.ndarray] = {}
-        #: The pandas index of each value that would have been a `Series`; see `labels`.
-        self.labels: dict[Node, Any] = {}
         #: By value, the first number that was hashed, and those that tie with it; see `keys`.
         self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
         #: The digits of the active numbers that were written out in full; see `spellings`.
@@ -85,7 +83,7 @@ class Trace:
         self.owner, self.released = None, True
         self.steps, self.escape, self.cells.traces = [], None, ()
         self.variables, self.lent, self.scalar_cells = {}, {}, {}
-        self.holders, self.snapshots, self.labels = {}, {}, {}
+        self.holders, self.snapshots = {}, {}
         self.keys, self.spellings = {}, set()
 
     def watch(self, node: Node) -> None:

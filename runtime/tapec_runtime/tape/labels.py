@@ -1,56 +1,70 @@
-"""Lets a pandas column be the data in an operation, and refuses where an array would differ.
+"""Recognises Series and DataFrames, and takes their numbers out, without importing pandas.
 
-The result is a tensor where pandas would give a `Series`. A trace remembers the index that each
-such result would have had, and raises if alignment, a label or `ddof` would have come into it.
+What is done with them is in `labelled`, which is loaded only once one has met a recorded value.
 """
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.graph import Node, Value, escaped
+from tapec_runtime.tape.graph import Value, escaped, plain
 
 
-def foreign_array(operand: Any, is_elementwise: bool) -> np.ndarray:
+def has_labels(operand: Any) -> bool:
+    """Tell whether this is a Series or a DataFrame, recorded or not."""
+    return hasattr(type(operand), "iloc")
+
+
+def any_has_labels(operands: Iterable[Any]) -> bool:
+    return "pandas" in sys.modules and any(map(has_labels, operands))
+
+
+def unwrapped(argument: Any) -> Any:
+    """Like `plain`, but a recorded Series or DataFrame is pandas's own, and not an array."""
+    cls = type(argument)
+    if cls is list or cls is tuple:
+        return cls([unwrapped(part) for part in argument])
+    if cls is dict:
+        return {key: unwrapped(part) for key, part in argument.items()}
+    if isinstance(argument, Value) and has_labels(argument):
+        return argument._pandas  # type: ignore[attr-defined]
+    return plain(argument)
+
+
+def numbers_of(data: Any) -> np.ndarray:
+    """Return the elements of a pandas object or a scalar, with NaN for those that are missing."""
+    array = np.asarray(data)
+    if array.dtype.kind in "biufc":
+        return array
+    if data is sys.modules["pandas"].NA:
+        return np.array(np.nan)
+    if has_labels(data):
+        dtypes = data.dtypes if array.ndim == 2 else [data.dtype]
+        missing = np.asarray(data.isna())
+        if all(each.kind in "biuf" for each in dtypes) or all(
+            isinstance(each, (int, float)) for each in array[~missing]
+        ):
+            return np.where(missing, np.nan, array).astype(float)
+    raise refusal(f"gives elements of dtype {array.dtype}, which have no derivative")
+
+
+def foreign_array(operand: Any) -> np.ndarray:
     """Return an operand that is not NumPy's own as the array that it acts as."""
     array = np.asarray(operand)
-    if hasattr(operand, "isna"):
-        if array.dtype.kind == "f" and np.isnan(array).any():
-            raise refusal("skips missing values")
-        if is_elementwise and array.ndim > 1:
-            raise refusal("reduces a DataFrame column by column")
+    skips_missing = hasattr(operand, "isna") and not has_labels(operand)
+    if skips_missing and array.dtype.kind == "f" and np.isnan(array).any():
+        raise refusal(f"skips the missing values of a {type(operand).__name__}")
     return array
-
-
-def index_of(node: Node | None) -> Any:
-    """Return the pandas index that a value would have had, or None."""
-    return node.traces[0].labels.get(node) if node is not None and node.traces else None
-
-
-def pass_on(result: Any, indexes: list[Any]) -> None:
-    """Give a result the index of its operands, which must be aligned already."""
-    if any(len(each) == len(indexes[0]) and not each.equals(indexes[0]) for each in indexes[1:]):
-        raise refusal("aligns columns by their indexes")
-    if isinstance(result, Value) and result._node and np.shape(result._data) == (len(indexes[0]),):
-        result._node.traces[0].labels[result._node] = indexes[0]
-
-
-def subscripted(result: Any, labels: Any, index: Any) -> None:
-    """Check `result = column[index]`, where `labels` is the column's index."""
-    is_by_position = type(index) is slice or np.asarray(index).dtype == bool
-    is_by_label = not is_by_position and labels.dtype.kind in "iuf"
-    if is_by_label and not np.array_equal(np.asarray(labels)[index], index):
-        raise refusal("looks elements up by their labels")
-    if np.ndim(index) == 1 or type(index) is slice:
-        pass_on(result, [labels[index]])
 
 
 def refusal(habit: str) -> Exception:
     error = EscapeError(
-        f"An active value met a pandas object, and here pandas {habit}, which NumPy does not.",
-        "Convert the data with .to_numpy() before it meets an active value.",
+        f"An active value met a pandas object, and here pandas {habit}.",
+        "Convert the object with .to_numpy(), and go on with NumPy.",
     )
     return escaped(error)

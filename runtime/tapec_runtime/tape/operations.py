@@ -61,11 +61,16 @@ from tapec_runtime.widening import follows_dtype
 
 Function = Callable[..., Any]
 
-_GIVING_ARRAYS = (np.array, np.asarray, np.dot, np.where)
 _UFUNC_OPTIONS = frozenset({"where", "dtype", "casting", "order", "subok"})
 
 
-def apply(function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule: Any = None) -> Any:
+def apply(
+    function: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    rule: Any = None,
+    heeds_labels: bool = True,
+) -> Any:
     """Return `function(*args, **kwargs)`, recorded. Some argument, or list in one, has a value."""
     rule = rule or lookup(function)
     if listeners:
@@ -74,6 +79,10 @@ def apply(function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule:
         kwargs = {name: value for name, value in kwargs.items() if value is not NOT_GIVEN}
     if kwargs and ("out" in kwargs or (type(function) is np.ufunc and _UFUNC_OPTIONS & {*kwargs})):
         return _with_options(function, args, dict(kwargs), rule)
+    if heeds_labels and labels.any_has_labels((*args, *kwargs.values()) if kwargs else args):
+        from tapec_runtime.tape import labelled
+
+        return labelled.call_function(function, args, kwargs, rule)
     if rule is None:
         return without_rule(function, args, kwargs, f"{name_of(function)} has no rule.")
     plan = plan_for(rule, len(args), tuple(kwargs))
@@ -100,7 +109,6 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     values: list[Any] = []
     nodes: list[Node | None] = []
     kind = None
-    indexes: list[Any] = []
     loads = bool(written) and not (
         type(rule) is Linear and rule.view and _views(function, plan, arguments)
     )
@@ -114,8 +122,6 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
             if isinstance(argument, Value):
                 if kind is None or argument._kind._rank > kind._rank:
                     kind = argument._kind
-                if (index := labels.index_of(argument._node)) is not None:
-                    indexes.append(index)
                 argument, node = read(argument) if loads else (argument._data, argument._node)
             elif isinstance(argument, np.ndarray):
                 if cls not in ORDINARY_ARRAYS and cls is not list and cls is not tuple:
@@ -123,8 +129,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                 if loads:
                     argument, node = read(argument)
             elif role.is_operand and hasattr(cls, "__array__"):
-                indexes += getattr(argument, "axes", ())[:1]
-                argument, node = read(labels.foreign_array(argument, type(rule) is Elementwise))
+                argument, node = read(labels.foreign_array(argument))
             elif not role.is_inert and any(map(is_active, list_leaves(argument))):
                 return refuse_parameter(function, plan, arguments, role.name)
             else:
@@ -141,12 +146,9 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     else:
         ans = function(*values)
     kind = kind or kind_of(arguments)
-    if ans is values[0] and kind._mutable and type(arguments[0]) is kind and not (loads or indexes):
+    if ans is values[0] and kind._mutable and type(arguments[0]) is kind and not loads:
         return arguments[0]
-    result = recorded(function, plan, values, nodes, ans, kind)
-    if indexes and function not in _GIVING_ARRAYS:
-        labels.pass_on(result, indexes)
-    return result
+    return recorded(function, plan, values, nodes, ans, kind)
 
 
 def recorded(
@@ -273,7 +275,7 @@ def update(function: Function, target: Value, operand: Any) -> Any:
     result = apply(function, (target, operand), {})
     _check_output(result, target)
     store(target, WHOLE, result, "same_kind")
-    return target
+    return result if labels.has_labels(result) else target  # As pandas has it.
 
 
 def _check_output(result: Any, out: Any) -> None:
@@ -323,7 +325,7 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
         validation.check_output(plain(part), plain(target), validation.fixed_axes(function))
         _check_output(part, target)
         store(target, WHOLE, part if mask is True else np.where(mask, part, target), casting)
-        results[position] = target
+        results[position] = part if labels.has_labels(part) else target
     return tuple(results) if len(outs) > 1 else results[0]
 
 

@@ -53,7 +53,7 @@ def unary(function: Any) -> Callable[[Any], Any]:
         if parent is None or listeners or (written and type(x) is ndarray and memory_of(x)):
             return apply(function, (a,), {})
         traces = parent.traces
-        if len(traces) != 1 or traces[0].owner is not EVERY_THREAD or traces[0].labels:
+        if len(traces) != 1 or traces[0].owner is not EVERY_THREAD:
             return apply(function, (a,), {})
         ans = function(x)
         if getattr(ans, "dtype", None) is not _FLOAT64 and not is_inexact(ans):
@@ -81,7 +81,6 @@ def binary(function: Any) -> Callable[[Any, Any], Any]:
         if (
             len(traces) != 1
             or traces[0].owner is not EVERY_THREAD
-            or traces[0].labels
             or listeners
             or (right is not None and right.traces != traces)
             or (written and type(x) is ndarray and memory_of(x))

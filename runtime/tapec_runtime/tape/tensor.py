@@ -18,11 +18,11 @@ import numpy as np
 
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
-from tapec_runtime.tape import labels
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.refusals import require_stepwise
@@ -35,7 +35,6 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 # Attributes that describe the memory and pass none of its contents on.
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})
-_PANDAS_DIFFERS = frozenset({"std", "var", "values", "iloc", "to_numpy"})
 NUMBERS = ATOMS - {str, bytes, type(None), type(...), type, np.dtype}
 
 
@@ -105,11 +104,6 @@ class Tensor(Value):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in _PANDAS_DIFFERS and labels.index_of(self._node) is not None:
-            if name in ("std", "var"):
-                raise labels.refusal("divides by n - 1")
-            array = apply(np.asarray, (self,), {})
-            return (lambda: array) if name == "to_numpy" else array
         found = getattr(self._data, name)
         if name in _LAYOUT:
             return found
@@ -138,8 +132,6 @@ class Tensor(Value):
 
     def __iter__(self) -> Iterator[Any]:
         iter(self._data)
-        if labels.index_of(self._node) is not None:
-            return iter(self.values)
         return (self[position] for position in range(len(self._data)))
 
     def __contains__(self, element: Any) -> bool:
@@ -150,7 +142,7 @@ class Tensor(Value):
     def _decide(self, function: Any, *args: Any) -> Any:
         if listeners:
             announce(function, self, *args)
-        return function(self._data, *map(plain, args))
+        return function(self._data, *map(unwrapped, args))
 
     def __bool__(self) -> Any:
         return self._decide(bool)
