@@ -83,6 +83,9 @@ class MissingRuleError(CompileError, NoRuleError):
 class EscapeError(TapecError, TypeError):
     """An active value went where its derivative cannot be followed."""
 
+    #: It is compiled code that cannot, and the call has had no effects, so the tape may redo it.
+    needs_tape = False
+
 
 class ArgumentError(TapecError, TypeError):
     """An argument cannot be differentiated as asked."""

@@ -11,6 +11,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Statement
 from tapec.ir.program import Program
 from tapec_runtime import kernels, validation
+from tapec_runtime.kernels import labels
 
 # These are ordered only because they check or read an object of unknown class.
 _CHECKS = (
@@ -19,7 +20,7 @@ _CHECKS = (
     kernels.check_overlap,
     kernels.real_scalar,
     kernels.single_real,
-    kernels.unlabelled,
+    *labels.CHECKS,
     validation.validate,
 )
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)

@@ -23,6 +23,7 @@ from tapec_runtime.errors import (
     OUT_OF_MEMORY,
     ArgumentError,
     CompileError,
+    EscapeError,
     OptionError,
 )
 
@@ -98,6 +99,11 @@ class Derivative:
                 if result is not MISS:
                     return result
             return self._dispatch(args, kwargs)
+        except EscapeError as error:
+            needs_tape, error.needs_tape = error.needs_tape, False  # A caller may have had effects.
+            if not needs_tape or self._backend != "auto":
+                raise
+            return self._on_tape(*arguments.bind(self.primal, self._wrt, args, kwargs))
         except MemoryError as error:
             _let_go_of_frames(error)
             if str(error).startswith(OUT_OF_MEMORY):

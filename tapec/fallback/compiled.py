@@ -13,7 +13,7 @@ from tapec.fallback.reach import active_within
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import CompiledCall, Path, Session
 from tapec_runtime import nests
-from tapec_runtime.errors import CompileError, NoRuleError
+from tapec_runtime.errors import CompileError, EscapeError, NoRuleError
 from tapec_runtime.tape.access import ATOMS, exposed, read
 from tapec_runtime.tape.decisions import is_heard
 from tapec_runtime.tape.graph import Value, context, is_inexact, recorders
@@ -48,7 +48,14 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         else:
             session.paths[id(code)] = Path(code, "compiled")
             if not (compiled.has_effects and context.is_repeating):
-                value, pullback = compiled.run()
+                try:
+                    value, pullback = compiled.run()
+                except EscapeError as error:
+                    if not error.needs_tape:
+                        raise
+                    refusal = CompileError(error.cause, location=error.location)
+                    session.paths[id(code)] = Path(code, "tape", refusal)
+                    return twin(*args, **kwargs)
                 if not (compiled.may_give_ints and any(map(_is_whole, nests.leaves(value)))):
                     return _recorded(compiled, value, pullback, nodes, code.co_name)
         return twin(*args, **kwargs)

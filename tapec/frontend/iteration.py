@@ -123,7 +123,7 @@ def items_of(t: Tracer, iterable: Value) -> Items:
             return _lazy_items(t, iterable)
         case Ref() if (inner := objects.special(t, iterable, "__iter__")) is not None:
             return items_of(t, inner)
-    held = operands.operand(t, labelled.as_plain(t, iterable), kept=True)
+    held = operands.operand(t, labelled.as_sequence(t, iterable), kept=True)
     get = partial(subscripts.load, t, held)
     if isinstance(held.type, types.Container):
         if any(("grows", site) in t.facts.real for site in held.type.sites):
@@ -290,7 +290,7 @@ def unpack(
     t: Tracer, value: Value, count: int, star: int | None, error: type[Exception] = ValueError
 ) -> list[Value]:
     """Return what `count` targets get from a value. The target at `star` takes a list."""
-    value = labelled.as_plain(t, operands.not_none(t, value))
+    value = labelled.as_sequence(t, operands.not_none(t, value))
     if isinstance(value, Var) and isinstance(value.type, types.Object):
         value = t.emit(tuple, [value], types.Container(tuple, types.ANY), Effect.ORDERED)
     if star is None and isinstance(value, Var) and not isinstance(value.type, types.Tuple):

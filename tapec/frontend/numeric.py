@@ -230,7 +230,7 @@ def _expand(
         kwargs = {name: labelled.as_plain(t, arg) for name, arg in kwargs.items()}
     rejections.check(t, rule, function, args, kwargs)
     return t.either(
-        lambda: calls.inline(t, Const(rule.body), args, kwargs),
+        lambda: labelled.expand(t, function, rule.body, args, kwargs),
         lambda reason: opaque.call(t, Const(function), args, kwargs, reason),
     )
 

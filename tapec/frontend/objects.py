@@ -186,8 +186,12 @@ def _library_attribute(t: Tracer, owner: Any, name: str) -> Value:
 
 def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     assert isinstance(array.type, types.Num)
-    if array.type.form is None and name in ("values", "to_numpy"):  # It may stand for a Series.
-        return array if name == "values" else Partial(Const(np.asarray), (array,))
+    if name in ("values", "to_numpy") and labelled.may_have_labels(t, array):
+        return (
+            labelled.values_of(t, array)
+            if name == "values"
+            else Partial(Const(np.asarray), (array,))
+        )
     if array.type.form is types.Form.PYTHON and not (t.in_library or t.span.derived):
         classes = types.classes_of(array.type)
         if not any(hasattr(kind, name) for kind in classes):
@@ -196,8 +200,7 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     rule = registry.lookup(member)
     if name == "dtype":
         t.dtype_reads.append(Call([], type, [array], {}, t.span))
-    if name in ("std", "var"):
-        labelled.check_unlabelled(t, array, f".{name}()")
+    labelled.check_attribute(t, array, name)
     if isinstance(member, _SLOTS) or (isinstance(array, Var) and _is_unforeseen(array, name)):
         if rule:
             return numeric.apply(t, rule.function, [array], {})

@@ -38,8 +38,6 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         return t.emit(operator.getitem, [array, where], array.type)
     if not isinstance(array.type, types.Num):
         return t.emit(operator.getitem, [array, where], types.ANY, Effect.ORDERED)
-    if not isinstance(where, Pack) or where.kind is list:
-        labelled.check_unlabelled(t, array, "[]")
     item = t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
     if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
         _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))

@@ -16,7 +16,7 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
 from tapec.arguments import Slot, parameters_of
-from tapec.frontend import calls, nesting, operands, outside
+from tapec.frontend import calls, label_checks, nesting, operands, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
@@ -207,6 +207,9 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
             if external.watched and nests.children(external.example)
         ],
     )
+    if t.labels:
+        inputs = {name: external.example for name, external in externals.variables.items()}
+        label_checks.insert(program, t.labels, inputs, returns_arrays=not request.reads_tensors)
     return Trace(program, t, watched)
 
 

@@ -10,7 +10,6 @@ from tapec_runtime.kernels.foreign import (
     plain,
     still_like,
     unchanged,
-    unlabelled,
 )
 from tapec_runtime.kernels.indexing import check_overlap, knot_below, scatter, slice_ends, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
@@ -77,6 +76,5 @@ __all__ = [
     "surviving",
     "unbroadcast",
     "unchanged",
-    "unlabelled",
     "unreduce",
 ]

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
+from tapec_runtime.kernels.labels import Labels, note_axes, refusal
 
-_TO_NUMPY = "Convert it with .to_numpy() or np.asarray before it meets a differentiated value."
 
-
-def plain(value: Any, labels: list[Any]) -> Any:
+def plain(value: Any, labels: Labels, source: int) -> Any:
     """Return the scalar or plain array that `value` acts as beside an active value, or raise.
 
-    A pandas object does, so long as it has no NaN to skip and all such objects in one call, whose
-    axes are collected in `labels`, are aligned already.
+    The axes of a Series or a DataFrame go in `labels`, for the checks on what is done with it.
     """
     kind = type(value)
+    if labels and not hasattr(kind, "iloc"):
+        note_axes(labels, source, None)
     if kind is np.ndarray and value.dtype.kind in "biufc":
         return value
     is_number = isinstance(value, np.generic) and value.dtype.kind in "biufc"
@@ -29,36 +29,17 @@ def plain(value: Any, labels: list[Any]) -> Any:
     if is_labelled or kind in (list, tuple, range, np.memmap) or isinstance(value, numbers.Real):
         array = np.asarray(value)
         if array.dtype.kind in "biufc":
-            if is_labelled:
-                _check_labels(value, array, labels)
+            if hasattr(kind, "iloc"):
+                note_axes(labels, source, value.axes)
+            elif is_labelled and np.isnan(array).any():
+                raise refusal(labels, "skips missing values")
             return array
+    if is_labelled:
+        raise refusal(labels, f"has elements of dtype {array.dtype}")
     raise EscapeError(
         f"A differentiated value met a {kind.__name__}, which has its own arithmetic.",
         'Convert the object to a plain array first, or use backend="tape".',
     )
-
-
-def _check_labels(value: Any, array: Any, labels: list[Any]) -> None:
-    if np.isnan(array).any():
-        raise EscapeError("A differentiated value met a pandas object that holds NaN.", _TO_NUMPY)
-    for axis in getattr(value, "axes", ())[:1]:
-        if any(
-            axis is not seen and not axis.equals(seen) for seen in labels if len(seen) == len(axis)
-        ):
-            raise EscapeError(
-                "A differentiated value met pandas objects with different indexes.", _TO_NUMPY
-            )
-        if not any(len(seen) == len(axis) for seen in labels):
-            labels.append(axis)
-
-
-def unlabelled(labels: list[Any], operation: str) -> None:
-    """Raise if an operation on a result of `plain` would have meant something else in pandas."""
-    for axis in labels:
-        by_position = axis.dtype.kind not in "iu" or np.array_equal(axis, np.arange(len(axis)))
-        if operation != "[]" or not by_position:
-            cause = f"pandas and NumPy differ on {operation}, and this value may be either's."
-            raise EscapeError(cause, _TO_NUMPY)
 
 
 def unchanged(current: Any, expected: Any, name: str) -> None:

@@ -244,10 +244,10 @@ def _copies_on_write() -> bool:
 
 def _viewing(owner: Any, result: Any) -> Any:
     """Before copy on write, note that a write to either of two objects may show in the other."""
-    if type(owner) is type(result) is Labelled and not _copies_on_write():
-        if np.may_share_memory(owner._pandas.to_numpy(), result._pandas.to_numpy()):
-            result._lent = owner._lent
-            owner._lent += [weakref.ref(owner), weakref.ref(result)]
+    may_be_view = type(owner) is type(result) is Labelled and not _copies_on_write()
+    if may_be_view and np.may_share_memory(owner._pandas.to_numpy(), result._pandas.to_numpy()):
+        result._lent = owner._lent
+        owner._lent += [weakref.ref(owner), weakref.ref(result)]
     return result
 
 
@@ -376,7 +376,7 @@ def call_function(
             options = {"axis": args[1] if len(args) > 1 else 0, **kwargs}
             return call_method(_REDUCTIONS[owner], args[0], skipna=False, **options)
         if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
-            return args[0].to_numpy() if isinstance(args[0], Value) else array_of(args[0])
+            return args[0].to_numpy() if type(args[0]) is Labelled else array_of(args[0])
     package = str(getattr(function, "__module__", None) or "numpy").partition(".")[0]
     arguments = (*args, *kwargs.values())
     if isinstance(rule, Composite) and package not in _LIBRARIES:

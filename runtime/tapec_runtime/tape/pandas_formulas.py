@@ -53,11 +53,12 @@ def tags_like(data: Any, start: int = 0, *, keeps_missing: bool = False) -> Any:
 
 def moved(result: Any, move: Function, *sources: Any, sees_missing: bool = False) -> Any:
     """For `result = move(*sources)`, which only copies elements. Moving tags shows it where."""
-    tagged, arrays = [], []
+    tagged: list[Any] = []
+    arrays: list[Any] = []
     for source in sources:
         data = unwrapped(source)
         if not arrays or is_active(array_of(source) if np.ndim(data) else source):
-            start = sum(map(np.size, map(plain, arrays)))
+            start = sum(np.size(plain(array)) for array in arrays)
             data = tags_like(data, start, keeps_missing=sees_missing)
             arrays.append(array_of(source))
         tagged.append(data)
@@ -210,10 +211,11 @@ def _direct(function: Function) -> Callable[..., Any]:
 _SKIPPING: Sequence[str] = ("axis", "skipna", "numeric_only", "min_count")
 _OPERATORS = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "mod")},
-    **{"subtract": operator.sub, "multiply": operator.mul},
-    **dict.fromkeys(("div", "divide"), operator.truediv),
+    "div": operator.truediv,
 }
-_FOLDS = {
+_SYNONYMS = {"subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
+_ALIGNING = ("other", "axis", "fill_value")
+_FOLDS: dict[str, tuple[Function, float]] = {
     **{"sum": (np.sum, 0.0), "cumsum": (np.cumsum, 0.0), "cumprod": (np.cumprod, 1.0)},
     **{"prod": (np.prod, 1.0), "product": (np.prod, 1.0)},
     **{"max": (np.max, -np.inf), "min": (np.min, np.inf)},
@@ -221,8 +223,8 @@ _FOLDS = {
 
 #: For each method that computes: `formula(result, receiver, **arguments)`, and what it accepts.
 FORMULAS: dict[str, tuple[Function, Sequence[str]]] = {
-    **{name: (_direct(f), ("other", "axis", "fill_value")) for name, f in _OPERATORS.items()},
-    **{f"r{n}": (_reflected(f), ("other", "axis", "fill_value")) for n, f in _OPERATORS.items()},
+    **{name: (_direct(f), _ALIGNING) for name, f in (_OPERATORS | _SYNONYMS).items()},
+    **{f"r{name}": (_reflected(f), _ALIGNING) for name, f in _OPERATORS.items()},
     **{name: (functools.partial(folded, *fold), _SKIPPING) for name, fold in _FOLDS.items()},
     "abs": (functools.partial(arithmetic, abs), ()),
     "astype": (converted, ("dtype", "copy")),
