@@ -1,5 +1,6 @@
 """One derivative function on many threads, inside itself and across a fork, and what it keeps."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -220,11 +221,14 @@ def test_no_call_keeps_its_arguments_alive(f, transform, backend):
     for _ in range(2):
         x, rows, model = np.ones(3), np.ones(3), Model()
         references = [weakref.ref(each) for each in (x, rows, model, model.weights)]
-        try:
+        outcome = contextlib.nullcontext()
+        if f is raises:
+            outcome = pytest.raises(IndexError)
+        elif f is is_refused and backend in ("numpy", "native"):
+            outcome = pytest.raises(tapec.CompileError, match="`try` statement")
+        with outcome:
             derivative(x, {"rows": rows}, model)
-        except (tapec.CompileError, IndexError):
-            assert f is not compiles
-        del x, rows, model
+        del x, rows, model, outcome
         gc.collect()
         assert [each() for each in references] == [None] * 4
 

@@ -14,6 +14,7 @@ import pytest
 
 import tapec
 from tapec_runtime import nests
+from tests.corpus.refusals import REFUSALS, is_refused
 from tests.corpus.run import load
 
 PROGRAMS = sorted(Path(__file__).parent.glob("programs/*.py"))
@@ -58,14 +59,13 @@ def curvature(program, step=1e-6):
 
 
 def derivative(transform, program, backend, **tangent):
-    try:
-        return transform(program.loss, program.WRT, backend=backend)(
-            *program.make_args(), **tangent
-        )
-    except tapec.CompileError:
-        with pytest.raises(tapec.CompileError):  # Only where the gradient needs the tape too.
-            tapec.grad(program.loss, program.WRT, backend=backend)(*program.make_args())
-        return derivative(transform, program, "auto", **tangent)
+    """Where the gradient needs the tape, check the refusal and use the default back end."""
+    name, args = Path(program.__file__).stem, program.make_args()
+    if is_refused(name, backend):
+        with pytest.raises(tapec.CompileError, match=REFUSALS[name]):
+            transform(program.loss, program.WRT, backend=backend)(*args, **tangent)
+        backend = "auto"
+    return transform(program.loss, program.WRT, backend=backend)(*args, **tangent)
 
 
 @pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=1, tape=0.1, native=0.02)))

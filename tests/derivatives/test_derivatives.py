@@ -237,7 +237,7 @@ def test_code_that_needs_the_tape_gets_it():
 
     assert_allclose(hessian(guarded)(X), np.diag(6 * X))
     assert jvp(guarded)(X, tangent=V)[1] == -5.25
-    with pytest.raises(tapec.CompileError):
+    with pytest.raises(tapec.CompileError, match="`try` statement"):
         hessian(guarded, backend="numpy")(X)
 
 

@@ -83,6 +83,12 @@ def test_the_size_is_checked_at_every_call(backend, count):
         gradient(X, 5.0 if count == 0 else 0.0)
 
 
+def test_the_check_of_the_size_is_machine_code():
+    gradient = tapec.grad(accumulated, backend="native")
+    gradient(X)
+    assert "NumPy" not in gradient.explain()
+
+
 def test_check_grad():
     tapec.check_grad(row_times_column, X)
 
