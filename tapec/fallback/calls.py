@@ -319,7 +319,11 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if _is_made_by_dataclass(initialise, instance):
             _initialise_dataclass(initialise, instance, args, kwargs)
         elif isinstance(initialise, FunctionType):
-            callee(MethodType(initialise, instance))(*args, **kwargs)
+            returned = callee(MethodType(initialise, instance))(*args, **kwargs)
+            if returned is not None:
+                raise TypeError(
+                    f"__init__() should return None, not {returned.__class__.__name__!r}"
+                )
         else:
             routes.exposing(instance.__init__)(*args, **kwargs)
     return instance

@@ -163,14 +163,19 @@ def _ordinary_attribute(instance: Any, name: str) -> Any:
     found = special(instance, name)
     if found is None or type(found) is FunctionType:
         return lookup(instance, name)
-    if isinstance(found, property) and found.fget is not None:
+    if _is_property(found, "__get__") and found.fget is not None:
         return callee(found.fget)(instance)
     is_shadowed = name in getattr(instance, "__dict__", ()) and not special(found, "__set__")
-    if isinstance(found, functools.cached_property) and not is_shadowed:
+    if special(found, "__get__") is functools.cached_property.__get__ and not is_shadowed:
         setitem(vars(instance), name, callee(found.func)(instance))
     elif not is_shadowed and (getter := in_python(found, "__get__")):
         return getter(instance, type(instance))
     return lookup(instance, name)
+
+
+def _is_property(descriptor: Any, method: str) -> bool:
+    """Tell whether this is a property whose class has not overridden the method."""
+    return special(descriptor, method) is vars(property)[method]
 
 
 def set_attribute(instance: Any, name: str, value: Any) -> None:
@@ -183,7 +188,7 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
     elif type(type(instance).__setattr__) is FunctionType:
         note(instance)
         callee(type(instance).__setattr__)(instance, name, value)
-    elif isinstance(found := special(instance, name), property) and found.fset is not None:
+    elif _is_property(found := special(instance, name), "__set__") and found.fset is not None:
         callee(found.fset)(instance, value)
     elif found is not None and (setter := in_python(found, "__set__")):
         setter(instance, value)
@@ -250,9 +255,11 @@ def iterable(source: Any, shape: Any = None) -> Any:
 def _own_iterator(source: Any) -> Any:
     start = in_python(source, "__iter__")
     if start is None:
-        at = None if special(source, "__iter__") else in_python(source, "__getitem__")
+        at = None if hasattr(type(source), "__iter__") else in_python(source, "__getitem__")
         return source if at is None else _counting(at)
     iterator = start()
+    if special(iterator, "__next__") is None:
+        raise TypeError(f"iter() returned non-iterator of type {type(iterator).__name__!r}")
     advance = in_python(iterator, "__next__")
     return iterator if advance is None else iter(advance, object())
 

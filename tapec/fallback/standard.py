@@ -289,9 +289,15 @@ def _ndenumerate(arr: Any) -> Any:
 def _folding(builtin: Function, stem: str, identity: Any) -> None:
     @_replaces(builtin)
     def fold(source: Any, /, start: Any = identity) -> Any:
-        terms = list(iterable(source))
-        if ATOMS.issuperset(map(type, terms)) and type(start) in ATOMS:
-            return builtin(terms, start=start)
+        terms, numbers = iter(iterable(source)), []
+        if type(start) in ATOMS:
+            for term in terms:
+                if type(term) not in ATOMS:
+                    terms = itertools.chain([term], terms)
+                    break
+                numbers.append(term)
+            start = builtin(numbers, start=start)
+        # A term may be a buffer that the iterator is about to fill again.
         return functools.reduce(OPERATOR_HOOKS[stem], terms, start)
 
 
