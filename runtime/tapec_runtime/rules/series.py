@@ -12,12 +12,14 @@ import numpy as np
 from numpy import polynomial
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, lookup, nondifferentiable
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.rules.polynomials import fitted
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
+from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.rebinding import rebound
 
 #: `following(k, x, p[k], p[k - 1])` is `p[k + 1]`, where `p[0]` is 1 and `p[-1]` is 0.
@@ -28,56 +30,110 @@ class Family(NamedTuple):
     """A class of series, by its name and NumPy's functions on its coefficients."""
 
     name: str
+    kind: Any
     val: Callable[..., Any]
     der: Callable[..., Any]
     integ: Callable[..., Any]
     mul: Callable[..., Any]
 
 
-class Series(Substitute):
+_KINDS = ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE")
+_EXAMPLES = {name: getattr(polynomial, name)([1.0]) for name in _KINDS}
+_BASE = polynomial.Polynomial.__base__
+
+
+class Series(Substitute, of=[polynomial.Polynomial]):
     """Stands for a series, such as a `Chebyshev`, whose coefficients carry a derivative."""
 
     __array_ufunc__ = None
 
-    def __init__(self, coef: Any, offset: Any, scale: Any, family: Family) -> None:
-        self.coef = coef
-        self._offset, self._scale, self._family = offset, scale, family
+    def __init__(self, coef: Any, domain: Any, window: Any, symbol: str, family: Family) -> None:
+        self._coef, self._family = coef, family
+        self.domain, self.window, self.symbol = np.copy(domain), np.copy(window), symbol
+        #: NumPy's arithmetic would have dropped its trailing zeros, whose derivatives may matter.
+        self._is_trimmed = False
 
-    def __call__(self, x: Any) -> Any:
-        return self._family.val(self._offset + self._scale * as_array(x), self.coef)
+    @property
+    def _original(self) -> Any:
+        return _EXAMPLES[self._family.name]
+
+    def _left_behind(self) -> Any:
+        coef = plain(self._coef)
+        coef = polynomial.polyutils.trimseq(coef) if self._is_trimmed else coef
+        return type(self._original)(coef, plain(self.domain), plain(self.window), self.symbol)
+
+    @property
+    def coef(self) -> Any:
+        if self._is_trimmed and len(self._coef) > 1 and self._coef[-1] == 0:
+            raise NoRuleError(
+                "NumPy drops the last coefficient of this series because it is zero, so the "
+                "coefficients have no derivative here.",
+                "Evaluate the series, or compute with arrays of coefficients.",
+            )
+        return self._coef
+
+    @coef.setter
+    def coef(self, coef: Any) -> None:
+        self._coef, self._is_trimmed = coef, False
+
+    def __len__(self) -> int:
+        return len(self.coef)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def degree(self) -> int:
+        return len(self.coef) - 1
+
+    def mapparms(self) -> tuple[Any, Any]:
+        old, new = self.domain, self.window
+        width = old[1] - old[0]
+        return (old[1] * new[0] - old[0] * new[1]) / width, (new[1] - new[0]) / width
+
+    def __call__(self, arg: Any) -> Any:
+        offset, scale = self.mapparms()
+        return self._family.val(offset + scale * _points(arg), self._coef)
 
     def deriv(self, m: int = 1) -> Series:
-        return self._with(self._family.der(self.coef, m, self._scale))
+        return self._with(self._family.der(self._coef, m, self.mapparms()[1]), self._is_trimmed)
 
     def integ(self, m: int = 1, k: Any = (), lbnd: Any = None) -> Series:
-        start = 0 if lbnd is None else self._offset + self._scale * lbnd
-        return self._with(self._family.integ(self.coef, m, k, start, 1 / self._scale))
+        offset, scale = self.mapparms()
+        start = 0 if lbnd is None else offset + scale * lbnd
+        return self._with(self._family.integ(self._coef, m, k, start, 1 / scale), self._is_trimmed)
 
     def __add__(self, other: Any) -> Series:
-        a, b = self.coef, self._coefficients_of(other)
+        a, b = self._coef, self._coefficients_of(other)
         length = max(len(a), len(b))
         return self._with(np.pad(a, (0, length - len(a))) + np.pad(b, (0, length - len(b))))
 
     def __mul__(self, other: Any) -> Series:
-        a, b = self.coef, self._coefficients_of(other)
+        a, b = self._coef, self._coefficients_of(other)
         return self._with(table_of_products(self._family.mul, a, b) @ b @ a)
 
-    def __pow__(self, power: int) -> Series:
-        if power < 0:
-            raise ValueError("Power must be a non-negative integer.")
+    def __pow__(self, other: Any) -> Series:
+        if int(other) != other or not 0 <= other <= polynomial.Polynomial.maxpower:
+            raise ValueError("Power must be a non-negative integer, and not too large.")
         product = self._with(np.ones(1))
-        for _ in range(power):
+        for _ in range(int(other)):
             product = product * self
         return product
 
-    def __truediv__(self, divisor: Any) -> Series:
-        return self._with(self.coef / np.reshape(divisor, ()))
+    def __truediv__(self, other: Any) -> Series:
+        if isinstance(other, (Series, _BASE)) or np.ndim(other):
+            raise TypeError("A series can be divided only by a number.")
+        if other == 0:
+            raise ZeroDivisionError
+        return self._with(self._coef / other)
+
+    def __pos__(self) -> Series:
+        return self
 
     def __neg__(self) -> Series:
-        return self._with(-self.coef)
+        return self._with(-self._coef, self._is_trimmed)
 
     def __sub__(self, other: Any) -> Series:
-        return -(-self + other)
+        return self + -self._coefficients_of(other)
 
     def __rsub__(self, other: Any) -> Series:
         return -self + other
@@ -86,17 +142,32 @@ class Series(Substitute):
 
     def _coefficients_of(self, other: Any) -> Any:
         if isinstance(other, Series):
-            basis: Any = other._family.name, other._offset, other._scale
+            is_alike, coef = other._family.name == self._family.name, other._coef
         elif hasattr(other, "mapparms"):
-            basis = type(other).__name__, *other.mapparms()
+            is_alike, coef = isinstance(other, self._family.kind), other.coef
         else:
-            return np.atleast_1d(as_array(other))
-        if basis[0] != self._family.name or basis[1] != self._offset or basis[2] != self._scale:
+            coef = np.atleast_1d(as_floats(other))
+            if np.ndim(coef) > 1:
+                raise TypeError("A series cannot be combined with an array of several axes.")
+            return coef
+        if not is_alike or np.any((self.domain != other.domain) | (self.window != other.window)):
             raise TypeError("The two series differ in their kind, domain or window.")
-        return other.coef
+        if self.symbol != other.symbol:
+            raise ValueError("Polynomial symbols differ")
+        return coef
 
-    def _with(self, coef: Any) -> Series:
-        return Series(coef, self._offset, self._scale, self._family)
+    def _with(self, coef: Any, is_trimmed: bool = True) -> Series:
+        series = Series(coef, self.domain, self.window, self.symbol, self._family)
+        series._is_trimmed = is_trimmed
+        return series
+
+
+def _points(x: Any) -> Any:
+    if isinstance(x, (Series, _BASE)):
+        raise NoRuleError(
+            "A series of a series has no derivative.", "Evaluate one, and then the other."
+        )
+    return as_array(x)
 
 
 def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> None:
@@ -107,7 +178,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         val, samples=[case(ANY(), ANY(4)), case(ANY(2), ANY(3, 2)), case(ANY(2), [1, ANY()])]
     )
     def value(x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = as_floats(x), as_array(c)
+        x, c = as_floats(_points(x)), as_array(c)
         if np.ndim(c) == 0:
             c = np.reshape(c, (1,))
         if tensor and np.ndim(c) > 1:
@@ -152,8 +223,12 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         return np.copy(np.moveaxis(c, 0, axis), "C")
 
     @composite(fit, samples=[case(grid(5), REAL(5), 2, w=POSITIVE(5))])
-    def least_squares(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
-        return fitted(design(x, deg), y, rcond, w)[0]
+    def least_squares(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+        if np.ndim(deg) == 0:
+            return fitted(design(x, deg), y, rcond, w)[0]
+        terms = np.sort(deg)
+        found = fitted(design(x, terms[-1])[:, terms], y, rcond, w)[0]
+        return kernels.scatter(found, (terms[-1] + 1, *np.shape(found)[1:]), terms)
 
     @composite(
         kind,
@@ -162,12 +237,11 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
             via(lambda a, b: (1 - kind(a) ** 2 * kind(b) / 3 - kind(b))(0.3), ANY(2), ANY(3)),
         ],
     )
-    def series(coef: Any, domain: Any = None, window: Any = None) -> Any:
-        old = kind.domain if domain is None else domain
-        new = kind.window if window is None else window
-        scale = (new[1] - new[0]) / (old[1] - old[0])
-        family = Family(kind.__name__, val, der, integ, mul)
-        return Series(np.atleast_1d(as_array(coef)), new[0] - scale * old[0], scale, family)
+    def series(coef: Any, domain: Any = None, window: Any = None, symbol: str = "x") -> Any:
+        domain = as_floats(kind.domain if domain is None else domain)
+        window = as_floats(kind.window if window is None else window)
+        family = Family(kind.__name__, kind, val, der, integ, mul)
+        return Series(np.copy(np.atleast_1d(as_floats(coef))), domain, window, symbol, family)
 
 
 @nondifferentiable
@@ -214,7 +288,7 @@ _FIXED = polynomial.Legendre([1.0, -2.0, 3.0], [0, 2])
 @composite(polynomial.Polynomial.__call__, samples=[via(lambda x: _FIXED(x), ANY(2))])
 def _call(self: Any, arg: Any) -> Any:
     offset, scale = self.mapparms()
-    return self._val(offset + scale * as_array(arg), self.coef)
+    return self._val(offset + scale * _points(arg), self.coef)
 
 
 def _arithmetic(name: str) -> None:
@@ -223,13 +297,13 @@ def _arithmetic(name: str) -> None:
     @composite(
         getattr(polynomial.Polynomial, name),
         needs_tape=True,
-        samples=[via(lambda x: getattr(_FIXED, name)(x)(0.3), REAL())],
+        samples=[via(lambda x: getattr(_FIXED, name)(x)(0.3), POSITIVE())],
     )
     def operate(self: Any, other: Any) -> Any:
         rule: Any = lookup(next(filter(lookup, type(self).__mro__)))
-        series = rebound(rule.body)(self.coef, self.domain, self.window)
+        series = rebound(rule.body)(self.coef, self.domain, self.window, self.symbol)
         return getattr(series, name)(other)
 
 
-for _name in ("__add__", "__sub__", "__mul__", "__radd__", "__rsub__", "__rmul__"):
+for _name in ("__add__", "__sub__", "__mul__", "__radd__", "__rsub__", "__rmul__", "__truediv__"):
     _arithmetic(_name)

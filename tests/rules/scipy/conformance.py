@@ -37,7 +37,7 @@ def _folded(arrays):
     return total
 
 
-def assert_conforms(program, backend="tape", x=POINT, tolerance=1e-6):
+def assert_conforms(program, x=POINT, tolerance=1e-6):
     """Compare the results' classes, shapes, dtypes, values and gradient, or the exceptions."""
     seen = []
 
@@ -46,7 +46,7 @@ def assert_conforms(program, backend="tape", x=POINT, tolerance=1e-6):
         seen.append(description)
         return _folded(arrays) + 0 * x[0], arrays
 
-    derivative = tapec.value_and_grad(loss, has_aux=True, backend=backend)
+    derivative = tapec.value_and_grad(loss, has_aux=True, backend="tape")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

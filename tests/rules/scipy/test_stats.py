@@ -10,6 +10,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS
 from tapec_runtime.samples import Draw
 from tests.rules.checks import BACKENDS, assert_gradient
+from tests.rules.scipy.conformance import assert_conforms, assert_refused, cases
 
 POINTS = np.array([-np.inf, -7.0, -0.5, 0.0, 0.3, 0.5, 1.0, 2.0, 2.5, 4.0, 11.0, np.inf, np.nan])
 METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf")
@@ -102,3 +103,155 @@ def test_a_distribution_that_was_frozen_elsewhere():
 def test_an_unknown_parameter_raises_as_in_scipy():
     with pytest.raises(TypeError):
         tapec.grad(lambda x: stats.norm.pdf(x, sigma=2.0))(1.5)
+
+
+TAILS = [
+    ("skewnorm", "logcdf", -2.5, [4.0]),
+    ("skewnorm", "logcdf", -1.1, [4.0]),
+    ("skewnorm", "logsf", 2.0, [-4.0]),
+    ("truncnorm", "logsf", 90.0, [40.0, 200.0]),
+    ("truncnorm", "logcdf", -50.0, [-80.0, 1.0]),
+    ("truncnorm", "logcdf", 9.0, [-1.0, 30.0]),
+    ("invgauss", "logcdf", 1e-4, [0.5]),
+    ("invgauss", "logsf", 6.0, [0.02]),
+    ("fisk", "logpdf", 200.0, [300.0]),
+    ("cauchy", "ppf", 1e-30, []),
+]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("name", "method", "point", "shapes"), TAILS)
+def test_a_far_tail(name, method, point, shapes, backend):
+    function = getattr(getattr(stats, name), method)
+    shapes, count = np.array(shapes), len(shapes)
+
+    def scaled(p):
+        if count == 2:
+            return function(point * p[0], shapes[0] * p[1], shapes[1])
+        return function(point * p[0], shapes[0] * p[1]) if count else function(point * p[0])
+
+    assert_gradient(scaled, [1.0, 1.0], backend=backend, tolerance=1e-5, step=1e-4)
+
+
+SPOT = np.array([1.0, 2.0])
+
+
+def covariances_in_a_buffer(x):
+    cov, total = np.eye(2), 0.0
+    cov[0, 0] = x[0]
+    first = stats.multivariate_normal(np.zeros(2), cov)
+    cov[0, 0] = x[1]
+    second = stats.multivariate_t(np.zeros(2), cov, df=3)
+    cov *= 2
+    return total + first.logpdf(SPOT) + second.logpdf(SPOT)
+
+
+def constant_covariance_changed(x):
+    cov = np.eye(2)
+    normal, student = stats.multivariate_normal(SPOT, cov), stats.multivariate_t(SPOT, cov)
+    cov *= 2
+    return normal.logpdf(x) + student.pdf(x)
+
+
+def parameters_that_scipy_keeps(x):
+    shared = x**2
+    normal, plain = stats.multivariate_normal(shared), stats.norm(shared)
+    shares = stats.dirichlet(shared)
+    shared *= x[0]
+    return normal.logpdf(SPOT) + np.sum(plain.logpdf(SPOT)) + shares.logpdf([0.3, 0.7])
+
+
+def parameters_that_scipy_copies(x):
+    p, mean = x / np.sum(x), [x[0], x[1]]
+    counts, normal = stats.multinomial(3, p), stats.multivariate_normal(mean)
+    p[:] = 0.5
+    mean[0] = 7.0
+    return counts.logpmf([1, 2]) + normal.logpdf(SPOT)
+
+
+def mean_replaced(x):
+    normal = stats.multivariate_normal(x)
+    normal.mean = x**2
+    return normal.logpdf(SPOT) * normal.dim
+
+
+def default_degrees_of_freedom(x):
+    return stats.multivariate_t.logpdf(x, None, np.eye(2), df=None)
+
+
+@pytest.mark.parametrize("backend", ["auto", "tape"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        covariances_in_a_buffer,
+        constant_covariance_changed,
+        parameters_that_scipy_keeps,
+        parameters_that_scipy_copies,
+        mean_replaced,
+        default_degrees_of_freedom,
+    ],
+)
+def test_a_frozen_distribution_reads_its_parameters_when_scipy_does(function, backend):
+    assert_gradient(function, [0.5, 3.0], backend=backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("size", [2, 30])
+def test_a_covariance_that_scipy_takes_to_be_singular(size, backend):
+    def density(small):
+        variances = np.concatenate([np.ones(size - 1), np.reshape(small, 1)])
+        return stats.multivariate_normal.logpdf(np.zeros(size), cov=np.diag(variances))
+
+    slope = tapec.grad(density, backend=backend)
+    assert slope(3e-10) == pytest.approx(-0.5 / 3e-10)
+    for function in (density, slope):
+        with pytest.raises(np.linalg.LinAlgError):
+            function(2e-10)
+
+
+PRECISION = stats.Covariance.from_precision([[2.0, 0.5], [0.5, 1.0]])
+FROZEN = stats.multivariate_normal(SPOT, PRECISION)
+
+
+@pytest.mark.parametrize(
+    "program",
+    cases(
+        lambda x: stats.multivariate_normal.logpdf(x.reshape(2, 2), x[0], PRECISION),
+        lambda x: FROZEN.pdf(x.reshape(2, 1, 2)),
+        lambda x: stats.multivariate_normal([[x[0]]], x[1]).logpdf(x),
+        lambda x: stats.multivariate_normal(x[:2], x[2:], False, 0).logpdf(x[0]),
+        lambda x: stats.multivariate_normal(x, -x[0]),
+        lambda x: stats.multivariate_normal(x, x[0] * np.nan),
+        lambda x: stats.multivariate_normal(x).logpmf(x),
+        lambda x: stats.multivariate_t(x[:2], x[2], np.inf).logpdf(x[2:]),
+        lambda x: stats.dirichlet.logpdf([0.0, 0.2, 0.3, 0.5], x),
+        lambda x: stats.multinomial.pmf([[1.5, 2.5], [1, 2]], 3.5, x[:2] / np.sum(x[:2])),
+        lambda x: stats.multinomial.logpmf([1, 2], 3, [1 - x[0] * 1e-20, x[0] * 1e-20]),
+        lambda x: stats.multinomial.logpmf([1, 2], -3, x[:2] / np.sum(x[:2])),
+        lambda x: (PRIOR.cdf(x=x[0]), PRIOR.ppf(q=x[2]), stats.poisson(x).pmf(k=2)),
+        lambda x: stats.poisson(x).pdf(2),
+        lambda x: (hasattr(stats.poisson(x), "pdf"), hasattr(stats.norm(x), "pdf")),
+        lambda x: isinstance(stats.norm(x), stats.distributions.rv_frozen),
+        lambda x: stats.gamma(scale=x),
+        lambda x: (stats.norm(x[:2], x[2]).std(), stats.uniform(x[0], -x[1]).median()),
+        lambda x: stats.zscore(np.stack([np.full(3, 0.1), x[:3]]), axis=1),
+    ),
+)
+def test_agrees_with_scipy(program):
+    assert_conforms(program)
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"),
+    [
+        (lambda x: stats.norm(x).entropy(), "`entropy` has no rule"),
+        (lambda x: stats.norm(x).dist.mean() + x, "`dist` has no rule"),
+        (lambda x: stats.multivariate_normal(x).cov, "`cov` has no rule"),
+        (
+            lambda x: stats.multivariate_normal(cov=stats.Covariance.from_diagonal(x)).pdf(x),
+            "escapes|has no rule",
+        ),
+    ],
+)
+def test_refused(program, reason):
+    assert_refused(program, reason)

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
+from tapec_runtime.registry import elementwise
 from tapec_runtime.rules.scipy.incomplete import student_logpdf
-from tapec_runtime.samples import POSITIVE, UNIT, Domain
+from tapec_runtime.samples import POSITIVE, REAL, UNIT, Domain, over
 
 Formula = Callable[..., Any]
 
@@ -86,13 +87,59 @@ def _normal_mass(a: Any, b: Any) -> Any:
     return upper + np.log(-np.expm1(special.log_ndtr(low) - upper))
 
 
+def _log_share(part: Any, rest: Any) -> Any:
+    """Return the logarithm of a share of a mass, from those of that part and of the rest."""
+    return special.log_expit(part - rest)
+
+
 def _inside(a: Any, b: Any) -> Any:
     low = np.where(np.isfinite(a), a, np.minimum(b, 0.0) - 1)
     return a, b, (low + np.minimum(b, low + 1)) / 2
 
 
 def _wald_reflection(z: Any, mu: Any) -> Any:
-    return np.exp(2 / mu + special.log_ndtr(-(z / mu + 1) / np.sqrt(z)))
+    return 2 / mu + special.log_ndtr(-(z / mu + 1) / np.sqrt(z))
+
+
+def _wald_logcdf(z: Any, mu: Any) -> Any:
+    return np.logaddexp(special.log_ndtr((z / mu - 1) / np.sqrt(z)), _wald_reflection(z, mu))
+
+
+def _wald_logsf(z: Any, mu: Any) -> Any:
+    direct = special.log_ndtr((1 - z / mu) / np.sqrt(z))
+    return direct + np.log1p(-np.exp(_wald_reflection(z, mu) - direct))
+
+
+def _skew_normal(z: Any, a: Any) -> Any:
+    return _LOG_2 + _normal(z) + special.log_ndtr(a * z)
+
+
+def skew_normal_cdf(z: Any, a: Any) -> Any:
+    found = np.array(special.ndtr(z) - 2 * special.owens_t(z, a))
+    # On the short side that difference is all rounding error, and SciPy integrates instead.
+    short = (found < 1e-6) & (a > 0)
+    if short.any():
+        z, a = np.broadcast_arrays(z, a)
+        found[short] = stats.skewnorm.cdf(z[short], a[short])
+    return found[()]
+
+
+_skew_normal_cdf = elementwise(
+    skew_normal_cdf,
+    lambda g, ans, z, a: g * np.exp(_skew_normal(z, a)),
+    lambda g, ans, z, a: -g * np.exp(-0.5 * z**2 * (1 + a**2)) / (np.pi * (1 + a**2)),
+    samples=over(REAL, REAL),
+)
+
+
+def _cauchy_ppf(p: Any) -> Any:
+    tail = np.tan(np.pi * np.where(p < 0.5, -p, 1 - p))
+    return np.where(np.abs(p - 0.5) < 0.25, np.tan(np.pi * (p - 0.5)), 1 / tail)
+
+
+def _fisk(z: Any, c: Any) -> Any:
+    small = np.where(z > 1, 1 / np.maximum(z, 1.0), z)  # A power of `z` itself may overflow.
+    return np.log(c) + special.xlogy(np.where(z > 1, c + 1, c - 1), small) - 2 * np.log1p(small**c)
 
 
 _SIGNED = (Domain(-0.4, 0.4)(),)
@@ -127,14 +174,16 @@ CONTINUOUS = {
         lambda z, a, b: _normal(z) - _normal_mass(a, b),
         lambda z, a, b: np.exp(_normal_mass(a, z) - _normal_mass(a, b)),
         lambda z, a, b: np.exp(_normal_mass(z, b) - _normal_mass(a, b)),
+        logcdf=lambda z, a, b: _log_share(_normal_mass(a, z), _normal_mass(z, b)),
+        logsf=lambda z, a, b: _log_share(_normal_mass(z, b), _normal_mass(a, z)),
         support=_inside,
         valid=lambda a, b: a < b,
         examples=(Domain(-1, 0)(), Domain(2, 3)()),
     ),
     "skewnorm": Family(
-        lambda z, a: _LOG_2 + _normal(z) + special.log_ndtr(a * z),
-        lambda z, a: special.ndtr(z) - 2 * special.owens_t(z, a),
-        lambda z, a: special.ndtr(-z) + 2 * special.owens_t(z, a),
+        _skew_normal,
+        _skew_normal_cdf,
+        lambda z, a: _skew_normal_cdf(-z, -a),
         valid=_any,
         examples=_SIGNED,
     ),
@@ -149,7 +198,7 @@ CONTINUOUS = {
         lambda z: -math.log(math.pi) - np.log1p(z**2),
         lambda z: np.arctan2(1.0, -z) / np.pi,
         lambda z: np.arctan2(1.0, z) / np.pi,
-        lambda p: np.tan(np.pi * (p - 0.5)),
+        _cauchy_ppf,
     ),
     "halfcauchy": Family(
         lambda z: math.log(2 / math.pi) - np.log1p(z**2),
@@ -206,8 +255,10 @@ CONTINUOUS = {
     ),
     "invgauss": Family(
         lambda z, mu: -_LOG_ROOT_TAU - 1.5 * np.log(z) - (z / mu - 1) ** 2 / (2 * z),
-        lambda z, mu: special.ndtr((z / mu - 1) / np.sqrt(z)) + _wald_reflection(z, mu),
-        lambda z, mu: special.ndtr((1 - z / mu) / np.sqrt(z)) - _wald_reflection(z, mu),
+        lambda z, mu: np.exp(_wald_logcdf(z, mu)),
+        lambda z, mu: special.ndtr((1 - z / mu) / np.sqrt(z)) - np.exp(_wald_reflection(z, mu)),
+        logcdf=_wald_logcdf,
+        logsf=_wald_logsf,
         support=_positive,
         is_open=True,
     ),
@@ -249,7 +300,7 @@ CONTINUOUS = {
         support=_positive,
     ),
     "fisk": Family(
-        lambda z, c: np.log(c) + special.xlogy(c - 1, z) - 2 * np.log1p(z**c),
+        _fisk,
         lambda z, c: special.expit(c * np.log(z)),
         lambda z, c: special.expit(-c * np.log(z)),
         lambda p, c: np.exp(special.logit(p) / c),

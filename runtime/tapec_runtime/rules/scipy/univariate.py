@@ -5,6 +5,7 @@ As in SciPy, a point outside the support has density zero, and invalid parameter
 
 from __future__ import annotations
 
+import inspect
 import math
 from typing import Any
 
@@ -15,7 +16,9 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS, Family
+from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, UNIT, Domain, case, via
+from tapec_runtime.tape.graph import plain
 
 _FAMILIES = CONTINUOUS | DISCRETE
 _SHAPES = {
@@ -117,47 +120,41 @@ def evaluate(name: str, method: str, x: Any, args: Any, kwds: Any) -> Any:
     return _probability(name, method, (x - loc) / scale, shapes)
 
 
-class Frozen:
-    """Stands for a frozen distribution whose parameters carry a derivative."""
+class Frozen(Substitute):
+    """Stands for a frozen distribution whose parameters carry a derivative.
+
+    Like SciPy's, it reads its parameters at each call.
+    """
 
     def __init__(self, name: str, args: Any, kwds: Any) -> None:
-        self.name, self.args, self.kwds = name, args, kwds
+        self._name, self.args, self.kwds = name, args, kwds
 
-    def logpdf(self, x: Any) -> Any:
-        return evaluate(self.name, "logpdf", x, self.args, self.kwds)
-
-    def pdf(self, x: Any) -> Any:
-        return evaluate(self.name, "pdf", x, self.args, self.kwds)
-
-    def logpmf(self, k: Any) -> Any:
-        return self.logpdf(k)
-
-    def pmf(self, k: Any) -> Any:
-        return self.pdf(k)
+    def _left_behind(self) -> Any:
+        return getattr(stats, self._name)(*plain(self.args), **plain(self.kwds))
 
     def cdf(self, x: Any) -> Any:
-        return evaluate(self.name, "cdf", x, self.args, self.kwds)
+        return evaluate(self._name, "cdf", x, self.args, self.kwds)
 
     def logcdf(self, x: Any) -> Any:
-        return evaluate(self.name, "logcdf", x, self.args, self.kwds)
+        return evaluate(self._name, "logcdf", x, self.args, self.kwds)
 
     def sf(self, x: Any) -> Any:
-        return evaluate(self.name, "sf", x, self.args, self.kwds)
+        return evaluate(self._name, "sf", x, self.args, self.kwds)
 
     def logsf(self, x: Any) -> Any:
-        return evaluate(self.name, "logsf", x, self.args, self.kwds)
+        return evaluate(self._name, "logsf", x, self.args, self.kwds)
 
     def ppf(self, q: Any) -> Any:
-        return evaluate(self.name, "ppf", q, self.args, self.kwds)
+        return evaluate(self._name, "ppf", q, self.args, self.kwds)
 
     def median(self) -> Any:
         return self.ppf(0.5)
 
     def _moments(self) -> tuple[Any, Any]:
-        if self.name not in MOMENTS:
-            self._unsupported()
-        shapes, loc, scale = _parameters(self.name, self.args, self.kwds)
-        mean, variance = MOMENTS[self.name](*shapes)
+        if self._name not in MOMENTS:
+            raise NoRuleError(f"The moments of scipy.stats.{self._name} have no derivative.")
+        shapes, loc, scale = _parameters(self._name, self.args, self.kwds)
+        mean, variance = MOMENTS[self._name](*shapes)
         return loc + scale * mean, scale**2 * variance + np.zeros_like(loc)
 
     def mean(self) -> Any:
@@ -169,13 +166,25 @@ class Frozen:
     def std(self) -> Any:
         return np.sqrt(self.var())
 
-    def _unsupported(self, *args: Any, **kwargs: Any) -> Any:
-        raise NoRuleError(
-            f"This method of a frozen scipy.stats.{self.name} has no derivative.",
-            "Those that have are pdf, pmf, cdf, sf, their logarithms, and ppf.",
-        )
 
-    moment = stats = entropy = rvs = isf = interval = expect = support = _unsupported
+class Continuous(Frozen):
+    _original = stats.norm()
+
+    def logpdf(self, x: Any) -> Any:
+        return evaluate(self._name, "logpdf", x, self.args, self.kwds)
+
+    def pdf(self, x: Any) -> Any:
+        return evaluate(self._name, "pdf", x, self.args, self.kwds)
+
+
+class Discrete(Frozen):
+    _original = stats.poisson(1.0)
+
+    def logpmf(self, k: Any) -> Any:
+        return evaluate(self._name, "logpmf", k, self.args, self.kwds)
+
+    def pmf(self, k: Any) -> Any:
+        return evaluate(self._name, "pmf", k, self.args, self.kwds)
 
 
 def _register_method(name: str, method: str) -> None:
@@ -217,7 +226,7 @@ def _register(name: str, family: Family) -> None:
 
     @composite(distribution, samples=[sample])
     def freeze(*args: Any, **kwds: Any) -> Any:
-        return Frozen(name, args, kwds)
+        return (Discrete if name in DISCRETE else Continuous)(name, args, kwds)
 
 
 for _name, _family in _FAMILIES.items():
@@ -236,13 +245,14 @@ def name_of_frozen(frozen: Any) -> str:
 
 
 def _register_frozen(method: str, frozen: Any) -> None:
-    bound = getattr(frozen, method)
+    bound, signature = getattr(frozen, method), inspect.signature(getattr(type(frozen), method))
 
     @composite(
         getattr(type(frozen), method), needs_tape=True, samples=[via(lambda x: bound(x), UNIT(2))]
     )
-    def body(self: Any, x: Any) -> Any:
-        return evaluate(name_of_frozen(self), method, x, self.args, self.kwds)
+    def body(self: Any, *args: Any, **kwds: Any) -> Any:
+        point = signature.bind(self, *args, **kwds).args[1]
+        return evaluate(name_of_frozen(self), method, point, self.args, self.kwds)
 
 
 _PRIOR = stats.gamma(2.0, scale=1.5)
@@ -266,6 +276,8 @@ def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: int = 0) -> Any:
 @composite(stats.zscore, samples=[REAL(4), case(REAL(2, 3), axis=1, ddof=1)])
 def _zscore(a: Any, axis: Any = 0, ddof: int = 0) -> Any:
     a = as_array(a)
-    return (a - np.mean(a, axis=axis, keepdims=True)) / np.std(
-        a, axis=axis, ddof=ddof, keepdims=True
-    )
+    mean = np.mean(a, axis=axis, keepdims=True)
+    spread = np.std(a, axis=axis, ddof=ddof, keepdims=True)
+    # SciPy takes a spread that is only rounding error for none.
+    is_constant = spread <= np.finfo(np.result_type(spread)).eps * np.abs(mean)
+    return (a - mean) / np.where(is_constant, np.nan, spread)
