@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback import buffers
 from tapec.fallback.calls import callee
 from tapec.fallback.containers import append, attribute, getitem, iterable
 from tapec.fallback.draws import DRAWS
@@ -32,6 +33,7 @@ from tapec.fallback.standard import adapted
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import context
+from tapec_runtime.tape.object_arrays import is_object_array
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.tensor import Method, Standin
 
@@ -79,6 +81,14 @@ def _stream_method(method: Any) -> Function | None:
     return once(method) if is_output and context.is_repeating else None
 
 
+@_adapts(memoryview)
+def _memoryview_method(method: Any) -> Function | None:
+    if method.__name__ == "tolist":
+        return functools.partial(buffers.tolist, method.__self__)
+    is_harmless = method.__name__ in ("cast", "release", "toreadonly", "__enter__", "__exit__")
+    return method if is_harmless else None
+
+
 @_adapts(type)
 def _class_method(method: Any) -> Function | None:
     if method == itertools.chain.from_iterable:
@@ -105,6 +115,8 @@ def _array_method(method: Any) -> Function | None:
             isinstance(target, np.ndarray) and type(target) is np.ndarray and is_shadowed(target)
         )
         if not (is_followed or carries((array, *args, *kwargs.values()))):
+            return method(*args, **kwargs)
+        if is_object_array(array) and (rule is None or hasattr(Standin, name)):
             return method(*args, **kwargs)
         if spelling is None or hasattr(Standin, name):
             return settled(getattr(exposed(array), name)(*args, **kwargs))

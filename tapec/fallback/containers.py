@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback import buffers
 from tapec.fallback.calls import callee, special
 from tapec.fallback.leftovers import Appended
 from tapec.fallback.operands import as_operand
@@ -32,7 +33,8 @@ from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, wrap
 from tapec_runtime.tape.labels import has_labels
-from tapec_runtime.tape.memory import borrowed, memory_of, require_not_lender, written
+from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
@@ -61,8 +63,9 @@ def getitem(container: Any, index: Any) -> Any:
         return container[index]
     if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
         return container[index]
-    if borrowed:
-        require_not_lender(container)
+    if cls is memoryview:
+        return buffers.getitem(container, index)
+    buffers.require_no_window(container)
     return (in_python(container, "__getitem__") or _subscript(exposed(container)))(index)
 
 
@@ -86,11 +89,16 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         issubclass(cls, np.ndarray) and container.dtype.kind != "O" and carries([container, value])
     ):
         store(container, index, _stored(value))
+    elif cls is memoryview:
+        buffers.setitem(container, index, _stored(value))
     else:
         note(container)
+        buffers.require_no_window(container)
         method = in_python(container, "__setitem__")
-        if method is None and isinstance(container, (list, dict, collections.deque, np.ndarray)):
-            container[index] = exposed(value) if cls is np.ndarray else value
+        if is_object_array(container) and carries([value]):
+            store(container, index, value)
+        elif method is None and isinstance(container, (list, dict, collections.deque, np.ndarray)):
+            container[index] = value
         else:
             (method or opaque(_assigning(container), takes_tensors=True))(index, value)
 
@@ -103,6 +111,8 @@ def _assigning(container: Any) -> Any:
 
 
 def _stored(value: Any) -> Any:
+    if is_object_array(value):
+        return unboxed(value) if holds_active(value) else value
     if type(value) in OPERANDS or not carries([value]):
         return value
     value = as_operand(value, callee)
@@ -141,6 +151,8 @@ def attribute(instance: Any, name: str) -> Any:
         )
     if issubclass(cls, (Value, type)):
         return getattr(instance, name)
+    if written and buffers.is_ctypes(instance):
+        buffers.require_no_window(instance)
     if cls is super:
         order = instance.__self_class__.__mro__
         later = order[order.index(instance.__thisclass__) + 1 :]
@@ -193,6 +205,8 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
     elif found is not None and (setter := in_python(found, "__set__")):
         setter(instance, value)
     else:
+        if written and buffers.is_ctypes(instance):
+            buffers.require_no_window(instance)
         setattr(instance, name, value)
         if type(value) not in ATOMS:
             own = None if isinstance(instance, type) else getattr(instance, "__dict__", None)
@@ -243,11 +257,12 @@ def iterable(source: Any, shape: Any = None) -> Any:
     if cls not in _BUILTIN:
         if is_float_array(source):
             source = _Rows(source) if source.ndim else source
+        elif cls is memoryview or (buffers.is_ctypes(source) and hasattr(cls, "__len__")):
+            source = buffers.elements(source)
         elif package_of(cls) is None:
             source = _own_iterator(source)
         else:
-            if borrowed:
-                require_not_lender(source)
+            buffers.require_no_window(source)
             source = exposed(source)
     return source if shape is None else (unpacked(element, shape) for element in source)
 

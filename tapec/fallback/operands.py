@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.reach import package_of
-from tapec_runtime.tape.access import ATOMS, exposed
+from tapec_runtime.tape.access import ATOMS
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.tensor import Standin
 
@@ -36,8 +36,8 @@ def as_operand(argument: Any, resolve: Resolve) -> Any:
     cls = type(argument)
     if cls in USUAL:
         return argument
-    if cls is np.ndarray:
-        return _with_tensors(argument) if argument.dtype == object else argument
+    if cls is np.ndarray or cls is memoryview:
+        return np.asarray(argument)
     if cls is list or cls is tuple:
         is_usual = USUAL.issuperset(map(type, argument))
         return argument if is_usual else cls([as_operand(part, resolve) for part in argument])
@@ -54,13 +54,6 @@ def as_operand(argument: Any, resolve: Resolve) -> Any:
             resolve(tuple if isinstance(argument, tuple) else list)(argument), resolve
         )
     return argument
-
-
-def _with_tensors(objects: np.ndarray) -> np.ndarray:
-    twin = objects.copy()
-    for index in np.ndindex(objects.shape):
-        twin[index] = exposed(objects[index])
-    return twin
 
 
 def overridden(function: Any, args: Sequence[Any], kwargs: dict[str, Any], resolve: Resolve) -> Any:

@@ -41,6 +41,7 @@ from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.labels import any_has_labels, has_labels, unwrapped
 from tapec_runtime.tape.memory import written
+from tapec_runtime.tape.object_arrays import are_involved
 from tapec_runtime.tape.operations import apply, update
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.spellings import interpolated
@@ -67,7 +68,9 @@ def _binary(stem: str) -> Binary:
             result = record(a, b)
             return result._data if type(result) is Standin and result._node is None else result
         if written and (left is np.ndarray or right is np.ndarray):
-            return settled(function(*[exposed(as_operand(each, callee)) for each in (a, b)]))
+            if are_involved((a, b)) and carries((a, b)):
+                return settled(apply(function, (a, b), {}))
+            return settled(function(exposed(a), exposed(b)))
         return function(a, b)
 
     return hook
@@ -126,7 +129,9 @@ def _with_array(function: Binary, a: Any, b: Any) -> Any:
     ufunc = getattr(lookup(function), "function", None)
     if (result := overridden(ufunc, (a, b), {}, callee)) is not NotImplemented:
         return result
-    if all(is_numeric(each) or isinstance(each, collections.deque) for each in (a, b)):
+    if all(
+        is_numeric(each) or isinstance(each, (collections.deque, memoryview)) for each in (a, b)
+    ):
         a, b = as_operand(a, callee), as_operand(b, callee)
         return settled(apply(function, (a, b), {}))
     a, b = exposed(a), exposed(b)
@@ -155,6 +160,8 @@ def _in_place(stem: str, binary: Binary) -> Binary:
             result = method(b)
             return binary(a, b) if result is NotImplemented else result
         note(a)
+        if are_involved([a]) and carries((a, b)):
+            return update(function, a, as_operand(b, callee))
         if isinstance(a, np.ndarray):
             return in_place(exposed(a), exposed(b))
         if isinstance(a, list) and isinstance(b, np.ndarray):

@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback import buffers
 from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
 from tapec.fallback.reach import active_within, package_of
+from tapec.fallback.session import note
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
@@ -25,6 +27,7 @@ from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import Value, context, escaped, recorders, root_of, wrap
 from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.object_arrays import holds_active, is_object_array
 from tapec_runtime.tape.operations import STEPS, apply
 from tapec_runtime.tape.rebinding import is_rebound
 from tapec_runtime.tape.refusals import require_stepwise
@@ -71,8 +74,10 @@ def carries(arguments: Iterable[Any]) -> bool:
         if cls in ATOMS:
             continue
         if cls is np.ndarray:
-            if written and (
-                is_active(argument) or (argument.dtype == object and hidden_within([argument]))
+            if (
+                holds_active(argument)
+                if argument.dtype.kind == "O"
+                else written and is_active(argument)
             ):
                 return True
         elif cls is list or cls is tuple:
@@ -167,6 +172,8 @@ def _arrays(arguments: Iterable[Any]) -> list[Any]:
 
 
 def _room(target: Any) -> Any:
+    if is_object_array(target):
+        note(target)
     return tuple(map(standin, target)) if type(target) is tuple else standin(target)
 
 
@@ -209,6 +216,8 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
             cause = f"An active value is passed to {name_of(function)}, which has no rule."
             raise _remembered(NoRuleError(cause, advice_for(function)), active)
         require_none_hidden(function, (function, *arguments))
+        if written and buffers.is_ctypes(function):
+            buffers.require_no_addresses(arguments)
         lent = [(a, a.copy()) for a in _arrays(arguments) if is_float_array(a) and is_shadowed(a)]
         result = function(*args, **kwargs)
         if not all(np.array_equal(now, before, equal_nan=True) for now, before in lent):

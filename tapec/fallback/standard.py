@@ -30,7 +30,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import routes
+from tapec.fallback import buffers, routes
 from tapec.fallback.calls import callee, special, unreplaced
 from tapec.fallback.containers import (
     attribute,
@@ -274,9 +274,38 @@ def _next(iterator: Any, /, *default: Any) -> Any:
 def _reversed(sequence: Any, /) -> Any:
     if method := in_python(sequence, "__reversed__"):
         return method()
-    if is_float_array(sequence) or in_python(sequence, "__getitem__"):
+    is_window = type(sequence) is memoryview or buffers.is_ctypes(sequence)
+    if is_float_array(sequence) or is_window or in_python(sequence, "__getitem__"):
         return (getitem(sequence, position) for position in reversed(range(len(sequence))))
     return reversed(sequence)
+
+
+@_replaces(np.broadcast)
+def _broadcast(*arrays: Any) -> Any:
+    """Its iterator reads the arrays in C, whatever they have been given by then."""
+    return _Broadcast(np.broadcast(*plain(arrays)), arrays)
+
+
+class _Broadcast:
+    def __init__(self, real: np.broadcast, arrays: tuple[Any, ...]) -> None:
+        self._real, self._arrays = real, arrays
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "iters":
+            return tuple(attribute(self._stretched(each), "flat") for each in self._arrays)
+        return getattr(self._real, name)
+
+    def _stretched(self, array: Any) -> Any:
+        return callee(np.broadcast_to)(array, self._real.shape)
+
+    def __iter__(self) -> _Broadcast:
+        return self
+
+    def __next__(self) -> tuple[Any, ...]:
+        position = self._real.index
+        next(self._real)
+        index = np.unravel_index(position, self._real.shape)
+        return tuple(getitem(self._stretched(each), index) for each in self._arrays)
 
 
 @_replaces(np.ndenumerate)

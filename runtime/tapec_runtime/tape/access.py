@@ -140,8 +140,10 @@ def pick(array: Value, index: Any) -> Any:
 def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
     """Carry out `target[index] = value` on a mutable value or an array. `value` is no list."""
     view, own = (target._data, target._node) if isinstance(target, Value) else (target, None)
-    data, node = read(value)
     index = bare_index(index)
+    if view.dtype.kind == "O":
+        return _store_objects(view, index, value)
+    data, node = read(value)
     memory = None
     if view.dtype.kind in "fc":
         if not is_inexact(data):
@@ -149,9 +151,7 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
         memory = prepare_store(view, (own, node))
         if memory is not None and type(view) not in ORDINARY_ARRAYS:
             raise unusual_array(view)
-    elif view.dtype.kind == "O" and np.ndim(view[index]) == 0:
-        data = value
-    elif view.dtype.kind in "OV" and is_active(value):
+    elif view.dtype.kind == "V" and is_active(value):
         error = EscapeError(
             f"An active value cannot be stored in an array of {view.dtype}.",
             "Keep it in an ordinary array of floats.",
@@ -171,6 +171,14 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
         np.copyto(view[index], data, casting)
     if memory is not None:
         note_store(memory, view, index, data, node)
+
+
+def _store_objects(view: np.ndarray, index: Any, value: Any) -> None:
+    from tapec_runtime.tape.object_arrays import boxed
+
+    is_element = not isinstance(np.broadcast_to(0, view.shape)[index], np.ndarray)
+    is_nest = isinstance(value, (Value, list, tuple)) or is_active(value)
+    view[index] = boxed(value) if is_nest and not is_element else value
 
 
 def _shares_one_axis(source: Any, root: np.ndarray) -> bool:

@@ -28,6 +28,7 @@ from tapec_runtime.tape.graph import Value, escaped, plain, wrap
 from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
 from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
+from tapec_runtime.tape.plans import is_library
 from tapec_runtime.tape.spellings import spelled
 from tapec_runtime.tape.tensor import ARITHMETIC, COMPARISONS, Standin, Tensor
 
@@ -42,7 +43,6 @@ _DELEGATED = frozenset(
 )
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 unlabelled_apply = functools.partial(apply, heeds_labels=False)
-_LIBRARIES = ("numpy", "scipy", "math", "cmath", "builtins", "_operator")
 
 
 class Labelled(Tensor):
@@ -377,14 +377,13 @@ def call_function(
             return call_method(_REDUCTIONS[owner], args[0], skipna=False, **options)
         if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
             return args[0].to_numpy() if type(args[0]) is Labelled else array_of(args[0])
-    package = str(getattr(function, "__module__", None) or "numpy").partition(".")[0]
     arguments = (*args, *kwargs.values())
-    if isinstance(rule, Composite) and package not in _LIBRARIES:
+    if isinstance(rule, Composite) and not is_library(function):
         return unlabelled_apply(function, args, kwargs, rule)
     if getattr(rule, "writes", None) or any(callable(a) and type(a) is not type for a in arguments):
         return unlabelled_apply(function, *_without_labels(args, kwargs, rule), rule)
     result = function(*unwrapped(tuple(args)), **unwrapped(kwargs))
-    if package not in _LIBRARIES:  # The user's own rule is for the user's own function.
+    if not is_library(function):  # The user's own rule is for the user's own function.
         given = _without_labels(args, kwargs, rule, only_recorded=True)
         numbers = numbers_of(result) if has_labels(result) else result
         array = unlabelled_apply(lambda *args, **kwargs: numbers, *given, rule)

@@ -89,9 +89,12 @@ borrowed: weakref.WeakSet[Memory] = weakref.WeakSet()
 def memory_of(array: np.ndarray) -> Memory | None:
     if array.base is None:
         return written.get(id(array))
-    memory = written.get(id(root_of(array)))
+    root = root_of(array)
+    memory = written.get(id(root))
     if memory is None and borrowed:
         require_not_lender(array)
+    if memory is None and root.base is not None and _is_raw(root.base):
+        require_unfollowed(byte_bounds(array)[0], array.nbytes)
     return memory
 
 
@@ -103,12 +106,29 @@ def require_not_lender(thing: Any) -> None:
         return
     for memory in list(borrowed):
         if np.may_share_memory(memory.root, view) and memory.holds_active(memory.root):
-            error = EscapeError(
-                "Active values were stored in an array over a buffer, and the buffer is read "
-                "by another way.",
-                "Read that same array, or a view of it.",
-            )
-            raise escaped(error)
+            raise _other_way()
+
+
+def _is_raw(owner: Any) -> bool:
+    """Tell whether an array's base may be another array's memory, without saying whose."""
+    owner = owner.obj if type(owner) is memoryview else owner
+    return type(owner).__name__ == "PyCapsule" or hasattr(type(owner), "_b_base_")
+
+
+def require_unfollowed(address: int, size: int) -> None:
+    """Raise if any of these bytes belong to an array that holds active values."""
+    for memory in list(written.values()):
+        overlaps = memory.start - size < address < memory.start + memory.size * memory.unit
+        if overlaps and memory.holds_active(memory.root):
+            raise _other_way()
+
+
+def _other_way() -> Exception:
+    error = EscapeError(
+        "Active values were stored in an array, and its memory is reached by another way.",
+        "Use that same array, or a view of it.",
+    )
+    return escaped(error)
 
 
 class LoadStep(Step):

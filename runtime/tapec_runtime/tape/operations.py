@@ -26,7 +26,7 @@ from tapec_runtime.registry import (
     lookup,
     name_of,
 )
-from tapec_runtime.tape import labels
+from tapec_runtime.tape import labels, object_arrays
 from tapec_runtime.tape.access import (
     ATOMS,
     ORDINARY_ARRAYS,
@@ -52,7 +52,7 @@ from tapec_runtime.tape.graph import (
     wrap,
 )
 from tapec_runtime.tape.memory import WHOLE, memory_of, written
-from tapec_runtime.tape.plans import Plan, plan_for
+from tapec_runtime.tape.plans import Plan, is_library, plan_for
 from tapec_runtime.tape.rebinding import first_traced, rebound
 from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
 from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, list_leaves, parts_of
@@ -79,14 +79,18 @@ def apply(
         kwargs = {name: value for name, value in kwargs.items() if value is not NOT_GIVEN}
     if kwargs and ("out" in kwargs or (type(function) is np.ufunc and _UFUNC_OPTIONS & {*kwargs})):
         return _with_options(function, args, dict(kwargs), rule)
-    if heeds_labels and labels.any_has_labels((*args, *kwargs.values()) if kwargs else args):
+    arguments = (*args, *kwargs.values()) if kwargs else args
+    if heeds_labels and labels.any_has_labels(arguments):
         from tapec_runtime.tape import labelled
 
         return labelled.call_function(function, args, kwargs, rule)
     if rule is None:
+        if object_arrays.are_involved(arguments) and first_traced(arguments) is None:
+            return function(*args, **kwargs)  # Each element defends itself.
         return without_rule(function, args, kwargs, f"{name_of(function)} has no rule.")
+    if object_arrays.are_involved(arguments) and _takes_only_numbers(function, arguments):
+        return object_arrays.call(apply, function, args, kwargs, rule)
     plan = plan_for(rule, len(args), tuple(kwargs))
-    arguments = (*args, *kwargs.values()) if kwargs else args
     if plan.misfit:
         return _with_misfit(function, args, kwargs, plan)
     rule = plan.rule
@@ -102,6 +106,12 @@ def apply(
     if function is operator.getitem and isinstance(args[0], Value):
         return pick(*args)
     return _primitive(function, plan, arguments)
+
+
+def _takes_only_numbers(function: Function, arguments: Sequence[Any]) -> bool:
+    """Tell whether a function is a library's, and hands none of its arguments to a callback."""
+    has_callback = any(callable(each) and not isinstance(each, type) for each in arguments)
+    return is_library(function) and not has_callback
 
 
 def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:

@@ -49,6 +49,12 @@ class Plan:
         return values[: self.count], dict(zip(self.keywords, values[self.count :], strict=True))
 
 
+def is_library(function: Any) -> bool:
+    """Tell whether a function with a rule is NumPy's, SciPy's or Python's, and not the user's."""
+    package = str(getattr(function, "__module__", None) or "numpy").partition(".")[0]
+    return package in ("numpy", "scipy", "math", "cmath", "builtins", "_operator")
+
+
 plan_for = functools.lru_cache(maxsize=4096)(Plan)
 
 
