@@ -198,7 +198,7 @@ def lookup(function: Any) -> Rule | None:
     """Return the rule of a function. Methods and attributes go by `np.ndarray.sum` and the like."""
     try:
         rule = _rules.get(function)
-    except (TypeError, AttributeError):  # A half-built object may fail to hash itself.
+    except (TypeError, AttributeError, ValueError):  # As for a half-built object or a memoryview.
         return _unhashable[id(function)][1] if id(function) in _unhashable else None
     if rule is None and not sys.modules.keys().isdisjoint(dict(_pending)):
         _load_families()

@@ -73,7 +73,7 @@ def _dtype_stand_in(value: Value) -> Value:
 def _holds_array(kind: types.Type) -> bool:
     if isinstance(kind, types.Tuple):
         return any(map(_holds_array, kind.items))
-    return types.is_array(kind)
+    return types.is_array(kind) or kind == types.Object(np.ndarray)
 
 
 def _type_query(t: Tracer, function: Any, kind: types.Type) -> Value | None:

@@ -35,7 +35,6 @@ EXITS = [
     lambda a: ndimage.gaussian_laplace(a, 1.0)[0],
     lambda a: (ndimage.correlate1d(a, [1, 2], 0, out := np.zeros(4)), out)[1][0],
     lambda a: (ndimage.correlate1d(0 * a, [1, 2], output=(out := np.zeros(4))), out)[1][0],
-    lambda a: a.astype(object)[0],
     lambda a: a.astype(str).astype(float)[0],
     lambda a: a.view(np.int64).view(float)[0],
     lambda a: a.view(complex).fill(0.0) or a[0],
