@@ -31,16 +31,17 @@ def as_doubles(a: Any) -> Any:
     a = as_array(a)
     if isinstance(a, float):
         return a
-    return _in_dtype(a, np.result_type(np.result_type(a), np.float64))
+    return in_dtype(a, np.result_type(np.result_type(a), np.float64))
 
 
 def promoted(a: Any, *others: Any) -> Any:
     """Return `a` in the dtype that it has beside the others, so that work on it loses nothing."""
     a = as_array(a)
-    return a if isinstance(a, (int, float)) else _in_dtype(a, np.result_type(a, *others))
+    return a if isinstance(a, (int, float)) else in_dtype(a, np.result_type(a, *others))
 
 
-def _in_dtype(a: Any, dtype: Any) -> Any:
+def in_dtype(a: Any, dtype: Any) -> Any:
+    """Return `a` with this dtype, which is no copy if it has it."""
     return a if np.result_type(a) == dtype else kernels.cast(a, dtype)
 
 
