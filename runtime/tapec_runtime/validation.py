@@ -41,7 +41,7 @@ def validate(function: Function, /, *args: Any, **kwargs: Any) -> None:
 
 def _form(value: Any) -> Hashable:
     """Return all of an argument but its data. Code, objects and iterators are a `LookupError`."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is np.ndarray:
         return value.shape, value.dtype
     if cls in _OPTIONS or isinstance(value, (np.integer, np.dtype)):

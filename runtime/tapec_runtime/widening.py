@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_NARROW = (np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.complex64))
+
 
 def wide(a: Any) -> Any:
     """Return a number or an array, as `int64` if it is of bools or of other integers.
@@ -19,6 +21,16 @@ def wide(a: Any) -> Any:
     if isinstance(a, (int, float)) or np.result_type(a) == np.int64:
         return a
     return a if np.issubdtype(np.result_type(a), np.inexact) else a * np.int64(1)
+
+
+def as_precise_as(a: Any, ans: Any) -> Any:
+    """Return an operand of narrow floats with the precision of the result that it went into.
+
+    The function itself read it in that precision, and so must any formula for its derivative.
+    """
+    if isinstance(a, (int, float, complex)) or np.result_type(a) not in _NARROW:
+        return a
+    return a * np.float64(1) if np.result_type(ans) not in _NARROW else a
 
 
 @functools.cache

@@ -24,7 +24,7 @@ from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
 from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import Elementwise
-from tapec_runtime.widening import wide
+from tapec_runtime.widening import as_precise_as, wide
 
 ZERO = Const(0.0)
 
@@ -86,12 +86,17 @@ class Writer:
 
     def for_partials(self, rule: Elementwise, values: Sequence[Operand]) -> list[Operand]:
         """Return a call's result and operands as the partials of its rule take them."""
-        return [
-            self.number(self.apply(wide, [value], {}))
-            if rule.widens and not types.has_dtype(value.type, "fc")
-            else value
-            for value in values
-        ]
+        if not rule.widens:
+            return list(values)
+
+        def widened(value: Operand) -> Operand:
+            if not types.has_dtype(value.type, "fc"):
+                value = self.number(self.apply(wide, [value], {}))
+            if types.same_dtype(value.type, values[0].type):
+                return value
+            return self.number(self.apply(as_precise_as, [value, values[0]], {}))
+
+        return list(map(widened, values))
 
     def unless_truncated(self, derivative: Operand, target: Operand) -> Operand:
         """Return what passes through a conversion to `target`, whose dtype may be an integer's."""

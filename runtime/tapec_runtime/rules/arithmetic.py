@@ -13,6 +13,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
+from tapec_runtime.widening import as_precise_as
 
 
 def nonzero(x: Any) -> Any:
@@ -58,6 +59,7 @@ elementwise(np.reciprocal, lambda g, ans, x: -g * ans * ans, samples=over(RIGHT_
 def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
     if isinstance(y, int) and y == 2:
         return g * 2 * x
+    y = as_precise_as(y, ans)
     if np.ndim(y) == 0 and y != 0:
         return g * y * x ** (y - 1)
     # x ** 0 is constant even at zero, where the formula gives 0 * inf.
@@ -67,6 +69,7 @@ def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
 
 
 def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
+    x = as_precise_as(x, ans)
     if np.iscomplexobj(x):  # Adding to it would lose the sign of zero that picks a side of the cut.
         return g * ans * np.log(np.where(x == 0, np.ones_like(x), x))
     return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))

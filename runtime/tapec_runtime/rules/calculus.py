@@ -9,7 +9,7 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, nondifferentiable, overload
 from tapec_runtime.rules.axes import along, axes_of
-from tapec_runtime.rules.operands import as_array, as_doubles, as_floats
+from tapec_runtime.rules.operands import as_array, as_doubles, as_floats, in_dtype
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, Domain, Draw, case
 
 
@@ -102,25 +102,29 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     """Return the slope of the parabola through each point and its neighbours."""
     if np.shape(f)[axis] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
+    before, here, after = part(f, axis, None, -2), part(f, axis, 1, -1), part(f, axis, 2, None)
     if np.ndim(spacing) == 0:
-        chords = np.diff(f, axis=axis) / spacing
-        left = right = 0.5
+        first_step = second_step = next_to_last_step = last_step = spacing
+        middle = (after - before) / (2.0 * spacing)
     else:
         if np.ndim(spacing) != 1 or len(spacing) != np.shape(f)[axis]:
             raise ValueError("distances must be scalars, or 1d and as long as their dimension")
         steps = np.diff(spacing)
-        chords = np.diff(f, axis=axis) / lined_up(steps, f, axis)
-        left = lined_up(steps[:-1] / (steps[:-1] + steps[1:]), f, axis)
-        right = 1 - left
-    middle = right * part(chords, axis, None, -1) + left * part(chords, axis, 1, None)
-    first, last = part(chords, axis, None, 1), part(chords, axis, -1, None)
-    if edge_order != 1:  # A parabola's slope at the middle of a chord is the chord's.
-        first, last = (
-            2 * first - part(middle, axis, None, 1),
-            2 * last - part(middle, axis, -1, None),
-        )
-    slopes = np.concatenate([first, middle, last], axis)
-    return kernels.cast(slopes, np.float32) if np.result_type(f) == np.float32 else slopes
+        first_step, second_step, next_to_last_step, last_step = [
+            lined_up(each, f, axis) for each in (steps[:1], steps[1:2], steps[-2:-1], steps[-1:])
+        ]
+        left, right = lined_up(steps[:-1], f, axis), lined_up(steps[1:], f, axis)
+        # On an even grid NumPy does not read the point itself, so a gap there does no harm.
+        here = np.where(np.all(steps == steps[0]) & ~np.isfinite(here), 0, here)
+        middle = (right * (here - before) / left + left * (after - here) / right) / (left + right)
+    first = (part(f, axis, 1, 2) - part(f, axis, None, 1)) / first_step
+    last = (part(f, axis, -1, None) - part(f, axis, -2, -1)) / last_step
+    if edge_order != 1:
+        second = (part(f, axis, 2, 3) - part(f, axis, 1, 2)) / second_step
+        next_to_last = (part(f, axis, -2, -1) - part(f, axis, -3, -2)) / next_to_last_step
+        first = first + (first - second) * (first_step / (first_step + second_step))
+        last = last + (last - next_to_last) * (last_step / (last_step + next_to_last_step))
+    return in_dtype(np.concatenate([first, middle, last], axis), np.result_type(f))
 
 
 def trapezia(y: Any, x: Any, dx: Any, axis: int) -> Any:

@@ -144,7 +144,7 @@ def _array_with_options(
         copy = None
     if not copy and _is_usable_as(object, dtype, order):
         a = object
-    elif copy is False:
+    elif copy is not None and not copy:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     else:
         a = kernels.array(object, dtype)
@@ -264,7 +264,12 @@ def _geomspace(
     start, stop = as_array(start), as_array(stop)
     if np.any(start == 0) or np.any(stop == 0):
         raise ValueError("Geometric sequence cannot include zero")
-    ratio = kernels.cast(stop, np.result_type(start, stop, np.float64)) / start
-    points = start * np.exp(np.linspace(0.0, np.log(ratio), num, endpoint))
+    common = np.result_type(start, stop, 0.0, np.float64 if dtype is None else dtype)
+    start, stop = np.broadcast_arrays(kernels.cast(start, common), kernels.cast(stop, common))
+    turn = np.sign(start)
+    inner = turn * np.exp(np.linspace(np.log(np.abs(start)), np.log(stop / turn), num, endpoint))
+    # The ends are exact, so that they compare equal to what was given.
+    last = [stop[None]] if endpoint and num > 1 else []
+    points = np.concatenate([start[None][:num], inner[1 : num - len(last)], *last])
     points = np.moveaxis(points, 0, axis) if axis else points
     return points if dtype is None else kernels.cast(points, dtype)

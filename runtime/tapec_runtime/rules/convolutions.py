@@ -15,6 +15,8 @@ from tapec_runtime.samples import ANY, case
 Shape = tuple[int, ...]
 
 MODES = ("full", "same", "valid")
+# Before version 2.3, NumPy also takes a mode's initial, and any case.
+_SAME, _VALID = ("same", 1, "s", "S", "Same", "SAME"), ("valid", 0, "v", "V", "Valid", "VALID")
 _SAMPLES = [case(ANY(m), ANY(n), mode) for m, n in ((5, 2), (4, 5)) for mode in MODES]
 
 
@@ -31,11 +33,11 @@ def centre(full: Shape, shape: Shape) -> tuple[slice, ...]:
 
 def convolution_cotangent(convolve: Any, g: Any, a: Any, other: Any, mode: Any) -> Any:
     """Return the cotangent of one factor, `a`, at the cost of the convolution itself."""
-    if mode in ("valid", 0):
+    if mode in _VALID:
         if np.size(a) >= np.size(other):
             return convolve(g, np.flip(other), "full")
         return convolve(np.flip(other), g, "valid")
-    if mode in ("same", 1):
+    if mode in _SAME:
         full = full_shape(np.shape(a), np.shape(other))
         g = kernels.scatter(g, full, centre(full, np.shape(g)))
     return convolve(g, np.flip(other), "valid")
@@ -60,6 +62,6 @@ def convolve_v(g: Any, a: Any, v: Any, mode: Any = "full") -> Any:
 @composite(np.correlate, samples=_SAMPLES)
 def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = as_array(a), conjugate(as_array(v))
-    if mode in ("same", 1) and len(a) < len(v):  # NumPy then centres from the other end.
+    if mode in _SAME and len(a) < len(v):  # NumPy then centres from the other end.
         return np.copy(np.convolve(a[::-1], v, mode)[::-1])
     return np.convolve(a, v[::-1], mode)

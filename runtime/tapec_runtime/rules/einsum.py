@@ -14,7 +14,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import composite, linear, nondifferentiable
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, case
 
 Axes = tuple[int, ...]
@@ -55,6 +55,8 @@ def einsum(
     factors = tuple(as_array(a) for a in arrays)
     if dtype is not None:
         factors = tuple(kernels.cast(factor, dtype) for factor in factors)
+    elif len(factors) > 1:  # A step may sum or multiply narrow factors before it meets a wide one.
+        factors = tuple(promoted(factor, *factors) for factor in factors)
     steps, last = einsum_plan(subscripts, tuple(np.ndim(factor) for factor in factors))
     for i, j, move_a, move_b, contraction in steps:
         a, b = _moved(factors[i], move_a), _moved(factors[j], move_b)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, elementwise, overload
-from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
@@ -110,15 +110,15 @@ elementwise(
 )
 
 
-def _squared_radius(y: Any, x: Any) -> Any:
-    y, x = as_floats(y), as_floats(x)
+def _squared_radius(y: Any, x: Any, ans: Any) -> Any:
+    y, x = promoted(y, ans), promoted(x, ans)
     return x * x + y * y
 
 
 elementwise(
     np.arctan2,
-    lambda g, ans, y, x: g / _squared_radius(y, x) * x,
-    lambda g, ans, y, x: -(g / _squared_radius(y, x)) * y,
+    lambda g, ans, y, x: g / _squared_radius(y, x, ans) * x,
+    lambda g, ans, y, x: -(g / _squared_radius(y, x, ans)) * y,
     also=[math.atan2],
     samples=over(REAL, REAL),
 )
@@ -147,7 +147,9 @@ def _continued(name: str, is_outside: Function) -> None:
 
 def _continuable(x: Any, is_outside: Function) -> Any:
     x = as_array(x)
-    return x + 0j if np.isrealobj(x) and np.any(is_outside(x)) else x
+    if np.iscomplexobj(x) or not np.any(is_outside(x)):
+        return x
+    return kernels.cast(x, np.complex128) if np.result_type(x) == np.float16 else x + 0j
 
 
 def _is_negative(x: Any) -> Any:

@@ -78,13 +78,17 @@ def _hfft(g: Any, a: Any, n: Any = None, axis: int = -1, norm: Any = None) -> An
     return resized(spectrum * multiplicity(np.shape(g)[axis], axis, spectrum), a, n, axis)
 
 
+def listed(setting: Any) -> Any:
+    """Return a lone length or axis, which SciPy allows, as a tuple."""
+    return (setting,) if isinstance(setting, (int, np.integer)) else setting
+
+
 def passes(a: Any, s: Any, axes: Any) -> Any:
     """Return the length and axis of each one-dimensional pass of a transform over several axes."""
-    s = (s,) if isinstance(s, int) else s
+    s = listed(s)
     if axes is None:
         axes = tuple(range(-(np.ndim(a) if s is None else len(s)), 0))
-    elif isinstance(axes, int):
-        axes = (axes,)
+    axes = listed(axes)
     if s is None:
         return [(None, axis) for axis in axes]
     if len(s) != len(axes):

@@ -37,9 +37,10 @@ def _getitem(g: Any, a: Any, index: Any, /) -> Any:
 
 
 @nondifferentiable
-def bounded(indices: Any, length: int, mode: str) -> Any:
+def bounded(indices: Any, length: int, mode: Any) -> Any:
     """Return the indices that `take` and `put` use in the given mode."""
     indices = np.asarray(indices, np.intp)
+    mode = {0: "clip", 1: "wrap", 2: "raise", None: "raise"}.get(mode, mode)
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
     if mode == "raise":

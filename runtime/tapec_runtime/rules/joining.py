@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear
 from tapec_runtime.rules.axes import along
 from tapec_runtime.rules.operands import as_array, as_reals
@@ -183,6 +184,8 @@ _SPLITS = (case(ANY(4, 2, 2), 2), case(ANY(3, 3, 3), [1, -1]))
 
 @composite(np.array_split, samples=(*_SPLITS, case(ANY(2, 5), 3, axis=-1)))
 def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if isinstance(ary, (list, tuple)) and axis != 0:
+        raise NoRuleError("NumPy counts a list's rows whatever the axis.", "Pass an array.")
     ary = as_array(ary)
     if np.ndim(indices_or_sections):
         cuts = [None, *indices_or_sections, None]

@@ -143,6 +143,19 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     return chosen if np.ndim(chosen) else chosen[()]
 
 
+@nondifferentiable
+def _regions(condlist: Any, shape: tuple[int, ...]) -> Any:
+    """Return a flat mask for each condition, which NumPy takes as a subscript of the first axes."""
+    is_lone = np.isscalar(condlist) or (
+        len(shape) > 0 and not isinstance(condlist[0], (list, np.ndarray))
+    )
+    conditions = np.asarray([condlist] if is_lone else condlist, bool)
+    masks = np.zeros((len(conditions), *shape), bool)
+    for position, condition in enumerate(conditions):
+        masks[position, ...][condition] = True
+    return np.reshape(masks, (len(conditions), -1))
+
+
 @composite(
     np.piecewise,
     samples=[
@@ -157,11 +170,13 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
     x = as_array(x)
     if np.size(x) == 0:
         return np.copy(x)
-    masks = np.reshape(np.asarray(condlist, bool), (-1, np.size(x)))
+    masks = _regions(condlist, np.shape(x))
     if len(funclist) == len(masks) + 1:
         masks = np.concatenate([masks, ~np.any(masks, axis=0, keepdims=True)])
     elif len(funclist) != len(masks):
         raise ValueError("there must be a function for each condition, and at most one more")
+    if np.ndim(x) > 1 and np.ndim(condlist[0]) != np.ndim(x):
+        raise NoRuleError("np.piecewise has a derivative only for conditions of the shape of x.")
     flat = np.ravel(x)
     y = np.zeros_like(flat)
     for position, piece in enumerate(funclist):

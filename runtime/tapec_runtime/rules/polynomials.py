@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import composite, nondifferentiable, when_imported
+from tapec_runtime.registry import adjoint, composite, nondifferentiable, when_imported
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.linalg.eigen import matching
-from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
@@ -19,7 +20,7 @@ when_imported("numpy.polynomial", "tapec_runtime.rules.series")
 
 def _coefficients(p: Any) -> Any:
     if isinstance(p, (np.poly1d, Polynomial)):
-        return p.coeffs
+        return p.coeffs if isinstance(p, np.poly1d) else p._terms
     p = as_array(p)
     return np.reshape(p, (1,)) if np.ndim(p) == 0 else p
 
@@ -74,13 +75,15 @@ def _polyint(p: Any, m: int = 1, k: Any = None) -> Any:
     c, k = _coefficients(p), _coefficients(0.0 if k is None else k)
     if 1 < len(k) < m:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
-    for order in range(m):
+    for order in range(int(m)):
         constant = k if len(k) == 1 else k[order : order + 1]
         c = np.concatenate([c / np.arange(len(c), 0, -1), constant])
     return _like(c, p)
 
 
 def _padded(p: Any, other: Any) -> Any:
+    if len(p) >= len(other):
+        return p
     return np.concatenate([np.zeros(max(len(other) - len(p), 0), np.result_type(p)), p])
 
 
@@ -102,10 +105,9 @@ def _polymul(a1: Any, a2: Any) -> Any:
 
 
 @nondifferentiable
-def remainder_start(remainder: Any) -> int:
-    """Return how many negligible leading coefficients `np.polydiv` drops."""
-    significant = np.flatnonzero(~np.isclose(remainder, 0, rtol=1e-14))
-    return int(significant[0]) if len(significant) else len(remainder) - 1
+def remainder_length(u: Any, v: Any) -> int:
+    """Return how many coefficients `np.polydiv` keeps. It drops negligible leading ones."""
+    return len(np.polydiv(u, v)[1])
 
 
 @composite(np.polydiv, samples=[case(ANY(4), POSITIVE(3)), case(ANY(2), POSITIVE(3))])
@@ -117,6 +119,8 @@ def _polydiv(u: Any, v: Any) -> Any:
 def _divided(u: Any, v: Any) -> Any:
     if np.ndim(u) != 1 or np.ndim(v) != 1:
         raise NoRuleError("np.polydiv has a derivative for coefficients in one dimension only.")
+    length = remainder_length(u, v)
+    u, v = promoted(as_floats(u), as_floats(v)), promoted(as_floats(v), as_floats(u))
     count = len(u) - len(v) + 1
     if count < 1:
         count, quotient, remainder = 0, np.zeros_like(u[:1] + v[:1]), np.copy(u)
@@ -125,11 +129,11 @@ def _divided(u: Any, v: Any) -> Any:
         system = np.where((lag >= 0) & (lag < len(v)), v[lag % len(v)], 0.0)
         quotient = np.linalg.solve(system, u[:count])
         remainder = u - np.convolve(quotient, v)
-    if remainder_start(remainder) > count:
+    if length < len(u) - count:
         raise NoRuleError(
             "np.polydiv drops a vanishing coefficient of the remainder, and its derivative with it."
         )
-    return quotient, remainder[min(count, len(u) - 1) :]
+    return quotient, remainder[len(u) - length :]
 
 
 @composite(np.vander, samples=[ANY(3), case(ANY(2), 4, increasing=True)])
@@ -154,6 +158,8 @@ def fitted(design: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, Any, Any]:
         raise TypeError("expected x and y to have same length")
     if w is not None:
         w = as_array(w)
+        if len(w) != len(y):
+            raise TypeError("expected w and y to have the same length")
         design, y = design * w[:, None], y * (w if np.ndim(y) == 1 else w[:, None])
     # Scaling the columns changes only the conditioning, so it needs no derivative.
     sizes = column_sizes(design)
@@ -223,22 +229,29 @@ def conjugate_closed(roots: Any) -> bool:
 def _poly(seq_of_zeros: Any) -> Any:
     roots = _coefficients(seq_of_zeros)
     if np.ndim(roots) == 2:
-        return _characteristic(roots)
-    p, zero = np.ones(1, np.result_type(roots)), np.zeros(1, np.result_type(roots))
+        return characteristic(roots)
+    if len(roots) == 0:
+        return np.float64(1)
+    p = np.ones(1, np.result_type(roots))
     for root in roots:
-        p = np.concatenate([p, zero]) - root * np.concatenate([zero, p])
+        p = np.concatenate([p[:1], p[1:] - root * p[:-1], -root * p[-1:]])
     return np.copy(np.real(p)) if np.iscomplexobj(p) and conjugate_closed(roots) else p
 
 
-def _characteristic(a: Any) -> Any:
-    """Return the characteristic polynomial, by a recurrence that repeated roots do not upset."""
+@primitive
+def characteristic(a: Any) -> Any:
+    return np.poly(a)
+
+
+@adjoint(characteristic, unstable_type=True, samples=[ANY(3, 3)])
+def _characteristic(g: Any, ans: Any, a: Any) -> Any:
+    # The slopes are the coefficients of the adjugate of `z - a`, which repeated roots do not upset.
     identity = np.eye(len(a), dtype=np.result_type(a))
-    p, product = np.ones(1, np.result_type(a)), a
-    for k in range(1, len(a) + 1):
-        coefficient = -np.trace(product) / k
-        p = np.concatenate([p, np.reshape(coefficient, (1,))])
-        product = a @ (product + coefficient * identity)
-    return p
+    term, total = identity, -g[1] * identity
+    for k in range(1, len(a)):
+        term = a.T @ term + ans[k] * identity
+        total = total - g[k + 1] * term
+    return total
 
 
 class Polynomial(Substitute):
@@ -246,16 +259,22 @@ class Polynomial(Substitute):
 
     def __init__(self, coeffs: Any) -> None:
         coeffs = coeffs if len(coeffs) else np.zeros(1, np.result_type(coeffs))
-        self.coeffs = self.c = self.coef = self.coefficients = coeffs
+        self._terms = coeffs  # Leading zeros stay, since they may carry a derivative.
+
+    @property
+    def coeffs(self) -> Any:
+        return _untrimmed(self._terms)
+
+    c = coef = coefficients = coeffs
 
     def __call__(self, x: Any) -> Any:
-        return np.polyval(self.coeffs, x)
+        return np.polyval(self._terms, x)
 
     def deriv(self, m: int = 1) -> Polynomial:
-        return Polynomial(np.polyder(self.coeffs, m))
+        return Polynomial(np.polyder(self._terms, m))
 
     def integ(self, m: int = 1, k: Any = 0) -> Polynomial:
-        return Polynomial(np.polyint(self.coeffs, m, k))
+        return Polynomial(np.polyint(self._terms, m, k))
 
     def __add__(self, other: Any) -> Any:
         return _polyadd(self, other)
@@ -267,20 +286,20 @@ class Polynomial(Substitute):
         return _polysub(other, self)
 
     def __mul__(self, other: Any) -> Polynomial:
-        return Polynomial(np.convolve(self.coeffs, _coefficients(other)))
+        return Polynomial(np.convolve(self._terms, _coefficients(other)))
 
     def __truediv__(self, other: Any) -> Any:
         is_scalar = not isinstance(other, (np.poly1d, Polynomial)) and np.ndim(other) == 0
-        return Polynomial(self.coeffs / other) if is_scalar else _polydiv(self, other)
+        return Polynomial(self._terms / other) if is_scalar else _polydiv(self, other)
 
     def __neg__(self) -> Polynomial:
-        return Polynomial(-self.coeffs)
+        return Polynomial(-self._terms)
 
     __radd__, __rmul__ = __add__, __mul__
 
     @property
     def roots(self) -> Any:
-        return np.roots(self.coeffs)
+        return np.roots(self._terms)
 
 
 @composite(

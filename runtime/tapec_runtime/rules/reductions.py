@@ -16,7 +16,7 @@ from tapec_runtime.dispatch import Traced, primitive
 from tapec_runtime.registry import Function, adjoint, composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import count, delayed, kept, lanes, reduced, unlanes
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, in_dtype
 from tapec_runtime.samples import ANY, REAL, Domain, Sample, case
 
 
@@ -182,7 +182,8 @@ def _masked_mean(
     a = as_array(a)
     total = np.sum(np.where(where, a, 0), axis, dtype, keepdims=keepdims)
     mask = np.broadcast_to(where, np.shape(a))
-    return total / np.sum(mask, axis, np.result_type(total), keepdims=keepdims)
+    mean = total / np.sum(mask, axis, np.result_type(total), keepdims=keepdims)
+    return in_dtype(mean, np.result_type(total))
 
 
 @composite(np.ptp, samples=along_axes(REAL))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Function, composite, nondifferentiable
 from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.indexing import gathered
@@ -171,7 +172,12 @@ def _reflected(a: Any, axis: int, widths: Any, mode: str, is_odd: bool) -> Any:
         return even
     weights = _odd_weights(length, widths, mode, np.result_type(a))
     first, last, inner = weights[(...,) + (None,) * (np.ndim(a) - 1 - axis)]
-    return first * a[along(axis, slice(1))] + last * a[along(axis, slice(-1, None))] + inner * even
+    terms = (
+        (first, a[along(axis, slice(1))]),
+        (last, a[along(axis, slice(-1, None))]),
+        (inner, even),
+    )
+    return sum([weight * np.where(weight == 0, 0, values) for weight, values in terms])
 
 
 @composite(
@@ -210,5 +216,5 @@ def _pad(
             after = _margin(a, axis, widths[1], mode, last, False)
             a = np.concatenate([before, a, after], axis=axis)
         else:
-            raise ValueError(f"mode {mode!r} of np.pad cannot be differentiated")
+            raise NoRuleError(f"np.pad has no derivative with the mode {mode!r}.")
     return a

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Function, composite
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import axes_of, count
@@ -48,6 +49,8 @@ def _var(
     correction: Any = None,
 ) -> Any:
     a = as_array(a)
+    if dtype is not None and not np.issubdtype(dtype, np.inexact):
+        raise NoRuleError("A variance that is summed in integers has no derivative.")
     if mean is None:
         masked = {} if where is None else {"where": where}
         mean = np.mean(_as_dtype(a, dtype), axis, keepdims=axis is not None, **masked)
@@ -73,7 +76,7 @@ def _root(variance: Any) -> Any:
 
 @composite(np.std, method="std", samples=_SPREADS)
 def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return _root(np.var(as_array(a), axis, dtype, **options))
+    return _root(_var(a, axis, dtype, **options))
 
 
 def _skipping_nan(function: Function, plain: Function, *samples: Any) -> None:
@@ -82,8 +85,13 @@ def _skipping_nan(function: Function, plain: Function, *samples: Any) -> None:
         a: Any, axis: Any = None, dtype: Any = None, *, where: Any = None, **options: Any
     ) -> Any:
         a = as_array(a)
-        present = ~np.isnan(a) if where is None else ~np.isnan(a) & where
-        return plain(a, axis, dtype, where=present, **options)
+        present = ~np.isnan(a) if where is None else np.logical_and(~np.isnan(a), where)
+        result = plain(a, axis, dtype, where=present, **options)
+        ddof = options.get("correction", options.get("ddof"))
+        if ddof is None:
+            return result
+        counts = np.sum(present, axis, keepdims=options.get("keepdims", False))
+        return np.where(counts > ddof, result, np.nan)[()]
 
 
 _skipping_nan(np.nansum, np.sum, case(ANY(2, 3), where=_MASK, initial=1.0))
@@ -106,7 +114,7 @@ _skipping_nan(np.nanstd, np.std)
 def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    a = as_array(a)
+    a, axis = as_array(a), tuple(axis) if isinstance(axis, list) else axis
     if weights is None:
         mean = np.mean(a, axis, keepdims=keepdims)
         return (mean, np.zeros_like(mean) + count(a, axis)) if returned else mean
@@ -160,6 +168,8 @@ def _cov(
     dtype: Any = None,
 ) -> Any:
     x = _variables(m, rowvar)
+    if len(x) == 0:
+        return np.zeros((0, 0))
     if y is not None:
         x = np.concatenate([x, _variables(y, rowvar or len(y) == 1)])
     x = kernels.cast(x, np.result_type(x, np.float64) if dtype is None else dtype)
@@ -172,7 +182,11 @@ def _cov(
         weights = reliability if fweights is None else reliability * as_array(fweights)
         if np.any(weights < 0):
             raise ValueError("weights cannot be negative")
+        if np.shape(weights) != np.shape(x)[1:]:
+            raise RuntimeError("incompatible numbers of samples and weights")
         total = np.sum(weights)
+        if total == 0:
+            raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         centred = x - np.sum(x * weights, axis=1, keepdims=True) / total
         weighted = centred * weights
         freedom = total - ddof * np.sum(weights * reliability) / total

@@ -19,7 +19,7 @@ from tapec_runtime.registry import (
 )
 from tapec_runtime.rules.axes import along, delayed, kept, lanes, reduced, unlanes
 from tapec_runtime.rules.cumulative import carried_back
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import POSITIVE, Domain, case
 
 _REDUCTIONS: dict[np.ufunc, Function] = {
@@ -73,7 +73,9 @@ def _reduce_symmetric(ufunc: np.ufunc, partial: Function) -> None:
     ) -> Any:
         terms = np.where(where, as_array(array), ufunc.identity)
         total = ufunc.reduce(terms, axis, keepdims=keepdims)
-        return total if initial is None else ufunc(total, initial)
+        return (
+            total if initial is None else ufunc(total, kernels.cast(initial, np.result_type(total)))
+        )
 
 
 def _reduce_in_order(ufunc: np.ufunc) -> None:
@@ -132,6 +134,8 @@ def _reduceat(ufunc: np.ufunc) -> None:
             shape = list(np.shape(array))
             shape[axis] = len(starts)
             return kernels.scatter(array[along(axis, sources)], tuple(shape), along(axis, targets))
+        if len(starts) == 0:
+            return np.take(array, starts, axis)
         pieces = [array[along(axis, slice(starts[i], stops[i]))] for i in range(len(starts))]
         # A lone element is passed through, where `reduce` would fold it with the identity.
         return np.stack(
@@ -177,7 +181,7 @@ def _at(ufunc: np.ufunc, *samples: Any) -> None:
         others = [np.ravel(np.broadcast_to(as_array(b), np.shape(winners))) for b in operands]
         values = np.ravel(a[indices])
         if ufunc is np.add or ufunc is np.subtract:
-            values = ufunc(values, kernels.scatter(others[0], (size,), cells))
+            values = ufunc(values, kernels.scatter(promoted(others[0], values), (size,), cells))
         else:
             visits = _visits(winners)
             for visit in range(np.max(visits, initial=-1) + 1):

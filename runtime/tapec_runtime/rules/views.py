@@ -227,6 +227,9 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 @composite(np.ix_, samples=[case(ANY(2), ANY(3))])
 def _ix(*args: Any) -> Any:
+    args = tuple(
+        [np.flatnonzero(a) if np.result_type(as_array(a)) == np.bool_ else a for a in args]
+    )
     return _meshgrid(*args, copy=False, sparse=True, indexing="ij")
 
 

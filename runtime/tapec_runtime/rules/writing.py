@@ -52,7 +52,8 @@ def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -
 )
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     places = np.ravel(bounded(ind, np.size(a), mode))
-    a[_unraveled(np.shape(a), places)] = _cycled(v, np.arange(len(places)))
+    if np.size(as_array(v)):
+        a[_unraveled(np.shape(a), places)] = _cycled(v, np.arange(len(places)))
 
 
 @composite(
@@ -74,7 +75,8 @@ def _mask_for(a: Any, mask: Any) -> Any:
 
 @composite(np.putmask, writes="a", samples=[case(ANY(2, 3), _MASK, ANY(4))])
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
-    a[_mask_for(a, mask)] = _cycled(values, np.flatnonzero(mask))
+    if np.size(as_array(values)):
+        a[_mask_for(a, mask)] = _cycled(values, np.flatnonzero(mask))
 
 
 @composite(np.place, writes="arr", samples=[case(ANY(2, 3), _MASK, ANY(3))])
@@ -100,4 +102,5 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         index = _wrapped_diagonal(shape[0], shape[1])
     else:
         index = (np.arange(min(shape[0], shape[1])),) * np.ndim(a)
-    a[index] = _cycled(val, np.arange(len(index[0])))
+    if np.size(as_array(val)):
+        a[index] = _cycled(val, np.arange(len(index[0])))

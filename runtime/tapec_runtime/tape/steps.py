@@ -18,7 +18,7 @@ from tapec_runtime.registry import Adjoint, Elementwise, Linear, name_of
 from tapec_runtime.tape.graph import Node, Value, wrap
 from tapec_runtime.tape.plans import Plan
 from tapec_runtime.tape.rebinding import rebound
-from tapec_runtime.widening import wide
+from tapec_runtime.widening import as_precise_as, wide
 
 Wanted = Container[Node | None]
 #: The class in which a rule gets the saved values, if the sweep itself is being recorded.
@@ -91,7 +91,7 @@ class ElementwiseStep(RuleStep):
             # Python's floats raise where NumPy's give inf, and the function itself did not raise.
             ans, args = _as_numpy(ans), list(map(_as_numpy, args))
         if rule.widens:
-            args = list(map(wide, args))
+            args = [as_precise_as(wide(arg), ans) for arg in args]
         if lift is not None:
             partials = tuple([partial and rebound(partial) for partial in partials])
             if self.plan.reads_values:

@@ -10,6 +10,7 @@ from tapec_runtime.registry import adjoint, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger, folded, mirrored, regular, transposed
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import ANY, case, via
+from tapec_runtime.widening import as_precise_as
 
 
 def _at_constant_rank(g: Any, p: Any, a: Any) -> Any:
@@ -89,6 +90,7 @@ def cutoff(s: Any, rank: Any) -> Any:
 )
 def _lstsq(g: Any, ans: Any, a: Any, b: Any, rcond: Any = None) -> Any:
     x, squares, rank, s = ans
+    a = as_precise_as(a, x)
     x, columns = (x[:, None], b[:, None]) if np.ndim(b) == 1 else (x, b)
     da, db = np.zeros_like(a, np.result_type(x)), np.zeros_like(columns, np.result_type(x))
     if g[0] is not None:

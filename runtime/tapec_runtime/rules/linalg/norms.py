@@ -26,7 +26,25 @@ def squared_magnitude(x: Any) -> Any:
     return np.real(x) ** 2 + np.imag(x) ** 2 if np.iscomplexobj(x) else x**2
 
 
+def scaled_length(x: Any) -> Any:
+    """Return the length of a vector, even if its square is out of range, as BLAS does."""
+    with np.errstate(over="ignore", under="ignore"):
+        squares = np.sum(squared_magnitude(x))
+    if float(np.finfo(np.result_type(squares)).tiny) ** 0.75 < squares < np.inf:
+        return kernels.root(squares)
+    scale = magnitude(x)
+    return scale * kernels.root(np.sum(squared_magnitude(x / scale)))
+
+
+@nondifferentiable
+def magnitude(x: Any) -> Any:
+    """Return a power of two near the largest element, or a half if that is zero or not finite."""
+    largest = np.max(np.abs(x), initial=0)
+    return np.ldexp(np.ones_like(largest), np.frexp(largest)[1] - 1)
+
+
 def vector_norm(x: Any, ord: Any, axis: Any, keepdims: bool = False) -> Any:
+    keepdims = bool(keepdims)
     if ord is None or ord == 2:
         return kernels.root(np.sum(squared_magnitude(x), axis=axis, keepdims=keepdims))
     if isinstance(ord, str):

@@ -11,8 +11,9 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.eigen import matching
+from tapec_runtime.rules.linalg.norms import scaled_length
 from tapec_runtime.rules.linalg.parts import dagger, mirrored, regular
-from tapec_runtime.rules.scipy.solves import checked, unstacked
+from tapec_runtime.rules.scipy.solves import checked, system, unstacked
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 _NEAR_IDENTITY = ANY(3, 3, prepare=lambda b: 0.05 * b + np.eye(3))
@@ -27,11 +28,15 @@ def scipy_signs(vectors: Any, solver: Any, *args: Any, **kwargs: Any) -> Any:
 
 @nondifferentiable
 def subset(values: Any, by_index: Any, by_value: Any) -> Any:
+    if np.ndim(values) > 1 and by_index is None:
+        raise NoRuleError("A range of eigenvalues has a derivative for one problem, not a stack.")
     if by_index is None:
+        if by_value[0] > by_value[1]:
+            raise ValueError("Requested eigenvalue bounds are not valid.")
         return np.flatnonzero((by_value[0] < values) & (values <= by_value[1]))
     if not 0 <= by_index[0] <= by_index[1] < values.shape[-1]:
         raise ValueError("Requested eigenvalue indices are not valid.")
-    return np.arange(by_index[0], by_index[1] + 1)
+    return np.arange(int(by_index[0]), int(by_index[1]) + 1)
 
 
 def _selected(values: Any, a: Any, by_index: Any, by_value: Any) -> Any:
@@ -72,7 +77,7 @@ def _eigh(
         raise NoRuleError("A generalised eigenproblem has a derivative for `type=1` only.")
     a = standard = checked(a, check_finite)
     if b is not None:
-        b = checked(b, check_finite)
+        a, b = system(a, b, check_finite)
         factor = np.linalg.cholesky(b if lower else dagger(b))
         left = kernels.solve_triangular(factor, mirrored(a, lower), True)
         standard = kernels.solve_triangular(factor, dagger(left), True)
@@ -116,9 +121,12 @@ def _eigh_tridiagonal(
     select_range: Any = None,
     check_finite: bool = True,
 ) -> Any:
-    d, e = checked(unstacked(d, 1), check_finite), checked(unstacked(e, 1), check_finite)
-    by_index = select_range if select in ("i", "index") else None
-    by_value = select_range if select in ("v", "value") else None
+    d, e = system(unstacked(d, 1), unstacked(e, 1), check_finite)
+    if len(d) != len(e) + 1:
+        raise ValueError("d must have one more element than e")
+    select = select.lower() if isinstance(select, str) else select
+    by_index = select_range if select in ("i", "index", 2) else None
+    by_value = select_range if select in ("v", "value", 1) else None
     dense = np.diag(d) + np.diag(e, -1)
     if eigvals_only:
         w = np.linalg.eigvalsh(dense)
@@ -149,7 +157,7 @@ def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: boo
     a = checked(a, check_finite)
     if b is None:
         return np.linalg.eigvals(a) + 0j
-    b = checked(b, check_finite)
+    a, b = system(a, b, check_finite)
     values = np.linalg.eigvals(np.linalg.solve(b, a)) + 0j
     return np.take_along_axis(values, scipy_order(values, a, b), -1)
 
@@ -177,7 +185,9 @@ def _svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> An
 
 @composite(linalg.qr, samples=[regular(3, 3), case(regular(4, 2), mode="economic")])
 def _qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: bool = True) -> Any:
-    complete: Any = "complete" if mode in ("full", "r") else mode
+    if mode == "raw":
+        raise NoRuleError("scipy.linalg.qr has no derivative with mode='raw'.")
+    complete: Any = "complete" if mode in ("full", "qr", "r") else mode
     q, r = np.linalg.qr(checked(a, check_finite), "reduced" if mode == "economic" else complete)
     return (r,) if mode == "r" else (q, r)
 
@@ -186,7 +196,10 @@ def _qr(a: Any, overwrite_a: bool = False, *, mode: str = "full", check_finite: 
 def _norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    return np.linalg.norm(checked(a, check_finite), ord, axis, keepdims)
+    a = checked(a, check_finite)
+    if np.ndim(a) == 1 and axis is None and not keepdims and ord in (None, 2):
+        return scaled_length(a)
+    return np.linalg.norm(a, ord, axis, keepdims)
 
 
 @composite(linalg.polar, samples=[regular(3, 2), case(regular(3, 3), "left")])
@@ -201,6 +214,9 @@ def _polar(a: Any, side: str = "right") -> Any:
 
 @composite(linalg.orthogonal_procrustes, samples=[case(*[regular(4, 2, domain=REAL)] * 2)])
 def _orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> Any:
-    overlap = dagger(checked(A, check_finite)) @ checked(B, check_finite)
+    A, B = checked(A, check_finite), checked(B, check_finite)
+    if np.shape(A)[-1] != np.shape(B)[-1]:
+        raise ValueError("the shapes of A and B differ")
+    overlap = dagger(A) @ B
     rotation, stretch = _polar(overlap)
     return rotation, np.real(np.trace(stretch, 0, -2, -1))

@@ -12,12 +12,27 @@ from tapec_runtime import kernels
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite, nondifferentiable
-from tapec_runtime.rules.linalg.norms import vector_norm
+from tapec_runtime.rules.linalg.norms import scaled_length, vector_norm
 from tapec_runtime.rules.linalg.parts import regular
-from tapec_runtime.rules.operands import as_array, as_reals
+from tapec_runtime.rules.operands import as_array, as_doubles, as_reals
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 
 _ORDERS = {"cityblock": 1, "chebyshev": np.inf}
+_ALIASES = {
+    alias: metric
+    for metric, aliases in {
+        "euclidean": "e eu euclid",
+        "sqeuclidean": "sqe sqeuclid",
+        "seuclidean": "s se",
+        "cityblock": "c cb cblock",
+        "chebyshev": "ch cheb cheby chebychev",
+        "minkowski": "m mi pnorm",
+        "mahalanobis": "mah mahal",
+        "cosine": "cos",
+        "correlation": "co",
+    }.items()
+    for alias in aliases.split()
+}
 _METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation", "cityblock", "chebyshev")
 
 
@@ -49,26 +64,39 @@ def _directions(points: Any, centred: bool) -> Any:
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
+def canonical(metric: Any) -> Any:
+    if not isinstance(metric, str):
+        return metric
+    return _ALIASES.get(metric.lower(), metric.lower())
+
+
 def _between(a: Any, b: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> Any:
     """Return the distance from each row of `a` to each row of `b`."""
     if np.ndim(a) != 2 or np.ndim(b) != 2 or np.shape(a)[1] != np.shape(b)[1]:
         raise ValueError("The points must be 2-dimensional arrays with equal numbers of columns.")
+    a, b, metric = as_doubles(a), as_doubles(b), canonical(metric)
+    if w is not None and np.any(as_array(w) < 0):
+        raise ValueError("Input weights should be all non-negative")
     order = p if metric == "minkowski" else _ORDERS.get(metric, 2)
     if metric == "seuclidean" and V is not None:
-        metric, w = "euclidean", 1 / as_reals(V)
+        metric, w = "euclidean", 1 / as_doubles(as_reals(V))
     if metric in ("euclidean", "sqeuclidean") and w is None:
         squares = squared_distances(a, b)
         return squares if metric == "sqeuclidean" else kernels.root(squares)
     if metric in ("cosine", "correlation") and w is None:
         centred = metric == "correlation"
         return squared_distances(_directions(a, centred), _directions(b, centred)) / 2
-    gaps = kernels.cast(a, np.float64)[:, None, :] - b
+    gaps = a[:, None, :] - b
     if metric == "mahalanobis" and VI is not None:
+        if np.shape(as_array(VI)) != np.shape(a)[1:] * 2:
+            raise NoRuleError("VI must be a square matrix with a row for each coordinate.")
         return kernels.root(np.sum((gaps @ as_reals(VI)) * gaps, axis=-1))
     if metric in ("euclidean", "sqeuclidean"):
         squares = gaps**2 @ as_reals(w)
         return squares if metric == "sqeuclidean" else kernels.root(squares)
     if metric in ("minkowski", "cityblock", "chebyshev") and w is None:
+        if order == np.inf and np.any(np.isnan(gaps)):
+            raise NoRuleError("Whether SciPy's largest difference skips a NaN is not defined.")
         return vector_norm(gaps, order, -1)
     raise NoRuleError(
         f"The distance {metric!r} has no derivative with these arguments.",
@@ -134,11 +162,20 @@ def _squareform(X: Any, force: Any = "no", checks: bool = True) -> Any:
     return X[~np.tri(len(X), dtype=bool)]
 
 
+def _wraps(point: Any) -> Any:
+    """Tell whether a point's squared length is too large for its own dtype."""
+    is_inexact = np.issubdtype(np.result_type(point), np.inexact)
+    return not is_inexact and np.dot(point, point) != np.dot(as_reals(point), as_reals(point))
+
+
 def _of_two_points(metric: str) -> None:
     @composite(getattr(distance, metric), samples=[case(REAL(3), REAL(3))])
     def body(u: Any, v: Any, w: Any = None) -> Any:
-        u, v = as_reals(u), as_reals(v)
-        u, v = np.broadcast_arrays(u, v)
+        if metric == "cosine" and (_wraps(as_array(u)) or _wraps(as_array(v))):
+            raise NoRuleError("SciPy's cosine overflows in these integers.", "Make them floats.")
+        u, v = np.broadcast_arrays(as_reals(u), as_reals(v))
+        if metric == "euclidean" and w is None:
+            return scaled_length(np.asarray_chkfinite(u - v))
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 

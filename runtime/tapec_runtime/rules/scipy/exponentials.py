@@ -11,7 +11,7 @@ from scipy import special
 from tapec_runtime.registry import composite, elementwise, lookup
 from tapec_runtime.rules.linalg.degeneracy import ratio
 from tapec_runtime.rules.linalg.parts import real
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, case, over
 
 elementwise(special.expit, lambda g, ans, x: g * ans * special.expit(-x), samples=over(REAL))
@@ -141,12 +141,12 @@ def _finite(peak: Any) -> Any:
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    a = as_array(a)
+    a, keepdims = as_array(a), bool(keepdims)
     if b is None:
         peak = _peak(a, axis)
         terms = np.exp(a - _finite(peak))
     else:
-        b = as_array(b)
+        a, b = promoted(a, as_array(b)), as_array(b)
         peak = _peak(np.where(b == 0, -np.inf, a), axis)
         terms = np.exp(a - _finite(peak))
         terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)

@@ -10,7 +10,7 @@ from scipy import fft
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
-from tapec_runtime.rules.fft import grid_samples, line_samples, passes, resized
+from tapec_runtime.rules.fft import grid_samples, line_samples, listed, passes, resized
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, Domain, case
 
@@ -42,7 +42,7 @@ def _grid(name: str, usual_axes: Any, samples: Any) -> None:
         overwrite_x: bool = False,
         workers: Any = None,
     ) -> Any:
-        return transform(as_array(x), s, axes, norm)
+        return transform(as_array(x), listed(s), listed(axes), norm)
 
 
 for _name, _domain in (("fft", ANY), ("ifft", ANY), ("rfft", REAL), ("irfft", ANY)):

@@ -15,8 +15,7 @@ from tapec_runtime.rules.linalg.parts import (
     identity_like,
     regular,
 )
-from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.solves import checked, oriented, solve_twice
+from tapec_runtime.rules.scipy.solves import checked, oriented, solve_twice, system, unstacked
 from tapec_runtime.samples import ANY, case, via
 
 
@@ -77,8 +76,8 @@ def _lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> 
 def _lu_solve(
     lu_and_piv: Any, b: Any, trans: int = 0, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
-    lu, pivots, trans = as_array(lu_and_piv[0]), lu_and_piv[1], int(trans)
-    b, order = checked(b, check_finite), row_order(pivots, len(lu))
+    lu, b = system(unstacked(lu_and_piv[0]), checked(b, check_finite), False)
+    order, trans = row_order(lu_and_piv[1], len(lu)), int(trans or 0)
     low = np.where(identity_like(lu) == 1, 1, lu)
     if len(b) != len(lu):
         raise ValueError(f"Shapes of lu {np.shape(lu)} and b {np.shape(b)} are incompatible")
@@ -101,7 +100,9 @@ def _lu(
     if permute_l:
         return low[places], up
     return (
-        places if p_indices else np.eye(len(lu), dtype=np.result_type(np.real(lu)))[places],
+        np.astype(places, np.int32)
+        if p_indices
+        else np.eye(len(lu), dtype=np.result_type(np.real(lu)))[places],
         low,
         up,
     )

@@ -136,12 +136,30 @@ def _sinm(A: Any) -> Any:
     )
 
 
+def _is_mixed(ans: Any, a: Any, b: Any) -> bool:
+    return np.iscomplexobj(ans) and not (np.iscomplexobj(a) and np.iscomplexobj(b))
+
+
+@nondifferentiable
+def solved(found: Any, wanted: Any) -> float:
+    """Return 1, unless SciPy's solution fails its equation. It may if a coefficient is real."""
+    error, size = np.max(np.abs(found - wanted), initial=0), np.max(np.abs(wanted * 1.0), initial=0)
+    if error > size * np.finfo(found.dtype).eps ** 0.3:
+        raise NoRuleError(
+            "SciPy's result does not solve this complex equation, which has a real coefficient.",
+            "Make the coefficients complex, as by adding 0j.",
+        )
+    return 1.0
+
+
 @adjoint(
     linalg.solve_sylvester,
     also=[sylvester],
     samples=[case(regular(3, 3), regular(2, 2), ANY(3, 2))],
 )
 def _sylvester(g: Any, ans: Any, a: Any, b: Any, q: Any) -> Any:
+    if _is_mixed(ans, a, b):
+        g = g * solved(a @ ans + ans @ b, q)
     dq = _solve_sylvester(transposed(a), transposed(b), g)
     return (
         kernels.unbroadcast(-dq @ transposed(ans), np.shape(a)),
@@ -150,10 +168,11 @@ def _sylvester(g: Any, ans: Any, a: Any, b: Any, q: Any) -> Any:
     )
 
 
-@composite(linalg.solve_continuous_lyapunov, samples=[case(regular(3, 3), ANY(3, 3))])
-def _continuous_lyapunov(a: Any, q: Any) -> Any:
-    a = as_array(a)
-    return _solve_sylvester(a, dagger(a), as_array(q))
+@adjoint(linalg.solve_continuous_lyapunov, samples=[case(regular(3, 3), ANY(3, 3))])
+def _continuous_lyapunov(g: Any, ans: Any, a: Any, q: Any) -> Any:
+    square = np.atleast_2d(a)
+    left, right, dq = _sylvester(g, ans, square, dagger(square), np.atleast_2d(q))
+    return np.reshape(left + dagger(right), np.shape(a)), np.reshape(dq, np.shape(q))
 
 
 @adjoint(
@@ -163,6 +182,8 @@ def _continuous_lyapunov(a: Any, q: Any) -> Any:
     samples=[case(ANY(3, 3, prepare=lambda a: a / 8), ANY(3, 3))],
 )
 def _discrete_lyapunov(g: Any, ans: Any, a: Any, q: Any, method: Any = None) -> Any:
+    if _is_mixed(ans, a, a):
+        g, a = g * solved(ans - a @ ans @ transposed(a), q), a + 0j
     dq = discrete_lyapunov(transposed(a), g, method)
     return dq @ conjugate(a) @ transposed(ans) + conjugate(transposed(dq) @ a @ ans), dq
 
@@ -186,7 +207,8 @@ def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
         conjugate(np.atleast_2d(r)),
     )
     gain = np.linalg.solve(weight, dagger(b) @ x)
-    dq = _continuous_lyapunov(a - b @ gain, -(g + dagger(g)) / 2)
+    closed_loop = a - b @ gain
+    dq = _solve_sylvester(closed_loop, dagger(closed_loop), -(g + dagger(g)) / 2)
     return _with_gain(2 * x @ dq, dq, gain, r)
 
 

@@ -12,7 +12,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.registry import adjoint, composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.axes import along, axes_of
 from tapec_runtime.rules.convolutions import MODES, convolution_cotangent
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import ANY, REAL, case
 
@@ -66,6 +66,8 @@ def window(a: Any, b: Any, axes: Any, mode: str) -> tuple[slice, ...]:
 )
 def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
     a, b = as_array(in1), as_array(in2)
+    if np.size(a) == 0 or np.size(b) == 0:
+        return np.zeros(0)
     if axes is None:
         return convolve(a, b, mode, "fft")
     axes = axes_of(axes, np.ndim(a))
@@ -190,6 +192,7 @@ def _lfilter_from_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) 
     zi, n, order = as_array(zi), np.shape(x)[axis], max(len(a), len(b)) - 1
     if np.ndim(zi) != np.ndim(x) or np.shape(zi)[axis] != order:
         raise ValueError(f"Unexpected shape for zi: found {np.shape(zi)}.")
+    b, a, x = promoted(b, a, x, zi), promoted(a, b, x, zi), promoted(x, b, a, zi)
     # The state is the part of the coming outputs that is already known.
     known = lfilter(b, a[:1], _extended(x, order, axis), axis) + _extended(zi, n, axis)
     y = lfilter(a[:1], a, known[along(axis, slice(n))], axis)
@@ -197,13 +200,22 @@ def _lfilter_from_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) 
     return y, state[along(axis, slice(n, None))]
 
 
+@nondifferentiable
+def leading_zeros(a: Any) -> int:
+    """Return how many coefficients of a denominator SciPy drops. It keeps the last."""
+    return min(len(a) - len(np.trim_zeros(a, "f")), len(a) - 1)
+
+
 @composite(
     signal.lfilter_zi, samples=[case(REAL(2), [2.0, 0.5, 0.3]), case([1.0, 2.0, 1.0], _STABLE)]
 )
 def _lfilter_zi(b: Any, a: Any) -> Any:
     b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
+    a, b = promoted(a[leading_zeros(a) :], b), promoted(b, a)
     size = max(len(a), len(b))
     b, a = _extended(b, size - len(b), 0) / a[0], _extended(a, size - len(a), 0) / a[0]
+    if np.sum(a) == 0:
+        raise np.linalg.LinAlgError("Singular matrix")
     excess = b - a * (np.sum(b) / np.sum(a))
     return np.copy(np.cumsum(excess[:0:-1])[::-1])
 
@@ -220,7 +232,7 @@ def _filtfilt(
 ) -> Any:
     b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
     x = np.moveaxis(as_array(x), axis, -1)
-    edge = 0 if padtype is None else 3 * max(len(a), len(b)) if padlen is None else padlen
+    edge = 0 if padtype is None else 3 * max(len(a), len(b)) if padlen is None else max(padlen, 0)
     n = np.shape(x)[-1]
     if n <= edge:
         raise ValueError(
@@ -228,9 +240,11 @@ def _filtfilt(
         )
     if padtype not in ("odd", "even", "constant", None):
         raise ValueError(f"Unknown value '{padtype}' given to padtype.")
-    turn = -1 if padtype == "odd" else 1 if padtype == "even" else 0
-    before = x[..., :1] + turn * (x[..., edge:0:-1] - x[..., :1])
-    after = x[..., -1:] + turn * (x[..., -2 : -2 - edge : -1] - x[..., -1:])
+    before, after = x[..., edge:0:-1], x[..., -2 : -2 - edge : -1]
+    if padtype == "odd":
+        before, after = 2 * x[..., :1] - before, 2 * x[..., -1:] - after
+    elif padtype == "constant":
+        before, after = np.repeat(x[..., :1], edge, -1), np.repeat(x[..., -1:], edge, -1)
     y, rest = np.concatenate([before, x, after], axis=-1), _lfilter_zi(b, a)
     for _ in range(2):
         y = _lfilter_from_state(b, a, y, -1, rest * y[..., :1])[0][..., ::-1]

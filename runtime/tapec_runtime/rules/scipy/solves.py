@@ -21,7 +21,8 @@ from tapec_runtime.rules.linalg.parts import (
     regular,
     transposed,
 )
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, in_dtype
+from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import ANY, REAL, case, via
 
 
@@ -31,6 +32,13 @@ def checked(a: Any, check_finite: bool) -> Any:
     if check_finite and not np.all(np.isfinite(a)):
         raise ValueError("array must not contain infs or NaNs")
     return a
+
+
+def system(a: Any, b: Any, check_finite: bool) -> tuple[Any, Any]:
+    """Return two operands in the one precision that LAPACK gets them in."""
+    a, b = checked(a, check_finite), checked(b, check_finite)
+    real = np.result_type(np.real(a), np.real(b), np.float32)
+    return in_dtype(a, np.result_type(a, real)), in_dtype(b, np.result_type(b, real))
 
 
 def unstacked(a: Any, rank: int = 2) -> Any:
@@ -49,8 +57,11 @@ def doubled(a: Any) -> Any:
     return kernels.cast(a, np.result_type(a, np.float64))
 
 
+_UNTURNED = (0, "N", None)
+
+
 def oriented(a: Any, trans: Any) -> Any:
-    return a if trans in (0, "N") else transposed(a) if trans in (1, "T") else dagger(a)
+    return a if trans in _UNTURNED else transposed(a) if trans in (1, "T") else dagger(a)
 
 
 @composite(
@@ -70,10 +81,10 @@ def _solve_triangular(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    a, b = checked(a, check_finite), checked(b, check_finite)
+    a, b = system(a, b, check_finite)
     if unit_diagonal:
         a = np.where(identity_like(a) == 1, 1, a)
-    return kernels.solve_triangular(oriented(a, trans), b, bool(lower) == (trans in (0, "N")))
+    return kernels.solve_triangular(oriented(a, trans), b, bool(lower) == (trans in _UNTURNED))
 
 
 @composite(linalg.cholesky, samples=[regular(3, 3), case(regular(3, 3), lower=True)])
@@ -112,9 +123,9 @@ def _cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     c, lower = c_and_lower
-    c = checked(c, check_finite)
+    c, b = system(c, b, check_finite)
     factor = c if lower else dagger(c)
-    return solve_twice(factor, dagger(factor), checked(b, check_finite))
+    return solve_twice(factor, dagger(factor), b)
 
 
 def _as_read(a: Any, structure: Any, lower: bool) -> Any:
@@ -152,9 +163,10 @@ def _solve(
     assume_a: Any = None,
     transposed: bool = False,
 ) -> Any:
-    a, b = checked(a, check_finite), checked(b, check_finite)
+    a, b = system(a, b, check_finite)
     if assume_a in ("pos", "positive definite"):
         factor = np.linalg.cholesky(a if lower else dagger(a))
+        factor = conjugate(factor) if transposed else factor
         return solve_twice(factor, dagger(factor), b)
     a = _as_read(a, assume_a, lower)
     return np.linalg.solve(a.mT if transposed else a, b)
@@ -188,6 +200,6 @@ def _lstsq(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    a, b = checked(unstacked(a), check_finite), checked(unstacked(b), check_finite)
+    a, b = system(unstacked(a), unstacked(b), check_finite)
     x, squares, rank, s = np.linalg.lstsq(a, b, -1 if cond is None else cond)
     return x, squares[0] if np.ndim(b) == 1 and len(squares) else squares, rank, s

@@ -105,10 +105,13 @@ elementwise(
 
 @composite(special.voigt_profile, samples=over(REAL, POSITIVE, POSITIVE))
 def _voigt_profile(x: Any, sigma: Any, gamma: Any, /) -> Any:
-    x, sigma, gamma = as_array(x), as_array(sigma), as_array(gamma)
+    given = as_array(x), as_array(sigma), as_array(gamma)
+    x, sigma, gamma = [kernels.cast(each, np.result_type(*given, 0.0)) for each in given]
+    is_far = np.isinf(x) | np.isinf(gamma)
+    x, gamma = np.where(is_far, 1, x), np.where(is_far, 0, gamma)
     width = nonzero(sigma)
     profile = np.real(special.wofz((x + 1j * gamma) / (width * _ROOT_2))) / (width * _ROOT_TAU)
-    return np.where(sigma == 0, gamma / (np.pi * nonzero(x**2 + gamma**2)), profile)[()]
+    return np.where(is_far | (sigma == 0), gamma / (np.pi * nonzero(x**2 + gamma**2)), profile)[()]
 
 
 # The gamma function.

@@ -11,7 +11,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.products import conjugate
-from tapec_runtime.rules.scipy.solves import checked, doubled, unstacked
+from tapec_runtime.rules.scipy.solves import doubled, system, unstacked
 from tapec_runtime.samples import ANY, POSITIVE, case
 
 
@@ -83,4 +83,4 @@ def _khatri_rao(a: Any, b: Any) -> Any:
 )
 def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     matrix = _toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else _toeplitz(c_or_cr)
-    return np.linalg.solve(doubled(checked(matrix, check_finite)), checked(b, check_finite))
+    return np.linalg.solve(*system(doubled(matrix), b, check_finite))
