@@ -24,8 +24,8 @@ _TRUSTED = frozenset(
     {"numpy", "scipy", "math", "cmath", "_operator", "builtins", "tapec", "tapec_runtime"}
 )
 _LARGEST_SIZE = 64
-# What a number of unknown dtype is tried as. The character for int64 depends on the platform.
-_ANY_DTYPE = f"df{np.dtype(np.int64).char}D"
+# What a real number of unknown dtype is tried as. The character for int64 depends on the platform.
+_REAL_DTYPES = f"df{np.dtype(np.int64).char}"
 _known: dict[Hashable, Type] = {}
 
 
@@ -132,7 +132,8 @@ def _trials(leaves: list[Type], shrunk: bool) -> list[_Trial]:
     sizes = [(1, 1)] if shrunk or scalars else [(1, 1), (3, 1), (2, 0)]
     ranks = range(4) if any(leaf.ndim is None for leaf in numbers) else [0]
     is_open = any(leaf.dtype is None for leaf in numbers) or len(numbers) < len(leaves)
-    dtypes = _ANY_DTYPE if is_open else "d"
+    is_real = all(types.is_real(leaf) for leaf in leaves if leaf.dtype is None)
+    dtypes = (_REAL_DTYPES + "D" * (not is_real)) if is_open else "d"
     loose = any(leaf.form in (Form.SCALAR, None) for leaf in numbers)
     return [
         _Trial(size, integer, rank, dtype, python, shrunk)
@@ -207,8 +208,9 @@ def _value_of_type(kind: Type, trial: _Trial) -> Any:
             )
         case Container(cls, item) if cls is list:
             return [_value_of_type(item, trial)] * trial.size
-        case Num(dtype, ndim, form):
-            dtype = np.dtype(trial.dtype) if dtype is None else dtype
+        case Num(dtype, ndim, form, real):
+            if dtype is None:
+                dtype = np.dtype("d" if real and trial.dtype == "D" else trial.dtype)
             ndim = trial.rank if ndim is None else ndim
             fill = trial.integer if dtype.kind in "iub" else 0.5
             value = np.full((trial.size,) * ndim, fill, dtype)
@@ -228,7 +230,7 @@ def _agreed(a: Type, b: Type) -> Type:
     joined = types.join(a, b)
     if isinstance(a, Num) and isinstance(b, Num) and isinstance(joined, Num):
         dtype = a.dtype if types.same_dtype(a, b) else None
-        return Num(dtype, joined.ndim, a.form if a.form is b.form else joined.form)
+        return Num(dtype, joined.ndim, a.form if a.form is b.form else joined.form, joined.real)
     if isinstance(a, Tuple) and isinstance(b, Tuple) and len(a.items) == len(b.items):
         return Tuple(tuple(map(_agreed, a.items, b.items)), a.kind)
     return joined
@@ -281,14 +283,14 @@ def item_type(base: Type, index: Operand) -> Type:
             return types.join_all(items)
         case Container(kind, item):
             return base if kind is list and index.type == Object(slice) else item
-        case Num(dtype, ndim, _):
+        case Num(dtype, ndim, _, real):
             rank = None if ndim is None else _indexed_rank(ndim, index)
             if rank is None:
                 parts = index_parts(index)
                 keeps_axis = Object(slice) in parts or types.NONE in parts
-                return Num(dtype, None, Form.ARRAY if keeps_axis else None)
+                return Num(dtype, None, Form.ARRAY if keeps_axis else None, real)
             is_element = rank == 0 and Object(type(Ellipsis)) not in index_parts(index)
-            return Num(dtype, rank, Form.NUMPY if is_element else Form.ARRAY)
+            return Num(dtype, rank, Form.NUMPY if is_element else Form.ARRAY, real)
     return ANY
 
 

@@ -85,10 +85,10 @@ def _type_query(t: Tracer, function: Any, kind: types.Type) -> Value | None:
         return Fixed(()) if function is np.shape else Const(1)
     if function is np.isscalar and kind.form is not None:
         return TRUE if kind.is_scalar else FALSE
+    if function in (np.iscomplexobj, np.isrealobj) and (kind.real or kind.dtype is not None):
+        return Const(types.is_real(kind) == (function is np.isrealobj))
     if kind.dtype is None:
         return None
-    if function in (np.iscomplexobj, np.isrealobj):
-        return Const((kind.dtype.kind == "c") == (function is np.iscomplexobj))
     if function is np.result_type and (t.in_library or types.is_array(kind)):
         return Const(kind.dtype)
     return None

@@ -30,10 +30,18 @@ class Num:
     dtype: np.dtype[Any] | None = None
     ndim: int | None = None
     form: Form | None = None
+    #: Its dtype is not known, but is no complex one. `is_real` also asks a dtype that is known.
+    real: bool = False
 
     def _key(self) -> tuple[Any, ...]:
         # NumPy takes None for float64 when it compares dtypes.
-        return self.dtype is None, self.dtype, self.ndim, self.form
+        return (
+            self.dtype is None,
+            self.dtype,
+            self.ndim,
+            self.form,
+            self.real and self.dtype is None,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Num) and self._key() == other._key()
@@ -185,22 +193,17 @@ def _join_numbers(a: Num, b: Num) -> Num:
     is_widened = dtype is not None and not same_dtype(a, b) and form is Form.NUMPY
     if a.is_scalar and b.is_scalar and (form is None or is_widened):
         form = Form.SCALAR
-    return Num(dtype, a.ndim if a.ndim == b.ndim else None, form)
+    return Num(dtype, a.ndim if a.ndim == b.ndim else None, form, is_real(a) and is_real(b))
 
 
 def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:
-    if a.dtype is None or b.dtype is None:
-        return None
-    if a.dtype == b.dtype:
+    if same_dtype(a, b):
         return a.dtype
-    kinds = {a.dtype.kind, b.dtype.kind}
-    # A real and a complex value take different cotangents, and a bool indexes unlike an int.
-    if len(kinds) > 1 and ("c" in kinds or ("b" in kinds and "f" not in kinds)):
-        return None
-    for weak, strong in ((a, b), (b, a)):
-        if weak.form is Form.PYTHON and strong.dtype is not None and strong.dtype.kind in "fc":
-            return strong.dtype
-    return np.promote_types(a.dtype, b.dtype) if a.is_scalar and b.is_scalar else None
+    if (a == INT and same_dtype(b, FLOAT)) or (b == INT and same_dtype(a, FLOAT)):
+        return FLOAT.dtype
+    # Floats of two precisions round differently, a real and a complex value take different
+    # cotangents, and a bool indexes unlike an int.
+    return INT.dtype if all(side.is_scalar and has_dtype(side, "iu") for side in (a, b)) else None
 
 
 def classes_of(kind: Num, is_guarded: bool = False) -> list[type]:
@@ -209,7 +212,9 @@ def classes_of(kind: Num, is_guarded: bool = False) -> list[type]:
         return [np.ndarray]
 
     def fits(cls: type) -> bool:
-        if kind.dtype is None or np.dtype(cls) == kind.dtype:
+        if kind.dtype is None:
+            return not (kind.real and np.dtype(cls).kind == "c")
+        if np.dtype(cls) == kind.dtype:
             return True
         if is_guarded or kind.form is Form.NUMPY:
             return False
@@ -234,6 +239,11 @@ def is_array(kind: Type) -> bool:
 def has_dtype(kind: Type, codes: str) -> bool:
     """Tell whether a value is certainly numeric, with a dtype whose `kind` is among `codes`."""
     return isinstance(kind, Num) and kind.dtype is not None and kind.dtype.kind in codes
+
+
+def is_real(kind: Type) -> bool:
+    """Tell whether a value is certainly numeric, and not complex."""
+    return isinstance(kind, Num) and (kind.real if kind.dtype is None else kind.dtype.kind != "c")
 
 
 def same_dtype(a: Type, b: Type) -> bool:

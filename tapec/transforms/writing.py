@@ -37,12 +37,14 @@ def cotangent_type(kind: types.Type) -> Num:
     if not isinstance(kind, Num):
         return Num()
     form = Form.SCALAR if kind.is_scalar else Form.ARRAY if kind.ndim else None
-    return Num(kind.dtype, kind.ndim, form)
+    return Num(kind.dtype, kind.ndim, form, kind.real)
 
 
 def in_dtype_of(source: Operand, shaped: Operand) -> Num:
     return dataclasses.replace(
-        cotangent_type(shaped.type), dtype=getattr(source.type, "dtype", None)
+        cotangent_type(shaped.type),
+        dtype=getattr(source.type, "dtype", None),
+        real=types.is_real(source.type),
     )
 
 
@@ -108,10 +110,12 @@ class Writer:
 
     def converted(self, cotangent: Operand, value: Operand) -> Operand:
         have, want = (getattr(each.type, "dtype", None) for each in (cotangent, value))
-        may_be_complex = have is None or have.kind == "c"
+        may_be_complex = not types.is_real(cotangent.type)
         if want is None:
             if not may_be_complex:
                 return cotangent
+            if types.is_real(value.type):
+                return self.call(np.real, cotangent)
             is_complex = self.t.emit(np.iscomplexobj, [value], types.BOOL)
             return self.t.emit(
                 kernels.project, [cotangent, is_complex], in_dtype_of(value, cotangent)

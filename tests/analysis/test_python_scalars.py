@@ -93,7 +93,7 @@ def test_a_missing_attribute_may_be_caught():
 
 # Windows makes `longlong` where Linux makes `long`.
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("dtype", [np.longlong, np.long, np.int16])
+@pytest.mark.parametrize("dtype", [np.longlong, np.long, np.int16, np.uint64])
 @pytest.mark.parametrize("limit", [0.0, 5.0])
 def test_an_int_that_may_be_pythons_or_numpys(limit, dtype, backend):
     def f(x, sizes, limit):

@@ -10,6 +10,7 @@ bound; or it is `MEMORY`, an address and a spare word. The form is that of a tup
     ("number", code, part, is_python)     ("object", slot)     ("items", forms)
     ("array", code, slot, shape, strides or None if dense, writeable)     ("dtype", code or None)
     ("tiny", code, first slot, shape), which is an array that goes as its elements
+    ("variant", part, numbers), where the part is the `num` of the dtype of the one that counts
 
 where a part is `(constant,)`, or else the number of a slot.
 """
@@ -144,6 +145,9 @@ def _value(form: Any, words: Sequence[Any], owner: Any) -> Any:
         case ("number", code, part, is_python):
             number = np.dtype(code).type(read(part) & 1 if code == "?" else read(part))
             return number.item() if read(is_python) & 1 else number
+        case ("variant", tag, cases):
+            (case,) = (each for each in cases if np.dtype(each[1]).num == read(tag))
+            return _value(case, words, owner)
         case ("array", code, slot, shape, strides, writeable):
             steps = strides and tuple(read(part) * np.dtype(code).itemsize for part in strides)
             return _array(

@@ -237,7 +237,10 @@ class Sweep(Writer):
         kind = container.type
         assert isinstance(kind, types.Tuple | types.Container)
         items = kind.items if isinstance(kind, types.Tuple) else [kind.item]
-        item = types.join(types.FLOAT, cotangent_type(items[0]) if len(set(items)) == 1 else Num())
+        own = cotangent_type(items[0]) if len(set(items)) == 1 else Num()
+        # The items start as Python's zero, which takes the precision of what is added to it.
+        zero = Num(own.dtype, 0, types.Form.PYTHON) if types.has_dtype(own, "f") else types.FLOAT
+        item = types.join(zero, own)
         return types.Container(dict if issubclass(kind.kind, dict) else list, item)
 
     def new_parallel(self, container: Var) -> Operand:

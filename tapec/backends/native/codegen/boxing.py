@@ -13,7 +13,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, COMPLEX, FALSE, INT, ONE, TRUE, Expr
 from tapec.backends.native.loops.memory import Buffer, View
-from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value
+from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value, Variant
 
 
 def box(frame: Frame, value: Value) -> Code:
@@ -28,6 +28,12 @@ def box(frame: Frame, value: Value) -> Code:
             return _box_complex(frame, real, imag)
         case Complex(View() as real):
             return _box_view(frame, real, COMPLEX)
+        case Variant():
+            w.store(NULL, cell := w.cell("ptr"))
+            for case in value.cases:
+                with w.unless(frame.values(~value.holds(case))):
+                    w.store(box(frame, case), cell)
+            return w.load("ptr", cell)
         case tuple():
             return box_tuple(frame, [box(frame, item) for item in value])
         case list():

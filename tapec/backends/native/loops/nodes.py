@@ -44,6 +44,22 @@ class Complex:
     real: Scalar | View
     imag: Scalar | View
 
+    @property
+    def dtype(self) -> np.dtype:
+        return COMPLEX
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A number whose dtype depends on the path taken: a tagged union, with a case for each."""
+
+    #: The `num` of the dtype that it has. The other cases hold nothing of meaning.
+    tag: Expr
+    cases: tuple[Scalar | Complex, ...]
+
+    def holds(self, case: Scalar | Complex) -> Expr:
+        return self.tag.equals(case.dtype.num)
+
 
 @dataclass(frozen=True, eq=False)
 class Known:
@@ -256,7 +272,19 @@ Statement = (Allocate | Alias | Let | Kernel | Check | If | Loop | Open | Push |
     Routine | Callback | Release
 )
 #: What a variable of the program stands for. Tuples, lists and slices hold more values.
-Value = Scalar | View | Complex | Boxed | Known | Stack | tuple[Any, ...] | list[Any] | slice | None
+Value = (
+    Scalar
+    | View
+    | Complex
+    | Variant
+    | Boxed
+    | Known
+    | Stack
+    | tuple[Any, ...]
+    | list[Any]
+    | slice
+    | None
+)
 
 
 @dataclass(eq=False)
@@ -300,6 +328,9 @@ def sources_in(value: Value) -> Iterator[Expr | View]:
             yield value
         case Complex():
             yield from sources_in((value.real, value.imag))
+        case Variant():
+            yield value.tag
+            yield from sources_in(value.cases)
         case Boxed():
             yield value.buffer.whole()
         case slice():

@@ -2,11 +2,13 @@
 
 A `Join` is made from samples of what may arrive. It finds the one form that holds them all, takes
 each apart into expressions, and gives a slot only to the parts that differ or cannot be seen from
-the other side. So a shape that never changes stays a constant.
+the other side. So a shape that never changes stays a constant. Numbers of unlike dtypes become a
+`Variant`, unless the IR's type for them says that one dtype will do.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,10 +17,20 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny
-from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Source, Target, Value
+from tapec.backends.native.loops.nodes import (
+    Boxed,
+    Complex,
+    Known,
+    Scalar,
+    Source,
+    Target,
+    Value,
+    Variant,
+)
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED
-from tapec.backends.native.lowering.ufuncs import joined_dtype
+from tapec.backends.native.lowering.ufuncs import passes_for_float
+from tapec.ir import types
 from tapec.lean import dataclass
 
 _SIZE = (0, ex.LONGEST)
@@ -76,6 +88,13 @@ class _Complex:
 
 
 @dataclass(frozen=True)
+class _Variant:
+    tag: _Part
+    dtypes: tuple[np.dtype, ...]
+    cases: _Form
+
+
+@dataclass(frozen=True)
 class _Same:
     value: Any
 
@@ -85,21 +104,28 @@ class _Object:
     pass
 
 
-_Form = _Scalar | _Array | _Window | _Items | _Complex | _Same | _Object
+_Form = _Scalar | _Array | _Window | _Items | _Complex | _Variant | _Same | _Object
 
 
 class Join:
-    def __init__(self, samples: Sequence[Value], depth: int, *, carried: bool = False) -> None:
-        """Both sides see what is defined no deeper than `depth`.
+    def __init__(
+        self,
+        samples: Sequence[Value],
+        depth: int,
+        kind: types.Type = types.ANY,
+        *,
+        carried: bool = False,
+    ) -> None:
+        """Both sides see what is defined no deeper than `depth`. `kind` is the type in the IR.
 
         What a loop carries comes round again, so that its samples do not bound it.
         """
         self.samples, self._depth, self._carried = list(samples), depth, carried
-        self._form = self._form_of(self.samples)
+        self._kind, self._form = kind, self._form_of(self.samples, kind)
 
     def widened(self, sample: Value) -> Join:
         """Return this join if it holds the sample, and otherwise one that does."""
-        wider = Join([*self.samples, sample], self._depth, carried=self._carried)
+        wider = Join([*self.samples, sample], self._depth, self._kind, carried=self._carried)
         return self if wider._form == self._form else wider
 
     def receive(self, depth: int) -> tuple[Any, list[Target]]:
@@ -129,16 +155,18 @@ class Join:
     def _parts(self, rows: list[tuple[Expr, ...]], interval: Any = None) -> tuple[_Part, ...]:
         return tuple(self._part(column, interval) for column in zip(*rows, strict=True))
 
-    def _form_of(self, all_samples: list[Any]) -> _Form:
+    def _form_of(self, all_samples: list[Any], kind: types.Type = types.ANY) -> _Form:
         samples = [sample for sample in all_samples if sample is not UNDEFINED] or [UNDEFINED]
         first = samples[0]
+        if all(map(_is_number, samples)) and not is_uniform(samples, kind):
+            return self._variant_form(samples)
         if any(isinstance(sample, Complex) for sample in samples):
             return _Complex(self._form_of([_halves(sample) for sample in all_samples]))
         if any(type(sample) is not type(first) for sample in samples):
             raise Unsupported("a variable holds different kinds of value on different paths")
         match first:
             case Scalar():
-                dtype = joined_dtype(samples)
+                dtype = first.dtype if _have_one_dtype(samples) else kind.dtype
                 expr = self._part([ex.cast(sample.expr, dtype) for sample in samples])
                 python = self._part([sample.python for sample in samples])
                 return _Scalar(_Part(dtype, None) if self._carried else expr, python)
@@ -149,12 +177,19 @@ class Join:
             case tuple() if all(len(sample) == len(first) for sample in samples):
                 gap = [UNDEFINED] * (len(all_samples) - len(samples))
                 columns = zip(*samples, strict=True)
-                return _Items(tuple(self._form_of([*column, *gap]) for column in columns))
+                kinds = itertools.chain(getattr(kind, "items", ()), itertools.repeat(types.ANY))
+                return _Items(tuple(map(self._form_of, ([*each, *gap] for each in columns), kinds)))
             case Known() if all(sample.value is first.value for sample in samples):
                 return _Same(first)
             case _ if not isinstance(first, list | slice) and all(x is first for x in samples):
                 return _Same(first)
         raise Unsupported("a variable holds different objects on different paths")
+
+    def _variant_form(self, numbers: list[Any]) -> _Variant:
+        found = {case.dtype.num: case.dtype for each in numbers for case in _as_variant(each).cases}
+        dtypes = tuple(found[number] for number in sorted(found))
+        tag = self._part([_as_variant(each).tag for each in numbers], (min(found), max(found)))
+        return _Variant(tag, dtypes, self._form_of([_cases(each, dtypes) for each in numbers]))
 
     def _array_form(self, views: list[View], may_be_undefined: bool) -> _Form:
         first = views[0]
@@ -174,12 +209,46 @@ class Join:
         return _Array(first.dtype, shape, self._parts(strides), writeable)
 
 
+def _is_number(value: Value) -> bool:
+    return isinstance(value.real if isinstance(value, Complex) else value, Scalar | Variant)
+
+
+def _have_one_dtype(numbers: Sequence[Any]) -> bool:
+    return all(number.dtype == numbers[0].dtype for number in numbers)
+
+
+def is_uniform(numbers: Sequence[Any], kind: types.Type) -> bool:
+    """Tell whether numbers that join in a value of this type can be held in one dtype."""
+    if any(isinstance(number, Variant) for number in numbers):
+        return False
+    if _have_one_dtype(numbers):
+        return True
+    if types.same_dtype(kind, types.FLOAT):
+        return all(isinstance(each, Scalar) and passes_for_float(each) for each in numbers)
+    # Only a derivative is given such a type, and it starts as Python's zero.
+    others = [each for each in numbers if each.dtype != kind.dtype]
+    return types.has_dtype(kind, "fc") and all(
+        isinstance(each, Scalar) and each.python is ex.TRUE for each in others
+    )
+
+
+def _as_variant(number: Scalar | Complex | Variant) -> Variant:
+    return (
+        number if isinstance(number, Variant) else Variant(ex.constant(number.dtype.num), (number,))
+    )
+
+
+def _cases(number: Any, dtypes: tuple[np.dtype, ...]) -> tuple[Value, ...]:
+    held = {case.dtype.num: case for case in _as_variant(number).cases}
+    return tuple(held.get(dtype.num, UNDEFINED) for dtype in dtypes)
+
+
 def _halves(value: Value) -> Value:
     """Return a complex value's parts. A sum that becomes complex may start from a plain zero."""
     match value:
         case Complex(real, imag):
             return real, imag
-        case Scalar(expr, python) if expr.op == "constant":
+        case Scalar(expr, python) if expr.op == "constant" or python is ex.TRUE:
             return Scalar(ex.cast(expr, ex.FLOAT), python), Scalar(ex.constant(0, ex.FLOAT), python)
     if value is not UNDEFINED:
         raise Unsupported("a variable is real on one path and complex on another")
@@ -216,6 +285,10 @@ def _assemble(form: _Form, depth: int, targets: list[Target], shared: dict[Any, 
         case _Complex():
             parts: Any = _assemble(form.parts, depth, targets, shared)
             return Complex(*parts)
+        case _Variant():
+            tag = new(form.tag)
+            cases: Any = _assemble(form.cases, depth, targets, shared)
+            return Variant(tag, cases)
         case _Items():
             return tuple(_assemble(item, depth, targets, shared) for item in form.items)
     return form.value
@@ -245,6 +318,15 @@ def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | N
             return
         case _Complex():
             yield from _take_apart(b, form.parts, _halves(value))
+            return
+        case _Variant():
+            # Whatever boxes it must find a case, even if it is never read.
+            if value is UNDEFINED:
+                yield form.tag, ex.constant(form.dtypes[0].num)
+            else:
+                yield form.tag, _as_variant(value).tag
+                value = _cases(value, form.dtypes)
+            yield from _take_apart(b, form.cases, value)
             return
         case _Items():
             for k, item in enumerate(form.items):

@@ -14,7 +14,16 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, INT, LONGEST, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny, points
-from tapec.backends.native.loops.nodes import Boxed, Known, Pop, Scalar, Source, Stack, Value
+from tapec.backends.native.loops.nodes import (
+    Boxed,
+    Known,
+    Pop,
+    Scalar,
+    Source,
+    Stack,
+    Value,
+    Variant,
+)
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED, is_supported
 from tapec.backends.native.records import MEMORY, Layout
@@ -44,6 +53,8 @@ def taken_apart(b: Builder, record: tuple[Value, ...]) -> tuple[Layout, list[Sou
                 is_word = is_field or expr.dtype != INT
                 number = slot((expr.dtype.char, None), expr) if is_word else part(expr)
                 return "number", expr.dtype.char, number, part(python)
+            case Variant(tag, cases):
+                return "variant", part(tag), tuple(form(case, is_field=True) for case in cases)
             case View() if value.buffer in b.primal and is_tiny(value.shape):
                 # Nothing writes to it once it is saved, so its elements will do.
                 first = len(slots)
@@ -93,6 +104,8 @@ def popped(b: Builder, stack: Stack) -> Any:
         match form:
             case ("number", code, part, is_python):
                 return Scalar(read(part, np.dtype(code)), read(is_python, BOOL))
+            case ("variant", tag, cases):
+                return Variant(read(tag), tuple(map(value, cases)))  # type: ignore[arg-type]
             case ("array", code, slot, sizes, steps, writeable):
                 shape = tuple(map(read, sizes))
                 strides = dense_strides(shape) if steps is None else tuple(map(read, steps))

@@ -16,7 +16,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import Shape, View, static_size
-from tapec.backends.native.loops.nodes import Complex, Known, Scalar, Value
+from tapec.backends.native.loops.nodes import Complex, Known, Scalar, Value, Variant
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 
 Number = Scalar | View
@@ -88,6 +88,8 @@ def truth(b: Builder, value: Value) -> Expr:
     match value:
         case Scalar():
             return ex.cast(value.expr, BOOL)
+        case Variant(_, cases):
+            return ~ex.all_of(~(value.holds(case) & truth(b, case)) for case in cases)
         case View() if static_size(value.shape) == 1:
             return ex.cast(b.let(value.at([ZERO] * value.ndim)), BOOL)
         case None | tuple() | list():

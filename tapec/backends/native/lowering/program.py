@@ -6,7 +6,9 @@ lowered again until what it carries stops changing form. The region's own IR is 
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +16,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View
-from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value
+from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value, Variant
 from tapec.backends.native.lowering import (
     callbacks,
     complex_functions,
@@ -176,6 +178,9 @@ class _Lowerer:
         if isinstance(statement, ir.Call) and statement.function is data_lists.pair:
             self.lists.pair(statement.args[0], self.value(statement.args[1]))  # type: ignore[arg-type]
             return []
+        for variable in callbacks.inputs_of(statement):
+            if isinstance(variant := self.values.get(variable), Variant):
+                return self._by_case(statement, variable, variant)
         emitted = len(b.block.statements)
         try:
             return self._operation(statement)
@@ -185,6 +190,23 @@ class _Lowerer:
                 raise
             del b.block.statements[emitted:]
             return self._call_back(statement, str(reason))
+
+    def _by_case(self, statement: ir.Statement, variable: ir.Var, variant: Variant) -> list[Value]:
+        """Lower a statement once for each dtype that one of its operands may have."""
+
+        def given(value: Value) -> list[Value]:
+            self.values[variable] = value
+            try:
+                return self._statement(statement)
+            except Unreachable:
+                return [UNDEFINED] * len(ir.results_of(statement))
+            finally:
+                self.values[variable] = variant
+
+        first, *others = variant.cases
+        rest = Variant(variant.tag, tuple(others)) if len(others) > 1 else others[0]
+        arms = [functools.partial(given, value) for value in (first, rest)]
+        return list(self._either(statement, variant.holds(first), arms))
 
     def _on_list(self, statement: Any) -> list[Value]:
         is_store = isinstance(statement, ir.Store)
@@ -277,21 +299,32 @@ class _Lowerer:
             return self.block(branch.then if condition.data else branch.orelse)
         if product := callbacks.repaired_by(branch):
             self._repairs[branch.then.statements[0]] = self.value(product)
-        arms, yields = [], []
         resized = {owner: self.values[owner] for owner in self.lists.resized_in(branch)}
-        for arm in (branch.then, branch.orelse):
+
+        def lowered(arm: ir.Block) -> list[Value]:
+            self.values.update(resized)
+            return self.block(arm, *resized)
+
+        arms = [functools.partial(lowered, arm) for arm in (branch.then, branch.orelse)]
+        return self._with_lists(self._either(branch, condition, arms), list(resized))
+
+    def _either(
+        self, statement: ir.Statement, condition: Expr, arms: Sequence[Callable[[], list[Value]]]
+    ) -> tuple[Value, ...]:
+        """Emit a branch whose arms these functions lower, and join the values that they return."""
+        b, blocks, yields = self.b, [], []
+        for arm in arms:
             with b.nested() as block:
-                self.values.update(resized)
-                yields.append(tuple(self.block(arm, *resized)))
-            arms.append(block)
-        b.statement = branch
-        join = Join(yields, b.depth)
-        for block, values in zip(arms, yields, strict=True):
+                yields.append(tuple(arm()))
+            blocks.append(block)
+        b.statement = statement
+        join = Join(yields, b.depth, _result_types(statement))
+        for block, values in zip(blocks, yields, strict=True):
             with b.nested(block):
                 block.yields = join.send(b, values)
         results, targets = join.receive(b.depth)
-        b.emit(nodes.If(targets, condition, *arms))
-        return self._with_lists(results, list(resized))
+        b.emit(nodes.If(targets, condition, *blocks))
+        return results
 
     def _with_lists(self, results: tuple[Value, ...], resized: list[ir.Var]) -> list[Value]:
         """Rebind the lists that came out of a block after its own results, and return those."""
@@ -315,7 +348,7 @@ class _Lowerer:
             for hint in self._hints.get(loop, [])
             if len(hint) == len(initial)
         ]
-        join = Join([initial, *hinted], b.depth, carried=True)
+        join = Join([initial, *hinted], b.depth, _result_types(loop), carried=True)
         while True:
             with b.nested() as body:
                 values, carried = join.receive(b.depth)
@@ -358,6 +391,10 @@ class _Lowerer:
         if not loop.reverse:
             return start, step, count
         return start + step * (ex.positive_part(count) - 1), -step, count
+
+
+def _result_types(statement: ir.Statement) -> types.Type:
+    return types.Tuple(tuple(result.type for result in ir.results_of(statement)))
 
 
 def _hinted(initial: Value, earlier: Value) -> Value:

@@ -17,9 +17,10 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import View
-from tapec.backends.native.loops.nodes import Boxed, Known, Limitation, Scalar, Value
+from tapec.backends.native.loops.nodes import Block, Boxed, If, Known, Limitation, Scalar, Value
 from tapec.backends.native.lowering import ufuncs
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
+from tapec.backends.native.lowering.joins import Join, is_uniform
 from tapec.backends.native.lowering.operands import (
     converted,
     element_of,
@@ -31,6 +32,7 @@ from tapec.backends.native.lowering.operands import (
     truth,
 )
 from tapec.backends.native.lowering.ufuncs import is_finite, is_inf, is_nan
+from tapec.ir import nodes as ir
 from tapec_runtime import kernels
 
 TOO_WIDE = Limitation(
@@ -261,12 +263,14 @@ def _is_not(b: Builder, x: Value, y: Value, /) -> Scalar:
     return _not(b, _is(b, x, y))
 
 
-def _extreme(beats: Any, b: Builder, *args: Any) -> Scalar:
+def _extreme(beats: Any, b: Builder, *args: Any) -> Value:
     """Lower the builtin `min` or `max`, which keeps the earlier of two that tie."""
     items = args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
     if len(items) < 2 or not all(isinstance(item, Scalar) for item in items):
         raise Unsupported("it has a lowering only for two or more scalars")
     best, *others = items
+    if not is_uniform(items, ir.results_of(b.statement)[0].type):
+        return _chosen(b, beats, *items)
     for item in others:
         dtype = ufuncs.joined_dtype([best, item])
         old, new = ex.cast(best.expr, dtype), ex.cast(item.expr, dtype)
@@ -275,6 +279,19 @@ def _extreme(beats: Any, b: Builder, *args: Any) -> Scalar:
         symmetric = ex.minimum if beats is operator.lt else ex.maximum
         value = symmetric(old, new) if dtype == INT else ex.select(wins, new, old)
         best = b.scalar(value, ex.select(wins, item.python, best.python))
+    return best
+
+
+def _chosen(b: Builder, beats: Any, old: Scalar, *others: Scalar) -> Value:
+    """Return the better of two scalars as it is, in its own dtype."""
+    if len(others) != 1:
+        raise Unsupported("its operands have different dtypes")
+    wins = b.let(b.call(beats, *others, old).expr)
+    join, arms = Join([*others, old], b.depth), [Block(), Block()]
+    for arm, value in zip(arms, join.samples, strict=True):
+        arm.yields = join.send(b, value)
+    best, targets = join.receive(b.depth)
+    b.emit(If(targets, wins, *arms))
     return best
 
 

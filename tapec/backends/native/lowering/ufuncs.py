@@ -46,6 +46,8 @@ _DIRECT = ex.COMPARISONS | {
 }
 # Beyond this, repeated multiplication loses more than `pow` does.
 _HIGHEST_PRODUCT = 8
+#: A float64 holds every integer up to this one.
+EXACT_IN_FLOAT = 2**53
 
 
 def is_nan(x: Expr) -> Expr:
@@ -176,13 +178,15 @@ def common_dtype(*operands: Number) -> np.dtype:
 def joined_dtype(scalars: Sequence[Scalar]) -> np.dtype:
     """Return the one dtype that holds a value which may be any of the scalars."""
     dtypes = {scalar.dtype for scalar in scalars}
-    if len(dtypes) == 1:
-        return dtypes.pop()
-    dtype = np.result_type(*(python_type(x)() if x.python is TRUE else x.dtype for x in scalars))
-    # A Python number adapts to the float that it meets. Anything else would change what follows.
-    if dtype.kind != "f" or any(x.python is FALSE and x.dtype != dtype for x in scalars):
+    if len(dtypes) > 1 and not all(map(passes_for_float, scalars)):
         raise Unsupported(f"a value may be {' or '.join(sorted(map(str, dtypes)))}")
-    return dtype
+    return dtypes.pop() if len(dtypes) == 1 else FLOAT
+
+
+def passes_for_float(x: Scalar) -> bool:
+    """Tell whether a scalar is a float64, or a Python int that one holds exactly."""
+    is_int = x.dtype == INT and x.python is TRUE
+    return x.dtype == FLOAT or (is_int and max(map(abs, x.expr.interval)) <= EXACT_IN_FLOAT)
 
 
 def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Number]) -> tuple[np.dtype, ...]:
