@@ -72,6 +72,10 @@ class InternalError(CompileError):
     """The compiler has a bug."""
 
 
+class SpeculationError(CompileError):
+    """Compiled code has met a number that it was not made for, such as a complex power."""
+
+
 class NoRuleError(TapecError, LookupError):
     """An active value reached a function, or a keyword of one, that has no rule."""
 

@@ -18,12 +18,18 @@ _CHECKS = (
     kernels.plain,
     kernels.check_cast,
     kernels.check_overlap,
+    kernels.check_real,
     kernels.real_scalar,
     kernels.single_real,
     *labels.CHECKS,
     validation.validate,
 )
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)
+
+
+def is_check(statement: Statement) -> bool:
+    """Tell whether a statement is ordered only because it may raise."""
+    return isinstance(statement, Call) and operations.is_one_of(statement.function, _CHECKS)
 
 
 def is_outward(statement: Statement) -> bool:

@@ -25,6 +25,7 @@ from tapec_runtime.errors import (
     CompileError,
     EscapeError,
     OptionError,
+    SpeculationError,
 )
 
 if TYPE_CHECKING:
@@ -104,11 +105,35 @@ class Derivative:
             if not needs_tape or self._backend != "auto":
                 raise
             return self._on_tape(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        except SpeculationError:
+            if not self._revise(args, kwargs):
+                raise
         except MemoryError as error:
             _let_go_of_frames(error)
             if str(error).startswith(OUT_OF_MEMORY):
                 raise
             raise MemoryError(f"{OUT_OF_MEMORY} {error}".strip()) from error
+        return self._rerun(args, kwargs)
+
+    def _revise(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Compile again without speculation, and tell whether the call can be made once more."""
+        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+        with compiling:
+            found = self._known(args, kwargs, slots)
+            if not (found and found.can_run_twice):
+                return False
+            if found.speculates:
+                kept = self._kept(slots)
+                kept[kept.index(found)] = self._new_specialisation(args, kwargs, slots, False)
+        return True
+
+    def _rerun(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._dispatch(args, kwargs)
+        except SpeculationError:  # It is machine code itself that cannot hold the number.
+            if self._backend != "auto":
+                raise
+        return self._on_tape(*arguments.bind(self.primal, self._wrt, args, kwargs))
 
     def _record(
         self,
@@ -200,13 +225,17 @@ class Derivative:
             return made
 
     def _new_specialisation(
-        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        speculates: bool = True,
     ) -> Specialisation:
         with collector.importing():
             from tapec.derivatives.specialisation import Specialisation, checked
             from tapec.frontend.tracing import Request
 
-        request = Request(self.primal, args, kwargs, slots)
+        request = Request(self.primal, args, kwargs, slots, speculates=speculates)
         outcome: Compiled | CompileError
         try:
             outcome = checked(self._compile, request)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tapec.analysis import effects
 from tapec.backends import python
 from tapec.derivatives.derivative import MISS
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
@@ -85,6 +86,8 @@ class Specialisation:
         ]
         #: The lines of each file from which a function was inlined, by the function's code.
         self.sources = {code: unit.lines for code, unit in tracer.units.items()}
+        #: Its code checks as it runs that a power is real.
+        self.speculates = tracer.speculates
         self.error: CompileError | None = None
         self.compiled = None if isinstance(outcome, CompileError) else outcome
         self._location = tracer.span.location
@@ -110,6 +113,11 @@ class Specialisation:
         error.__context__ = error.__cause__ = None
         if isinstance(error, InternalError):
             _warn_once(error)
+
+    @functools.cached_property
+    def can_run_twice(self) -> bool:
+        """Other code may take over a call that this has begun."""
+        return self.compiled is not None and effects.can_run_twice(self.compiled.primal)
 
     def _has_loop(self) -> bool:
         functions = functions_of(self.compiled.careful) if self.compiled else []

@@ -13,7 +13,7 @@ from tapec.fallback.reach import active_within
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import CompiledCall, Path, Session
 from tapec_runtime import nests
-from tapec_runtime.errors import CompileError, EscapeError, NoRuleError
+from tapec_runtime.errors import CompileError, EscapeError, NoRuleError, SpeculationError
 from tapec_runtime.tape.access import ATOMS, exposed, read
 from tapec_runtime.tape.decisions import is_heard
 from tapec_runtime.tape.graph import Value, context, is_inexact, recorders
@@ -50,6 +50,10 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
             if not (compiled.has_effects and context.is_repeating):
                 try:
                     value, pullback = compiled.run()
+                except SpeculationError:
+                    if compiled.has_effects:
+                        raise
+                    return twin(*args, **kwargs)
                 except EscapeError as error:
                     if not error.needs_tape:
                         raise

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.analysis import inference, operations
+from tapec.analysis import inference, operations, powers
 from tapec.arguments import parameters_of
 from tapec.frontend import calls, labelled, opaque, operands, rejections, subscripts
 from tapec.frontend.folding import known_result
@@ -142,6 +142,8 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     if t.span.derived:
         function = _without_exceptions(function, args)
     kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
+    if t.site in t.facts.complex_powers and powers.is_power(function) and not t.span.derived:
+        kind = types.Num(None, kind.ndim, kind.form)
     is_foreign = any(map(_is_foreign, (*args, *kwargs.values())))
     if kind == types.ANY and isinstance(rule, Elementwise | Linear):
         kind = kind if any(map(_is_foreign, _operands(rule, args, kwargs))) else types.Num()

@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tapec.analysis import inference
 from tapec.frontend import calls, containers, operands
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Var
+from tapec.ir.nodes import Const, Method, Var
 from tapec_runtime import validation
 from tapec_runtime.registry import Composite
 
@@ -29,6 +31,8 @@ def check(
         return
     given = [operands.operand(t, arg) for arg in args]
     keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
+    if getattr(function, "__objclass__", None) is np.ndarray and not types.is_array(given[0].type):
+        function = Method(function.__name__)  # A scalar has a method of its own.
     errors = inference.errors_by_trial(function, given, keywords)
     if errors and errors != inference.errors_by_trial(rule.body, given, keywords):
         calls.sink(t, validation.validate, [Const(function), *given], dict(keywords), types.NONE)

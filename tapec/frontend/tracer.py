@@ -47,6 +47,8 @@ class Facts:
     remembered: set[str] = field(default_factory=set)
     #: Calls that an active value reaches, which must be opened up or have their operands checked.
     active: set[Site] = field(default_factory=set)
+    #: Powers of Python's numbers whose type must allow for a complex result.
+    complex_powers: set[Site] = field(default_factory=set)
     #: Functions that call themselves under a run-time condition.
     recursive: set[Any] = field(default_factory=set)
     #: Functions that are compiled once for all their callers, to keep the program small.
@@ -122,6 +124,8 @@ class Tracer:
         self.iterated: list[frozenset[Any]] = []
         #: How many times the trace will be differentiated, and if its code relies on that.
         self.order, self.relies_on_order = 1, False
+        #: The program takes a power for real, and checks that as it runs.
+        self.speculates = False
         self.size = 0
 
     @property

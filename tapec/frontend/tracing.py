@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec.analysis import integers
+from tapec.analysis import integers, powers
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.effects import can_run_twice
 from tapec.analysis.layout import Layout
 from tapec.arguments import Slot, parameters_of
 from tapec.frontend import calls, label_checks, nesting, operands, outside
@@ -30,6 +31,7 @@ from tapec.ir.nodes import (
     Function,
     If,
     Operand,
+    Origin,
     Raise,
     Span,
     Var,
@@ -41,7 +43,7 @@ from tapec.ir.program import Input, Program
 from tapec.lean import dataclass
 from tapec.transforms import lifting, simplify, updates
 from tapec.transforms.overlaps import guard_overlapping_stores
-from tapec_runtime import nests
+from tapec_runtime import kernels, nests
 from tapec_runtime.errors import CompileError, Location, caller_location
 
 #: Stands for the result of a function that always raises.
@@ -68,6 +70,8 @@ class Request:
     route: str = ""
     #: How many transforms will be applied to the trace.
     order: int = 1
+    #: The code may take a power of Python's floats for real, and raise if it is not.
+    speculates: bool = True
 
 
 @dataclass
@@ -118,10 +122,39 @@ def trace(request: Request, outputs: Outputs) -> Trace:
         for tidy in (simplify.simplify, updates.lower_updates):
             tidy(program)
             verifier.after_pass(program.function)
-        if _is_settled(t, program):
+        if _is_settled(t, program) and _check_powers(t, program, request.speculates):
             return traced
         # The rest may have been due to what is now opened up.
-        facts = Facts(facts.effort, active=facts.active)
+        facts = Facts(facts.effort, active=facts.active, complex_powers=facts.complex_powers)
+
+
+def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
+    """Check at run time that Python's powers are real, or tell that their types must change.
+
+    If such a check fails, the call starts again. So a function with effects cannot rely on one.
+    """
+    everything = [x for each in functions_of(program.function) for x in walk(each.body)]
+    doubtful = powers.taken_for_real(everything)
+    if not doubtful:
+        return True
+    news = {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}
+    if news and not (speculates and can_run_twice(program)):
+        t.facts.complex_powers |= news
+        return False
+    t.speculates, points = True, Layout(program.function).points
+    for call in doubtful:
+        check = Call(
+            [Var(types.NONE)],
+            kernels.check_real,
+            [*call.results],
+            {},
+            call.span,
+            Effect.ORDERED,
+            origin=Origin(is_sink=True),
+        )
+        statements = points[call].blocks[-1].statements
+        statements.insert(statements.index(call) + 1, check)
+    return True
 
 
 def _require_floats(t: Tracer, program: Program) -> None:

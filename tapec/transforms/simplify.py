@@ -5,6 +5,7 @@ The user's own arithmetic is never rearranged. Only what a transform made is.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections import ChainMap
 from collections.abc import Hashable, MutableMapping
@@ -196,8 +197,9 @@ class _Folder:
         if operations.is_one_of(function, _ARITHMETIC) and all(
             isinstance(arg, Const) for arg in args
         ):
-            self.renamed[result] = Const(function(*(arg.value for arg in args)))  # type: ignore[union-attr]
-            return True
+            with contextlib.suppress(OverflowError):  # An int that is too large for a float.
+                self.renamed[result] = Const(function(*(arg.value for arg in args)))  # type: ignore[union-attr]
+            return result in self.renamed
         neutral = 0 if function in (operator.add, operator.sub) else 1
         sides = [(0, 1), (1, 0)] if function in (operator.add, operator.mul) else [(0, 1)]
         for kept, other in sides if len(args) == 2 else ():

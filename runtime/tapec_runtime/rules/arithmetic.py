@@ -60,6 +60,8 @@ def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
     if isinstance(y, int) and y == 2:
         return g * 2 * x
     y = as_precise_as(y, ans)
+    if not np.iscomplexobj(x) and np.iscomplexobj(ans):  # A negative base has a complex slope.
+        x = x + 0j
     if np.ndim(y) == 0 and y != 0:
         return g * y * x ** (y - 1)
     # x ** 0 is constant even at zero, where the formula gives 0 * inf.
@@ -72,6 +74,8 @@ def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
     x = as_precise_as(x, ans)
     if np.iscomplexobj(x):  # Adding to it would lose the sign of zero that picks a side of the cut.
         return g * ans * np.log(np.where(x == 0, np.ones_like(x), x))
+    if isinstance(x, int):  # NumPy has no logarithm for one beyond 64 bits.
+        x = float(x)
     return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))
 
 

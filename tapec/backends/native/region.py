@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tapec.backends import python
-from tapec.backends.native import table, versions
+from tapec.backends.native import limits, table, versions
 from tapec.backends.native.inventory import Inventory
 from tapec.backends.native.library import special
 from tapec.backends.native.lowering import Refusal
@@ -135,15 +135,12 @@ class Region:
                 if isinstance(statement, ir.Call | ir.Store)
                 if odd.intersection(ir.variables_in(*ir.operands_of(statement)))
             }
-            reasons[refusal.statement] = refusal.reason
+            reasons |= dict.fromkeys((refusal.statement, *refusal.others), refusal.reason)
             self.splits[refusal.statement] = self._split(self.function, reasons)
         return self.splits[refusal.statement]
 
 
 def _overlap(args: tuple[Any, ...]) -> bool:
-    def arrays(value: Any) -> list[np.ndarray]:
-        if type(value) is tuple:
-            return [array for item in value for array in arrays(item)]
-        return [value] if type(value) is np.ndarray else []
-
-    return any(np.may_share_memory(a, b) for a, b in itertools.combinations(arrays(args), 2))
+    return any(
+        np.may_share_memory(a, b) for a, b in itertools.combinations(limits.arrays_in(args), 2)
+    )

@@ -19,16 +19,17 @@ from tapec.backends.native.codegen import frame, objects
 from tapec.backends.native.library import special
 from tapec.backends.native.lowering.callbacks import inputs_of
 from tapec.backends.native.lowering.program import RAISING
+from tapec.backends.native.lowering.ufuncs import EXACT_IN_FLOAT
 from tapec.ir import nodes as ir
-from tapec_runtime.errors import OUT_OF_MEMORY
+from tapec_runtime.errors import OUT_OF_MEMORY, SpeculationError
 
 _FAULTS: dict[str, tuple[type[Exception], str]] = {
     frame.EXHAUSTED: (MemoryError, OUT_OF_MEMORY),
     frame.UNDERFLOW: (IndexError, "pop from empty list"),
     frame.SURPRISED: (
-        TypeError,
-        "A function returned another type or shape than the compiler had inferred for it. "
-        'backend="numpy" makes no use of that inference.',
+        SpeculationError,
+        "A function returned another type or shape than the compiler had inferred for it, or an "
+        'int beyond 64 bits. backend="numpy" makes no use of that inference.',
     ),
 }
 
@@ -116,6 +117,8 @@ def _conversion(form: str, code: str) -> Callable[[Any], Any]:
 
     def scalar(value: Any) -> Any:
         is_close = type(value) is not kind and isinstance(value, int | float | complex | np.generic)
+        if type(value) is int and abs(value) > EXACT_IN_FLOAT:
+            return value
         return kind(value) if is_close and np.can_cast(type(value), dtype, "same_kind") else value
 
     def array(value: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tapec.backends import collector
-from tapec.backends.native import cache, library, table
+from tapec.backends.native import cache, library, limits, table
 from tapec.backends.native.codegen import objects, runtime
 from tapec.backends.native.inventory import Inventory
 from tapec.backends.native.lowering import lower
@@ -40,20 +40,26 @@ def generate(
     program, reasons = lower(function, arrays, parameter_for(signature.arguments))
     program.overlapping = signature.overlapping
     optimise(program)
+    program.saved = limits.arguments_to_save(function, program)
     text, descriptions = module_of(program, inventory.numbers)
-    return text, (descriptions, {inventory.numbers[id(at)]: why for at, why in reasons.items()})
+    numbered = {inventory.numbers[id(at)]: why for at, why in reasons.items()}
+    return text, (descriptions, numbered, program.saved)
 
 
 @collector.paused()
 def build(
     function: ir.Function, arrays: list[Any], inventory: Inventory, signature: Signature
 ) -> Version:
-    code, (descriptions, reasons) = cache.cached_code(
+    code, (descriptions, reasons, saved) = cache.cached_code(
         repr((inventory.fingerprint, signature)),
         lambda: generate(function, arrays, inventory, signature),
         library.Symbols(runtime.symbols()),
     )
     following, items = types.CellType(), inventory.items
     entries = [table.entry_for(each, function, items, following) for each in descriptions]
+    if saved:
+        place = descriptions.index(("python",))
+        in_python, entries[place] = entries[place], lambda *args: limits.GIVEN_UP
     run = objects.builtin(function.name, code.address("entry"), [*entries, code])
+    run = limits.restoring(run, saved, in_python) if saved else run
     return Version(run, following, {items[place]: why for place, why in reasons.items()})

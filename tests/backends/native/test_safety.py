@@ -143,9 +143,7 @@ def test_a_python_integer_never_wraps_around():
         return f(x, n)
 
     agree(f, (2.0, 30), (2.0, 50))
-    derivative = agree(with_effect, (2.0, 30, np.zeros(1)))
-    with pytest.raises(OverflowError, match='backend="numpy"'):
-        derivative(2.0, 50, np.zeros(1))
+    agree(with_effect, (2.0, 30, np.zeros(1)), (2.0, 50, np.zeros(1)))
 
 
 def test_integer_division_does_not_trap():

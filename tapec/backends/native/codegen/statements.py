@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tapec.backends.native import limits
 from tapec.backends.native.codegen import boxing, parallel, runtime
 from tapec.backends.native.codegen.frame import EXHAUSTED, FUEL, RETRY, SURPRISED, UNWIND, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
@@ -22,7 +23,6 @@ from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.expressions import INT, TRUE, Expr
 from tapec.backends.native.loops.memory import Buffer, View, dense_strides, is_tiny, static_size
 from tapec.backends.native.loops.nodes import Block, Program, Scalar, Source, Target, Value
-from tapec.ir import nodes as ir
 
 # The largest buffer, and the most bytes in all, that go in the function's frame.
 _LARGEST_LOCAL, _FRAME_BYTES = 4096, 48 * 1024
@@ -48,9 +48,7 @@ class StatementWriter:
         written = aliasing.origins_of(at for each in statements for at in aliasing.written_by(each))
         foreign = aliasing.origins_of(aliasing.exposed - aliasing.allocated)
         self._only_reads = written.isdisjoint(foreign)
-        self._leaves_no_trace = written.isdisjoint(
-            aliasing.visible - aliasing.allocated
-        ) and not any(map(_is_noticed, statements))
+        self._may_retry = bool(program.saved) or limits.traces(program, aliasing) == set()
         self._local_bytes = 0
         #: The buffers and stacks that the current block has yet to give up.
         self._owned: dict[Buffer | nodes.Stack, None] = {}
@@ -214,7 +212,7 @@ class StatementWriter:
         frame, w = self.frame, self.w
         statement, exception, message = check.failure
         with w.unless(self.values(check.condition), rare=True):
-            if isinstance(message, nodes.Limitation) and self._leaves_no_trace:
+            if isinstance(message, nodes.Limitation) and self._may_retry:
                 w.jump(RETRY)
                 w.start(w.label())
                 return
@@ -242,18 +240,11 @@ class StatementWriter:
             w.call("void", "Py_IncRef", item)
             return frame.expect(w.call("ptr", "arena.adopt", frame.arena, item), EXHAUSTED)
 
-        boxing.Unboxer(frame, SURPRISED, keep).unbox(found, tuple(callback.results))
+        boxing.Unboxer(frame, RETRY if self._may_retry else SURPRISED, keep).unbox(
+            found, tuple(callback.results)
+        )
         self._owned.update(dict.fromkeys(nodes.buffers_in(callback.results)))
         frame.release(results)
-
-
-def _is_noticed(statement: nodes.Statement) -> bool:
-    if isinstance(statement, nodes.Callback):
-        return (
-            getattr(statement.statement, "effect", ir.Effect.PURE) != ir.Effect.PURE
-            or statement.writes
-        )
-    return isinstance(statement, nodes.Push | nodes.Pop) and statement.stack.shared
 
 
 def _form_of(result: Value, only_reads: bool) -> tuple[str, ...]:

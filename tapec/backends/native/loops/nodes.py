@@ -296,6 +296,8 @@ class Program:
     overlapping: bool = False
     #: It computes functions of `scipy.special`, which have error settings of their own.
     uses_special: bool = False
+    #: The positions of the parameters that are copied on entry, so that its writes can be undone.
+    saved: tuple[int, ...] = ()
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

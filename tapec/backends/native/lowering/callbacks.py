@@ -6,6 +6,7 @@ that machine code can only hand to other callbacks.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -116,8 +117,13 @@ def _refined(call: ir.Call, values: Mapping[ir.Var, Value]) -> list[types.Type] 
     def exact(operand: ir.Operand) -> ir.Operand:
         return ir.substituted(operand, lambda variable: _operand_for(values[variable], variable))
 
+    args = [exact(arg) for arg in call.args]
     kwargs = {name: exact(arg) for name, arg in call.kwargs.items()}
-    found = result_type(call.function, [exact(arg) for arg in call.args], kwargs)
+    found = result_type(call.function, args, kwargs)
+    if call.function in (operator.pow, pow) and all(arg.type == types.INT for arg in args):
+        exponent = values.get(call.args[1])  # type: ignore[call-overload]
+        is_natural = isinstance(exponent, Scalar) and (exponent.expr >= 0) is TRUE
+        found = types.INT if is_natural else found
     kinds = list(found.items) if call.unpacks and isinstance(found, types.Tuple) else [found]
     if call.unpacks != isinstance(found, types.Tuple) or len(kinds) != len(call.results):
         return None

@@ -47,8 +47,11 @@ RAISING = ("raise", "call", "print", "log")
 class Refusal(Exception):
     """A statement has to run in Python, and with it the loops and branches around it."""
 
-    def __init__(self, statement: ir.Statement, reason: str) -> None:
-        self.statement, self.reason = statement, reason
+    def __init__(
+        self, statement: ir.Statement, reason: str, others: Sequence[ir.Statement] = ()
+    ) -> None:
+        """The same reason holds for the `others`."""
+        self.statement, self.reason, self.others = statement, reason, others
 
 
 def lower(

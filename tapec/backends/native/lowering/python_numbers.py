@@ -1,7 +1,7 @@
 """Python's operators, builtins and `math`, which raise where NumPy's ufuncs give inf or NaN.
 
 An operator is its ufunc, and then the checks that apply if all its operands are Python's numbers.
-A Python int is held in 64 bits, and raises rather than wrap around.
+A Python int is held in 64 bits, and Python takes over before it would wrap around: see `limits`.
 """
 
 from __future__ import annotations
@@ -34,14 +34,15 @@ from tapec.backends.native.lowering.operands import (
 from tapec.backends.native.lowering.ufuncs import is_finite, is_inf, is_nan
 from tapec.ir import nodes as ir
 from tapec_runtime import kernels
+from tapec_runtime.errors import SpeculationError
 
 TOO_WIDE = Limitation(
-    "an integer has outgrown the 64 bits that machine code gives it. "
-    'backend="numpy" keeps Python\'s unlimited integers'
+    "An integer has outgrown the 64 bits that machine code gives it. "
+    'backend="numpy" keeps Python\'s unlimited integers.'
 )
 _COMPLEX = Limitation(
-    "a negative float was raised to a fractional power, which machine code cannot make complex. "
-    'backend="numpy" can'
+    "A negative float was raised to a fractional power, which machine code cannot make complex. "
+    'backend="tape" can.'
 )
 _ARITHMETIC = {
     "add": np.add,
@@ -85,11 +86,30 @@ def _operator(ufunc: np.ufunc, b: Builder, *args: Value) -> Value:
     if ufunc is np.power and python is TRUE and (scalars[1].expr < 0) is TRUE:
         scalars = [Scalar(ex.cast(arg.expr, FLOAT), TRUE) for arg in scalars]
     result = b.call(ufunc, *scalars).expr
-    if not b.is_derived and result.dtype != BOOL:
+    if result.dtype == BOOL and {arg.dtype for arg in scalars} == {INT, FLOAT}:
+        result = b.let(ex.select(python, _compared(ufunc, result, *scalars), result))
+    if result.dtype != BOOL:
         exprs = [ex.cast(arg.expr, result.dtype) for arg in scalars]
         for fails, exception, message in _failures(ufunc, result, *exprs):
-            b.check(~(fails & python), exception, message)
+            # A backward sweep computes integers again, perhaps after a forward one in Python.
+            if not b.is_derived or message is TOO_WIDE:
+                b.check(~(fails & python), exception, message)
     return Scalar(result, python)
+
+
+def _compared(ufunc: np.ufunc, rounded: Expr, x: Scalar, y: Scalar) -> Expr:
+    """Compare an int with a float exactly, given the answer for the nearest float to the int."""
+    whole = x.expr if x.dtype == INT else y.expr
+    if max(map(abs, whole.interval)) <= ufuncs.EXACT_IN_FLOAT:
+        return rounded
+    nearest = ex.cast(whole, FLOAT)
+    is_top = nearest >= 2.0**63
+    error = ex.select(
+        is_top, -ex.ONE, whole - ex.cast(ex.select(is_top, 0.0 * nearest, nearest), INT)
+    )
+    sides = (error, ex.ZERO) if x.dtype == INT else (ex.ZERO, error)
+    is_tie = ex.cast(x.expr, FLOAT).equals(ex.cast(y.expr, FLOAT))
+    return ex.select(is_tie, ufuncs.FORMULAS[ufunc](*sides), rounded)
 
 
 def _failures(
@@ -102,14 +122,14 @@ def _failures(
     if ufunc in (np.left_shift, np.right_shift):
         failures.append((y < 0, ValueError, "negative shift count"))
     if result.dtype == INT:
-        return [*failures, (_wraps(ufunc, result, x, y), OverflowError, TOO_WIDE)]
+        return [*failures, (_wraps(ufunc, result, x, y), SpeculationError, TOO_WIDE)]
     if ufunc is np.power:
         whole = y.known is not None and y.known % 1 == 0
         fractional = FALSE if whole else ex.apply("floor", y) < y
         finite = is_finite(x) & is_finite(y)
         return [
             (x.equals(0) & (y < 0), ZeroDivisionError, "0.0 cannot be raised to a negative power"),
-            ((x < 0) & finite & fractional, ValueError, _COMPLEX),
+            ((x < 0) & finite & fractional, SpeculationError, _COMPLEX),
             (is_inf(result) & finite, OverflowError, "Numerical result out of range"),
         ]
     return failures
@@ -207,7 +227,8 @@ def _test(formula: ufuncs.Formula, b: Builder, x: Value, /) -> Scalar:
 def _rounded(name: str, b: Builder, x: Value, /) -> Scalar:
     whole = b.scalar(ufuncs.FORMULAS[getattr(np, name)](_real(b, x)))
     if whole.dtype.kind == "f":
-        b.check(~(abs(whole.expr) >= 2.0**63), OverflowError, TOO_WIDE)
+        b.check(~is_inf(whole.expr), OverflowError, "cannot convert float infinity to integer")
+        b.check(~(abs(whole.expr) >= 2.0**63), SpeculationError, TOO_WIDE)
     return python_int(converted(b, whole, whole.expr, INT))
 
 
@@ -222,6 +243,12 @@ lowers(round)(functools.partial(_rounded, "rint"))
 @lowers(float)
 def _float(b: Builder, x: Value, /) -> Scalar:
     return b.scalar(ex.cast(_real(b, x), FLOAT), TRUE)
+
+
+@lowers(kernels.check_real)
+def _check_real(b: Builder, power: Value, /) -> None:
+    if not isinstance(power, Scalar | View):
+        raise Unsupported("only Python can tell whether the power is real")
 
 
 @lowers(kernels.item)
