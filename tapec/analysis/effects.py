@@ -18,7 +18,7 @@ _CHECKS = (
     kernels.plain,
     kernels.check_cast,
     kernels.check_overlap,
-    kernels.check_real,
+    kernels.check_power,
     kernels.real_scalar,
     kernels.single_real,
     *labels.CHECKS,

@@ -145,15 +145,15 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
     for call in doubtful:
         check = Call(
             [Var(types.NONE)],
-            kernels.check_real,
-            [*call.results],
+            kernels.check_power,
+            [*call.args],
             {},
             call.span,
             Effect.ORDERED,
             origin=Origin(is_sink=True),
         )
         statements = points[call].blocks[-1].statements
-        statements.insert(statements.index(call) + 1, check)
+        statements.insert(statements.index(call), check)
     return True
 
 

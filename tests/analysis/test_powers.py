@@ -38,6 +38,7 @@ def printing(x):
     return total
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("f", [magnitude, parts, in_a_loop, class_test, printing])
 def test_it_is_right_on_either_side_of_zero(f, backend, capsys):
@@ -85,4 +86,4 @@ def test_a_base_that_cannot_be_a_negative_python_float_is_not_checked():
             total += x[i] * (i + 1) ** 0.5
         return total**0.5 + (scale * scale + abs(scale) + scale**2) ** 1.5 + scale**2.0
 
-    assert "check_real" not in tapec.grad(f).source(np.ones(3), 2.0)
+    assert "check_power" not in tapec.grad(f).source(np.ones(3), 2.0)

@@ -14,7 +14,7 @@ from tapec_runtime.kernels.foreign import (
 from tapec_runtime.kernels.indexing import check_overlap, knot_below, scatter, slice_ends, surviving
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
-from tapec_runtime.kernels.scalars import check_real, item
+from tapec_runtime.kernels.scalars import check_power, item
 from tapec_runtime.kernels.scans import recurrence
 from tapec_runtime.kernels.shadows import (
     add_items,
@@ -46,7 +46,7 @@ __all__ = [
     "cast",
     "check_cast",
     "check_overlap",
-    "check_real",
+    "check_power",
     "checked",
     "cholesky_cotangent",
     "cofactors",

@@ -16,8 +16,8 @@ def item(x: Any) -> Any:
     return np.asarray(x).item()
 
 
-def check_real(power: Any) -> None:
-    """Raise if a power of Python's floats is complex, where the code that follows is for reals."""
-    if type(power) is complex:
-        cause = "A negative float to a fractional power is complex, and this one was taken as real."
+def check_power(base: Any, exponent: Any) -> None:
+    """Raise if Python would make a power complex, where the code that follows is for reals."""
+    if type(base) in (float, int) and base < 0 and type(exponent) is float and exponent % 1 > 0:
+        cause = "A negative number to a fractional power is complex, but was taken for real."
         raise SpeculationError(cause, "Write complex(x) ** p if that is meant.")

@@ -121,7 +121,7 @@ def _refined(call: ir.Call, values: Mapping[ir.Var, Value]) -> list[types.Type] 
     kwargs = {name: exact(arg) for name, arg in call.kwargs.items()}
     found = result_type(call.function, args, kwargs)
     if call.function in (operator.pow, pow) and all(arg.type == types.INT for arg in args):
-        exponent = values.get(call.args[1])  # type: ignore[call-overload]
+        exponent = values.get(call.args[1])  # type: ignore[arg-type]
         is_natural = isinstance(exponent, Scalar) and (exponent.expr >= 0) is TRUE
         found = types.INT if is_natural else found
     kinds = list(found.items) if call.unpacks and isinstance(found, types.Tuple) else [found]

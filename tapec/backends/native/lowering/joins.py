@@ -166,7 +166,7 @@ class Join:
             raise Unsupported("a variable holds different kinds of value on different paths")
         match first:
             case Scalar():
-                dtype = first.dtype if _have_one_dtype(samples) else kind.dtype
+                dtype = first.dtype if _have_one_dtype(samples) else np.dtype(kind.dtype)
                 expr = self._part([ex.cast(sample.expr, dtype) for sample in samples])
                 python = self._part([sample.python for sample in samples])
                 return _Scalar(_Part(dtype, None) if self._carried else expr, python)

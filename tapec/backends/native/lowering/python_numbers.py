@@ -124,15 +124,19 @@ def _failures(
     if result.dtype == INT:
         return [*failures, (_wraps(ufunc, result, x, y), SpeculationError, TOO_WIDE)]
     if ufunc is np.power:
-        whole = y.known is not None and y.known % 1 == 0
-        fractional = FALSE if whole else ex.apply("floor", y) < y
         finite = is_finite(x) & is_finite(y)
         return [
             (x.equals(0) & (y < 0), ZeroDivisionError, "0.0 cannot be raised to a negative power"),
-            ((x < 0) & finite & fractional, SpeculationError, _COMPLEX),
+            (_is_complex_power(x, y), SpeculationError, _COMPLEX),
             (is_inf(result) & finite, OverflowError, "Numerical result out of range"),
         ]
     return failures
+
+
+def _is_complex_power(x: Expr, y: Expr) -> Expr:
+    if y.known is not None and y.known % 1 == 0:
+        return FALSE
+    return (x < 0) & is_finite(x) & (ex.apply("floor", y) < y)
 
 
 def _wraps(ufunc: np.ufunc, result: Expr, x: Expr, y: Expr) -> Expr:
@@ -245,10 +249,12 @@ def _float(b: Builder, x: Value, /) -> Scalar:
     return b.scalar(ex.cast(_real(b, x), FLOAT), TRUE)
 
 
-@lowers(kernels.check_real)
-def _check_real(b: Builder, power: Value, /) -> None:
-    if not isinstance(power, Scalar | View):
+@lowers(kernels.check_power)
+def _check_power(b: Builder, base: Value, exponent: Value, /) -> None:
+    if not (isinstance(base, Scalar) and isinstance(exponent, Scalar)):
         raise Unsupported("only Python can tell whether the power is real")
+    is_complex = _is_complex_power(ex.cast(base.expr, FLOAT), ex.cast(exponent.expr, FLOAT))
+    b.check(~(is_complex & base.python & exponent.python), SpeculationError, _COMPLEX)
 
 
 @lowers(kernels.item)
