@@ -16,7 +16,7 @@ from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, Group, handovers, phi_edges
 from tapec.analysis.graphs import reached
 from tapec.analysis.operations import Access
-from tapec.analysis.texts import readers_of_text
+from tapec.analysis.texts import Texts
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store, Var, variables_in
 from tapec.ir.program import Program
@@ -108,7 +108,7 @@ class Activity:
             cause = "The compiler cannot follow a value that is a list on only some paths."
         elif isinstance(statement, Store) and self._is_varied_key(statement):
             cause = "The compiler cannot follow a differentiated value that is the key of a dict."
-        elif statement in self._parsing_calls:
+        elif statement in self._parsed_texts:
             cause = "A differentiated value is turned into text, and parsed again."
         elif isinstance(statement, Store):
             cause = self._fault_in_write(statement.target, statement.value)
@@ -120,9 +120,9 @@ class Activity:
         return CompileError(cause, USE_AUTO, statement.span.location) if cause else None
 
     @functools.cached_property
-    def _parsing_calls(self) -> set[Call]:
-        readers = readers_of_text(self._aliases.layout.statements, self.is_varied)
-        return {call for call in readers if not self._useful.isdisjoint(self._nodes(*call.results))}
+    def _parsed_texts(self) -> set[Statement]:
+        texts = Texts(self._aliases.layout, self.is_varied)
+        return texts.parsed(lambda *values: not self._useful.isdisjoint(self._nodes(*values)))
 
     def _is_varied_key(self, store: Store) -> bool:
         return operations.is_dict(store.target.type) and self.is_varied(store.index)

@@ -19,6 +19,7 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
+from tapec.analysis.texts import Texts
 from tapec.derivatives.specialisation import Specialisation, checked
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
@@ -115,6 +116,8 @@ def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) ->
             is_shared = types.is_mutable(result.type) and (group.external or group.foreign)
         if is_shared:
             t.refuse("The function returns memory that is not its own.")
+    if Texts(aliases.layout, activity.is_varied).leave(program.function.body.yields):
+        t.refuse("The function writes out an active value, whose text the tape has to see.")
     for group in aliases.groups:
         if group.writes and (group.external or group.foreign):
             t.span = group.writes[0].span

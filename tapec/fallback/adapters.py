@@ -27,7 +27,15 @@ from tapec.fallback.containers import append, attribute, getitem, iterable
 from tapec.fallback.draws import DRAWS
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
-from tapec.fallback.routes import Function, as_callback, carries, is_shadowed, once, settled
+from tapec.fallback.routes import (
+    Function,
+    as_callback,
+    carries,
+    is_shadowed,
+    on_constants,
+    once,
+    settled,
+)
 from tapec.fallback.session import current, note
 from tapec.fallback.standard import adapted
 from tapec_runtime.registry import lookup
@@ -70,7 +78,16 @@ def _container_method(method: Any) -> Function | None:
     return adapted(method, "-") if name == "sort" else method
 
 
-@_adapts(tuple, str, frozenset, GeneratorType, MappingProxyType, queue.SimpleQueue)
+@_adapts(str)
+def _text_method(method: Any) -> Function | None:
+    if not isinstance(method, _IN_C):
+        return None
+    if method.__name__ not in ("format", "format_map"):
+        return method
+    return lambda *args, **kwargs: method(*exposed(args), **exposed(kwargs))
+
+
+@_adapts(tuple, frozenset, GeneratorType, MappingProxyType, queue.SimpleQueue)
 def _harmless_method(method: Any) -> Function | None:
     return method if isinstance(method, _IN_C) else None
 
@@ -115,7 +132,7 @@ def _array_method(method: Any) -> Function | None:
             isinstance(target, np.ndarray) and type(target) is np.ndarray and is_shadowed(target)
         )
         if not (is_followed or carries((array, *args, *kwargs.values()))):
-            return method(*args, **kwargs)
+            return on_constants(method, args, kwargs)
         if is_object_array(array) and (rule is None or hasattr(Standin, name)):
             return method(*args, **kwargs)
         if spelling is None or hasattr(Standin, name):
@@ -174,7 +191,7 @@ def _cached(cached: Any) -> Function | None:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not carries((*args, *kwargs.values(), cached.__wrapped__)):
-            return cached(*args, **kwargs)
+            return on_constants(cached, args, kwargs)
         key = cached, _by_identity((args, tuple(kwargs.items())))
         if key not in session.cached:
             # The arguments are kept, so that nothing else gets their identities.
@@ -199,7 +216,7 @@ def _vectorized(vectorized: Any) -> Function | None:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not carries((*args, *kwargs.values(), vectorized.pyfunc)):
-            return vectorized(*args, **kwargs)
+            return on_constants(vectorized, args, kwargs)
         twin = copy.copy(vectorized)
         twin.pyfunc = as_callback(vectorized.pyfunc, callee)
         return callee(np.vectorize.__call__)(twin, *args, **kwargs)

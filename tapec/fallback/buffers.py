@@ -7,6 +7,8 @@ refused.
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,7 +17,13 @@ import numpy as np
 
 from tapec_runtime.tape.access import is_active, pick, store
 from tapec_runtime.tape.graph import wrap
-from tapec_runtime.tape.memory import borrowed, require_not_lender, require_unfollowed, written
+from tapec_runtime.tape.memory import (
+    borrowed,
+    require_not_lender,
+    require_unfollowed,
+    require_unmapped,
+    written,
+)
 from tapec_runtime.tape.tensor import Standin
 
 
@@ -37,12 +45,16 @@ def require_no_window(thing: Any) -> None:
         require_not_lender(thing)
 
 
-def require_no_addresses(arguments: Iterable[Any]) -> None:
-    """For a call of a C function through ctypes, which may take an int for a pointer."""
-    for argument in arguments:
-        if type(argument) is int:
+def require_no_way_in(function: Any, arguments: Iterable[Any]) -> None:
+    """Raise if a call is given the address of active values, or the file that holds them."""
+    for argument in arguments if borrowed or is_ctypes(function) else ():
+        if isinstance(argument, (str, os.PathLike, io.FileIO, io.BufferedIOBase)):
+            require_unmapped(
+                getattr(argument, "name", "") if isinstance(argument, io.IOBase) else argument
+            )
+        elif is_ctypes(function) and type(argument) is int:
             require_unfollowed(argument, 1)
-        else:
+        elif is_ctypes(function):
             require_no_window(getattr(argument, "_obj", argument))
 
 

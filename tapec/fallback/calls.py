@@ -248,7 +248,7 @@ def _without_source(function: FunctionType) -> Function:
         args = tuple(map(standin, args))
         kwargs = {key: standin(arg) for key, arg in kwargs.items()}
         routes.require_none_hidden(function, (unseen, args, kwargs))
-        result = runnable(*args, **kwargs)
+        result = routes.on_constants(runnable, args, kwargs)
         routes.require_none_hidden(function, (unseen, args, kwargs))
         return settled(result)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import sys
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
@@ -47,7 +49,9 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
         else:
             session.paths[id(code)] = Path(code, "compiled")
-            if not (compiled.has_effects and context.is_repeating):
+            # What it prints must not be repeated, nor be read back unseen.
+            is_quiet = context.is_repeating or isinstance(sys.stdout, io.StringIO)
+            if not (compiled.has_effects and is_quiet):
                 try:
                     value, pullback = compiled.run()
                 except SpeculationError:

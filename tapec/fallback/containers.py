@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers
+from tapec.fallback import buffers, parsing
 from tapec.fallback.calls import callee, special
 from tapec.fallback.leftovers import Appended
 from tapec.fallback.operands import as_operand
@@ -31,7 +31,7 @@ from tapec.fallback.routes import (
 from tapec.fallback.session import note
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, plain, wrap
+from tapec_runtime.tape.graph import Value, plain, with_digits, wrap
 from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
@@ -111,6 +111,8 @@ def _assigning(container: Any) -> Any:
 
 
 def _stored(value: Any) -> Any:
+    if with_digits and type(value) is not Standin:
+        parsing.require_no_digits(value)
     if is_object_array(value):
         return unboxed(value) if holds_active(value) else value
     if type(value) in OPERANDS or not carries([value]):
@@ -264,7 +266,13 @@ def iterable(source: Any, shape: Any = None) -> Any:
         else:
             buffers.require_no_window(source)
             source = exposed(source)
+            if with_digits and parsing.is_holder(source) and hasattr(cls, "__next__"):
+                source = _parsed_rows(source)
     return source if shape is None else (unpacked(element, shape) for element in source)
+
+
+def _parsed_rows(reader: Any) -> Iterator[Any]:
+    return (parsing.checked(next, [reader], row) for row in reader)
 
 
 def _own_iterator(source: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tapec.fallback import adapters, calls, containers, operators, standard
+from tapec.fallback import adapters, calls, containers, formatting, operators, standard
 from tapec.fallback.instrument import HOOKS
 from tapec.fallback.session import current
 from tapec_runtime.tape import checkpointing
@@ -23,7 +23,8 @@ vars(HOOKS).update(
     iterable=containers.iterable,
     unpacked=containers.unpacked,
     manager=containers.manager,
-    shown=standard.shown,
+    shown=formatting.shown,
+    output=formatting.output,
     is_=operators.is_same,
     is_not=lambda a, b: not operators.is_same(a, b),
     in_=containers.contains,

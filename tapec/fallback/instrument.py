@@ -173,6 +173,18 @@ def _hook(name: str, at: ast.AST, *args: Any) -> Any:
     return ast.copy_location(ast.Call(function, list(args), []), at)
 
 
+def _mark_output(call: ast.Call) -> None:
+    """Have the f-strings that go straight to `print` or to a logger use the hook `output`."""
+    match call.func:
+        case ast.Name("print") | ast.Call(
+            ast.Attribute(attr="attribute"), [_, ast.Constant("debug" | "info" | "warning")]
+        ):
+            texts = [arg for arg in call.args if isinstance(arg, ast.JoinedStr)]
+            for part in (part for text in texts for part in text.values):
+                if isinstance(part, ast.FormattedValue):
+                    part.value.func.attr = "output"  # type: ignore[attr-defined]
+
+
 def _shape(target: ast.expr) -> Any:
     """Describe what a target unpacks: None for nothing, else a tuple. A starred part is "*"."""
     if isinstance(target, (ast.Tuple, ast.List)):
@@ -212,6 +224,7 @@ class _Rewriter:
     def _rewritten(self, node: Any) -> Any:
         match node:
             case ast.Call(func):
+                _mark_output(node)
                 node.func = _hook("callee", func, func)
             case ast.BinOp(left, op, right):
                 return _hook(OPERATORS[type(op)], node, left, right)

@@ -37,6 +37,7 @@ from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.decisions import announce, listeners
+from tapec_runtime.tape.digits import interpolated
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.labels import any_has_labels, has_labels, unwrapped
@@ -44,7 +45,6 @@ from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.object_arrays import are_involved
 from tapec_runtime.tape.operations import apply, update
 from tapec_runtime.tape.shortcuts import OPERANDS
-from tapec_runtime.tape.spellings import interpolated
 from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, NUMBERS, Standin, is_numeric
 
 Binary = Callable[[Any, Any], Any]
@@ -79,8 +79,11 @@ def _binary(stem: str) -> Binary:
 def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
     """Follow Python's protocol, with the methods that are written in Python instrumented."""
     if type(a) is str and stem == "mod":
-        values = b if type(b) is tuple else b.values() if type(b) is dict else (b,)
-        return interpolated(a % unwrapped(b), values)
+        return interpolated(a % unwrapped(b), b, a)
+    if type(a) is bytes and stem == "mod":
+        text = a % unwrapped(b)
+        interpolated(text.decode("latin-1"), b, a.decode("latin-1"))
+        return text
     a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
     if any_has_labels((a, b)) and is_numeric(a) and is_numeric(b) and carries((a, b)):
         return settled(apply(function, (as_operand(a, callee), as_operand(b, callee)), {}))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers
+from tapec.fallback import buffers, parsing
 from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
 from tapec.fallback.reach import active_within, package_of
 from tapec.fallback.session import note
@@ -24,7 +24,8 @@ from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_fo
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
 from tapec_runtime.tape.decisions import announce, listeners
-from tapec_runtime.tape.graph import Value, context, escaped, recorders, root_of, wrap
+from tapec_runtime.tape.digits import interpolated, logged
+from tapec_runtime.tape.graph import Value, context, escaped, recorders, root_of, with_digits, wrap
 from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array
@@ -127,8 +128,12 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             args = tuple(_room(arg) if at in positions else arg for at, arg in enumerate(args))
             kwargs = {key: _room(arg) if key in names else arg for key, arg in kwargs.items()}
         elif not carries((*args, *kwargs.values()) if kwargs else args):
-            return function(*args, **kwargs)
+            return (
+                on_constants(function, args, kwargs) if with_digits else function(*args, **kwargs)
+            )
         if kwargs or not USUAL.issuperset(map(type, args)):
+            if with_digits and is_primitive:
+                parsing.require_no_digits(args)
             if (result := overridden(function, args, kwargs, resolve)) is not NotImplemented:
                 return result
             args, kwargs = converted(args, kwargs)
@@ -144,7 +149,11 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
         result = function(*unwrapped(args), **unwrapped(kwargs))
         if len(args) > 1 and type(function) is np.ufunc:
             require_stepwise(function, result, args)
-        return result
+        if type(result) is str:
+            return interpolated(result, args)
+        return (
+            parsing.checked(function, (*args, *kwargs.values()), result) if with_digits else result
+        )
 
     def for_writes(*args: Any, **kwargs: Any) -> Any:
         arguments = (*args, *kwargs.values())
@@ -152,11 +161,19 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             is_float_array(a) and is_shadowed(a) for a in _arrays(arguments)
         ):
             return route(*args, **kwargs)
+        if with_digits:
+            parsing.require_no_digits(arguments)
         return function(*args, **kwargs)
 
     if isinstance(rule, Nondifferentiable):
         return on_plain_values
     return for_writes if getattr(rule, "writes", None) else route
+
+
+def on_constants(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Make a call that is given no active value, though perhaps the text of one."""
+    result = function(*args, **kwargs)
+    return parsing.checked(function, (*args, *kwargs.values()), result) if with_digits else result
 
 
 def _is_callback(argument: Any) -> bool:
@@ -216,8 +233,8 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
             cause = f"An active value is passed to {name_of(function)}, which has no rule."
             raise _remembered(NoRuleError(cause, advice_for(function)), active)
         require_none_hidden(function, (function, *arguments))
-        if written and buffers.is_ctypes(function):
-            buffers.require_no_addresses(arguments)
+        if written:
+            buffers.require_no_way_in(function, arguments)
         lent = [(a, a.copy()) for a in _arrays(arguments) if is_float_array(a) and is_shadowed(a)]
         result = function(*args, **kwargs)
         if not all(np.array_equal(now, before, equal_nan=True) for now, before in lent):
@@ -226,7 +243,7 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
                 "Give it a copy, and assign that to the array afterwards.",
             )
             raise escaped(error)
-        return result
+        return parsing.checked(function, arguments, result) if with_digits else result
 
     return route
 
@@ -281,7 +298,14 @@ def exposing(function: Function) -> Function:
 def displaying(function: Function) -> Function:
     """Return the route to a function that only shows or checks its arguments."""
 
-    return lambda *args, **kwargs: function(*unwrapped(args), **unwrapped(kwargs))
+    def route(*args: Any, **kwargs: Any) -> Any:
+        result = function(*unwrapped(args), **unwrapped(kwargs))
+        if type(result) is str:
+            return interpolated(result, args)
+        logged(args)
+        return result
+
+    return route
 
 
 def once(function: Function) -> Function:

@@ -6,7 +6,6 @@ unseen. Each is given instrumented callbacks and iterables, or is replaced by it
 
 from __future__ import annotations
 
-import ast
 import bisect
 import builtins
 import collections
@@ -16,7 +15,6 @@ import functools
 import heapq
 import inspect
 import itertools
-import json
 import math
 import operator
 import statistics
@@ -24,14 +22,12 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers, routes
-from tapec.fallback.calls import callee, special, unreplaced
+from tapec.fallback import buffers, formatting, parsing, routes
+from tapec.fallback.calls import callee
 from tapec.fallback.containers import (
     attribute,
     getitem,
@@ -40,6 +36,7 @@ from tapec.fallback.containers import (
     set_attribute,
     setitem,
 )
+from tapec.fallback.formatting import shown
 from tapec.fallback.instrument import instrumented_text
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
@@ -49,7 +46,6 @@ from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.labels import has_labels, unwrapped
-from tapec_runtime.tape.spellings import require_not_spelled
 from tapec_runtime.tape.tensor import Standin, Tensor
 
 #: By the `id` of the function that each replaces.
@@ -158,8 +154,8 @@ def _converting(builtin: Function, name: str) -> None:
     @_replaces(builtin)
     def convert(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and type(args[0]) in ATOMS and not kwargs:
-            if type(args[0]) is str and builtin in (float, complex):
-                require_not_spelled(args[0])
+            if type(args[0]) in (str, bytes) and builtin in (float, complex):
+                return routes.on_constants(builtin, args, kwargs)
             return builtin(*args, **kwargs)
         if args and package_of(type(args[0])) is None and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
@@ -173,54 +169,12 @@ def _ruled(function: Function) -> Function:
     return routes.by_rule(function, lookup(function), callee)
 
 
-for _each in (float, complex, int, bool, round, divmod, pow, repr):
+for _each in (float, complex, int, bool, round, divmod, pow):
     _converting(_each, f"__{_each.__name__}__")
 
 
-def _parsing(parser: Function) -> None:
-    @_replaces(parser)
-    def parse(*args: Any, **kwargs: Any) -> Any:
-        for text in args[:1]:
-            require_not_spelled(text)
-        return unreplaced(parser)(*args, **kwargs)
-
-
-for _each in (np.float32, np.float64, Decimal, Fraction, ast.literal_eval, json.loads):
-    _parsing(_each)
-
-
-class _Shown:
-    """One of the user's objects on its way to being formatted, with its methods instrumented."""
-
-    def __init__(self, instance: Any) -> None:
-        self._instance = instance
-
-    def __repr__(self) -> str:
-        return REPLACEMENTS[id(repr)](self._instance)  # type: ignore[no-any-return]
-
-    def __str__(self) -> str:
-        method = in_python(self._instance, "__str__")
-        is_default = special(self._instance, "__str__") is object.__str__
-        return repr(self) if is_default else method() if method else str(self._instance)
-
-    def __format__(self, spec: str) -> str:
-        if not spec and special(self._instance, "__format__") is object.__format__:
-            return str(self)
-        method = in_python(self._instance, "__format__")
-        return method(spec) if method else format(self._instance, spec)
-
-
-def shown(value: Any) -> Any:
-    """Return what to format in place of `value`."""
-    return _Shown(value) if package_of(type(value)) is None else value
-
-
-@_replaces(print)
-def _print(*args: Any, **kwargs: Any) -> None:
-    routes.once(print)(*map(shown, args), **kwargs)
-
-
-for _each in (str, format):
+_replaces(print)(formatting.print_values)
+for _each in (str, format, repr, ascii):
     _replaces(_each)(lambda *args, _show=_each, **kwargs: _show(*map(shown, args), **kwargs))
 
 
@@ -401,7 +355,7 @@ def _evaluating(builtin: Function, mode: str) -> None:
         if mode == "exec":
             note(space if local is None else local)
         if isinstance(source, (str, bytes)):
-            require_not_spelled(source)
+            parsing.require_no_digits(source)
             source = instrumented_text(source, mode, frame.f_code)
         else:
             named = [each.get(name) for each in (space, local or {}) for name in source.co_names]

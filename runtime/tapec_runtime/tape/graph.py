@@ -66,8 +66,6 @@ class Trace:
         self.snapshots: dict[Any, np.ndarray] = {}
         #: By value, the first number that was hashed, and those that tie with it; see `keys`.
         self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
-        #: The digits of the active numbers that were written out in full; see `spellings`.
-        self.spellings: set[str] = set()
 
     def start(self, owner: object) -> None:
         self.owner = owner
@@ -75,6 +73,7 @@ class Trace:
 
     def stop(self) -> None:
         self.owner = None
+        with_digits.pop(self, None)
         if self in context.traces:
             context.traces.remove(self)
 
@@ -84,7 +83,8 @@ class Trace:
         self.steps, self.escape, self.cells.traces = [], None, ()
         self.variables, self.lent, self.scalar_cells = {}, {}, {}
         self.holders, self.snapshots = {}, {}
-        self.keys, self.spellings = {}, set()
+        self.keys = {}
+        with_digits.pop(self, None)
 
     def watch(self, node: Node) -> None:
         if self not in node.traces:
@@ -106,6 +106,8 @@ class _Context(threading.local):
 
 
 context = _Context()
+#: The recording traces whose numbers have been written out as text; see `digits`.
+with_digits: dict[Trace, Any] = {}
 
 
 def recorders(nodes: Iterable[Node | None]) -> tuple[Trace, ...]:

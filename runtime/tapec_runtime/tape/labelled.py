@@ -24,12 +24,12 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, name_of
 from tapec_runtime.tape import pandas_formulas as formulas
 from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.digits import formatted
 from tapec_runtime.tape.graph import Value, escaped, plain, wrap
 from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
 from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
 from tapec_runtime.tape.plans import is_library
-from tapec_runtime.tape.spellings import spelled
 from tapec_runtime.tape.tensor import ARITHMETIC, COMPARISONS, Standin, Tensor
 
 Function = Callable[..., Any]
@@ -168,10 +168,10 @@ class Labelled(Tensor):
         return round(self._pandas, digits or 0)
 
     def __repr__(self) -> str:
-        return spelled(repr(self._pandas), self)
+        return formatted(repr(self._pandas), self)
 
     def __format__(self, spec: str) -> str:
-        return spelled(format(self._pandas, spec), self)
+        return formatted(format(self._pandas, spec), self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._exposed("pickling")

@@ -11,6 +11,8 @@ copies, and after it every read is a copy.
 
 from __future__ import annotations
 
+import contextlib
+import os
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -93,6 +95,7 @@ def memory_of(array: np.ndarray) -> Memory | None:
     memory = written.get(id(root))
     if memory is None and borrowed:
         require_not_lender(array)
+        require_unmapped(getattr(root, "filename", None) or "")
     if memory is None and root.base is not None and _is_raw(root.base):
         require_unfollowed(byte_bounds(array)[0], array.nbytes)
     return memory
@@ -107,6 +110,15 @@ def require_not_lender(thing: Any) -> None:
     for memory in list(borrowed):
         if np.may_share_memory(memory.root, view) and memory.holds_active(memory.root):
             raise _other_way()
+
+
+def require_unmapped(path: Any) -> None:
+    """Raise if active values were stored in an `np.memmap` of this file."""
+    for memory in list(borrowed):
+        with contextlib.suppress(OSError, ValueError):
+            mapped = getattr(memory.root, "filename", None)
+            if mapped and os.path.samefile(mapped, path) and memory.holds_active(memory.root):
+                raise _other_way()
 
 
 def _is_raw(owner: Any) -> bool:

@@ -20,13 +20,13 @@ from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
 from tapec_runtime.tape.decisions import announce, listeners
+from tapec_runtime.tape.digits import formatted
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.refusals import require_stepwise
-from tapec_runtime.tape.spellings import spelled
 
 #: The binary operators that are recorded, by the stem of their methods' names.
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
@@ -271,13 +271,13 @@ class Standin(Tensor):
         return self._decide(round, digits)
 
     def __repr__(self) -> str:
-        return spelled(repr(self._data), self)
+        return formatted(repr(self._data), self)
 
     def __str__(self) -> str:
-        return spelled(str(self._data), self)
+        return formatted(str(self._data), self)
 
     def __format__(self, spec: str) -> str:
-        return spelled(format(self._data, spec), self, spec)
+        return formatted(format(self._data, spec), self, spec)
 
     def __hash__(self) -> int:
         from tapec_runtime.tape import keys
