@@ -17,9 +17,12 @@ import numpy as np
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
 from tapec.lean import dataclass
+from tapec_runtime.errors import NestError
 
 #: The names that the guard expects: the primal, and the call's arguments and keywords.
 FUNCTION, ARGS, KWARGS = "function", "args", "kwargs"
+# The time to trace a nest grows faster than its depth.
+_DEEPEST = 400
 
 
 @dataclass(eq=False)
@@ -36,6 +39,8 @@ class External:
     is_argument: bool = False
     #: It is a differentiated argument, or a part of one.
     watched: bool = False
+    #: How many containers and objects it was read through.
+    depth: int = 0
 
 
 @dataclass
@@ -104,9 +109,11 @@ class Externals:
     def _part(
         self, parent: External, read: Any, key: Any, expression: str, example: Any, hint: str
     ) -> External:
+        if parent.depth > _DEEPEST:
+            raise NestError(f"The compiler cannot follow a nest more than {_DEEPEST} levels deep.")
         path = (read, parent, key) if parent.is_argument else None
         traits = {"is_argument": parent.is_argument, "watched": parent.watched}
-        return self.read(expression, example, hint, path=path, **traits)
+        return self.read(expression, example, hint, path=path, depth=parent.depth + 1, **traits)
 
     def _key(self, key: Any) -> str:
         return ascii(key) if type(key) in (int, str) else self.guard.name(key)

@@ -27,7 +27,7 @@ from tapec.transforms.reverse import saving
 from tapec.transforms.simplify import simplify_function
 from tapec.transforms.writing import cotangent_type
 from tapec_runtime import kernels
-from tapec_runtime.errors import USE_AUTO, ResultError
+from tapec_runtime.errors import USE_AUTO, NestError, ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar
 
 _RECURSION_LIMIT = 20_000
@@ -242,6 +242,8 @@ def deep_recursion() -> Iterator[None]:
         try:
             sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
             yield
+        except NestError as error:  # It may be data that the tape has no need to walk.
+            raise TooLarge(error.cause, USE_AUTO) from None
         except RecursionError:
             raise TooLarge("The function is nested too deeply to compile.", USE_AUTO) from None
         finally:

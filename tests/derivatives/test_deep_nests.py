@@ -1,6 +1,7 @@
 """A nest is as deep as the stated limit, or a named error."""
 
 import dataclasses
+import functools
 import sys
 
 import pytest
@@ -91,3 +92,16 @@ def test_data_may_be_deep_or_cyclic(backend, data):
 
     assert tapec.grad(f, backend=backend)(3.0, data) == 12
     assert tapec.hessian(f, backend=backend)(3.0, data) == 4
+
+
+def test_the_compiler_leaves_a_long_chain_of_data_to_the_tape():
+    def f(x, link):
+        total = 0.0
+        while link is not None:
+            total, link = total + x * link[0], link[1]
+        return total
+
+    chain = functools.reduce(lambda rest, _: (1.5, rest), range(3000), None)
+    assert tapec.grad(f)(1.0, chain) == 4500
+    with pytest.raises(tapec.CompileError, match="more than 400 levels deep"):
+        tapec.grad(f, backend="numpy")(1.0, chain)
