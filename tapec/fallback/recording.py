@@ -170,7 +170,11 @@ class Recording:
             raise
         self._close()
         value = unflattened(value, [run.result(copied(data), node) for data, node in self._outputs])
-        self.value, self.aux = run.finish(value, self.aux, reachable=(function, args, kwargs))
+        try:
+            self.value, self.aux = run.finish(value, self.aux, reachable=(function, args, kwargs))
+        except RecursionError:
+            nests.check_depth(self.aux)
+            raise
         if trace.escape is not None:
             raise trace.escape
 

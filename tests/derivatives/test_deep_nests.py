@@ -105,3 +105,9 @@ def test_the_compiler_leaves_a_long_chain_of_data_to_the_tape():
     assert tapec.grad(f)(1.0, chain) == 4500
     with pytest.raises(tapec.CompileError, match="more than 400 levels deep"):
         tapec.grad(f, backend="numpy")(1.0, chain)
+
+
+def test_auxiliary_results_that_are_too_deep_to_search():
+    chain = functools.reduce(lambda rest, _: (rest,), range(3000), None)
+    with pytest.raises(tapec.NestError, match="too deep"):
+        tapec.grad(lambda x: (x, chain), has_aux=True, backend="tape")(1.0)
