@@ -35,6 +35,10 @@ def can_validate(rule: Composite) -> bool:
 def validate(function: Function, /, *args: Any, **kwargs: Any) -> None:
     """Raise what the function does. It gets copies, as it may write to its arguments."""
     args, kwargs = copy.deepcopy((args, kwargs))
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        # The engines file a scalar's methods, and attributes such as `mT`, under the array's.
+        args = np.asarray(args[0]), *args[1:]
+        function = function if callable(function) else function.__get__
     with np.errstate(all="ignore"):
         function(*args, **kwargs)
 

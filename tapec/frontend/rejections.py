@@ -6,6 +6,7 @@ an option may be at fault, or only the stand-ins. The library then decides when 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,7 +34,9 @@ def check(
     keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
     if getattr(function, "__objclass__", None) is np.ndarray and not types.is_array(given[0].type):
         function = Method(function.__name__)  # A scalar has a method of its own.
-    errors = inference.errors_by_trial(function, given, keywords)
+    errors = inference.errors_by_trial(
+        functools.partial(validation.validate, function), given, keywords
+    )
     if errors and errors != inference.errors_by_trial(rule.body, given, keywords):
         calls.sink(t, validation.validate, [Const(function), *given], dict(keywords), types.NONE)
 

@@ -51,6 +51,8 @@ ACCEPTED = {
     "clip that broadcasts": lambda x: np.clip(x, -1.0, 1.0, out=np.zeros((2, 6))),
     "outer that broadcasts": lambda x: np.outer(x, x[:1], out=np.zeros((6, 2))),
     "matmul that broadcasts": lambda x: np.matmul(rows(x), rows(x).T, out=np.zeros((3, 2, 2))),
+    "method of a scalar": lambda x: x[0].item() * x[1].copy() * x[2].reshape(1) * x[3].clip(0, 1),
+    "attribute": lambda x: rows(x).mT[0],
     "swapaxes by keyword": lambda x: np.swapaxes(rows(x), axis1=0, axis2=1)[0],
     "swapaxes by one keyword": lambda x: np.swapaxes(rows(x), 0, axis2=1)[0],
     "bounds that no stand-in suits": lambda x: linalg.eigvalsh(
