@@ -19,6 +19,7 @@ from tapec.fallback import buffers, parsing
 from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
 from tapec.fallback.reach import active_within, package_of
 from tapec.fallback.session import note
+from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
@@ -102,12 +103,19 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
         # Where there is a callback, the other arguments may be meant for it and not for NumPy.
         has_callback = takes_functions and any(map(_is_callback, (*args, *kwargs.values())))
 
-        def convert(argument: Any) -> Any:
+        extra = _position_of(function, "args") if has_callback else None
+
+        def convert(place: int | str, argument: Any) -> Any:
             if not has_callback:
                 return as_operand(argument, resolve)
+            if place in (extra, "args"):
+                return argument
+            if type(argument) in (list, tuple) and any(map(_is_callback, argument)):
+                return type(argument)([convert(place, each) for each in argument])
             return as_callback(argument, resolve) if _is_callback(argument) else argument
 
-        args, kwargs = tuple(map(convert, args)), {key: convert(arg) for key, arg in kwargs.items()}
+        args = tuple([convert(place, arg) for place, arg in enumerate(args)])
+        kwargs = {key: convert(key, arg) for key, arg in kwargs.items()}
         if written and not has_callback:  # A rule takes a sparse matrix, say, to be constant.
             leaves = list_leaves([*args, *kwargs.values()])
             require_none_hidden(
@@ -182,6 +190,16 @@ def _is_callback(argument: Any) -> bool:
         and package_of(type(argument)) is None
         and not hasattr(argument, "__array__")
     )
+
+
+@functools.cache
+def _position_of(function: Function, name: str) -> int | None:
+    with contextlib.suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD].index(
+            name
+        )
+    return None
 
 
 def _arrays(arguments: Iterable[Any]) -> list[Any]:
@@ -286,6 +304,9 @@ def exposing(function: Function) -> Function:
 
     def route(*args: Any, **kwargs: Any) -> Any:
         if written:
+            for arg in args if is_rule else ():
+                if issubclass(type(arg), Transient):  # It may keep an array that was written since.
+                    vars(arg).update(exposed(vars(arg)))
             args = tuple([exposed(arg) if is_rule or is_float_array(arg) else arg for arg in args])
             kwargs = {
                 k: exposed(v) if is_rule or is_float_array(v) else v for k, v in kwargs.items()

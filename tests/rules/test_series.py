@@ -1,5 +1,7 @@
 """`numpy.polynomial` does with active coefficients what it does with plain ones."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.polynomial import Chebyshev, Laguerre, Legendre, Polynomial, chebyshev, polynomial
@@ -20,6 +22,7 @@ def coefficients_in_a_buffer(x):
 def attributes_replaced(x):
     series = Laguerre(x, symbol="t")
     series.domain = np.array([1.0, 3.0])
+    series.window[1] = x[2]
     series.coef[0] = x[1] ** 2
     doubled = 2 * series
     doubled.coef = doubled.coef[:2]
@@ -43,6 +46,7 @@ def test_gradient(f, backend):
         lambda x: (Legendre(x, [0, 2]) * FIXED - FIXED / x[0] + [1, x[1]]).coef,
         lambda x: (Chebyshev(x, x[:2], [0, x[2]]).integ(2, x[0], x[1]).deriv() ** 2.0)(x),
         lambda x: (len(Polynomial(x)), Polynomial(x).mapparms(), isinstance(Legendre(x), Legendre)),
+        lambda x: (copy.deepcopy(Polynomial(x))(2), copy.copy(Polynomial(x))(2)),
         lambda x: Polynomial(x).deriv(7).coef,
         lambda x: Legendre(x, [1, 3], [0, 2]) + FIXED,
         lambda x: Chebyshev(x, [0, 2]) + FIXED,

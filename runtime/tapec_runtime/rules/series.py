@@ -36,10 +36,13 @@ class Family(NamedTuple):
     integ: Callable[..., Any]
     mul: Callable[..., Any]
 
+    def __deepcopy__(self, memo: Any) -> Family:
+        return self
+
 
 _KINDS = ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE")
 _EXAMPLES = {name: getattr(polynomial, name)([1.0]) for name in _KINDS}
-_BASE = polynomial.Polynomial.__base__
+_BASE: Any = polynomial.Polynomial.__base__
 
 
 class Series(Substitute, of=[polynomial.Polynomial]):

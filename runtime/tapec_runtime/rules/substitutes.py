@@ -64,8 +64,9 @@ class Substitute(Transient):
         return max(others, key=lambda each: len(each.__mro__))
 
     def __getattr__(self, name: str) -> Any:
-        is_theirs = name[0] != "_" if self._original is None else name in dir(self._original)
-        if name.startswith("__") or not is_theirs:
+        if name.startswith("__") or not vars(self):  # A copy is empty at first.
+            raise AttributeError(name)
+        if not (name[0] != "_" if self._original is None else name in dir(self._original)):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         own = sorted(each for each in {*dir(type(self)), *vars(self)} if not each.startswith("_"))
         raise refusal(f"`{name}`", f"It supports: {', '.join(own)}.")
@@ -76,7 +77,13 @@ class Substitute(Transient):
 
 def described(name: str) -> Any:
     """Return the property for an attribute of a proxy's original that carries no derivative."""
-    return property(lambda self: getattr(self._original, name))
+
+    def get(self: Any) -> Any:
+        found = getattr(self._original, name)
+        # A write to an array would change the original alone, so it is shown read-only.
+        return np.broadcast_to(found, found.shape) if isinstance(found, np.ndarray) else found
+
+    return property(get)
 
 
 class Proxy(Substitute):

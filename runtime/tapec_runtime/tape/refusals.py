@@ -75,6 +75,10 @@ def unfollowed(function: Function, ans: Any, nodes: list[Node | None], kind: Kin
     """Return a result that has no derivative, unless it only hides one from the tape."""
     if isinstance(ans, (np.ndarray, np.generic)) and ans.dtype.kind in "OVUSmM":
         return _refusal(function, ans, nodes, kind, f"An array of {ans.dtype} has no derivative.")
+    if recorders(nodes) and not isinstance(ans, (np.ndarray, np.generic, int, float, str | None)):
+        # NumPy has handed the bare number to an object's own operator.
+        cause = f"{name_of(function)} has no derivative if it gives a {type(ans).__name__}."
+        raise escaped(NoRuleError(cause, "Write it with the object's own operator."))
     return as_constants(kind, ans)
 
 

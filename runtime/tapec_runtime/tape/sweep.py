@@ -111,7 +111,9 @@ def sweep(
                 continue
             if type(step) is StoreStep:
                 g = pending[node].at(step.index)
-                if step.parents[0] not in wanted or (type(g) is np.float64 and not g):
+                if step.parents[0] not in wanted or (
+                    not g if type(g) is np.float64 else _is_zero(g)
+                ):
                     continue
                 lift = Standin if isinstance(g, Value) else None
             else:
@@ -163,6 +165,12 @@ def _add(pending: dict[Any, Any], node: Any, g: Any) -> None:
         earlier.add(..., g)
     else:
         pending[node] = g if earlier is None else earlier + g
+
+
+def _is_zero(g: Any) -> bool:
+    """Tell whether a cotangent is a constant zero, so that nothing has read what was stored."""
+    rows = g.rows if type(g) is Batch else g
+    return type(rows) is np.ndarray and not rows.any()
 
 
 def _pull_batch(step: Step, g: Any, wanted: set[Any], careful: bool) -> Any:

@@ -239,6 +239,8 @@ def hidden_by_except(x):
     [
         (assigned_data, "Assigning `data`"),
         (moved_entries, "arrays that a sparse matrix shares"),
+        (lambda x: np.multiply(constant(), x[0]), "if it gives a csr_array"),
+        (lambda x: np.dot(x[0], assembled(x)), "the object's own operator"),
         (hidden_by_except, "`max` has no rule"),
         (lambda x: (assembled(x) != 0) @ x[:3], "`__ne__` has no rule"),
         (lambda x: x[0] * hasattr(assembled(x), "indptr"), "`indptr` has no rule"),

@@ -169,6 +169,13 @@ def parameters_that_scipy_copies(x):
     return counts.logpmf([1, 2]) + normal.logpdf(SPOT)
 
 
+def constants_that_become_active(x):
+    mean = np.zeros(2)
+    normal, plain = stats.multivariate_normal(mean, x[0]), stats.norm(mean, x[0])
+    mean[:] = x
+    return normal.logpdf(SPOT) + np.sum(plain.logpdf(SPOT))
+
+
 def mean_replaced(x):
     normal = stats.multivariate_normal(x)
     normal.mean = x**2
@@ -187,6 +194,7 @@ def default_degrees_of_freedom(x):
         constant_covariance_changed,
         parameters_that_scipy_keeps,
         parameters_that_scipy_copies,
+        constants_that_become_active,
         mean_replaced,
         default_degrees_of_freedom,
     ],

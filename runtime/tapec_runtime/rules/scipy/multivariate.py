@@ -21,6 +21,7 @@ from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, Domain, case, via
+from tapec_runtime.tape.graph import plain
 
 # To SciPy a covariance is singular if its eigenvalues' ratio is no more than this.
 _CONDITION = 1e6 * 2.0**-52
@@ -49,7 +50,7 @@ class Factored:
             raise ValueError("Dimension mismatch between the arrays 'mean' and 'cov'.")
         if allow_singular and is_singular(cov):
             raise NoRuleError("The density has no derivative where the covariance is singular.")
-        self._factor = np.linalg.cholesky(cov)
+        self.given, self._factor = cov, np.linalg.cholesky(cov)
         self.log_det = 2 * np.sum(np.log(np.diagonal(self._factor)))
         # The determinant and the trace bound the eigenvalues' ratio, closely if there are few.
         others = max(dimension - 1, 1)
@@ -76,6 +77,7 @@ class Whitened:
 
     def __init__(self, cov: Any) -> None:
         matrix, log_det = whitening(cov)
+        self.given = cov
         self._matrix = kernels.cast(np.reshape(matrix, (len(matrix), -1)), np.float64)
         self.log_det = kernels.cast(np.reshape(log_det, ()), np.float64)
 
@@ -176,10 +178,13 @@ class Normal(Density):
         self, mean: Any = None, cov: Any = 1, allow_singular: bool = False, seed: Any = None
     ) -> None:
         self.mean, self._cov = _prepared(mean, cov, allow_singular)
-        self.dim = len(self.mean)
+        self.dim, self._seed = len(self.mean), seed
 
     def logpdf(self, x: Any) -> Any:
         return _elliptical(x, self.mean, self._cov)
+
+    def _left_behind(self) -> Any:
+        return stats.multivariate_normal(*plain((self.mean, self._cov.given)), seed=self._seed)
 
 
 class Student(Density):
@@ -197,33 +202,42 @@ class Student(Density):
         if not self.df > 0:
             raise ValueError("'df' must be greater than zero.")
         self.loc, self._shape = _prepared(loc, shape, allow_singular)
-        self.dim = len(self.loc)
+        self.dim, self._seed = len(self.loc), seed
 
     def logpdf(self, x: Any) -> Any:
         return _elliptical(x, self.loc, self._shape, self.df)
+
+    def _left_behind(self) -> Any:
+        return stats.multivariate_t(*plain((self.loc, self._shape.given, self.df)), seed=self._seed)
 
 
 class Dirichlet(Density):
     _original = stats.dirichlet([1.0, 2.0, 3.0])
 
     def __init__(self, alpha: Any, seed: Any = None) -> None:
-        self.alpha = as_reals(alpha)
+        self.alpha, self._seed = as_reals(alpha), seed
 
     def logpdf(self, x: Any) -> Any:
         return _dirichlet(x, self.alpha)
+
+    def _left_behind(self) -> Any:
+        return stats.dirichlet(plain(self.alpha), self._seed)
 
 
 class Multinomial(Substitute):
     _original = stats.multinomial(1, [0.5, 0.5])
 
     def __init__(self, n: Any, p: Any, seed: Any = None) -> None:
-        self._n, self._p = np.copy(as_reals(n)), np.copy(as_reals(p))
+        self._n, self._p, self._seed = np.copy(as_reals(n)), np.copy(as_reals(p)), seed
 
     def logpmf(self, x: Any) -> Any:
         return _multinomial(x, self._n, self._p)
 
     def pmf(self, x: Any) -> Any:
         return np.exp(self.logpmf(x))
+
+    def _left_behind(self) -> Any:
+        return stats.multinomial(plain(self._n), plain(self._p), self._seed)
 
 
 def _register(
@@ -235,10 +249,10 @@ def _register(
         return via(lambda *args: function(*(fit(*args) if fit else args)), *given.args)
 
     method = "pmf" if frozen is Multinomial else "pdf"
-    logarithm, plain = getattr(distribution, f"log{method}"), getattr(distribution, method)
+    logarithm, direct = getattr(distribution, f"log{method}"), getattr(distribution, method)
     composite(logarithm, samples=[through(logarithm, samples[0])] if fit else samples)(logpdf)
 
-    @composite(plain, samples=[through(plain, samples[0])] if fit else samples[:1])
+    @composite(direct, samples=[through(direct, samples[0])] if fit else samples[:1])
     def density(*args: Any, **kwargs: Any) -> Any:
         return np.exp(logpdf(*args, **kwargs))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import integrate, sparse
+from scipy import integrate
 
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
@@ -21,14 +21,21 @@ from tapec_runtime.rules.scipy.jumps import Unfollowable
 from tapec_runtime.rules.scipy.probes import Rate, bare, change_in, unfollowed
 from tapec_runtime.rules.scipy.roots import followed
 from tapec_runtime.rules.scipy.switches import with_deciders
+from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import POSITIVE, UNIT, via
 from tapec_runtime.tape.decisions import listening
+from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Repeats
 
 # The default of both of odeint's tolerances.
 _LSODA_TOLERANCE = 1.49012e-8
 # At least this many of the solver's calls are made again, to see that they give the same.
 _SAMPLES = 8
+_UNFINISHED = "The solver did not reach the end, so its solution has no derivative."
+_WRITTEN = (
+    "The right-hand side changes the solver's own state, so the solution has no derivative.",
+    "Have it work on a copy of the state.",
+)
 
 
 def _rate(function: Callable[..., Any], y0: Any) -> Rate:
@@ -50,8 +57,10 @@ def _state(y0: Any) -> Any:
 class _Calls:
     """The right-hand side as SciPy's solver calls it, on plain values."""
 
-    def __init__(self, rate: Rate, y0: Any, start: Any) -> None:
-        self._rate, self.inputs = rate, [y0, start]
+    def __init__(self, function: Callable[..., Any], y0: Any, start: Any) -> None:
+        self._function, self.rate, self.inputs = function, _rate(function, y0), [y0, start]
+        #: The function has written to the solver's state: zeros alone, or other values.
+        self.has_clamped = self.has_written = False
         self._count, self._stride = 0, 1
         self._samples: list[tuple[float, np.ndarray, np.ndarray]] = []
         self._kept = NoRuleError(
@@ -61,10 +70,15 @@ class _Calls:
 
     def __call__(self, t: float, y: np.ndarray) -> np.ndarray:
         state = unfollowed(np.array(y), self.inputs, self._kept)
-        self.inputs = [state, *with_deciders(self._rate, t, state)]
-        slope = bare(self.inputs[1])
-        if self._count % self._stride == 0:
-            self._samples.append((t, np.array(y), np.array(slope)))
+        given, before = np.copy(state), np.array(y)
+        result, *deciders = with_deciders(self._function, t, given)
+        self.inputs = [state, kernels.array(result, y.dtype), *deciders]
+        slope, after = bare(self.inputs[1]), bare(given)
+        if np.any(changed := (after != before) & (before == before)):
+            y[...] = after
+            self.has_clamped, self.has_written = True, self.has_written or after[changed].any()
+        if self._count % self._stride == 0 and slope.size in (1, y.size):
+            self._samples.append((t, before, np.ravel(slope) + np.zeros_like(before)))
             if len(self._samples) == 2 * _SAMPLES:
                 self._samples, self._stride = self._samples[::2], 2 * self._stride
         self._count += 1
@@ -74,12 +88,11 @@ class _Calls:
         """Tell whether the calls give the same in another order, as they do with no memory."""
         samples = [each for each in self._samples[::-1] if np.all(np.isfinite(each[2]))]
         size = np.max([np.abs(slope) for *_, slope in samples], axis=0, initial=0)
-        changes = [np.abs(bare(self._rate(t, y)) - slope) for t, y, slope in samples]
+        changes = [np.abs(bare(self.rate(t, y)) - slope) for t, y, slope in samples]
         return all(np.all(change <= 1e-4 * size + 1e-9 * np.max(size)) for change in changes)
 
 
 def _solution(
-    rate: Rate,
     calls: _Calls,
     start: Any,
     y0: Any,
@@ -89,28 +102,39 @@ def _solution(
     **options: Any,
 ) -> Callable[[Any, Any], Any]:
     """Return a function that gives SciPy's plain values at some times their derivatives."""
+    rate = calls.rate
     if success and times[0] == times[-1]:
         slope = rate(start, y0)
         return lambda t, values: (
             values + change_in(np.transpose(y0 + np.expand_dims(t - start, -1) * slope))
         )
-    error = NoRuleError("The solver did not reach the end, so its solution has no derivative.")
+    error = NoRuleError(_UNFINISHED)
     if success and not calls.are_repeatable():
         error = NoRuleError(
             "The right-hand side gives different values for the same time and state, so the "
             "solution has no derivative.",
             "Make random draws before solving, and put what it remembers in the state.",
         )
+    elif success and calls.has_written:
+        error = NoRuleError(*_WRITTEN)
     elif success:
         try:
             with listening(None):
                 trajectory, watch = replayed(rate, start, y0, times, states, **options)
             watch.report()
-            if trajectory:
+            if trajectory and calls.has_clamped and _strays(trajectory(times), states, **options):
+                error = NoRuleError(*_WRITTEN)
+            elif trajectory:
                 return lambda t, values: values + change_in(trajectory(t))
         except Unfollowable as refusal:
             error = refusal.args[0]
     return lambda t, values: unfollowed(values, calls.inputs, error)
+
+
+def _strays(found: Any, states: Any, *, rtol: Any, atol: Any, **options: Any) -> bool:
+    """Tell whether a solution is further from the solver's than its tolerance explains."""
+    allowed = 10 * (np.asarray(atol) + np.asarray(rtol) * np.max(np.abs(states), axis=1))
+    return bool(np.any(np.max(np.abs(bare(found) - states), axis=1) > allowed))
 
 
 def _predation(t: Any, y: Any, a: Any) -> Any:
@@ -145,11 +169,14 @@ def _solve_ivp(
     **options: Any,
 ) -> Any:
     extra, y0, (start, end) = tuple(() if args is None else args), _state(y0), t_span
-    rate = _rate(lambda t, y: fun(t, y[:, None] if vectorized else y, *extra), y0)
-    for name in ("rtol", "atol", "first_step", "max_step", "min_step"):
-        if options.get(name) is not None:
-            options[name] = bare(options[name])[()]
-    repeats, calls = Repeats(fun, extra, events), _Calls(rate, y0, start)
+    options, repeats = plain(options), Repeats(fun, extra, events)
+
+    def function(t: Any, y: Any) -> Any:
+        return (
+            np.ravel(kernels.array(fun(t, y[:, None], *extra))) if vectorized else fun(t, y, *extra)
+        )
+
+    calls = _Calls(function, y0, start)
     if callable(jac := options.get("jac")):
         options["jac"] = lambda t, y: _bare_matrix(jac(t, y, *extra))
     elif jac is not None:
@@ -179,7 +206,6 @@ def _solve_ivp(
         times[-1] = happened[np.argmax(np.abs(happened - times[0]))]
     with repeats.hidden():
         attach = _solution(
-            rate,
             calls,
             start,
             y0,
@@ -197,16 +223,33 @@ def _solve_ivp(
                 result.t_events[number] = kernels.array([t for t, _ in found])
                 result.y_events[number] = np.stack([y for _, y in found])
                 is_last = result.status == 1 and bare(found[-1][0]) == times[-1]
-                end = found[-1][0] if is_last and getattr(event, "terminal", False) else end
+                end = found[-1][0] if is_last and _setting(event, "terminal") else end
     if result.success and t_eval is not None:
         result.t = kernels.array(t_eval)[: len(result.t)]
     elif result.success:  # The solver's own times count as constants.
         result.t = kernels.array([start, *result.t[1:-1], end], float)
     if len(result.t):
         result.y = attach(result.t, result.y)
-    if dense := result.sol:
-        result.sol = lambda t: attach(kernels.array(t), dense(bare(t)))
+    if result.sol is not None:
+        ends = kernels.array([start, end], float)
+        if not result.success:
+            ends = unfollowed(bare(ends), calls.inputs, NoRuleError(_UNFINISHED))
+        result.sol = Solution(result.sol, attach, ends)
     return result
+
+
+class Solution(Proxy, of=[integrate.OdeSolution]):
+    """Stands for the dense output of a solve."""
+
+    ascending, n_segments = described("ascending"), described("n_segments")
+
+    def __init__(self, original: Any, attach: Callable[[Any, Any], Any], ends: Any) -> None:
+        self._original, self._attach = original, attach
+        first, last = ends if original.ascending else ends[::-1]
+        vars(self).update(t_min=valued(original.t_min, first), t_max=valued(original.t_max, last))
+
+    def __call__(self, t: Any) -> Any:
+        return self._attach(kernels.array(t), self._original(bare(t)))
 
 
 def _bare_event(event: Any, extra: tuple[Any, ...]) -> Any:
@@ -214,8 +257,13 @@ def _bare_event(event: Any, extra: tuple[Any, ...]) -> Any:
         return bare(event(t, y, *extra))[()]
 
     for name in ("terminal", "direction"):
-        setattr(on_plain_values, name, getattr(event, name, 0))
+        setattr(on_plain_values, name, _setting(event, name))
     return on_plain_values
+
+
+def _setting(event: Any, name: str) -> Any:
+    """Return an event's attribute. The tape's wrapper lacks those of the event's class."""
+    return getattr(event, name, getattr(getattr(event, "__wrapped__", None), name, 0))
 
 
 def _event(event: Any, extra: tuple[Any, ...], attach: Any, time: Any, state: Any) -> Any:
@@ -225,7 +273,7 @@ def _event(event: Any, extra: tuple[Any, ...], attach: Any, time: Any, state: An
 
 
 def _bare_matrix(matrix: Any) -> Any:
-    return matrix if sparse.issparse(matrix) else bare(matrix)
+    return matrix._left_behind() if isinstance(matrix, Proxy) else plain(matrix)
 
 
 @composite(
@@ -244,12 +292,13 @@ def _odeint(
     **options: Any,
 ) -> Any:
     y0, t = np.atleast_1d(_state(y0)), kernels.array(t, float)
-    rate = _rate(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args), y0)
-    repeats, calls = Repeats(func, args), _Calls(rate, y0, t[0])
+    options, repeats = plain(options), Repeats(func, args)
+    calls = _Calls(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args), y0, t[0])
     values, report = integrate.odeint(
         calls if tfirst else lambda y, t: calls(t, y),
         bare(y0),
         bare(t),
+        () if isinstance(args, tuple) else plain(args),  # SciPy takes only a tuple.
         Dfun=Dfun and (lambda first, second: bare(Dfun(first, second, *args))),
         col_deriv=col_deriv,
         full_output=True,
@@ -262,7 +311,6 @@ def _odeint(
     }
     with repeats.hidden():
         attach = _solution(
-            rate,
             calls,
             t[0],
             y0,

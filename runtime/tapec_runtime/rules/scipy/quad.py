@@ -16,10 +16,12 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.scipy.integrators import flow
 from tapec_runtime.rules.scipy.jumps import Unfollowable, Watch
-from tapec_runtime.rules.scipy.probes import Probe, bare, change_in, unfollowed
+from tapec_runtime.rules.scipy.probes import Probe, bare, unfollowed
 from tapec_runtime.rules.scipy.switches import with_deciders
+from tapec_runtime.rules.substitutes import valued
 from tapec_runtime.samples import POSITIVE, REAL, via
 from tapec_runtime.tape.decisions import listening
+from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Repeats
 from tapec_runtime.tape.results import tripwire
 
@@ -71,9 +73,10 @@ def _quad(
 
     def on_plain_values(t: float) -> Any:
         inputs.extend(found := with_deciders(func, t, *extra))
-        return bare(found[0]).item()
+        return bare(found[0])[()]
 
-    value, error = integrate.quad(on_plain_values, low, high, (), 0, epsabs, epsrel, limit, breaks)
+    accuracy = plain((epsabs, epsrel, limit))
+    value, error = integrate.quad(on_plain_values, low, high, (), 0, *accuracy, breaks)
     edges = [_EDGE if np.isfinite(high - low) else None, 1 - _EDGE]
     with listening(None), repeats.hidden():
         result, watch = _followed(integrand, value, error, breaks_in_s, edges, inputs)
@@ -132,4 +135,4 @@ def _followed(
         total = total + watch.across(crossing, origin, functools.partial(flow, rate))[0]
     if watch.kink_error:
         total = total + tripwire(total, 1, watch.kink_error)
-    return value + change_in(total), watch
+    return valued(value, total), watch

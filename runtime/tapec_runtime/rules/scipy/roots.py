@@ -16,6 +16,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.probes import bare, change_in, depth, jacobian, unfollowed
+from tapec_runtime.rules.substitutes import valued
 from tapec_runtime.samples import POSITIVE, via
 from tapec_runtime.tape.decisions import listening
 from tapec_runtime.tape.graph import plain
@@ -43,7 +44,7 @@ def followed(residual: Function, root: Any) -> Any:
     # Each pass leaves the value as it is, and makes one more order of derivative right.
     for order in range(depth()):
         x = x - inverse @ change_in(flat(x) if order else left)
-    return np.reshape(x, shape) if shape else x[0]
+    return valued(root, x)
 
 
 def _inverse_jacobian(function: Function, x: np.ndarray, left: np.ndarray) -> np.ndarray | None:
@@ -75,13 +76,16 @@ def _register(solver: Function, sampled: Function) -> None:
     @composite(solver, needs_tape=True, samples=[via(sampled, POSITIVE())])
     def solve(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        if given.get("callback") or any(given.get(k) is True for k in ("jac", "fprime", "fprime2")):
+        slopes = [given.get(name) for name in ("jac", "fprime", "fprime2")]
+        if given.get("callback") or any(each and not callable(each) for each in slopes):
             raise NoRuleError(
                 f"{name_of(solver)} has no derivative with a callback, or with a function that "
                 "also returns its own derivative."
             )
         extra = given.pop("args", ())
-        extra = extra if isinstance(extra, tuple) else (extra,)
+        # Two solvers unpack any sequence. To the others, all but a tuple is one argument.
+        unpacks = solver is optimize.newton or solver is optimize.fixed_point
+        extra = tuple(extra) if unpacks or isinstance(extra, tuple) else (extra,)
         options = {
             name: _on_plain_values(value, extra) if callable(value) else plain(value)
             for name, value in given.items()

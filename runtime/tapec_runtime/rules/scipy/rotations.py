@@ -29,10 +29,6 @@ class Matrices(Proxy, of=[Rotation]):
     def __init__(self, original: Any, matrices: Any) -> None:
         self._original, self._matrices = original, matrices
 
-    @staticmethod
-    def of(rotation: Any) -> Any:
-        return rotation if type(rotation) is Matrices else Matrices(rotation, rotation.as_matrix())
-
     def as_matrix(self) -> Any:
         return valued(self._original.as_matrix(), self._matrices)
 
@@ -48,17 +44,21 @@ class Matrices(Proxy, of=[Rotation]):
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, Rotation):
             return NotImplemented
-        other = Matrices.of(other)
+        other = _proxy_of(other)
         return Matrices(self._original * other._original, self._matrices @ other._matrices)
 
     def __rmul__(self, other: Any) -> Any:
-        return Matrices.of(other) * self if isinstance(other, Rotation) else NotImplemented
+        return _proxy_of(other) * self if isinstance(other, Rotation) else NotImplemented
 
     def __getitem__(self, indexer: Any) -> Matrices:
         return Matrices(self._original[plain(indexer)], self._matrices[indexer])
 
     def __iter__(self) -> Iterator[Matrices]:
         return (self[number] for number in range(len(self)))
+
+
+def _proxy_of(rotation: Any) -> Any:
+    return rotation if type(rotation) is Matrices else Matrices(rotation, rotation.as_matrix())
 
 
 def _radians(angles: Any, degrees: bool) -> Any:
@@ -135,7 +135,7 @@ _FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
     samples=[via(lambda x: _FIXED.apply(x) + _FIXED.apply(x[0], inverse=True), REAL(2, 3))],
 )
 def _apply(self: Any, vectors: Any, inverse: bool = False) -> Any:
-    return Matrices.of(self).apply(vectors, inverse)
+    return _proxy_of(self).apply(vectors, inverse)
 
 
 @composite(
@@ -144,4 +144,4 @@ def _apply(self: Any, vectors: Any, inverse: bool = False) -> Any:
     samples=[via(lambda v: (_FIXED * Rotation.from_rotvec(v)).as_matrix(), REAL(3))],
 )
 def _compose(self: Any, other: Any) -> Any:
-    return Matrices.of(self).__mul__(other)
+    return _proxy_of(self).__mul__(other)

@@ -13,7 +13,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, construct, is_sparse
+from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, construct, is_sparse, proxy_of
 from tapec_runtime.rules.scipy.triplets import Triplets
 from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
@@ -67,7 +67,7 @@ def _product(matrix: Any, x: Any, transposed: bool) -> Any:
 
 def _left(self: Any, other: Any) -> Any:
     if type(other) is Sparse:
-        return Sparse.of(self) @ other
+        return proxy_of(self) @ other
     return _product(self, as_array(other), False)
 
 
@@ -80,20 +80,20 @@ def _is_array(other: Any) -> bool:
 
 
 def _dot(self: Any, other: Any) -> Any:
-    return _left(self, other) if _is_array(other) else Sparse.of(self).dot(other)
+    return _left(self, other) if _is_array(other) else proxy_of(self).dot(other)
 
 
 def _times(self: Any, other: Any) -> Any:
     """For the older classes, `*` with an array is the matrix product."""
     if isinstance(self, sparse.spmatrix) and _is_array(other):
         return _left(self, other)
-    return Sparse.of(self) * other
+    return proxy_of(self) * other
 
 
 def _reflected_times(self: Any, other: Any) -> Any:
     if isinstance(self, sparse.spmatrix) and _is_array(other):
         return _right(self, other)
-    return Sparse.of(self).__rmul__(other)
+    return proxy_of(self).__rmul__(other)
 
 
 def _register(method: str, body: Any, sample: Any, **traits: Any) -> None:
@@ -103,7 +103,7 @@ def _register(method: str, body: Any, sample: Any, **traits: Any) -> None:
 
 def _register_by_proxy(method: str, other: Any) -> None:
     def operate(self: Any, other: Any) -> Any:
-        return getattr(Sparse.of(self), method)(other)
+        return getattr(proxy_of(self), method)(other)
 
     sample = via(lambda c: getattr(_EXAMPLE, method)(c * other).sum(), POSITIVE())
     _register(method, operate, sample, needs_tape=True)
@@ -185,6 +185,6 @@ class Factors(Proxy):
     samples=[via(lambda k, b: linalg.splu(k * _LEGACY).solve(b, "T"), POSITIVE(), REAL(3))],
 )
 def _splu(A: Any, permc_spec: Any = None, **options: Any) -> Any:
-    A = Sparse.of(A) if is_sparse(A) else construct(sparse.csc_array, A)
+    A = proxy_of(A) if is_sparse(A) else construct(sparse.csc_array, A)
     triplets = A._now()
     return Factors(linalg.splu(A._original, permc_spec, **options), triplets)

@@ -128,7 +128,7 @@ def _entries(operand: Any) -> Any:
         if np.ndim(operand) > 2:
             raise refusal("An operand with more than two axes")
         return operand
-    return Sparse.of(operand)._now()
+    return proxy_of(operand)._now()
 
 
 def _as_triplets(entries: Any) -> Triplets:
@@ -174,7 +174,7 @@ def _is_number(operand: Any) -> bool:
 
 def _star(a: Any, b: Any) -> Any:
     """For the older classes, `*` is the matrix product unless one side is a number."""
-    is_older = isinstance(Sparse.of(a if is_sparse(a) else b)._original, sparse.spmatrix)
+    is_older = isinstance(proxy_of(a if is_sparse(a) else b)._original, sparse.spmatrix)
     return (_product if is_older and not (_is_number(a) or _is_number(b)) else _elementwise)(a, b)
 
 
@@ -197,14 +197,6 @@ class Sparse(Proxy, of=KINDS):
         self._family[id(self)] = self
         #: The diagonals that were handed out as views, as the format DIA does, by their offsets.
         self._diagonals: dict[int, _Loan] = {}
-
-    @staticmethod
-    def of(matrix: Any) -> Sparse:
-        """Return a sparse matrix of SciPy's, or one of these, as one of these."""
-        if type(matrix) is Sparse:
-            return matrix
-        coo = matrix.tocoo(copy=True)
-        return Sparse(matrix, Triplets.placed(coo.data, coo))
 
     def _now(self) -> Triplets:
         """Return the triplets, after any write to the array that the matrix was made from."""
@@ -337,10 +329,18 @@ class Sparse(Proxy, of=KINDS):
         if not isinstance(self._original, sparse.spmatrix):
             return self.power(power)
         triplets, value = self._now(), self._original ** plain(power)
-        total = Sparse.of(sparse.identity(self.shape[0]))._now()
+        total = proxy_of(sparse.identity(self.shape[0]))._now()
         for _ in range(power):
             total = total.dot(triplets).merged()
         return self._result(value, total)
+
+
+def proxy_of(matrix: Any) -> Sparse:
+    """Return a proxy as it is, and one of SciPy's own matrices in a proxy."""
+    if type(matrix) is Sparse:
+        return matrix
+    coo = matrix.tocoo(copy=True)
+    return Sparse(matrix, Triplets.placed(coo.data, coo))
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -386,7 +386,7 @@ def _block(parts: tuple[Any, ...]) -> tuple[Any, Any] | None:
 def construct(kind: Any, arg1: Any, *args: Any, **kwargs: Any) -> Any:
     """Return `kind(arg1, *args, **kwargs)`, for a class of the formats COO, CSR and CSC."""
     if not isinstance(arg1, tuple):
-        source = Sparse.of(arg1) if is_sparse(arg1) else as_array(arg1)
+        source = proxy_of(arg1) if is_sparse(arg1) else as_array(arg1)
         value = kind(original(source), *args, **kwargs)
         return source._result(value, source._now()) if is_sparse(source) else _own(value, source)
     values, structure = as_array(arg1[0]), plain(arg1[1:])
