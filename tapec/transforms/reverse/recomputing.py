@@ -24,7 +24,6 @@ from tapec.ir.nodes import (
     Method,
     Operand,
     Pack,
-    Push,
     Statement,
     Store,
     Var,
@@ -51,15 +50,7 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
     renamed: dict[Var, Var] = {}
     again = copy_block(forward.body, renamed)
     replace_in(backward.body, dict(renamed))
-    own_stacks = {results_of(each)[0] for each in stacks}
-    _remove(
-        forward.body,
-        {
-            each
-            for each in walk(forward.body)
-            if isinstance(each, Push) and each.stack in own_stacks
-        },
-    )
+    _remove(forward.body, _bookkeeping(forward.body, stacks))
     # Unknown code is for the tape, and brings checks with it that would pass for effects.
     for statement in sorted(walk(again), key=lambda s: getattr(s, "effect", 0) != Effect.OPAQUE):
         _check_repeatable(sweep, statement)
@@ -92,6 +83,16 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
     forward.body.statements[:0] = saving.statements
     parts = (stacks, restoring.statements, restores, again.statements, putting_back.statements)
     backward.body.statements[:0] = [statement for part in parts for statement in part]
+
+
+def _bookkeeping(block: Block, stacks: list[Statement]) -> set[Statement]:
+    """Return the statements that push on some stacks, or count passes by them."""
+    values, found = {results_of(each)[0] for each in stacks}, set()
+    for statement in walk(block):
+        if not values.isdisjoint(variables_in(*operands_of(statement))):
+            found.add(statement)
+            values.update(results_of(statement))
+    return found
 
 
 def _remove(block: Block, statements: set[Statement]) -> None:
