@@ -7,25 +7,18 @@ released. Slots agree in number and dtype, only kernels and views have axes, and
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import loads_of
 from tapec.backends.native.loops.expressions import BOOL, INT, Expr
-from tapec.backends.native.loops.memory import Buffer, View
+from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.backends.native.loops.nodes import Block, Program, Source, Statement, Target
 from tapec.ir.verifier import InvalidIRError
 
 _COMBINERS = ("add", "multiply", "minimum", "maximum", "bitwise_and", "bitwise_or")
-
-
-def verify(program: Program, stage: str) -> None:
-    """Raise `InvalidIRError`, naming the stage that left it so, unless a program is well formed."""
-    try:
-        _Verifier().run(program)
-    except InvalidIRError as error:
-        raise InvalidIRError(f"After {stage}: {error}") from None
 
 
 def _require(holds: bool, complaint: str) -> None:
@@ -46,31 +39,37 @@ def _names_in(values: Iterable[nodes.Value]) -> list[Target]:
     return [*(expr for expr in ex.walk(exprs) if expr.op == "variable"), *dict.fromkeys(buffers)]
 
 
-class _Verifier:
-    def __init__(self) -> None:
-        self._defined: set[object] = set()
-        #: Variables, buffers and stacks, and the expressions without loads that have been checked.
-        self._visible: set[object] = set()
-        #: What the current block has added to those.
-        self._own: list[object] = []
-        self._records: dict[nodes.Stack, Sequence[Source]] = {}
+class Verifier:
+    """Verifies one program again and again. What passes leave alone is not worked out twice."""
 
-    def run(self, program: Program) -> None:
-        self._define(_names_in(program.parameters))
-        for statement in program.body.statements:
-            self._statement(statement)
-        self._use(nodes.sources_in(program.results))
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._defined: set[object] = set()
+        #: Variables, buffers and stacks, and those of them that the current block defines.
+        self._visible: set[object] = set()
+        self._own: set[object] = set()
+        self._records: dict[nodes.Stack, Sequence[Source]] = {}
+        self._needs = functools.cache(_needs_of)
+        self._check_writes = functools.cache(_check_writes)
+
+    def after(self, stage: str) -> None:
+        """Raise `InvalidIRError`, naming the stage, unless it has left the program well formed."""
+        self._defined, self._visible, self._own, self._records = set(), set(), set(), {}
+        try:
+            self._define(_names_in(self._program.parameters))
+            for statement in self._program.body.statements:
+                self._statement(statement)
+            self._use(nodes.sources_in(self._program.results))
+        except InvalidIRError as error:
+            raise InvalidIRError(f"After {stage}: {error}") from None
 
     def _define(self, names: Iterable[object]) -> None:
         for name in names:
             _require(name not in self._defined, "a name is defined twice")
             _require(getattr(name, "op", "variable") == "variable", "an expression is assigned to")
             self._defined.add(name)
-            self._show(name)
-
-    def _show(self, name: object) -> None:
-        self._visible.add(name)
-        self._own.append(name)
+            self._visible.add(name)
+            self._own.add(name)
 
     def _use(self, sources: Iterable[Source]) -> None:
         for source in sources:
@@ -84,33 +83,26 @@ class _Verifier:
 
     def _compute(self, roots: Sequence[Expr], ndim: int = 0, may_load: bool = False) -> None:
         for root in roots:
+            if root.op == "constant":
+                continue
             _require(not root.axes >> ndim, "an expression varies along an axis that is not there")
             _require(may_load or not root.loads, "memory is read outside a Let or a Kernel")
-        for expr in ex.walk(roots, lambda expr: expr not in self._visible):
-            _require(expr.op != "variable", "a variable is used where it is not defined")
-            self._operation(expr)
-            if not expr.loads:
-                self._show(expr)
-
-    def _operation(self, expr: Expr) -> None:
-        dtypes = [arg.dtype for arg in expr.args]
-        match expr.op:
-            case "element":
-                _require(expr.data in self._visible, "an element's buffer is not there")
-                _require(dtypes == [INT] * len(expr.data.shape), "an element is badly indexed")
-                self._compute([expr.data.offset(expr.args)], expr.axes.bit_length(), may_load=True)
-            case "select":
-                _require(dtypes == [BOOL, expr.dtype, expr.dtype], "a select mixes dtypes")
-            case _:
-                _require(len(set(dtypes)) < 2, f"the operands of {expr.op} differ in dtype")
+            variables, elements = self._needs(root)
+            _require(variables <= self._visible, "a variable is used where it is not defined")
+            for element in elements:
+                _require(element.data in self._visible, "an element's buffer is not there")
+                for index, stride in zip(element.args, element.data.strides, strict=True):
+                    self._compute([stride] if index is not ex.ZERO else [])
 
     def _statement(self, statement: Statement) -> None:
         match statement:
             case nodes.Let(variable, value):
                 _require(variable.dtype == value.dtype, "a Let changes the dtype")
                 self._compute([value], may_load=True)
-            case nodes.Kernel():
-                self._kernel(statement)
+            case nodes.Kernel(shape, writes):
+                self._compute(shape)
+                self._compute(statement.exprs, len(shape), may_load=True)
+                self._check_writes(shape, *writes)
             case nodes.Release(buffer):
                 _require(buffer in self._own, "a block releases a buffer that is not its own")
                 _require(buffer in self._visible, "a buffer is released twice")
@@ -138,7 +130,7 @@ class _Verifier:
     def _block(
         self, block: Block, arrivals: list[Target], slots: list[Target], stop: Expr | None = None
     ) -> None:
-        outer, self._own = self._own, []
+        outer, self._own = self._own, set()
         self._define(arrivals)
         for statement in block.statements:
             self._statement(statement)
@@ -161,22 +153,33 @@ class _Verifier:
         elif isinstance(statement, nodes.Pop) and statement.stack in self._records:
             self._fill(statement.results, self._records[statement.stack])
 
-    def _kernel(self, kernel: nodes.Kernel) -> None:
-        _require(all(size.dtype == INT for size in kernel.shape), "a size is no integer")
-        self._compute(kernel.shape)
-        self._compute(kernel.exprs, len(kernel.shape), may_load=True)
-        loads = loads_of(kernel)
-        for target, value, combine in kernel.writes:
-            _require(target.op == "element", "a kernel writes to what is no element")
-            _require(target.dtype == value.dtype, "a write changes the dtype")
-            if combine:
-                is_known = combine in _COMBINERS and combine == ex.operation_for(
-                    combine, value.dtype
-                )
-                _require(is_known, f"a write of {value.dtype} combines by {combine}")
-            for load in loads:
-                meet = load.data is target.data and _surely_meet(load, target, kernel.shape)
-                _require(not meet, "one position of a kernel reads what another writes")
+
+def _needs_of(root: Expr) -> tuple[set[Expr], list[Expr]]:
+    """Return the variables and the elements in an expression, having checked its dtypes."""
+    exprs = list(ex.walk([root]))
+    for expr in exprs:
+        dtypes = [arg.dtype for arg in expr.args]
+        if expr.op == "element":
+            _require(dtypes == [INT] * len(expr.data.shape), "an element is badly indexed")
+        elif expr.op == "select":
+            _require(dtypes == [BOOL, expr.dtype, expr.dtype], "a select mixes dtypes")
+        else:
+            _require(len(set(dtypes)) < 2, f"the operands of {expr.op} differ in dtype")
+    return {x for x in exprs if x.op == "variable"}, [x for x in exprs if x.op == "element"]
+
+
+def _check_writes(shape: Shape, *writes: nodes.Write) -> None:
+    _require(all(size.dtype == INT for size in shape), "a size is no integer")
+    loads = loads_of(nodes.Kernel(shape, list(writes))) if shape else []
+    for target, value, combine in writes:
+        _require(target.op == "element", "a kernel writes to what is no element")
+        _require(target.dtype == value.dtype, "a write changes the dtype")
+        if combine:
+            is_known = combine in _COMBINERS and combine == ex.operation_for(combine, value.dtype)
+            _require(is_known, f"a write of {value.dtype} combines by {combine}")
+        for load in loads:
+            meet = load.data is target.data and _surely_meet(load, target, shape)
+            _require(not meet, "one position of a kernel reads what another writes")
 
 
 def _surely_meet(load: Expr, target: Expr, shape: Sequence[Expr]) -> bool:

@@ -1,7 +1,7 @@
 """Passes over the loop IR. Each changes a program in place, and keeps what it means."""
 
 from tapec.backends.native.loops.nodes import Program
-from tapec.backends.native.loops.verifier import verify
+from tapec.backends.native.loops.verifier import Verifier
 from tapec.backends.native.passes.by_value import pass_by_value
 from tapec.backends.native.passes.dead_code import remove_dead_code
 from tapec.backends.native.passes.inlining import inline_producers
@@ -37,9 +37,8 @@ PASSES = (
 
 
 def optimise(program: Program) -> None:
-    if verifier.after_every_pass:
-        verify(program, "lowering")
+    verify = Verifier(program).after if verifier.after_every_pass else lambda stage: None
+    verify("lowering")
     for run in PASSES:
         run(program)
-        if verifier.after_every_pass:
-            verify(program, run.__name__)
+        verify(run.__name__)
