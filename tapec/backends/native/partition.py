@@ -23,7 +23,7 @@ from tapec.backends.native.lowering.operands import is_supported
 from tapec.backends.native.records import Records
 from tapec.backends.native.region import Region
 from tapec.ir import nodes as ir
-from tapec.ir import types
+from tapec.ir import types, verifier
 
 # A region may be split, and its parts again, this many times over.
 _MOST_SPLITS = 24
@@ -183,6 +183,7 @@ def compile_host(
 ) -> Callable[..., Any]:
     """Return the host as a Python function, whose `plan` says what runs where."""
     plan = Plan(function, refused, splits)
+    verifier.after_pass(plan.host, *(region.function for region in plan.regions))
     compiled = python.compile_function(plan.host, doc=doc)
     vars(compiled)["plan"] = plan
     return compiled

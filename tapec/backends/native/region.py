@@ -25,6 +25,7 @@ from tapec.backends.native.signature import ANY_OBJECT, Items, Kind, generalised
 from tapec.backends.native.versions import Signature, Version
 from tapec.ir import nodes as ir
 from tapec.locks import compiling
+from tapec_runtime.errors import InternalError
 
 Run = Callable[..., Any]
 
@@ -108,7 +109,8 @@ class Region:
         except Exception as error:
             # Nothing has run yet, and the same statements in Python give the same results.
             cause = f"tapec could not make machine code, and uses NumPy instead: {error!r}"
-            warnings.warn(cause, stacklevel=1)
+            location = self.function.body.statements[0].span.location
+            warnings.warn(str(InternalError(cause, "Please report it.", location)), stacklevel=1)
             self._refused[form] = self._in_python
             return self._detour(self._in_python)
         version.following.cell_contents = self._dispatch

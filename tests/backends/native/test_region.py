@@ -91,11 +91,12 @@ def test_a_loop_that_cannot_be_typed_keeps_its_inner_loops_native():
     assert calls[np.sin] is None and calls[np.cos] is None
 
 
-def test_a_fault_in_the_back_end_costs_only_speed(monkeypatch):
+def test_a_fault_in_the_back_end_costs_only_speed(monkeypatch, crashes):
     monkeypatch.setattr(versions, "build", lambda *args: 1 / 0)
     with pytest.warns(UserWarning, match="uses NumPy instead"):
         value, _ = tapec.value_and_grad(new_decay(), backend="native")(normal(5), 3)
     assert value == decay(normal(5), 3)
+    crashes.clear()
 
 
 def test_a_constant_array_counts_as_it_is_at_the_call():
