@@ -6,32 +6,48 @@ program failed. A refusal is no failure, and is counted apart from agreement.
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
+import os
 import sys
 import time
-from collections import Counter, defaultdict
+import zlib
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from tapec.ir import verifier
+from tests.backends.native.comparison import unoptimised
 from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, Verdict, judge
 from tests.random_programs.oracle import expectations
-from tests.random_programs.programs import FEATURE_SETS, STATEMENTS, generate
+from tests.random_programs.programs import BRIEF_STATEMENTS, FEATURE_SETS, STATEMENTS, generate
 from tests.random_programs.shrinking import shrink
 
 _SECONDS = 120
+_OPTIMISED_ONE_IN = 10
+# llvmlite keeps some memory from every module, so a process judges only so many programs.
+_LIFETIME = 2000
+_FORKING = multiprocessing.get_context("fork")
+
+
+def _judged(text, expected, backend, mode, hasty):
+    with unoptimised(hasty):
+        return judge(text, expected, backend, mode)
 
 
 class _Judge:
     """Judges in another process, so that a hang or a segfault is only one program's failure."""
 
     def __init__(self):
-        self._process = None
+        self._process, self._calls = None, 0
 
     def __call__(self, *arguments):
+        self._calls += 1
+        if self._calls % _LIFETIME == 0:
+            self.stop()
         if self._process is None:
             self._pipe, far_end = multiprocessing.Pipe()
-            self._process = multiprocessing.get_context("fork").Process(
-                target=self._serve, args=(far_end,), daemon=True
-            )
+            self._process = _FORKING.Process(target=self._serve, args=(far_end,), daemon=True)
             self._process.start()
             far_end.close()
         self._pipe.send(arguments)
@@ -41,22 +57,27 @@ class _Judge:
             symptom = "timed out"
         except (EOFError, ConnectionError):
             symptom = "the process died"
-        self._process.kill()
-        self._process.join()
-        self._process = None
+        self.stop()
         return Verdict("failed", symptom)
+
+    def stop(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._process = None
 
     def _serve(self, pipe):
         self._pipe.close()
         with contextlib.suppress(EOFError):
             while True:
-                pipe.send(judge(*pipe.recv()))
+                pipe.send(_judged(*pipe.recv()))
 
 
 _isolated = _Judge()
 
 
-def _save(text, verdict, backend, mode, path, shrinks):
+def _save(text, verdict, settings, path, shrinks):
+    backend, mode, _ = settings
     errors = {None, *(point.error for point in expectations(text))}
 
     def still_fails(smaller):
@@ -67,7 +88,7 @@ def _save(text, verdict, backend, mode, path, shrinks):
             return False
         if not expected or any(point.error not in errors for point in expected):
             return False
-        found = _isolated(smaller, expected, backend, mode)
+        found = _isolated(smaller, expected, *settings)
         if found[:2] == verdict[:2]:
             verdict = found
         return found is verdict
@@ -104,37 +125,43 @@ def _options():
     add("--shrink", type=int, default=1, metavar="N", help="how many failures of each symptom")
     add("--shrink-refusals", action="store_true", help="save and shrink refusals as well")
     add("--save", type=Path, default=Path("failures"), metavar="FOLDER", help="default: failures")
-    add("--statements", type=int, default=STATEMENTS, help="about the most in a program")
+    add("--statements", type=int, help="about the most in a program")
+    add("--brief", action="store_true", help="short programs, which LLVM seldom optimises")
+    add("--jobs", type=int, default=1, metavar="N", help="how many programs to judge at once")
     add("--minutes", type=float, default=float("inf"), help="start no program after this long")
     add("--show", action="store_true", help="print the programs instead of running them")
     return parser.parse_args()
 
 
-def main():
-    options = _options()
+def _programs(options, job):
+    """Yield the name and text of each program in one job's share."""
     features = set().union(*options.features)
-    texts = {path.stem: path.read_text() for path in options.files}.items() or (
-        (f"seed_{seed}", generate(seed, features, options.statements)) for seed in options.seeds
-    )
-    if options.show:
-        print(*(text for _, text in texts), sep="\n\n")
-        return 0
-    outcomes, symptoms, programs = defaultdict(Counter), Counter(), Counter()
+    statements = options.statements or (BRIEF_STATEMENTS if options.brief else STATEMENTS)
+    for path in options.files[job :: options.jobs]:
+        yield path.stem, path.read_text()
+    for seed in () if options.files else options.seeds[job :: options.jobs]:
+        yield f"seed_{seed}", generate(seed, features, statements, options.brief)
+
+
+def _sweep(options, job):
+    """Judge one job's share. Returns the counts of outcomes, and of symptoms."""
+    outcomes, symptoms = Counter(), Counter()
     deadline = time.monotonic() + 60 * options.minutes
-    for name, text in texts:
+    for name, text in _programs(options, job):
         if time.monotonic() > deadline:
             print(f"Out of time before {name}.")
             break
         expected = expectations(text, options.mode in SECOND_ORDER)
         if not expected:
-            programs["skipped as ill-conditioned"] += 1
+            outcomes["programs", "skipped as ill-conditioned"] += 1
             continue
-        verdicts = {b: _isolated(text, expected, b, options.mode) for b in options.backends}
+        hasty = options.brief and zlib.crc32(name.encode()) % _OPTIMISED_ONE_IN > 0
+        verdicts = {b: _isolated(text, expected, b, options.mode, hasty) for b in options.backends}
         if all(verdict.outcome == "agreed" for verdict in verdicts.values()):
             raises = all(point.error for point in expected)
-            programs["agreed everywhere" + " on an exception alone" * raises] += 1
+            outcomes["programs", "agreed everywhere" + " on an exception alone" * raises] += 1
         for position, (backend, verdict) in enumerate(verdicts.items()):
-            outcomes[backend][verdict.outcome] += 1
+            outcomes[backend, verdict.outcome] += 1
             repeated = verdict[:2] in [v[:2] for v in list(verdicts.values())[:position]]
             if verdict.outcome == "agreed" or repeated:
                 continue
@@ -143,12 +170,30 @@ def main():
             if verdict.outcome == "failed" or options.shrink_refusals:
                 print(f"{name} {verdict.outcome} on {backend}: {verdict.symptom}", flush=True)
                 path = options.save / f"{name}_{options.mode}_{backend}.py"
-                _save(text, verdict, backend, options.mode, path, symptoms[key] <= options.shrink)
+                shrinks = symptoms[key] <= options.shrink
+                _save(text, verdict, (backend, options.mode, hasty), path, shrinks)
+    _isolated.stop()
+    return outcomes, symptoms
+
+
+def main():
+    options = _options()
+    jobs = range(options.jobs)
+    if options.show:
+        print(*(text for job in jobs for _, text in _programs(options, job)), sep="\n\n")
+        return 0
+    verifier.after_every_pass = True
+    # No program comes twice, and code that LLVM did not optimise must not be kept.
+    os.environ["TAPEC_CACHE_DIR"] = os.devnull
+    with ProcessPoolExecutor(options.jobs, _FORKING) as pool:
+        shares = list(pool.map(functools.partial(_sweep, options), jobs))
+    outcomes, symptoms = (sum(counts, Counter()) for counts in zip(*shares, strict=True))
     for (outcome, backend, symptom), count in sorted(symptoms.items()):
         print(f"{count:6} {outcome} on {backend}: {symptom}")
-    for name, counts in [*outcomes.items(), ("programs", programs)]:
-        print(f"{name}: {', '.join(f'{n} {outcome}' for outcome, n in sorted(counts.items()))}")
-    return int(any(counts["failed"] for counts in outcomes.values()))
+    for name in [*options.backends, "programs"]:
+        counts = [f"{n} {what}" for (each, what), n in sorted(outcomes.items()) if each == name]
+        print(f"{name}: {', '.join(counts)}")
+    return int(any(outcome == "failed" for _, outcome in outcomes))
 
 
 if __name__ == "__main__":

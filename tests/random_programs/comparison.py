@@ -4,6 +4,7 @@ One derivative function is called at all of a program's points, and the results 
 afterwards, so that state kept between calls and memory shared between results both show.
 """
 
+import contextlib
 import itertools
 import linecache
 import os
@@ -40,7 +41,11 @@ class _Disagreement(Exception):
 
 
 def judge(text, expectations, backend, mode="grad"):
-    program = _loaded(text)
+    with _loaded(text) as program:
+        return _judged(program, expectations, backend, mode)
+
+
+def _judged(program, expectations, backend, mode):
     calls = []
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -72,12 +77,15 @@ def judge(text, expectations, backend, mode="grad"):
     return Verdict("agreed")
 
 
+@contextlib.contextmanager
 def _loaded(text):
     name = f"random_program_{next(_numbers)}"
     module = sys.modules[name] = types.ModuleType(name)
     linecache.cache[f"<{name}>"] = len(text), None, text.splitlines(keepends=True), f"<{name}>"
     exec(compile(text, f"<{name}>", "exec"), vars(module))
-    return module
+    yield module
+    del sys.modules[name]
+    linecache.cache.pop(f"<{name}>", None)
 
 
 def _runner(program, backend, mode):

@@ -171,6 +171,30 @@ dtypes |p| {p} * np.arange({# p}) / {# p}
 dtypes |p| {p} * np.arange({# p}, dtype=np.int8) / {# p}
 dtypes |+| (3 * np.sin({*}) + 0.137).astype(int) * {~} / 2
 dtypes | | int(3 * np.sin({}) + 0.137) * {} / 2
+bools | | (({?}) + ({?})) * {} / 2
+bools | | (np.bool_({?}) + ({?})) * {}
+bools |+| (({mask *}) + ({mask *})) * {~}
+bools |+| (({mask *}) * ~({mask *})) * {~} + {*}
+bools |+| (({mask *}) ^ ({mask *})) - {*}
+bools |p| np.cumsum({mask p}) * {~} / {# p}
+bools |p| np.sum({mask p q}, axis=1, dtype=bool) * {~}
+bools |p| (({mask p q}) @ ({mask q})) * {~}
+bools | | sum(e > {c} for e in {& p}) * {} / {# p}
+repeats |p q| {r}[(np.arange({# p})[:, None] + np.arange({# q})) % {# r}]
+repeats |p 2| {p+1}[np.arange({# p})[:, None] + np.arange(2)]
+repeats |2| np.sum({p+1}[np.arange({# p})[:, None] + np.arange(2)], axis=0) / {# p}
+repeats |p| {p}[np.arange({# p}) // 2]
+scalars | | np.float64({})
+scalars | | {& p}[{@ p}].item()
+scalars | | np.float64({c}) if {?} else float({})
+scalars | | np.int64({@ p}) * float({}) / {# p}
+scalars | | (np.uint8(200) + np.uint8({# p} % 9 * 10)) * {} / 200
+scalars | | np.int16({@ p}) // 2 * {} / {# p}
+scalars | | 2.0 ** -({@ p} % 3) * {}
+scalars | | (float({}) + 0.0137) % 0.7 - (np.float64({}) + 0.0137) // 2
+scalars | | max(float({}), np.float64({c}))
+scalars | | round(3 * float({}) + 0.137) * {} / 3
+scalars |+| float({}) * {*} + np.float64({})
 complex |*| np.real({z *})
 complex |*| {z *}.imag * {c}
 complex |*| np.abs({z *} + 0.3j)
@@ -301,7 +325,7 @@ idioms |+| with np.errstate(all="ignore"): {& *} += {~}
 idioms |+| {A=& *}[...] = np.sin({A}); {A} **= 2
 idioms |+| np.add({*}, {~}, out={& *}, where={mask *})
 arrays writes | | np.fill_diagonal({& p p}, {})
-arrays writes | | np.cumsum({p} / {# p}, out={& p})
+arrays writes | | np.cumsum(({p} - {A=& p}) / {# p}, out={A})
 arrays writes | | np.matmul({p q} / {# q}, {q}, out={& p})
 arrays writes | | {& p}.sort()
 fancy | | {new index p q} = {idx p q}.copy()
@@ -319,6 +343,26 @@ fancy writes |+| {A=new mask *} = {mask *}; {& *}[{A}] = {*}[{A}]
 fancy writes | | {A=$ index p}[0] = {A}[-1]
 fancy writes | | {A=$ index p}[:] = {A}[::-1]
 fancy writes | | {A=$ mask p}[{I=@ p}] = not {A}[{I}]
+bools |+| {new mask *} = {mask *}
+bools writes |+| {A=new mask *} = {mask *}; {A} += {mask *}
+bools writes |+| {& mask *} *= {mask *}
+bools writes | | {A=new mask p} = {mask p}; {A}[1:] += {A}[:-1]
+bools writes | | {A=new mask p} = {mask p}; {A}[{@ p}] += {?}
+bools writes | | {& mask p}[{@ p}] += {?}
+bools writes | | {& mask p}[{@ p}] ^= {?}
+bools writes | | {A=new mask p} = {mask p}; for e in {& q}: {A}[{@ p}] += e > {c}
+bools writes | | {A=new mask p} = {mask p}; np.add.at({A}, {idx p q}, {mask q})
+repeats writes | | {& p}[np.arange({# p} - 1)[:, None] + np.arange(2)] = {p-1 2}
+repeats writes | | {& p}[1 + np.arange({# p} - 1) - np.arange(2)[:, None]] += {2 p-1}
+repeats writes | | {A=new p+2} = np.zeros({# p+2}); {A}[np.indices(({# p}, 3)).sum(0)] = {p 3}
+repeats writes | | {& p}[np.arange({# p}) // 2] = {p}
+repeats writes | | {& p q}[np.arange({# p}) // 2, :] *= np.cos({p q})
+repeats writes | | np.add.at({& p}, np.arange({# p} - 1)[:, None] + np.arange(2), {p-1 2} / 2)
+repeats writes | | np.add.at({& p q}, {idx p r}, {r q} / 2)
+scalars | | clock = 0.0; for turn in range(10): clock += 0.1; {$} *= {c} if clock >= 1 else {c}
+scalars | | clock = np.zeros(9); for turn in range(10): clock[1] += 0.1; {$} -= int(clock[1])
+scalars | | {A=new} = np.float64(0); for e in {& p}: {A} += float(e) * {c}
+scalars writes | | for turn in range({# p} - 1): {A=& p}[turn + 1] += {A}[turn] / 2; {A}[0] = {}
 complex |*| {new z *} = {z *}
 complex writes | | {& z p}[{@ p}] = {z}
 complex writes |+| {& z *} *= np.exp(1j * {~})

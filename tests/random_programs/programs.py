@@ -14,23 +14,32 @@ _CORE = {"branches", "loops", "exits", "writes", "aliases", "calls", "overlaps"}
 _ARRAYS = _CORE | {"ufuncs", "arrays", "fancy", "linalg", "layouts"}
 _PYTHON = _CORE | {"closures", "containers", "objects", "recursion", "effects", "nests", "idioms"}
 _EDGES = {"dtypes", "complex", "discards", "faults", "degenerate"}
+_NUMBERS = {"bools", "repeats", "scalars"}
 FEATURE_SETS = {
     "core": _CORE,
     "arrays": _ARRAYS,
     "python": _PYTHON,
-    "all": _ARRAYS | _PYTHON | _EDGES,
+    "numbers": _CORE | _NUMBERS,
+    "all": _ARRAYS | _PYTHON | _NUMBERS | _EDGES,
     # Arrays big enough for tiles and threads. It is slow, and so no part of "all".
     "large": _ARRAYS | {"large"},
 }
 
 #: About the most that a program has.
-STATEMENTS = 30
+STATEMENTS, BRIEF_STATEMENTS = 30, 5
+
+# The share of brief programs that are called at a second size, and so compiled for any size.
+_RESIZED = 0.2
 
 _PREAMBLE = "import math\nimport numpy as np\nGAIN = 0.7"
 
 
-def generate(seed, features, statements=STATEMENTS):
-    """Return a program that uses some of the features, so that rare ones get room to meet."""
+def generate(seed, features, statements=STATEMENTS, brief=False):
+    """Return a program that uses some of the features, so that rare ones get room to meet.
+
+    A `brief` one is cheap to compile. Its result reads little but what its statements name, and
+    for most seeds it is called at one size, so that one version of its machine code is made.
+    """
     rng = random.Random(seed)
     share = {name: 0.85 if name in _CORE else 0.25 if name in _EDGES else 0.55 for name in features}
     share |= {"large": 1.0} if "large" in features else {}
@@ -46,8 +55,12 @@ def generate(seed, features, statements=STATEMENTS):
     arguments, wrt, scope.variables = _arguments(rng, features)
     names = ", ".join(arguments)
     writer.budget = statements - len(functions) * (statements // 4)
-    body = f"n, m = w.shape\n{writer.block(scope, rng.randint(2, 8))}\n{writer.result(scope)}"
-    functions.append(suite(f"def f({names})", body))
+    body = writer.block(scope, rng.randint(2, 8))
+    result = writer.brief_result(scope, body) if brief else writer.result(scope)
+    functions.append(suite(f"def f({names})", f"n, m = w.shape\n{body}\n{result}"))
+    points = _points(rng, features)
+    if brief:
+        points = rng.sample(points[1:], 1 + (rng.random() < _RESIZED))
     if any("State(" in text for text in functions):
         functions.insert(0, STATE)
 
@@ -58,7 +71,7 @@ def generate(seed, features, statements=STATEMENTS):
         *functions,
         suite("def make_args(seed, n, m)", "\n".join(making)),
         f"WRT = {tuple(i for i, name in enumerate(arguments) if name in wrt)}",
-        f"POINTS = {_points(rng, features)}",
+        f"POINTS = {points}",
     ]
     return ast.unparse(ast.parse("\n".join(module))) + "\n"
 

@@ -1,6 +1,7 @@
 """Random statements: control flow, functions and containers around the simple forms."""
 
 import ast
+import re
 import textwrap
 
 from tests.random_programs import forms
@@ -30,6 +31,15 @@ def suite(header, body):
     return f"{header}:\n{textwrap.indent(body, '    ')}"
 
 
+def _changed_in(body):
+    """Return the names that are bound or stored into, or given to a call made for its effect."""
+    places = []
+    for node in ast.walk(ast.parse(body)):
+        is_target = isinstance(getattr(node, "ctx", None), ast.Store)
+        places += ast.walk(node) if is_target or isinstance(node, ast.Expr) else []
+    return {node.id for node in places if isinstance(node, ast.Name)}
+
+
 class Statements(Expressions):
     def __init__(self, rng, features):
         super().__init__(rng, features)
@@ -57,9 +67,22 @@ class Statements(Expressions):
                 text = f"np.real((1 + 2j) * {text})" if variable.kind == "complex" else text
                 term = f"np.sin({text} + {self.constant()})"
                 terms.append(f"np.sum({term})" if variable.shape else term)
+            elif variable.kind == "mask" and "bools" in self.features:
+                terms.append(f"np.sum({variable.text}) * {self.constant()}")
         for items in scope.lists:
             joined = self.rng.choice(["sum({})", "np.array({})", "np.stack({})"]).format(items.text)
             terms.append(f"np.sum(np.sin({joined}))")
+        return f"return {' + '.join(terms)}"
+
+    def brief_result(self, scope, body):
+        """Return a cheap `return` that depends on what some statements may have changed."""
+        changed = _changed_in(body)
+        terms = [self.real(scope, (), 0)]
+        for text, shape, kind, _ in scope.variables:
+            if kind != "index" and re.match(r"\w+", text)[0] in changed:
+                text = f"np.real((1 + 2j) * {text})" if kind == "complex" else text
+                term = f"({text} + {self.constant()}) ** 2"
+                terms.append(f"np.sum({term})" if shape else term)
         return f"return {' + '.join(terms)}"
 
     def function(self, callees):

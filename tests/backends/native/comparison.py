@@ -4,11 +4,12 @@ import copy
 import itertools
 import linecache
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import tapec
-from tapec.backends.native import report
+from tapec.backends.native import jit, report
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.lowering import lower
 from tapec.backends.native.passes import optimise
@@ -29,6 +30,16 @@ def define(source):
     scope = {"np": np}
     exec(compile(source, name, "exec"), scope)
     return scope["f"]
+
+
+def unoptimised(is_wanted=True):
+    """Return a context in which all of tapec's passes run, but hardly any of LLVM's."""
+    compile_object = jit.compile_object
+
+    def compiled(text, *, hasty):
+        return compile_object(text, hasty=hasty or is_wanted)
+
+    return mock.patch.object(jit, "compile_object", compiled)
 
 
 def outcome(function, args):
