@@ -249,3 +249,13 @@ def test_unwritable_path_leaves_nothing(tmp_path):
     with pytest.raises(OSError, match="taken"):
         tapec.grad(weighted).export(tmp_path / "taken", X)
     assert [file.name for file in tmp_path.iterdir()] == ["taken"]
+
+
+def test_a_power_of_python_floats_is_real_or_an_error(exported):
+    def power(x, p):
+        return abs(x**p)
+
+    gradient = exported(tapec.grad(power), 4.0, 1.5)
+    assert gradient(4.0, 1.5) == 3.0
+    with pytest.raises(tapec.ArgumentError, match="fractional power is complex"):
+        gradient(-4.0, 1.5)
