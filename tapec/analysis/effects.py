@@ -11,7 +11,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Statement
 from tapec.ir.program import Program
 from tapec_runtime import kernels, validation
-from tapec_runtime.kernels import labels
+from tapec_runtime.kernels import pandas_checks
 
 # These are ordered only because they check or read an object of unknown class.
 _CHECKS = (
@@ -21,7 +21,7 @@ _CHECKS = (
     kernels.check_power,
     kernels.real_scalar,
     kernels.single_real,
-    *labels.CHECKS,
+    *pandas_checks.CHECKS,
     validation.validate,
 )
 _READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)

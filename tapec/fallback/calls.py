@@ -39,7 +39,7 @@ from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
 from tapec_runtime.tape.graph import context, escaped
-from tapec_runtime.tape.labels import has_labels
+from tapec_runtime.tape.labels import has_labels, unwrapped
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method, Standin
 
@@ -152,6 +152,8 @@ def _python_function(function: FunctionType, session: Session) -> Function:
     if str(function.__module__).startswith(_DISPLAY_MODULES):
         shows = routes.displaying(function)
         return routes.once(shows) if function.__name__ in _OUTPUT else shows
+    if package == "pandas" and function.__name__ in ("isna", "notna"):
+        return lambda values: function(unwrapped(values))
     if reads_its_caller(function) and (caller := _instrumented_frame()):
         return opaque(called_from(caller, function), takes_tensors=False)
     if package in _UNINSTRUMENTED:

@@ -3,7 +3,7 @@
 A trace comes in with `kernels.plain` wherever an object of unknown class meets an active value.
 Each such call is a *source* of labels, and so is each subscript, product or reduction that gives
 other labels. This pass finds the sources that every value may have its labels from. Before each
-operation on which pandas may differ it puts a call of `kernels.labels`, which raises if it does.
+operation on which pandas may differ it puts a call of `pandas_checks`, which raises if it does.
 An operation that is not known to agree is taken to differ.
 """
 
@@ -44,7 +44,7 @@ from tapec.ir.program import Program
 from tapec.lean import dataclass
 from tapec_runtime import kernels, registry
 from tapec_runtime.errors import USE_AUTO, CompileError, EscapeError
-from tapec_runtime.kernels import labels as checks
+from tapec_runtime.kernels import pandas_checks as checks
 
 Sources = frozenset[int]
 #: The Series and DataFrames among the inputs.

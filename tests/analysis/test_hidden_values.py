@@ -109,7 +109,8 @@ def test_an_array_of_objects_truncates_nothing():
     ],
 )
 def test_a_value_that_is_parsed_from_its_text_is_refused(f, backend):
-    with pytest.raises(tapec.TapecError, match="turned into text"):
+    error = tapec.EscapeError if backend == "auto" else tapec.CompileError
+    with pytest.raises(error, match="turned into text"):
         tapec.grad(f, backend=backend)(0.5)
 
 

@@ -16,48 +16,54 @@ import tapec
 from tests.fallback.checks import POINT, on_tape
 
 EXITS = [
-    lambda a: struct.unpack("d", struct.pack("d", a[0]))[0],
-    lambda a: array.array("d", a)[0],
-    lambda a: memoryview(a)[0],
-    lambda a: np.frombuffer(a.tobytes())[0],
-    lambda a: np.frombuffer(a)[0],
-    lambda a: a.data[0],
-    lambda a: ctypes.c_double(a[0]).value,
-    lambda a: pickle.loads(pickle.dumps(a))[0],
-    lambda a: pickle.loads(pickle.dumps({"deep": [a]}))["deep"][0][0],
-    lambda a: float(next(np.nditer(a))),
-    lambda a: np.ma.masked_less(a, 0.0).sum(),
-    lambda a: np.sum(np.ma.ones(4) * a),
-    lambda a: np.matrix(a)[0, 0],
-    lambda a: pd.Series(a).rolling(2).mean().iloc[1],
-    lambda a: pd.DataFrame({"a": a}).to_numpy(float).sum(),
-    lambda a: ndimage.median_filter(a, 3).sum(),
-    lambda a: ndimage.gaussian_laplace(a, 1.0)[0],
-    lambda a: (ndimage.correlate1d(a, [1, 2], 0, out := np.zeros(4)), out)[1][0],
-    lambda a: (ndimage.correlate1d(0 * a, [1, 2], output=(out := np.zeros(4))), out)[1][0],
-    lambda a: a.astype(str).astype(float)[0],
-    lambda a: a.view(np.int64).view(float)[0],
-    lambda a: a.view(complex).fill(0.0) or a[0],
-    lambda a: float(fractions.Fraction(a[0])),
-    lambda a: float.fromhex(a[0].hex()),
-    lambda a: json.loads(json.dumps({"a": a.tolist()}))["a"][0],
-    lambda a: float(str(a[0])),
-    lambda a: float(f"{a[0]:.17g}"),
-    lambda a: np.timedelta64(10**15, "ns") * a[0] / np.timedelta64(1, "s"),
-    lambda a: special.lqmn(1, 2, a[0])[0].sum(),
-    lambda a: special.ellipj(a, 0.5)[3].sum(),
-    lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(),
-    lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0],
-    lambda a: optimize.minimize_scalar(lambda t: (t - a[0]) ** 2, method="golden").x,
-    lambda a: np.random.default_rng(0).shuffle(a) or a[0],
+    (lambda a: struct.unpack("d", struct.pack("d", a[0]))[0], "struct.pack"),
+    (lambda a: array.array("d", a)[0], "passed to array"),
+    (lambda a: memoryview(a)[0], "memoryview"),
+    (lambda a: np.frombuffer(a.tobytes())[0], "tobytes"),
+    (lambda a: np.frombuffer(a)[0], "np.frombuffer"),
+    (lambda a: a.data[0], "its .data"),
+    (lambda a: ctypes.c_double(a[0]).value, "c_double"),
+    (lambda a: pickle.loads(pickle.dumps(a))[0], "pickle.dumps"),
+    (lambda a: pickle.loads(pickle.dumps({"deep": [a]}))["deep"][0][0], "pickle.dumps"),
+    (lambda a: float(next(np.nditer(a))), "np.nditer"),
+    (lambda a: np.ma.masked_less(a, 0.0).sum(), "masked_less"),
+    (lambda a: np.sum(np.ma.ones(4) * a), "MaskedArray"),
+    (lambda a: np.matrix(a)[0, 0], "matrix"),
+    (lambda a: pd.Series(a).rolling(2).mean().iloc[1], "Series.__init__"),
+    (lambda a: pd.DataFrame({"a": a}).to_numpy(float).sum(), "DataFrame.__init__"),
+    (lambda a: ndimage.median_filter(a, 3).sum(), "median_filter"),
+    (lambda a: ndimage.gaussian_laplace(a, 1.0)[0], "gaussian_laplace"),
+    (lambda a: (ndimage.correlate1d(a, [1, 2], 0, out := np.zeros(4)), out)[1][0], "'output'"),
+    (
+        lambda a: (ndimage.correlate1d(0 * a, [1, 2], output=(out := np.zeros(4))), out)[1][0],
+        "'output'",
+    ),
+    (lambda a: a.astype(str).astype(float)[0], "array of <U"),
+    (lambda a: a.view(np.int64).view(float)[0], "ndarray.view"),
+    (lambda a: a.view(complex).fill(0.0) or a[0], "ndarray.view"),
+    (lambda a: float(fractions.Fraction(a[0])), "as_integer_ratio"),
+    (lambda a: float.fromhex(a[0].hex()), "float.hex"),
+    (lambda a: json.loads(json.dumps({"a": a.tolist()}))["a"][0], "dumps"),
+    (lambda a: float(str(a[0])), "into text"),
+    (lambda a: float(f"{a[0]:.17g}"), "into text"),
+    (lambda a: np.timedelta64(10**15, "ns") * a[0] / np.timedelta64(1, "s"), "timedelta64"),
+    (lambda a: special.lqmn(1, 2, a[0])[0].sum(), "lqmn"),
+    (lambda a: special.ellipj(a, 0.5)[3].sum(), "ellipj"),
+    (lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(), "vonmises"),
+    (lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0], "'f0'"),
+    (
+        lambda a: optimize.minimize_scalar(lambda t: (t - a[0]) ** 2, method="golden").x,
+        "minimize_scalar",
+    ),
+    (lambda a: np.random.default_rng(0).shuffle(a) or a[0], "shuffle"),
 ]
 
 
 @pytest.mark.filterwarnings("ignore:the matrix subclass")
-@pytest.mark.parametrize("leave", EXITS)
+@pytest.mark.parametrize(("leave", "cause"), EXITS)
 @pytest.mark.parametrize("is_stored", [False, True])
 @pytest.mark.parametrize("is_swallowed", [False, True])
-def test_an_escape_raises(leave, is_stored, is_swallowed):
+def test_an_escape_raises(leave, cause, is_stored, is_swallowed):
     def f(x):
         y = np.zeros(4) if is_stored else x * x
         y += x
@@ -70,6 +76,7 @@ def test_an_escape_raises(leave, is_stored, is_swallowed):
 
     with pytest.raises(tapec.TapecError) as caught:
         on_tape(f)(POINT.copy())
+    assert cause in caught.value.cause
     assert caught.value.location.file == __file__
 
 

@@ -1,6 +1,5 @@
 """Writes to arrays, through every kind of alias, give the right first and second derivatives."""
 
-import contextlib
 import copy
 import itertools
 import operator
@@ -247,14 +246,19 @@ def test_any_layout_can_be_written(dtype):
     np.testing.assert_array_equal(on_tape(f)(x), [36.0, 30.0])
 
 
-def test_a_store_that_numpy_does_not_buffer_is_right_or_refused():
+def test_an_overlapping_store_is_refused_just_where_numpy_does_not_buffer_it():
     def f(x):
         a = np.arange(10.0) * x[0] + np.arange(10.0) ** 2 * x[1]
         a[::2] = a[1:6]
         return a @ a
 
-    with contextlib.suppress(tapec.EscapeError):
+    trial = np.arange(10.0)
+    trial[::2] = trial[1:6]  # Which of the two happens depends on NumPy's version.
+    if trial[::2].tolist() == [1, 2, 3, 4, 5]:
         check_gradient(f)
+    else:
+        with pytest.raises(tapec.EscapeError, match="reads what it has just written"):
+            on_tape(f)(np.ones(4))
 
 
 def test_a_read_only_argument_raises_as_numpy_does():

@@ -100,6 +100,7 @@ def filled_in_place(x):
         lambda x: np.column_stack([SHUFFLED * x[0], A * x[1]]) * np.dot(A * x[0], SHUFFLED),
         lambda x: np.argmax(GAPPED * x[0]) * (SHUFFLED * x[0]).idxmax() * x,
         lambda x: (NULLABLE * x[0]).sum() * (NULLABLE * x[1]).std(),
+        lambda x: (GAPPED * x[0])[pd.notna(GAPPED * x[1])],
         lambda x: (REPEATED * x[0] * REPEATED)[1],
         lambda x: sum(label * value for label, value in (SHUFFLED * x[0]).items()),
         lambda x: copy.deepcopy(SHUFFLED * x[0])[0] * isinstance(A * x[0], pd.Series),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.kernels.labels import Labels, note_axes, refusal
+from tapec_runtime.kernels.pandas_checks import Labels, note_axes, refusal
 
 
 def plain(value: Any, labels: Labels, source: int) -> Any:

@@ -6,6 +6,7 @@
 | Arrays that are written | memory, access |
 | Recording a call | rebinding, results, refusals, operations, shortcuts |
 | Values | tensor, flat, variables |
+| pandas, arrays of objects, text | labels, labelled, pandas_formulas, object_arrays, digits |
 | Going backwards | batches, sweep, jacobians, inquiry |
 | The interface | gradient_tape, custom |
 

@@ -307,7 +307,10 @@ def is_declared(name: str) -> bool:
     return name in formulas.FORMULAS or name in formulas.MOVES or name in formulas.CONSTANTS
 
 
-_signature = functools.cache(inspect.signature)
+@functools.cache
+def _signature(method: Function) -> inspect.Signature:
+    """A deprecation's wrapper shows the signature that is to come, and accepts the present one."""
+    return inspect.signature(inspect.unwrap(method))
 
 
 def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
