@@ -26,7 +26,9 @@ from tapec_runtime.tape.digits import Digits
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, with_digits
 from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.results import refused
+from tapec_runtime.tape.tensor import NUMBERS
 
+_WITHOUT_TEXT = NUMBERS | {np.ufunc, np.random.Generator, np.random.RandomState, type, type(None)}
 _WRITERS = frozenset({"write", "writelines", "write_text", "write_bytes", "writerow", "writerows"})
 _OTHER_PROGRAMS = ("subprocess", "urllib.request", "http.client", "socket", "_socket")
 _STARTERS = frozenset({"system", "popen", "spawnv", "spawnvp", "posix_spawn", "posix_spawnp"})
@@ -75,6 +77,8 @@ def checked(function: Any, arguments: Sequence[Any], result: Any) -> Any:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if owner is not None and not isinstance(owner, ModuleType):
         arguments = (owner, *arguments)
+    if all(map(_is_numeric, arguments)):
+        return result
     if name in _WRITERS and arguments:
         note_output(arguments[0], arguments[1:])
         return result
@@ -91,6 +95,11 @@ def checked(function: Any, arguments: Sequence[Any], result: Any) -> Any:
     return result
 
 
+def _is_numeric(argument: Any) -> bool:
+    cls = type(argument)
+    return cls in _WITHOUT_TEXT or (cls is np.ndarray and argument.dtype.kind in "biufc")
+
+
 def _is_parsed(digits: Digits, arguments: Sequence[Any], result: Any) -> bool:
     in_files = [text for text in _files(arguments, digits) if digits.are_in(text, wake=True)]
     if not (digits.awake or digits.are_abroad):
@@ -104,10 +113,7 @@ def _is_parsed(digits: Digits, arguments: Sequence[Any], result: Any) -> bool:
     if not floats:
         return False
     # A search of all that the arguments hold is slow, so a result must first be one of the numbers.
-    written = np.array([float(each) for each in digits.awake])
-    with np.errstate(all="ignore"):
-        is_suspect = any(np.isin(abs(f.real), written.astype(f.real.dtype)).any() for f in floats)
-    if not is_suspect and not digits.are_abroad:
+    if not (digits.are_abroad or any(map(digits.spell_any, floats))):
         return False
     if any(isinstance(each, (GeneratorType, map)) for each in arguments):  # They leave no trace.
         return True

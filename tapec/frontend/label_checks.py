@@ -29,6 +29,7 @@ from tapec.ir.nodes import (
     Const,
     Effect,
     If,
+    Loop,
     Method,
     Operand,
     Origin,
@@ -123,8 +124,22 @@ def is_library(function: Any) -> bool:
     return str(getattr(function, "__module__", None) or "numpy").startswith(_LIBRARIES)
 
 
+def _is_of_pandas(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("pandas")
+
+
+def _gives_array(call: Statement | None) -> bool:
+    """Tell whether a value of unknown class comes from `.values` or the like."""
+    match call:
+        case Call(function=Method("to_numpy")):
+            return True
+        case Call(function=function, args=[_, Const("values")]):
+            return function is getattr
+    return False
+
+
 def _is_table(value: Any) -> bool:
-    return type(value).__module__.startswith("pandas") and hasattr(type(value), "iloc")
+    return _is_of_pandas(type(value)) and hasattr(type(value), "iloc")
 
 
 class _Flow:
@@ -142,6 +157,8 @@ class _Flow:
             for call in calls
             if call.function is kernels.plain
         }
+        #: There is a sign of pandas, and not only objects of unknown class.
+        self.has_pandas = bool(tables) or any(_is_of_pandas(call.function) for call in calls)
         self._receivers = {call.args[0] for call in calls if call.function is reduces_by_method}
         #: The sources whose values may outlast their next run, and those that are in containers.
         self.lasting: set[int] = set()
@@ -161,6 +178,12 @@ class _Flow:
             for each in variables_in(*values)
         ]
         return frozenset().union(*found)
+
+    def converts_within(self, loop: Loop) -> bool:
+        return any(getattr(each, "function", None) is kernels.plain for each in walk(loop.body))
+
+    def made_within(self, loop: Loop) -> set[int]:
+        return {self.numbers[each] for each in walk(loop.body) if isinstance(each, Call)}
 
     def _give(self, sources: Sources, *targets: Var) -> None:
         for target in targets:
@@ -193,7 +216,8 @@ class _Flow:
         call = function.call if isinstance(function, Expansion) else statement
         if function is kernels.plain:
             self._give(self.of(call.args[0]), *call.results)
-            self._new(call, call)
+            if not _gives_array(self.layout.definitions.get(call.args[0])):
+                self._new(call, call)
             return []
         return list(self._for_call(statement, call)) if self.of(*operands_of(call)) else []
 
@@ -346,13 +370,23 @@ def _refuse_if_certain(flow: _Flow, statement: Statement, check: Check) -> None:
 
 
 def _placed(flow: _Flow, statement: Statement, check: Check) -> tuple[Statement, Check]:
-    """Keep checks out of a loop that could be machine code: it then takes no labels at all."""
-    labelled = [each for each in variables_in(*operands_of(statement)) if flow.of(each)]
-    if labelled and all(getattr(each.type, "is_exact", False) for each in labelled):
-        for loop in flow.layout.loops(flow.layout.points[statement]):
-            if not any(getattr(s, "function", None) is kernels.plain for s in walk(loop.body)):
-                return loop, (checks.require_rank_below, flow.of(*labelled), 1, "keeps its labels")
-    return statement, check
+    """Move a check out of the loops that could be machine code, making it stricter if need be."""
+    loops = flow.layout.loops(flow.layout.points[statement])
+    loop = next((each for each in loops if not flow.converts_within(each)), None)
+    if loop is None:
+        return statement, check
+    kernel, *args = check
+    sources = flow.of(*operands_of(getattr(getattr(statement, "function", 0), "call", statement)))
+    if not sources & flow.made_within(loop):
+        if kernel is checks.note_subscript and args[0] == 0:
+            return loop, (checks.require_positions, args[1])
+        if kernel is checks.require_rank_below or (
+            kernel is checks.require_aligned and not args[1:]
+        ):
+            return loop, check
+    if flow.has_pandas:
+        return statement, check
+    return loop, (checks.require_rank_below, sources, 1, "keeps its labels in this loop")
 
 
 def _with_effects(program: Program, layout: Layout, tables: Tables) -> Iterator[Statement]:

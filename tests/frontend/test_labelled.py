@@ -197,6 +197,20 @@ def test_gaps_that_are_there_from_the_start_choose_the_tape_before_any_effect(ca
     assert capsys.readouterr().out == "once\n"
 
 
+@pytest.mark.parametrize("column", [lambda: A, functools.cache(lambda: A.to_numpy())])
+def test_no_check_is_left_in_a_loop_over_elements(column):
+    def f(x):
+        scaled, total = column() * x[0], 0.0
+        for i in range(len(scaled)):
+            total = total * x[1] + scaled[i]
+        return total
+
+    assert_agrees(f, "native", POINT)
+    before, _, after = tapec.grad(f).source(POINT).partition("for i in")
+    assert "pandas_checks.require_positions" in before
+    assert "pandas_checks" not in after
+
+
 def test_unknown_code_may_return_a_series():
     column = functools.cache(lambda: A)
     assert_agrees(lambda x: ((column() * x[0] - B) ** 2).sum(), "numpy", POINT)

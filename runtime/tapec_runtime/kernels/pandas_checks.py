@@ -70,6 +70,14 @@ def require_complete(labels: Labels, sources: Sources, array: Any) -> None:
         raise refusal(labels, "skips missing values")
 
 
+def require_positions(labels: Labels, sources: Sources) -> None:
+    """For any number of subscripts by an integer: each label must be its own position."""
+    if labels and (axes := _common(labels, sources)):
+        index = axes[0]
+        if len(axes) > 1 or index.dtype.kind not in "iu" or (index != np.arange(len(index))).any():
+            raise refusal(labels, "looks elements up by their labels")
+
+
 def require_same_rows(labels: Labels, sources: Sources, table: Any) -> None:
     """For a key from these sources, in a subscript of an object or of its `loc`."""
     if labels and (axes := _common(labels, sources)):
@@ -78,8 +86,9 @@ def require_same_rows(labels: Labels, sources: Sources, table: Any) -> None:
 
 def note_subscript(labels: Labels, source: int, sources: Sources, key: Any, keys: Sources) -> None:
     """Check that `[key]` finds by label what it would by position. `keys` are the key's sources."""
-    if not labels or not (axes := _common(labels, sources)):
+    if labels.keys().isdisjoint(sources):
         return note_axes(labels, source, None)
+    axes = _common(labels, sources)
     index = axes[0]
     where: Any = np.asarray(key)
     if type(key) is slice:
@@ -130,5 +139,5 @@ def note_product(
 
 CHECKS = (
     *(note_effect, note_product, note_reduction, note_subscript, note_transpose),
-    *(require_aligned, require_complete, require_rank_below, require_same_rows),
+    *(require_aligned, require_complete, require_positions, require_rank_below, require_same_rows),
 )

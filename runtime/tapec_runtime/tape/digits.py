@@ -22,6 +22,7 @@ from tapec_runtime.tape.graph import Node, plain, recorders, with_digits
 NUMBER = re.compile(r"(?<![A-Za-z\d.])\d+\.?\d*(?:[eE][-+]?\d+)?")
 # A format, or a conversion of `%`, with at most four decimals.
 _ROUNDING = re.compile(r"\.[0-4][efgEFG%]?$|[di]$")
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _CONVERSION = re.compile(r"%(?:\([^)]*\))?[-+ #\d.*]*[a-zA-Z]")
 
 
@@ -39,6 +40,7 @@ class Digits:
         self.holders: dict[int, Any] = {}
         self._awake: set[str] = set()
         self._dormant: set[str] = set()
+        self._values: set[float] = set()
         self._pending: list[tuple[Callable[[], Iterable[str]], bool]] = []
 
     def add(self, find: Callable[[], Iterable[str]], is_dormant: bool) -> None:
@@ -48,13 +50,26 @@ class Digits:
     def awake(self) -> set[str]:
         pending, self._pending = self._pending, []
         for find, is_dormant in pending:
-            (self._dormant if is_dormant else self._awake).update(find())
+            (self._dormant.update if is_dormant else self._wake)(find())
         return self._awake
+
+    def _wake(self, numbers: Iterable[str]) -> None:
+        for number in numbers:
+            self._awake.add(number)
+            value = float(number)
+            self._values.update((value, float(np.float32(min(value, _LARGEST_FLOAT32)))))
+
+    def spell_any(self, floats: np.ndarray) -> bool:
+        """Tell whether an element of this array is what some of the digits that are awake mean."""
+        sizes = np.abs(floats.real).ravel()
+        if len(sizes) > len(self._values):
+            return bool(np.isin(sizes, list(self._values)).any())
+        return not self._values.isdisjoint(sizes.tolist())
 
     def are_in(self, text: str, *, wake: bool = False) -> bool:
         awake, found = self.awake, NUMBER.findall(text)
         if wake:
-            awake |= self._dormant.intersection(found)
+            self._wake(self._dormant.intersection(found))
         return bool(found) if self.are_abroad else not awake.isdisjoint(found)
 
 

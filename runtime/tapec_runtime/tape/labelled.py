@@ -324,16 +324,17 @@ def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise refusal("stores an active value in an object that is not recorded")
         receiver._require_unshared()
         return receiver._become(call_method(name, receiver, *args, **kwargs))
-    bound = _signature(method).bind(receiver, *args, **kwargs)
-    given = bound.arguments
+    given = _signature(method).bind(receiver, *args, **kwargs).arguments
     for parameter in {"cond", "other"}.intersection(given) if name in ("mask", "where") else ():
         if callable(given[parameter]):
             given[parameter] = given[parameter](receiver)
 
     def run(receiver: Any, *supplied: Any) -> Any:
-        arguments = {**unwrapped(given), "self": receiver, **dict(zip(suppliers, supplied))}  # noqa: B905
-        call = inspect.BoundArguments(bound.signature, arguments)  # type: ignore[arg-type]
-        return method(*call.args, **call.kwargs)
+        """Make the call as it was spelled, since pandas warns of some spellings."""
+        arguments = unwrapped(given) | dict(zip(suppliers, supplied, strict=False))
+        positional = [arguments[each] for each in list(given)[1 : len(args) + 1]]
+        named = {each: arguments.get(each, unwrapped(value)) for each, value in kwargs.items()}
+        return method(receiver, *positional, **named)
 
     suppliers = [each for each in given if each == formulas.MOVES.get(name)]
     result = run(data)

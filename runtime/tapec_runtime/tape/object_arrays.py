@@ -121,7 +121,7 @@ def call(
     name, first = getattr(function, "__name__", ""), args[0] if args else None
     if getattr(rule, "writes", None):
         if is_object_array(first) and name == "fill":
-            return np.copyto(first, boxed(args[1], ()))
+            return np.copyto(args[0], boxed(args[1], ()))
         if is_object_array(first):
             return by_numpy(_for_loops)
         return apply(function, *given(_for_rules), rule)
