@@ -24,6 +24,7 @@ from tapec.frontend import (
     control,
     frames,
     iteration,
+    labelled,
     names,
     numeric,
     objects,
@@ -298,8 +299,7 @@ def _classes(t: Tracer, value: Value) -> list[type] | None:
             return [maker]
         case Lazy(maker) if not callable(maker):
             return [builtin_types.GeneratorType]
-        case Var(types.Num() as number) if number.form or t.in_library or not t.labels:
-            # Where the form is unknown, the array may stand for a pandas object.
+        case Var(types.Num() as number) if not labelled.hides_class(t, number):
             return types.classes_of(number, is_guarded=value in t.externals.variables)
         case Var(types.Tuple(kind=kind) | types.Container(kind=kind) | types.Object(kind=kind)):
             return [kind] if kind else None

@@ -50,6 +50,11 @@ def may_have_labels(t: Tracer, value: Value) -> bool:
     return bool(t.labels) and is_numeric and not types.is_scalar(value.type)  # type: ignore[union-attr]
 
 
+def hides_class(t: Tracer, kind: types.Num) -> bool:
+    """Tell whether the user's code may see a pandas object where the type says an array."""
+    return bool(t.labels) and not (t.in_library or kind.is_scalar or kind.is_exact)
+
+
 def as_sequence(t: Tracer, value: Value) -> Value:
     """Like `as_plain`, for iteration, which goes by position whatever the labels."""
     value = as_plain(t, value)

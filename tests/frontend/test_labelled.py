@@ -127,7 +127,7 @@ DIFFERENT = [
     (lambda x: (GAPPED * x[0]).mean(), EARLY, "skips missing"),
     (lambda x: np.maximum(A * x[1], SHUFFLED).sum(), EARLY, "aligns"),
     (lambda x: (np.flip(A * x[0]) * B).sum(), EARLY, "its own flip"),
-    (lambda x: hasattr(A * x[0], "iloc") * x[1], EARLY, "class of its own"),
+    (lambda x: hasattr(TABLE * x, "iloc") * x[1], EARLY, "class of its own"),
     (lambda x: doubled(A * x[0]).std(), EARLY, "class of its own"),
     (lambda x: np.sqrt(A - x[1]).sum(), LATE, "skips missing"),
     (lambda x: (A * x[0])[SHUFFLED > 2].sum(), LATE, "aligns"),
