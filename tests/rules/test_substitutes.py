@@ -120,7 +120,7 @@ def test_each_attribute_is_there_with_the_same_parameters_or_is_refused(name):
             assert not hasattr(substitute, attribute)
         elif attribute not in {*dir(type(substitute)), *vars(substitute)}:
             with pytest.raises(NoRuleError, match=f"`{attribute}` has no rule"):
-                getattr(substitute, attribute)
+                getattr(substitute, attribute)()
         elif inspect.ismethod(method := getattr(real, attribute)):
             assert _parameters(getattr(substitute, attribute)) == _parameters(method), attribute
 

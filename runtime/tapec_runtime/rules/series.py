@@ -181,9 +181,15 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         val, samples=[case(ANY(), ANY(4)), case(ANY(2), ANY(3, 2)), case(ANY(2), [1, ANY()])]
     )
     def value(x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = as_floats(_points(x)), as_array(c)
+        x, c = _points(x), as_array(c)
         if np.ndim(c) == 0:
             c = np.reshape(c, (1,))
+        if _is_narrow(x) and wraps_around(val, x, len(c)):
+            raise NoRuleError(
+                "NumPy's arithmetic wraps around at these narrow integers.",
+                "Convert them to float.",
+            )
+        x = as_floats(x)
         if tensor and np.ndim(c) > 1:
             c = np.reshape(c, np.shape(c) + (1,) * np.ndim(x))
         previous = 0.0 * x
@@ -200,7 +206,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
 
     @composite(vander, samples=[case(ANY(2), 3)])
     def design(x: Any, deg: int) -> Any:
-        x = as_array(x)
+        x = as_floats(x)
         x = np.reshape(x, (1,)) if np.ndim(x) == 0 else x
         columns = [np.zeros_like(x), np.ones_like(x)]
         for k in range(deg):
@@ -210,7 +216,7 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
     @composite(der, samples=[ANY(4), case(ANY(2, 4), 2, POSITIVE(), axis=1)])
     def derivative(c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
         c = np.moveaxis(np.atleast_1d(as_array(c)), axis, 0)
-        return np.copy(np.moveaxis(_applied(der, c, m) * scl**m, 0, axis), "C")
+        return np.copy(np.moveaxis(_applied(der, c, m) * as_floats(scl) ** m, 0, axis), "C")
 
     @composite(integ, samples=[ANY(3), case(ANY(2, 2), 2, [REAL()], REAL(), POSITIVE(), axis=1)])
     def integral(
@@ -245,6 +251,19 @@ def _register(kind: Any, module: Any, prefix: str, following: Recurrence) -> Non
         window = as_floats(kind.window if window is None else window)
         family = Family(kind.__name__, kind, val, der, integ, mul)
         return Series(np.copy(np.atleast_1d(as_floats(coef))), domain, window, symbol, family)
+
+
+def _is_narrow(x: Any) -> bool:
+    dtype = np.result_type(x)
+    return np.issubdtype(dtype, np.integer) and dtype != np.int64
+
+
+@nondifferentiable
+def wraps_around(evaluate: Callable[..., Any], x: Any, length: int) -> bool:
+    """Tell whether a series has other values at some integers than at the same floats."""
+    with np.errstate(all="ignore"):
+        c = np.sqrt(np.arange(2.0, length + 2))
+        return not np.allclose(evaluate(x, c), evaluate(np.asarray(x, float), c), equal_nan=True)
 
 
 @nondifferentiable

@@ -35,9 +35,9 @@ def refusal(what: str, advice: str = "") -> Exception:
     return escaped(NoRuleError(cause, advice))
 
 
-def _refusing(name: str) -> Any:
-    def refuse(self: Any, *args: Any, **kwargs: Any) -> Any:
-        raise refusal(f"The operator `{name}`")
+def _refusing(what: str, advice: str = "") -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> Any:
+        raise refusal(what, advice)
 
     return refuse
 
@@ -52,7 +52,7 @@ class Substitute(Transient):
         for name in OPERATORS:
             is_theirs = any(name in vars(base) for kind in of for base in kind.__mro__[:-1])
             if is_theirs and name not in vars(cls):
-                setattr(cls, name, _refusing(name))
+                setattr(cls, name, _refusing(f"The operator `{name}`"))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -69,7 +69,9 @@ class Substitute(Transient):
         if not (name[0] != "_" if self._original is None else name in dir(self._original)):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         own = sorted(each for each in {*dir(type(self)), *vars(self)} if not each.startswith("_"))
-        raise refusal(f"`{name}`", f"It supports: {', '.join(own)}.")
+        refuse = _refusing(f"`{name}`", f"It supports: {', '.join(own)}.")
+        # A method is there for `hasattr`, and refuses only when it is called.
+        return refuse if callable(getattr(type(self._original), name, None)) else refuse()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return object.__new__, (type(self),), vars(self)

@@ -169,6 +169,7 @@ def written_through_its_diagonal(x):
         scaled_with_its_values,
         built_on_a_buffer,
         summed_before_its_buffer_changes,
+        lambda x: (assembled(x) - constant().astype(np.uint8), assembled(x) - np.uint8(DENSE)),
         lambda x: sparse.coo_array(x),
         lambda x: sparse.csr_matrix(x),
         lambda x: sparse.coo_array(x[:3]) @ DENSE,

@@ -238,7 +238,7 @@ FROZEN = stats.multivariate_normal(SPOT, PRECISION)
         lambda x: stats.multinomial.logpmf([1, 2], -3, x[:2] / np.sum(x[:2])),
         lambda x: (PRIOR.cdf(x=x[0]), PRIOR.ppf(q=x[2]), stats.poisson(x).pmf(k=2)),
         lambda x: stats.poisson(x).pdf(2),
-        lambda x: (hasattr(stats.poisson(x), "pdf"), hasattr(stats.norm(x), "pdf")),
+        lambda x: (hasattr(stats.poisson(x), "pdf"), hasattr(stats.norm(x), "rvs")),
         lambda x: isinstance(stats.norm(x), stats.distributions.rv_frozen),
         lambda x: stats.gamma(scale=x),
         lambda x: (stats.norm(x[:2], x[2]).std(), stats.uniform(x[0], -x[1]).median()),

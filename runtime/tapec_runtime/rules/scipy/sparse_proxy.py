@@ -24,6 +24,7 @@ from tapec_runtime.rules.scipy.triplets import Triplets, flat
 from tapec_runtime.rules.substitutes import Proxy, Substitute, described, refusal, valued
 from tapec_runtime.samples import ANY, POSITIVE, REAL, via
 from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.memory import memory_of
 
 KINDS = [
     getattr(sparse, f"{layout}_{kind}")
@@ -64,16 +65,18 @@ class _Loan:
         self._indices = [(each, each.copy()) for each in indices]
 
     def current(self) -> Any:
-        """Bring the matrix's data up to date with the user's array, and return a copy of that."""
-        is_changed = not np.array_equal(plain(self.values), self._seen, equal_nan=True)
+        """Bring the matrix's data up to date. Return a copy of the values, if they were written."""
+        now = plain(self.values)
+        is_written = memory_of(now) is not None
+        is_changed = is_written and not np.array_equal(now, self._seen, equal_nan=True)
         is_sorted_since = is_changed and not np.array_equal(self.data, self._seen, equal_nan=True)
         if is_sorted_since or not all(np.array_equal(*pair) for pair in self._indices):
             raise refusal(
                 "A change to the arrays that a sparse matrix shares", "Work on a copy of them."
             )
         if is_changed:
-            self.data[...] = self._seen[...] = plain(self.values)
-        return np.copy(self.values)
+            self.data[...] = self._seen[...] = now
+        return np.copy(self.values) if is_written else None
 
     def scale(self, factor: Any) -> None:
         self.values *= factor
@@ -137,7 +140,7 @@ def _as_triplets(entries: Any) -> Triplets:
     return flat(np.copy(np.ravel(entries)), np.arange(np.size(entries)), np.shape(entries))
 
 
-def _sum(a: Any, b: Any, sign: int = 1) -> Any:
+def _sum(a: Any, b: Any, sign: float = 1.0) -> Any:
     a, b = _entries(a), _entries(b)
     if not isinstance(b, Triplets):
         return a if np.ndim(b) == 0 else a.dense() + sign * b  # The only number allowed is zero.
@@ -148,7 +151,7 @@ def _sum(a: Any, b: Any, sign: int = 1) -> Any:
 
 
 def _difference(a: Any, b: Any) -> Any:
-    return _sum(a, b, -1)
+    return _sum(a, b, -1.0)
 
 
 def _elementwise(a: Any, b: Any) -> Any:
@@ -202,10 +205,11 @@ class Sparse(Proxy, of=KINDS):
         """Return the triplets, after any write to the array that the matrix was made from."""
         if self._loan and not np.may_share_memory(self._original.data, self._loan.data):
             self._loan = None
-        if self._loan:
-            self._triplets = self._triplets.holding(self._loan.current())
+        if self._loan and (values := self._loan.current()) is not None:
+            self._triplets = self._triplets.holding(values)
         for k, loan in self._diagonals.items():
-            self._triplets = self._triplets.with_diagonal(k, loan.current())
+            if (values := loan.current()) is not None:
+                self._triplets = self._triplets.with_diagonal(k, values)
         return self._triplets
 
     def _result(self, value: Any, formula: Any) -> Any:
