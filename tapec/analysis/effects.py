@@ -19,6 +19,7 @@ _CHECKS = (
     kernels.check_cast,
     kernels.check_overlap,
     kernels.check_power,
+    kernels.check_store_order,
     kernels.real_scalar,
     kernels.single_real,
     *pandas_checks.CHECKS,

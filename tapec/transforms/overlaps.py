@@ -1,4 +1,4 @@
-"""Guards the stores that NumPy may not buffer, and whose adjoint would then be wrong."""
+"""Guards the stores that NumPy may not buffer or keep in order, whose adjoints would be wrong."""
 
 from __future__ import annotations
 
@@ -26,23 +26,28 @@ _DEEPEST = 4
 def guard_overlapping_stores(program: Program, aliases: Aliases, activity: Activity) -> None:
     strides = functools.cache(lambda: _Strides(aliases, program.overlaps))
     for store in aliases.layout.statements:
-        if (
-            isinstance(store, Store)
-            and activity.is_active(store.target)
-            and _is_at_risk(store, aliases, strides)
-        ):
-            args = [store.target, store.index, store.value]
-            check = Call(
-                [Var(types.NONE)],
-                kernels.check_overlap,
-                args,
-                {},
-                store.span,
-                Effect.ORDERED,
-                origin=Origin(is_sink=True),
-            )
-            statements = aliases.layout.points[store].blocks[-1].statements
-            statements.insert(statements.index(store), check)
+        if not (isinstance(store, Store) and activity.is_active(store.target)):
+            continue
+        if _is_at_risk(store, aliases, strides):
+            _check_first(kernels.check_overlap, store, aliases)
+        if may_be_unordered(store):
+            _check_first(kernels.check_store_order, store, aliases)
+
+
+def may_be_unordered(store: Store) -> bool:
+    """Tell whether the layouts of a store's index arrays may decide the order of its writes."""
+    if store.accumulate or not isinstance(store.target.type, types.Num):
+        return False
+    parts = [part for part in inference.index_parts(store.index) if not types.has_dtype(part, "b")]
+    ranks = [part.ndim for part in parts if isinstance(part, types.Num) and part.ndim != 0]
+    return store.value.type.ndim != 0 and ranks not in ([], [1])
+
+
+def _check_first(check: Callable[..., None], store: Store, aliases: Aliases) -> None:
+    args, origin = [store.target, store.index, store.value], Origin(is_sink=True)
+    call = Call([Var(types.NONE)], check, args, {}, store.span, Effect.ORDERED, origin=origin)
+    statements = aliases.layout.points[store].blocks[-1].statements
+    statements.insert(statements.index(store), call)
 
 
 #: An allocation, and the subscripts or other calls that gave a view of it other strides.

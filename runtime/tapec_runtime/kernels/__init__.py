@@ -11,7 +11,14 @@ from tapec_runtime.kernels.foreign import (
     still_like,
     unchanged,
 )
-from tapec_runtime.kernels.indexing import check_overlap, knot_below, scatter, slice_ends, surviving
+from tapec_runtime.kernels.indexing import (
+    check_overlap,
+    check_store_order,
+    knot_below,
+    scatter,
+    slice_ends,
+    surviving,
+)
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
 from tapec_runtime.kernels.scalars import check_power, item
@@ -47,6 +54,7 @@ __all__ = [
     "check_cast",
     "check_overlap",
     "check_power",
+    "check_store_order",
     "checked",
     "cholesky_cotangent",
     "cofactors",

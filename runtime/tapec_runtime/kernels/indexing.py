@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,10 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import EscapeError
 
 _BASIC = (int, np.integer, slice, type(None), type(Ellipsis))
+UNORDERED_STORE = (
+    "This store names an element more than once, through a transposed or reversed index array. "
+    "NumPy does not define which value it keeps. Index with np.ascontiguousarray of that array."
+)
 
 
 def is_basic(index: Any) -> bool:
@@ -45,6 +50,28 @@ def check_overlap(target: Any, index: Any, value: Any) -> None:
                 "This store overlaps its source, and NumPy reads what it has just written.",
                 "Assign a .copy() of the source.",
             )
+
+
+def check_store_order(target: Any, index: Any, value: Any) -> None:
+    """Raise if the memory layout decides which value `target[index] = value` leaves in an element.
+
+    NumPy goes through index arrays in the order of their memory, unless the value is dense.
+    """
+    parts = index if isinstance(index, tuple) else (index,)
+    arrays = [part for part in parts if isinstance(part, np.ndarray) and part.dtype.kind != "b"]
+    if all(map(_runs_forwards, arrays)) or (len(arrays) == 1 and arrays[0].ndim == 1):
+        return
+    value, last = np.asarray(value), surviving(np.shape(target), index)
+    is_dense = value.flags.c_contiguous and value.shape == np.shape(last)
+    if value.ndim and not is_dense and not np.all(last):
+        raise EscapeError(UNORDERED_STORE)
+
+
+def _runs_forwards(array: np.ndarray) -> bool:
+    if array.flags.c_contiguous:
+        return True
+    steps = [step for step, n in zip(array.strides, array.shape, strict=True) if step and n > 1]
+    return all(outer >= inner for outer, inner in itertools.pairwise([*steps, 0]))
 
 
 def surviving(shape: tuple[int, ...], index: Any) -> Any:

@@ -159,12 +159,15 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
         raise escaped(error)
     elif listeners:
         announce(int, value)
+    if memory is not None and type(data) is np.ndarray and type(index) is not slice:
+        _check(kernels.check_store_order, view, index, data)
     if (
         memory is not None
         and casting == "unsafe"
         and _shares_one_axis(source := plain(value), memory.root)
     ):
-        _store_overlapping(view, index, source)
+        _check(kernels.check_overlap, view, index, source)
+        view[index] = source
     elif casting == "unsafe":
         view[index] = data
     else:
@@ -185,12 +188,11 @@ def _shares_one_axis(source: Any, root: np.ndarray) -> bool:
     return type(source) is np.ndarray and source.ndim == 1 and root_of(source) is root
 
 
-def _store_overlapping(view: np.ndarray, index: Any, source: np.ndarray) -> None:
+def _check(check: Any, view: np.ndarray, index: Any, source: np.ndarray) -> None:
     try:
-        kernels.check_overlap(view, index, source)
+        check(view, index, source)
     except EscapeError as error:
         raise escaped(error) from None
-    view[index] = source
 
 
 def unusual_array(array: np.ndarray) -> Exception:

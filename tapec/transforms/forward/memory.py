@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tapec.analysis import operations
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import Call, Operand, Pack, Store
 from tapec.transforms.forward.tangents import Tangents, tangent_type
+from tapec.transforms.overlaps import may_be_unordered
 from tapec.transforms.writing import ZERO
 
 
@@ -20,6 +23,8 @@ def follow_store(tangents: Tangents, store: Store) -> None:
         tangents.t.refuse("Forward mode cannot follow the adjoint of these nested containers.")
     elif tangent is None:
         tangent = ZERO
+    elif may_be_unordered(store):  # NumPy stores a dense value in C order, as it did the primal.
+        tangent = tangents.unless_truncated(tangents.call(np.copy, tangent, "C"), store.target)
     else:
         thin = tangents.to_add(store.target, store.index, tangent)
         tangent = tangents.unless_truncated(thin, store.target)

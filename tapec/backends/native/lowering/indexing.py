@@ -10,7 +10,7 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FLOAT, INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import View, dense_strides
-from tapec.backends.native.loops.nodes import Scalar, Value
+from tapec.backends.native.loops.nodes import Limitation, Scalar, Value
 from tapec.backends.native.lowering import subscripts
 from tapec.backends.native.lowering.broadcasting import check_fits, element_in, memory_order
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
@@ -22,6 +22,7 @@ from tapec.backends.native.lowering.operands import (
     element_of,
     integer,
     number,
+    python_int,
     shape_from,
     shape_of,
     static,
@@ -29,6 +30,8 @@ from tapec.backends.native.lowering.operands import (
 )
 from tapec.backends.native.lowering.ufuncs import common_dtype, joined_dtype
 from tapec_runtime import kernels
+from tapec_runtime.errors import EscapeError
+from tapec_runtime.kernels.indexing import UNORDERED_STORE
 
 
 @lowers(operator.getitem)
@@ -79,6 +82,8 @@ def store(b: Builder, target: Value, index: Value, value: Value, accumulate: boo
         raise Unsupported("what is stored into is not a plain array of real numbers")
     if not target.writeable:
         raise Unsupported("the array may be read-only")
+    if not (accumulate or b.is_derived):
+        _check_store_order(b, target, index, value)
     value = snapshot(b, number(b, value))
     if subscripts.is_mask(index) and not shape_of(value) and not accumulate:
         return _fill_where(b, target, snapshot(b, array(b, index)), value)
@@ -91,6 +96,29 @@ def store(b: Builder, target: Value, index: Value, value: Value, accumulate: boo
         b.combine_in_order(selection.shape, target.at(selection.position), element, "add")
     else:
         b.write(selection.shape, target.at(selection.position), element)
+
+
+@lowers(kernels.check_store_order)
+def _check_store_order(b: Builder, target: Value, index: Value, value: Value) -> None:
+    """Leave to NumPy a store that repeats elements in some order other than C's."""
+    parts = [part for part in subscripts.parts_of(index) if not subscripts.is_mask(part)]
+    arrays = [part for part in parts if isinstance(part, View)]
+    is_forwards = ex.all_of(map(_runs_forwards, arrays))
+    if is_forwards is TRUE or [each.ndim for each in arrays] == [1]:
+        return
+    if not (isinstance(target, View) and shape_of(number(b, value))):
+        return
+    with b.when(~is_forwards):
+        last = _surviving(b, tuple(map(python_int, target.shape)), index)
+        b.check(b.call(np.all, last).expr, EscapeError, Limitation(UNORDERED_STORE))
+
+
+def _runs_forwards(view: View) -> Expr:
+    holds, inner = TRUE, ZERO
+    for size, stride in reversed(list(zip(view.shape, view.strides, strict=True))):
+        is_idle = (size <= 1) | stride.equals(0)
+        holds, inner = holds & (is_idle | (stride >= inner)), ex.select(is_idle, inner, stride)
+    return TRUE if view.strides == dense_strides(view.shape) else holds
 
 
 def _fill_where(b: Builder, target: View, mask: Any, value: Number) -> None:
