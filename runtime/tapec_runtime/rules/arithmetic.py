@@ -240,6 +240,8 @@ def _polar(z: Any, /) -> Any:
 
 @composite(cmath.rect, samples=[case(REAL(), REAL())])
 def _rect(r: Any, phi: Any, /) -> Any:
+    if np.isinf(phi) and r != 0 and not np.isnan(r):
+        raise ValueError("math domain error")
     return kernels.item(kernels.cast(r, np.float64) * np.exp(1j * kernels.cast(phi, np.float64)))
 
 

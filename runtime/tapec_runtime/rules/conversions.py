@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import (
     adjoint,
     composite,
@@ -166,6 +167,8 @@ def _astype_with_options(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
 
 @composite(np.fromiter, samples=[case([REAL(), REAL(), 1.0], float, 2)])
 def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    if count < -1:
+        raise NoRuleError("np.fromiter has a derivative for a count of -1 or more.")
     items = list(iter if count < 0 else itertools.islice(iter, count))
     if len(items) < count:
         raise ValueError("iterator too short")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Function, composite
 from tapec_runtime.rules.axes import axes_of, count
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_doubles
 from tapec_runtime.samples import ANY, REAL, case, via
+from tapec_runtime.widening import wide
 
 
 def _collected(results: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
@@ -29,7 +31,7 @@ def _collected(results: list[Any], shape: tuple[int, ...], dtype: Any) -> Any:
 )
 def _apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     arr = as_array(arr)
-    (axis,) = axes_of(axis, np.ndim(arr))
+    (axis,) = axes_of(operator.index(axis), np.ndim(arr))
     rows = np.moveaxis(arr, axis, -1)
     shape = np.shape(rows)[:-1]
     if count(rows, tuple(range(len(shape)))) == 0:
@@ -80,20 +82,32 @@ def _vectorized(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     if np.size(arrays[0]) == 0 and self.otypes is not None:
         return np.zeros(shape, self.otypes[0])
 
-    def apply(index: tuple[int, ...]) -> Any:
+    def apply(index: tuple[int, ...], sources: Any) -> Any:
         values = given | {
-            name: a[index] if shape else a for name, a in zip(names, arrays, strict=True)
+            name: a[index] if shape else a for name, a in zip(names, sources, strict=True)
         }
         return self.pyfunc(*[values[k] for k in range(len(args))], **{k: values[k] for k in kwargs})
 
-    if self.otypes is None and not self.cache:
-        apply(
-            (0,) * len(shape)
-        )  # NumPy makes this call to learn the type, and it may have effects.
-    results = [apply(index) for index in np.ndindex(shape)]
+    # NumPy learns the result's types from a call of its own, which may have effects. Only that
+    # call sees the elements in their own dtypes, and the others see Python's wide numbers.
+    widened, indices = [_as_python_holds(a) for a in arrays], list(np.ndindex(shape))
+    first = apply((0,) * len(shape), arrays) if self.otypes is None else None
+    is_reused = self.otypes is None and self.cache
+    rest = [apply(index, widened) for index in (indices[1:] if is_reused else indices)]
+    results = [first, *rest] if is_reused else rest
+
+    def collected(outputs: Any, k: int, example: Any) -> Any:
+        dtype = np.asarray(example).dtype if self.otypes is None else self.otypes[k]
+        return _collected(list(outputs), shape, dtype)
+
     if not isinstance(results[0], tuple):
-        return _collected(results, shape, self.otypes and self.otypes[0])
-    outputs = enumerate(zip(*results, strict=True))
-    return tuple(
-        [_collected(list(out), shape, self.otypes and self.otypes[k]) for k, out in outputs]
-    )
+        return collected(results, 0, first)
+    parts = enumerate(zip(*results, strict=True))
+    return tuple([collected(part, k, first and first[k]) for k, part in parts])
+
+
+def _as_python_holds(a: Any) -> Any:
+    dtype = np.result_type(a)
+    if np.issubdtype(dtype, np.inexact):
+        return as_doubles(a)
+    return wide(a) if np.issubdtype(dtype, np.integer) else a

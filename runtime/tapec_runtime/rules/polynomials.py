@@ -20,7 +20,7 @@ when_imported("numpy.polynomial", "tapec_runtime.rules.series")
 
 def _coefficients(p: Any) -> Any:
     if isinstance(p, (np.poly1d, Polynomial)):
-        return p.coeffs if isinstance(p, np.poly1d) else p._terms
+        return p._terms if isinstance(p, Polynomial) else p.coeffs
     p = as_array(p)
     return np.reshape(p, (1,)) if np.ndim(p) == 0 else p
 
@@ -254,8 +254,10 @@ def _characteristic(g: Any, ans: Any, a: Any) -> Any:
     return total
 
 
-class Polynomial(Substitute):
+class Polynomial(Substitute, of=[np.poly1d]):
     """Stands for an `np.poly1d` whose coefficients carry a derivative."""
+
+    _original = np.poly1d([1.0])
 
     def __init__(self, coeffs: Any) -> None:
         coeffs = coeffs if len(coeffs) else np.zeros(1, np.result_type(coeffs))

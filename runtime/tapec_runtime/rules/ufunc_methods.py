@@ -173,6 +173,13 @@ def _visits(winners: Any) -> Any:
     return visits
 
 
+@nondifferentiable
+def _in_integers(ufunc: np.ufunc, values: Any, cells: Any, *others: Any) -> Any:
+    updated = np.copy(values)
+    ufunc.at(updated, cells, *others)
+    return updated
+
+
 def _at(ufunc: np.ufunc, *samples: Any) -> None:
     @composite(ufunc.at, writes="a", samples=samples)
     def at(a: Any, indices: Any, /, *operands: Any) -> None:
@@ -180,8 +187,13 @@ def _at(ufunc: np.ufunc, *samples: Any) -> None:
         cells, size = np.ravel(winners), np.size(winners)
         others = [np.ravel(np.broadcast_to(as_array(b), np.shape(winners))) for b in operands]
         values = np.ravel(a[indices])
-        if ufunc is np.add or ufunc is np.subtract:
-            values = ufunc(values, kernels.scatter(promoted(others[0], values), (size,), cells))
+        if not np.issubdtype(np.result_type(values), np.inexact):
+            values = _in_integers(ufunc, values, cells, *others)
+        elif ufunc is np.add or ufunc is np.subtract:
+            # Each cell starts from its own value, so that the terms are added in NumPy's order.
+            terms = promoted(others[0], values)
+            terms = np.concatenate([values, terms if ufunc is np.add else -terms])
+            values = kernels.scatter(terms, (size,), np.concatenate([np.arange(size), cells]))
         else:
             visits = _visits(winners)
             for visit in range(np.max(visits, initial=-1) + 1):

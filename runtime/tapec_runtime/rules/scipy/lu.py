@@ -15,6 +15,7 @@ from tapec_runtime.rules.linalg.parts import (
     identity_like,
     regular,
 )
+from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.solves import checked, oriented, solve_twice, system, unstacked
 from tapec_runtime.samples import ANY, case, via
 
@@ -94,6 +95,8 @@ def _lu(
     check_finite: bool = True,
     p_indices: bool = False,
 ) -> Any:
+    if np.size(as_array(a)) == 0:
+        raise NoRuleError("An empty matrix has no LU factors to differentiate.")
     lu, pivots = packed_lu(checked(a, check_finite))
     places = np.argsort(row_order(pivots, len(lu)))
     low, up = _unpacked(lu)

@@ -181,9 +181,10 @@ def _gaussian_filter1d(
     cval: Any = None,
     truncate: float = 4.0,
 ) -> Any:
-    sigma = as_doubles(as_reals(sigma))
-    radius = int(truncate * sigma + 0.5)
-    bell = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+    radius = int(truncate * as_doubles(as_reals(sigma)) + 0.5)
+    if radius < 0:
+        raise ValueError("Radius must be a nonnegative integer.")
+    bell = np.exp(-0.5 / (sigma * sigma) * np.arange(-radius, radius + 1) ** 2)
     return _correlated(input, bell / np.sum(bell), axis, mode, cval)
 
 

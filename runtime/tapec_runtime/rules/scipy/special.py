@@ -107,7 +107,7 @@ elementwise(
 def _voigt_profile(x: Any, sigma: Any, gamma: Any, /) -> Any:
     given = as_array(x), as_array(sigma), as_array(gamma)
     x, sigma, gamma = [kernels.cast(each, np.result_type(*given, 0.0)) for each in given]
-    is_far = np.isinf(x) | np.isinf(gamma)
+    is_far = np.isinf(x) | (gamma == np.inf)
     x, gamma = np.where(is_far, 1, x), np.where(is_far, 0, gamma)
     width = nonzero(sigma)
     profile = np.real(special.wofz((x + 1j * gamma) / (width * _ROOT_2))) / (width * _ROOT_TAU)

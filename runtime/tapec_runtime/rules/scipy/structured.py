@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import composite
+from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.rules.scipy.solves import doubled, system, unstacked
@@ -77,10 +77,22 @@ def _khatri_rao(a: Any, b: Any) -> Any:
     return np.reshape(a[:, None, :] * b, (-1, np.shape(a)[1]))
 
 
+@nondifferentiable
+def has_regular_minors(column: Any, row: Any) -> bool:
+    """Tell whether SciPy's recursion gets through, which needs more than a regular matrix."""
+    try:
+        linalg.solve_toeplitz((column, row), np.ones(len(column)), check_finite=False)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
 @composite(
     linalg.solve_toeplitz,
     samples=[case(ANY(3, prepare=lambda c: 0.3 * c + [4, 0, 0]), ANY(3))],
 )
 def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     matrix = _toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else _toeplitz(c_or_cr)
+    if np.size(matrix) and not has_regular_minors(matrix[:, 0], matrix[0]):
+        raise np.linalg.LinAlgError("Singular principal minor")
     return np.linalg.solve(*system(doubled(matrix), b, check_finite))
