@@ -1,8 +1,10 @@
-"""Constant operands of small integer dtypes, whose own arithmetic would wrap around."""
+"""Constant operands of small dtypes, whose own arithmetic would wrap around or lose digits."""
 
 import numpy as np
 import pytest
-from scipy import integrate, special, stats
+from scipy import integrate, ndimage, signal, special, stats
+from scipy.linalg import solve
+from scipy.spatial import distance
 
 import tapec
 from tests.agreement import assert_agrees, differences
@@ -23,6 +25,7 @@ PROGRAMS = {
     "xlogy": lambda x: np.sum(special.xlogy(x, LEVELS) + special.pseudo_huber(x, LEVELS)),
     "bernoulli": lambda x: np.sum(stats.bernoulli.logpmf(LEVELS > 9, x / 2)),
     "binom": lambda x: np.sum(stats.binom.logpmf(LEVELS > 9, 5, x / 2)),
+    "einsum": lambda x: np.einsum("i,i,i->", LEVELS, LEVELS, x) / 1e4,
     "simpson": lambda x: integrate.simpson(LEVELS, x=np.cumsum(x)),
 }
 
@@ -34,3 +37,49 @@ def test_agrees_with_differences(name, backend):
     assert_agrees(f, backend, POINT)
     _, slope = tapec.jvp(f, backend=backend)(POINT, tangent=POINT)
     assert slope == pytest.approx(differences(f, POINT) @ POINT, rel=1e-7)
+
+
+def added_at(x, data):
+    y = x.copy()
+    np.add.at(y, [0, 0, 0], data)
+    return y**2
+
+
+#: NumPy and SciPy compute each of these in double precision, whatever the dtype of `data`.
+BESIDE_DOUBLES = {
+    "base": lambda x, data: data**x,
+    "exponent": lambda x, data: x ** (data / 64),
+    "arctan2": lambda x, data: np.arctan2(x, data) + np.arctan2(data, 2 * x),
+    "interp": lambda x, data: np.interp(x, np.sort(data), data) + np.interp(data, np.sort(x), x),
+    "einsum": lambda x, data: np.einsum("i,j->j", data, x),
+    "add.at": added_at,
+    "lstsq": lambda x, data: np.linalg.lstsq(np.vander(data, 2).astype(np.float32), x)[0],
+    "xlogy": lambda x, data: special.xlogy(x, data),
+    "boxcox": lambda x, data: special.boxcox(data, x) + special.boxcox(x, data),
+    "betaln": lambda x, data: special.betaln(x, data) + special.gammainc(data, x),
+    "jv": lambda x, data: special.jv(data / 64, x),
+    "voigt": lambda x, data: special.voigt_profile(x, data, data),
+    "logsumexp": lambda x, data: special.logsumexp(data, b=x),
+    "solve": lambda x, data: solve((np.diag(data) + 0.1).astype(np.float32), x, assume_a="pos"),
+    "cdist": lambda x, data: distance.cdist(x[None], data[None], "cosine"),
+    "lfilter": lambda x, data: signal.lfilter(data, [1.0, 0.3], x, zi=x[:2])[1],
+    "ndimage": lambda x, data: ndimage.correlate1d(x, data),
+}
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype"), [("numpy", np.float32), ("tape", np.float32), ("tape", np.float16)]
+)
+@pytest.mark.parametrize("name", BESIDE_DOUBLES)
+def test_narrow_floats_cost_a_derivative_no_digits(name, backend, dtype):
+    function, data = BESIDE_DOUBLES[name], np.array([0.3, 1.7, 1.1], dtype)
+
+    def f(x):
+        return np.sum(function(x, data))
+
+    value, gradient = tapec.value_and_grad(f, backend=backend)(POINT)
+    wanted = differences(f, POINT, step=2e-4)
+    assert value == pytest.approx(f(POINT), rel=1e-13)
+    np.testing.assert_allclose(gradient, wanted, 0, 1e-10 * np.max(np.abs(wanted)))
+    slope = tapec.jvp(f, backend=backend)(POINT, tangent=POINT)[1]
+    assert slope == pytest.approx(wanted @ POINT, abs=1e-9)
