@@ -15,11 +15,15 @@ import gast
 
 from tapec.analysis import operations
 from tapec.frontend import (
+    classes,
+    construction,
     containers,
     control,
     expressions,
     frames,
     intrinsics,
+    iterators,
+    libraries,
     names,
     nesting,
     numeric,
@@ -47,6 +51,7 @@ from tapec.frontend.values import (
     Ref,
     Value,
     constant,
+    is_constant,
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
@@ -66,16 +71,18 @@ def call(
     kwargs = kwargs or {}
     match callee := operands.not_none(t, callee):
         case Partial(function, first, keywords):
-            return call(t, function, [*first, *args], keywords | kwargs)
+            return call(t, function, _completed(t, first, args), keywords | kwargs)
         case Closure():
             return inline(t, callee, args, kwargs)
         case Const(Method(name)):
             return _method(t, name, args[0], args[1:], kwargs)
+        case Const(value) if not callable(value):
+            t.fail(TypeError, f"{type(value).__name__!r} object is not callable")
         case Const(function):
             return _constant(t, function, args, kwargs)
         case Ref(kind=builtin_types.FunctionType):
             return _inline_or_call(t, callee, args, kwargs)
-        case Ref() if (method := objects.class_attribute(t, callee, "__call__")) is not None:
+        case Ref() if (method := objects.special_method(t, callee, "__call__")) is not None:
             return call(t, method, args, kwargs)
         case Var() if (primal := recursion.primal_behind(t, callee)) is not None:
             return call(t, primal, args, kwargs)
@@ -86,6 +93,15 @@ def call(
         case Var() if inner := nesting.opened(t, callee):
             return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
+
+
+def _completed(t: Tracer, first: Sequence[Value], more: Sequence[Value]) -> list[Value]:
+    """Return the positional arguments of a partial, whose placeholders are filled first."""
+    places = [i for i, arg in enumerate(first) if is_constant(arg, outside.PLACEHOLDER)]
+    if len(more) < len(places):
+        t.fail(TypeError, "missing positional arguments in 'partial' call")
+    filled = dict(zip(places, more, strict=False))
+    return [*(filled.get(i, arg) for i, arg in enumerate(first)), *more[len(places) :]]
 
 
 def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -106,20 +122,17 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         sink(t, function, args, kwargs, types.NONE)
         return NONE
     if operations.is_one_of(function, _TEXT):
-        known = operands.literal(t, Fixed(tuple(args)))
-        if known is not DYNAMIC and not kwargs:
-            return folded(t, function, known, {})
-        return sink(t, function, args, kwargs, types.Object(str))
+        return text(t, function, args, kwargs)
     if function is logging.getLogger:
         return sink(t, function, args, kwargs, types.Object(logging.Logger))
     if isinstance(function, type):
         if issubclass(function, BaseException):
             return sink(t, function, args, kwargs, types.Object(function))
-        if (instance := objects.instantiate(t, function, args, kwargs)) is not None:
+        if (instance := construction.instantiate(t, function, args, kwargs)) is not None:
             return instance
     if isinstance(function, builtin_types.FunctionType) and _is_opened(t, function, args):
         return _inline_or_call(t, Const(function), args, kwargs)
-    return opaque.call(t, Const(function), args, kwargs)
+    return opaque.call(t, Const(function), args, kwargs, iterators.why_real(t, function))
 
 
 def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
@@ -151,22 +164,50 @@ def _method(
     """Call a method of a list, a dict, a string or an object of unknown class."""
     if (result := containers.method(t, receiver, name, args, kwargs)) is not None:
         return result
+    is_record = isinstance(receiver, Fixed) and objects.is_instance(receiver)
+    if is_record and (result := construction.record_method(t, receiver, name, args, kwargs)):  # type: ignore[arg-type]
+        return result
     held = operands.operand(t, receiver)
     if held.type == types.Object(str):
-        known = operands.literal(t, Fixed((receiver, *args)), guard=name != "format")
+        if name in ("format", "join"):
+            return text(t, Method(name), [receiver, *args], kwargs, guard=name == "join")
+        known = operands.static(t, Fixed((receiver, *args)))
         if known is not DYNAMIC and not kwargs:
             return folded(t, Method(name), known, {})
-        if name in ("format", "join"):
-            return sink(t, Method(name), [receiver, *args], kwargs, held.type)
     kind = held.type.kind if isinstance(held.type, types.Object) else None
     if kind and issubclass(kind, logging.Logger) and name in _LOGGING:
         sink(t, Method(name), [receiver, *args], kwargs, types.NONE)
         return NONE
     if (result := randomness.method(t, held, name, args, kwargs)) is not None:
         return result
-    if kind and registry.lookup(function := getattr(kind, name, None)):
+    if kind and (function := registered_method(t, kind, name)):
         return numeric.apply(t, function, [receiver, *args], kwargs)
     return opaque.method(t, held, name, args, kwargs)
+
+
+def registered_method(t: Tracer, kind: type, name: str) -> Any:
+    """Return a method of a class, if it has a rule."""
+    function = getattr(kind, name, None)
+    if not registry.lookup(function):
+        return None
+    if not (t.in_library or classes.is_immutable(kind)) and (part := libraries.read(t, kind, name)):
+        t.externals.require_equal(part.local, function)
+    return function
+
+
+def text(
+    t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value], guard: bool = False
+) -> Value:
+    """Call a function that makes a string: now, if that runs no code of the user's."""
+    known = operands.literal(t, Fixed(tuple(args)), guard)
+    if known is DYNAMIC or kwargs or _has_users_class(known):
+        return sink(t, function, args, kwargs, types.Object(str))
+    return folded(t, function, known, {})
+
+
+def _has_users_class(known: Any) -> bool:
+    parts = known if isinstance(known, list | tuple) else ()
+    return classes.is_users(type(known)) or any(map(_has_users_class, parts))
 
 
 def sink(
@@ -211,7 +252,8 @@ def positional_count(callee: Value) -> int | None:
     match callee:
         case Partial(function, args, kwargs) if not kwargs:
             count = positional_count(function)
-            return None if count is None else count - len(args)
+            given = sum(not is_constant(arg, outside.PLACEHOLDER) for arg in args)
+            return None if count is None else count - given
         case Closure(node) if not node.args.defaults and not node.args.vararg:
             return len(node.args.posonlyargs) + len(node.args.args)
         case Ref(builtin_types.FunctionType, _, External(function)):
@@ -219,8 +261,10 @@ def positional_count(callee: Value) -> int | None:
                 not function.__defaults__ and not function.__code__.co_flags & inspect.CO_VARARGS
             )
             return function.__code__.co_argcount if is_exact else None
-        case Const(type() as kind) if hasattr(kind, "_make"):
-            return None if kind._field_defaults else len(kind._fields)  # type: ignore[attr-defined]
+        case Const(type() as kind) if classes.is_record(kind):
+            count = len(kind._fields)  # type: ignore[attr-defined]
+            is_exact = kind.__new__.__code__.co_argcount == count + 1
+            return count if is_exact and not kind.__new__.__defaults__ else None
     return None
 
 
@@ -279,17 +323,21 @@ def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
 
 
 def inline(
-    t: Tracer, callee: Closure | Ref | Const, args: Sequence[Value], kwargs: dict[str, Value]
+    t: Tracer,
+    callee: Closure | Ref | Const,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    consumer: frames.Consumer | None = None,
 ) -> Value:
-    """Trace the body of a Python function in place of its call."""
+    """Trace the body of a Python function in place of its call. A generator needs a `consumer`."""
     if isinstance(callee, Closure):
         node, unit, parent = callee.node, callee.frame.unit, callee.frame
     else:
         unit, parent = _unit_of(t, callee), None
         node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
         opaque.require_no_frame_reads(t, unit)
-    frame = Frame(node, unit, Ref(Frame), parent)
-    if frames.is_generator(node):
+    frame = Frame(node, unit, Ref(Frame), parent, consumer=consumer)
+    if frames.is_generator(node) and not consumer:
         t.refuse(f"The compiler cannot differentiate through the generator `{frame.name}`.")
     variables = _bind(t, frame, callee, args, kwargs)
     if unit.library and sum(outer.node is node and outer.depth < t.depth for outer in t.frames) > 4:
@@ -379,23 +427,29 @@ def _bind(
     return variables
 
 
-def _default(t: Tracer, frame: Frame, name: str) -> Value | None:
+def default_of(t: Tracer, function: External, name: str) -> External | None:
     """Return the default of a real function's parameter, as the function object has it now."""
-    unit, externals = frame.unit, t.externals
-    code, function = unit.code, unit.function.example
+    example, code = function.example, function.example.__code__
     positional = code.co_varnames[: code.co_argcount]
-    if name in positional:
-        holder, key = "__defaults__", positional.index(name) - len(positional)
-        if -key > len(function.__defaults__ or ()):
-            return None
-    else:
-        holder, key = "__kwdefaults__", name  # type: ignore[assignment]
-        if name not in (function.__kwdefaults__ or {}):
-            return None
-    example = getattr(function, holder)[key]
-    if unit.library:
+    key: Any = positional.index(name) - len(positional) if name in positional else name
+    holder = "__defaults__" if name in positional else "__kwdefaults__"
+    defaults, path = getattr(example, holder) or (), f"{function.local}.{holder}"
+    if not (-key <= len(defaults) if name in positional else key in defaults):
+        if function.local:
+            t.externals.require_equal(f"len({path} or ())", len(defaults))
+        return None
+    if not function.local:  # It is tapec's own.
+        return External(defaults[key], "", name)
+    return t.externals.read(f"{path}[{key!a}]", defaults[key], name)
+
+
+def _default(t: Tracer, frame: Frame, name: str) -> Value | None:
+    external, externals = default_of(t, frame.unit.function, name), t.externals
+    if external is None:
+        return None
+    example = external.example
+    if frame.unit.library:
         return NONE if example is None else constant(example)
-    external = externals.read(f"{unit.function.local}.{holder}[{key!a}]", example, name)
     written = _default_nodes(frame.node).get(name)
     if (
         isinstance(written, gast.Constant)

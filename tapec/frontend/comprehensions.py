@@ -1,7 +1,8 @@
-"""Comprehensions, and generator expressions that are read at once, as the loops that they mean."""
+"""Comprehensions and generator expressions, as the loops that they mean."""
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import gast
 import numpy as np
 
-from tapec.frontend import calls, expressions, iteration
+from tapec.frontend import calls, expressions, iterators
 from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Closure, Fixed, Partial, Value
-from tapec.ir.nodes import Const, Method
+from tapec.ir import types
+from tapec.ir.nodes import Block, Call, Const, Effect, Invoke, Method, Statement, Store, Var, walk
 
 # Each kind: the statement ahead of the loops, the one inside them, and the one after.
 _TEMPLATES = {
@@ -23,8 +25,9 @@ _TEMPLATES = {
     any: ("pass", "if ITEM: return True", "return False"),
     next: ("pass", "return ITEM", "pass"),
     all: ("pass", "if not ITEM: return False", "return True"),
+    iter: ("pass", "yield ITEM", "pass"),
 }
-_EXHAUSTING = (sum, min, max, list, tuple, dict, set, frozenset, sorted, math.fsum, math.prod)
+_EXHAUSTING = (set, frozenset, math.fsum, np.fromiter)
 
 
 def collected(t: Tracer, node: Any) -> Value:
@@ -42,21 +45,38 @@ def reduced(t: Tracer, callee: Value, call: Any) -> Value | None:
     ):
         return None
     iterable = call.args[0]
-    lazy = isinstance(iterable, gast.GeneratorExp)
-    if lazy or (function is sum and isinstance(iterable, gast.ListComp)):
+    if isinstance(iterable, gast.GeneratorExp):
         return _run(t, iterable, function)
+    if function is sum and isinstance(iterable, gast.ListComp):
+        return t.either(lambda: _summed_as_made(t, iterable), lambda reason: None)
     return None
 
 
+def _summed_as_made(t: Tracer, node: Any) -> Value:
+    """Add up a list's items without the list, unless a later pass might change an earlier one."""
+    first, start = _first_iterable(t, node), len(t.block.statements)
+    total = run(t, node, sum, t.frame, first)
+    kind = getattr(total, "type", types.ANY)
+    if not isinstance(kind, types.Num) or (
+        not kind.is_scalar
+        and not isinstance(node.elt, gast.BinOp)
+        and any(map(_writes, walk(Block(t.block.statements[start:]))))
+    ):
+        t.refuse("The items of this list may change before they are added up.")
+    return total
+
+
+def _writes(statement: Statement) -> bool:
+    effect = statement.effect if isinstance(statement, Call) else Effect.PURE
+    return isinstance(statement, Store | Invoke) or effect >= Effect.MUTATES
+
+
 def exhausts(callee: Value) -> bool:
-    """Tell whether a function reads a generator to its end before it does anything else."""
-    if isinstance(callee, Partial):
-        return isinstance(callee.function, Const) and callee.function.value in _METHODS
-    known = (*_EXHAUSTING, functools.reduce, np.fromiter)
-    return isinstance(callee, Const) and any(callee.value is each for each in known)
-
-
-_METHODS = (Method("join"), Method("extend"))
+    """Tell whether a function that takes no `Lazy` reads an iterator to its end at once."""
+    match callee:
+        case Partial(Const(Method("join")), (Const(str()) | Var(types.Object(builtins.str)),)):
+            return True
+    return isinstance(callee, Const) and any(callee.value is each for each in _EXHAUSTING)
 
 
 def _run(t: Tracer, node: Any, kind: Any) -> Value:
@@ -76,10 +96,26 @@ def run(t: Tracer, node: Any, kind: Any, frame: Frame, first: Value) -> Value:
 
 def generator(t: Tracer, node: Any) -> Value:
     """Evaluate a generator expression that is read later, if at all."""
-    if t.site in t.facts.real:
-        t.refuse("The compiler cannot follow this generator expression to where it is read.")
     t.frame.capture()
-    return iteration.lazy(t, node, [Closure(node, t.frame), _first_iterable(t, node)])
+    made = iterators.lazy(
+        t, node, [Closure(node, t.frame), iterators.started(t, _first_iterable(t, node))]
+    )
+    return made or t.refuse(
+        "The compiler cannot follow this generator expression to where it is read."
+    )
+
+
+def skips_or_nests(node: Any) -> bool:
+    """Tell whether a generator expression is more than an element for each item of an iterable."""
+    clause, *more = node.generators
+    # A closure in the element shares the one variable with those of the other items.
+    shares = any(isinstance(part, gast.Lambda | gast.GeneratorExp) for part in gast.walk(node.elt))
+    return bool(more or clause.ifs or shares)
+
+
+def as_function(node: Any, frame: Frame) -> Closure:
+    """Return a generator expression as a generator function of its first iterable."""
+    return Closure(_function(node, iter), frame)
 
 
 def element(t: Tracer, node: Any, frame: Frame, item: Value) -> Value:

@@ -6,15 +6,17 @@ indexed by a run-time value, is real: it exists at run time, with one type for a
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 from tapec.analysis import inference
-from tapec.frontend import calls, iteration, names, numeric, operands, outside, prelude
+from tapec.frontend import calls, names, numeric, operands, outside, prelude
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
+    NEW,
     NONE,
     Closure,
     Fixed,
@@ -29,6 +31,12 @@ from tapec.ir.nodes import Const, Effect, Method, Operand, Pack, Store, Var
 from tapec.transforms.simplify import key_of
 
 _LONGEST_FIXED, _LONGEST_UNROLLED = 256, 32
+#: The name of the method that makes each class of view.
+_VIEWS = {
+    type(getattr(kind(), name)()): name
+    for kind in (dict, collections.OrderedDict)
+    for name in ("keys", "values", "items")
+}
 
 
 def _is_real(value: Value, *kinds: type) -> bool:
@@ -45,6 +53,30 @@ def is_list(value: Value) -> bool:
 
 def is_dict(value: Value) -> bool:
     return (isinstance(value, Ref) and value.kind in outside.DICTS) or _is_real(value, dict)
+
+
+def view_of(value: Value) -> tuple[Value, str] | None:
+    """Return the dict that a view shows, and whether it shows "keys", "values" or "items"."""
+    is_view = isinstance(value, Fixed) and value.kind in _VIEWS
+    return (value.items[0], _VIEWS[value.kind]) if is_view else None  # type: ignore[union-attr]
+
+
+def real_view(t: Tracer, mapping: Value, name: str, kept: bool) -> Var:
+    """Return a view as it exists at run time. No derivative leaves a dict by its keys."""
+    held = operands.operand(t, mapping, kept)
+    effect = Effect.ORDERED if isinstance(mapping, Var) or kept else Effect.PURE
+    kind = types.Object(type(getattr({}, name)()))
+    return t.emit(Method(name), [held], kind, effect, is_sink=name == "keys" and not kept)
+
+
+def _key(t: Tracer, value: Value) -> Any:
+    """Return the key of a dict as a constant, or `DYNAMIC`."""
+    key = operands.static(t, value)
+    try:
+        hash(key)
+    except TypeError as error:
+        t.fail(TypeError, str(error))
+    return key
 
 
 def fixed_items(t: Tracer, value: Value) -> list[Value] | None:
@@ -76,13 +108,13 @@ def new_list(t: Tracer, items: Sequence[Value]) -> Value:
 
 
 def new_dict(t: Tracer, pairs: Sequence[tuple[Value, Value]]) -> Value:
-    keys = [operands.static(t, key) for key, _ in pairs]
+    keys = [_key(t, key) for key, _ in pairs]
     if t.site not in t.facts.real and not any(key is DYNAMIC for key in keys):
         return t.allocate(dict, {key: value for key, (_, value) in zip(keys, pairs, strict=True)})
     held = [_as_item(t, value) for _, value in pairs]
     real = t.emit(dict, [], _real_type(t, dict, held))
     for (key, _), value in zip(pairs, held, strict=True):
-        t.add(Store(real, operands.operand(t, key), value, t.span))
+        t.add(Store(real, operands.original(t, key), value, t.span))
     return real
 
 
@@ -172,9 +204,10 @@ def load(t: Tracer, base: Value, index: Value) -> Value | None:
     is_slice = isinstance(index, Fixed) and index.kind is slice
     if isinstance(base, Var) and not is_record:
         if is_slice:
-            return calls.inline(t, Const(prelude.sliced), [base, index], {})
-        return _real_item(t, base, operands.operand(t, index))
-    key = operands.static(t, index)
+            items = calls.inline(t, Const(prelude.sliced), [base, index], {})
+            return items if is_list(base) else calls.call(t, Const(tuple), [items])
+        return _real_item(t, base, operands.original(t, index))
+    key = _key(t, index) if is_dict(base) else operands.static(t, index)
     if key is DYNAMIC:
         real = _as_real(t, base, index)
         if is_record:
@@ -192,11 +225,14 @@ def load(t: Tracer, base: Value, index: Value) -> Value | None:
         return operands.bound(t, found, KeyError, str(key))
     if is_record and not is_slice:
         return _real_item(t, base, Const(key))  # type: ignore[arg-type]
-    items = fixed_items(t, base)
-    assert items is not None
+    if isinstance(base, Ref) and not is_slice:
+        found = outside.field(t, base, _position(t, key, len(outside.keys(t, base))))
+        return operands.bound(t, found, NameError, "")
+    parts = fixed_items(t, base)
+    assert parts is not None
     if is_slice:
-        return new_list(t, items[key]) if is_list(base) else Fixed(tuple(items[key]))
-    return items[_position(t, key, len(items))]
+        return new_list(t, parts[key]) if is_list(base) else Fixed(tuple(parts[key]))
+    return parts[_position(t, key, len(parts))]
 
 
 def _position(t: Tracer, key: Any, length: int) -> int:
@@ -214,15 +250,15 @@ def store(t: Tracer, base: Value, index: Value, value: Value) -> bool:
     if isinstance(index, Fixed) and index.kind is slice:
         t.refuse("The compiler cannot differentiate through an assignment to a slice of a list.")
     if isinstance(base, Var):
-        t.add(Store(base, operands.operand(t, index), _put(t, base, value), t.span))
+        t.add(Store(base, operands.original(t, index), _put(t, base, value), t.span))
         return True
     assert isinstance(base, Ref)
-    key = operands.static(t, index)
+    key = _key(t, index) if is_dict(base) else operands.static(t, index)
     if key is DYNAMIC:
         _change_structure(t, base, real=True)
     _check_changeable(t, base)
     if base.kind is list:
-        key = _position(t, key, len(outside.fields(t, base)))
+        key = _position(t, key, len(outside.keys(t, base)))
     if base.external:
         outside.write_through(t, base, key, operands.operand(t, value, kept=True))
     if isinstance(key, str) and key.isidentifier():
@@ -303,16 +339,21 @@ def combine(t: Tracer, operation: str, left: Value, right: Value) -> Value | Non
             return like(sequence, items * times)
         if is_list(sequence) and types.is_scalar(kind):
             return calls.inline(t, Const(prelude.repeated), [sequence, count], {})
-    elif not any(is_sequence(side) or is_dict(side) for side in (left, right)):
+    elif not any(is_sequence(side) or is_dict(side) or view_of(side) for side in (left, right)):
         return None
-    elif any(isinstance(getattr(side, "type", None), types.Num) for side in (left, right)):
+    elif any(map(_may_be_numpys, (left, right))):
         return None  # NumPy makes an array of the other side.
     elif any(
         isinstance(side, Var | Const) and side.type == types.Object(str) for side in (left, right)
     ):
         return None
-    held = [operands.operand(t, left), operands.operand(t, right)]
+    held = [operands.original(t, left), operands.original(t, right)]
     return t.emit(getattr(operator, f"__{operation}__"), held, types.ANY, Effect.ORDERED)
+
+
+def _may_be_numpys(value: Value) -> bool:
+    kind = getattr(value, "type", None)
+    return isinstance(kind, types.Num) and kind.form is not types.Form.PYTHON
 
 
 def method(
@@ -325,7 +366,8 @@ def method(
         known = operands.static(t, Fixed((receiver, *args)))
         if known is not DYNAMIC:
             return calls.folded(t, Method(name), known, {})
-        return calls.sink(t, Method(name), [receiver, *args], {}, types.INT)
+        held = [operands.original(t, each) for each in (receiver, *args)]
+        return calls.sink(t, Method(name), held, {}, types.INT)
     if not is_list(receiver):
         return None
     if name in prelude.LIST_METHODS:
@@ -351,7 +393,7 @@ def method(
 def _change_real(t: Tracer, container: Var, name: str, args: Sequence[Value]) -> Value:
     assert isinstance(container.type, types.Container)
     _note_outside_change(t, container)
-    iteration.note_growth(t, container.type.sites)
+    t.note_resize(container.type)
     if name == "pop":
         held = [container, *(operands.operand(t, arg) for arg in args)]
         return t.emit(Method(name), held, _readable(container.type.item), Effect.MUTATES)
@@ -364,28 +406,33 @@ def _change_real(t: Tracer, container: Var, name: str, args: Sequence[Value]) ->
     return NONE
 
 
-def keys(t: Tracer, mapping: Value) -> Value:
-    """Return a dict's keys as a sequence."""
-    if isinstance(mapping, Ref):
-        return Fixed(tuple(constant(key) for key in outside.fields(t, mapping)))
-    return calls.sink(t, list, [mapping], {}, types.Container(list, types.ANY))
+def contains(t: Tracer, mapping: Ref, item: Value) -> Operand:
+    """Trace `item in mapping`, for a fixed dict."""
+    if (key := _key(t, item)) is DYNAMIC:
+        known = Const(frozenset(outside.keys(t, mapping)))
+        return t.emit(operator.contains, [known, operands.original(t, item)], types.BOOL)
+    is_there = outside.field(t, mapping, key) is not None
+    if not is_there:
+        outside.check_absent(t, mapping)
+    return Const(is_there)
+
+
+def keys(t: Tracer, mapping: Ref) -> Fixed:
+    """Return the keys that a fixed dict has now."""
+    return Fixed(tuple(map(constant, outside.keys(t, mapping))))
 
 
 def _dict_method(
     t: Tracer, mapping: Value, name: str, args: Sequence[Value], kwargs: dict[str, Value]
 ) -> Value:
-    if name == "keys":
-        return keys(t, mapping)
-    if isinstance(mapping, Ref) and name in ("values", "items"):
-        record = outside.fields(t, mapping)
-        values = [operands.bound(t, value, KeyError, str(key)) for key, value in record.items()]
-        pairs = (Fixed((constant(key), value)) for key, value in zip(record, values, strict=True))
-        return Fixed(tuple(values if name == "values" else pairs))
+    if name in _VIEWS.values() and not args and not kwargs:
+        kind = mapping.kind if isinstance(mapping, Ref) else dict
+        return Fixed((mapping,), type(getattr(kind(), name)()), NEW)
     if name == "pop" and len(args) == 1:
         if isinstance(mapping, Var):
             return _change_real(t, mapping, name, args)
         assert isinstance(mapping, Ref)
-        key = operands.static(t, args[0])
+        key = _key(t, args[0])
         _change_structure(t, mapping, real=key is DYNAMIC)
         value = load(t, mapping, args[0])
         t.heap[mapping] = {each: item for each, item in t.heap[mapping].items() if each != key}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,11 @@ import gast
 
 from tapec.frontend import (
     calls,
+    classes,
     comprehensions,
     containers,
     control,
+    introspection,
     iteration,
     names,
     objects,
@@ -20,8 +23,17 @@ from tapec.frontend import (
     subscripts,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, NONE, TRUE, Fixed, Value, constant
-from tapec.ir import types
+from tapec.frontend.values import (
+    FALSE,
+    NEW,
+    NONE,
+    TRUE,
+    Fixed,
+    Lazy,
+    Maybe,
+    Value,
+    constant,
+)
 from tapec.ir.nodes import Const, Method, Operand
 
 _WORDS = {"SetComp": "set", "Set": "set"}
@@ -45,7 +57,7 @@ def _evaluate(t: Tracer, node: Any) -> Value:
         case gast.UnaryOp(op=op):
             return operators.unary(t, type(op), evaluate(t, node.operand))
         case gast.Compare():
-            return _comparisons(t, node, evaluate(t, node.left), 0)
+            return _comparisons(t, node, evaluate(t, node.left), 0, False)
         case gast.BoolOp():
             return _short_circuit(t, node, 0)
         case gast.IfExp(test=test, body=body, orelse=orelse):
@@ -65,7 +77,7 @@ def _evaluate(t: Tracer, node: Any) -> Value:
         case gast.Call():
             return _call(t, node)
         case gast.Tuple(elts=parts):
-            return Fixed(tuple(_items(t, parts)))
+            return Fixed(tuple(_items(t, parts)), tuple, NEW)
         case gast.List(elts=parts):
             return containers.new_list(t, _items(t, parts))
         case gast.Dict():
@@ -84,6 +96,9 @@ def _evaluate(t: Tracer, node: Any) -> Value:
 
 def condition(t: Tracer, node: Any) -> Operand:
     """Evaluate an expression for its truth alone."""
+    if isinstance(node, gast.Compare):
+        with t.at(node):
+            return operands.truth(t, _comparisons(t, node, evaluate(t, node.left), 0, True))
     if not isinstance(node, gast.BoolOp):
         value = evaluate(t, node)
         with t.at(node):
@@ -114,17 +129,27 @@ def _arithmetic(t: Tracer, node: Any) -> Value:
     return value
 
 
-def _comparisons(t: Tracer, node: Any, left: Value, position: int) -> Value:
+def _comparisons(t: Tracer, node: Any, left: Value, position: int, as_truth: bool) -> Value:
     other = node.comparators[position]
-    is_membership = isinstance(other, gast.Set) and isinstance(
-        node.ops[position], gast.In | gast.NotIn
-    )
-    right = Fixed(tuple(_items(t, other.elts))) if is_membership else evaluate(t, other)
+    if isinstance(other, gast.Set) and isinstance(node.ops[position], gast.In | gast.NotIn):
+        right: Value = Fixed(tuple(_items(t, other.elts)))
+        if not all(_hashes_as_it_compares(t, each) for each in (left, right)):
+            t.refuse("The compiler cannot differentiate through this set.")
+    else:
+        right = evaluate(t, other)
     result = operators.compare(t, type(node.ops[position]), left, right)
     if position == len(node.ops) - 1:
         return result
-    rest = partial(_comparisons, t, node, right, position + 1)
-    return control.choose(t, operands.truth(t, result), rest, lambda: FALSE)
+    rest = partial(_comparisons, t, node, right, position + 1, as_truth)
+    return control.choose(t, operands.truth(t, result), rest, lambda: FALSE if as_truth else result)
+
+
+def _hashes_as_it_compares(t: Tracer, value: Value) -> bool:
+    """Tell whether a search of a tuple for this value finds what a search of a set would."""
+    if isinstance(value, Fixed) and value.kind is tuple:
+        return all(_hashes_as_it_compares(t, item) for item in value.items)
+    kinds = introspection.classes_of(t, value.value if isinstance(value, Maybe) else value)
+    return all(issubclass(kind, Hashable) and classes.is_inert(kind) for kind in kinds or ())
 
 
 def _short_circuit(t: Tracer, node: Any, position: int) -> Value:
@@ -176,11 +201,10 @@ def _call(t: Tracer, node: Any) -> Value:
         return reduced
     args = []
     for arg in node.args:
-        eager = isinstance(arg, gast.GeneratorExp) and comprehensions.exhausts(callee)
         if isinstance(arg, gast.Starred) and (count := _starred_count(callee, node)) is not None:
             args += iteration.spread(t, _exhausted(t, arg.value), count)
         else:
-            args += [_exhausted(t, arg)] if eager else _items(t, [arg])
+            args += _items(t, [arg])
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(t, keyword.value)
@@ -188,6 +212,9 @@ def _call(t: Tracer, node: Any) -> Value:
         if repeated := kwargs.keys() & given.keys():
             t.fail(TypeError, f"got multiple values for keyword argument {repeated.pop()!r}")
         kwargs |= given
+    if args and isinstance(args[0], Lazy) and comprehensions.exhausts(callee):
+        with t.step("exhausted"):
+            args[0] = calls.call(t, Const(list), args[:1])
     return calls.call(t, callee, args, kwargs)
 
 
@@ -217,6 +244,4 @@ def _formatted(t: Tracer, node: Any) -> Value:
         return text
 
     text = template(node)
-    if (known := operands.literal(t, Fixed(tuple(values)))) is not DYNAMIC:
-        return calls.folded(t, text.format, known, {})
-    return calls.sink(t, Method("format"), [Const(text), *values], {}, types.Object(str))
+    return calls.text(t, Method("format"), [Const(text), *values], {})

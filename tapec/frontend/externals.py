@@ -81,6 +81,7 @@ class Externals:
         self._variable_of: dict[External, Var] = {}
         self._numbered: set[Var] = set()
         self._christened: Counter[str] = Counter()
+        self._compared: set[str] = set()
 
     def read(self, expression: str, example: Any, hint: str, **traits: Any) -> External:
         """Return the object that a guard expression evaluates to."""
@@ -125,7 +126,13 @@ class Externals:
         self.guard.require(f"type({external.local}) is {self.guard.name(type(external.example))}")
 
     def require_equal(self, expression: str, value: Any) -> None:
-        self.guard.require(f"{expression} == {self._key(value)}")
+        if expression not in self._compared:
+            self._compared.add(expression)
+            self.guard.require(f"{expression} == {self._key(value)}")
+
+    def require_attribute(self, external: External, name: str, present: bool) -> None:
+        test = f"hasattr({external.local}, {self._key(name)})"
+        self.guard.require(test if present else f"not {test}")
 
     def require_key(self, external: External, key: Any, present: bool) -> None:
         self.guard.require(f"{self._key(key)} {'in' if present else 'not in'} {external.local}")

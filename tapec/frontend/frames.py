@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import gast
 
 from tapec.frontend import source
 from tapec.frontend.externals import External
-from tapec.frontend.values import Ref
+from tapec.frontend.values import Ref, Value
 from tapec.lean import dataclass
 
 SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
@@ -38,6 +38,13 @@ class Unit:
         return f"_{owner}{name}" if owner else name
 
 
+class Consumer(NamedTuple):
+    """The frame that loops over a generator, and the way to trace that loop's body for an item."""
+
+    frame: Frame
+    receive: Callable[[Value], None]
+
+
 @dataclass(eq=False)
 class Frame:
     """One inlined call. Its variables are the fields of `scope`."""
@@ -50,6 +57,12 @@ class Frame:
     captured: bool = False
     #: How many run-time branches and loops enclose the call.
     depth: int = 0
+    consumer: Consumer | None = None
+
+    @property
+    def looping_scopes(self) -> list[Ref]:
+        """The scopes whose statements a loop of this frame repeats: its own and its consumers'."""
+        return [self.scope, *(self.consumer.frame.looping_scopes if self.consumer else ())]
 
     @property
     def name(self) -> str:

@@ -10,7 +10,6 @@ import inspect
 import itertools
 import math
 import operator
-import types as builtin_types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,17 +19,17 @@ from tapec import checkpoints
 from tapec.frontend import (
     calls,
     checkpointing,
+    construction,
     containers,
-    control,
     frames,
+    introspection,
     iteration,
-    labelled,
+    iterators,
     names,
     numeric,
     objects,
     operands,
     operators,
-    outside,
     prelude,
     subscripts,
     symbols,
@@ -40,14 +39,13 @@ from tapec.frontend.values import (
     DYNAMIC,
     FALSE,
     NONE,
-    TRUE,
-    Closure,
     Fixed,
     Lazy,
     Maybe,
     Partial,
     Ref,
     Value,
+    is_constant,
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Var
@@ -61,7 +59,7 @@ _intrinsics: dict[Any, Intrinsic] = {}
 def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value | None:
     """Trace a call of an intrinsic. Returns None for any other call."""
     try:
-        handler = _intrinsics.get(function)
+        handler = _handlers().get(function)
     except TypeError:
         return None
     if handler is None:
@@ -71,6 +69,20 @@ def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Valu
     except TypeError:
         return None
     return handler(t, *args, **kwargs)
+
+
+@functools.cache
+def _handlers() -> dict[Any, Intrinsic]:
+    """Add those of the modules that may still be loading while this one is."""
+    return _intrinsics | {
+        prelude.fetch: iterators.fetch,
+        isinstance: introspection.is_instance,
+        type: introspection.exact_class,
+        callable: introspection.is_callable,
+        getattr: introspection.get_attribute,
+        hasattr: introspection.has_attribute,
+        dataclasses.replace: construction.replace,
+    }
 
 
 _signature = functools.cache(inspect.signature)
@@ -130,12 +142,12 @@ def _unchanged(t: Tracer, value: Value, /) -> Value:
 
 @_intrinsic(checkpoints.checkpoint)
 def _checkpoint(t: Tracer, target: Value, /) -> Value | None:
-    is_callable = _callable(t, target)
+    is_callable = introspection.is_callable(t, target)
     if not isinstance(is_callable, Const) and not isinstance(target, Lazy):
         return None
     if isinstance(is_callable, Const) and is_callable.value:
         return Partial(Const(checkpoints.recomputed), (target,))
-    return iteration.lazy(t, checkpoints.checkpoint, [target])
+    return iterators.lazy(t, checkpoints.checkpoint, [target])
 
 
 @_intrinsic(checkpoints.recomputed)
@@ -162,69 +174,121 @@ def _slice(t: Tracer, first: Value, /, *rest: Value) -> Value:
     return Fixed((first, *rest, NONE)[:3] if rest else (NONE, first, NONE), slice)
 
 
+def _iterator(
+    t: Tracer, maker: Any, *args: Value, first: int = 0, last: int | None = None
+) -> Value | None:
+    """Make a lazy iterator, which starts at once on those of its arguments that are iterables."""
+    if t.site in t.facts.real:
+        return None
+    given = list(args)
+    given[first:last] = [iterators.started(t, arg) for arg in given[first:last]]
+    return iterators.lazy(t, maker, given)
+
+
+@_intrinsic(iter)
+def _iter(t: Tracer, iterable: Value, /) -> Value | None:
+    if isinstance(iterable, Lazy):
+        return iterable
+    # Code may call it only to see whether it raises.
+    kinds = introspection.classes_of(t, iterable) or [object]
+    is_iterable = all(hasattr(kind, "__iter__") for kind in kinds) and not _is_unknown(iterable)
+    return _iterator(t, iter, iterable) if is_iterable else None
+
+
 @_intrinsic(zip)
 def _zip(t: Tracer, /, *iterables: Value, strict: Value = FALSE) -> Value | None:
     is_strict = operands.static(t, strict)
     if is_strict is DYNAMIC:
         return None
-    return iteration.lazy(t, iteration.strict_zip if is_strict else zip, iterables)
+    return _iterator(t, iterators.strict_zip if is_strict else zip, *iterables)
 
 
 @_intrinsic(enumerate)
-def _enumerate(t: Tracer, /, iterable: Value, start: Value | None = None) -> Value:
-    return iteration.lazy(t, enumerate, [iterable, start or Const(0)])
+def _enumerate(t: Tracer, /, iterable: Value, start: Value | None = None) -> Value | None:
+    return _iterator(t, enumerate, iterable, _index(t, start or Const(0)), last=1)
 
 
 @_intrinsic(reversed)
 def _reversed(t: Tracer, sequence: Value, /) -> Value | None:
     if isinstance(sequence, Fixed) and sequence.kind is range:
         start, stop, step = sequence.items
-        if operands.literal(t, step) == 1:
+        if operands.literal(t, step) == 1 and t.site not in t.facts.real:
             last, end = (
                 numeric.apply(t, operator.sub, [each, Const(1)], {}) for each in (stop, start)
             )
-            return Fixed((last, end, Const(-1)), range)
-    return None if _is_unknown(sequence) else iteration.lazy(t, reversed, [sequence])
-
-
-def _lazily(maker: Any, t: Tracer, /, *args: Value) -> Value | None:
-    if maker is np.ndindex and len(args) == 1:
-        sizes = containers.fixed_items(t, args[0])
-        args = args if sizes is None else tuple(sizes)
-    if maker is not map and any(map(_is_unknown, args)):
+            return iterators.lazy(t, iter, [Fixed((last, end, Const(-1)), range)])
+    if (own := objects.special(t, sequence, "__reversed__")) is not None:
+        return own
+    mapping = (containers.view_of(sequence) or [sequence])[0]
+    is_real_dict = isinstance(mapping, Var) and containers.is_dict(mapping)
+    is_object = isinstance(sequence, Ref) and objects.is_instance(sequence)
+    if is_real_dict or is_object or _is_unknown(sequence) or isinstance(sequence, Lazy):
         return None
-    return iteration.lazy(t, maker, args)
+    return iterators.lazy(t, reversed, [sequence, iteration.length(t, sequence)])
 
 
-for _function in (map, np.ndindex, itertools.product, itertools.pairwise):
-    _intrinsics[_function] = functools.partial(_lazily, _function)
+@_intrinsic(np.ndindex)
+def _ndindex(t: Tracer, /, *args: Value) -> Value | None:
+    sizes = containers.fixed_items(t, args[0]) if len(args) == 1 else None
+    sizes = list(args) if sizes is None else sizes
+    are_sizes = all(types.is_scalar(getattr(size, "type", types.ANY)) for size in sizes)
+    return iterators.lazy(t, np.ndindex, sizes) if are_sizes else None
 
 
-def _eagerly(definition: Any, t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
-    """Make a list in place of an iterator over active values, which cannot be endless."""
-    if t.site not in t.facts.active or any(map(_is_unknown, args)):
+@_intrinsic(itertools.product)
+def _product(t: Tracer, /, *iterables: Value) -> Value | None:
+    if t.site in t.facts.real:
         return None
-    return iteration.lazy(t, iter, [calls.inline(t, Const(definition), args, kwargs)])
-
-
-for _function, _definition in {
-    filter: prelude.filtered,
-    itertools.accumulate: prelude.accumulated,
-    itertools.chain: prelude.chained,
-    itertools.chain.from_iterable: prelude.flattened,
-    itertools.starmap: prelude.starmapped,
-}.items():
-    _intrinsics[_function] = functools.partial(_eagerly, _definition)
+    pools = []
+    for position, iterable in enumerate(iterables):
+        with t.step(position):
+            pools.append(iterators.snapshot(t, iterable))
+    return iterators.lazy(t, itertools.product, pools)
 
 
 @_intrinsic(itertools.combinations)
 def _combinations(t: Tracer, /, iterable: Value, r: Value) -> Value | None:
-    return _eagerly(prelude.pairs, t, iterable) if operands.literal(t, r) == 2 else None
+    if operands.literal(t, r) != 2 or t.site in t.facts.real:
+        return None
+    return iterators.lazy(t, itertools.combinations, [iterators.snapshot(t, iterable)])
+
+
+@_intrinsic(itertools.accumulate)
+def _accumulate(
+    t: Tracer, /, iterable: Value, func: Value = NONE, *, initial: Value = NONE
+) -> Value | None:
+    if isinstance(initial, Maybe) or _is_unknown(initial):  # It may be None.
+        return None
+    if not is_constant(initial, None):
+        chained = _iterator(t, itertools.chain, Fixed((initial,)), iterable)
+        return chained and iterators.lazy(t, itertools.accumulate, [chained, func])
+    return _iterator(t, itertools.accumulate, iterable, func, last=1)
+
+
+_intrinsics.update(
+    {
+        map: lambda t, function, iterable, /, *more: _iterator(
+            t, map, function, iterable, *more, first=1
+        ),
+        filter: lambda t, function, iterable, /: _iterator(t, filter, function, iterable, first=1),
+        itertools.starmap: lambda t, function, rows, /: _iterator(
+            t, itertools.starmap, function, rows, first=1
+        ),
+        itertools.pairwise: lambda t, iterable, /: _iterator(t, itertools.pairwise, iterable),
+        itertools.chain: lambda t, /, *iterables: iterators.lazy(t, itertools.chain, iterables),
+        itertools.chain.from_iterable: lambda t, iterables, /: _iterator(
+            t, itertools.chain.from_iterable, iterables
+        ),
+        prelude.real: lambda t, value, /: operands.operand(t, value, kept=True),
+    }
+)
 
 
 @_intrinsic(collections.defaultdict)
 def _defaultdict(t: Tracer, factory: Value, /) -> Value | None:
-    if t.site in t.facts.real:
+    if t.site in t.facts.real or not is_constant(
+        introspection.is_callable(t, factory) or FALSE, True
+    ):
         return None
     with t.step("entries"):
         entries = containers.new_dict(t, [])
@@ -243,6 +307,10 @@ def _tuple(t: Tracer, iterable: Value | None = None, /) -> Value:
         assert isinstance(items, Var) and isinstance(items.type, types.Container)
         return t.emit(tuple, [items], types.Container(tuple, items.type.item))
 
+    if isinstance(iterable, Fixed) and iterable.kind is tuple:
+        return iterable
+    if isinstance(iterable, Lazy) and not callable(iterable.maker):  # A loop, which may be long.
+        return of_unknown_length(None)
     loops, t.loops = t.loops, []  # Unrolling is no way to learn this length.
     try:
         return t.either(lambda: Fixed(tuple(iteration.all_items(t, iterable))), of_unknown_length)
@@ -257,8 +325,9 @@ def _dict(t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
 
 @_intrinsic(sorted)
 def _sorted(t: Tracer, iterable: Value, /, **options: Value) -> Value | None:
-    if isinstance(iterable, Ref) and containers.is_dict(iterable):
-        iterable = containers.keys(t, iterable)
+    mapping, view = containers.view_of(iterable) or (iterable, "keys")
+    if isinstance(mapping, Ref) and containers.is_dict(mapping) and view == "keys":
+        iterable = containers.keys(t, mapping)
     known = operands.literal(t, iterable)
     if isinstance(known, list | tuple) and not options and all(type(k) is str for k in known):
         return calls.folded(t, sorted, [known], {})  # Names must stay constants, to serve as keys.
@@ -269,110 +338,20 @@ def _extreme(function: Any, t: Tracer, /, *args: Value, **options: Value) -> Val
     if not args:
         t.fail(TypeError, f"{function.__name__} expected at least 1 argument, got 0")
     args = tuple(operands.not_none(t, arg) for arg in args)
-    if len(args) == 1 or options:
-        iterable = args[0] if len(args) == 1 else Fixed(args)
-        return _inlined(prelude.extreme, t, Const(function is max), iterable, **options)
-    # Of arrays, the result is one of the arguments itself, and may be written through.
-    if not all(isinstance(arg, Var | Const) and not types.is_array(arg.type) for arg in args):
-        return _inlined(
-            prelude.extreme, t, Const(function is max), Fixed(args), key=Const(prelude.unchanged)
-        )
-    return functools.reduce(lambda a, b: numeric.apply(t, function, [a, b], {}), args)
+    key, default = options.pop("key", NONE), Fixed(tuple(options.values()))
+    if options.keys() - {"default"} or (options and len(args) > 1):
+        t.fail(TypeError, f"{function.__name__}() got an unexpected keyword argument")
+    if len(args) > 1 and is_constant(key, None):
+        # Of arrays, the result is one of the arguments itself, and may be written through.
+        if all(isinstance(arg, Var | Const) and not types.is_array(arg.type) for arg in args):
+            return functools.reduce(lambda a, b: numeric.apply(t, function, [a, b], {}), args)
+        key = Const(prelude.unchanged)
+    iterable = args[0] if len(args) == 1 else Fixed(args)
+    return _inlined(prelude.extreme, t, Const(function is max), iterable, default, key)
 
 
 for _function in (min, max):
     _intrinsics[_function] = functools.partial(_extreme, _function)
-
-
-def _classes(t: Tracer, value: Value) -> list[type] | None:
-    """Return the classes that a value may have, or None if that is not known."""
-    match value:
-        case Const(constant):
-            return [type(constant)]
-        case Fixed(kind=kind) | Ref(kind=kind):
-            return [kind]
-        case Closure():
-            return [builtin_types.FunctionType]
-        case Lazy(maker) if maker is iteration.strict_zip:
-            return [zip]
-        case Lazy(maker) if maker in (zip, map, enumerate):
-            return [maker]
-        case Lazy(maker) if not callable(maker):
-            return [builtin_types.GeneratorType]
-        case Var(types.Num() as number) if not labelled.hides_class(t, number):
-            return types.classes_of(number, is_guarded=value in t.externals.variables)
-        case Var(types.Tuple(kind=kind) | types.Container(kind=kind) | types.Object(kind=kind)):
-            return [kind] if kind else None
-    return None
-
-
-@_intrinsic(isinstance)
-def _isinstance(t: Tracer, value: Value, classes: Value, /) -> Value:
-    wanted = operands.literal(t, classes)
-    if isinstance(value, Maybe) and wanted is not DYNAMIC:
-        absent = Const(isinstance(None, wanted))
-        return control.choose(
-            t, value.present, lambda: _isinstance(t, value.value, classes), lambda: absent
-        )
-    if wanted is not DYNAMIC and (possible := _classes(t, value)):
-        answers = {issubclass(kind, wanted) for kind in possible}
-        if len(answers) == 1:
-            return TRUE if answers.pop() else FALSE
-    return t.emit(
-        isinstance, [operands.operand(t, value), operands.operand(t, classes)], types.BOOL
-    )
-
-
-@_intrinsic(type)
-def _type(t: Tracer, value: Value, /) -> Value:
-    possible = set(_classes(t, value) or ())
-    if len(possible) == 1:
-        return Const(possible.pop())
-    return calls.sink(t, type, [value], {}, types.ANY)
-
-
-@_intrinsic(callable)
-def _callable(t: Tracer, value: Value, /) -> Value | None:
-    if isinstance(value, Partial):
-        return TRUE
-    possible = _classes(t, value)
-    return Const("__call__" in dir(possible[0])) if possible else None
-
-
-@_intrinsic(getattr)
-def _getattr(t: Tracer, holder: Value, name: Value, /, *default: Value) -> Value | None:
-    text = operands.static(t, name)
-    if not isinstance(text, str):
-        t.try_unrolling()
-        return None
-    if default:
-        found = _hasattr(t, holder, name)
-        if not isinstance(found, Const):
-            return None
-        if not found.value:
-            return default[0]
-    return objects.attribute(t, holder, text)
-
-
-@_intrinsic(hasattr)
-def _hasattr(t: Tracer, holder: Value, name: Value, /) -> Value | None:
-    text = operands.static(t, name)
-    if not isinstance(text, str) or _is_unknown(holder):
-        return None
-    if isinstance(holder, Const):
-        return Const(hasattr(holder.value, text)) if outside.is_library(holder.value) else None
-    if isinstance(holder, Ref) and objects.is_instance(holder):
-        own = outside.field(t, holder, text)
-        if hasattr(holder.kind, "__getattr__") or isinstance(own, Maybe):
-            t.refuse(f"The compiler cannot tell whether this object has `{text}`.")
-        is_there = own is not None or hasattr(holder.kind, text)
-        if not is_there:
-            outside.check_absent(t, holder)
-        return Const(is_there)
-    answers = {hasattr(kind, text) for kind in _classes(t, holder) or ()}
-    if len(answers) == 1 and not isinstance(holder, Ref | Closure):
-        return Const(answers.pop())
-    return calls.sink(t, hasattr, [holder, name], {}, types.BOOL)
 
 
 def _setattr(force: bool, t: Tracer, holder: Value, name: Value, value: Value, /) -> Value | None:
@@ -394,30 +373,6 @@ def _super(t: Tracer, /, *args: Value) -> Value:
     if len(args) != 2 or not objects.is_instance(args[1]):
         t.refuse("The compiler cannot follow this use of `super`.")
     return Partial(Const(super), args)
-
-
-def _fields(t: Tracer, record: Value) -> dict[str, Value] | None:
-    """Return the fields of a namedtuple or dataclass."""
-    if not isinstance(record, Fixed | Ref) or not objects.is_instance(record):
-        return None
-    if isinstance(record, Fixed):
-        return dict(zip(record.kind._fields, record.items, strict=True))  # type: ignore[attr-defined]
-    if not dataclasses.is_dataclass(record.kind):
-        return None
-    taken = (each.name for each in dataclasses.fields(record.kind) if each.init)
-    return {name: objects.attribute(t, record, name) for name in taken}
-
-
-@_intrinsic(dataclasses.replace)
-def _replace(t: Tracer, record: Value, /, **changes: Value) -> Value | None:
-    fields = _fields(t, record)
-    return fields and calls.call(t, Const(record.kind), [], fields | changes)  # type: ignore[union-attr,return-value]
-
-
-@_intrinsic(dataclasses.asdict)
-def _asdict(t: Tracer, record: Value, /) -> Value | None:
-    fields = _fields(t, record) if isinstance(record, Fixed) else None
-    return fields and containers.new_dict(t, [(Const(k), v) for k, v in fields.items()])  # type: ignore[return-value]
 
 
 @_intrinsic(copy.copy, copy.deepcopy)

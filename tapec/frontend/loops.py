@@ -113,8 +113,10 @@ def rolled(
             break
         initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}
         # A pass starts only if the one before did not stop the loop.
-        record = {name: value for name, value in after[t.frame.scope].items() if name != RESULT}
-        header = {**after, t.frame.scope: record | dict.fromkeys(FLAGS, FALSE)}
+        header = dict(after)
+        for scope in t.frame.looping_scopes:
+            record = {name: value for name, value in after[scope].items() if name != RESULT}
+            header[scope] = record | dict.fromkeys(FLAGS, FALSE)
     else:
         t.refuse("The types of this loop's variables keep changing from pass to pass.")
 
@@ -168,18 +170,17 @@ def _has_settled(
     t: Tracer, merger: Merger, initial: dict[Operand, Operand], read_unbound: bool
 ) -> bool:
     """Tell whether the header that a pass was traced from allows for all that the pass does."""
-    scope = t.frame.scope
-    before, after = merger.left[scope], merger.heap[scope]
     # The body cannot have depended on the flags, or on names that it binds before reading them.
     harmless: set[Any] = set()
-    for name, value in after.items():
-        is_temporary = name not in before and not read_unbound
-        if is_temporary and may_be_unbound(merger.right[scope][name]):
-            if name in t.facts.remembered:
-                continue
-            t.forgotten.add(name)
-        if name in FLAGS or name == RESULT or is_temporary:
-            harmless.update(_variables_of(value, merger))
+    for scope in t.frame.looping_scopes:
+        for name, value in merger.heap[scope].items():
+            is_temporary = name not in merger.left[scope] and not read_unbound
+            if is_temporary and may_be_unbound(merger.right[scope][name]):
+                if name in t.facts.remembered:
+                    continue
+                t.forgotten.add(name)
+            if name in FLAGS or name == RESULT or is_temporary:
+                harmless.update(_variables_of(value, merger))
     if merger.widened - harmless:
         return False
     return all(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from tapec.frontend import operands, outside
+from tapec.frontend import libraries, operands, outside
 from tapec.frontend.frames import Frame, declared_global
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import UNBOUND, Fixed, Maybe, Ref, Value, constant, may_be_unbound
@@ -54,8 +54,7 @@ def load(t: Tracer, name: str) -> Value:
         found = outside.field(t, cell, _CONTENTS)
     else:
         found = outside.field(t, outside.namespace(t, unit.namespace), name)
-        if found is None and hasattr(builtins, name):
-            return constant(getattr(builtins, name))
+        found = found or libraries.builtin(t, name)
         if found is None:
             outside.check_absent(t, outside.namespace(t, unit.namespace))
     return operands.bound(t, found, NameError, f"name '{name}' is not defined")

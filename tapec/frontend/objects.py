@@ -1,19 +1,29 @@
-"""Attributes, and instances of the user's classes, which are traced as their fields."""
+"""Attribute lookup and special methods, in the order in which Python tries them.
+
+An instance of a user's class is traced as its fields. The user's classes, enum members and modules
+are constants, whose attributes are found by the same rules.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
+import enum
 import types as builtin_types
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tapec.frontend import (
     calls,
+    classes,
     containers,
+    control,
+    descriptors,
+    introspection,
+    iteration,
     labelled,
+    libraries,
     names,
     nesting,
     numeric,
@@ -22,12 +32,24 @@ from tapec.frontend import (
     outside,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant, is_constant
+from tapec.frontend.values import (
+    Closure,
+    Fixed,
+    Maybe,
+    Partial,
+    Ref,
+    Value,
+    is_constant,
+    may_be_unbound,
+)
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Method, Var
+from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var
 from tapec_runtime import registry
 
 _SLOTS = (builtin_types.MemberDescriptorType, builtin_types.GetSetDescriptorType)
+#: What to do with an attribute's value, and what to do if there is none. None raises.
+Found = Callable[[Value], Value]
+Missing = Callable[[], Value] | None
 
 
 def is_instance(value: Value) -> bool:
@@ -38,68 +60,58 @@ def is_instance(value: Value) -> bool:
     return isinstance(value, Ref) and value.kind not in builtin
 
 
-def is_inert_class(kind: type) -> bool:
-    """Tell whether iterating over an instance of a class runs none of the user's code."""
-    return outside.is_library(kind) and not hasattr(kind, "__next__")
+def class_of(value: Value) -> type | None:
+    """Return the class of a value, if that may give it special methods of the user's."""
+    if isinstance(value, Const):
+        return type(value.value) if classes.is_users(type(value.value)) else None
+    return value.kind if isinstance(value, Ref | Fixed) and is_instance(value) else None
 
 
-def _find(t: Tracer, classes: Sequence[type], name: str) -> tuple[Any, Value] | None:
-    """Return a class attribute as it is written in the class, both real and traced."""
-    for kind in classes:
-        if outside.is_library(kind):
-            if name in vars(kind):
-                return vars(kind)[name], constant(vars(kind)[name])
-            continue
-        members = outside.class_namespace(t, kind)
-        assert members.external
-        if not outside.has_field(t, members, name):
-            continue
-        raw = vars(kind)[name]
-        inner = "fget" if isinstance(raw, property) else "__func__"
-        inner = "func" if isinstance(raw, functools.cached_property) else inner
-        if isinstance(raw, property | functools.cached_property | staticmethod | classmethod):
-            wrapper = t.externals.item(members.external, name)
-            t.externals.require_class(wrapper)
-            return raw, outside.traced(t, t.externals.attribute(wrapper, inner))
-        return raw, outside.field(t, members, name) or NONE
-    return None
-
-
-def _bind(t: Tracer, found: tuple[Any, Value], instance: Value | None, kind: type) -> Value:
-    """Apply the descriptor protocol to a class attribute."""
-    raw, value = found
-    if isinstance(raw, staticmethod):
-        return value
-    if isinstance(raw, classmethod):
-        return Partial(value, (Const(kind),))
-    if instance is None or not hasattr(type(raw), "__get__"):
-        return value
-    if isinstance(raw, property):
-        return calls.call(t, Const(raw.fget) if is_constant(value, raw) else value, [instance])
-    is_own = isinstance(instance, Ref) and not instance.external
-    if isinstance(raw, functools.cached_property) and raw.attrname and is_own:
-        computed = calls.call(t, value, [instance])
-        store(t, instance, raw.attrname, computed, force=True)
-        return computed
-    if isinstance(raw, builtin_types.FunctionType) or raw is object.__init__:
-        return Partial(value, (instance,))
-    t.refuse(f"The compiler cannot differentiate through a {type(raw).__name__} attribute.")
-
-
-def class_attribute(t: Tracer, instance: Value, name: str) -> Value | None:
-    """Return an attribute that a user's class defines, bound to the instance."""
-    if not is_instance(instance):
+def special_member(t: Tracer, value: Value, name: str) -> classes.Member | None:
+    """Return a special method, if the value's class has one that can be followed."""
+    kind = class_of(value)
+    member = kind and classes.find(t, kind, name)
+    if not member or classes.is_immutable(member.owner):
         return None
-    assert isinstance(instance, Ref | Fixed)
-    own = [kind for kind in instance.kind.__mro__ if kind not in (object, tuple)]
-    found = _find(t, own, name)
-    return _bind(t, found, instance, instance.kind) if found else None
+    # `Enum` copies its own methods into the user's class.
+    is_librarys = member.raw is not None and outside.is_library(member.raw)
+    return None if isinstance(value, Const) and is_librarys else member
+
+
+def special_method(t: Tracer, value: Value, name: str) -> Value | None:
+    """Return a special method, bound to the value."""
+    member, kind = special_member(t, value, name), class_of(value)
+    if not (member and kind):
+        return None
+    bound = descriptors.get(t, member, value, kind)
+    if is_constant(bound, None):
+        t.fail(TypeError, f"{kind.__name__!r} object does not support {name}")
+    return bound
 
 
 def special(t: Tracer, value: Value, name: str, *args: Value) -> Value | None:
     """Call a special method, if the value's class is the user's and defines it."""
-    bound = class_attribute(t, value, name)
+    bound = special_method(t, value, name)
     return None if bound is None else calls.call(t, bound, args)
+
+
+def truth(t: Tracer, value: Value) -> Operand | None:
+    """Trace `bool(value)`, if the value's class is the user's and has a say in it."""
+    if (result := special(t, value, "__bool__")) is not None:
+        if bool not in (introspection.classes_of(t, result) or [bool]):
+            t.fail(TypeError, "__bool__ should return bool")
+        return operands.truth(t, result)
+    is_sized = special_member(t, value, "__len__")
+    return operands.truth(t, iteration.length(t, value)) if is_sized else None
+
+
+def holds_instance(t: Tracer, value: Value) -> bool:
+    """Tell whether a copy of a value would hold an object that is not equal to its original."""
+    if isinstance(value, Maybe):
+        return holds_instance(t, value.value)
+    if isinstance(value, Ref) and not value.external:
+        return is_instance(value) or any(holds_instance(t, each) for each in t.heap[value].values())
+    return isinstance(value, Fixed) and any(holds_instance(t, item) for item in value.items)
 
 
 def method(t: Tracer, holder: Value, name: str) -> Value:
@@ -123,65 +135,173 @@ def _is_unforeseen(holder: Var | Const, name: str) -> bool:
 def attribute(t: Tracer, holder: Value, name: str) -> Value:
     """Trace `holder.name`."""
     holder = operands.not_none(t, holder, AttributeError)
-    if name == "__class__":
+    is_substitute = isinstance(holder, Ref) and classes.may_disguise(holder.kind)
+    if name == "__class__" and not (is_substitute or may_disguise(holder)):
         return calls.call(t, Const(type), [holder])
     if hasattr(np.ndarray, name):
         holder = labelled.as_plain(t, holder)
+    if (value := lookup(t, holder, name, lambda value: value, None)) is not None:
+        return value
     if isinstance(holder, Var) and isinstance(holder.type, types.Tuple):
-        holder = Fixed(tuple(containers.fixed_items(t, holder) or ()), holder.type.kind)
+        items = tuple(containers.fixed_items(t, holder) or ())
+        return attribute(t, Fixed(items, holder.type.kind), name)
     match holder:
         case Var(types.Num()) | Const(int() | float() | complex() | np.number()):
             return _array_attribute(t, holder, name)
-        case Const(builtin_types.ModuleType() as module) if not outside.is_library(module):
-            found = outside.field(t, outside.namespace(t, vars(module)), name)
-            return found or _library_attribute(t, module, name)
-        case Const(type() as kind) if not outside.is_library(kind) and (
-            raw := _find(t, kind.__mro__[:-1], name)
-        ):
-            return _bind(t, raw, None, kind)
-        case Const(str()):
-            return Partial(Const(Method(name)), (holder,))
-        case Const(value):
-            return _library_attribute(t, value, name)
-        case Fixed(items, kind) if name in getattr(kind, "_fields", ()):
-            return items[kind._fields.index(name)]  # type: ignore[attr-defined]
         case Fixed(items, kind) if kind in (slice, range) and name in ("start", "stop", "step"):
             return items[("start", "stop", "step").index(name)]
-        case Fixed(kind=kind) if name in ("_replace", "_asdict") and hasattr(kind, "_fields"):
-            return Partial(Const(getattr(dataclasses, name.strip("_"))), (holder,))
+        case Partial(Const(nesting.applied)):
+            t.refuse("The compiler cannot read an attribute of a derivative that is made here.")
+        case Closure():
+            t.refuse_whole(_OF_A_CLOSURE)
+        case Fixed() | Ref() if isinstance(getattr(holder.kind, name, None), _C_METHODS):
+            return Partial(Const(Method(name)), (holder,))
+    held = operands.operand(t, holder, kept=not containers.is_list(holder))
+    return t.emit(getattr, [held, Const(name)], types.ANY, Effect.ORDERED)
+
+
+_C_METHODS = (builtin_types.MethodDescriptorType, builtin_types.WrapperDescriptorType)
+# Each use of such a function outside the trace gets a new one, without its attributes.
+_OF_A_CLOSURE = "The compiler cannot follow an attribute of a function that is made here."
+
+
+def may_disguise(value: Value) -> bool:
+    """Tell whether an object that exists at run time may give another class as its `__class__`."""
+    kind = value.type if isinstance(value, Var) else None
+    return isinstance(kind, types.Object) and (not kind.kind or classes.may_disguise(kind.kind))
+
+
+def lookup(t: Tracer, holder: Value, name: str, found: Found, missing: Missing) -> Value | None:
+    """Trace the search for an attribute. Returns None if only run time can tell of this holder."""
+    absent = missing or partial(_fail, t, holder, name)
+    match holder:
         case Partial(Const(function), (Const(owner), Ref() | Fixed() as instance)) if (
             function is super
         ):
-            classes = instance.kind.__mro__
-            if found_above := _find(t, classes[classes.index(owner) + 1 :], name):
-                return _bind(t, found_above, instance, classes[0])
-        case Partial(Const(nesting.applied)):
-            t.refuse("The compiler cannot read an attribute of a derivative that is made here.")
-        case Ref() if is_instance(holder):
-            return _instance_attribute(t, holder, name)
-        case Fixed() if (inherited := class_attribute(t, holder, name)) is not None:
-            return inherited
-        case Fixed() | Ref() if callable(getattr(holder.kind, name, None)):
-            return Partial(Const(Method(name)), (holder,))
-    return t.emit(
-        getattr, [operands.operand(t, holder, True), Const(name)], types.ANY, Effect.ORDERED
-    )
+            member = classes.find(t, instance.kind, name, after=owner)
+            return (
+                _read(t, member, (instance, instance.kind), found, missing) if member else absent()
+            )
+        case Const(str() as text) if type(text) is str:
+            return (
+                found(Partial(Const(Method(name)), (holder,))) if hasattr(str, name) else absent()
+            )
+        case Const() if isinstance(holder.type, types.Num):
+            return None
+        case Const(value) if not _is_users(t, value):
+            read = libraries.attribute(t, value, name)
+            return absent() if read is None else found(read)
+        case Const(value):
+            return _by_protocol(t, holder, type(value), name, found, missing)
+        case Ref() | Fixed() if is_instance(holder):
+            return _by_protocol(t, holder, holder.kind, name, found, missing)
+    return None
 
 
-def _library_attribute(t: Tracer, owner: Any, name: str) -> Value:
-    if not hasattr(owner, name):
-        t.fail(
-            AttributeError,
-            f"{getattr(owner, '__name__', type(owner).__name__)} has no attribute {name!r}",
-        )
-    value = getattr(owner, name)
-    if callable(value) or isinstance(
-        value, builtin_types.ModuleType | float | int | str | tuple | np.generic | None
-    ):
-        return NONE if value is None else constant(value)
-    if t.in_library or outside.package_of(type(value)) in ("numpy", "scipy"):
-        return Const(value)
-    return t.emit(getattr, [Const(owner), Const(name)], types.ANY, Effect.ORDERED)
+def _is_users(t: Tracer, value: Any) -> bool:
+    """Tell whether a constant is a class, a module or an instance of the user's."""
+    if isinstance(value, type):
+        return classes.is_users(value)
+    is_module = isinstance(value, builtin_types.ModuleType)
+    return not outside.is_library(value) if is_module else classes.is_users(type(value))
+
+
+def _fail(t: Tracer, holder: Value, name: str) -> Value:
+    match holder:
+        case Const(type() | builtin_types.ModuleType() as owner):
+            what = owner.__name__
+        case Const(value):
+            what = f"{type(value).__name__!r} object"
+        case _:
+            what = f"{getattr(holder, 'kind', super).__name__!r} object"
+    return operands.bound(t, None, AttributeError, f"{what} has no attribute {name!r}")
+
+
+def _read(t: Tracer, member: classes.Member, how: Any, found: Found, missing: Missing) -> Value:
+    read = partial(descriptors.get, t, member, *how)
+    return _computed(t, read, found, missing if descriptors.runs_code(member) else None)
+
+
+def _computed(t: Tracer, read: Callable[[], Value], found: Found, missing: Missing) -> Value:
+    """Trace a read that runs the user's code, for which an `AttributeError` means none."""
+    if missing is None:
+        return found(read())
+    value = t.catching(AttributeError, read)
+    return missing() if value is None else found(value)
+
+
+def _by_protocol(
+    t: Tracer, holder: Value, kind: type, name: str, found: Found, missing: Missing
+) -> Value:
+    """Try a data descriptor, the holder's own attribute, the class's, and then the hook."""
+    if classes.defines(kind, ["__getattribute__"]):
+        t.refuse(f"The compiler cannot follow the `__getattribute__` of {kind.__name__}.")
+    missing = _hook(t, holder, kind, name, found, missing) or missing
+    absent = missing or partial(_fail, t, holder, name)
+    member = classes.find(t, kind, name)
+
+    def from_class() -> Value:
+        if member is None or (type(member.raw) is descriptors.SLOT and isinstance(holder, Ref)):
+            if t.first_unknown_code and (isinstance(holder, Const) or holder.external):  # type: ignore[union-attr]
+                outside.refuse_absent(t)
+            t.unbound_reads += 1
+            return absent()
+        if isinstance(holder, Const) and descriptors.is_builtin(member):
+            value = descriptors.of_constant(t, holder.value, name)
+            return absent() if value is None else found(value)
+        return _read(t, member, (holder, kind, True), found, missing)
+
+    is_slot = member and type(member.raw) is descriptors.SLOT and isinstance(holder, Ref)
+    if name == "__dict__" and isinstance(holder, Ref):
+        t.refuse("The compiler cannot follow the attribute `__dict__`.")
+    if member and member.is_data_descriptor and not is_slot:
+        return from_class()
+    if isinstance(holder, Const) and isinstance(holder.value, type):
+        return _of_class(t, holder.value, name, found, missing) or from_class()
+    own = _own(t, holder, name)
+    if own is not None and may_be_unbound(own):
+        there = partial(operands.bound, t, own.value, AttributeError, name)
+        return control.choose(t, own.present, lambda: found(there()), from_class)
+    return from_class() if own is None else found(operands.bound(t, own, AttributeError, name))
+
+
+def _own(t: Tracer, holder: Value, name: str) -> Value | None:
+    if isinstance(holder, Const) and hasattr(holder.value, "__dict__"):
+        holder = outside.namespace(t, vars(holder.value))
+    return outside.field(t, holder, name) if isinstance(holder, Ref) else None
+
+
+def _of_class(t: Tracer, kind: type, name: str, found: Found, missing: Missing) -> Value | None:
+    member = classes.find(t, kind, name)
+    is_enum_member = isinstance(kind, enum.EnumType) and name in kind.__members__
+    if is_enum_member or (member and descriptors.is_builtin(member)):
+        value = descriptors.of_constant(t, kind, name)
+        return value and found(value)
+    return _read(t, member, (None, kind), found, missing) if member else None
+
+
+def _hook(
+    t: Tracer, holder: Value, kind: type, name: str, found: Found, missing: Missing
+) -> Missing:
+    """Return the way to ask the holder's `__getattr__`, if it has one."""
+    module = holder.value if isinstance(holder, Const) else None
+    if isinstance(module, builtin_types.ModuleType) and name not in vars(module):
+        hook = outside.field(t, outside.namespace(t, vars(module)), "__getattr__")
+        code = getattr(vars(module).get("__getattr__"), "__code__", None)
+        if (
+            code
+            and t.facts.effort.is_foreign(code)
+            and (value := libraries.attribute(t, module, name))
+        ):
+            return lambda: found(value)  # An installed package that imports its parts late.
+        if hook:
+            return partial(
+                _computed, t, partial(calls.call, t, hook, [Const(name)]), found, missing
+            )
+    if not hasattr(kind, "__getattr__") or not special_member(t, holder, "__getattr__"):
+        return None
+    ask: Any = partial(special, t, holder, "__getattr__", Const(name))
+    return partial(_computed, t, ask, found, missing)
 
 
 def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
@@ -193,9 +313,9 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
             else Partial(Const(np.asarray), (array,))
         )
     if array.type.form is types.Form.PYTHON and not (t.in_library or t.span.derived):
-        classes = types.classes_of(array.type)
-        if not any(hasattr(kind, name) for kind in classes):
-            t.fail(AttributeError, f"{classes[0].__name__!r} object has no attribute {name!r}")
+        kinds = types.classes_of(array.type)
+        if not any(hasattr(kind, name) for kind in kinds):
+            t.fail(AttributeError, f"{kinds[0].__name__!r} object has no attribute {name!r}")
     member = getattr(np.ndarray, name, None)
     rule = registry.lookup(member)
     if name == "dtype":
@@ -208,44 +328,32 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
     return Partial(Const(member if rule else Method(name)), (array,))
 
 
-def _instance_attribute(t: Tracer, instance: Ref, name: str) -> Value:
-    found = _find(t, instance.kind.__mro__[:-1], name)
-    if not (found and isinstance(found[0], property)):
-        own = outside.field(t, instance, name)
-        if own is not None or not found or isinstance(found[0], _SLOTS):
-            if own is None and name != "__dict__":
-                outside.check_absent(t, instance)
-                if (computed := special(t, instance, "__getattr__", Const(name))) is not None:
-                    return computed
-            if own is None and name == "__dict__":
-                t.refuse(f"The compiler cannot follow the attribute `{name}`.")
-            if found and own is not None and hasattr(own, "absent"):
-                t.refuse(
-                    f"The compiler cannot tell whether `{name}` is the instance's or the class's."
-                )
-            message = f"{instance.kind.__name__!r} object has no attribute {name!r}"
-            return operands.bound(t, own, AttributeError, message)
-    return _bind(t, found, instance, instance.kind)
-
-
 def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False) -> None:
     """Trace `holder.name = value`. With `force`, as `object.__setattr__` does it."""
     holder = operands.not_none(t, holder, AttributeError)
+    if name in ("__class__", "__bases__"):
+        t.refuse_whole(f"The compiler cannot follow an assignment to `{name}`.")
+    if isinstance(holder, Closure):
+        t.refuse_whole(_OF_A_CLOSURE)
+    if isinstance(holder, Fixed) and holder.kind.__dictoffset__:
+        t.refuse_whole("The compiler cannot follow an assignment to an attribute of a namedtuple.")
     if not (isinstance(holder, Ref) and is_instance(holder)):
-        opaque.call(t, Const(setattr), [holder, Const(name), value], {})
+        setter = object.__setattr__ if force else setattr
+        opaque.call(t, Const(setter), [holder, Const(name), value], {})
         t.first_unknown_code = t.first_unknown_code or t.span
         return
-    found = _find(t, holder.kind.__mro__[:-1], name)
-    if found and isinstance(found[0], property) and found[0].fset:
-        calls.call(t, outside.traced(t, t.externals.constant(found[0].fset, name)), [holder, value])
-        return
-    is_guarded = holder.kind.__setattr__ not in (
-        object.__setattr__,
-        builtin_types.SimpleNamespace.__setattr__,
+    kind, member = holder.kind, classes.find(t, holder.kind, name)
+    is_slot = member and type(member.raw) is descriptors.SLOT
+    is_hooked = (
+        kind is not builtin_types.SimpleNamespace and kind.__setattr__ is not object.__setattr__
     )
-    has_setter = found and hasattr(found[0], "__set__") and not isinstance(found[0], _SLOTS)
-    if has_setter or (is_guarded and (holder.external or not force)):
+    if is_hooked and (holder.external or not force):
         t.refuse(f"The compiler cannot follow this assignment to `{name}`.")
+    if member and member.is_data_descriptor and not is_slot:
+        descriptors.put(t, member, holder, value)
+        return
+    if not (is_slot or kind.__dictoffset__):
+        t.fail(AttributeError, f"{kind.__name__!r} object has no attribute {name!r}")
     if holder.frozen:
         t.try_unrolling()
         t.make_real(holder.sites, "is changed after paths have joined")
@@ -253,79 +361,3 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
         outside.write_through(t, holder, name, operands.operand(t, value, kept=True))
     names.suggest(value, name)
     t.write(holder, name, value)
-
-
-def instantiate(
-    t: Tracer, kind: Any, args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value | None:
-    """Trace `kind(*args, **kwargs)`. Returns None if the instance has to be real."""
-    if tuple in kind.__mro__ and hasattr(kind, "_fields"):
-        maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
-        if not {"_fields", "_make"} <= vars(maker).keys():
-            return None
-        defaults = {
-            k: outside.traced(t, t.externals.constant(v, k))
-            for k, v in kind._field_defaults.items()
-        }
-        return Fixed(tuple(_by_name(t, kind, kind._fields, args, kwargs, defaults).values()), kind)
-    is_ours = outside.package_of(kind) == "tapec_runtime" and t.in_library
-    if (
-        t.site in t.facts.real
-        or not (is_ours or outside.is_plain_class(kind))
-        or type(kind).__call__ is not type.__call__
-    ):
-        return None
-    if kind is builtin_types.SimpleNamespace:
-        return None if args else t.allocate(kind, dict(kwargs))
-    instance = t.allocate(kind, {})
-    initialiser = getattr(kind.__init__, "__code__", None)
-    if dataclasses.is_dataclass(kind) and initialiser and initialiser.co_filename == "<string>":
-        _initialise_dataclass(t, instance, args, kwargs)
-    elif (found := _find(t, kind.__mro__[:-1], "__init__")) is not None:
-        calls.call(t, _bind(t, found, instance, kind), args, kwargs)
-    elif args or kwargs:
-        t.fail(TypeError, f"{kind.__name__}() takes no arguments")
-    return instance
-
-
-def _by_name(
-    t: Tracer,
-    kind: type,
-    fields: Sequence[str],
-    args: Sequence[Value],
-    kwargs: dict[str, Value],
-    defaults: dict[str, Value],
-) -> dict[str, Value]:
-    given = dict(zip(fields, args, strict=False))
-    values = defaults | given | kwargs
-    if len(args) > len(fields) or given.keys() & kwargs.keys() or values.keys() != set(fields):
-        t.fail(TypeError, f"{kind.__name__}() takes the arguments {', '.join(fields)}")
-    return {name: values[name] for name in fields}
-
-
-def _initialise_dataclass(
-    t: Tracer, instance: Ref, args: Sequence[Value], kwargs: dict[str, Value]
-) -> None:
-    kind: Any = instance.kind
-    fields = dataclasses.fields(kind)
-    taken = [each.name for each in sorted(fields, key=lambda each: bool(each.kw_only)) if each.init]
-    code = kind.__init__.__code__
-    if list(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]) != taken:
-        t.refuse("The compiler cannot follow a dataclass that has an InitVar.")
-    defaults: dict[str, Value] = {}
-    for each in fields:
-        if each.name in kwargs or each.name in taken[: len(args)]:
-            continue
-        if each.default is not dataclasses.MISSING:
-            defaults[each.name] = outside.traced(t, t.externals.constant(each.default, each.name))
-        elif each.default_factory is not dataclasses.MISSING:
-            factory = outside.traced(t, t.externals.constant(each.default_factory, each.name))
-            with t.step(each.name):
-                defaults[each.name] = calls.call(t, factory, [])
-    values = defaults | _by_name(
-        t, kind, taken, args, kwargs, {k: v for k, v in defaults.items() if k in taken}
-    )
-    for each in fields:
-        if each.name in values:
-            store(t, instance, each.name, values[each.name], force=True)
-    special(t, instance, "__post_init__")

@@ -6,6 +6,7 @@ That is right so long as no active value reaches it, which the activity analysis
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 import types as builtin_types
 from collections.abc import Sequence
@@ -61,6 +62,11 @@ _FUNCTIONAL_BUILTINS = frozenset({"sorted", "set", "frozenset", "hash", "id", "o
 _BOUND_TO_THE_FRAME = frozenset(
     {"super", "locals", "vars", "dir", "eval", "exec", *reflection.NAMES}
 )
+# The names of the functions and methods that keep no generator or function that they are given.
+_CONSUMERS = frozenset(
+    {"sum", "min", "max", "any", "all", "next", "list", "tuple", "set", "frozenset", "dict"}
+    | {"sorted", "sort", "join", "extend", "update", "reduce", "prod", "fsum", "fromiter"}
+)
 _WRITING_KEYWORDS = ("out", "overwrite", "inplace")
 
 
@@ -83,7 +89,16 @@ def call(
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
     reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
     effect = Effect.ORDERED if reads_only and not may_write else Effect.OPAQUE
-    return _emit(t, function, args, kwargs, effect, not outside.is_library(function), reason)
+    unknown = not outside.is_library(function)
+    if functional and not isinstance(function, type):  # It calls what it is given, and forgets it.
+        unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
+        args = [_lent(t, arg) for arg in args]
+        kwargs = {key: _lent(t, arg) for key, arg in kwargs.items()}
+    return _emit(t, function, args, kwargs, effect, unknown, reason)
+
+
+def _lent(t: Tracer, value: Value) -> Value:
+    return function(t, value, is_brief=True) if isinstance(value, Closure) else value
 
 
 def method(
@@ -141,8 +156,9 @@ def _emit(
     if unknown or any(name.startswith(_WRITING_KEYWORDS) for name in kwargs):
         effect = Effect.OPAQUE
     kept = effect is Effect.OPAQUE
-    given = [operands.operand(t, arg, kept) for arg in args]
-    keywords = {name: operands.operand(t, arg, kept) for name, arg in kwargs.items()}
+    held = functools.partial(operands.operand, kept=True) if kept else operands.original
+    given = [held(t, arg) for arg in args]
+    keywords = {name: held(t, arg) for name, arg in kwargs.items()}
     if kept:
         for value in (*given, *keywords.values()):
             t.widen(value.type, types.ANY)
@@ -187,8 +203,11 @@ def expression(t: Tracer, node: Any, reason: CompileError) -> Var:
     return _run(t, t.frame, node, [ast.Return(gast.gast_to_ast(node))], reason)[0]
 
 
-def function(t: Tracer, closure: Closure) -> Var:
-    """Make a real function of a closure, over the values that its free variables have now."""
+def function(t: Tracer, closure: Closure, is_brief: bool = False) -> Var:
+    """Make a real function of a closure, over the values that its free variables have now.
+
+    Unless it `is_brief`, and called only at once, none of them may be assigned again.
+    """
     reason = CompileError(
         "A function that uses a differentiated value is handed to code that cannot be compiled.",
         USE_AUTO,
@@ -209,7 +228,7 @@ def function(t: Tracer, closure: Closure) -> Var:
     if isinstance(definition, ast.FunctionDef):
         definition.decorator_list = []
         body = [definition, ast.Return(ast.Name(definition.name, ast.Load()))]
-    return _run(t, closure.frame, node, body, reason, given)[0]
+    return _run(t, closure.frame, node, body, reason, given, is_brief)[0]
 
 
 def _jumps(node: Any) -> bool:
@@ -221,7 +240,7 @@ def _jumps(node: Any) -> bool:
     if isinstance(node, frames.SCOPES):
         return False
     if isinstance(node, gast.For | gast.While):
-        returns = any(isinstance(part, gast.Return) for part in frames.own_nodes(node))
+        returns = any(isinstance(part, gast.Return | gast.Yield) for part in frames.own_nodes(node))
         return returns or any(map(_jumps, node.orelse))
     return any(map(_jumps, gast.iter_child_nodes(node)))
 
@@ -233,6 +252,7 @@ def _run(
     body: list[Any],
     reason: CompileError,
     extra: dict[str, Operand] | None = None,
+    is_brief: bool = False,
 ) -> tuple[Var, set[str]]:
     """Call a new function with this body, passing it the variables that `node` mentions.
 
@@ -241,7 +261,7 @@ def _run(
     if frame.unit.library or t.span.derived:
         raise reason
     given, certain = dict(extra or {}), set()
-    for name in _free_names(node, frame, reason):
+    for name in _free_names(node, frame, reason, is_brief):
         value = names.current(t, frame, name)
         if value is None or (isinstance(value, Closure) and value.node is node):
             continue
@@ -270,18 +290,22 @@ def _run(
     return result, certain
 
 
-def _free_names(node: Any, frame: frames.Frame, reason: CompileError) -> list[str]:
+def _free_names(node: Any, frame: frames.Frame, reason: CompileError, is_brief: bool) -> list[str]:
     """Return the names in a piece of code that may be variables of the enclosing functions."""
     found: dict[str, None] = {}
+    brief = {node} if is_brief else set()
 
     def visit(part: Any, hidden: frozenset[str], late: bool) -> None:
+        if isinstance(part, gast.Call):
+            brief.update(_read_at_once(part))
         if isinstance(part, gast.FunctionDef | gast.Lambda):
             for default in (*part.args.defaults, *filter(None, part.args.kw_defaults)):
                 visit(default, hidden, late)
-            hidden, late = hidden | frames.local_names(part), True
+            hidden, late = hidden | frames.local_names(part), late or part not in brief
         elif isinstance(part, frames.COMPREHENSIONS):
             visit(part.generators[0].iter, hidden, late)
             hidden |= set(frames.bound_names(*(each.target for each in part.generators)))
+            late |= isinstance(part, gast.GeneratorExp) and part not in brief
         elif isinstance(part, gast.Attribute | gast.Name):
             name = part.attr if isinstance(part, gast.Attribute) else part.id
             if (
@@ -304,12 +328,23 @@ def _free_names(node: Any, frame: frames.Frame, reason: CompileError) -> list[st
     return list(found)
 
 
+def _read_at_once(call: Any) -> list[Any]:
+    """Return the arguments that a call is done with when it returns, going by its spelling."""
+    name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+    return [*call.args, *(each.value for each in call.keywords)] if name in _CONSUMERS else []
+
+
 def _is_assigned_after(name: str, frame: frames.Frame, node: Any) -> bool:
+    """Tell whether a variable may be assigned after `node`: below, in a loop, or by a call."""
     owner = frame.owner(name)
-    return owner is not None and any(
-        isinstance(part, gast.Name)
-        and part.id == name
-        and not isinstance(part.ctx, gast.Load)
-        and part.lineno > node.end_lineno
-        for part in frames.own_nodes(*frames.body_of(owner.node))
-    )
+    if owner is None:
+        return False
+    for part in frames.own_nodes(*frames.body_of(owner.node)):
+        is_around = isinstance(part, gast.For | gast.While) and (
+            part.lineno <= node.lineno <= part.end_lineno
+        )
+        is_later = isinstance(part, gast.Name) and part.lineno > node.end_lineno
+        if (is_around or is_later) and name in frames.bound_names(part):
+            return True
+    nested = (part for part in gast.walk(owner.node) if isinstance(part, gast.Nonlocal))
+    return any(name in part.names for part in nested)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, control, objects, opaque, outside, prelude
+from tapec.frontend import calls, classes, containers, control, objects, opaque, outside, prelude
+from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -62,14 +63,14 @@ def literal(t: Tracer, value: Value, guard: bool = False) -> Any:
     """Return the Python value of a constant, or `DYNAMIC`."""
     match value:
         case Const(constant):
-            return constant
+            return constant if classes.is_inert(type(constant)) else DYNAMIC
         case Var() if guard and value in t.guardable:
             expression, example = t.guardable[value]
             if isinstance(example, np.ndarray):
                 return DYNAMIC
             t.externals.require_equal(expression, example)
             return example
-        case Fixed(items, kind):
+        case Fixed(items, kind) if classes.is_inert(kind):
             parts = [literal(t, item, guard) for item in items]
         case Ref(kind=kind) if kind is list:
             parts = [literal(t, item, guard) for item in outside.fields(t, value).values()]
@@ -96,6 +97,8 @@ def operand(t: Tracer, value: Value, kept: bool = False) -> Operand:
     match value:
         case Var() | Const() | Pack():
             return value
+        case Fixed() if view := containers.view_of(value):
+            return containers.real_view(t, *view, kept)
         case Fixed(items, kind):
             parts = tuple(operand(t, item, kept) for item in items)
             if kind in (tuple, slice):
@@ -116,17 +119,21 @@ def operand(t: Tracer, value: Value, kept: bool = False) -> Operand:
             return chosen
         case Closure():
             return opaque.function(t, value)
-        case Partial(function, args, kwargs):
+        case Partial(origin=External() as external):
+            return t.externals.variable(external)
+        case Partial(function, args, kwargs, is_method):
             given = [operand(t, part, True) for part in (function, *args)]
             keywords = {name: operand(t, part, True) for name, part in kwargs.items()}
-            kind = functools.partial
+            kind = builtin_types.MethodType if is_method else functools.partial
             return t.emit(kind, given, types.Object(kind), Effect.OPAQUE, keywords)
-        case Lazy(maker, args, state):
-            if not callable(maker):  # A generator expression.
-                t.make_real(state.sites, "is handed to code that the compiler cannot see into")
-            given = [operand(t, part, kept) for part in args]
-            return t.emit(maker, given, types.ANY, Effect.ORDERED)
+        case Lazy(state=state):
+            t.make_real(state.sites, "is handed to code that the compiler cannot see into")
     return operand(t, bound(t, value, NameError, ""), kept)
+
+
+def original(t: Tracer, value: Value) -> Operand:
+    """Return a value for code that may compare it, hash it or ask for its identity."""
+    return operand(t, value, kept=objects.holds_instance(t, value))
 
 
 def _opaque(t: Tracer, value: Operand) -> Var:
@@ -164,6 +171,8 @@ def built(t: Tracer, kind: type, keys: tuple[Any, ...], parts: tuple[Operand, ..
 
 def truth(t: Tracer, value: Value) -> Operand:
     """Return `bool(value)`."""
+    if (own := objects.truth(t, value)) is not None:
+        return own
     match value:
         case Var() if value.type in (types.BOOL, types.Object(str)) and value in t.guardable:
             return TRUE if static(t, value) else FALSE
@@ -180,12 +189,10 @@ def truth(t: Tracer, value: Value) -> Operand:
             return operand(t, control.choose(t, present, lambda: truth(t, inner), lambda: FALSE))
         case Fixed(items, kind) if issubclass(kind, tuple):
             return TRUE if items else FALSE
+        case Fixed() if view := containers.view_of(value):
+            return truth(t, view[0])
         case Fixed():
             return t.emit(bool, [operand(t, value)], types.BOOL)
         case Ref(kind=kind) if kind is list or kind in outside.DICTS:
-            return TRUE if outside.fields(t, value) else FALSE
-        case Ref(kind=kind) if kind is not builtin_types.FunctionType:
-            for name in ("__bool__", "__len__"):
-                if (result := objects.special(t, value, name)) is not None:
-                    return truth(t, result)
+            return TRUE if outside.keys(t, value) else FALSE
     return TRUE

@@ -7,13 +7,25 @@ import operator
 import gast
 
 from tapec.analysis import inference
-from tapec.frontend import calls, containers, labelled, numeric, objects, operands, outside
+from tapec.frontend import (
+    calls,
+    containers,
+    control,
+    introspection,
+    labelled,
+    numeric,
+    objects,
+    operands,
+    outside,
+    overloading,
+    prelude,
+)
 from tapec.frontend.symbols import BINARY, COMPARISONS, UNARY, function_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Maybe, Ref, Value, is_constant
+from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Ref, Value
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
-from tapec_runtime import registry
+from tapec_runtime.errors import EscapeError
 
 
 def unary(t: Tracer, op: type, value: Value) -> Value:
@@ -34,17 +46,14 @@ def negation(t: Tracer, condition: Operand) -> Operand:
 def binary(t: Tracer, op: type, left: Value, right: Value) -> Value:
     name = BINARY[op]
     left, right = operands.not_none(t, left), operands.not_none(t, right)
-    if (result := _overloaded(t, name, f"r{name}", left, right)) is not None:
+    if (result := overloading.binary(t, name, f"r{name}", left, right)) is not None:
         return result
     if (result := containers.combine(t, name, left, right)) is not None:
         return result
     if _is_text(left) or _is_text(right):
-        known = operands.literal(t, Fixed((left, right)), guard=name != "mod")
-        if known is not DYNAMIC:
-            return calls.folded(t, function_of(name), known, {})
-        return calls.sink(t, function_of(name), [left, right], {}, types.Object(str))
+        return calls.text(t, function_of(name), [left, right], {}, guard=name != "mod")
     if op is gast.BitOr and all(_is_class(side) for side in (left, right)):
-        return calls.folded(t, operator.or_, operands.literal(t, Fixed((left, right))), {})
+        return calls.folded(t, operator.or_, [side.value for side in (left, right)], {})  # type: ignore[union-attr]
     return numeric.apply(t, function_of(name), [left, right], {})
 
 
@@ -56,37 +65,14 @@ def _is_class(value: Value) -> bool:
     return isinstance(value, Const) and isinstance(value.value, type | type(int | float))
 
 
-def _overloaded(t: Tracer, name: str, reflected: str, left: Value, right: Value) -> Value | None:
-    """Apply an operator that one of its operands' classes defines."""
-    for own, other, method in ((left, right, name), (right, left, reflected)):
-        if (
-            own is right
-            and objects.is_instance(right)
-            and types.is_array(getattr(left, "type", types.ANY))
-        ):
-            t.refuse(
-                "The compiler cannot differentiate an operator between an array and an object."
-            )
-        result = objects.special(t, own, f"__{method}__", other)
-        if result is not None and not is_constant(result, NotImplemented):
-            return result
-        kind = (
-            own.type.kind if isinstance(own, Var) and isinstance(own.type, types.Object) else None
-        )
-        if kind and registry.lookup(function := getattr(kind, f"__{method}__", None)):
-            return numeric.apply(t, function, [own, other], {})
-    return None
-
-
 def update(t: Tracer, op: type, target: Value, value: Value) -> Value:
     """Return the new value of `target op= value`, having changed the target if it is mutable."""
     name = BINARY[op]
     target, value = operands.not_none(t, target), operands.not_none(t, value)
     if (result := objects.special(t, target, f"__i{name}__", value)) is not None:
-        return result
+        return overloading.unless_declined(t, result, lambda: binary(t, op, target, value))
     if containers.is_list(target) and op is gast.Add:
-        containers.method(t, target, "extend", [value], {})
-        return target
+        return _extended(t, target, value)
     if containers.is_list(target) or containers.is_dict(target):
         t.refuse("The compiler cannot differentiate through this operator on a list or dict.")
     if (
@@ -107,22 +93,39 @@ def update(t: Tracer, op: type, target: Value, value: Value) -> Value:
     return t.emit(function_of(f"i{name}"), [target, held], kind, Effect.MUTATES)
 
 
+def _extended(t: Tracer, items: Value, more: Value) -> Value:
+    """Trace `items += more`. The `__radd__` of `more` comes first, so an array makes an array."""
+    kinds = introspection.classes_of(t, more)
+    if kinds is None and isinstance(more, Var):
+        reflects = calls.sink(t, hasattr, [more, Const("__radd__")], {}, types.BOOL)
+        cause = Const("A list is added to an object that has an addition of its own.")
+        advice = Const('Convert that to a list or an array first, or use backend="tape".')
+        control.branch(
+            t, reflects, lambda: t.throw(t.emit(EscapeError, [cause, advice], types.ANY))
+        )
+    elif any(hasattr(kind, "__radd__") for kind in kinds or ()):
+        if not isinstance(getattr(more, "type", None), types.Num):
+            t.refuse("The compiler cannot follow `+=` between a list and this object.")
+        return binary(t, gast.Add, items, more)
+    containers.method(t, items, "extend", [more], {})
+    return items
+
+
 def compare(t: Tracer, op: type, left: Value, right: Value) -> Value:
     if op in (gast.Is, gast.IsNot, gast.In, gast.NotIn):
-        holds = (
-            _identical(t, left, right) if op in (gast.Is, gast.IsNot) else _member(t, left, right)
-        )
+        test = introspection.identical if op in (gast.Is, gast.IsNot) else _member
+        holds = test(t, left, right)
         return negation(t, holds) if op in (gast.IsNot, gast.NotIn) else holds
     name, reflected = COMPARISONS[op]
     function, is_equality = function_of(name), op in (gast.Eq, gast.NotEq)
     if not is_equality:
         left, right = operands.not_none(t, left), operands.not_none(t, right)
-    if (result := _overloaded(t, name, reflected, left, right)) is not None:
+    if (result := overloading.binary(t, name, reflected, left, right)) is not None:
         return result
     known = operands.literal(t, Fixed((left, right)), guard=_is_text(left) or _is_text(right))
     if known is not DYNAMIC:
         return calls.folded(t, function, known, {})
-    held = [operands.operand(t, side) for side in (left, right)]
+    held = [operands.original(t, side) for side in (left, right)]
     kinds = [side.type for side in held]
     if any(isinstance(kind, types.Num) for kind in kinds):
         scalar = next(kind for kind in kinds if isinstance(kind, types.Num))
@@ -136,46 +139,19 @@ def compare(t: Tracer, op: type, left: Value, right: Value) -> Value:
     return t.emit(function, held, types.BOOL)
 
 
-def _identical(t: Tracer, left: Value, right: Value) -> Operand:
-    if is_constant(left, None):
-        left, right = right, left
-    holds_no_none = isinstance(left, Maybe) and getattr(left.value, "type", None) != types.ANY
-    if isinstance(left, Maybe) and holds_no_none and is_constant(right, None):
-        return negation(t, left.present)
-    if isinstance(right, Const) and isinstance(right.value, bool):
-        left = left if (known := operands.static(t, left)) is DYNAMIC else Const(known)
-    if isinstance(left, Const) and isinstance(right, Const):
-        return Const(left.value is right.value)
-    sides = (left, right)
-    if not any(isinstance(side, Var | Maybe) for side in sides):
-        if any(isinstance(side, Ref) and side.frozen for side in sides) and not is_constant(
-            right, None
-        ):
-            t.refuse("The compiler cannot tell whether these are one object.")
-        if all(isinstance(side, Ref) and side.external for side in sides):
-            return t.emit(
-                operator.is_, [operands.operand(t, side, True) for side in sides], types.BOOL
-            )
-        return Const(left is right)
-    if isinstance(left, Var) and is_constant(right, None) and left.type != types.ANY:
-        return Const(left.type == types.NONE)
-    return t.emit(operator.is_, [operands.operand(t, side, True) for side in sides], types.BOOL)
-
-
 def _member(t: Tracer, item: Value, collection: Value) -> Operand:
     collection = operands.not_none(t, collection)
     if (result := objects.special(t, collection, "__contains__", item)) is not None:
         return operands.truth(t, result)
+    if (view := containers.view_of(collection)) and view[1] == "keys":
+        collection = view[0]
     if isinstance(collection, Ref) and collection.kind in outside.DICTS:
-        if (key := operands.static(t, item)) is not DYNAMIC:
-            is_there = outside.field(t, collection, key) is not None
-            if not is_there:
-                outside.check_absent(t, collection)
-            return Const(is_there)
-        keys = Const(tuple(outside.fields(t, collection)))
-        return t.emit(operator.contains, [keys, operands.operand(t, item)], types.BOOL)
+        return containers.contains(t, collection, item)
+    is_fixed = isinstance(collection, Fixed | Ref) and not objects.is_instance(collection)
+    if is_fixed and objects.class_of(item):
+        return operands.truth(t, calls.inline(t, Const(prelude.contains), [collection, item], {}))
     known = operands.literal(t, Fixed((collection, item)), guard=_is_text(item))
     if known is not DYNAMIC:
         return operands.operand(t, calls.folded(t, operator.contains, known, {}))
-    held = [operands.operand(t, collection), operands.operand(t, item)]
+    held = [operands.original(t, collection), operands.original(t, item)]
     return t.emit(operator.contains, held, types.BOOL, Effect.ORDERED)

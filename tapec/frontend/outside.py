@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import enum
 import functools
 import operator
 import sys
 import types as builtin_types
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tapec.frontend import classes
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
-from tapec_runtime import kernels, nests, registry
+from tapec_runtime import kernels, registry
 from tapec_runtime.dispatch import Traced
 
 #: An outside list, tuple or dict longer than this is read at run time, unless it is watched.
@@ -27,8 +27,9 @@ DICTS = (dict, collections.OrderedDict)
 _LIBRARIES = frozenset(
     {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "tapec", "tapec_runtime"}
 )
-# The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
-_STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
+#: Stands in a `functools.partial` for an argument that is yet to come, from Python 3.14.
+PLACEHOLDER = getattr(functools, "Placeholder", object())
+_SINGLETONS = (None, Ellipsis, NotImplemented, PLACEHOLDER)
 
 
 def package_of(thing: Any) -> str:
@@ -56,20 +57,6 @@ def is_library(thing: Any) -> bool:
     return package in sys.stdlib_module_names and standard
 
 
-def is_plain_class(kind: type) -> bool:
-    """Tell whether the instances of a class are just their attributes."""
-    if kind is builtin_types.SimpleNamespace:
-        return True
-    own = [base for base in kind.__mro__ if base.__module__ not in _STATELESS_BASES][:-1]
-    hooks = ("__getattribute__", "__new__", "__del__")
-    if not own or any(is_library(base) or any(map(vars(base).get, hooks)) for base in own):
-        return False
-    if not all(base.__flags__ & 1 << 9 for base in own):  # Defined in C.
-        return False
-    frozen = dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen  # type: ignore[attr-defined]
-    return frozen or kind.__setattr__ is object.__setattr__
-
-
 def traced(t: Tracer, external: External) -> Value:
     """Return the traced form of an outside object, and guard what that form assumes."""
     if external not in t.outside:
@@ -80,6 +67,7 @@ def traced(t: Tracer, external: External) -> Value:
 def _classify(t: Tracer, external: External) -> Value:
     example, externals = external.example, t.externals
     kind = type(example)
+    classes.admit(t, example if issubclass(kind, type) else kind)  # type: ignore[arg-type]
     if issubclass(kind, Traced):
         externals.require_class(external)
         if externals.tensors is None:
@@ -93,18 +81,18 @@ def _classify(t: Tracer, external: External) -> Value:
         if not isinstance(example, float | complex | np.inexact):
             t.guardable[variable] = (external.local, example)
         return variable
-    if kind is builtin_types.MethodType and not _is_fixed(example):
+    if kind is builtin_types.MethodType and not is_fixed(example):
         externals.require_class(external)
         parts = (externals.attribute(external, name) for name in ("__func__", "__self__"))
         function, receiver = (traced(t, _detached(part)) for part in parts)
-        return Partial(function, (receiver,))
+        return Partial(function, (receiver,), is_method=True, origin=external)
     if kind is functools.partial:
         return _partial(t, external)
     if isinstance(example, np.dtype | slice | range):
         externals.require_class(external)
         externals.require_equal(external.local, example)
         return constant(example)
-    if _is_fixed(example):
+    if is_fixed(example):
         bound = isinstance(example, builtin_types.MethodType | builtin_types.BuiltinMethodType)
         if bound:  # Each lookup of a method makes a new object.
             externals.require_class(external)
@@ -113,12 +101,27 @@ def _classify(t: Tracer, external: External) -> Value:
             externals.require_identity(external)
         return NONE if example is None else Const(example)
     externals.require_class(external)
-    if nests.is_plain_tuple(example):
+    if kind is tuple or (classes.is_record(kind) and _is_just_its_fields(t, external)):
         return _tuple(t, external)
-    if kind is list or kind in DICTS or kind is builtin_types.FunctionType or is_plain_class(kind):
+    if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
+
+
+def require_class(t: Tracer, external: External) -> None:
+    """Hold an object to its class, where it gets no traced form."""
+    classes.admit(t, type(external.example))
+    t.externals.require_class(external)
+
+
+def _is_just_its_fields(t: Tracer, record: External) -> bool:
+    """Tell whether a namedtuple has no attributes of its own, as one of a subclass may."""
+    if not hasattr(record.example, "__dict__"):
+        return True
+    is_bare = not vars(record.example)
+    t.externals.guard.require(f"{'not ' * is_bare}{record.local}.__dict__")
+    return is_bare
 
 
 def _tensor_data(t: Tracer, tensor: External) -> Value:
@@ -131,9 +134,9 @@ def _tensor_data(t: Tracer, tensor: External) -> Value:
     return data
 
 
-def _is_fixed(example: Any) -> bool:
+def is_fixed(example: Any) -> bool:
     """Tell whether an object is the same for every call that the compiled code should serve."""
-    if example is None or example is Ellipsis or registry.lookup(example):
+    if any(example is each for each in _SINGLETONS) or registry.lookup(example):
         return True
     if isinstance(example, type | builtin_types.ModuleType | np.ufunc | enum.Enum):
         return True
@@ -166,6 +169,7 @@ def _partial(t: Tracer, external: External) -> Value:
         traced(t, function),
         tuple(traced(t, externals.item(args, i)) for i in range(len(args.example))),
         {name: traced(t, externals.item(keywords, name)) for name in keywords.example},
+        origin=external,
     )
 
 
@@ -177,7 +181,7 @@ def _tuple(t: Tracer, external: External) -> Value:
     parts = [t.externals.item(external, position) for position in range(len(example))]
     for part, name in zip(parts, getattr(example, "_fields", ()), strict=False):
         part.hint = name
-    return Fixed(tuple(traced(t, part) for part in parts), type(example))
+    return Fixed(tuple(traced(t, part) for part in parts), type(example), external)
 
 
 def _mutable(t: Tracer, external: External) -> Value:
@@ -207,8 +211,8 @@ def _sequence_variable(t: Tracer, external: External) -> Var:
     expression = f"{external.local}.values()" if is_dict else external.local
     item = types.join_all(map(types.type_of, items))
     if types.is_scalar(item):
-        classes = frozenset(map(type, items))
-        guard.require(f"{guard.name(classes)}.issuperset(map(type, {expression}))")
+        kinds = frozenset(map(type, items))
+        guard.require(f"{guard.name(kinds)}.issuperset(map(type, {expression}))")
     elif isinstance(item, types.Num | types.Tuple) and _is_numeric(item):
         found = frozenset(map(types.type_of, items))
         guard.require(
@@ -227,19 +231,27 @@ def _is_numeric(kind: types.Type) -> bool:
     return isinstance(kind, types.Num)
 
 
-def fields(t: Tracer, ref: Ref) -> dict[Any, Value]:
-    """Return all the fields of a list or dict."""
+def keys(t: Tracer, ref: Ref) -> list[Any]:
+    """Return the positions of a list, or the keys of a dict."""
     record = t.heap.get(ref, {})
     if ref.external is None:
-        return record
+        return list(record)
     example, local = ref.external.example, ref.external.local
     if ref.kind is not list:
         t.externals.require_equal(f"tuple({local})", tuple(example))
     if t.first_unknown_code and not t.span.derived:
         size = t.emit(len, [t.externals.variable(ref.external)], types.INT, Effect.ORDERED)
-        _expect(t, size, Const(len(example)), f"len({ref.external.hint})")
-    keys = range(len(example)) if ref.kind is list else example
-    return {key: _load(t, ref, key) for key in keys} | record
+        known = len(example) + sum(key not in example for key in record if ref.kind is not list)
+        _expect(t, size, Const(known), f"len({ref.external.hint})")
+    return list(dict.fromkeys([*(range(len(example)) if ref.kind is list else example), *record]))
+
+
+def fields(t: Tracer, ref: Ref) -> dict[Any, Value]:
+    """Return all the fields of a list or dict."""
+    record = t.heap.get(ref, {})
+    if ref.external is None:
+        return record
+    return {key: record[key] if key in record else _load(t, ref, key) for key in keys(t, ref)}
 
 
 def field(t: Tracer, ref: Ref, key: Any) -> Value | None:
@@ -254,68 +266,96 @@ def check_absent(t: Tracer, ref: Ref) -> None:
     """Rely on an object's lacking a field, unless unknown code may have given it one since."""
     t.unbound_reads += 1
     if ref.external and t.first_unknown_code:
-        t.refuse("The compiler cannot tell what code that it cannot see into has added here.")
+        refuse_absent(t)
+
+
+def refuse_absent(t: Tracer) -> NoReturn:
+    t.refuse("The compiler cannot tell what code that it cannot see into has added here.")
 
 
 def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
-    """Tell whether an outside object had a field on entry."""
+    """Tell whether an outside object had a field on entry.
+
+    Where it had, the guard's read of the field checks that too, unless the class could answer.
+    """
     external, externals = ref.external, t.externals
     assert external
     if ref.kind is list:
         return 0 <= key < len(external.example)
-    if ref.kind not in DICTS:
-        if ref.kind is builtin_types.CellType or not hasattr(external.example, "__dict__"):
-            return _is_filled(external.example, key)
-        if isinstance(getattr(ref.kind, key, None), builtin_types.MemberDescriptorType):
-            return _is_filled(external.example, key)
-        external = externals.read(f"{external.local}.__dict__", vars(external.example), "")
-    present = key in external.example
-    if not present or ref.kind in DICTS:
-        externals.require_key(external, key, present)
-    return present
+    if ref.kind in DICTS:
+        externals.require_key(external, key, key in external.example)
+        return key in external.example
+    is_slot = isinstance(getattr(ref.kind, key, None), builtin_types.MemberDescriptorType)
+    if is_slot or ref.kind is builtin_types.CellType:
+        return _has_slot(t, external, key)
+    if not ref.kind.__dictoffset__:
+        return False
+    own = externals.read(f"{external.local}.__dict__", vars(external.example), "")
+    if key not in own.example or classes.defines(ref.kind, [key, "__getattr__"]):
+        externals.require_key(own, key, key in own.example)
+    return key in own.example
+
+
+def _has_slot(t: Tracer, holder: External, name: str) -> bool:
+    is_filled = _is_filled(holder.example, name)
+    if not is_filled and isinstance(holder.example, builtin_types.CellType):
+        t.externals.require_equal(holder.local, builtin_types.CellType())
+    elif not is_filled:
+        if classes.defines(type(holder.example), ["__getattr__"]):
+            t.refuse(f"The compiler cannot tell whether this object has `{name}`.")
+        t.externals.require_attribute(holder, name, False)
+    return is_filled
 
 
 def _is_filled(holder: Any, slot: str) -> bool:
-    descriptor = getattr(type(holder), slot, None)
-    if not isinstance(
-        descriptor, builtin_types.MemberDescriptorType | builtin_types.GetSetDescriptorType
-    ):
-        return False
     try:
-        descriptor.__get__(holder)
+        getattr(type(holder), slot).__get__(holder)
     except (AttributeError, ValueError):
         return False
     return True
 
 
-def on_entry(t: Tracer, ref: Ref, key: Any) -> Value:
-    """Return a field of an outside object, as it was when the function was called."""
+def _part(t: Tracer, ref: Ref, key: Any) -> External:
     assert ref.external
     is_container = ref.kind is list or ref.kind in DICTS
-    read = t.externals.item if is_container else t.externals.attribute
-    part = read(ref.external, key)
+    part = (t.externals.item if is_container else t.externals.attribute)(ref.external, key)
     if ref.kind is builtin_types.CellType:
         part.hint = ref.external.hint
-    return traced(t, part)
+    return part
+
+
+def on_entry(t: Tracer, ref: Ref, key: Any) -> Value:
+    """Return a field of an outside object, as it was when the function was called."""
+    return traced(t, _part(t, ref, key))
 
 
 def _load(t: Tracer, ref: Ref, key: Any) -> Value:
     """Read a field of an outside object, again if unknown code may have changed it since entry."""
-    value, holder = on_entry(t, ref, key), ref.external
+    part, holder = _part(t, ref, key), ref.external
     assert holder
-    if not t.first_unknown_code or t.span.derived or holder.watched:
-        return value
-    if isinstance(value, Const) and is_library(value.value) and value is not NONE:
-        return value
-    is_container = ref.kind is list or ref.kind in DICTS
-    part = (t.externals.item if is_container else t.externals.attribute)(holder, key)
-    read = operator.getitem if is_container else getattr
-    operands: list[Operand] = [t.externals.variable(holder), Const(key)]
+    if not t.first_unknown_code or t.span.derived or holder.watched or _is_import(ref, part):
+        return traced(t, part)
+    read = operator.getitem if ref.kind is list or ref.kind in DICTS else getattr
+    return reread(t, part, read, t.externals.variable(holder), key)
+
+
+def _is_import(holder: Ref, part: External) -> bool:
+    """Tell whether a variable is a library's module or function as `import` has bound it."""
+    value = part.example
+    if not is_fixed(value) or value is None or not is_library(value):
+        return False
+    is_variable = not holder.sites and holder.kind in (dict, builtin_types.CellType)
+    is_named = getattr(value, "__name__", None) == part.hint
+    return isinstance(value, builtin_types.ModuleType) or (is_variable and is_named)
+
+
+def reread(t: Tracer, part: External, read: Any, holder: Operand, key: Any) -> Value:
+    """Return `read(holder, key)` after unknown code has run. On entry it was `part`."""
+    value = traced(t, part)
+    current = t.emit(read, [holder, Const(key)], types.ANY, Effect.ORDERED)
     if isinstance(value, Var) and isinstance(value.type, types.Num):
-        current = t.emit(read, operands, types.ANY, Effect.ORDERED)
         args: list[Operand] = [current, value, Const(part.hint)]
         return t.emit(kernels.still_like, args, value.type, Effect.ORDERED)
-    current = t.emit(read, operands, types.ANY, Effect.ORDERED)
     if value is NONE:  # It may be waiting to be filled in.
         return current
     _expect(t, current, t.externals.variable(part), part.hint)
@@ -355,20 +395,9 @@ def require_distinct(t: Tracer) -> None:
 
 
 def namespace(t: Tracer, variables: dict[str, Any]) -> Ref:
-    """Return a module's globals as a dict."""
-    return _as_dict(t, t.externals.constant(variables, "module"))
-
-
-def class_namespace(t: Tracer, kind: type) -> Ref:
-    """Return the attributes that a class itself defines, as a dict."""
-    expression = f"{t.externals.guard.name(kind)}.__dict__"
-    return _as_dict(t, t.externals.read(expression, vars(kind), kind.__name__))
-
-
-def _as_dict(t: Tracer, external: External) -> Ref:
-    if external not in t.outside:
-        t.outside[external] = Ref(dict, external=external)
-    ref = t.outside[external]
+    """Return the globals of a module, or the attributes of some other constant, as a dict."""
+    external = t.externals.constant(variables, "module")
+    ref = t.outside.setdefault(external, Ref(dict, external=external))
     assert isinstance(ref, Ref)
     return ref
 

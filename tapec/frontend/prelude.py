@@ -5,6 +5,7 @@ These are inlined, never called: an active value needs no more than the loops an
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from tapec_runtime.kernels import slice_ends
@@ -91,59 +92,114 @@ def every(iterable: Any) -> bool:
     return all(item for item in iterable)
 
 
-def extreme(largest: bool, iterable: Any, /, *, key: Any = None, **options: Any) -> Any:
-    best = score = None
+def contains(sequence: Any, wanted: Any) -> bool:
+    return any(item is wanted or item == wanted for item in sequence)
+
+
+# An item may itself be None, so one that is kept for a later pass is kept in a tuple.
+
+
+def extreme(largest: bool, iterable: Any, default: Any, key: Any) -> Any:
+    best: Any = None
     for item in iterable:
         if key is None:
-            best = item if best is None else max(best, item) if largest else min(best, item)
+            best = (
+                item if best is None else max(best[0], item) if largest else min(best[0], item),
+            )
         else:
-            found = key(item)
-            if score is None or (found > score if largest else found < score):
-                best, score = item, found
+            score = key(item)
+            if best is None or (score > best[1] if largest else score < best[1]):
+                best = item, score
     if best is None:
-        if "default" not in options:
+        if not default:
             raise ValueError("iterable argument is empty")
-        return options["default"]
-    return best
+        return default[0]
+    return best[0]
 
 
 def reduce(function: Any, iterable: Any, /, *initial: Any) -> Any:
-    result = initial[0] if initial else None
+    if initial:
+        (result,) = initial
+        for item in iterable:
+            result = function(result, item)
+        return result
+    held = None
     for item in iterable:
-        result = item if not initial and result is None else function(result, item)
-    if not initial and result is None:
+        held = (item if held is None else function(held[0], item),)
+    if held is None:
         raise TypeError("reduce() of empty iterable with no initial value")
-    return result
+    return held[0]
 
 
-def filtered(function: Any, iterable: Any, /) -> Any:
-    return [item for item in iterable if (item if function is None else function(item))]
+def accumulator(function: Any) -> Any:
+    """Return the function that takes each item to the running total."""
+    held = None
+
+    def step(item: Any) -> Any:
+        nonlocal held
+        if held is not None:
+            item = held[0] + item if function is None else function(held[0], item)
+        held = (item,)
+        return item
+
+    return step
 
 
-def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    totals = [] if initial is None else [initial]
+def filtered(function: Any, iterable: Any) -> Any:
     for item in iterable:
-        if len(totals) > 0:
-            item = totals[-1] + item if func is None else func(totals[-1], item)
-        totals.append(item)
-    return totals
+        if item if function is None else function(item):
+            yield item
 
 
-def chained(*iterables: Any) -> Any:
-    return flattened(iterables)
+def flattened(iterables: Any) -> Any:
+    for iterable in iterables:
+        for item in iterable:  # noqa: UP028
+            yield item
 
 
-def flattened(iterables: Any, /) -> Any:
-    return [item for iterable in iterables for item in iterable]
+def successive(iterable: Any) -> Any:
+    last = None
+    for item in iterable:
+        if last is not None:
+            yield last[0], item
+        last = (item,)
 
 
-def starmapped(function: Any, iterable: Any, /) -> Any:
-    return [function(*item) for item in iterable]
+def pairs(items: Any) -> Any:
+    for i in range(len(items)):
+        for j in range(i + 1, len(items)):
+            yield items[i], items[j]
 
 
-def pairs(iterable: Any) -> Any:
-    items = listed(iterable)
-    return [(items[i], items[j]) for i in range(len(items)) for j in range(i + 1, len(items))]
+def crossed(pool: Any, *pools: Any) -> Any:
+    for item in pool:
+        for others in itertools.product(*pools):
+            yield (item, *others)
+
+
+def fetch(items: Any, position: int) -> Any:
+    """Stands for the tuple that some zipped `Items` have at a position, or None past their end."""
+
+
+def zipped(before: Any, generator: Any, after: Any, strict: bool) -> Any:
+    """Zip a generator with the arguments before it and after it, where there are any."""
+    position = 0
+    head = fetch(before, position)
+    if head is None and not strict:
+        return
+    for item in generator:
+        tail = fetch(after, position)
+        if head is None or tail is None:
+            if strict:
+                raise ValueError("zip() arguments differ in length")
+            return
+        yield (*head, item, *tail)
+        position += 1
+        head = fetch(before, position)
+        if head is None and not strict:
+            return
+    if strict and (head or fetch(after, position)):
+        raise ValueError("zip() arguments differ in length")
 
 
 def mapping(source: Any = (), /, **more: Any) -> Any:
@@ -153,32 +209,32 @@ def mapping(source: Any = (), /, **more: Any) -> Any:
 
 
 def update(target: Any, source: Any = (), /, **more: Any) -> None:
-    for key, value in source.items() if isinstance(source, dict) else source:
-        target[key] = value
+    if hasattr(source, "keys"):
+        for key in source if isinstance(source, dict) else source.keys():
+            target[key] = source[key]
+    else:
+        for key, value in source:
+            target[key] = value
     for key, value in more.items():
         target[key] = value
 
 
-def get(source: Any, key: Any, default: Any = None) -> Any:
+def get(source: Any, key: Any, default: Any = None, /) -> Any:
     return source[key] if key in source else default  # noqa: SIM401
 
 
-def setdefault(target: Any, key: Any, default: Any = None) -> Any:
+def setdefault(target: Any, key: Any, default: Any = None, /) -> Any:
     if key not in target:
         target[key] = default
     return target[key]
 
 
-def pop(target: Any, key: Any, default: Any) -> Any:
+def pop(target: Any, key: Any, default: Any, /) -> Any:
     return target.pop(key) if key in target else default
 
 
-def values(source: Any) -> Any:
-    return [source[key] for key in source]
-
-
-def items(source: Any) -> Any:
-    return [(key, source[key]) for key in source]
+def real(value: Any) -> Any:
+    """Stands for an object as it exists at run time."""
 
 
 class DefaultDict:
@@ -202,10 +258,14 @@ class DefaultDict:
         return len(self.entries)
 
     def __iter__(self) -> Any:
-        return self.entries
+        return iter(self.entries)
+
+    def __eq__(self, other: object) -> Any:
+        return real(self) == other
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.entries, name)
+        is_shared = name in ("keys", "values", "items", "get", "pop", "setdefault", "update")
+        return getattr(self.entries if is_shared else real(self), name)
 
 
 LIST_METHODS = {"extend": extend, "reverse": reverse, "clear": clear, "sort": sort, "copy": listed}
@@ -215,6 +275,4 @@ DICT_METHODS = {
     "pop": pop,
     "update": update,
     "copy": mapping,
-    "values": values,
-    "items": items,
 }

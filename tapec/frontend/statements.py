@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
+import importlib.util
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from tapec.frontend import (
     expressions,
     frames,
     iteration,
+    libraries,
     loops,
     names,
     objects,
@@ -87,6 +88,8 @@ def _value(t: Tracer, node: Any) -> Value:
 
 def _statement(t: Tracer, node: Any) -> None:
     match node:
+        case gast.Expr(value=gast.Yield(value=value)) if t.frame.consumer:
+            t.frame.consumer.receive(expressions.evaluate(t, value))
         case gast.Expr(value=value):
             expressions.evaluate(t, value)
         case gast.Assign(targets=targets, value=value):
@@ -117,7 +120,7 @@ def _statement(t: Tracer, node: Any) -> None:
         case gast.Assert(test=test, msg=message):
             control.branch(t, _condition(t, test), None, lambda: _fail_assertion(t, message))
         case gast.Raise(exc=exception) if exception:
-            t.throw(operands.operand(t, _value(t, exception)))
+            _raise(t, exception, node.cause)
         case gast.With(items=[item]) if item.optional_vars is None:
             _with(t, node)
         case gast.Match():
@@ -226,6 +229,18 @@ def _breaks(nodes: Iterable[Any]) -> bool:
     )
 
 
+def _raise(t: Tracer, exception: Any, cause: Any) -> None:
+    def instance(node: Any) -> Operand:
+        value = _value(t, node)
+        is_class = isinstance(value, Const) and isinstance(value.value, type)
+        return operands.operand(t, calls.call(t, value, []) if is_class else value)
+
+    thrown = instance(exception)
+    if cause:
+        calls.sink(t, setattr, [thrown, Const("__cause__"), instance(cause)], {}, types.NONE)
+    t.throw(thrown)
+
+
 def _fail_assertion(t: Tracer, message: Any) -> None:
     args = [operands.operand(t, _value(t, message))] if message else []
     t.throw(calls.sink(t, AssertionError, args, {}, types.Object(AssertionError)))
@@ -254,18 +269,22 @@ def _import(t: Tracer, node: Any) -> None:
     for alias in node.names:
         try:
             if isinstance(node, gast.Import):
-                module = importlib.import_module(alias.name)
+                importlib.import_module(alias.name)
                 top = alias.name.partition(".")[0]
-                value: Value = Const(module if alias.asname else importlib.import_module(top))
-                names.store(t, alias.asname or top, value)
+                names.store(
+                    t, alias.asname or top, libraries.module(t, alias.name if alias.asname else top)
+                )
                 continue
-            path = "." * node.level + (node.module or "")
-            module = importlib.import_module(path, package)
-            if not hasattr(module, alias.name):
-                importlib.import_module(f"{module.__name__}.{alias.name}")
+            path = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            if not hasattr(importlib.import_module(path), alias.name):
+                importlib.import_module(f"{path}.{alias.name}")
         except ImportError as error:
             t.refuse(f"This import fails: {error}")
-        names.store(t, alias.asname or alias.name, objects.attribute(t, Const(module), alias.name))
+        names.store(
+            t,
+            alias.asname or alias.name,
+            objects.attribute(t, libraries.module(t, path), alias.name),
+        )
 
 
 def _delete(t: Tracer, target: Any) -> None:

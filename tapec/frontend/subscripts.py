@@ -29,7 +29,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
             return numeric.apply(t, method, [base, index], {})
         if base.value is np.s_ or base.value is np.index_exp:
             return index if base.value is np.s_ or is_tuple(index) else Fixed((index,))
-        is_table = isinstance(base.value, str | dict | list)
+        is_table = isinstance(base.value, str | dict | list if t.in_library else str)
         if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})
     where = operands.operand(t, index)

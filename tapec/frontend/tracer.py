@@ -18,7 +18,21 @@ from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.values import Heap, Ref, Site, Value
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Const, Effect, Operand, Origin, Raise, Span, Statement, Var
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Effect,
+    Invoke,
+    Method,
+    Operand,
+    Origin,
+    Raise,
+    Span,
+    Statement,
+    Var,
+    walk,
+)
 from tapec.lean import dataclass
 from tapec_runtime.errors import USE_AUTO, CompileError, Location
 
@@ -105,6 +119,8 @@ class Tracer:
         self.outside: dict[External, Value] = {}
         self.identities: dict[int, External] = {}
         self.changed: set[External] = set()
+        #: The members of each class that has been admitted, by its identity.
+        self.classes: dict[int, External] = {}
         #: The types that each loop's variables settled on, which spares passes over inner loops.
         self.settled: dict[Site, dict[str, types.Type]] = {}
         #: Counts the reads of unbound variables, which an earlier pass of a loop might have bound.
@@ -120,8 +136,8 @@ class Tracer:
         self.labels: Var | None = None
         #: Sparse matrices, masked arrays or the like are about, so unknown objects may be such.
         self.has_other_arithmetic = False
-        #: The sites of the real lists that enclosing loops run over.
-        self.iterated: list[frozenset[Any]] = []
+        #: The sites of the real lists whose lengths the enclosing loops take to be fixed.
+        self.iterated: frozenset[Any] = frozenset()
         #: How many times the trace will be differentiated, and if its code relies on that.
         self.order, self.relies_on_order = 1, False
         #: The program takes a power for real, and checks that as it runs.
@@ -177,6 +193,8 @@ class Tracer:
         call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
         if isinstance(kind, types.Object) and _makes_other_arithmetic(function):
             self.has_other_arithmetic = True
+        if effect is Effect.OPAQUE or (effect is Effect.MUTATES and args[0].type == types.ANY):
+            self._note_growth(self.iterated)
         call.origin = Origin(self.site, **origin)
         self.add(call)
         return call.results[0]
@@ -198,6 +216,10 @@ class Tracer:
     def refuse(self, cause: str, advice: str = USE_AUTO) -> NoReturn:
         raise CompileError(cause, advice, self.span.location)
 
+    def refuse_whole(self, cause: str) -> NoReturn:
+        """Refuse what would still be wrong if just this statement were run as plain Python."""
+        raise Unavoidable(cause, USE_AUTO, self.span.location)
+
     def make_real(self, sites: frozenset[Any], why: str) -> NoReturn:
         """Start again with the objects made at these sites existing at run time."""
         if sites <= self.facts.real:
@@ -217,6 +239,32 @@ class Tracer:
             news |= self.facts.items[site] != known
         if news:
             raise Restart
+
+    def may_grow(self, container: types.Container) -> bool:
+        """Tell whether a list changes its length under a loop. If not, watch that it does not."""
+        sites = _sites_of(container) if container.kind is list else frozenset()
+        if any(("grows", site) in self.facts.real for site in sites):
+            return True
+        self.iterated |= sites
+        return False
+
+    def note_resize(self, container: types.Container) -> None:
+        """Start again if this is a list whose length a loop has taken to be fixed."""
+        self._note_growth(self.iterated & _sites_of(container))
+
+    def _note_growth(self, sites: frozenset[Any]) -> None:
+        if sites:
+            self.facts.real |= {("grows", site) for site in sites}
+            raise Restart
+
+    @contextlib.contextmanager
+    def iterating(self) -> Iterator[None]:
+        """Bound the assumptions that `may_grow` makes."""
+        outer = self.iterated
+        try:
+            yield
+        finally:
+            self.iterated = outer
 
     def note_dependence(self, value: Var, args: Sequence[Operand]) -> None:
         """Note the loops whose indices an integer or a string is computed from."""
@@ -268,6 +316,24 @@ class Tracer:
             del self.block.statements[length:]
             return otherwise(reason)
 
+    def catching(self, error: type[Exception], action: Callable[[], T]) -> T | None:
+        """Trace `action`, or return None if it certainly raises `error`. Refuses if it only may."""
+        statements, start = self.block.statements, len(self.block.statements)
+        result, escapes = None, False
+        try:
+            result = action()
+        except Unreachable:
+            last = statements[-1]
+            kind = getattr(last.exception.type, "kind", None) if isinstance(last, Raise) else None
+            escapes = not (kind and issubclass(kind, error))
+            if not escapes:
+                statements.pop()
+        if any(_may_raise(each, error) for each in walk(Block(statements[start:]))):
+            self.refuse(f"The compiler cannot tell whether this raises {error.__name__}.")
+        if escapes:
+            raise Unreachable
+        return result
+
     @contextlib.contextmanager
     def step(self, label: Any) -> Iterator[None]:
         """Give what is traced inside a site of its own, though it has no node."""
@@ -303,6 +369,22 @@ class Tracer:
             yield
         finally:
             self.node, self.span = outer
+
+
+def _sites_of(container: types.Container) -> frozenset[Any]:
+    """Lists that the function did not make have no site, and any of them may be any other."""
+    return container.sites or frozenset([None])
+
+
+def _may_raise(statement: Statement, error: type[Exception]) -> bool:
+    """Tell whether a statement may raise an exception that arithmetic never does."""
+    if isinstance(statement, Raise):
+        kind = getattr(statement.exception.type, "kind", None)
+        return not (kind and issubclass(kind, BaseException)) or issubclass(kind, error)
+    if isinstance(statement, Call) and statement.effect is not Effect.MUTATES:
+        looks_up = statement.function is getattr or isinstance(statement.function, Method)
+        return statement.effect is Effect.OPAQUE or (looks_up and not statement.origin.is_sink)
+    return isinstance(statement, Invoke)
 
 
 def _makes_other_arithmetic(function: Any) -> bool:

@@ -19,14 +19,18 @@ if TYPE_CHECKING:
 
 #: A place in the source, together with the calls that were inlined to reach it.
 Site = tuple[Any, ...]
+#: The origin of an object that the function has just made, and that is therefore no other.
+NEW = "new"
 
 
 @dataclass(frozen=True, eq=False)
 class Fixed:
-    """An immutable sequence of known length: a tuple, or the ends of a slice or range."""
+    """An immutable object of known parts: a tuple, the ends of a slice or range, a dict's view."""
 
     items: tuple[Value, ...]
     kind: type = tuple
+    #: Which object it is: one from outside, or `NEW`. Where paths have joined, that is not known.
+    origin: Any = None
 
 
 @dataclass(eq=False)
@@ -66,6 +70,9 @@ class Partial:
     function: Value
     args: tuple[Value, ...]
     kwargs: dict[str, Value] = field(default_factory=dict)
+    is_method: bool = False
+    #: Which object it is: one from outside, or `NEW`.
+    origin: Any = NEW
 
 
 @dataclass(frozen=True, eq=False)

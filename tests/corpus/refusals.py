@@ -4,7 +4,7 @@ REFUSALS = {
     "callee_without_source": "`<lambda>` has no source code",
     "global_rebound_between_calls": "changes an outside object, and also runs code that may read",
     "jitter_after_failed_cholesky": "cannot differentiate through this `try` statement",
-    "mortgage_pool": "cannot follow this generator expression",
+    "mortgage_pool": "through the generator `cash_flows`",
     "predator_prey": "solve_ivp can be differentiated only on the tape",
 }
 

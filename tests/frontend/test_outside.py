@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 
 import numpy as np
 import pandas as pd
@@ -146,6 +147,17 @@ def test_a_global_that_unknown_code_changes_during_the_call(grad, monkeypatch):
 
     monkeypatch.setattr(this, "GAIN", 2.0)
     assert_allclose(grad(f)(X), [2, 3, 4])
+
+
+def test_a_library_function_that_unknown_code_swaps_is_noticed():
+    def f(x, model):
+        vars(model).update(activation=np.sin)
+        return np.sum(model.activation(x))
+
+    with pytest.raises(tapec.EscapeError, match="`activation` was replaced during the call"):
+        tapec.grad(f)(X, types.SimpleNamespace(activation=np.tanh))
+    taped = tapec.grad(f, backend="tape")(X, types.SimpleNamespace(activation=np.tanh))
+    assert_allclose(taped, np.cos(X))
 
 
 def test_what_unknown_code_adds_during_the_call(grad):
