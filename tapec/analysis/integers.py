@@ -15,6 +15,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.analysis.aliases import phi_edges
+from tapec.analysis.graphs import reached
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -53,6 +54,25 @@ def first_reliance(statements: Sequence[Statement]) -> Statement | None:
 def maybe_integers(statements: Sequence[Statement]) -> set[Operand]:
     """Return the floats that may be ints in the plain function."""
     return _spread(statements, lambda each: [*_mixtures(each), *_powers(each)])
+
+
+def keep_exact(statements: Sequence[Statement], differentiated: Sequence[Operand]) -> None:
+    """Take the dtype off each such float that no derivative depends on, so that an int stays one.
+
+    It is only printed, tested or returned alongside. The others are worth the speed of one dtype.
+    """
+    if not (doubtful := maybe_integers(statements)):
+        return
+    sources: dict[Operand, list[Operand]] = defaultdict(list)
+    for statement in statements:
+        for source, target in _choices(statement):
+            sources[target].append(source)
+        if isinstance(statement, Call | Store):
+            for made in statement.results if isinstance(statement, Call) else [statement.target]:
+                sources[made] += variables_in(*operands_of(statement))
+    for value in doubtful - reached(differentiated, sources):
+        if isinstance(value, Var) and isinstance(value.type, types.Num):
+            value.type = types.Num(None, value.type.ndim, value.type.form, real=True)
 
 
 def _spread(statements: Sequence[Statement], sources: Picker) -> set[Operand]:
@@ -135,7 +155,10 @@ def _result_with(call: Call, integers: Collection[Operand]) -> types.Type:
 
 
 def _mixtures(statement: Statement) -> list[Operand]:
-    return [to for source, to in _choices(statement) if types.has_dtype(_numbers_in(source), "biu")]
+    """Return what an int joins here, or has joined in a container that this reads."""
+    joined = [to for given, to in _choices(statement) if types.has_dtype(_numbers_in(given), "biu")]
+    loaded = statement.results if isinstance(statement, Call) else []
+    return [*joined, *(each for each in loaded if getattr(_numbers_in(each), "joins_int", False))]
 
 
 def _powers(statement: Statement) -> Sequence[Operand]:

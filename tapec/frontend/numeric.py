@@ -56,8 +56,6 @@ _SETTINGS = frozenset(
     ]
 )
 _INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
-# The plainer spelling of `kernels.item`, by the dtype of its operand.
-_BUILTIN_CASTS: dict[Any, type] = {np.dtype(kind): float for kind in (np.float32, np.float64)}
 
 # The passes take these operations' operands for granted. A function need not be hashable.
 _OPERAND_COUNTS = {id(len): 1, id(operator.getitem): 2, id(operator.contains): 2}
@@ -94,11 +92,6 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         return result
     if function in (np.asarray, np.asanyarray) and _is_unchanged_by_asarray(t, args, kwargs):
         return args[0]
-
-    if function is kernels.item:
-        function = _BUILTIN_CASTS.get(
-            getattr(getattr(args[0], "type", None), "dtype", None), function
-        )
 
     names = _parameter_names(rule, len(args))
     if getattr(function, "__self__", None) is math:

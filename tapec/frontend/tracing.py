@@ -34,6 +34,7 @@ from tapec.ir.nodes import (
     Origin,
     Raise,
     Span,
+    Statement,
     Var,
     functions_of,
     results_of,
@@ -123,9 +124,16 @@ def trace(request: Request, outputs: Outputs) -> Trace:
             tidy(program)
             verifier.after_pass(program.function)
         if _is_settled(t, program) and _check_powers(t, program, request.speculates):
+            integers.keep_exact(
+                _statements(program), program.function.body.yields[: program.outputs]
+            )
             return traced
         # The rest may have been due to what is now opened up.
         facts = Facts(facts.effort, active=facts.active, complex_powers=facts.complex_powers)
+
+
+def _statements(program: Program) -> list[Statement]:
+    return [x for each in functions_of(program.function) for x in walk(each.body)]
 
 
 def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
@@ -133,8 +141,7 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
 
     If such a check fails, the call starts again. So a function with effects cannot rely on one.
     """
-    everything = [x for each in functions_of(program.function) for x in walk(each.body)]
-    doubtful = powers.taken_for_real(everything)
+    doubtful = powers.taken_for_real(_statements(program))
     if not doubtful:
         return True
     news = {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}
@@ -158,8 +165,7 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
 
 
 def _require_floats(t: Tracer, program: Program) -> None:
-    statements = [x for each in functions_of(program.function) for x in walk(each.body)]
-    if statement := integers.first_reliance([*statements, *t.dtype_reads]):
+    if statement := integers.first_reliance([*_statements(program), *t.dtype_reads]):
         raise CompileError(
             "The compiler cannot tell whether a number is an int or a float, and here it matters.",
             "If it is meant to be a float, write 0.0 for 0, or 2.0 ** k for 2 ** k.",

@@ -32,16 +32,13 @@ class Num:
     form: Form | None = None
     #: Its dtype is not known, but is no complex one. `is_real` also asks a dtype that is known.
     real: bool = False
+    #: It says float64 because a Python int has joined one. What is computed from it does not say.
+    joins_int: bool = False
 
     def _key(self) -> tuple[Any, ...]:
         # NumPy takes None for float64 when it compares dtypes.
-        return (
-            self.dtype is None,
-            self.dtype,
-            self.ndim,
-            self.form,
-            self.real and self.dtype is None,
-        )
+        is_open = self.dtype is None
+        return is_open, self.dtype, self.ndim, self.form, is_open and self.real, self.joins_int
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Num) and self._key() == other._key()
@@ -193,7 +190,10 @@ def _join_numbers(a: Num, b: Num) -> Num:
     is_widened = dtype is not None and not same_dtype(a, b) and form is Form.NUMPY
     if a.is_scalar and b.is_scalar and (form is None or is_widened):
         form = Form.SCALAR
-    return Num(dtype, a.ndim if a.ndim == b.ndim else None, form, is_real(a) and is_real(b))
+    is_float = dtype is not None and dtype.kind == "f"
+    joins_int = is_float and any(side == INT or side.joins_int for side in (a, b))
+    ndim = a.ndim if a.ndim == b.ndim else None
+    return Num(dtype, ndim, form, is_real(a) and is_real(b), joins_int)
 
 
 def _join_dtypes(a: Num, b: Num) -> np.dtype[Any] | None:

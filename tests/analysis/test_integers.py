@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.agreement import assert_agrees, assert_left_to_the_tape
+import tapec
+from tests.agreement import POINT, assert_agrees, assert_left_to_the_tape
 
 
 def sum_of_large(x):
@@ -82,7 +83,7 @@ PROGRAMS += [rows_whose_first_result_is_an_int, size_from_a_search, argument_of_
 
 
 @pytest.mark.parametrize("f", PROGRAMS)
-def test_it_is_right_or_refused(f):
+def test_the_compiler_refuses_it_and_the_tape_is_right(f):
     assert_left_to_the_tape(f, "an int or a float")
 
 
@@ -120,3 +121,54 @@ def test_powers_of_two_may_be_subscripts_and_divisors():
         return sum((-1) ** k * x[2**k] * x[5 % 2**k + 2**k // 2] for k in range(len(x) - 3))
 
     assert_agrees(f, "native")
+
+
+MIXED = [1, 2.5, 3] * 10
+
+
+def last_of_a_mixed_list(x):
+    found = 0.5
+    for level in MIXED:
+        if level > x[0]:
+            found = level
+    return found
+
+
+def item_of_an_array(x):
+    return np.array([sum_of_large(x), 2]).item(1)
+
+
+def part_of_a_listed_pair(x):
+    pairs = []
+    for value in x:
+        pairs.append((2, value) if value < 5 else (value, value))
+    return pairs[int(x[3])][0]
+
+
+@pytest.mark.parametrize("level", [last_of_a_mixed_list, item_of_an_array, part_of_a_listed_pair])
+def test_an_int_that_comes_out_of_a_container(level):
+    def direct(x):
+        levels = np.full(2, level(x))
+        levels[0] = 7.5 * x[0]
+        return levels[0] * x[1] + levels[1]
+
+    def as_a_compiled_callee(x):
+        try:
+            return x[0] * (1 + isinstance(level(x), int))
+        except ValueError:
+            return 0.0
+
+    assert_left_to_the_tape(direct, "an int or a float")
+    assert_agrees(as_a_compiled_callee, "auto")
+
+
+def test_an_int_that_is_returned_alongside_stays_one():
+    def f(x):
+        best, position = np.inf, np.inf
+        for i in range(len(x)):
+            if x[i] < best:
+                best, position = x[i], i
+        return best * best, position
+
+    position = tapec.grad(f, has_aux=True, backend="native")(POINT)[1]
+    assert type(position) is int and position == np.argmin(POINT)

@@ -13,6 +13,8 @@ from tapec_runtime.errors import SpeculationError
 @primitive
 def item(x: Any) -> Any:
     """Return a scalar as Python's number of the same kind."""
+    if type(x) is np.float64:  # The same as below, several times as fast.
+        return float(x)
     return np.asarray(x).item()
 
 
