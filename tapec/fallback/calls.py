@@ -7,6 +7,7 @@ Python is instrumented only if it could meet an active value, and all else is op
 from __future__ import annotations
 
 import dataclasses
+import dis
 import functools
 import sys
 from collections.abc import Callable
@@ -28,7 +29,7 @@ import numpy as np
 from tapec.fallback import routes
 from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
-from tapec.fallback.instrument import instrumented, origins
+from tapec.fallback.instrument import instrumented, nested_codes, origins
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import OWN_PACKAGES, library_named, package_of, used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
@@ -241,7 +242,7 @@ def _without_source(function: FunctionType) -> Function:
     if instrumented(function.__code__, function.__globals__).stored_globals:
         runnable, unseen = function, used_by(function)
     else:
-        runnable = rebind(function, _translated)
+        runnable = rebind(function, _translated, **_parsers_called_by(function))
         unseen = [standin(each) for each in used_by(function) if type(each) is not FunctionType]
 
     def run(*args: Any, **kwargs: Any) -> Any:
@@ -255,6 +256,26 @@ def _without_source(function: FunctionType) -> Function:
         return settled(result)
 
     return run
+
+
+def _parsers_called_by(function: FunctionType) -> dict[str, Function]:
+    """Return checked forms of `float` and `complex`, where the code only ever calls them."""
+    codes = [
+        code for code in nested_codes(function.__code__) if {"float", "complex"} & {*code.co_names}
+    ]
+    loads = [
+        step
+        for code in codes
+        for step in dis.get_instructions(code)
+        if step.opname == "LOAD_GLOBAL"
+    ]
+    # The low bit of the argument is set for a global that is about to be called.
+    as_values = {load.argval for load in loads if not (load.arg or 0) & 1}
+    return {
+        parser.__name__: lambda *a, _parser=parser, **k: routes.on_constants(_parser, a, k)
+        for parser in (float, complex)
+        if parser.__name__ not in as_values and parser.__name__ not in function.__globals__
+    }
 
 
 def _translated(value: Any) -> Any:

@@ -200,6 +200,13 @@ def test_files_that_the_result_does_not_come_from_are_no_obstacle(f, backend):
     check_gradient(f, backend)
 
 
+@pytest.mark.parametrize("text", ["str(x)", "'%.12e' % x"])
+def test_a_function_without_source_is_checked_too(text):
+    with pytest.raises(tapec.EscapeError, match="turned into text"):
+        tapec.grad(eval(f"lambda x: float({text}) * x"))(0.7)
+    assert tapec.grad(eval(f"lambda x: print({text}) or float('2') * x"))(0.7) == 2.0
+
+
 def test_stop_gradient_makes_the_text_a_constant():
     def f(x):
         return x * float(str(tapec.stop_gradient(x)))

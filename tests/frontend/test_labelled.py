@@ -135,7 +135,10 @@ DIFFERENT = [
     (lambda x: ((TABLE @ x - SHUFFLED) ** 2).sum(), LATE, "aligns"),
     (lambda x: (A * x[0]) @ SHUFFLED, LATE, "aligns"),
     (lambda x: (DATED * x[0])["2020-01-02":].sum(), LATE, "by their labels"),
-    (written_after_slicing, EARLY, "copies what is written"),
+    pytest.param(
+        *(written_after_slicing, EARLY, "copies what is written"),
+        marks=pytest.mark.skipif(pd.__version__ < "3", reason="needs copy on write"),
+    ),
     (added_to_an_array, EARLY, r"on \.std"),
     (kept_in_a_list, LATE, "by their labels"),
     (label_after_filter, LATE, "by their labels"),
@@ -186,6 +189,29 @@ def test_a_call_that_has_had_effects_is_not_repeated(capsys):
     with pytest.raises(tapec.EscapeError, match="skips missing"):
         gradient(2.0, GAPPED)
     assert capsys.readouterr().out == "once\n" * 2
+
+
+def test_a_write_to_an_argument_is_not_repeated():
+    def f(k, counts, column):
+        counts += 1
+        return (k * column).sum()
+
+    gradient, counts = tapec.grad(f), np.zeros(2)
+    assert gradient(2.0, counts, B) == B.sum()
+    with pytest.raises(tapec.EscapeError, match="skips missing"):
+        gradient(2.0, counts, GAPPED)
+    assert counts.tolist() == [2.0, 2.0]
+
+
+def test_every_transform_starts_again_on_the_tape():
+    def f(x):
+        return ((x[0] * A)[1:] * (x[1] * B)[:-1]).sum()
+
+    total = (A * B)[1:-1].sum()
+    np.testing.assert_allclose(tapec.jvp(f)([2.0, 3.0], tangent=[1, 0])[1], 3 * total)
+    np.testing.assert_allclose(tapec.hvp(f)(np.ones(2), tangent=np.array([1, 0])), [0, total])
+    np.testing.assert_allclose(tapec.hessian(f)(np.ones(2)), [[0, total], [total, 0]])
+    np.testing.assert_allclose(tapec.vjp(f)(np.ones(2))[1](1.0), [total, total])
 
 
 def test_gaps_that_are_there_from_the_start_choose_the_tape_before_any_effect(capsys):

@@ -9,6 +9,7 @@ a console or a log. They are woken once they turn up in a file.
 
 from __future__ import annotations
 
+import functools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -101,6 +102,15 @@ def formatted(text: str, value: Any, spec: str = "", *, is_output: bool = False)
     """Remember the text that `format(value, spec)` gave, and return it."""
     _note(lambda: text, value, True, is_output or bool(_ROUNDING.search(spec)))
     return text
+
+
+def formatted_unseen(value: Any) -> None:
+    """Remember a number that uninstrumented code gives to `%`, with an unknown precision."""
+    number = float(value._data)
+    specs = (f".{precision}{style}" for precision in range(5, 18) for style in "efg")
+    texts = (format(number, spec) for spec in specs)
+    joined = functools.cache(lambda: " ".join(text for text in texts if len(text) > 6))
+    _note(joined, value, True, False)
 
 
 def _active_in(values: Any) -> Iterator[Any]:

@@ -63,8 +63,8 @@ def is_rebound(function: FunctionType) -> bool:
     return type(function.__globals__) is _Globals
 
 
-def rebind(function: FunctionType, translate: Translate) -> FunctionType:
-    """Return the function as it would be if each global were `translate(value)`."""
+def rebind(function: FunctionType, translate: Translate, **replaced: Any) -> FunctionType:
+    """Return the function as it would be if each global were `translate(value)`, or `replaced`."""
 
     def translated(cell: CellType) -> CellType:
         with contextlib.suppress(ValueError):  # The variable is unbound.
@@ -74,6 +74,7 @@ def rebind(function: FunctionType, translate: Translate) -> FunctionType:
 
     closure = function.__closure__ and tuple(map(translated, function.__closure__))
     namespace = _Globals(function.__globals__, translate)
+    namespace.update(replaced)
     twin = FunctionType(function.__code__, namespace, None, function.__defaults__, closure)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin

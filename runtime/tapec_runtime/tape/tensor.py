@@ -20,7 +20,7 @@ from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
 from tapec_runtime.tape.decisions import announce, listeners
-from tapec_runtime.tape.digits import formatted
+from tapec_runtime.tape.digits import formatted, formatted_unseen
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.labels import unwrapped
@@ -165,7 +165,7 @@ class Tensor(Value):
     __trunc__ = __int__
 
     def __format__(self, spec: str) -> str:
-        return format(self._data, spec) if spec else str(self)
+        return formatted(format(self._data, spec), self, spec) if spec else str(self)
 
     def __repr__(self) -> str:
         opening = f"{type(self).__name__}("
@@ -195,7 +195,10 @@ class Tensor(Value):
         return np.array(data, dtype, copy=copy if self._mutable else True)
 
     def __float__(self) -> float:
-        return float(self._data if _is_formatting() else self._exposed("a conversion to float"))
+        if not _is_formatting():
+            return float(self._exposed("a conversion to float"))
+        formatted_unseen(self)
+        return float(self._data)
 
     def __complex__(self) -> complex:
         return complex(self._exposed("a conversion to complex"))
