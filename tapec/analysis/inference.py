@@ -103,6 +103,10 @@ def type_by_trial(function: Any, args: Sequence[Operand], kwargs: Mapping[str, O
     numbers = [leaf for leaf in leaves if isinstance(leaf, Num)]
     if any(leaf.ndim is None for leaf in numbers) and len({trial.rank for trial in found}) < 2:
         return _blurred(result, dtype=False)
+    # A vector of ints may be a shape, whose length is the rank. One length does not show that.
+    is_shape = any(leaf.ndim == 1 and types.has_dtype(leaf, "iu") for leaf in numbers)
+    if is_shape and len({trial.size for trial in found}) < 2:
+        return _blurred(result, dtype=False)
     return result
 
 

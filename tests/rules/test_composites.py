@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy
 
 from tapec_runtime import validation
 from tapec_runtime.errors import NoRuleError
@@ -216,6 +217,11 @@ def fault_of(name, rule, variant):
     return difference(found, wanted, 2e-2 if variant.change == "float16" else 1e-5, False)
 
 
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.4.0"
+    or np.lib.NumpyVersion(scipy.__version__) < "1.17.0",
+    reason="older versions have other accidents at these edges, and some corrupt their heap",
+)
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name in COMPOSITES])
 def test_a_composite_follows_its_function_through_every_variant(name, monkeypatch):
     monkeypatch.setattr(validation, "_accepted", set())

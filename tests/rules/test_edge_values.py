@@ -17,6 +17,7 @@ GAP = np.array([0, 0, np.nan, 0, 0, 0])
 LAST_GAP = np.roll(GAP, 3)
 CROSS = np.array([[0.0, 1.0, 0.0], [1.0, -4.0, 1.0], [0.0, 1.0, 0.0]])
 HOLE = np.pad([[np.nan]], ((1, 4), (1, 4)))
+SHAPE = np.array([3, 2])
 SPIRAL = np.array([[-1.0, 2.0], [-3.0, -1.0]])
 PHASES = np.array([[1, 2j], [0.5j, 1]])
 
@@ -76,6 +77,7 @@ PROGRAMS = {
     "vectorized over small integers": lambda x: np.vectorize(lambda v, n: v * (n * n) / 1e4)(
         x, np.full(6, 200, np.uint8)
     ),
+    "shape in an array": lambda x: np.reshape(x, SHAPE).T * CROSS[:2] + np.ndim(x.reshape(SHAPE)),
     "integers beyond a double": counted,
     "terms that cancel": added_in_order,
 }
