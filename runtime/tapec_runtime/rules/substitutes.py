@@ -61,7 +61,7 @@ class Substitute(Transient):
             return kind
         # A dictionary would be taken for a nest of values, so its richest other base answers.
         others = [each for each in kind.__mro__ if not issubclass(each, dict)]
-        return max(others, key=lambda each: len(each.__mro__))
+        return max(others, key=lambda each: len(dir(each)))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not vars(self):  # A copy is empty at first.

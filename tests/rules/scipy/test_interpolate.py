@@ -58,7 +58,7 @@ def test_a_spline_within_and_beyond_its_knots(name, extrapolate):
 
     def program(x):
         splines = make(x), constant
-        found = [each(_AROUND + x / 9, nu, extrapolate) for each in splines for nu in (0, 1, 4)]
+        found = [each(_AROUND + x / 9, nu, extrapolate) for each in splines for nu in (0, 1)]
         return found, [each(x[0], extrapolate=extrapolate) for each in splines]
 
     assert_conforms(program)

@@ -30,6 +30,8 @@ _BASIS = interpolate.CubicSpline(KNOTS, np.eye(5))
 @primitive
 def spline_value(spline: Any, x: Any, nu: int) -> Any:
     """Evaluate a spline that never changes. The result's first axes are those of `x`."""
+    if isinstance(spline, BSpline) and nu > spline.k:  # Older SciPy overruns a buffer here.
+        return np.where(np.isnan(spline(x)), np.nan, 0.0)
     return spline(x, nu)
 
 

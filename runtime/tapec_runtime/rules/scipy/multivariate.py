@@ -240,26 +240,26 @@ class Multinomial(Substitute):
         return stats.multinomial(plain(self._n), plain(self._p), self._seed)
 
 
-def _register(
-    distribution: Any, frozen: Any, logpdf: Callable[..., Any], samples: Any, fit: Any = None
-) -> None:
-    """`fit` makes valid arguments of a sample's, if a small change to those would not be."""
+def _register(distribution: Any, frozen: Any, logpdf: Callable[..., Any], samples: Any) -> None:
+    is_discrete = frozen is Multinomial
 
-    def through(function: Any, given: Any) -> Any:
-        return via(lambda *args: function(*(fit(*args) if fit else args)), *given.args)
+    def through(function: Any) -> Any:
+        if is_discrete:  # The probabilities must still add up to one after a small change.
+            return via(lambda x, n, p: function(x, n, p / np.sum(p)), *samples[0].args)
+        return via(lambda *args: function(*args), *samples[0].args)
 
-    method = "pmf" if frozen is Multinomial else "pdf"
+    method = "pmf" if is_discrete else "pdf"
     logarithm, direct = getattr(distribution, f"log{method}"), getattr(distribution, method)
-    composite(logarithm, samples=[through(logarithm, samples[0])] if fit else samples)(logpdf)
+    composite(logarithm, samples=[through(logarithm)] if is_discrete else samples)(logpdf)
 
-    @composite(direct, samples=[through(direct, samples[0])] if fit else samples[:1])
+    @composite(direct, samples=[through(direct)] if is_discrete else samples[:1])
     def density(*args: Any, **kwargs: Any) -> Any:
         return np.exp(logpdf(*args, **kwargs))
 
     def frozen_density(x: Any, *args: Any) -> Any:
         return getattr(distribution(*args), method)(x)
 
-    @composite(distribution, samples=[through(frozen_density, samples[0])])
+    @composite(distribution, samples=[through(frozen_density)])
     def freeze(*args: Any, **kwargs: Any) -> Any:
         return frozen(*args, **kwargs)
 
@@ -299,7 +299,6 @@ _register(
     Multinomial,
     _multinomial,
     [case(np.array([[1, 2, 0], [1, 1, 1]]), 3, POSITIVE(3))],
-    fit=lambda x, n, p: (x, n, p / np.sum(p)),
 )
 _register_frozen(
     Normal._original,
