@@ -217,6 +217,8 @@ def _value_of_type(kind: Type, trial: _Trial) -> Any:
                 dtype = np.dtype("d" if real and trial.dtype == "D" else trial.dtype)
             ndim = trial.rank if ndim is None else ndim
             fill = trial.integer if dtype.kind in "iub" else 0.5
+            if ndim and dtype.kind in "iu":  # As pivots, LAPACK would follow them out of bounds.
+                fill = min(fill, trial.size - 1)
             value = np.full((trial.size,) * ndim, fill, dtype)
             if ndim >= 2 and dtype.kind in "fc":  # Positive definite, for linear algebra.
                 value += np.eye(trial.size, dtype=dtype)

@@ -51,3 +51,11 @@ def test_a_flag_that_is_not_known_may_be_false():
     assert (
         inference.result_type(np.linalg.svd, [matrix], {"compute_uv": Var(types.BOOL)}) == types.ANY
     )
+
+
+def test_stand_ins_for_index_arrays_stay_in_bounds():
+    # SciPy hands pivots to LAPACK unchecked, which would write outside the arrays.
+    seen = []
+    pivots = Var(types.type_of(np.arange(3)))
+    inference.errors_by_trial(lambda piv: seen.append(piv) or 1 / 0, [pivots], {})
+    assert 1 in map(len, seen) and all(piv.max(initial=-1) < len(piv) for piv in seen)
