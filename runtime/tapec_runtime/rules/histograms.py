@@ -34,7 +34,8 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
     if range is not None:
         low, high = range
     else:
-        low, high = (np.min(a), np.max(a)) if np.size(a) else (0.0, 1.0)
+        spanned = np.ravel(a) if np.size(a) else np.array([0, 1], a.dtype)
+        low, high = np.min(spanned), np.max(spanned)
     if low == high:
         low, high = low - 0.5, high + 0.5
     dtype = np.result_type(low, high, a, 0.0)
