@@ -4,13 +4,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist loadgroup
+# With `rules`, `make cross` compiles one sample of a rule for each mode and back end, and not all.
+CROSS ?= samples
+JOBS ?= 2
 # The interpreters for `make versions`, by name or by path.
 PYTHONS ?= python3.11 python3.12 python3.13
 # The lower bounds of pyproject.toml. NumPy 2.1 is the first that runs on Python 3.13.
 OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3.13'" \
 	"gast==0.6.*" "llvmlite==0.45.*"
 
-.PHONY: example test lint fuzz installs versions clean
+.PHONY: example test lint cross fuzz fuzz-native installs versions clean
 
 example: $(VENV)/.examples
 	$(BIN)/python examples/nile_kalman.py
@@ -26,8 +29,17 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Every rule, in every mode, on every back end.
+cross: $(VENV)/.dev
+	TAPEC_CROSS=$(CROSS) OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet $(PYTEST_FLAGS) \
+		tests/rules/test_every_rule.py
+
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m tests.random_programs $(FUZZ_FLAGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs $(FUZZ_FLAGS)
+
+fuzz-native: $(VENV)/.dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs \
+		--brief --backends native --seeds 0:30000 --jobs $(JOBS) $(FUZZ_FLAGS)
 
 # Installs a wheel of the working tree, then the last commit, each in a bare environment.
 installs:

@@ -1,7 +1,9 @@
 """Crosses every rule with every back end, dtype, mode and order, against finite differences.
 
-The whole cross takes too long for every run. By default every rule's gradient is checked on the
-tape, and the other cells get a seeded slice of the rules. Set TAPEC_ALL_RULES=1 for the whole.
+The whole cross takes too long for every run. By default every rule's gradient is checked on every
+back end, and the other modes get a seeded share of the rules. The tape gets all of a rule's samples
+and dtypes, and each compiled cell a seeded one of them. `make cross` sets TAPEC_CROSS: "rules" puts
+every rule in every cell, and "samples" also gives the compiled cells all the samples and dtypes.
 """
 
 import contextlib
@@ -16,6 +18,7 @@ import threadpoolctl
 import tapec
 from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import name_of
+from tests.backends.native.comparison import unoptimised
 from tests.rules.programs import (
     RULES,
     SPELLINGS,
@@ -29,12 +32,16 @@ from tests.rules.programs import (
 
 DOUBLES = (np.float64, np.complex128)
 DTYPES = (*DOUBLES, np.float32)
-# Besides the rules marked `needs_tape`, the compiler may refuse these, for the objects involved.
-MAY_NEED_THE_TAPE = re.compile(
-    r"np\.(fromiter|histogram2d|histogramdd|ndenumerate)|.*\.__call__|.*_frozen"
-    r"|(spline|surface)_value"
-    r"|scipy\.sparse\._spbase\.__truediv__"
-)
+CROSS = os.environ.get("TAPEC_CROSS", "")
+assert CROSS in ("", "rules", "samples"), 'TAPEC_CROSS must be "rules" or "samples"'
+#: Besides the rules marked `needs_tape`, the compiler refuses these, and why.
+REFUSED = {
+    r"np\.fromiter": "reaches islice",
+    r"np\.histogram(2d|dd)": "cannot tell what np.linspace returns",
+    r"(spline|surface)_(value|integral)": r"cannot tell what \w+ returns",
+    r".*\.__call__": "reaches an object",
+}
+NEEDS_TAPE = "only on the tape|cannot see into|code that cannot be compiled"
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -46,14 +53,20 @@ def one_blas_thread():
 
 def chosen(label, share):
     """Return the names of a share of the rules. Adding a rule does not change the others' lot."""
-    share = 1.0 if os.environ.get("TAPEC_ALL_RULES") else share
+    share = 1.0 if CROSS else share
     return [name for name in RULES if random.Random(f"{label} {name}").random() < share]
 
 
-def refusals(rule, backend):
-    is_marked = getattr(rule, "needs_tape", False)
-    allowed = backend != "tape" and (is_marked or MAY_NEED_THE_TAPE.match(name_of(rule.function)))
-    return contextlib.suppress(CompileError) if allowed else contextlib.nullcontext()
+def refusal(rule, backend):
+    """Return why a back end refuses a rule, or None if it must not."""
+    reasons = [why for name, why in REFUSED.items() if re.fullmatch(name, name_of(rule.function))]
+    reason = NEEDS_TAPE if getattr(rule, "needs_tape", False) else next(iter(reasons), None)
+    return None if backend == "tape" else reason
+
+
+def outcome(rule, backend):
+    reason = refusal(rule, backend)
+    return pytest.raises(CompileError, match=reason) if reason else contextlib.nullcontext()
 
 
 def step_for(program):
@@ -104,8 +117,6 @@ def check_hvp(program, backend, dtype):
 
 
 def check_hessian(program, backend, dtype):
-    if dtype is not np.float64:  # Complex arguments have no one Hessian.
-        return
     with quietly():
         rows = tapec.hessian(program.function, program.wrt, backend=backend)(*program.inputs)
     directions = program.directions()
@@ -137,34 +148,47 @@ def test_every_rule_and_overload_has_a_sample():
     assert not bare
 
 
-#: The share of the rules that each check gets by default, on each back end.
-SHARES = {
-    check_reverse: {"tape": 1.0, "numpy": 0.04, "native": 0.01},
-    check_forward: {"tape": 0.1, "numpy": 0.01, "native": 0.004},
-    check_hvp: {"tape": 0.03, "numpy": 0.01, "native": 0.004},
-    check_hessian: {"tape": 0.01, "numpy": 0.02, "native": 0.002},
-    check_reverse_twice: {"tape": 0.1},
+#: The dtypes of each check, and the share of the rules that it gets by default on each back end.
+CHECKS = {
+    check_reverse: (DTYPES, {"tape": 1.0, "numpy": 1.0, "native": 1.0}),
+    check_forward: (DTYPES, {"tape": 0.3, "numpy": 0.3, "native": 0.08}),
+    check_hvp: (DOUBLES, {"tape": 0.1, "numpy": 0.08, "native": 0.02}),
+    # Complex arguments have no one Hessian.
+    check_hessian: (DOUBLES[:1], {"tape": 0.1, "numpy": 0.04, "native": 0.01}),
+    check_reverse_twice: (DOUBLES, {"tape": 0.1, "numpy": 0.02, "native": 0.01}),
 }
 
 
 def crossed():
-    for check, shares in SHARES.items():
+    for check, (_, shares) in CHECKS.items():
         for backend, share in shares.items():
             label = f"{check.__name__.removeprefix('check_')}-{backend}"
             for name in chosen(label, share):
                 yield pytest.param(check, backend, RULES[name], id=f"{label}-{name}")
 
 
-@pytest.mark.parametrize(("check", "backend", "rule"), list(crossed()))
-def test_derivatives(check, backend, rule):
-    for dtype in DTYPES if check in (check_reverse, check_forward) else DOUBLES:
+def programs_of(rule, dtypes):
+    """Yield each of a rule's programs, with its dtype."""
+    for dtype in dtypes:
         for call in calls(rule, dtype):
-            program = call.program()
-            with refusals(rule, backend):
+            yield (program := call.program()), dtype
+            if program.outputs > 1 and dtype is np.float64:  # The other results go unused.
+                yield call.program(slice(1)), dtype
+                yield call.program(slice(-1, None)), dtype
+
+
+@pytest.mark.parametrize(("check", "backend", "rule"), list(crossed()))
+def test_derivatives(check, backend, rule, request):
+    programs = list(programs_of(rule, CHECKS[check][0]))
+    if refusal(rule, backend):
+        programs = programs[:1]
+    elif backend != "tape" and CROSS != "samples":
+        programs = [random.Random(request.node.name).choice(programs)]
+    # LLVM's optimiser would take half the time, so it sees only the gradients of a cross.
+    with unoptimised(not CROSS or check is not check_reverse):
+        for program, dtype in programs:
+            with outcome(rule, backend):
                 check(program, backend, dtype)
-                if program.outputs > 1 and dtype is np.float64:  # The other results go unused.
-                    check(call.program(slice(1)), backend, dtype)
-                    check(call.program(slice(-1, None)), backend, dtype)
 
 
 def accepted(rule, spelling):
@@ -193,5 +217,5 @@ def test_other_spellings(backend, name):
     rule = RULES[name]
     for spelling in SPELLINGS[rule]:
         if spelling is not rule.function and (call := accepted(rule, spelling)):
-            with refusals(rule, backend):
+            with outcome(rule, backend):
                 check_reverse(call.program(), backend, np.float64)
