@@ -121,7 +121,7 @@ REFUSED = {
     (r"np\.polydiv", "v: (inf|zero first|zeros|bool)"): "Singular",
     (r"np\.polyfit", "x: bool|deg: 9"): "rank-deficient",
     (r"np\.(var|std)", "dtype: <class 'int'>"): "integers",
-    (r"np\.tri[lu]", "k: 1.5"): "whole",
+    (r"np\.(tri[lu]|rot90)", "k: 1.5"): "whole",
     (r"np\.array_split", "ary: list"): "a list's rows",
     (r"np\.fromiter", "count: -2"): "count",
     (r"np\.histogram(dd)?", r"bins: (array\()?\[\].*|sample: empty"): UNCOVERED,
@@ -142,6 +142,7 @@ REFUSED = {
     (r"spatial\.distance\.cdist", "metric: '(s|minkowski|c\\w+)'"): "with these arguments",
     (r"spatial\.distance\.(cdist|chebyshev)", "(X.|u|v): nan"): "skips a NaN",
     (r"spatial\.distance\.cdist", "VI: (empty|no columns|one .*|shorter)"): "square matrix",
+    (r"spatial\.distance\.\w*euclidean", "[uv]: one axis more"): "a stack",
     (r"spatial\.distance\.cosine", "[uv]: (uint8|bool)"): "overflows",
     (r"spatial\.distance\.squareform", "X: one axis fewer"): UNCOVERED,
 }
@@ -158,6 +159,7 @@ DEPARTURES = {
     (r"np\.piecewise", "x: (empty|no columns)"): "Trying it would call the user's function.",
     (r"np\.unwrap", "period: (0|nan|.?inf.*|zero.*|bool)"): _LOST,
     (r"np\.(gradient|kaiser|geomspace|polydiv)", "(varargs|beta|start|v): (nan|.?inf.*)"): _LOST,
+    (r"np\.linalg\.cond", "x: (nan|.?inf.*)"): "Some versions raise, and some give NaN.",
     (r"signal\.lfilter(_zi)?", "(a|b|zi): (nan|inf)"): _LOST,
 }
 

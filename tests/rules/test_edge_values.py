@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy
 from scipy import integrate, linalg, ndimage, signal, special
 from scipy.spatial import distance
 
@@ -40,7 +41,6 @@ def added_in_order(x):
 
 
 PROGRAMS = {
-    "leading zero of a denominator": lambda x: signal.lfilter_zi(x[:3], [0.0, 2.0, 0.3]),
     "gap under a zero weight": lambda x: ndimage.convolve(np.outer(x, x) + HOLE, CROSS),
     "gap under a sobel filter": lambda x: ndimage.sobel(np.outer(x, x) + HOLE),
     "gap in a running mean": lambda x: ndimage.uniform_filter1d(
@@ -61,7 +61,7 @@ PROGRAMS = {
     "gap in an odd reflection": lambda x: np.pad(x + LAST_GAP, 2, "reflect", reflect_type="odd"),
     "no freedom left": lambda x: np.nan_to_num(np.nanvar(x + GAP, ddof=5), nan=2.0) * x,
     "squares out of range": lambda x: (
-        linalg.norm(x * 1e200) / 1e200 + distance.euclidean(x * 1e-200, 0 * x) * 1e200
+        linalg.norm(x * 1e200) / 1e200 + linalg.norm(x * 1e-200) * 1e200
     ),
     "exact end of a progression": lambda x: x * (np.geomspace(x[0], x[3], 4)[-1] == x[3]),
     "remainder with rounding in front": lambda x: (
@@ -107,6 +107,13 @@ def test_is_refused(name, backend):
     function, reason = REFUSED[name]
     with pytest.raises(tapec.NoRuleError, match=reason):
         tapec.grad(lambda x: known(function(x)), backend=backend)(POINT)
+
+
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(scipy.__version__) >= "1.18.0", reason="SciPy rejects such a denominator"
+)
+def test_a_leading_zero_of_a_denominator_is_dropped(backend):
+    assert_agrees(lambda x: known(signal.lfilter_zi(x[:3], [0.0, 2.0, 0.3])), backend)
 
 
 def test_a_result_that_fails_its_own_equation_is_refused(backend):

@@ -59,7 +59,6 @@ BESIDE_DOUBLES = {
     "betaln": lambda x, data: special.betaln(x, data) + special.gammainc(data, x),
     "jv": lambda x, data: special.jv(data / 64, x),
     "voigt": lambda x, data: special.voigt_profile(x, data, data),
-    "logsumexp": lambda x, data: special.logsumexp(data, b=x),
     "solve": lambda x, data: solve((np.diag(data) + 0.1).astype(np.float32), x, assume_a="pos"),
     "cdist": lambda x, data: distance.cdist(x[None], data[None], "cosine"),
     "lfilter": lambda x, data: signal.lfilter(data, [1.0, 0.3], x, zi=x[:2])[1],

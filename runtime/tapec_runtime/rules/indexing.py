@@ -89,6 +89,7 @@ def paired(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     samples=[case(ANY(2, 3), np.array([[2, 2], [0, 1]]), 1), case(ANY(2, 3), _REPEATS, None)],
 )
 def _take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    arr = as_array(arr)
     if axis is None:
         return np.ravel(arr)[indices]
     return (

@@ -211,6 +211,8 @@ def _roots(p: Any) -> Any:
         return np.zeros(0)
     shifts = np.eye(len(p) - 2, len(p) - 1, dtype=np.result_type(p, 0.0))
     roots = np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], shifts]))
+    if np.isrealobj(p) and np.all(np.imag(roots) == 0):  # From NumPy 2.5, `eigvals` is complex.
+        roots = np.real(roots)
     return roots[numpys_order(roots, p)] if p[-1] == 0 else roots
 
 

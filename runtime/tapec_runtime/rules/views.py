@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable, overload
 from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.operands import as_array
@@ -191,6 +192,8 @@ def _fliplr(m: Any) -> Any:
 @composite(np.rot90, samples=[case(ANY(2, 3, 2), k, (2, 1)) for k in range(-1, 3)])
 def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     m, (first, second) = as_array(m), axes
+    if k % 1:
+        raise NoRuleError("The number of quarter turns must be whole.")
     if k % 2 == 0:
         return _flip(m, (first, second) if k % 4 else ())
     return np.swapaxes(_flip(m, second if k % 4 == 1 else first), first, second)

@@ -153,7 +153,7 @@ def _eig(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any
 
 
 @composite(linalg.eigvals, samples=[regular(3, 3), case(regular(3, 3), _NEAR_IDENTITY)])
-def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, *, check_finite: bool = True) -> Any:
     a = checked(a, check_finite)
     if b is None:
         return np.linalg.eigvals(a) + 0j

@@ -162,6 +162,10 @@ def _squareform(X: Any, force: Any = "no", checks: bool = True) -> Any:
     return X[~np.tri(len(X), dtype=bool)]
 
 
+# Before version 1.18, SciPy avoids the underflow of the squares.
+_IS_SCALED = bool(distance.euclidean([1e-200], [0.0]) > 0)
+
+
 def _wraps(point: Any) -> Any:
     """Tell whether a point's squared length is too large for its own dtype."""
     is_inexact = np.issubdtype(np.result_type(point), np.inexact)
@@ -174,8 +178,11 @@ def _of_two_points(metric: str) -> None:
         if metric == "cosine" and (_wraps(as_array(u)) or _wraps(as_array(v))):
             raise NoRuleError("SciPy's cosine overflows in these integers.", "Make them floats.")
         u, v = np.broadcast_arrays(as_reals(u), as_reals(v))
+        if np.ndim(u) > 1:
+            raise NoRuleError("A distance has a derivative for one pair at a time, not a stack.")
         if metric == "euclidean" and w is None:
-            return scaled_length(np.asarray_chkfinite(u - v))
+            gap = np.asarray_chkfinite(u - v)
+            return scaled_length(gap) if _IS_SCALED else vector_norm(gap, 2, None)
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 

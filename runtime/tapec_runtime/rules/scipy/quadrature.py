@@ -11,7 +11,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.calculus import QUADRATURES, lined_up, part, trapezia, trapezoid
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, case
 
 composite(integrate.trapezoid, samples=QUADRATURES)(trapezoid)
@@ -77,6 +77,10 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     y = as_array(y)
     n = np.shape(y)[axis]
     _check_points(y, x, axis)
+    if not _STEPS_ARE_DOUBLES:  # The data and the points then share one precision.
+        x = None if x is None else promoted(x, np.real(y), 0.0)
+        y = promoted(y, as_array(dx) if x is None else x, 0.0)
+        dx = promoted(dx, np.real(y))
     if n == 2:
         return trapezoid(y, x, dx, axis)
     if x is None:

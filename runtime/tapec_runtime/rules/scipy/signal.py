@@ -203,6 +203,8 @@ def _lfilter_from_state(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) 
 @nondifferentiable
 def leading_zeros(a: Any) -> int:
     """Return how many coefficients of a denominator SciPy drops. It keeps the last."""
+    if a[0] == 0:
+        signal.lfilter_zi([1.0, 1.0], a)  # From version 1.18 on, it raises instead.
     return min(len(a) - len(np.trim_zeros(a, "f")), len(a) - 1)
 
 
