@@ -93,7 +93,7 @@ def correlation_weights(
     if np.size(a) == 0:
         return np.zeros_like(weights)
     widths = reach(np.ndim(a), np.shape(weights), axis, origin)
-    padded = np.pad(a, widths, _PADDING.get(mode, "constant"))
+    padded = np.pad(a, widths, _PADDING[mode]) if mode in _PADDING else np.pad(a, widths)
     sums = [np.sum(g * padded[window]) for window in windows(np.shape(a), np.shape(padded))]
     return np.reshape(np.stack(sums), np.shape(weights))
 
