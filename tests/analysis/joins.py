@@ -100,3 +100,11 @@ def truncating_array(x):
     levels = np.full(2, total)
     levels[0] = 7.5
     return levels[0] * x
+
+
+def two_names_for_int64(x):
+    total = 0.0
+    for i in range(3):
+        v = np.longlong(2) if i == 0 else np.long(3) if i == 1 else READINGS[i]
+        total += x * float(v + v)
+    return total

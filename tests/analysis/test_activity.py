@@ -91,6 +91,6 @@ def test_an_active_subscript_of_an_unknown_object_is_no_silent_zero():
             return 3.0 * at
 
     line = Line()
-    with pytest.raises(tapec.CompileError):
+    with pytest.raises(tapec.CompileError, match="differentiated value"):
         tapec.grad(lambda x: x + line[x], backend="numpy")(1.0)
     assert tapec.grad(lambda x: x + line[x])(1.0) == 4.0

@@ -1,5 +1,3 @@
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -15,14 +13,19 @@ def test_agrees_with_differences(f, backend):
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native", "tape"])
-def test_a_store_that_numpy_may_not_buffer_is_right_or_refused(backend):
+def test_an_overlapping_store_is_refused_just_where_numpy_does_not_buffer_it(backend):
     def f(x):
         a = np.concatenate([x, x**2])[:10]
         a[::2] = a[1:6]
         return np.sum(a * np.arange(10))
 
-    with contextlib.suppress(tapec.EscapeError):
+    probe = np.arange(10.0)
+    probe[::2] = probe[1:6]
+    if np.array_equal(probe[::2], np.arange(1, 6)):  # It depends on NumPy's version.
         assert_agrees(f, backend)
+    else:
+        with pytest.raises(tapec.EscapeError, match="overlaps its source"):
+            assert_agrees(f, backend)
 
 
 @pytest.mark.parametrize("strides", [(8, 8), (0, 0)])

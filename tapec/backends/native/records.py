@@ -10,7 +10,7 @@ bound; or it is `MEMORY`, an address and a spare word. The form is that of a tup
     ("number", code, part, is_python)     ("object", slot)     ("items", forms)
     ("array", code, slot, shape, strides or None if dense, writeable)     ("dtype", code or None)
     ("tiny", code, first slot, shape), which is an array that goes as its elements
-    ("variant", part, numbers), where the part is the `num` of the dtype of the one that counts
+    ("variant", part, numbers), where the part is the `tag_of` the dtype of the one that counts
 
 where a part is `(constant,)`, or else the number of a slot.
 """
@@ -116,6 +116,11 @@ class Records:
         return values[0] if len(values) == 1 else values
 
 
+def tag_of(dtype: np.dtype) -> int:
+    """Return a number that is the same for equal dtypes, as `long` and `longlong` may be."""
+    return np.dtype(dtype.str).num
+
+
 def update(result: Any, changes: tuple[Any, ...], *owners: Any) -> Any:
     """Finish a call of machine code, given for each stack the count left or the words pushed."""
     for records, *change in changes:
@@ -146,7 +151,7 @@ def _value(form: Any, words: Sequence[Any], owner: Any) -> Any:
             number = np.dtype(code).type(read(part) & 1 if code == "?" else read(part))
             return number.item() if read(is_python) & 1 else number
         case ("variant", tag, cases):
-            (case,) = (each for each in cases if np.dtype(each[1]).num == read(tag))
+            (case,) = (each for each in cases if tag_of(np.dtype(each[1])) == read(tag))
             return _value(case, words, owner)
         case ("array", code, slot, shape, strides, writeable):
             steps = strides and tuple(read(part) * np.dtype(code).itemsize for part in strides)

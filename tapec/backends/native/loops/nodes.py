@@ -16,6 +16,7 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import COMPLEX, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View
+from tapec.backends.native.records import tag_of
 from tapec.ir import nodes as ir
 from tapec.lean import dataclass
 
@@ -53,12 +54,12 @@ class Complex:
 class Variant:
     """A number whose dtype depends on the path taken: a tagged union, with a case for each."""
 
-    #: The `num` of the dtype that it has. The other cases hold nothing of meaning.
+    #: The `tag_of` the dtype that it has. The other cases hold nothing of meaning.
     tag: Expr
     cases: tuple[Scalar | Complex, ...]
 
     def holds(self, case: Scalar | Complex) -> Expr:
-        return self.tag.equals(case.dtype.num)
+        return self.tag.equals(tag_of(case.dtype))
 
 
 @dataclass(frozen=True, eq=False)

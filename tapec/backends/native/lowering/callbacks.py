@@ -123,7 +123,7 @@ def _refined(call: ir.Call, values: Mapping[ir.Var, Value]) -> list[types.Type] 
     if call.function in (operator.pow, pow) and all(arg.type == types.INT for arg in args):
         exponent = values.get(call.args[1])  # type: ignore[arg-type]
         is_natural = isinstance(exponent, Scalar) and (exponent.expr >= 0) is TRUE
-        found = types.INT if is_natural else found
+        found = types.INT if is_natural else call.results[0].type
     kinds = list(found.items) if call.unpacks and isinstance(found, types.Tuple) else [found]
     if call.unpacks != isinstance(found, types.Tuple) or len(kinds) != len(call.results):
         return None

@@ -30,6 +30,7 @@ from tapec.backends.native.loops.nodes import (
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED
 from tapec.backends.native.lowering.ufuncs import passes_for_float
+from tapec.backends.native.records import tag_of
 from tapec.ir import types
 from tapec.lean import dataclass
 
@@ -186,7 +187,9 @@ class Join:
         raise Unsupported("a variable holds different objects on different paths")
 
     def _variant_form(self, numbers: list[Any]) -> _Variant:
-        found = {case.dtype.num: case.dtype for each in numbers for case in _as_variant(each).cases}
+        found = {
+            tag_of(case.dtype): case.dtype for each in numbers for case in _as_variant(each).cases
+        }
         dtypes = tuple(found[number] for number in sorted(found))
         tag = self._part([_as_variant(each).tag for each in numbers], (min(found), max(found)))
         return _Variant(tag, dtypes, self._form_of([_cases(each, dtypes) for each in numbers]))
@@ -234,13 +237,15 @@ def is_uniform(numbers: Sequence[Any], kind: types.Type) -> bool:
 
 def _as_variant(number: Scalar | Complex | Variant) -> Variant:
     return (
-        number if isinstance(number, Variant) else Variant(ex.constant(number.dtype.num), (number,))
+        number
+        if isinstance(number, Variant)
+        else Variant(ex.constant(tag_of(number.dtype)), (number,))
     )
 
 
 def _cases(number: Any, dtypes: tuple[np.dtype, ...]) -> tuple[Value, ...]:
-    held = {case.dtype.num: case for case in _as_variant(number).cases}
-    return tuple(held.get(dtype.num, UNDEFINED) for dtype in dtypes)
+    held = {tag_of(case.dtype): case for case in _as_variant(number).cases}
+    return tuple(held.get(tag_of(dtype), UNDEFINED) for dtype in dtypes)
 
 
 def _halves(value: Value) -> Value:
@@ -322,7 +327,7 @@ def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | N
         case _Variant():
             # Whatever boxes it must find a case, even if it is never read.
             if value is UNDEFINED:
-                yield form.tag, ex.constant(form.dtypes[0].num)
+                yield form.tag, ex.constant(tag_of(form.dtypes[0]))
             else:
                 yield form.tag, _as_variant(value).tag
                 value = _cases(value, form.dtypes)

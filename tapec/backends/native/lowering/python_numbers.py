@@ -126,7 +126,11 @@ def _failures(
     if ufunc is np.power:
         finite = is_finite(x) & is_finite(y)
         return [
-            (x.equals(0) & (y < 0), ZeroDivisionError, "0.0 cannot be raised to a negative power"),
+            (
+                x.equals(0) & (y < 0) & finite,
+                ZeroDivisionError,
+                "0.0 cannot be raised to a negative power",
+            ),
             (_is_complex_power(x, y), SpeculationError, _COMPLEX),
             (is_inf(result) & finite, OverflowError, "Numerical result out of range"),
         ]
