@@ -454,9 +454,8 @@ def _default(t: Tracer, frame: Frame, name: str) -> Value | None:
     if (
         isinstance(written, gast.Constant)
         and type(example) in (int, float, str, bool)
-        and example == written.value
+        and repr(example) == repr(written.value)
     ):
-        externals.require_class(external)
-        externals.require_equal(external.local, example)
+        externals.require_identity(external)
         return Const(example)
     return outside.traced(t, external)

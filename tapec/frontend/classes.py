@@ -7,6 +7,7 @@ is bound to is read only through `find`.
 
 from __future__ import annotations
 
+import dis
 import types as builtin_types
 import weakref
 from collections.abc import Iterable
@@ -19,6 +20,11 @@ from tapec.lean import dataclass
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _HARMLESS = ("__init__", "__new__", "__new_member__", "__str__", "__repr__", "__format__")
+_READS = [
+    f"__{name}__"
+    for name in "str repr format array index int float len getitem iter eq lt gt hash".split()  # noqa: SIM905
+]
+_STORES = {dis.opmap[f"STORE_{place}"] for place in ("ATTR", "SUBSCR", "GLOBAL")}
 # The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
 _STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
 
@@ -92,6 +98,13 @@ def is_inert(kind: type) -> bool:
         if is_users(base)
         for name, raw in vars(base).items()
     )
+
+
+def writes_when_read(kind: type) -> bool:
+    """Tell whether printing, converting or comparing an instance may assign something."""
+    methods = (vars(base).get(name) for base in kind.__mro__ if is_users(base) for name in _READS)
+    codes = (each.__code__ for each in methods if isinstance(each, builtin_types.FunctionType))
+    return any(not _STORES.isdisjoint(code.co_code[::2]) for code in codes)
 
 
 def may_disguise(kind: type) -> bool:

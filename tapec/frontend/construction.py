@@ -127,7 +127,9 @@ def replace(t: Tracer, record: Value, /, **changes: Value) -> Value | None:
         return None
     fields = dataclasses.fields(record.kind)
     taken = [field.name for field in fields if field.init]
-    if len(fields) < len(record.kind.__dataclass_fields__) or changes.keys() - set(taken):
+    code = getattr(record.kind.__init__, "__code__", None)  # type: ignore[misc]
+    has_variables = not code or code.co_argcount + code.co_kwonlyargcount > len(taken) + 1
+    if has_variables or changes.keys() - set(taken):
         return None
     kept = {name: objects.attribute(t, record, name) for name in taken if name not in changes}
     return calls.call(t, Const(record.kind), [], kept | changes)

@@ -419,6 +419,8 @@ def contains(t: Tracer, mapping: Ref, item: Value) -> Operand:
 
 def keys(t: Tracer, mapping: Ref) -> Fixed:
     """Return the keys that a fixed dict has now."""
+    if mapping.external:
+        outside.require_same_keys(t, mapping.external)
     return Fixed(tuple(map(constant, outside.keys(t, mapping))))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 import types as builtin_types
 import typing
 from typing import Any, NoReturn
@@ -31,6 +32,12 @@ def get(
     raw, wrapper = member.raw, type(member.raw)
     if not hasattr(wrapper, "__get__") or wrapper is builtin_types.FunctionType:
         return _plain(t, member, instance, kind, hides)
+    if member.external and t.first_unknown_code and not t.span.derived and wrapper is not _FIELD:
+        # Unknown code may have replaced it. A property is quick to read, since it gives itself.
+        is_quick = wrapper is property
+        holder = _holder(t, member, None if is_quick and hides else instance, kind, hides)
+        read = getattr if is_quick else inspect.getattr_static
+        outside.reread(t, member.external, read, holder, member.name)
     if wrapper is staticmethod:
         return _inner(t, member, "__func__")
     if wrapper is classmethod and isinstance(raw.__func__, builtin_types.FunctionType):
@@ -92,16 +99,27 @@ def _plain(
             t.externals.require_identity(member.external)
         if hides:
             return Partial(Const(Method(member.name)), (instance,))
-    value, is_outside = _value(t, member), isinstance(instance, Ref) and instance.external
+    value = _value(t, member)
     if member.external and t.first_unknown_code and not t.span.derived:
-        holder: Operand = Const(kind if hides or instance is None else member.owner)
-        if instance and is_outside and hides:
-            holder = operands.operand(t, instance)
+        holder = _holder(t, member, instance, kind, hides)
         name, read = member.name, [holder, Const(member.name)]
-        if is_function and not isinstance(holder, Const):
+        if is_function and hides and is_outside(instance):
             holder, name = t.emit(getattr, read, types.ANY, Effect.ORDERED), "__func__"
         value = outside.reread(t, member.external, getattr, holder, name)
     return Partial(value, (instance,), is_method=True) if instance and is_function else value
+
+
+def is_outside(instance: Value | None) -> bool:
+    return isinstance(instance, Const) or (isinstance(instance, Ref) and bool(instance.external))
+
+
+def _holder(
+    t: Tracer, member: classes.Member, instance: Value | None, kind: type, hides: bool
+) -> Operand:
+    """Return the object from which the search for a member is repeated at run time."""
+    if instance and hides and is_outside(instance):
+        return operands.operand(t, instance)
+    return Const(kind if hides or instance is None else member.owner)
 
 
 def _value(t: Tracer, member: classes.Member) -> Value:

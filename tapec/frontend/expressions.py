@@ -199,12 +199,15 @@ def _call(t: Tracer, node: Any) -> Value:
         callee = evaluate(t, node.func)
     if (reduced := comprehensions.reduced(t, callee, node)) is not None:
         return reduced
-    args = []
-    for arg in node.args:
-        if isinstance(arg, gast.Starred) and (count := _starred_count(callee, node)) is not None:
-            args += iteration.spread(t, _exhausted(t, arg.value), count)
+    args: list[Value] = []
+    # CPython unpacks a lone starred argument only once it has the keywords.
+    is_lone = len(node.args) == 1 and node.keywords and isinstance(node.args[0], gast.Starred)
+    lone = evaluate(t, node.args[0].value) if is_lone else None
+    for arg in () if lone else node.args:
+        if isinstance(arg, gast.Starred):
+            args += iteration.spread(t, _exhausted(t, arg.value), _starred_count(callee, node))
         else:
-            args += _items(t, [arg])
+            args.append(evaluate(t, arg))
     kwargs: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(t, keyword.value)
@@ -212,6 +215,7 @@ def _call(t: Tracer, node: Any) -> Value:
         if repeated := kwargs.keys() & given.keys():
             t.fail(TypeError, f"got multiple values for keyword argument {repeated.pop()!r}")
         kwargs |= given
+    args = iteration.all_items(t, lone) if lone else args
     if args and isinstance(args[0], Lazy) and comprehensions.exhausts(callee):
         with t.step("exhausted"):
             args[0] = calls.call(t, Const(list), args[:1])

@@ -28,6 +28,7 @@ from tapec.frontend import (
     names,
     numeric,
     objects,
+    opaque,
     operands,
     operators,
     prelude,
@@ -46,6 +47,7 @@ from tapec.frontend.values import (
     Ref,
     Value,
     is_constant,
+    is_tuple,
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Var
@@ -123,7 +125,6 @@ for _op, _name in symbols.UNARY.items():
 _intrinsics[operator.getitem] = lambda t, base, index, /: subscripts.load(t, base, index)
 _intrinsics[len] = lambda t, value, /: iteration.length(t, value)
 _intrinsics[bool] = lambda t, value, /: None if isinstance(value, Var) else operands.truth(t, value)
-_intrinsics[abs] = lambda t, value, /: objects.special(t, value, "__abs__")
 _intrinsics[float] = lambda t, value=None, /: (
     objects.special(t, value, "__float__") if value else Const(0.0)
 )
@@ -133,6 +134,21 @@ _intrinsics[functools.partial] = lambda t, function, /, *args, **kwargs: Partial
 )
 # The wrapper's name and docstring change no derivative.
 _intrinsics[functools.wraps] = lambda t, wrapped, /: Const(prelude.unchanged)
+
+
+def _arithmetic(function: Any, t: Tracer, /, *args: Value) -> Value | None:
+    """Keep what is no number from the rule of a builtin, which would make an array of it."""
+    if function is abs and len(args) == 1 and (own := objects.special(t, args[0], "__abs__")):
+        return own
+    is_numpys = any(types.is_array(getattr(arg, "type", types.ANY)) for arg in args)
+    is_sequence = any(containers.is_list(arg) or is_tuple(arg) for arg in args)
+    if any(map(objects.class_of, args)) or (is_sequence and not is_numpys):
+        return opaque.call(t, Const(function), args, {})
+    return None
+
+
+for _function in (abs, divmod, pow, round):
+    _intrinsics[_function] = functools.partial(_arithmetic, _function)
 
 
 @_intrinsic(prelude.unchanged)

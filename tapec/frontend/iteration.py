@@ -164,6 +164,9 @@ def loop(
     orelse: control.Action | None,
 ) -> None:
     """Trace a `for` loop."""
+    if isinstance(iterable, Lazy) and iterable.maker is iter:
+        iterators.use_up(t, iterable)
+        iterable = iterable.args[0]
     if isinstance(iterable, Fixed) and iterable.kind is range and not _is_unrolled(t, iterable):
         start, stop, step = (operands.operand(t, end) for end in iterable.items)
         loops.loop(t, (start, stop, step), body, assigned, orelse)

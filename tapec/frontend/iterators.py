@@ -102,6 +102,12 @@ def lazy(t: Tracer, maker: Any, args: Iterable[Value]) -> Lazy | None:
     return Lazy(maker, tuple(args), t.allocate(Lazy, {_USED: FALSE}))
 
 
+def use_up(t: Tracer, iterator: Lazy) -> None:
+    if not is_constant(t.heap[iterator.state][_USED], False):
+        t.make_real(iterator.state.sites, "is an iterator, and is read more than once")
+    t.write(iterator.state, _USED, TRUE)
+
+
 def why_real(t: Tracer, function: Any) -> CompileError | None:
     """Return the error for an active value that reaches an iterator which had to be real."""
     if t.site not in t.facts.real or not (function is iter or hasattr(function, "__next__")):
@@ -157,9 +163,7 @@ def source_of(t: Tracer, iterable: Value) -> Items | generators.Generator:
         )
     iterable = started(t, iterable)
     if isinstance(iterable, Lazy):
-        if not is_constant(t.heap[iterable.state][_USED], False):
-            t.make_real(iterable.state.sites, "is an iterator, and is read more than once")
-        t.write(iterable.state, _USED, TRUE)
+        use_up(t, iterable)
         return _lazy_source(t, iterable.maker, iterable.args)
     held = operands.operand(t, labelled.as_sequence(t, iterable), kept=True)
     get = partial(subscripts.load, t, held)

@@ -32,7 +32,7 @@ def attribute(t: Tracer, owner: Any, name: str) -> Value | None:
     if part is None:
         return None
     value = part.example
-    if not outside.is_library(value):
+    if isinstance(value, np.ndarray) or not outside.is_library(value):
         return outside.traced(t, part)
     form = _form(t, owner, name, value)
     if not _is_compiled_in(value):

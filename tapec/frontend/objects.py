@@ -31,7 +31,7 @@ from tapec.frontend import (
     operands,
     outside,
 )
-from tapec.frontend.tracer import Tracer
+from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     Closure,
     Fixed,
@@ -236,13 +236,19 @@ def _by_protocol(
     """Try a data descriptor, the holder's own attribute, the class's, and then the hook."""
     if classes.defines(kind, ["__getattribute__"]):
         t.refuse(f"The compiler cannot follow the `__getattribute__` of {kind.__name__}.")
+    if name in t.facts.assigned and isinstance(holder, Const):
+        if missing:
+            t.refuse(f"The compiler cannot tell whether the function has assigned `{name}` yet.")
+        return found(opaque.call(t, Const(getattr), [holder, Const(name)], {}))
     missing = _hook(t, holder, kind, name, found, missing) or missing
     absent = missing or partial(_fail, t, holder, name)
     member = classes.find(t, kind, name)
 
     def from_class() -> Value:
         if member is None or (type(member.raw) is descriptors.SLOT and isinstance(holder, Ref)):
-            if t.first_unknown_code and (isinstance(holder, Const) or holder.external):  # type: ignore[union-attr]
+            if t.first_unknown_code and (
+                descriptors.is_outside(holder) or name in t.facts.assigned
+            ):
                 outside.refuse_absent(t)
             t.unbound_reads += 1
             return absent()
@@ -338,6 +344,9 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
     if isinstance(holder, Fixed) and holder.kind.__dictoffset__:
         t.refuse_whole("The compiler cannot follow an assignment to an attribute of a namedtuple.")
     if not (isinstance(holder, Ref) and is_instance(holder)):
+        if isinstance(holder, Const) and name not in t.facts.assigned:
+            t.facts.assigned.add(name)
+            raise Restart
         setter = object.__setattr__ if force else setattr
         opaque.call(t, Const(setter), [holder, Const(name), value], {})
         t.first_unknown_code = t.first_unknown_code or t.span

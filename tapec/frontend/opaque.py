@@ -17,7 +17,7 @@ import numpy as np
 
 from tapec import reflection
 from tapec.analysis import operations
-from tapec.frontend import frames, names, operands, outside
+from tapec.frontend import classes, frames, names, operands, outside
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
@@ -169,8 +169,10 @@ def _emit(
 
 
 def _may_call_back(value: Value) -> bool:
-    is_function = isinstance(value, Ref) and value.kind is builtin_types.FunctionType
-    return is_function or isinstance(value, Closure | Partial)
+    """Tell whether a value brings code of the user's with it."""
+    if isinstance(value, Ref):
+        return value.kind is builtin_types.FunctionType or not classes.is_inert(value.kind)
+    return isinstance(value, Closure | Partial)
 
 
 def statement(t: Tracer, node: Any, reason: CompileError) -> None:

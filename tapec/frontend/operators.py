@@ -22,7 +22,7 @@ from tapec.frontend import (
 )
 from tapec.frontend.symbols import BINARY, COMPARISONS, UNARY, function_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Ref, Value
+from tapec.frontend.values import DYNAMIC, FALSE, TRUE, Fixed, Ref, Value, is_tuple
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
 from tapec_runtime.errors import EscapeError
@@ -32,6 +32,8 @@ def unary(t: Tracer, op: type, value: Value) -> Value:
     value = operands.not_none(t, value)
     if (result := objects.special(t, value, f"__{UNARY[op]}__")) is not None:
         return result
+    if containers.is_list(value) or is_tuple(value):
+        t.fail(TypeError, f"bad operand type for unary {UNARY[op]}: a sequence")
     return numeric.apply(t, function_of(UNARY[op]), [value], {})
 
 

@@ -88,7 +88,11 @@ def _classify(t: Tracer, external: External) -> Value:
         return Partial(function, (receiver,), is_method=True, origin=external)
     if kind is functools.partial:
         return _partial(t, external)
-    if isinstance(example, np.dtype | slice | range):
+    if kind in (slice, range):
+        externals.require_class(external)
+        ends = (externals.attribute(external, name) for name in ("start", "stop", "step"))
+        return Fixed(tuple(_end(t, _detached(end)) for end in ends), kind, external)
+    if isinstance(example, np.dtype):
         externals.require_class(external)
         externals.require_equal(external.local, example)
         return constant(example)
@@ -107,6 +111,14 @@ def _classify(t: Tracer, external: External) -> Value:
         return _mutable(t, external)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
+
+
+def _end(t: Tracer, end: External) -> Value:
+    if not isinstance(end.example, int | np.integer):
+        return traced(t, end)
+    t.externals.require_class(end)
+    t.externals.require_equal(end.local, end.example)
+    return Const(end.example)
 
 
 def require_class(t: Tracer, external: External) -> None:
@@ -244,6 +256,27 @@ def keys(t: Tracer, ref: Ref) -> list[Any]:
         known = len(example) + sum(key not in example for key in record if ref.kind is not list)
         _expect(t, size, Const(known), f"len({ref.external.hint})")
     return list(dict.fromkeys([*(range(len(example)) if ref.kind is list else example), *record]))
+
+
+def require_same_keys(t: Tracer, mapping: External) -> None:
+    """Guard a dict's keys where they are used as values: 1 and 1.0 are equal, but differ."""
+    known, externals = tuple(mapping.example), t.externals
+    if all(type(key) is str for key in known):
+        return
+    current = externals.read(f"tuple({mapping.local})", known, "")
+    if _is_literal(known):
+        externals.require_equal(f"repr({current.local})", repr(known))
+        return
+    for position, key in enumerate(known):
+        classes.admit(t, type(key))
+        if type(key) is not str:
+            externals.require_identity(externals.item(current, position))
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return type(value) in (bool, int, float, str) or isinstance(value, np.generic | None)
 
 
 def fields(t: Tracer, ref: Ref) -> dict[Any, Value]:

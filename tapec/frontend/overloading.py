@@ -13,13 +13,16 @@ from tapec.frontend import (
     introspection,
     numeric,
     objects,
+    opaque,
     operands,
     operators,
+    symbols,
 )
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Var
+from tapec_runtime.errors import USE_AUTO, CompileError
 
 _EQUALITIES = ("eq", "ne")
 _COMPARISONS = (*_EQUALITIES, "lt", "le", "gt", "ge")
@@ -51,9 +54,11 @@ def binary(t: Tracer, name: str, reflected: str, left: Value, right: Value) -> V
         if not objects.special_member(t, own, method):
             return attempt(position + 1)
         if own is right and position and not _gives_way(t, left, right, name):
-            t.refuse(
-                "The compiler cannot differentiate an operator between an array and an object."
-            )
+            cause = "The compiler cannot differentiate an operator between an array and an object."
+            if asked:
+                t.refuse(cause)
+            reason = CompileError(cause, USE_AUTO, t.span.location)
+            return opaque.call(t, Const(symbols.function_of(name)), [left, right], {}, reason)
         asked.append(own)
         result = objects.special(t, own, method, other)
         assert result is not None

@@ -63,6 +63,8 @@ class Facts:
     active: set[Site] = field(default_factory=set)
     #: Powers of Python's numbers whose type must allow for a complex result.
     complex_powers: set[Site] = field(default_factory=set)
+    #: The names of the attributes that the function assigns to a class, a module or the like.
+    assigned: set[str] = field(default_factory=set)
     #: Functions that call themselves under a run-time condition.
     recursive: set[Any] = field(default_factory=set)
     #: Functions that are compiled once for all their callers, to keep the program small.

@@ -388,3 +388,35 @@ def callable_asks_the_class():
     yield (f := lambda x: x[0] * callable(plain) + x[1] * callable(Plain))
     Plain.__call__ = lambda self: None
     yield f
+
+
+def hasattr_of_what_an_earlier_pass_stored():
+    class F:
+        def step(self, v):
+            if not hasattr(self, "prev"):
+                self.prev = v
+            out = v * self.prev
+            self.prev = v
+            return out
+
+    def f(x):
+        g = F()
+        total = 0.0
+        for v in x:
+            total += g.step(v)
+        return total
+
+    yield f
+    g = F()
+    yield lambda x: g.step(2.0) * x[0]
+
+
+def a_private_name_by_getattr():
+    class A:
+        def __init__(self, v):
+            self.__v = v
+
+        def get(self):
+            return getattr(self, "__v", 2.0) * self.__v * hasattr(self, "_A__v")
+
+    yield lambda x: A(x[0]).get()

@@ -337,3 +337,64 @@ def an_attribute_stored_on_a_namedtuple():
 def the_helpers_of_a_namedtuple(x):
     point = _Point(x[0], x[1])._replace(v=x[2])
     return sum(point._asdict().values()) * len(point._fields) + point.index(point.v)
+
+
+def a_field_that_is_a_descriptor():
+    class Pos:
+        def __set_name__(self, o, n):
+            self.n = "_" + n
+
+        def __get__(self, i, o):
+            return 1.5 if i is None else getattr(i, self.n)
+
+        def __set__(self, i, v):
+            setattr(i, self.n, v * v)
+
+    @dataclass
+    class C:
+        k: Pos = Pos()  # noqa: RUF009
+
+    yield lambda x: C(x[0]).k * C().k
+
+
+def fields_that_a_subclass_declares_again():
+    @dataclass
+    class A:
+        a: float
+        b: float = 1.0
+
+    @dataclass
+    class B(A):
+        c: float = 2.0
+        a: float = 5.0
+
+    yield lambda x: B(x[0], x[1]).b * B().a * B(c=x[2]).c
+
+
+def a_class_variable_is_no_field():
+    @dataclass
+    class A:
+        n: typing.ClassVar[float] = 2.0
+        a: float = 1.0
+
+    yield (f := lambda x: A(x[0]).a * A.n * dataclasses.replace(A(), a=x[1]).a)
+    A.n = 3.0
+    yield f
+
+
+def dataclasses_are_compared_by_their_fields():
+    @dataclass(order=True)
+    class A:
+        a: float
+
+    yield lambda x: x[0] * (A(1.0) == A(1.0)) + x[1] * (A(1.0) < A(2.0)) + x[2] * (A(1.0) != A(1.0))
+
+
+def a_generic_class():
+    T = typing.TypeVar("T")
+
+    class G(typing.Generic[T]):
+        def __init__(self, v):
+            self.v = v
+
+    yield lambda x: G(x[0]).v * G[float](2.0).v

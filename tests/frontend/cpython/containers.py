@@ -3,10 +3,16 @@
 import collections
 import functools
 import heapq
+import math
 
 import numpy as np
 
 from tests.frontend.cpython.harness import refused
+
+
+class _Box:
+    def __init__(self, v):
+        self.v = v
 
 
 def enumerate_sees_later_stores(x):
@@ -303,3 +309,184 @@ def a_list_in_a_tuple_is_updated_before_the_error():
         return x[0]
 
     yield f
+
+
+def a_list_plus_an_array_is_an_array(x):
+    items = [x[0], x[1], x[2]]
+    m = items
+    items += x
+    return np.sum(np.array(items) ** 2) + len(m)
+
+
+@refused("what _operator.add returns")
+def a_list_is_no_array_to_a_float(x):
+    return np.sum([x[0], x[1]] + 2.0)
+
+
+def a_list_has_no_negative(x):
+    return np.sum(-[x[0], x[1]])
+
+
+@refused("builtins.abs")
+def a_list_has_no_absolute_value(x):
+    return np.sum(abs([x[0], x[1]]))
+
+
+def a_lone_starred_argument_is_unpacked_last(x):
+    items = [x[0], x[1]]
+
+    def g(*a, k):
+        return sum(a) * k
+
+    return g(*items, k=items.pop())
+
+
+def starred_arguments_are_unpacked_in_turn(x):
+    items = [x[0], x[1]]
+
+    def pop():
+        return items.pop()
+
+    def g(*a):
+        return sum((k + 1) * v for k, v in enumerate(a))
+
+    return g(*items, pop(), *items)
+
+
+def a_list_that_is_sorted_under_a_loop(x):
+    items = [x[0], x[1], x[2]]
+    total = 0.0
+    for v in items:
+        total = 2 * total + v
+        items.sort()
+    return total
+
+
+def an_insertion_under_enumerate(x):
+    items = [x[0], x[1]]
+    total = 0.0
+    for k, v in enumerate(items):
+        total = 2 * total + v
+        if k == 0:
+            items.insert(0, x[2])
+    return total
+
+
+def a_list_that_is_added_to_under_a_loop(x):
+    items = [x[0], x[1]]
+    total = 0.0
+    for v in items:
+        if len(items) < 4:
+            items += [v * v]
+        total += v
+    return total
+
+
+def a_comprehension_that_shrinks_its_list(x):
+    items = [x[0], x[1], x[2]]
+    return sum([v * items.pop() for v in items])
+
+
+def a_field_sees_later_stores(x):
+    b = _Box([x[0], x[1]])
+    total = 0.0
+    for i, v in enumerate(b.v):  # noqa: B007
+        b.v[1] = v * x[2]
+        total += v
+    return total
+
+
+def an_outside_list_sees_later_stores():
+    items = [1.0, 2.0, 3.0]
+
+    def f(x):
+        total = 0.0
+        for i, v in enumerate(items):
+            total += v * x[i]
+            items[2] = v + 1
+        return total
+
+    yield f
+
+
+def an_outside_dict_sees_later_stores():
+    d = {"a": 1.0, "b": 2.0}
+
+    def f(x):
+        total = 0.0
+        for k, v in d.items():  # noqa: B007
+            total += v * x[0]
+            d["b"] = v + 1
+        return total
+
+    yield f
+
+
+def an_outside_dict_that_grows_under_a_loop():
+    d = {"a": 1.0}
+
+    def f(x):
+        total = 0.0
+        for k, v in d.items():
+            total += v * x[0]
+            d[k + "b"] = v + 1
+        return total
+
+    yield f
+
+
+def rows_see_later_stores(x):
+    a = np.outer(x, x)
+    total = 0.0
+    for i, row in enumerate(a):
+        if i < 2:
+            a[i + 1] += row
+        total += row @ x
+    return total
+
+
+def ndenumerate_sees_later_stores(x):
+    total = 0.0
+    for (i,), v in np.ndenumerate(x):  # noqa: B007
+        total += v * v
+        x[2] = total
+    return total
+
+
+def tolist_does_not_see_later_stores(x):
+    total = 0.0
+    for v in x.tolist():
+        total += v * v
+        x[2] = total
+    return total
+
+
+def views_are_read_by_every_route(x):
+    d = {"a": x[0], "b": x[1]}
+    a, b = d.values()
+    (k, v), _ = d.items()
+    ks, vs = zip(*d.items())  # noqa: B905, RUF059
+    return (
+        a * b
+        + v * len(k)
+        + vs[1]
+        + np.sum(np.array(list(d.values())))
+        + math.fsum(d.values())
+        + np.fromiter(d.values(), float)[0]
+        + max(d.values())
+        + np.stack([*d.values()])[1]
+        + (x[0] in d.values())
+        + len(", ".join(d.keys()))
+        + len(set(d.keys()))
+        + math.prod(d.values())
+    )
+
+
+def a_view_is_one_object_to_numpy(x):
+    return x[0] * np.ndim(np.array({"a": 1.0}.values()))
+
+
+def objects_as_keys(x):
+    a, b = _Box(1.0), _Box(1.0)
+    d = {a: 2.0, b: 3.0}
+    return x[0] * d[a] + x[1] * d[b] + x[2] * (a in d)

@@ -3,10 +3,17 @@
 import functools
 import itertools
 import math
+import operator
 
 import numpy as np
 
+import tapec
 from tests.frontend.cpython.harness import refused
+
+
+class _Box:
+    def __init__(self, v):
+        self.v = v
 
 
 def _noisy(v):
@@ -329,3 +336,97 @@ def a_kept_closure_sees_what_another_assigns():
         return x[0] * sum(hook() for hook in hooks)
 
     yield f
+
+
+def zip_takes_one_more_from_a_counter(x):
+    c = itertools.count(1)
+    return sum(v * w for w, v in zip(c, x)) * next(c)  # noqa: B905
+
+
+def an_outside_iterator_goes_on_between_calls():
+    it = iter(range(100))
+    yield lambda x: sum(v * w for w, v in zip(it, x))  # noqa: B905
+
+
+def closures_from_a_generator_share_its_variable(x):
+    fs = list(lambda: v for v in (x[0], x[1]))  # noqa: B023, C400
+    return fs[0]() + 2 * fs[1]()
+
+
+def a_generator_read_in_either_branch(x):
+    g = (v * v for v in x)
+    if x[0] > 0:
+        return sum(g)
+    return 2 * max(g)
+
+
+@refused("generator expression")
+def a_generator_that_one_branch_uses_up(x):
+    g = (v * v for v in x)
+    total = 0.0
+    if x[0] > 0:
+        total = sum(g)
+    return total + 2 * sum(g)
+
+
+def a_generator_that_a_function_returns(x):
+    def sq(a):
+        return (v * v for v in a if v > 0)
+
+    return sum(sq(x)) + max(sq(x))
+
+
+def loops_over_generators_nest(x):
+    total = 0.0
+    for v in itertools.chain(filter(None, x), (a for a in x if a > 0), [2.0]):
+        for w in filter(lambda w: w < v, x):
+            if w > 0:
+                break
+            total += v * w
+        else:
+            total *= 1.5
+    return total
+
+
+def a_list_returned_from_a_loop_over_a_filter(x):
+    def first(a):
+        for v in filter(lambda v: v < 0, a):
+            return [v, v * v]
+        return [0.0, 0.0]
+
+    return first(x)[1] + first(x * x)[0]
+
+
+def a_filter_over_checkpoints(x):
+    total = 0.3
+    for v in filter(lambda v: v > 0, tapec.checkpoint(np.tile(x, 5))):
+        total = np.sin(total * v + 1)
+        if total > 5:
+            break
+    return total
+
+
+def a_filter_over_objects(x):
+    bs = [_Box(x[0]), _Box(x[1]), _Box(x[2])]
+    return sum(k * b.v for k, b in enumerate(filter(lambda b: b.v > 0, bs), 1))
+
+
+def a_chain_of_unlike_arrays_is_zipped(x):
+    return sum(
+        np.sum(a) * len(n)
+        for n, a in zip(("a", "bb", "ccc"), itertools.chain([x, np.outer(x, x)], (x[0],)))  # noqa: B905
+    )
+
+
+def combinations_of_objects(x):
+    bs = [_Box(x[0]), _Box(x[1]), _Box(x[2])]
+    return sum((a.v - b.v) ** 2 for a, b in itertools.combinations(bs, 2))
+
+
+def a_product_of_names_and_positions(x):
+    d = {"a": x[0], "b": x[1]}
+    return sum(d[k] * x[i] for k, i in itertools.product("ab", range(len(x))))
+
+
+def accumulate_from_an_initial_value(x):
+    return np.array(list(itertools.accumulate(x, operator.mul, initial=1)))[1:] @ x

@@ -275,3 +275,113 @@ def special_methods_that_are_switched_off():
 
     yield lambda x: x[0] * sum(Indexed())
     yield lambda x: x[0] * (1.0 in Indexed())
+
+
+def a_numpy_scalar_gives_way_to_an_object():
+    class V(_Box):
+        def __rmul__(self, o):
+            return V(self.v * o)
+
+        def __rsub__(self, o):
+            return V(o - self.v)
+
+        def __gt__(self, o):
+            return self.v > o
+
+    yield lambda x: (x[0] * V(x[1])).v + (x[2] - V(x[0])).v + (V(x[0]) > 0.0)
+
+
+def not_implemented_for_another_class():
+    class V(_Box):
+        def __mul__(self, o):
+            if not isinstance(o, V):
+                return NotImplemented
+            return V(self.v * o.v)
+
+    class W(_Box):
+        def __rmul__(self, o):
+            return W(o.v + self.v)
+
+    yield lambda x: (V(x[0]) * W(x[1])).v * (V(x[0]) * V(x[2])).v
+
+
+def builtins_ask_the_object():
+    class V(_Box):
+        def __pow__(self, o, m=None):
+            return 2.0 if m is None else 3.0
+
+        def __divmod__(self, o):
+            return 4.0, 5.0
+
+        def __round__(self, n=None):
+            return 6.0
+
+        def __index__(self):
+            return 1
+
+    yield (
+        lambda x: (
+            x[0] * pow(V(1.0), 2) * pow(V(1.0), 2, 3) * divmod(V(1.0), 2)[1] * round(V(1.0))
+            + x[V(1.0)]
+            + [1.0, 2.0][V(1.0)]
+        )
+    )
+
+
+def printing_may_change_an_object():
+    class S:
+        n = 0
+
+        def __str__(self):
+            self.n += 1
+            return "s"
+
+    def f(x):
+        s = S()
+        print(s)
+        text = f"{s}"  # noqa: F841
+        return x[0] * s.n
+
+    yield f
+
+
+def printing_may_change_an_outside_object():
+    class S:
+        n = 0
+
+        def __str__(self):
+            self.n += 1
+            return "s"
+
+    s = S()
+
+    def f(x):
+        print(s)
+        return x[0] * s.n
+
+    yield f
+
+
+def conversion_to_an_array_may_change_an_object():
+    class A:
+        n = 0
+
+        def __array__(self, dtype=None, copy=None):
+            self.n += 1
+            return np.ones(3) * self.n
+
+    def f(x):
+        a = A()
+        w = np.asarray(a) + np.asarray(a)
+        return x @ w + a.n
+
+    yield f
+
+
+def a_namedtuple_is_a_tuple(x):
+    return (
+        x[0] * (_Point(1, 2) == (1, 2))
+        + x[1] * (_Point(1, 2) != _Point(1, 3))
+        + len(_Point(1, 2) + (3,))  # noqa: RUF005
+        + (_Point(1, 2)[:1] == (1,))
+    )

@@ -3,18 +3,29 @@
 import abc
 import builtins
 import enum
+import fractions
 import functools
 import math
 import os
 import sys
 import types
+import typing
+import weakref
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.constants
+import scipy.special
+import scipy.stats
 
 from tests.frontend.cpython.harness import refused
+
+
+class _Box:
+    def __init__(self, v):
+        self.v = v
 
 
 def a_property_and_an_attribute_of_an_enum():
@@ -424,3 +435,162 @@ def a_default_that_is_a_list():
         return v * len(seen)
 
     yield lambda x: counted(x[0])
+
+
+def a_key_that_is_replaced_by_an_equal_one():
+    d = {1: 2.0}
+    yield (f := lambda x: sum(x[0] * (k // 2 + isinstance(k, int)) * w for k, w in d.items()))
+    d.clear()
+    d[1.0] = 2.0
+    yield f
+
+
+def an_object_as_a_key_that_is_replaced_by_an_equal_one():
+    @dataclass(frozen=True)
+    class K:
+        n: int
+        w: float = field(compare=False)
+
+    d = {K(1, 2.0): 1.0}
+    yield (f := lambda x: sum(x[0] * k.w for k in d))
+    d.clear()
+    d[K(1, 5.0)] = 1.0
+    yield f
+
+
+def a_default_that_is_replaced_by_an_equal_one():
+    def g(v, k=0.0):
+        return math.copysign(1.0, k) * v
+
+    yield (f := lambda x: g(x[0]))
+    g.__defaults__ = (-0.0,)
+    yield f
+
+
+def a_range_that_is_replaced_by_an_equal_one():
+    r = range(0, 1, 1)
+    yield (f := lambda x: x[0] * r.step * r.stop)
+    r = range(0, 2, 5)
+    yield f
+
+
+def a_slice_that_holds_an_array():
+    s = slice(np.array(1), None)
+    yield (f := lambda x: np.sum(x[s]))
+    s.start[...] = 2
+    yield f
+
+
+def a_protocol_looks_at_the_instance():
+    @typing.runtime_checkable
+    class HasV(typing.Protocol):
+        v: float
+
+    b = _Box(1.0)
+    yield (
+        f := lambda x: x[0] * isinstance(b, HasV) + x[1] * isinstance(x[0], typing.SupportsFloat)
+    )
+    del b.v
+    yield f
+
+
+def a_proxy_has_the_class_of_its_target():
+    b = _Box(2.0)
+    p = weakref.proxy(b)
+    yield lambda x: x[0] * p.v + x[1] * isinstance(p, _Box)
+
+
+def flags():
+    class F(enum.Flag):
+        a = 1
+        b = 2
+
+    on = F.a
+    yield (
+        f := lambda x: (
+            (x[0] if on & F.a else 0.0) + (x[1] if F.b in on else 0.0) + (x[2] if on else 0.0)
+        )
+    )
+    on = F.a | F.b
+    yield f
+    on = F(0)
+    yield f
+
+
+def an_enum_with_fields():
+    class Planet(enum.Enum):
+        earth = (2.0, 3.0)
+
+        def __init__(self, m, r):
+            self.m, self.r = m, r
+
+        @classmethod
+        def default(cls):
+            return cls.earth
+
+    yield (f := lambda x: x[0] * Planet.earth.m * Planet.default().r * Planet.earth.value[1])
+    Planet.earth.m = 7.0
+    yield f
+
+
+def an_ordered_enum():
+    @functools.total_ordering
+    class M(enum.Enum):
+        a = 1
+        b = 2
+
+        def __lt__(self, o):
+            return self.value < o.value
+
+    w = {M.a: 2.0, M.b: 3.0}
+    yield (
+        lambda x: x[0] * (M.a < M.b) + x[1] * (M.a >= M.b) + x[2] * w[max(M.a, M.b)] * (M.a == M.a)
+    )
+
+
+def an_array_in_a_library():
+    with mock.patch.object(scipy.constants, "g", np.array([1.0, 2.0, 3.0])):
+        yield (f := lambda x: sum(x[i] * scipy.constants.g[i] for i in range(3)))
+        scipy.constants.g[1] = 7.0
+        yield f
+
+
+def a_method_of_a_library_that_is_replaced():
+    yield (f := lambda x: x[0] * float(fractions.Fraction.from_float(0.5)))
+    with mock.patch.object(fractions.Fraction, "from_float", lambda v: 3.0):
+        yield f
+
+
+def functions_with_rules_that_are_replaced():
+    yield (
+        f := lambda x: scipy.stats.norm.logpdf(x[0]) + scipy.special.expit(x[1]) + np.linalg.norm(x)
+    )
+    with (
+        mock.patch.object(scipy.stats.norm, "logpdf", lambda v: v * 3),
+        mock.patch.object(scipy.special, "expit", np.sin),
+        mock.patch("numpy.linalg.norm", np.sum),
+    ):
+        yield f
+
+
+def a_cell_that_is_filled_and_emptied():
+    def f(x):
+        return x[0] * k  # noqa: F821
+
+    yield f
+    k = 2.0
+    yield f
+    del k
+    yield f
+
+
+@refused("has added here")
+def a_class_that_the_function_adds_to():
+    class C:
+        pass
+
+    def f(x):
+        C.k = 2.0
+        return x[0] * C().k
+
+    yield f

@@ -74,7 +74,7 @@ def hooks(k):
 
 def stored(x, holder):
     holder.k = 4.0
-    return x[0] * holder.k
+    return x[0] * number(holder.k)
 
 
 def number(value):
