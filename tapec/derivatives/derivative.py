@@ -324,7 +324,8 @@ def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 def _is_recording() -> bool:
     global _is_recording
-    from tapec.fallback import is_recording
+    with compiling:  # A child that was forked during the import would wait for it for ever.
+        from tapec.fallback import is_recording
 
     _is_recording = is_recording  # Importing again would cost more than the rest of a call.
     return is_recording()
