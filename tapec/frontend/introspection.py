@@ -40,6 +40,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Var
+from tapec_runtime.dispatch import Transient
 
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
@@ -76,7 +77,7 @@ def is_instance(t: Tracer, value: Value, wanted: Value, /) -> Value:
         return control.choose(t, value.present, *arms)
     possible = classes_of(t, value) if known is not DYNAMIC and _asks_class_alone(known) else None
     if possible and isinstance(value, Ref) and classes.may_disguise(value.kind):
-        possible = _disguise(t, value)
+        possible = possible if _is_subclass(t, value.kind, known) else _disguise(t, value)
     answers = {_is_subclass(t, kind, known) for kind in possible or ()}
     if answers == {True} or (answers == {False} and not objects.may_disguise(value)):
         return TRUE if answers.pop() else FALSE
@@ -116,6 +117,8 @@ def _is_subclass(t: Tracer, kind: type, wanted: Any) -> bool:
 
 def exact_class(t: Tracer, value: Value, /) -> Value:
     """Trace `type(value)`."""
+    if isinstance(value, Ref) and issubclass(value.kind, Transient) and not t.in_library:
+        return Const(_disguise(t, value)[0])
     possible = set(classes_of(t, value) or ())
     if len(possible) == 1:
         return Const(possible.pop())

@@ -34,8 +34,15 @@ def product_of_zeros(x):
     return ((series + 1) * (series - 2))(0.5)
 
 
+def asked_for_its_class(x):
+    series = Legendre(x) * Legendre(x) / 2
+    return series(0.3) * (isinstance(series, Legendre) + 2 * isinstance(series, Chebyshev))
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("f", [coefficients_in_a_buffer, attributes_replaced, product_of_zeros])
+@pytest.mark.parametrize(
+    "f", [coefficients_in_a_buffer, attributes_replaced, product_of_zeros, asked_for_its_class]
+)
 def test_gradient(f, backend):
     assert_gradient(f, POINT, backend=backend)
 

@@ -56,6 +56,10 @@ class Series(Substitute, of=[polynomial.Polynomial]):
         #: NumPy's arithmetic would have dropped its trailing zeros, whose derivatives may matter.
         self._is_trimmed = False
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._family.kind  # As a constant, which the compiler can read.
+
     @property
     def _original(self) -> Any:
         return _EXAMPLES[self._family.name]
@@ -63,7 +67,7 @@ class Series(Substitute, of=[polynomial.Polynomial]):
     def _left_behind(self) -> Any:
         coef = plain(self._coef)
         coef = polynomial.polyutils.trimseq(coef) if self._is_trimmed else coef
-        return type(self._original)(coef, plain(self.domain), plain(self.window), self.symbol)
+        return self._family.kind(coef, plain(self.domain), plain(self.window), self.symbol)
 
     @property
     def coef(self) -> Any:
