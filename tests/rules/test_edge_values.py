@@ -19,6 +19,7 @@ LAST_GAP = np.roll(GAP, 3)
 CROSS = np.array([[0.0, 1.0, 0.0], [1.0, -4.0, 1.0], [0.0, 1.0, 0.0]])
 HOLE = np.pad([[np.nan]], ((1, 4), (1, 4)))
 SHAPE = np.array([3, 2])
+LEVELS = np.array([[200, 3], [7, 130]], np.uint8)
 SPIRAL = np.array([[-1.0, 2.0], [-3.0, -1.0]])
 PHASES = np.array([[1, 2j], [0.5j, 1]])
 
@@ -78,6 +79,10 @@ PROGRAMS = {
         x, np.full(6, 200, np.uint8)
     ),
     "shape in an array": lambda x: np.reshape(x, SHAPE).T * CROSS[:2] + np.ndim(x.reshape(SHAPE)),
+    "order of a ufunc": lambda x: np.add(x.reshape(2, 3), 1, order="F").ravel("K") * POINT,
+    "gap in overlapping blocks": lambda x: signal.oaconvolve(np.r_[np.nan, np.tile(x, 50)], x[:3]),
+    "other triangle of a factor": lambda x: linalg.cho_factor(np.outer(x, x) + np.eye(6))[0],
+    "chain of small integers": lambda x: np.linalg.multi_dot([LEVELS, LEVELS, x[:2, None]]) / 1e4,
     "integers beyond a double": counted,
     "terms that cancel": added_in_order,
 }
@@ -86,6 +91,14 @@ REFUSED = {
     "coefficients after a leading zero": (
         lambda x: np.poly1d(x - POINT[0]).coeffs[0],
         "leading zero",
+    ),
+    "unsigned coefficient": (
+        lambda x: linalg.solve_discrete_are(x[:4].reshape(2, 2), LEVELS, np.eye(2), np.eye(2)),
+        "does not solve",
+    ),
+    "chain that overflows": (
+        lambda x: np.linalg.multi_dot([x[:4].reshape(2, 2), LEVELS, LEVELS]),
+        "overflows",
     ),
     "power of a polynomial": (lambda x: (np.poly1d(x) ** 2)(0.5), "__pow__"),
     "conditions on rows": (

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tapec_runtime import kernels
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, REAL, case
 
 Axes = tuple[int, ...]
@@ -185,6 +186,8 @@ if hasattr(np, "matvec"):  # NumPy 2.2 added both.
 def multi_dot(arrays: Any) -> Any:
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
+    given = [as_array(factor) for factor in arrays]
+    arrays = [promoted(factor, *given) for factor in given]  # Narrow ones might meet first.
     # Starting from an end that is a vector keeps every step a matrix-vector product.
     if np.ndim(arrays[-1]) == 1:
         product = arrays[-1]
@@ -194,7 +197,20 @@ def multi_dot(arrays: Any) -> Any:
         product = arrays[0]
         for factor in arrays[1:]:
             product = np.dot(product, factor)
+    if sum([_is_short(factor) for factor in given]) > 1 and _overflows(given, product):
+        raise NoRuleError("np.linalg.multi_dot overflows in these integers.", "Make them floats.")
     return product
+
+
+def _is_short(factor: Any) -> bool:
+    dtype = np.result_type(factor)
+    return not np.issubdtype(dtype, np.inexact) and dtype != np.int64
+
+
+@nondifferentiable
+def _overflows(factors: Any, product: Any) -> bool:
+    """Tell whether NumPy's own order of multiplying gives another result."""
+    return not np.allclose(np.linalg.multi_dot(factors), product, equal_nan=True)
 
 
 @composite(np.kron, samples=[case(ANY(2, 3), ANY(3, 2)), case(ANY(2), ANY(2, 1, 3)), *_SCALARS])

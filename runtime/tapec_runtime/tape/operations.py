@@ -300,7 +300,7 @@ def _check_output(result: Any, out: Any) -> None:
 def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: Any) -> Any:
     """Apply a function without `out=`, or a ufunc's other options, and then honour them."""
     out, mask, casting = kwargs.pop("out", None), True, "same_kind"
-    result_dtype = None
+    result_dtype = order = None
     if out is ...:  # It asks for an array, even of no dimensions.
         result = apply(function, args, kwargs, rule)
         return apply(np.asarray, (result,), {}) if isinstance(result, Value) else np.asarray(result)
@@ -311,6 +311,7 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
     if isinstance(function, np.ufunc):
         options = {name: kwargs.pop(name) for name in _UFUNC_OPTIONS & {*kwargs}}
         mask, casting = plain(options.get("where", True)), options.get("casting", casting)
+        order = options.get("order")
         if (dtype := options.get("dtype")) is not None:
             args = [as_array(a) if type(a) is list else a for a in args]
             follows = follows_dtype(function)
@@ -325,6 +326,8 @@ def _with_options(function: Function, args: Any, kwargs: dict[str, Any], rule: A
             result = function(*plain(list(args)), **{k: plain(v) for k, v in kwargs.items()})
     if result_dtype is not None:
         result = kernels.cast(result, result_dtype)
+    if order in ("C", "c", "F", "f") and not isinstance(result, tuple) and np.ndim(result) > 1:
+        result = np.copy(result, order)
     results = list(result) if len(outs) > 1 else [result]
     for position, (part, target) in enumerate(zip(results, outs, strict=True)):
         if target is None:

@@ -142,12 +142,12 @@ def _is_mixed(ans: Any, a: Any, b: Any) -> bool:
 
 @nondifferentiable
 def solved(found: Any, wanted: Any) -> float:
-    """Return 1, unless SciPy's solution fails its equation. It may if a coefficient is real."""
+    """Return 1, unless SciPy's solution fails its equation, as it does for some dtypes."""
     error, size = np.max(np.abs(found - wanted), initial=0), np.max(np.abs(wanted * 1.0), initial=0)
     if error > size * np.finfo(found.dtype).eps ** 0.3:
         raise NoRuleError(
-            "SciPy's result does not solve this complex equation, which has a real coefficient.",
-            "Make the coefficients complex, as by adding 0j.",
+            "SciPy's result does not solve this equation, whose coefficients differ in dtype.",
+            "Make them all floats, or all complex.",
         )
     return 1.0
 
@@ -188,6 +188,11 @@ def _discrete_lyapunov(g: Any, ans: Any, a: Any, q: Any, method: Any = None) -> 
     return dq @ conjugate(a) @ transposed(ans) + conjugate(transposed(dq) @ a @ ans), dq
 
 
+def _is_unsigned(*coefficients: Any) -> bool:
+    """Tell whether a coefficient would wrap around as SciPy negates it."""
+    return any([np.issubdtype(np.result_type(each), np.unsignedinteger) for each in coefficients])  # noqa: C419
+
+
 def _regulator(solve: Any) -> Any:
     """Describe a Riccati equation, whose weights SciPy requires to be symmetric."""
 
@@ -208,6 +213,8 @@ def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     )
     gain = np.linalg.solve(weight, dagger(b) @ x)
     closed_loop = a - b @ gain
+    if _is_unsigned(a, b, q):
+        g = g * solved(-(dagger(a) @ x) - x @ closed_loop, conjugate(q))
     dq = _solve_sylvester(closed_loop, dagger(closed_loop), -(g + dagger(g)) / 2)
     return _with_gain(2 * x @ dq, dq, gain, r)
 
@@ -217,6 +224,8 @@ def _discrete_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     x, a, b = conjugate(unstacked(ans)), conjugate(a), conjugate(b)
     gain = np.linalg.solve(conjugate(r) + dagger(b) @ x @ b, dagger(b) @ x @ a)
     closed_loop = a - b @ gain
+    if _is_unsigned(a, b, q):
+        g = g * solved(x - dagger(a) @ x @ closed_loop, conjugate(q))
     dq = discrete_lyapunov(closed_loop, (g + dagger(g)) / 2)
     return _with_gain(2 * x @ closed_loop @ dq, dq, gain, r)
 

@@ -57,7 +57,6 @@ def window(a: Any, b: Any, axes: Any, mode: str) -> tuple[slice, ...]:
 
 @composite(
     signal.fftconvolve,
-    also=[signal.oaconvolve],
     samples=[
         *_IMAGES[:3],
         case(REAL(2, 5), REAL(1, 2), "same", axes=-1),
@@ -77,6 +76,33 @@ def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> An
     else:
         full = np.fft.irfftn(np.fft.rfftn(a, s, axes) * np.fft.rfftn(b, s, axes), s, axes)
     return np.copy(full[window(np.shape(a), np.shape(b), axes, mode)], "C")
+
+
+@primitive
+def overlap_add(a: Any, b: Any, mode: str) -> Any:
+    """Return `oaconvolve(a, b, mode)`, in which a NaN spoils only its own blocks."""
+    return signal.oaconvolve(a, b, mode)
+
+
+@linear(overlap_add, "a", samples=_IMAGES[:3])
+def overlap_add_a(g: Any, a: Any, b: Any, mode: str) -> Any:
+    return convolution_cotangent(overlap_add, g, a, b, mode)
+
+
+@linear(overlap_add, "b")
+def overlap_add_b(g: Any, a: Any, b: Any, mode: str) -> Any:
+    return convolution_cotangent(overlap_add, g, b, a, mode)
+
+
+@composite(
+    signal.oaconvolve, samples=[case(ANY(5), ANY(2), "same"), case(REAL(2, 5), REAL(1, 2), axes=-1)]
+)
+def _oaconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    a, b = as_array(in1), as_array(in2)
+    is_plain = axes is None and np.size(a) > 0 and np.size(b) > 0
+    if is_plain and (mode != "valid" or np.ndim(a) == 1):
+        return overlap_add(a, b, mode)
+    return _fftconvolve(a, b, mode, axes)
 
 
 def _planar(in1: Any, kernel: Any, mode: str, boundary: str, fillvalue: Any, late: int) -> Any:

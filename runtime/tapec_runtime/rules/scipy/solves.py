@@ -95,13 +95,18 @@ def _cholesky(
     return np.linalg.cholesky(a) if lower else np.linalg.cholesky(a, upper=True)
 
 
-@composite(
-    linalg.cho_factor, samples=[via(lambda a: np.triu(linalg.cho_factor(a)[0]), regular(3, 3))]
-)
+# Some versions leave the matrix itself in the factor's other triangle.
+_IS_CLEARED = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0] == 0)
+
+
+@composite(linalg.cho_factor, samples=[regular(3, 3), case(regular(2, 2), True)])
 def _cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
-    return _cholesky(a, lower, overwrite_a, check_finite), lower
+    factor = _cholesky(a, lower, overwrite_a, check_finite)
+    if not _IS_CLEARED:
+        factor = factor + (np.triu(as_array(a), 1) if lower else np.tril(as_array(a), -1))
+    return factor, lower
 
 
 def solve_twice(first: Any, second: Any, b: Any, lower: bool = True) -> Any:
