@@ -7,6 +7,7 @@ values available, by a stack or by computing them again.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,8 @@ def backward(
         cotangent = _conjugated(sweep, seed)
         if isinstance(seed, Const) and sweep.is_active(output):
             cotangent = sweep.spread(cotangent, output)
+            if getattr(output.type, "ndim", 0) is None:  # A loop should carry a scalar as one.
+                cotangent = sweep.call(operator.getitem, cotangent, ())
         sweep.accumulate(output, cotangent)
     regions.reverse_block(sweep, body)
     t.span = sweep.closing_span
