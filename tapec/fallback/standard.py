@@ -42,6 +42,7 @@ from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.reach import package_of
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
+from tapec_runtime.dispatch import Transient
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.graph import plain
@@ -180,7 +181,7 @@ for _each in (str, format, repr, ascii):
 
 @_replaces(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
-    is_recorded = len(args) == 1 and isinstance(args[0], Tensor)
+    is_recorded = len(args) == 1 and isinstance(args[0], (Tensor, Transient))
     return args[0].__class__ if is_recorded else type(*args, **kwargs)
 
 

@@ -36,7 +36,8 @@ def product_of_zeros(x):
 
 def asked_for_its_class(x):
     series = Legendre(x) * Legendre(x) / 2
-    return series(0.3) * (isinstance(series, Legendre) + 2 * isinstance(series, Chebyshev))
+    answers = isinstance(series, Legendre), isinstance(series, Chebyshev), type(series) is Legendre
+    return series(0.3) * (answers[0] + 2 * answers[1] + 4 * answers[2])
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

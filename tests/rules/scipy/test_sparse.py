@@ -197,6 +197,7 @@ def written_through_its_diagonal(x):
         lambda x: (sparse.issparse(assembled(x)), sparse.isspmatrix_csr(assembled(x))),
         lambda x: (hasattr(assembled(x), "todense"), hasattr(assembled(x), "values")),
         lambda x: assembled(x).no_such_thing,
+        lambda x: type(assembled(x))(np.outer(x, x)),
         lambda x: bool(assembled(x)),
         lambda x: len(assembled(x)),
         lambda x: np.sum(assembled(x)),
