@@ -6,10 +6,13 @@ gives NaN there. Most such powers are ruled out by a type, a constant, or the si
 
 from __future__ import annotations
 
+import cmath
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import phi_edges
@@ -17,6 +20,7 @@ from tapec.analysis.graphs import reached
 from tapec.ir import types
 from tapec.ir.nodes import UNDEFINED, Call, Const, Invoke, Loop, Operand, Statement, Var
 
+_PARTS = (abs, np.abs, np.real, np.imag, np.angle, cmath.phase, isinstance, np.iscomplexobj)
 _NEVER_NEGATIVE = (abs, len, math.fabs, math.sqrt, math.exp, math.cosh, math.hypot)
 # These give a negative Python number only if they are given one.
 _KEEP_THE_SIGN = (operator.add, operator.mul, operator.truediv, operator.pos, min, max)
@@ -26,20 +30,21 @@ def is_power(function: object) -> bool:
     return operations.is_one_of(function, (operator.pow, operator.ipow, pow))
 
 
-def taken_for_real(statements: Sequence[Statement]) -> list[Call]:
-    """Return the user's powers whose type says real, though the value may be complex."""
+def taken_for_real(statements: Sequence[Statement]) -> dict[Call, set[Operand]]:
+    """Return the user's powers whose type says real, though the value may be complex.
+
+    Each comes with the values of unknown sign, of which one is negative if it is.
+    """
     found = [each for each in statements if isinstance(each, Call) and _is_fractional(each)]
     found = [call for call in found if types.is_real(call.results[0].type)]
-    if not found:
-        return []
-    causes = {value: given for each in statements for value, given in _sign_causes(each)}
-    edges: dict[Operand, list[Operand]] = defaultdict(list)
-    for value, given in causes.items():
-        for cause in filter(_may_be_pythons, given):
-            edges[cause].append(value)
-    unexplained = {*edges, *(call.args[0] for call in found)} - causes.keys()
-    negative = reached(filter(_may_be_negative, unexplained), edges)
-    return [call for call in found if call.args[0] in negative]
+    causes = {
+        value: list(filter(_may_be_pythons, given))
+        for each in (statements if found else ())
+        for value, given in _sign_causes(each)
+    }
+    roots = {call: reached(call.args[:1], causes) - causes.keys() for call in found}
+    suspects = {call: set(filter(_may_be_negative, values)) for call, values in roots.items()}
+    return {call: values for call, values in suspects.items() if values}
 
 
 def may_be_complex(statement: Statement) -> bool:
@@ -47,6 +52,15 @@ def may_be_complex(statement: Statement) -> bool:
     if not (isinstance(statement, Call) and _is_fractional(statement)):
         return False
     return not types.is_real(statement.results[0].type)
+
+
+def takes_complex_apart(statement: Statement) -> bool:
+    """Tell whether the user makes a real number of, or asks the class of, what may be complex."""
+    if not isinstance(statement, Call) or statement.span.derived:
+        return False
+    return operations.is_one_of(statement.function, _PARTS) and not types.is_real(
+        statement.args[0].type
+    )
 
 
 def _is_fractional(call: Call) -> bool:

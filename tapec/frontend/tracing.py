@@ -144,11 +144,12 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
     doubtful = powers.taken_for_real(_statements(program))
     if not doubtful:
         return True
-    news = {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}
-    if news and not (speculates and can_run_twice(program)):
-        t.facts.complex_powers |= news
-        return False
-    t.speculates, points = True, Layout(program.function).points
+    if not (speculates and can_run_twice(program)):
+        doubtful = {call: signs for call, signs in doubtful.items() if not _guard_signs(t, signs)}
+        if news := {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}:
+            t.facts.complex_powers |= news
+            return False
+    t.speculates, points = bool(doubtful), Layout(program.function).points
     for call in doubtful:
         check = Call(
             [Var(types.NONE)],
@@ -161,6 +162,17 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
         )
         statements = points[call].blocks[-1].statements
         statements.insert(statements.index(call), check)
+    return True
+
+
+def _guard_signs(t: Tracer, values: set[Operand]) -> bool:
+    """Have the guard check that values are not negative, if they are all inputs that are not."""
+    inputs = [each for variable, each in t.externals.variables.items() if variable in values]
+    usable = [each for each in inputs if type(each.example) in (int, float) and each.example >= 0]
+    if len(usable) < len(values):
+        return False
+    for each in usable:
+        t.externals.guard.require(f"0 <= {each.local}")
     return True
 
 

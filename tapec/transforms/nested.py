@@ -70,7 +70,7 @@ def _resolve(t: Tracer, layout: Layout, end: Call) -> None:
     value, watched = end.args[0], [each for each in end.args[1:] if isinstance(each, Var)]
     start, blocks = layout.definitions[watched[0]], layout.points[end].blocks
     statements = blocks[-1].statements
-    if not types.has_dtype(value.type, "biuf"):
+    if not types.is_real(value.type):
         t.refuse("The compiler cannot tell that the inner function returns a real scalar.")
     if not isinstance(start, Call) or start not in statements:
         t.refuse("The compiler cannot follow an inner derivative that ends on another path.")

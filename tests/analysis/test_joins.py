@@ -47,3 +47,11 @@ def test_a_loop_over_both_precisions_is_machine_code(x):
 
 def test_a_real_number_of_either_precision_is_not_tested_for_being_complex():
     assert "complex" not in tapec.grad(rectified).source(SINGLE)
+
+
+def test_an_inner_derivative_of_either_precision_compiles():
+    def cube(x):
+        return max(0.0, x) ** 3
+
+    outer = tapec.grad(lambda x: x * tapec.grad(cube)(x), backend="numpy")
+    assert outer(np.float32(2)) == pytest.approx(36)

@@ -87,3 +87,29 @@ def test_a_base_that_cannot_be_a_negative_python_float_is_not_checked():
         return total**0.5 + (scale * scale + abs(scale) + scale**2) ** 1.5 + scale**2.0
 
     assert "check_power" not in tapec.grad(f).source(np.ones(3), 2.0)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_with_effects_the_sign_of_an_input_is_guarded(backend, capsys):
+    def f(x, step):
+        print("once")
+        return abs(x * step**0.5)
+
+    derivative = tapec.grad(f, backend=backend)
+    assert "complex" not in derivative.source(3.0, 4.0)
+    assert [derivative(3.0, step) for step in (4.0, -9.0, 0.25)] == pytest.approx([2, 3, 0.5])
+    assert capsys.readouterr().out == "once\n" * 3
+
+
+def test_a_loop_that_prints_a_complex_power_is_refused_in_machine_code():
+    def f(x):
+        total = 0.0
+        for k in range(3):
+            total += (x - k) ** 1.5 * x + x * x
+            print(k)
+        return total
+
+    with pytest.raises(tapec.CompileError, match="fractional power"):
+        tapec.jvp(f, backend="native")(0.7, tangent=1.0)
+    slope = tapec.jvp(f, backend="numpy")(0.7, tangent=1.0)[1]
+    assert slope == pytest.approx((f(0.7 + 1e-6) - f(0.7 - 1e-6)) / 2e-6)

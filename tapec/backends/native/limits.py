@@ -52,7 +52,11 @@ def arguments_to_save(function: ir.Function, program: nodes.Program) -> tuple[in
         return ()
     pairs = zip(function.parameters, program.parameters, strict=True)
     known: dict[ir.Operand, int] = {name: size for name, x in pairs if (size := _magnitude(x))}
-    at_risk = [*magnitudes.outgrowing(function, known), *filter(powers.may_be_complex, limited)]
+    at_risk = magnitudes.outgrowing(function, known)
+    statements = list(ir.walk(function.body))
+    # A complex number that stays complex leads to no real result, and is not worth a slow loop.
+    if written is not None or any(map(powers.takes_complex_apart, statements)):
+        at_risk += filter(powers.may_be_complex, statements)
     if limited.isdisjoint(at_risk):
         return ()
     held = [set(nodes.buffers_in(parameter)) for parameter in program.parameters]

@@ -42,7 +42,7 @@ TOO_WIDE = Limitation(
 )
 _COMPLEX = Limitation(
     "A negative float was raised to a fractional power, which machine code cannot make complex. "
-    'backend="tape" can.'
+    'backend="numpy" can.'
 )
 _ARITHMETIC = {
     "add": np.add,
