@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec.backends.python.expressions import is_attribute_name
 from tapec.backends.python.literals import call, literal, name
 from tapec.export.capture import Capture
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.ir import types as ir_types
-from tapec.ir.nodes import Const
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
 
@@ -157,13 +155,6 @@ class Checks(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return literal(node.value, self._capture)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        match node:
-            case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str(attribute))]):
-                if is_attribute_name(Const(attribute)):
-                    return ast.Attribute(self.visit(holder), attribute, ast.Load())
-        return self.generic_visit(node)
 
 
 def kind_of(value: Any) -> Any:

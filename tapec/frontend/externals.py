@@ -2,11 +2,12 @@
 
 Tracing looks at the real arguments, globals, cells and attributes of one call. Whatever it assumes
 of them is added to the guard, as Python that reads them afresh at each call. The user's own text
-never enters the guard: names and keys are bound as constants.
+enters the guard only as a quoted string or a plain identifier.
 """
 
 from __future__ import annotations
 
+import keyword
 import operator
 from collections import Counter
 from dataclasses import field
@@ -104,7 +105,8 @@ class Externals:
 
     def attribute(self, parent: External, name: str) -> External:
         """Return `parent.name`, which must run none of the user's code."""
-        expression = f"getattr({parent.local}, {self._key(name)})"
+        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+        expression = f"{parent.local}.{name}" if is_plain else f"getattr({parent.local}, {name!a})"
         return self._part(parent, getattr, name, expression, getattr(parent.example, name), name)
 
     def _part(

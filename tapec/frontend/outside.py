@@ -316,7 +316,8 @@ def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
     if ref.kind is list:
         return 0 <= key < len(external.example)
     if ref.kind in DICTS:
-        externals.require_key(external, key, key in external.example)
+        if key not in external.example or external.is_argument:  # An export names a missing key.
+            externals.require_key(external, key, key in external.example)
         return key in external.example
     is_slot = isinstance(getattr(ref.kind, key, None), builtin_types.MemberDescriptorType)
     if is_slot or ref.kind is builtin_types.CellType:
