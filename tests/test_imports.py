@@ -92,6 +92,16 @@ def test_importing_tapec_loads_nothing_heavy():
     assert not loaded_by("import tapec") & {"llvmlite", "scipy", "dask", "distributed", "pygments"}
 
 
+def test_a_call_that_compiles_does_not_load_the_tape(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, numpy as np, tapec\n"
+        "assert tapec.grad(lambda x: np.sum(np.sin(x)))(np.zeros(2)).tolist() == [1, 1]\n"
+        "assert 'tapec_runtime.tape' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, script], check=True)
+
+
 def test_gast_parses_on_this_python():
     text = "def f(x, /, *rest, k=1):\n    return [y[:, None] ** 2 for y in x if (n := len(y))]"
     tree = gast.parse(text)

@@ -32,6 +32,7 @@ from tapec.fallback.routes import (
     standin,
 )
 from tapec.fallback.session import note
+from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
 from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
@@ -45,7 +46,7 @@ from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.object_arrays import are_involved
 from tapec_runtime.tape.operations import apply, update
 from tapec_runtime.tape.shortcuts import OPERANDS
-from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, NUMBERS, Standin, is_numeric
+from tapec_runtime.tape.tensor import NUMBERS, Standin, is_numeric
 
 Binary = Callable[[Any, Any], Any]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.dispatch import ARITHMETIC
 from tapec_runtime.errors import ArgumentError, OptionError, TapecError
 from tapec_runtime.tape import tensor, variables
 from tapec_runtime.tape.access import read
@@ -240,6 +241,6 @@ def _strict(name: str) -> Callable[[Tensor, Any], Any]:
     return method
 
 
-for _stem in tensor.ARITHMETIC:
+for _stem in ARITHMETIC:
     setattr(Tensor, f"__{_stem}__", _strict(f"__{_stem}__"))
     setattr(Tensor, f"__r{_stem}__", _strict(f"__r{_stem}__"))

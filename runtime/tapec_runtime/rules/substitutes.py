@@ -8,15 +8,10 @@ it does define has the library's own parameters.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
-from tapec_runtime.dispatch import Transient
+from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS, Transient
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.tape.access import read
-from tapec_runtime.tape.graph import escaped, is_inexact, plain, recorders, wrap
-from tapec_runtime.tape.tensor import ARITHMETIC, BITWISE, COMPARISONS, Standin
 
 #: The special methods that a library's class may give a meaning of its own.
 OPERATORS = [
@@ -31,6 +26,8 @@ OPERATORS = [
 
 def refusal(what: str, advice: str = "") -> Exception:
     """Return the error for a use that has no rule. The user's `except` cannot hide it."""
+    from tapec_runtime.tape.graph import escaped  # A call that compiles never loads the tape.
+
     cause = f"{what} has no rule, for an object that was made from an active value."
     return escaped(NoRuleError(cause, advice))
 
@@ -75,50 +72,3 @@ class Substitute(Transient):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return object.__new__, (type(self),), vars(self)
-
-
-def described(name: str) -> Any:
-    """Return the property for an attribute of a proxy's original that carries no derivative."""
-
-    def get(self: Any) -> Any:
-        found = getattr(self._original, name)
-        # A write to an array would change the original alone, so it is shown read-only.
-        return np.broadcast_to(found, found.shape) if isinstance(found, np.ndarray) else found
-
-    return property(get)
-
-
-class Proxy(Substitute):
-    """Keeps the library's own object, made from plain values. That gives every value and error.
-
-    The subclass's formulas give only the derivatives. The compiler leaves a proxy to the tape.
-    """
-
-    #: The attributes that the user may assign.
-    _SETTINGS: ClassVar[tuple[str, ...]] = ()
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._SETTINGS:
-            setattr(self._original, name, plain(value))
-            if name not in vars(self):
-                return
-        elif name[0] != "_" and hasattr(self._original, name):
-            raise refusal(f"Assigning `{name}`")
-        object.__setattr__(self, name, value)
-
-    def _left_behind(self) -> Any:
-        return self._original
-
-    def __repr__(self) -> str:
-        return repr(self._original)
-
-    def __str__(self) -> str:
-        return str(self._original)
-
-
-def valued(value: Any, formula: Any) -> Any:
-    """Return the library's plain `value`, with the derivatives of a formula for its elements."""
-    if np.shape(plain(formula)) != np.shape(value):
-        formula = np.reshape(formula, np.shape(value))
-    node = read(formula)[1]
-    return wrap(Standin, value, node) if recorders((node,)) and is_inexact(value) else value

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import nests
+from tapec_runtime.dispatch import ARITHMETIC, COMPARISONS
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, name_of
 from tapec_runtime.tape import pandas_formulas as formulas
@@ -30,7 +31,7 @@ from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
 from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
 from tapec_runtime.tape.plans import is_library
-from tapec_runtime.tape.tensor import ARITHMETIC, COMPARISONS, Standin, Tensor
+from tapec_runtime.tape.tensor import Standin, Tensor
 
 Function = Callable[..., Any]
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
@@ -29,9 +30,6 @@ from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.refusals import require_stepwise
 
 #: The binary operators that are recorded, by the stem of their methods' names.
-ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
-BITWISE = ("and", "or", "xor", "lshift", "rshift")
-COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 # Attributes that describe the memory and pass none of its contents on.
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})

@@ -12,7 +12,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
-from tapec_runtime.rules.substitutes import Proxy, described, valued
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.samples import REAL, UNIT, case, via
 from tapec_runtime.tape.graph import plain
 

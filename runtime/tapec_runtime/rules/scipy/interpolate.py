@@ -19,7 +19,7 @@ from tapec_runtime.dispatch import Traced, primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
-from tapec_runtime.rules.substitutes import Proxy, described, valued
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 from tapec_runtime.tape.graph import plain
 

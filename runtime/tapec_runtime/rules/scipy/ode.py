@@ -16,12 +16,12 @@ from scipy import integrate
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.integrators import replayed
 from tapec_runtime.rules.scipy.jumps import Unfollowable
 from tapec_runtime.rules.scipy.probes import Rate, bare, change_in, unfollowed
 from tapec_runtime.rules.scipy.roots import followed
 from tapec_runtime.rules.scipy.switches import with_deciders
-from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import POSITIVE, UNIT, via
 from tapec_runtime.tape.decisions import listening
 from tapec_runtime.tape.graph import plain

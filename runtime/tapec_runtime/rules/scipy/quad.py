@@ -14,11 +14,11 @@ from scipy import integrate
 
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
+from tapec_runtime.rules.proxies import valued
 from tapec_runtime.rules.scipy.integrators import flow
 from tapec_runtime.rules.scipy.jumps import Unfollowable, Watch
 from tapec_runtime.rules.scipy.probes import Probe, bare, unfollowed
 from tapec_runtime.rules.scipy.switches import with_deciders
-from tapec_runtime.rules.substitutes import valued
 from tapec_runtime.samples import POSITIVE, REAL, via
 from tapec_runtime.tape.decisions import listening
 from tapec_runtime.tape.graph import plain

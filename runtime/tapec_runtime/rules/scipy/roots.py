@@ -15,8 +15,8 @@ from scipy import optimize
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.proxies import valued
 from tapec_runtime.rules.scipy.probes import bare, change_in, depth, jacobian, unfollowed
-from tapec_runtime.rules.substitutes import valued
 from tapec_runtime.samples import POSITIVE, via
 from tapec_runtime.tape.decisions import listening
 from tapec_runtime.tape.graph import plain

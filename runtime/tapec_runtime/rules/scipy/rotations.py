@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.probes import bare
-from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.graph import plain
 

@@ -13,9 +13,9 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, construct, is_sparse, proxy_of
 from tapec_runtime.rules.scipy.triplets import Triplets
-from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 from tapec_runtime.tape.graph import plain
 

@@ -20,8 +20,9 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.triplets import Triplets, flat
-from tapec_runtime.rules.substitutes import Proxy, Substitute, described, refusal, valued
+from tapec_runtime.rules.substitutes import Substitute, refusal
 from tapec_runtime.samples import ANY, POSITIVE, REAL, via
 from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.memory import memory_of

@@ -14,8 +14,8 @@ from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
+from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.interpolate import KNOTS, along, sampled, spline_value, unchanging
-from tapec_runtime.rules.substitutes import Proxy, described, valued
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.graph import plain
 
