@@ -95,6 +95,7 @@ def expand(
     takes_code = any(isinstance(each, Closure | Partial) for each in given)
     if (
         t.labels
+        and not t.span.derived
         and label_checks.is_library(function)
         and not takes_code
         and not isinstance(result, Ref)
