@@ -66,8 +66,6 @@ def _tangents_of(tangents: Tangents, call: Call, rule: Any) -> Sequence[Operand 
         return [tangents.of(call.args[_PASSING[function]])]
     if operations.is_one_of(function, _LINEAR):
         return [_applied(tangents, call, [_LINEAR[function]])]
-    if function is kernels.absorbing:
-        return [_applied(tangents, call, _factors(call))]
     if isinstance(rule, Elementwise):
         return [_elementwise(tangents, call, rule)]
     if isinstance(rule, Linear):
@@ -77,6 +75,8 @@ def _tangents_of(tangents: Tangents, call: Call, rule: Any) -> Sequence[Operand 
         ]
     if isinstance(rule, Adjoint):
         return _adjoint(tangents, call, rule)
+    if call.span.derived and (factors := _factors(call)):
+        return [_applied(tangents, call, factors)]
     tangents.t.refuse(
         f"The compiler cannot differentiate {registry.name_of(function)} in forward mode."
     )
@@ -157,18 +157,21 @@ def _places(call: Call, rule: Linear | Adjoint) -> dict[str, int | str]:
 
 
 def _factors(call: Call) -> list[int | str]:
-    """Return where `kernels.absorbing` has the cotangent, and the factors that multiply it."""
-    transpose = call.args[0].value  # type: ignore[union-attr]
-    rule, own = next(
-        (rule, name)
-        for _, rule in registry.entries()
-        if isinstance(rule, Linear)
-        for name, each in rule.transposes.items()
-        if each is transpose
-    )
+    """Return where a call of a transpose has the cotangent, and the factors that multiply it.
+
+    A transpose is called if it cannot be inlined, or through `kernels.absorbing`. For any other
+    call the list is empty.
+    """
+    first = int(operations.is_one_of(call.function, (kernels.absorbing, operator.call)))
+    transpose = getattr(call.args[0], "value", None) if first else call.function
     keywords = {name: name for name in call.kwargs}
-    places = rule.signature.bind(*range(2, len(call.args)), **keywords).arguments
-    return [1, *(places[name] for name in rule.operands if name != own)]
+    for _, rule in registry.entries():
+        for own, each in rule.transposes.items() if isinstance(rule, Linear) else ():
+            if each is transpose and not rule.sequence:
+                given = range(first + 1, len(call.args))
+                places = rule.signature.bind(*given, **keywords).arguments
+                return [first, *(places[x] for x in rule.operands if x != own and x in places)]
+    return []
 
 
 def _applied(tangents: Tangents, call: Call, places: Sequence[int | str]) -> Operand | None:
