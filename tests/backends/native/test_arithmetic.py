@@ -198,3 +198,12 @@ def test_scipy_reports_errors_as_its_own_errstate_asks(function, fatal):
         with special.errstate(all="warn"), pytest.warns(special.SpecialFunctionWarning):
             derivative(bad)
     assert np.isinf(derivative(bad)[0])
+
+
+def test_a_store_checks_the_shape_of_its_value_before_its_indices():
+    def f(x, index):
+        t = np.sin(x)
+        t[index] = t[:2] * x[:2]
+        return t @ t
+
+    agree(f, *((normal(9), np.array(index)) for index in ([0, 1], [0, 1, 20], [0, 20])))

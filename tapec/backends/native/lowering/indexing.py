@@ -87,7 +87,7 @@ def store(b: Builder, target: Value, index: Value, value: Value, accumulate: boo
     value = snapshot(b, number(b, value))
     if subscripts.is_mask(index) and not shape_of(value) and not accumulate:
         return _fill_where(b, target, snapshot(b, array(b, index)), value)
-    selection = subscripts.select(b, target.shape, index)
+    selection = subscripts.select(b, target.shape, index, () if accumulate else shape_of(value))
     if selection.is_element and shape_of(value):
         raise Unsupported("an array is stored in one element")
     check_fits(b, shape_of(value), selection.shape)

@@ -14,7 +14,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import Shape, View
 from tapec.backends.native.loops.nodes import Known, Scalar, Value
-from tapec.backends.native.lowering.broadcasting import common_shape, position_in
+from tapec.backends.native.lowering.broadcasting import check_fits, common_shape, position_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import array, element_of, integer, is_index_dtype
 
@@ -77,7 +77,8 @@ def sliced(b: Builder, part: slice, size: Expr) -> tuple[Expr, Expr, Expr]:
     return ex.select(rising, up_from, down_from), step, length
 
 
-def select(b: Builder, shape: Shape, index: Value) -> Selection:
+def select(b: Builder, shape: Shape, index: Value, stored: Shape = ()) -> Selection:
+    """`stored` is the shape of a value to store, which NumPy checks before any index array."""
     parts = [array(b, p) if isinstance(p, list | tuple) else p for p in parts_of(index)]
     gathered = any(isinstance(part, View) for part in parts)
     picking = [k for k, part in enumerate(parts) if isinstance(part, Scalar | View)]
@@ -107,17 +108,20 @@ def select(b: Builder, shape: Shape, index: Value) -> Selection:
         else:
             place = len(sizes) if place is None else place
             if isinstance(part, View):
-                picks[axis] = _checked_array(b, part, shape[axis], axis, is_unused)
+                picks[axis] = part
             is_fixed = axis not in picks
             position.append(checked(b, integer(b, part), shape[axis], axis) if is_fixed else ZERO)
 
     place = place or 0 if adjacent else 0
     for axis, (first, step, number) in runs.items():
         position[axis] = first + step * ex.axis(number + len(block) * (number >= place))
-    for axis, pick in picks.items():
+    selected = (*sizes[:place], *block, *sizes[place:])
+    if selected:
+        check_fits(b, stored, selected)
+    for axis, indices in picks.items():
+        pick = _checked_array(b, indices, shape[axis], axis, is_unused)
         shifted = [ex.axis(place + k) for k in range(len(block))]
         position[axis] = pick.at(ex.at_position(position_in(pick.shape, block), shifted))
-    selected = (*sizes[:place], *block, *sizes[place:])
     return Selection(selected, position, gathered, is_element and not selected)
 
 
