@@ -104,3 +104,10 @@ def test_an_int_that_may_be_pythons_or_numpys(limit, dtype, backend):
         return x[1] * (1 + 2 * factors[0] + 4 * factors[1] + 8 * factors[2])
 
     assert_agrees(f, backend, POINT, np.array([1, 2], dtype), limit)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "tape"])
+def test_scipys_lengths_are_of_the_kind_that_scipy_gives(backend):
+    linalg = pytest.importorskip("scipy.linalg")
+    distance = pytest.importorskip("scipy.spatial.distance")
+    assert_agrees(lambda x: marked(linalg.norm(x)) + marked(distance.euclidean(x, x * x)), backend)

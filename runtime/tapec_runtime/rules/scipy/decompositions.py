@@ -198,7 +198,8 @@ def _norm(
 ) -> Any:
     a = checked(a, check_finite)
     if np.ndim(a) == 1 and axis is None and not keepdims and ord in (None, 2):
-        return scaled_length(a)
+        is_blas = np.issubdtype(np.result_type(a), np.inexact)  # That gives a Python float.
+        return kernels.item(scaled_length(a)) if is_blas else scaled_length(a)
     return np.linalg.norm(a, ord, axis, keepdims)
 
 

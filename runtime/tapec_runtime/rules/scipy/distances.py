@@ -182,7 +182,7 @@ def _of_two_points(metric: str) -> None:
             raise NoRuleError("A distance has a derivative for one pair at a time, not a stack.")
         if metric == "euclidean" and w is None:
             gap = np.asarray_chkfinite(u - v)
-            return scaled_length(gap) if _IS_SCALED else vector_norm(gap, 2, None)
+            return kernels.item(scaled_length(gap)) if _IS_SCALED else vector_norm(gap, 2, None)
         found = _between(u[None], v[None], metric, 2, w, None, None)[0, 0]
         return kernels.cast(found, np.result_type(u, v, 0.0))
 
