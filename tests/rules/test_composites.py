@@ -159,7 +159,6 @@ DEPARTURES = {
     (r"np\.piecewise", "x: (empty|no columns)"): "Trying it would call the user's function.",
     (r"np\.unwrap", "period: (0|nan|.?inf.*|zero.*|bool)"): _LOST,
     (r"np\.(gradient|kaiser|geomspace|polydiv)", "(varargs|beta|start|v): (nan|.?inf.*)"): _LOST,
-    (r"linalg\.cho_factor", "a: one axis more"): "One flag serves the whole stack.",
     (r"signal\.oaconvolve", "in.: (nan|.?inf.*)"): "With `axes`, a gap spoils the whole line.",
     (r"np\.linalg\.cond", "x: (nan|.?inf.*)"): "Some versions raise, and some give NaN.",
     (r"signal\.lfilter(_zi)?", "(a|b|zi): (nan|inf)"): _LOST,

@@ -64,7 +64,9 @@ def _directions(points: Any, centred: bool) -> Any:
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
+@nondifferentiable
 def canonical(metric: Any) -> Any:
+    """Return the usual name of a metric."""
     if not isinstance(metric, str):
         return metric
     return _ALIASES.get(metric.lower(), metric.lower())

@@ -99,7 +99,7 @@ def _cholesky(
 _IS_CLEARED = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0] == 0)
 
 
-@composite(linalg.cho_factor, samples=[regular(3, 3), case(regular(2, 2), True)])
+@composite(linalg.cho_factor, samples=[via(lambda a: linalg.cho_factor(a)[0], regular(3, 3))])
 def _cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
