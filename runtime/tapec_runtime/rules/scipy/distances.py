@@ -79,7 +79,6 @@ def _between(a: Any, b: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> An
     a, b, metric = as_doubles(a), as_doubles(b), canonical(metric)
     if w is not None and np.any(as_array(w) < 0):
         raise ValueError("Input weights should be all non-negative")
-    order = p if metric == "minkowski" else _ORDERS.get(metric, 2)
     if metric == "seuclidean" and V is not None:
         metric, w = "euclidean", 1 / as_doubles(as_reals(V))
     if metric in ("euclidean", "sqeuclidean") and w is None:
@@ -97,6 +96,7 @@ def _between(a: Any, b: Any, metric: Any, p: Any, w: Any, V: Any, VI: Any) -> An
         squares = gaps**2 @ as_reals(w)
         return squares if metric == "sqeuclidean" else kernels.root(squares)
     if metric in ("minkowski", "cityblock", "chebyshev") and w is None:
+        order = p if metric == "minkowski" else _ORDERS[metric]
         if order == np.inf and np.any(np.isnan(gaps)):
             raise NoRuleError("Whether SciPy's largest difference skips a NaN is not defined.")
         return vector_norm(gaps, order, -1)
