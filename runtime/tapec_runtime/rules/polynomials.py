@@ -261,10 +261,6 @@ class Polynomial(Substitute, of=[np.poly1d]):
 
     _original = np.poly1d([1.0])
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return np.poly1d  # As a constant, which the compiler can read.
-
     def __init__(self, coeffs: Any) -> None:
         coeffs = coeffs if len(coeffs) else np.zeros(1, np.result_type(coeffs))
         self._terms = coeffs  # Leading zeros stay, since they may carry a derivative.
