@@ -41,6 +41,8 @@ REFUSED = {
     r"(spline|surface)_(value|integral)": r"cannot tell what \w+ returns",
     r".*\.__call__": "reaches an object",
 }
+#: And these, only where forward mode follows reverse mode.
+REFUSED_TWICE = {r"ndarray\.tolist": "cannot follow the adjoint of these nested containers"}
 NEEDS_TAPE = "only on the tape|cannot see into|code that cannot be compiled"
 
 
@@ -57,15 +59,16 @@ def chosen(label, share):
     return [name for name in RULES if random.Random(f"{label} {name}").random() < share]
 
 
-def refusal(rule, backend):
+def refusal(rule, backend, check):
     """Return why a back end refuses a rule, or None if it must not."""
-    reasons = [why for name, why in REFUSED.items() if re.fullmatch(name, name_of(rule.function))]
+    known = REFUSED | (REFUSED_TWICE if check in (check_hvp, check_hessian) else {})
+    reasons = [why for name, why in known.items() if re.fullmatch(name, name_of(rule.function))]
     reason = NEEDS_TAPE if getattr(rule, "needs_tape", False) else next(iter(reasons), None)
     return None if backend == "tape" else reason
 
 
-def outcome(rule, backend):
-    reason = refusal(rule, backend)
+def outcome(rule, backend, check):
+    reason = refusal(rule, backend, check)
     return pytest.raises(CompileError, match=reason) if reason else contextlib.nullcontext()
 
 
@@ -180,14 +183,14 @@ def programs_of(rule, dtypes):
 @pytest.mark.parametrize(("check", "backend", "rule"), list(crossed()))
 def test_derivatives(check, backend, rule, request):
     programs = list(programs_of(rule, CHECKS[check][0]))
-    if refusal(rule, backend):
+    if refusal(rule, backend, check):
         programs = programs[:1]
     elif backend != "tape" and CROSS != "samples":
         programs = [random.Random(request.node.name).choice(programs)]
     # LLVM's optimiser would take half the time, so it sees only the gradients of a cross.
     with unoptimised(not CROSS or check is not check_reverse):
         for program, dtype in programs:
-            with outcome(rule, backend):
+            with outcome(rule, backend, check):
                 check(program, backend, dtype)
 
 
@@ -217,5 +220,5 @@ def test_other_spellings(backend, name):
     rule = RULES[name]
     for spelling in SPELLINGS[rule]:
         if spelling is not rule.function and (call := accepted(rule, spelling)):
-            with outcome(rule, backend):
+            with outcome(rule, backend, check_reverse):
                 check_reverse(call.program(), backend, np.float64)
