@@ -8,6 +8,7 @@ is bound to is read only through `find`.
 from __future__ import annotations
 
 import dis
+import re
 import types as builtin_types
 import weakref
 from collections.abc import Iterable
@@ -20,10 +21,11 @@ from tapec.lean import dataclass
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _HARMLESS = ("__init__", "__new__", "__new_member__", "__str__", "__repr__", "__format__")
-_READS = [
-    f"__{name}__"
-    for name in "str repr format array index int float len getitem iter eq lt gt hash".split()  # noqa: SIM905
-]
+# The special methods that a library calls on what it is given, and those whose job is to assign.
+_CONVERSIONS = re.compile(
+    r"__(str|repr|format|array|index|int|float|len|getitem|iter|eq|lt|hash)__"
+)
+_WRITERS = re.compile(r"__(new|.*init.*|(set|del).*|i(?!n[tdv]|ter).*|call|enter|exit|next)__")
 _STORES = {dis.opmap[f"STORE_{place}"] for place in ("ATTR", "SUBSCR", "GLOBAL")}
 # The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
 _STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
@@ -94,17 +96,31 @@ def is_inert(kind: type) -> bool:
     """Tell whether an instance runs none of the user's code in any builtin but those for text."""
     return not is_users(kind) or not any(
         name[:2] == "__" and name not in _HARMLESS and callable(raw) and not outside.is_library(raw)
-        for base in kind.__mro__
-        if is_users(base)
-        for name, raw in vars(base).items()
+        for name, raw in _members(kind)
     )
 
 
+def writes_when_converted(kind: type) -> bool:
+    """Tell whether printing, converting or comparing an instance assigns anything."""
+    return any(_assigns(raw) for name, raw in _members(kind) if _CONVERSIONS.fullmatch(name))
+
+
 def writes_when_read(kind: type) -> bool:
-    """Tell whether printing, converting or comparing an instance may assign something."""
-    methods = (vars(base).get(name) for base in kind.__mro__ if is_users(base) for name in _READS)
-    codes = (each.__code__ for each in methods if isinstance(each, builtin_types.FunctionType))
-    return any(not _STORES.isdisjoint(code.co_code[::2]) for code in codes)
+    """Tell whether any property or operator of an instance assigns anything."""
+    return any(
+        _assigns(raw.fget if isinstance(raw, property) else raw)
+        for name, raw in _members(kind)
+        if isinstance(raw, property) or (name[:2] == "__" and not _WRITERS.fullmatch(name))
+    )
+
+
+def _members(kind: type) -> list[tuple[str, Any]]:
+    return [item for base in kind.__mro__ if is_users(base) for item in vars(base).items()]
+
+
+def _assigns(function: Any) -> bool:
+    is_python = isinstance(function, builtin_types.FunctionType)
+    return is_python and not _STORES.isdisjoint(function.__code__.co_code[::2])
 
 
 def may_disguise(kind: type) -> bool:

@@ -16,8 +16,10 @@ from tapec.frontend import calls, names, numeric, operands, outside, prelude
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
+    FALSE,
     NEW,
     NONE,
+    TRUE,
     Closure,
     Fixed,
     Partial,
@@ -302,6 +304,13 @@ def _change_structure(t: Tracer, ref: Ref, real: bool = False) -> None:
     _check_changeable(t, ref)
 
 
+def expect_change(t: Tracer, value: Value) -> None:
+    """Have an outside list or dict read at run time, since a call is known to rearrange it."""
+    is_outside = isinstance(value, Ref) and value.external and not value.external.watched
+    if is_outside and (is_list(value) or is_dict(value)):
+        _change_structure(t, value)  # type: ignore[arg-type]
+
+
 def combine(t: Tracer, operation: str, left: Value, right: Value) -> Value | None:
     """Trace `+` and `*` on lists and tuples. Returns None for any other operation."""
 
@@ -374,6 +383,7 @@ def method(
         return calls.inline(t, Const(prelude.LIST_METHODS[name]), [receiver, *args], kwargs)
     arity = {"append": (1,), "insert": (2,), "pop": (0, 1)}
     if len(args) not in arity.get(name, ()) or kwargs:
+        expect_change(t, receiver)
         t.refuse(f"The compiler cannot differentiate through `list.{name}`.")
     if isinstance(receiver, Var):
         return _change_real(t, receiver, name, args)
@@ -411,10 +421,17 @@ def contains(t: Tracer, mapping: Ref, item: Value) -> Operand:
     if (key := _key(t, item)) is DYNAMIC:
         known = Const(frozenset(outside.keys(t, mapping)))
         return t.emit(operator.contains, [known, operands.original(t, item)], types.BOOL)
-    is_there = outside.field(t, mapping, key) is not None
-    if not is_there:
-        outside.check_absent(t, mapping)
-    return Const(is_there)
+    if key not in t.heap.get(mapping, {}) and mapping.external:
+        if not outside.has_field(t, mapping, key):
+            outside.check_absent(t, mapping)
+            return FALSE
+        t.externals.require_key(mapping.external, key, True)
+        if outside.may_have_changed(t, mapping) and not mapping.external.watched:
+            held = [t.externals.variable(mapping.external), operands.operand(t, item)]
+            return t.emit(operator.contains, held, types.BOOL, Effect.ORDERED)
+        return TRUE
+    t.unbound_reads += key not in t.heap[mapping]
+    return Const(key in t.heap[mapping])
 
 
 def keys(t: Tracer, mapping: Ref) -> Fixed:
@@ -440,5 +457,6 @@ def _dict_method(
         t.heap[mapping] = {each: item for each, item in t.heap[mapping].items() if each != key}
         return value or NONE
     if name not in prelude.DICT_METHODS:
+        expect_change(t, mapping)
         t.refuse(f"The compiler cannot differentiate through `dict.{name}`.")
     return calls.inline(t, Const(prelude.DICT_METHODS[name]), [mapping, *args], kwargs)

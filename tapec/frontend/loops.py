@@ -92,7 +92,7 @@ def rolled(
     for _ in range(_MOST_PASSES):
         index, unbound_reads = Var(types.INT), t.unbound_reads
         t.counters[index] = frozenset([site])
-        had_unknown_code = t.first_unknown_code
+        changes = t.first_unknown_code, t.has_blind_write
         t.loops.append(site)
         try:
             path = Path(Block(), dict(header), t.outcomes).extend(t, partial(body, index))
@@ -108,7 +108,7 @@ def rolled(
         if can_peel and any(map(_blurs, merger.phis)):
             t.facts.peeled.add(site)
             raise Restart
-        same_reads = had_unknown_code is t.first_unknown_code
+        same_reads = changes == (t.first_unknown_code, t.has_blind_write)
         if same_reads and _has_settled(t, merger, initial, t.unbound_reads > unbound_reads):
             break
         initial = {phi.merged: initial.get(phi.left, phi.left) for phi in merger.phis}

@@ -337,7 +337,8 @@ def _array_attribute(t: Tracer, array: Var | Const, name: str) -> Value:
 def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False) -> None:
     """Trace `holder.name = value`. With `force`, as `object.__setattr__` does it."""
     holder = operands.not_none(t, holder, AttributeError)
-    if name in ("__class__", "__bases__"):
+    is_array = isinstance(getattr(holder, "type", None), types.Num)
+    if name in (("shape", "dtype", "strides") if is_array else ("__class__", "__bases__")):
         t.refuse_whole(f"The compiler cannot follow an assignment to `{name}`.")
     if isinstance(holder, Closure):
         t.refuse_whole(_OF_A_CLOSURE)
@@ -349,7 +350,6 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
             raise Restart
         setter = object.__setattr__ if force else setattr
         opaque.call(t, Const(setter), [holder, Const(name), value], {})
-        t.first_unknown_code = t.first_unknown_code or t.span
         return
     kind, member = holder.kind, classes.find(t, holder.kind, name)
     is_slot = member and type(member.raw) is descriptors.SLOT

@@ -17,7 +17,7 @@ import numpy as np
 
 from tapec import reflection
 from tapec.analysis import operations
-from tapec.frontend import classes, frames, names, operands, outside
+from tapec.frontend import classes, containers, frames, names, operands, outside
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
@@ -89,7 +89,10 @@ def call(
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
     reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
     effect = Effect.ORDERED if reads_only and not may_write else Effect.OPAQUE
-    unknown = not outside.is_library(function)
+    if args and (name.startswith(("insort", "heap")) or name in _MUTATORS):
+        containers.expect_change(t, args[0])
+    # These change an object's attributes, or give the dict that does.
+    unknown = not outside.is_library(function) or name.strip("_") in ("setattr", "delattr", "vars")
     if functional and not isinstance(function, type):  # It calls what it is given, and forgets it.
         unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
         args = [_lent(t, arg) for arg in args]
@@ -107,6 +110,10 @@ def method(
     """Call a method of an object that exists at run time."""
     if name in reflection.NAMES and args and _is_text(args[0]):
         _refuse_reflection(t, name)
+    if name == "resize" and isinstance(receiver.type, types.Num):
+        t.refuse_whole("The compiler cannot follow an array whose size is changed in place.")
+    if args and name in _MUTATORS:
+        containers.expect_change(t, args[0])
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
     functional = kind is not None and outside.package_of(kind) in _FUNCTIONAL
     reads_only = name in _READERS or (functional and name not in _MUTATORS)

@@ -143,7 +143,7 @@ def _opaque(t: Tracer, value: Operand) -> Var:
 
 def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     is_container = ref.kind is list or ref.kind in outside.DICTS
-    if not kept and classes.writes_when_read(ref.kind) and not t.in_library:
+    if not kept and classes.writes_when_converted(ref.kind) and not t.in_library:
         kept, t.first_unknown_code = True, t.first_unknown_code or t.span
     if ref.external and (kept or not is_container):
         return t.externals.variable(ref.external)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapec.frontend import classes
+from tapec.frontend import classes, effort
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
@@ -109,6 +109,9 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    if not effort.installed_package(file) and classes.writes_when_read(kind):
+        t.first_unknown_code = t.first_unknown_code or t.span
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
 
@@ -243,6 +246,13 @@ def _is_numeric(kind: types.Type) -> bool:
     return isinstance(kind, types.Num)
 
 
+def may_have_changed(t: Tracer, ref: Ref) -> bool:
+    """Tell whether code that the trace has not followed may have changed an outside object."""
+    is_container = bool(ref.sites) and (ref.kind is list or ref.kind in DICTS)
+    is_exposed = t.first_unknown_code or (t.has_blind_write and is_container)
+    return bool(ref.external and is_exposed and not t.span.derived)
+
+
 def keys(t: Tracer, ref: Ref) -> list[Any]:
     """Return the positions of a list, or the keys of a dict."""
     record = t.heap.get(ref, {})
@@ -251,7 +261,7 @@ def keys(t: Tracer, ref: Ref) -> list[Any]:
     example, local = ref.external.example, ref.external.local
     if ref.kind is not list:
         t.externals.require_equal(f"tuple({local})", tuple(example))
-    if t.first_unknown_code and not t.span.derived:
+    if may_have_changed(t, ref):
         size = t.emit(len, [t.externals.variable(ref.external)], types.INT, Effect.ORDERED)
         known = len(example) + sum(key not in example for key in record if ref.kind is not list)
         _expect(t, size, Const(known), f"len({ref.external.hint})")
@@ -298,7 +308,7 @@ def field(t: Tracer, ref: Ref, key: Any) -> Value | None:
 def check_absent(t: Tracer, ref: Ref) -> None:
     """Rely on an object's lacking a field, unless unknown code may have given it one since."""
     t.unbound_reads += 1
-    if ref.external and t.first_unknown_code:
+    if may_have_changed(t, ref):
         refuse_absent(t)
 
 
@@ -367,7 +377,7 @@ def _load(t: Tracer, ref: Ref, key: Any) -> Value:
     """Read a field of an outside object, again if unknown code may have changed it since entry."""
     part, holder = _part(t, ref, key), ref.external
     assert holder
-    if not t.first_unknown_code or t.span.derived or holder.watched or _is_import(ref, part):
+    if not may_have_changed(t, ref) or holder.watched or _is_import(ref, part):
         return traced(t, part)
     read = operator.getitem if ref.kind is list or ref.kind in DICTS else getattr
     return reread(t, part, read, t.externals.variable(holder), key)
@@ -387,7 +397,7 @@ def reread(t: Tracer, part: External, read: Any, holder: Operand, key: Any) -> V
     """Return `read(holder, key)` after unknown code has run. On entry it was `part`."""
     value = traced(t, part)
     current = t.emit(read, [holder, Const(key)], types.ANY, Effect.ORDERED)
-    if isinstance(value, Var) and isinstance(value.type, types.Num):
+    if isinstance(value, Var) and (isinstance(value.type, types.Num) or type(part.example) is str):
         args: list[Operand] = [current, value, Const(part.hint)]
         return t.emit(kernels.still_like, args, value.type, Effect.ORDERED)
     if value is NONE:  # It may be waiting to be filled in.
@@ -420,12 +430,22 @@ def require_distinct(t: Tracer) -> None:
     """Guard that the outside objects which the function changes have no second name."""
     for changed in t.changed:
         for other in t.outside:
+            if isinstance(t.outside[other], Ref) and _shares_attributes(
+                changed.example, other.example
+            ):
+                t.refuse("The function changes an object that it was given under two names.")
             if other is changed or type(other.example) is not type(changed.example):
                 continue
             if other.example is not changed.example:
                 t.externals.guard.require(f"{other.local} is not {changed.local}")
             elif t.outside[other] is not t.outside[changed]:
                 t.refuse("The function changes an object that it was given under two names.")
+
+
+def _shares_attributes(a: Any, b: Any) -> bool:
+    """Tell whether two objects have one `__dict__`, or one is the other's."""
+    first, second = (vars(x) if type(x).__dictoffset__ else x for x in (a, b))
+    return a is not b and first is second
 
 
 def namespace(t: Tracer, variables: dict[str, Any]) -> Ref:

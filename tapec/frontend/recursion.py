@@ -133,6 +133,7 @@ def invoke_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value
         frame.unit.function,
         t.span.errstate,
         t.first_unknown_code,
+        t.has_blind_write,
         *map(_key, variables.values()),
         *forms,
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any, NoReturn, TypeVar
@@ -31,6 +31,7 @@ from tapec.ir.nodes import (
     Span,
     Statement,
     Var,
+    variables_in,
     walk,
 )
 from tapec.lean import dataclass
@@ -41,6 +42,8 @@ T = TypeVar("T")
 #: A trace that grows past this many statements is given up.
 MOST_STATEMENTS = 50_000
 _DEEPEST_TYPE = 16
+# A run-time value of one of these types may be an outside container that is traced as its items.
+_MAY_BE_FIXED = [types.Object(kind) for kind in (None, list, dict, OrderedDict)]
 
 
 @dataclass
@@ -134,6 +137,8 @@ class Tracer:
         #: The first statement that runs unknown code, and the first that changes an outside object.
         self.first_unknown_code: Span | None = None
         self.first_outside_write: Span | None = None
+        #: Some list or dict may have been changed, through a value that the trace cannot identify.
+        self.has_blind_write = False
         #: Collects the labels of the pandas objects that met an active value.
         self.labels: Var | None = None
         #: Sparse matrices, masked arrays or the like are about, so unknown objects may be such.
@@ -197,6 +202,8 @@ class Tracer:
             self.has_other_arithmetic = True
         if effect is Effect.OPAQUE or (effect is Effect.MUTATES and args[0].type == types.ANY):
             self._note_growth(self.iterated)
+            kinds = (each.type for each in variables_in(*args, *(kwargs or {}).values()))
+            self.has_blind_write |= any(kind in _MAY_BE_FIXED for kind in kinds)
         call.origin = Origin(self.site, **origin)
         self.add(call)
         return call.results[0]

@@ -21,7 +21,7 @@ from tapec.frontend import calls, label_checks, nesting, operands, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
-from tapec.frontend.values import NONE, Value
+from tapec.frontend.values import NONE, Ref, Value
 from tapec.ir import types, verifier
 from tapec.ir.nodes import (
     Block,
@@ -241,7 +241,12 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         differentiated, passed = outputs(t, NEVER_RETURNED)
     watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
     outside.require_distinct(t)
-    if t.first_unknown_code and t.first_outside_write:
+    written = (
+        ref for ref in t.outside.values() if isinstance(ref, Ref) and ref.external in t.changed
+    )
+    if t.first_outside_write and (
+        t.first_unknown_code or any(outside.may_have_changed(t, ref) for ref in written)
+    ):
         t.span = t.first_outside_write
         t.refuse("The function changes an outside object, and also runs code that may read it.")
 

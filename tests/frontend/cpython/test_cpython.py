@@ -7,13 +7,14 @@ from tests.frontend.cpython import (
     attributes,
     construction,
     containers,
+    effects,
     harness,
     iterators,
     operators,
     state,
 )
 
-MODULES = (attributes, construction, containers, iterators, operators, state)
+MODULES = (attributes, construction, containers, effects, iterators, operators, state)
 SCENARIOS = [scenario for module in MODULES for scenario in programs_in(module)]
 
 
