@@ -65,13 +65,13 @@ class Texts:
         stores = (each for each in given if isinstance(each, Store))
         filed = [c for c in given if isinstance(c, Call) and not _only_shows(c)]
         logged = [call for call in (*self._writers, *given) if _is_log(call)]
-        keys = [call.args[1] for call in filed if call.function is operator.setitem]
+        keys = [key for call in filed if _keeps(call) for key in call.args[1:2]]
         readers = [
             call
             for call in self._calls
             if self._holds(*operands_of(call))
             or (_reads_files(call) and self._may_follow(call, [*filed, *logged]))
-            or (call.function is operator.getitem and _is_among(call.args[1], keys))
+            or any(_is_among(key, keys) for key in call.args[:2])
             or (_takes_path(call) and self._may_follow(call, [*filed]))
         ]
         is_parsed = any(is_useful(*call.results) for call in readers) or any(
@@ -152,14 +152,18 @@ def _written_by(writer: Call) -> Iterator[Var]:
         yield writer.results[0]
 
 
+def _keeps(call: Call) -> bool:
+    """Tell whether a call may store its other arguments in its first."""
+    function = call.function
+    return isinstance(function, Method) or function is operator.setitem or function is setattr
+
+
 def _flows(statement: Statement) -> Iterator[tuple[Operand, Operand]]:
     """Yield each operand with what it may end up in."""
     yield from phi_edges(statement)
     if isinstance(statement, Store):
         yield statement.value, statement.target
     elif isinstance(statement, Call):
-        function = statement.function
-        keeps = isinstance(function, Method) or function is operator.setitem or function is setattr
         for source in operands_of(statement):
-            targets = (*statement.results, *statement.args[: int(keeps)])
+            targets = (*statement.results, *statement.args[: int(_keeps(statement))])
             yield from ((source, target) for target in targets)

@@ -104,6 +104,11 @@ def stored_as_text(x):
     return y.sum()
 
 
+def kept_in_the_environment(x):
+    os.environ["TAPEC_TEST_RATE"] = str(x[0])
+    return float(os.environ.pop("TAPEC_TEST_RATE"))
+
+
 def kept_by_a_parser(x):
     settings = configparser.ConfigParser()
     settings.read_string(f"[model]\nrate = {x[0]}")
@@ -121,7 +126,7 @@ def computed_by_a_database(x):
     [
         *(input_deck, rounded_in_a_file, printed_to_a_file, read_by_pandas, read_from_the_log),
         *(answered_by_another_program, captured_from_the_console, spelled_by_a_compiled_callee),
-        *(stored_as_text, kept_by_a_parser, computed_by_a_database),
+        *(stored_as_text, kept_in_the_environment, kept_by_a_parser, computed_by_a_database),
         lambda x: float("%.12e" % x[0]) ** 2,  # noqa: UP031
         lambda x: float(b"%f" % x[0]),
         lambda x: float(f"{x[0] / POINT[0]:g}"),
