@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import logging
 import sys
 import types as builtin_types
@@ -15,6 +14,7 @@ import gast
 
 from tapec.analysis import operations
 from tapec.frontend import (
+    binding,
     classes,
     construction,
     containers,
@@ -51,7 +51,6 @@ from tapec.frontend.values import (
     Ref,
     Value,
     constant,
-    is_constant,
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
@@ -71,7 +70,7 @@ def call(
     kwargs = kwargs or {}
     match callee := operands.not_none(t, callee):
         case Partial(function, first, keywords):
-            return call(t, function, _completed(t, first, args), keywords | kwargs)
+            return call(t, function, binding.completed(t, first, args), keywords | kwargs)
         case Closure():
             return inline(t, callee, args, kwargs)
         case Const(Method(name)):
@@ -93,15 +92,6 @@ def call(
         case Var() if inner := nesting.opened(t, callee):
             return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
-
-
-def _completed(t: Tracer, first: Sequence[Value], more: Sequence[Value]) -> list[Value]:
-    """Return the positional arguments of a partial, whose placeholders are filled first."""
-    places = [i for i, arg in enumerate(first) if is_constant(arg, outside.PLACEHOLDER)]
-    if len(more) < len(places):
-        t.fail(TypeError, "missing positional arguments in 'partial' call")
-    filled = dict(zip(places, more, strict=False))
-    return [*(filled.get(i, arg) for i, arg in enumerate(first)), *more[len(places) :]]
 
 
 def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
@@ -243,39 +233,10 @@ def _traced_result(t: Tracer, result: Any) -> Value:
 def closure(t: Tracer, node: Any) -> Value:
     """Trace a `def` or a lambda."""
     t.frame.capture()
-    defaults = {name: expressions.evaluate(t, each) for name, each in _default_nodes(node).items()}
+    defaults = {
+        name: expressions.evaluate(t, each) for name, each in binding.default_nodes(node).items()
+    }
     return Closure(node, t.frame, defaults)
-
-
-def positional_count(callee: Value) -> int | None:
-    """Return how many positional arguments a function takes, if there is just one such number."""
-    match callee:
-        case Partial(function, args, kwargs) if not kwargs:
-            count = positional_count(function)
-            given = sum(not is_constant(arg, outside.PLACEHOLDER) for arg in args)
-            return None if count is None else count - given
-        case Closure(node) if not node.args.defaults and not node.args.vararg:
-            return len(node.args.posonlyargs) + len(node.args.args)
-        case Ref(builtin_types.FunctionType, _, External(function)):
-            is_exact = (
-                not function.__defaults__ and not function.__code__.co_flags & inspect.CO_VARARGS
-            )
-            return function.__code__.co_argcount if is_exact else None
-        case Const(type() as kind) if classes.is_record(kind):
-            count = len(kind._fields)  # type: ignore[attr-defined]
-            is_exact = kind.__new__.__code__.co_argcount == count + 1
-            return count if is_exact and not kind.__new__.__defaults__ else None
-    return None
-
-
-def _default_nodes(node: Any) -> dict[str, Any]:
-    args = node.args
-    positional = [arg.id for arg in (*args.posonlyargs, *args.args)]
-    pairs = [
-        *zip(positional[len(positional) - len(args.defaults) :], args.defaults, strict=True),
-        *zip((arg.id for arg in args.kwonlyargs), args.kw_defaults, strict=True),
-    ]
-    return {name: default for name, default in pairs if default is not None}
 
 
 def _inline_or_call(
@@ -339,7 +300,7 @@ def inline(
     frame = Frame(node, unit, Ref(Frame), parent, consumer=consumer)
     if frames.is_generator(node) and not consumer:
         t.refuse(f"The compiler cannot differentiate through the generator `{frame.name}`.")
-    variables = _bind(t, frame, callee, args, kwargs)
+    variables = binding.bind(t, frame, callee, args, kwargs)
     if unit.library and sum(outer.node is node and outer.depth < t.depth for outer in t.frames) > 4:
         t.refuse("The compiler cannot tell how deeply this call's arguments are nested.")
     if recursion.is_needed(t, frame):
@@ -390,72 +351,3 @@ def as_caller(t: Tracer) -> Iterator[None]:
         yield
     finally:
         t.frames.pop()
-
-
-def _bind(
-    t: Tracer, frame: Frame, callee: Value, args: Sequence[Value], kwargs: dict[str, Value]
-) -> dict[str, Value]:
-    spec = frame.node.args
-    positional = [arg.id for arg in (*spec.posonlyargs, *spec.args)]
-    by_keyword = [arg.id for arg in (*spec.args, *spec.kwonlyargs)]
-    variables = dict(zip(positional, args, strict=False))
-    spare = {name: value for name, value in kwargs.items() if name not in by_keyword}
-    if spec.vararg:
-        variables[spec.vararg.id] = Fixed(tuple(args[len(positional) :]))
-    elif len(args) > len(positional):
-        counts = f"{len(positional)} positional arguments but {len(args)} were given"
-        t.fail(TypeError, f"{frame.name}() takes {counts}")
-    if spec.kwarg:
-        pairs = [(Const(name), value) for name, value in spare.items()]
-        variables[spec.kwarg.id] = containers.new_dict(t, pairs)
-    elif spare:
-        t.fail(TypeError, f"{frame.name}() got an unexpected keyword argument {min(spare)!r}")
-    for name in dict.fromkeys([*positional, *by_keyword]):
-        if name in kwargs and name not in spare:
-            if name in variables:
-                t.fail(TypeError, f"{frame.name}() got multiple values for argument {name!r}")
-            variables[name] = kwargs[name]
-        elif name not in variables:
-            default = (
-                callee.defaults.get(name)
-                if isinstance(callee, Closure)
-                else _default(t, frame, name)
-            )
-            if default is None:
-                t.fail(TypeError, f"{frame.name}() missing 1 required argument: {name!r}")
-            variables[name] = default
-    return variables
-
-
-def default_of(t: Tracer, function: External, name: str) -> External | None:
-    """Return the default of a real function's parameter, as the function object has it now."""
-    example, code = function.example, function.example.__code__
-    positional = code.co_varnames[: code.co_argcount]
-    key: Any = positional.index(name) - len(positional) if name in positional else name
-    holder = "__defaults__" if name in positional else "__kwdefaults__"
-    defaults, path = getattr(example, holder) or (), f"{function.local}.{holder}"
-    if not (-key <= len(defaults) if name in positional else key in defaults):
-        if function.local:
-            t.externals.require_equal(f"len({path} or ())", len(defaults))
-        return None
-    if not function.local:  # It is tapec's own.
-        return External(defaults[key], "", name)
-    return t.externals.read(f"{path}[{key!a}]", defaults[key], name)
-
-
-def _default(t: Tracer, frame: Frame, name: str) -> Value | None:
-    external, externals = default_of(t, frame.unit.function, name), t.externals
-    if external is None:
-        return None
-    example = external.example
-    if frame.unit.library:
-        return NONE if example is None else constant(example)
-    written = _default_nodes(frame.node).get(name)
-    if (
-        isinstance(written, gast.Constant)
-        and type(example) in (int, float, str, bool)
-        and repr(example) == repr(written.value)
-    ):
-        externals.require_identity(external)
-        return Const(example)
-    return outside.traced(t, external)

@@ -12,7 +12,7 @@ import types as builtin_types
 from collections.abc import Sequence
 from typing import Any
 
-from tapec.frontend import calls, classes, containers, descriptors, objects, outside
+from tapec.frontend import binding, calls, classes, containers, descriptors, objects, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NEW, Fixed, Maybe, Ref, Value, is_constant
@@ -72,7 +72,7 @@ def _arguments(
     given |= kwargs
     for name in names:
         if name not in given:
-            given[name] = calls.default_of(t, t.externals.constant(function, ""), name)
+            given[name] = binding.default_of(t, t.externals.constant(function, ""), name)
     if not fits or any(value is None for value in given.values()):
         t.fail(TypeError, f"{kind.__name__}() takes the arguments {', '.join(names)}")
     return {name: given[name] for name in names}

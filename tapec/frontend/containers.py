@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapec.analysis import inference
-from tapec.frontend import calls, names, numeric, operands, outside, prelude
+from tapec.frontend import calls, contents, names, numeric, operands, outside, prelude
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -87,7 +87,7 @@ def fixed_items(t: Tracer, value: Value) -> list[Value] | None:
         return list(value.items)
     if isinstance(value, Ref) and value.kind is list:
         return [
-            operands.bound(t, item, NameError, "") for item in outside.fields(t, value).values()
+            operands.bound(t, item, NameError, "") for item in contents.fields(t, value).values()
         ]
     if isinstance(value, Var) and isinstance(value.type, types.Tuple):
         positions = range(len(value.type.items))
@@ -99,7 +99,7 @@ def fixed_mapping(t: Tracer, value: Value) -> dict[Any, Value]:
     """Return the items of a dict whose keys must be known."""
     if not (isinstance(value, Ref) and value.kind in outside.DICTS):
         t.refuse("The compiler cannot unpack a mapping whose keys it does not know.")
-    return outside.fields(t, value)
+    return contents.fields(t, value)
 
 
 def new_list(t: Tracer, items: Sequence[Value]) -> Value:
@@ -220,15 +220,15 @@ def load(t: Tracer, base: Value, index: Value) -> Value | None:
             )
         return load(t, real, index)
     if isinstance(base, Ref) and is_dict(base):
-        found = outside.field(t, base, key)
+        found = contents.field(t, base, key)
         if found is None:
-            outside.check_absent(t, base)
+            contents.check_absent(t, base)
             t.fail(KeyError, key)
         return operands.bound(t, found, KeyError, str(key))
     if is_record and not is_slice:
         return _real_item(t, base, Const(key))  # type: ignore[arg-type]
     if isinstance(base, Ref) and not is_slice:
-        found = outside.field(t, base, _position(t, key, len(outside.keys(t, base))))
+        found = contents.field(t, base, _position(t, key, len(contents.keys(t, base))))
         return operands.bound(t, found, NameError, "")
     parts = fixed_items(t, base)
     assert parts is not None
@@ -260,9 +260,9 @@ def store(t: Tracer, base: Value, index: Value, value: Value) -> bool:
         _change_structure(t, base, real=True)
     _check_changeable(t, base)
     if base.kind is list:
-        key = _position(t, key, len(outside.keys(t, base)))
+        key = _position(t, key, len(contents.keys(t, base)))
     if base.external:
-        outside.write_through(t, base, key, operands.operand(t, value, kept=True))
+        contents.write_through(t, base, key, operands.operand(t, value, kept=True))
     if isinstance(key, str) and key.isidentifier():
         names.suggest(value, key)
     t.write(base, key, value)
@@ -419,14 +419,14 @@ def _change_real(t: Tracer, container: Var, name: str, args: Sequence[Value]) ->
 def contains(t: Tracer, mapping: Ref, item: Value) -> Operand:
     """Trace `item in mapping`, for a fixed dict."""
     if (key := _key(t, item)) is DYNAMIC:
-        known = Const(frozenset(outside.keys(t, mapping)))
+        known = Const(frozenset(contents.keys(t, mapping)))
         return t.emit(operator.contains, [known, operands.original(t, item)], types.BOOL)
     if key not in t.heap.get(mapping, {}) and mapping.external:
-        if not outside.has_field(t, mapping, key):
-            outside.check_absent(t, mapping)
+        if not contents.has_field(t, mapping, key):
+            contents.check_absent(t, mapping)
             return FALSE
         t.externals.require_key(mapping.external, key, True)
-        if outside.may_have_changed(t, mapping) and not mapping.external.watched:
+        if contents.may_have_changed(t, mapping) and not mapping.external.watched:
             held = [t.externals.variable(mapping.external), operands.operand(t, item)]
             return t.emit(operator.contains, held, types.BOOL, Effect.ORDERED)
         return TRUE
@@ -437,8 +437,8 @@ def contains(t: Tracer, mapping: Ref, item: Value) -> Operand:
 def keys(t: Tracer, mapping: Ref) -> Fixed:
     """Return the keys that a fixed dict has now."""
     if mapping.external:
-        outside.require_same_keys(t, mapping.external)
-    return Fixed(tuple(map(constant, outside.keys(t, mapping))))
+        contents.require_same_keys(t, mapping.external)
+    return Fixed(tuple(map(constant, contents.keys(t, mapping))))
 
 
 def _dict_method(

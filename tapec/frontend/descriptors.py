@@ -9,7 +9,7 @@ import types as builtin_types
 import typing
 from typing import Any, NoReturn
 
-from tapec.frontend import calls, classes, libraries, objects, operands, outside
+from tapec.frontend import calls, classes, contents, libraries, objects, operands, outside
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
@@ -37,7 +37,7 @@ def get(
         is_quick = wrapper is property
         holder = _holder(t, member, None if is_quick and hides else instance, kind, hides)
         read = getattr if is_quick else inspect.getattr_static
-        outside.reread(t, member.external, read, holder, member.name)
+        contents.reread(t, member.external, read, holder, member.name)
     if wrapper is staticmethod:
         return _inner(t, member, "__func__")
     if wrapper is classmethod and isinstance(raw.__func__, builtin_types.FunctionType):
@@ -105,7 +105,7 @@ def _plain(
         name, read = member.name, [holder, Const(member.name)]
         if is_function and hides and is_outside(instance):
             holder, name = t.emit(getattr, read, types.ANY, Effect.ORDERED), "__func__"
-        value = outside.reread(t, member.external, getattr, holder, name)
+        value = contents.reread(t, member.external, getattr, holder, name)
     return Partial(value, (instance,), is_method=True) if instance and is_function else value
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import gast
 
 from tapec.frontend import (
+    binding,
     calls,
     classes,
     comprehensions,
@@ -224,7 +225,7 @@ def _call(t: Tracer, node: Any) -> Value:
 
 def _starred_count(callee: Value, call: Any) -> int | None:
     """Return how many items a call's one starred argument must have for the call to succeed."""
-    count = calls.positional_count(callee)
+    count = binding.positional_count(callee)
     stars = sum(isinstance(arg, gast.Starred) for arg in call.args)
     if count is None or stars != 1 or call.keywords:
         return None

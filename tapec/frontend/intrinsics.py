@@ -19,6 +19,7 @@ from tapec import checkpoints
 from tapec.frontend import (
     calls,
     checkpointing,
+    combinators,
     construction,
     containers,
     frames,
@@ -77,7 +78,7 @@ def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Valu
 def _handlers() -> dict[Any, Intrinsic]:
     """Add those of the modules that may still be loading while this one is."""
     return _intrinsics | {
-        prelude.fetch: iterators.fetch,
+        prelude.fetch: combinators.fetch,
         isinstance: introspection.is_instance,
         type: introspection.exact_class,
         callable: introspection.is_callable,
@@ -258,7 +259,7 @@ def _product(t: Tracer, /, *iterables: Value) -> Value | None:
     pools = []
     for position, iterable in enumerate(iterables):
         with t.step(position):
-            pools.append(iterators.snapshot(t, iterable))
+            pools.append(combinators.snapshot(t, iterable))
     return iterators.lazy(t, itertools.product, pools)
 
 
@@ -266,7 +267,7 @@ def _product(t: Tracer, /, *iterables: Value) -> Value | None:
 def _combinations(t: Tracer, /, iterable: Value, r: Value) -> Value | None:
     if operands.literal(t, r) != 2 or t.site in t.facts.real:
         return None
-    return iterators.lazy(t, itertools.combinations, [iterators.snapshot(t, iterable)])
+    return iterators.lazy(t, itertools.combinations, [combinators.snapshot(t, iterable)])
 
 
 @_intrinsic(itertools.accumulate)

@@ -13,6 +13,7 @@ from tapec.frontend import (
     calls,
     checkpointing,
     containers,
+    contents,
     control,
     generators,
     iterators,
@@ -44,7 +45,7 @@ def length(t: Tracer, value: Value) -> Value:
     if isinstance(value, Var) and isinstance(value.type, types.Tuple):
         return Const(len(value.type.items))
     if isinstance(value, Ref) and (value.kind is list or value.kind in outside.DICTS):
-        return Const(len(outside.keys(t, value)))
+        return Const(len(contents.keys(t, value)))
     if (items := containers.fixed_items(t, value)) is not None:
         return Const(len(items))
     if (known := operands.literal(t, value)) is not DYNAMIC:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import classes, outside
+from tapec.frontend import classes, contents, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Value, constant
@@ -38,7 +38,7 @@ def attribute(t: Tracer, owner: Any, name: str) -> Value | None:
     if not _is_compiled_in(value):
         return form
     if t.first_unknown_code and isinstance(value, float | int) and owner not in (np, math):
-        return outside.reread(t, part, getattr, Const(owner), name)
+        return contents.reread(t, part, getattr, Const(owner), name)
     if getattr(owner, name) is value:
         t.externals.require_identity(part)
     elif isinstance(value, _CONSTANT) or hasattr(value, "__self__"):  # Each read makes a new one.

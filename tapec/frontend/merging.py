@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tapec.frontend import outside
+from tapec.frontend import contents, outside
 from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -90,8 +90,8 @@ class Merger:
             return record[key]
         if ref is UNDEFINED or key == RESULT:
             return UNDEFINED
-        if ref.external and outside.has_field(self.t, ref, key):
-            return outside.on_entry(self.t, ref, key)
+        if ref.external and contents.has_field(self.t, ref, key):
+            return contents.on_entry(self.t, ref, key)
         if is_container:
             self.t.make_real(frozenset(("changed", site) for site in ref.sites), "gains a key")
         return UNBOUND
@@ -210,7 +210,7 @@ class Merger:
             for source, heap in ((a, self.left), (b, self.right)):
                 if source is not UNDEFINED and source.external:
                     outer, self.t.heap = self.t.heap, heap
-                    heap[source], self.t.heap = outside.fields(self.t, source), outer
+                    heap[source], self.t.heap = contents.fields(self.t, source), outer
         if is_container and len(sources) == 2 and list(self.left[a]) != list(self.right[b]):
             return None
         merged = self._pairs[a, b] = Ref(shown.kind, shown.sites | other.sites)

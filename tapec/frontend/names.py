@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from tapec.frontend import libraries, operands, outside
+from tapec.frontend import contents, libraries, operands, outside
 from tapec.frontend.frames import Frame, declared_global
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import UNBOUND, Fixed, Maybe, Ref, Value, constant, may_be_unbound
@@ -38,7 +38,7 @@ def current(t: Tracer, frame: Frame, name: str) -> Value | None:
     if owner := frame.owner(name):
         return _local(t, owner, name)
     cell = _cell(t, frame, name)
-    return outside.field(t, cell, _CONTENTS) if cell else None
+    return contents.field(t, cell, _CONTENTS) if cell else None
 
 
 def load(t: Tracer, name: str) -> Value:
@@ -51,12 +51,12 @@ def load(t: Tracer, name: str) -> Value:
         return constant(_library_name(frame, name))
     name = unit.mangled(name)
     if cell := _cell(t, frame, name):
-        found = outside.field(t, cell, _CONTENTS)
+        found = contents.field(t, cell, _CONTENTS)
     else:
-        found = outside.field(t, outside.namespace(t, unit.namespace), name)
+        found = contents.field(t, outside.namespace(t, unit.namespace), name)
         found = found or libraries.builtin(t, name)
         if found is None:
-            outside.check_absent(t, outside.namespace(t, unit.namespace))
+            contents.check_absent(t, outside.namespace(t, unit.namespace))
     return operands.bound(t, found, NameError, f"name '{name}' is not defined")
 
 
@@ -78,7 +78,7 @@ def store(t: Tracer, name: str, value: Value) -> None:
     name = frame.unit.mangled(name)
     cell = _cell(t, frame, name)
     holder, key = (cell, _CONTENTS) if cell else (outside.namespace(t, frame.unit.namespace), name)
-    outside.write_through(t, holder, key, operands.operand(t, value, kept=True))
+    contents.write_through(t, holder, key, operands.operand(t, value, kept=True))
     t.write(holder, key, value)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapec.frontend import calls, containers, numeric, opaque, operands, outside
+from tapec.frontend import calls, containers, contents, numeric, opaque, operands, outside
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
     DYNAMIC,
@@ -168,7 +168,7 @@ def _mapped(t: Tracer, nest: Value, change: Callable[[Operand], Value]) -> Value
     if isinstance(nest, Fixed) and is_tuple(nest):
         return Fixed(tuple(_mapped(t, item, change) for item in nest.items), nest.kind)
     if isinstance(nest, Ref) and nest.kind in (list, dict):
-        fields = outside.fields(t, nest)
+        fields = contents.fields(t, nest)
         return t.allocate(
             nest.kind, {key: _mapped(t, part, change) for key, part in fields.items()}
         )

@@ -18,6 +18,7 @@ from tapec.frontend import (
     calls,
     classes,
     containers,
+    contents,
     control,
     descriptors,
     introspection,
@@ -249,7 +250,7 @@ def _by_protocol(
             if t.first_unknown_code and (
                 descriptors.is_outside(holder) or name in t.facts.assigned
             ):
-                outside.refuse_absent(t)
+                contents.refuse_absent(t)
             t.unbound_reads += 1
             return absent()
         if isinstance(holder, Const) and descriptors.is_builtin(member):
@@ -274,7 +275,7 @@ def _by_protocol(
 def _own(t: Tracer, holder: Value, name: str) -> Value | None:
     if isinstance(holder, Const) and hasattr(holder.value, "__dict__"):
         holder = outside.namespace(t, vars(holder.value))
-    return outside.field(t, holder, name) if isinstance(holder, Ref) else None
+    return contents.field(t, holder, name) if isinstance(holder, Ref) else None
 
 
 def _of_class(t: Tracer, kind: type, name: str, found: Found, missing: Missing) -> Value | None:
@@ -292,7 +293,7 @@ def _hook(
     """Return the way to ask the holder's `__getattr__`, if it has one."""
     module = holder.value if isinstance(holder, Const) else None
     if isinstance(module, builtin_types.ModuleType) and name not in vars(module):
-        hook = outside.field(t, outside.namespace(t, vars(module)), "__getattr__")
+        hook = contents.field(t, outside.namespace(t, vars(module)), "__getattr__")
         code = getattr(vars(module).get("__getattr__"), "__code__", None)
         if (
             code
@@ -367,6 +368,6 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
         t.try_unrolling()
         t.make_real(holder.sites, "is changed after paths have joined")
     if holder.external:
-        outside.write_through(t, holder, name, operands.operand(t, value, kept=True))
+        contents.write_through(t, holder, name, operands.operand(t, value, kept=True))
     names.suggest(value, name)
     t.write(holder, name, value)

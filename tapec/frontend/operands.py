@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, classes, containers, control, objects, opaque, outside, prelude
+from tapec.frontend import (
+    calls,
+    classes,
+    containers,
+    contents,
+    control,
+    objects,
+    opaque,
+    outside,
+    prelude,
+)
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -73,7 +83,7 @@ def literal(t: Tracer, value: Value, guard: bool = False) -> Any:
         case Fixed(items, kind) if classes.is_inert(kind):
             parts = [literal(t, item, guard) for item in items]
         case Ref(kind=kind) if kind is list:
-            parts = [literal(t, item, guard) for item in outside.fields(t, value).values()]
+            parts = [literal(t, item, guard) for item in contents.fields(t, value).values()]
         case _:
             return DYNAMIC
     if any(part is DYNAMIC for part in parts):
@@ -149,7 +159,7 @@ def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
         return t.externals.variable(ref.external)
     if kept or ref.kind is prelude.DefaultDict:
         t.make_real(ref.sites, "is handed to code that the compiler cannot see into")
-    record = outside.fields(t, ref)
+    record = contents.fields(t, ref)
     parts = tuple(
         operand(t, bound(t, part, AttributeError, str(key))) for key, part in record.items()
     )
@@ -196,5 +206,5 @@ def truth(t: Tracer, value: Value) -> Operand:
         case Fixed():
             return t.emit(bool, [operand(t, value)], types.BOOL)
         case Ref(kind=kind) if kind is list or kind in outside.DICTS:
-            return TRUE if outside.keys(t, value) else FALSE
+            return TRUE if contents.keys(t, value) else FALSE
     return TRUE

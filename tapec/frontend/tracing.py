@@ -17,7 +17,7 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import can_run_twice
 from tapec.analysis.layout import Layout
 from tapec.arguments import Slot, parameters_of
-from tapec.frontend import calls, label_checks, nesting, operands, outside
+from tapec.frontend import calls, contents, label_checks, nesting, operands, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
@@ -240,12 +240,12 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
             t.block.statements[-1:] = [always, raises]
         differentiated, passed = outputs(t, NEVER_RETURNED)
     watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
-    outside.require_distinct(t)
+    contents.require_distinct(t)
     written = (
         ref for ref in t.outside.values() if isinstance(ref, Ref) and ref.external in t.changed
     )
     if t.first_outside_write and (
-        t.first_unknown_code or any(outside.may_have_changed(t, ref) for ref in written)
+        t.first_unknown_code or any(contents.may_have_changed(t, ref) for ref in written)
     ):
         t.span = t.first_outside_write
         t.refuse("The function changes an outside object, and also runs code that may read it.")
