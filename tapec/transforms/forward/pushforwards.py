@@ -166,8 +166,10 @@ def _factors(call: Call) -> list[int | str]:
     transpose = getattr(call.args[0], "value", None) if first else call.function
     keywords = {name: name for name in call.kwargs}
     for _, rule in registry.entries():
-        for own, each in rule.transposes.items() if isinstance(rule, Linear) else ():
-            if each is transpose and not rule.sequence:
+        if not isinstance(rule, Linear) or rule.sequence:
+            continue
+        for own, each in rule.transposes.items():
+            if each is transpose:
                 given = range(first + 1, len(call.args))
                 places = rule.signature.bind(*given, **keywords).arguments
                 return [first, *(places[x] for x in rule.operands if x != own and x in places)]
