@@ -26,6 +26,7 @@ from tapec_runtime.errors import USE_AUTO, CompileError, MissingRuleError
 from tapec_runtime.registry import Elementwise, Nondifferentiable
 
 Node = Var | Group
+_OVERLOADED = "A differentiated value meets an object that may have its own operators."
 
 
 @dataclass
@@ -157,8 +158,7 @@ class Activity:
         if isinstance(rule, Nondifferentiable):
             if not (_may_be_overloaded(call) and self.is_active(*call.results)):
                 return None
-            cause = "A differentiated value meets an object that may have its own operators."
-            return CompileError(cause, USE_AUTO, call.span.location)
+            return CompileError(_OVERLOADED, USE_AUTO, call.span.location)
         if call.effect is Effect.PURE and not self.is_active(*call.results):
             return None
         if call.function is kernels.plain or call.function is kernels.still_like:
@@ -172,6 +172,8 @@ class Activity:
         location = call.span.location
         if call.origin.reason:
             return call.origin.reason
+        if call.effect is Effect.OPAQUE and _may_be_overloaded(call):
+            return CompileError(_OVERLOADED, USE_AUTO, location)
         if not operations.has_derivative(rule):
             return _missing_rule(call)
         assert rule
@@ -184,7 +186,9 @@ class Activity:
             if parameter in rule.operands or isinstance(rule, Elementwise):
                 unknown = [each for each in variables_in(value) if _is_object(each.type)]
                 if unknown and not _is_receiver(call, unknown[0]):
-                    cause = f"A differentiated value meets a {unknown[0].type} in {name}."
+                    kind = unknown[0].type
+                    met = "an object of unknown class" if kind == types.ANY else f"a {kind}"
+                    cause = f"A differentiated value meets {met} in {name}."
                     return CompileError(cause, USE_AUTO, location)
             elif (
                 parameter not in rule.inert

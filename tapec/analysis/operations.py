@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec.analysis import inference
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, operands_of
+from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Pack, operands_of, variables_in
 from tapec_runtime import kernels, registry
 from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule
 
@@ -23,6 +23,10 @@ UPDATES = {
 }
 #: These read only an array's shape or type, which no write changes.
 SHAPE_QUERIES = (np.shape, np.size, np.ndim, len, np.result_type, np.iscomplexobj, np.isrealobj)
+
+
+#: Stands for the members that any use of an object may run, such as `__str__` or `__getattr__`.
+ANY_USE = "*"
 
 
 class Access(enum.Enum):
@@ -90,6 +94,29 @@ def access_of(call: Call) -> Access | None:
 def items_made(call: Call) -> tuple[Operand, ...]:
     """Return the items of a container that a call makes."""
     return call.args[0].items if call.args and isinstance(call.args[0], Pack) else ()
+
+
+def members_reached(call: Call) -> tuple[str, ...]:
+    """Return the names of the members that a call may run, of any object that it is given."""
+    function, first = call.function, call.args[:1]
+    kinds = [each.type for each in variables_in(*call.args, *call.kwargs.values())]
+    if call.effect is Effect.MUTATES:
+        kinds = [each.type for each in first]
+    elif call.effect is not Effect.PURE:
+        kinds = [kind.item if isinstance(kind, types.Container) else kind for kind in kinds]
+    elif function is not operator.getitem or not isinstance(first[0].type, types.Num):
+        return ()
+    if not any(isinstance(kind, types.Object) and types.is_mutable(kind) for kind in kinds):
+        return ()
+    if isinstance(function, Method):
+        name = function.name
+    elif is_one_of(function, (getattr, hasattr)) and isinstance(call.args[1], Const):
+        name = call.args[1].value
+    elif str(getattr(function, "__module__", "")).startswith("tapec"):
+        return ()
+    else:
+        name = getattr(function, "__name__", "")
+    return (ANY_USE, name, f"__{name}__")
 
 
 def rule_of(call: Call) -> Rule | None:

@@ -7,8 +7,6 @@ is bound to is read only through `find`.
 
 from __future__ import annotations
 
-import dis
-import re
 import types as builtin_types
 import weakref
 from collections.abc import Iterable
@@ -21,12 +19,6 @@ from tapec.lean import dataclass
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _HARMLESS = ("__init__", "__new__", "__new_member__", "__str__", "__repr__", "__format__")
-# The special methods that a library calls on what it is given, and those whose job is to assign.
-_CONVERSIONS = re.compile(
-    r"__(str|repr|format|array|index|int|float|len|getitem|iter|eq|lt|hash)__"
-)
-_WRITERS = re.compile(r"__(new|.*init.*|(set|del).*|i(?!n[tdv]|ter).*|call|enter|exit|next)__")
-_STORES = {dis.opmap[f"STORE_{place}"] for place in ("ATTR", "SUBSCR", "GLOBAL")}
 # The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
 _STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
 
@@ -61,9 +53,9 @@ def admit(t: Tracer, kind: type) -> None:
     """Guard the bases and the metaclass of a class, and the names that each of them defines."""
     if id(kind) in t.classes or not is_users(kind):
         return
-    guard, members = t.externals.guard, vars(kind)
-    t.classes[id(kind)] = t.externals.constant(members, kind.__name__)
-    guard.require(f"tuple({guard.name(members)}) == {guard.name(tuple(members))}")
+    guard, own = t.externals.guard, vars(kind)
+    t.classes[id(kind)] = t.externals.constant(own, kind.__name__)
+    guard.require(f"tuple({guard.name(own)}) == {guard.name(tuple(own))}")
     guard.require(f"{guard.name(kind)}.__mro__ is {guard.name(kind.__mro__)}")
     if type(kind) is not type:
         guard.require(f"type({guard.name(kind)}) is {guard.name(type(kind))}")
@@ -96,31 +88,14 @@ def is_inert(kind: type) -> bool:
     """Tell whether an instance runs none of the user's code in any builtin but those for text."""
     return not is_users(kind) or not any(
         name[:2] == "__" and name not in _HARMLESS and callable(raw) and not outside.is_library(raw)
-        for name, raw in _members(kind)
+        for name, raw in members(kind).items()
     )
 
 
-def writes_when_converted(kind: type) -> bool:
-    """Tell whether printing, converting or comparing an instance assigns anything."""
-    return any(_assigns(raw) for name, raw in _members(kind) if _CONVERSIONS.fullmatch(name))
-
-
-def writes_when_read(kind: type) -> bool:
-    """Tell whether any property or operator of an instance assigns anything."""
-    return any(
-        _assigns(raw.fget if isinstance(raw, property) else raw)
-        for name, raw in _members(kind)
-        if isinstance(raw, property) or (name[:2] == "__" and not _WRITERS.fullmatch(name))
-    )
-
-
-def _members(kind: type) -> list[tuple[str, Any]]:
-    return [item for base in kind.__mro__ if is_users(base) for item in vars(base).items()]
-
-
-def _assigns(function: Any) -> bool:
-    is_python = isinstance(function, builtin_types.FunctionType)
-    return is_python and not _STORES.isdisjoint(function.__code__.co_code[::2])
+def members(kind: type) -> dict[str, Any]:
+    """Return what the user's classes among a class and its bases define."""
+    bases = filter(is_users, reversed(kind.__mro__))
+    return {name: raw for base in bases for name, raw in vars(base).items()}
 
 
 def may_disguise(kind: type) -> bool:

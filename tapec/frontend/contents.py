@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tapec.analysis.operations import rule_of
 from tapec.frontend import classes, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Operand, Var
+from tapec.ir.nodes import Call, Const, Effect, Operand, Store, Var, operands_of, variables_in, walk
 from tapec_runtime import kernels
 
 
@@ -214,6 +215,25 @@ def require_distinct(t: Tracer) -> None:
                 t.externals.guard.require(f"{other.local} is not {changed.local}")
             elif t.outside[other] is not t.outside[changed]:
                 t.refuse("The function changes an object that it was given under two names.")
+
+
+def require_unread(t: Tracer) -> None:
+    """Refuse a change to an outside object that anything but the trace itself may read."""
+    if not t.first_outside_write:
+        return
+    refs = [ref for ref in t.outside.values() if isinstance(ref, Ref) and ref.external in t.changed]
+    instances = {ref.external for ref in refs if classes.is_users(ref.kind)}
+    # NumPy would read one through `__index__` or the like, in a step that is free to move.
+    is_operand = any(
+        t.externals.variables.get(variable) in instances
+        for statement in walk(t.block)
+        if isinstance(statement, Store)
+        or (isinstance(statement, Call) and statement.effect is Effect.PURE and rule_of(statement))
+        for variable in variables_in(*operands_of(statement))
+    )
+    if is_operand or t.first_unknown_code or any(may_have_changed(t, ref) for ref in refs):
+        t.span = t.first_outside_write
+        t.refuse("The function changes an outside object, and also runs code that may read it.")
 
 
 def _shares_attributes(a: Any, b: Any) -> bool:

@@ -18,46 +18,13 @@ import numpy as np
 from tapec import reflection
 from tapec.analysis import operations
 from tapec.frontend import classes, containers, frames, names, operands, outside
+from tapec.frontend.hooks import FUNCTIONAL, MUTATORS, READERS, WRITING_KEYWORDS
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Var
 from tapec_runtime.errors import USE_AUTO, CompileError
 
-# Library functions and methods that change an argument.
-_MUTATORS = frozenset(
-    [
-        "shuffle",
-        "sort",
-        "partition",
-        "fill",
-        "put",
-        "putmask",
-        "place",
-        "copyto",
-        "resize",
-        "setfield",
-        "setflags",
-        "byteswap",
-        "at",
-        "fill_diagonal",
-        "put_along_axis",
-        "next",
-        "readinto",
-        "setitem",
-        "delitem",
-        "setattr",
-        "delattr",
-        "exec",
-        "eval",
-    ]
-)
-# Methods that only read, whichever of the usual classes the receiver turns out to have.
-_READERS = frozenset(
-    {*dir(np.ndarray), *dir(str), "items", "keys", "values", "get", "to_numpy"} - _MUTATORS
-)
-# Packages whose functions neither keep nor change what they are given, but for the above.
-_FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
 _FUNCTIONAL_BUILTINS = frozenset({"sorted", "set", "frozenset", "hash", "id", "ord", "chr", "type"})
 _BOUND_TO_THE_FRAME = frozenset(
     {"super", "locals", "vars", "dir", "eval", "exec", *reflection.NAMES}
@@ -67,7 +34,6 @@ _CONSUMERS = frozenset(
     {"sum", "min", "max", "any", "all", "next", "list", "tuple", "set", "frozenset", "dict"}
     | {"sorted", "sort", "join", "extend", "update", "reduce", "prod", "fsum", "fromiter"}
 )
-_WRITING_KEYWORDS = ("out", "overwrite", "inplace")
 
 
 def call(
@@ -85,11 +51,11 @@ def call(
     name, package = getattr(function, "__name__", ""), outside.package_of(function)
     if _needs_the_frame(function, len(args)):
         _refuse_reflection(t, name)
-    functional = package in _FUNCTIONAL or package.removeprefix("_") == "bisect"
+    functional = package in FUNCTIONAL or package.removeprefix("_") == "bisect"
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
-    reads_only = functional and name not in _MUTATORS and not name.startswith("insort")
+    reads_only = functional and name not in MUTATORS and not name.startswith("insort")
     effect = Effect.ORDERED if reads_only and not may_write else Effect.OPAQUE
-    if args and (name.startswith(("insort", "heap")) or name in _MUTATORS):
+    if args and (name.startswith(("insort", "heap")) or name in MUTATORS):
         containers.expect_change(t, args[0])
     # These change an object's attributes, or give the dict that does.
     unknown = not outside.is_library(function) or name.strip("_") in ("setattr", "delattr", "vars")
@@ -112,11 +78,11 @@ def method(
         _refuse_reflection(t, name)
     if name == "resize" and isinstance(receiver.type, types.Num):
         t.refuse_whole("The compiler cannot follow an array whose size is changed in place.")
-    if args and name in _MUTATORS:
+    if args and name in MUTATORS:
         containers.expect_change(t, args[0])
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
-    functional = kind is not None and outside.package_of(kind) in _FUNCTIONAL
-    reads_only = name in _READERS or (functional and name not in _MUTATORS)
+    functional = kind is not None and outside.package_of(kind) in FUNCTIONAL
+    reads_only = name in READERS or (functional and name not in MUTATORS)
     unknown = not (reads_only if kind is None else outside.is_library(kind))
     effect = Effect.ORDERED if reads_only and not unknown else Effect.OPAQUE
     return _emit(t, Method(name), [receiver, *args], kwargs, effect, unknown, None)
@@ -160,7 +126,7 @@ def _emit(
     reason: CompileError | None,
 ) -> Var:
     unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
-    if unknown or any(name.startswith(_WRITING_KEYWORDS) for name in kwargs):
+    if unknown or any(name.startswith(WRITING_KEYWORDS) for name in kwargs):
         effect = Effect.OPAQUE
     kept = effect is Effect.OPAQUE
     held = functools.partial(operands.operand, kept=True) if kept else operands.original

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tapec.analysis import operations
 from tapec.frontend import (
     calls,
     classes,
     containers,
     contents,
     control,
+    hooks,
     objects,
     opaque,
     outside,
@@ -153,8 +155,9 @@ def _opaque(t: Tracer, value: Operand) -> Var:
 
 def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     is_container = ref.kind is list or ref.kind in outside.DICTS
-    if not kept and classes.writes_when_converted(ref.kind) and not t.in_library:
-        kept, t.first_unknown_code = True, t.first_unknown_code or t.span
+    if not kept and not t.in_library and hooks.write_when_converted(ref.kind):
+        kept = True
+        t.hooks.add(operations.ANY_USE)
     if ref.external and (kept or not is_container):
         return t.externals.variable(ref.external)
     if kept or ref.kind is prelude.DefaultDict:

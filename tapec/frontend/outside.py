@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import classes, effort
+from tapec.frontend import classes, hooks
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
@@ -108,9 +108,7 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    if not effort.installed_package(file) and classes.writes_when_read(kind):
-        t.first_unknown_code = t.first_unknown_code or t.span
+    t.hooks |= hooks.within(example)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
 
@@ -234,6 +232,7 @@ def _sequence_variable(t: Tracer, external: External) -> Var:
         )
     else:
         item = types.ANY
+        t.hooks |= hooks.within(example)
     site = ("outside", id(example))
     item = types.join(item, t.facts.items.get(site, types.NEVER))
     return t.externals.variable(external, types.Container(type(example), item, frozenset([site])))

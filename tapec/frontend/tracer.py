@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import field
 from typing import Any, NoReturn, TypeVar
 
+from tapec.analysis import operations
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
@@ -139,6 +140,8 @@ class Tracer:
         self.first_outside_write: Span | None = None
         #: Some list or dict may have been changed, through a value that the trace cannot identify.
         self.has_blind_write = False
+        #: The members that may write, of the objects that the trace does not follow. See `hooks`.
+        self.hooks: set[str] = set()
         #: Collects the labels of the pandas objects that met an active value.
         self.labels: Var | None = None
         #: Sparse matrices, masked arrays or the like are about, so unknown objects may be such.
@@ -198,6 +201,9 @@ class Tracer:
     ) -> Var:
         """Add a call with one result."""
         call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
+        if self.hooks and not self.hooks.isdisjoint(operations.members_reached(call)):
+            call.effect = effect = Effect.OPAQUE
+            self.first_unknown_code = self.first_unknown_code or self.span
         if isinstance(kind, types.Object) and _makes_other_arithmetic(function):
             self.has_other_arithmetic = True
         if effect is Effect.OPAQUE or (effect is Effect.MUTATES and args[0].type == types.ANY):

@@ -21,7 +21,7 @@ from tapec.frontend import calls, contents, label_checks, nesting, operands, out
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
-from tapec.frontend.values import NONE, Ref, Value
+from tapec.frontend.values import NONE, Value
 from tapec.ir import types, verifier
 from tapec.ir.nodes import (
     Block,
@@ -241,14 +241,7 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         differentiated, passed = outputs(t, NEVER_RETURNED)
     watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
     contents.require_distinct(t)
-    written = (
-        ref for ref in t.outside.values() if isinstance(ref, Ref) and ref.external in t.changed
-    )
-    if t.first_outside_write and (
-        t.first_unknown_code or any(contents.may_have_changed(t, ref) for ref in written)
-    ):
-        t.span = t.first_outside_write
-        t.refuse("The function changes an outside object, and also runs code that may read it.")
+    contents.require_unread(t)
 
     body = Block([*externals.prologue.statements, *t.block.statements], [*differentiated, *passed])
     name = getattr(request.function, "__name__", None) or type(request.function).__name__.lower()

@@ -60,7 +60,7 @@ def _describe(var: Var, maker: Statement, makers: dict[Var, Statement]) -> str:
     if isinstance(var.type, types.Stack) or is_input or (is_size and not var.name):
         return ""
     if isinstance(maker, Call) and span.derived:
-        if maker.function is not np.copy and maker.function is not kernels.snapshot:
+        if not any(maker.function is each for each in (np.copy, kernels.snapshot, kernels.as_read)):
             return ""
         (original, *_) = nodes.variables_in(*maker.args)
         words = (

@@ -46,7 +46,8 @@ _NEVER_RAISE = (
         list,
         dict,
     ),
-    *(operator.not_, operator.is_, isinstance, kernels.absorb, kernels.snapshot),
+    *(operator.not_, operator.is_, isinstance, kernels.absorb),
+    *(kernels.snapshot, kernels.as_read),
 )
 _ZEROS = (np.empty, np.zeros, np.zeros_like, kernels.shadow)
 _WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)

@@ -25,6 +25,7 @@ from tapec_runtime.kernels.scalars import check_power, item
 from tapec_runtime.kernels.scans import recurrence
 from tapec_runtime.kernels.shadows import (
     add_items,
+    as_read,
     blank,
     checked,
     counted,
@@ -47,6 +48,7 @@ __all__ = [
     "add_items",
     "any_nan",
     "array",
+    "as_read",
     "assigned",
     "bessel_i",
     "blank",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,22 @@ def snapshot(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(snapshot, value))
     return value.copy() if type(value).__module__.startswith(("pandas", "scipy")) else value
+
+
+def as_read(value: Any) -> Any:
+    """Return a snapshot of an index or another argument of NumPy's, as NumPy would read it now."""
+    kind = type(value)
+    if kind is slice:
+        return slice(as_read(value.start), as_read(value.stop), as_read(value.step))
+    if value is None or isinstance(value, int | float | str | bytes | range | dict | np.generic):
+        return value
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(as_read, value))
+    if isinstance(value, np.ndarray) or kind.__module__.startswith(("pandas", "scipy")):
+        return snapshot(value) if hasattr(kind, "copy") else value
+    if hasattr(kind, "__array__") or (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
+        return value if isinstance(value, np.dtype | type) else np.array(value)
+    return operator.index(value) if hasattr(kind, "__index__") else value
 
 
 def add_items(adjoints: list[Any], cotangents: Any, in_place: bool = False) -> None:

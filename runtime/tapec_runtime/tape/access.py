@@ -88,10 +88,13 @@ def copied(data: Any) -> Any:
     return data.copy("K") if type(data) is np.ndarray else data
 
 
-def snapshot(constant: Any, trace: Trace) -> Any:
-    """Return a copy of an argument that no trace follows, and that the user may change later."""
+def snapshot(constant: Any, trace: Trace, for_numpy: bool = False) -> Any:
+    """Return a copy of an argument that no trace follows, and that the user may change later.
+
+    An object keeps its class for a user's rule. `for_numpy`, it becomes what NumPy reads of it.
+    """
     cls = type(constant)
-    if cls in ATOMS or cls is slice:
+    if cls in ATOMS:
         return constant
     if isinstance(constant, np.ndarray):
         if constant.size <= _SHARED_SIZE:
@@ -102,10 +105,10 @@ def snapshot(constant: Any, trace: Trace) -> Any:
             earlier = trace.snapshots[key] = np.array(constant)
         return earlier
     if cls is tuple or cls is list:
-        return cls([snapshot(part, trace) for part in constant])
+        return cls([snapshot(part, trace, for_numpy) for part in constant])
     if hasattr(cls, "__array__") and not isinstance(constant, type):
         return np.array(constant)
-    return constant
+    return kernels.as_read(constant) if for_numpy else constant
 
 
 def bare_index(index: Any) -> Any:
@@ -128,7 +131,7 @@ def pick(array: Value, index: Any) -> Any:
         parent, traces = node, recorders((node,))
         node = Node(traces) if traces else None
         if node is not None:
-            kept = index if is_simple else snapshot(index, traces[0])
+            kept = index if type(index) is int else snapshot(index, traces[0], for_numpy=True)
             record(PickStep(node, parent, data, kept), traces)
     if written and type(data) is np.ndarray and (memory := memory_of(data)):
         if type(ans) is np.ndarray and ans.base is not None and root_of(ans) is memory.root:

@@ -194,7 +194,7 @@ def _protect(values: list[Any], nodes: list[Any], plan: Plan, traces: tuple[Trac
         if node is not None and (node.traces is traces or recorders((node,))):
             continue
         if plan.reads_values or not plan.roles[position].is_operand:
-            values[position] = snapshot(values[position], traces[0])
+            values[position] = snapshot(values[position], traces[0], plan.is_library)
 
 
 def _views(function: Function, plan: Plan, arguments: Sequence[Any]) -> bool:

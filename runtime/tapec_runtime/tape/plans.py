@@ -28,6 +28,7 @@ class Plan:
     def __init__(self, rule: Rule, count: int, keywords: tuple[str, ...]) -> None:
         self.rule = rule = rule.fitting(count, keywords)
         self.count, self.keywords = count, keywords
+        self.is_library = is_library(rule.function)
         self.roles: list[Role] = []
         #: Why the call does not fit the rule's signature, if it does not.
         self.misfit = ""

@@ -21,6 +21,7 @@ from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.discards import absorbing_calls
 from tapec.analysis.layout import Layout
 from tapec.analysis.shapes import ONE, covers
+from tapec.frontend import outside
 from tapec.frontend.tracer import Tracer
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -107,6 +108,8 @@ class Sweep(Writer):
     def as_read(self, value: Operand, statement: Statement) -> Operand:
         """Return a forward value as a statement saw or left it, copied if it changes later."""
 
+        for_numpy = not isinstance(statement, Call) or outside.is_library(statement.function)
+
         def preserved(variable: Var) -> Operand:
             if not self.aliases.is_overwritten(variable, self.layout.points[statement]):
                 return variable
@@ -114,16 +117,18 @@ class Sweep(Writer):
                 with self.forwards(
                     statement, after=self.layout.definitions.get(variable) is statement
                 ):
-                    copy = self._copies[variable, statement] = self.copy(variable)
+                    copy = self._copies[variable, statement] = self.copy(variable, for_numpy)
                 self.shapes.assume(copy, variable)
                 self.originals[copy] = variable
             return self._copies[variable, statement]
 
         return substituted(value, preserved)
 
-    def copy(self, value: Var) -> Var:
+    def copy(self, value: Var, for_numpy: bool = False) -> Var:
         """Add a copy of an array or container that later writes do not reach."""
-        function = np.copy if types.is_array(value.type) else kernels.snapshot
+        function: Any = np.copy if types.is_array(value.type) else kernels.snapshot
+        if for_numpy and isinstance(value.type, types.Object):
+            function = kernels.as_read
         copy = self.t.emit(function, [value], value.type)
         copy.name = value.name and f"{value.name}_then"
         return copy

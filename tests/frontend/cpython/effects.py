@@ -1,6 +1,7 @@
 """Scenarios in which the function changes outside objects by routes that the trace does not see."""
 
 import bisect
+import collections
 import enum
 import heapq
 import operator
@@ -372,5 +373,196 @@ def a_list_chosen_by_a_branch_is_changed_by_its_own_name():
         c = a if x[0] > 0 else b
         a[0] += 1
         return c[0] * x[1]
+
+    yield f
+
+
+def hooks_that_write_through_a_helper():
+    k = 1.0
+
+    def bump():
+        nonlocal k
+        k += 0.25
+
+    class Counted:
+        def __new__(cls):  # The trace does not follow such an object.
+            return object.__new__(cls)
+
+        def __str__(self):
+            bump()
+            return "counted"
+
+        def __eq__(self, other):
+            bump()
+            return False
+
+        def __bool__(self):
+            bump()
+            return True
+
+        __hash__ = None
+
+    counted = Counted()
+
+    def f(x):
+        y = k * x[0]
+        print(counted)
+        y = y * k * (2.0 if counted == 3 else 1.0)
+        return y * k * x[1] if counted else y
+
+    yield f
+
+
+def a_printed_object_that_appends_through_a_method():
+    class Log:
+        def __init__(self):
+            self.seen = np.ones(1)
+
+        def note(self):
+            np.add(self.seen, 1.0, out=self.seen)
+
+        def __repr__(self):
+            self.note()
+            return "log"
+
+    log = Log()
+
+    def f(x):
+        y = np.sum(log.seen * x) ** 2
+        print(log)
+        return y * log.seen[0]
+
+    yield f
+
+
+class _Row:
+    def __init__(self, buffer, value):
+        self.buffer, self.value = buffer, value
+
+    def refresh(self):
+        self.buffer.fill(self.value)
+
+    @property
+    def row(self):
+        self.refresh()
+        return self.buffer
+
+
+def a_long_list_whose_properties_refill_one_buffer():
+    buffer = np.zeros(3)
+    rows = [_Row(buffer, 0.1 * i) for i in range(40)]
+
+    def f(x):
+        total = 0.0
+        for each in rows:
+            total += np.sum(each.row * x) ** 2
+        return total
+
+    yield f
+
+
+def properties_that_refill_a_buffer_inside_a_library_container():
+    buffer = np.zeros(3)
+    queue = collections.deque([_Row(buffer, 1.0), _Row(buffer, 2.0)])
+
+    def f(x):
+        return np.sum(queue[0].row * x) * np.sum(queue[1].row * x)
+
+    yield f
+
+
+@refused("an object of unknown class")
+def properties_that_refill_a_buffer_inside_an_array_of_objects():
+    buffer = np.zeros(3)
+    table = np.array([_Row(buffer, 3.0), _Row(buffer, 4.0)])
+
+    def f(x):
+        return np.sum(table[0].row * x) * np.sum(table[1].row * x)
+
+    yield f
+
+
+def _unfollowed(**members):
+    """Return an object that the trace does not follow, since its class has a `__new__`."""
+    return type("Unfollowed", (), {"__new__": lambda cls: object.__new__(cls), **members})()
+
+
+def stores_and_updates_of_an_object_that_write_elsewhere():
+    w, k = np.ones(3), 1.0
+
+    def bump(self, *ignored):
+        nonlocal k
+        k += 0.25
+        w[:] += 0.5
+        return self
+
+    direct = _unfollowed(__setitem__=bump, __iadd__=bump, __format__=lambda *a: repr(bump(0)))
+    held = collections.deque([_unfollowed(get=bump, sum=bump)])
+
+    def f(x):
+        other, y = direct, np.sum(w * x) ** 2 * k
+        direct[0] = 1
+        y = y + np.sum(w * x) ** 2 * k
+        other += 1
+        y = y + np.sum(w * x) ** 2 * k
+        print(f"{direct:3}")
+        return y + np.sum(w * x) ** 2 * k
+
+    def g(x):
+        y = np.sum(w * x) ** 2 * k
+        held[0].get(1)
+        y = y + np.sum(w * x) ** 2 * k
+        held[0].sum()
+        return y + np.sum(w * x) ** 2 * k
+
+    yield f
+    yield g
+
+
+class _Cursor:
+    def __init__(self):
+        self.i = 0
+
+    def __index__(self):
+        return self.i
+
+
+@refused("code that may read it")
+def an_index_object_that_moves_on():
+    cursor = _Cursor()
+
+    def f(x):
+        cursor.i, total, table = 0, 0.0, np.outer(x, x * x)
+        for k in range(2):
+            total += x[cursor] ** 2 + np.sum(x[cursor:] ** 2) + k * table[cursor, 1]
+            total += np.sum(table, axis=cursor) @ np.arange(3.0)
+            cursor.i += 1
+        return total
+
+    yield f
+
+
+def sequences_that_change_after_they_were_indices():
+    rows = _unfollowed(__len__=lambda self: 2, __getitem__=lambda self, i: self.v[i])
+    queue, numbers = collections.deque([0, 1]), np.array([0, 1])
+    table = _unfollowed(__array__=lambda self, dtype=None, copy=None: self.v)
+    pair = collections.namedtuple("Pair", "a b")(np.array([0, 1]), np.array([1, 2]))
+    view = memoryview(numbers)
+
+    def f(x):
+        rows.v, table.v, queue[0], numbers[0], pair.a[0] = [0, 1], np.array([0, 1]), 0, 0, 0
+        parts = x[rows], x[table], x[queue], x[view], np.outer(x, x)[pair]
+        rows.v, table.v, queue[0], numbers[0], pair.a[0] = [2, 2], np.array([2, 2]), 2, 2, 2
+        return sum([np.sum(part**2) for part in parts])
+
+    yield f
+
+
+def a_slice_whose_end_is_an_array_that_changes():
+    def f(x):
+        start = np.array(0)
+        tail = x[start:]
+        start += 1
+        return np.sum(tail**2)
 
     yield f
