@@ -1,5 +1,6 @@
 """The tests' environment: a cache of their own, one BLAS thread, and a compiler that is checked."""
 
+import gc
 import signal
 import tempfile
 import threading
@@ -21,6 +22,13 @@ def pytest_configure(config):
     environment.setattr(verifier, "after_every_pass", True)
     config.add_cleanup(cache.cleanup)
     config.add_cleanup(environment.undo)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """Hide what earlier modules left from the collector, whose searches would take seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
