@@ -318,7 +318,7 @@ def _is_assigned_after(name: str, frame: frames.Frame, node: Any) -> bool:
         is_around = isinstance(part, gast.For | gast.While) and (
             part.lineno <= node.lineno <= part.end_lineno
         )
-        is_later = isinstance(part, gast.Name) and part.lineno > node.end_lineno
+        is_later = getattr(part, "lineno", 0) > node.end_lineno  # Not every name has a line.
         if (is_around or is_later) and name in frames.bound_names(part):
             return True
     nested = (part for part in gast.walk(owner.node) if isinstance(part, gast.Nonlocal))

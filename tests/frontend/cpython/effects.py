@@ -566,3 +566,16 @@ def a_slice_whose_end_is_an_array_that_changes():
         return np.sum(tail**2)
 
     yield f
+
+
+def a_closure_for_unknown_code_in_a_function_that_names_an_exception():
+    def f(x):
+        k = 2.0
+        scale = _unfollowed(run=lambda self, g: g()).run(lambda: k)
+        try:
+            int("a")
+        except ValueError as error:
+            print(error)
+        return scale * x[0] ** 2
+
+    yield f
