@@ -172,7 +172,7 @@ class Activity:
         location = call.span.location
         if call.origin.reason:
             return call.origin.reason
-        if call.effect is Effect.OPAQUE and _may_be_overloaded(call):
+        if rule is None and registry.lookup(call.function) and _may_be_overloaded(call):
             return CompileError(_OVERLOADED, USE_AUTO, location)
         if not operations.has_derivative(rule):
             return _missing_rule(call)

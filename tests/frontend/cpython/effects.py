@@ -579,3 +579,14 @@ def a_closure_for_unknown_code_in_a_function_that_names_an_exception():
         return scale * x[0] ** 2
 
     yield f
+
+
+@refused("may have its own operators")
+def an_operand_of_unknown_class_among_objects_whose_operators_write():
+    table = np.array([_unfollowed(__mul__=lambda self, x: print("scaled") or seen.append(1) or x)])
+    seen = []
+
+    def f(x):
+        return np.sum((table[0] * x) ** 2)
+
+    yield f
