@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import gc
+import logging
 import re
 import sys
 import types as builtin_types
@@ -18,29 +19,19 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.frontend import classes, effort, outside, source
+from tapec.frontend import classes, effort, mutators, outside, source
 from tapec_runtime.errors import CompileError
-
-#: Library functions and methods that change an argument.
-MUTATORS = frozenset(
-    {"shuffle", "sort", "partition", "fill", "put", "putmask", "place", "copyto", "resize", "at"}
-    | {"setfield", "setflags", "byteswap", "fill_diagonal", "put_along_axis", "next", "readinto"}
-    | {"setitem", "delitem", "setattr", "delattr", "exec", "eval"}
-)
-#: Methods that only read, whichever of the usual classes the receiver turns out to have.
-READERS = frozenset(
-    {*dir(np.ndarray), *dir(str), "items", "keys", "values", "get", "to_numpy"} - MUTATORS
-)
-#: Packages whose functions neither keep nor change what they are given, but for the mutators.
-FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
-WRITING_KEYWORDS = ("out", "overwrite", "inplace")
 
 # The special methods that a library calls on what it is given, and those that a program asks for.
 _CONVERSIONS = re.compile(
     r"__(str|repr|format|array|index|int|float|bool|len|getitem|iter|contains|eq|ne|[lg][te]|hash)__"
 )
 _ASKED_FOR = re.compile(r"__(new|.*init.*|(set|del).*|i(?!n[tdv]|ter).*|call|enter|exit|next)__")
-_CODE = (type, builtin_types.ModuleType, builtin_types.FunctionType, builtin_types.FrameType)
+# Through these an object holds the whole program.
+_CLOSED = (
+    *(type, logging.Logger, builtin_types.ModuleType),
+    *(builtin_types.FunctionType, builtin_types.FrameType),
+)
 _DEEPEST = 4
 
 
@@ -52,32 +43,42 @@ def write_when_converted(kind: type) -> bool:
 
 def within(example: Any) -> set[str]:
     """Return the names of the members that may write, of an object and of those that it holds."""
-    return set().union(*map(_hooks_of, _classes_within(example)))
+    parts = _parts(example)
+    names = set().union(*map(_hooks_of, set(map(type, parts))))
+    # A library's object may call a function that it holds, as a `LinearOperator` does.
+    held = {str(id(each)): each for each in parts if type(each) is builtin_types.FunctionType}
+    return names | {operations.ANY_USE} if _Search(held).any_writes(held) else names
 
 
 def _hooks_of(kind: type) -> set[str]:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     members = {} if effort.installed_package(file) else classes.members(kind)
-    special = {name for name in members if name[:2] == "__" and not _ASKED_FOR.fullmatch(name)}
+    # A library's class may call any method of a subclass.
+    is_driven = any(outside.package_of(base) in mutators.FUNCTIONAL for base in kind.__mro__)
+    unasked = {
+        name
+        for name in members
+        if (is_driven or name[:2] == "__") and not _ASKED_FOR.fullmatch(name)
+    }
     names = {
         name
-        for name in members.keys() - special
+        for name in members.keys() - unasked
         if callable(members[name]) or _Search(members).any_writes([name])
     }
-    return names | {operations.ANY_USE} if _Search(members).any_writes(special) else names
+    return names | {operations.ANY_USE} if _Search(members).any_writes(unasked) else names
 
 
-def _classes_within(example: Any) -> set[type]:
-    """Return the classes of an object and of those that it holds, down to a few levels."""
+def _parts(example: Any) -> list[Any]:
+    """Return an object and those that it holds, down to a few levels."""
     seen: dict[int, Any] = {}
     level = [example]
     for _ in range(2 * _DEEPEST):  # An instance holds its attributes through a dict.
-        new = {id(each): each for each in level if not issubclass(type(each), _CODE)}
-        level = [each for key, each in new.items() if key not in seen]
+        new = {id(each): each for each in level if id(each) not in seen}
         seen.update(new)
+        level = [each for each in new.values() if not issubclass(type(each), _CLOSED)]
         tables = (each for each in level if type(each) is np.ndarray and each.dtype == object)
         level = [*gc.get_referents(*level), *(item for table in tables for item in table.flat)]
-    return set(map(type, seen.values()))
+    return list(seen.values())
 
 
 class _Search:
@@ -120,7 +121,7 @@ class _Search:
             case ast.Attribute() | ast.Subscript():
                 return not isinstance(node.ctx, ast.Load)
             case ast.keyword(arg=name):
-                return name is None or name.startswith(WRITING_KEYWORDS)
+                return name is None or name.startswith(mutators.OPTIONS)
             case ast.Call(func=callee):
                 return not self._only_reads(callee, function)
         return False
@@ -137,6 +138,6 @@ class _Search:
         is_global = root not in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         found = function.__globals__.get(root, function.__builtins__.get(root))
         if (is_global and isinstance(found, builtin_types.ModuleType)) or (is_global and not path):
-            is_functional = outside.package_of(found) in (*FUNCTIONAL, "builtins")
-            return found is not None and is_functional and (path or [root])[0] not in MUTATORS
-        return bool(path) and path[0] in READERS
+            is_functional = outside.package_of(found) in (*mutators.FUNCTIONAL, "builtins")
+            return found is not None and is_functional and (path or [root])[0] not in mutators.NAMES
+        return bool(path) and path[0] in mutators.READERS

@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations, powers
 from tapec.arguments import parameters_of
-from tapec.frontend import calls, labelled, opaque, operands, rejections, subscripts
+from tapec.frontend import calls, labelled, mutators, opaque, operands, rejections, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
@@ -80,11 +80,10 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     if rule.function == np.add.at and len(args) == 3 and subscripts.add_at(t, *args):
         return constant(None)
     if isinstance(rule, Composite):
-        takes_code = any(map(_is_traced_object, (*args, *kwargs.values())))
+        takes_code = any(map(_is_code, (*args, *kwargs.values())))
         if is_method or rule.writes or takes_code or t.reached_by_active:
             return _expand(t, rule, function, args, kwargs)
-        in_place = function is np.nan_to_num and (len(args) > 1 or "copy" in kwargs)
-        if in_place or any(name.startswith("overwrite") for name in kwargs):
+        if mutators.has_writing_option(function, args, kwargs):
             return opaque.call(t, Const(function), args, kwargs, may_write=True)
     if is_method and not isinstance(rule, Composite):
         function = rule.function
@@ -194,9 +193,9 @@ def _without_exceptions(function: Any, args: Sequence[Operand]) -> Any:
     return np.divide if function is operator.truediv else np.power
 
 
-def _is_traced_object(value: Value) -> bool:
+def _is_code(value: Value) -> bool:
     is_object = isinstance(value, Ref) and not issubclass(value.kind, list | dict)
-    return is_object or isinstance(value, Closure | Partial)
+    return is_object or isinstance(value, Closure | Partial) or mutators.is_mutator(value)
 
 
 def _fits(rule: Rule, args: Sequence[Value], kwargs: dict[str, Value]) -> bool:

@@ -17,8 +17,7 @@ import numpy as np
 
 from tapec import reflection
 from tapec.analysis import operations
-from tapec.frontend import classes, containers, frames, names, operands, outside
-from tapec.frontend.hooks import FUNCTIONAL, MUTATORS, READERS, WRITING_KEYWORDS
+from tapec.frontend import classes, containers, frames, mutators, names, operands, outside
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
@@ -51,14 +50,17 @@ def call(
     name, package = getattr(function, "__name__", ""), outside.package_of(function)
     if _needs_the_frame(function, len(args)):
         _refuse_reflection(t, name)
-    functional = package in FUNCTIONAL or package.removeprefix("_") == "bisect"
+    functional = package in mutators.FUNCTIONAL or package.removeprefix("_") == "bisect"
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
-    reads_only = functional and name not in MUTATORS and not name.startswith("insort")
-    effect = Effect.ORDERED if reads_only and not may_write else Effect.OPAQUE
-    if args and (name.startswith(("insort", "heap")) or name in MUTATORS):
+    may_write = may_write or not functional or name.startswith("insort")
+    may_write = may_write or mutators.may_write(function, args, kwargs)
+    effect = Effect.OPAQUE if may_write else Effect.ORDERED
+    if args and (name.startswith(("insort", "heap")) or name in mutators.NAMES):
         containers.expect_change(t, args[0])
     # These change an object's attributes, or give the dict that does.
     unknown = not outside.is_library(function) or name.strip("_") in ("setattr", "delattr", "vars")
+    if isinstance(function, np.ufunc):  # One from `np.frompyfunc` calls Python.
+        unknown |= all("O" in each for each in function.types)
     if functional and not isinstance(function, type):  # It calls what it is given, and forgets it.
         unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
         args = [_lent(t, arg) for arg in args]
@@ -78,14 +80,16 @@ def method(
         _refuse_reflection(t, name)
     if name == "resize" and isinstance(receiver.type, types.Num):
         t.refuse_whole("The compiler cannot follow an array whose size is changed in place.")
-    if args and name in MUTATORS:
+    if args and name in mutators.NAMES:
         containers.expect_change(t, args[0])
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
-    functional = kind is not None and outside.package_of(kind) in FUNCTIONAL
-    reads_only = name in READERS or (functional and name not in MUTATORS)
-    unknown = not (reads_only if kind is None else outside.is_library(kind))
-    effect = Effect.ORDERED if reads_only and not unknown else Effect.OPAQUE
-    return _emit(t, Method(name), [receiver, *args], kwargs, effect, unknown, None)
+    functional = kind is not None and outside.package_of(kind) in mutators.FUNCTIONAL
+    unknown = name not in mutators.READERS if kind is None else not outside.is_library(kind)
+    args = [receiver, *args]
+    may_write = not (functional or name in mutators.READERS)
+    may_write = may_write or mutators.method_may_write(kind or np.ndarray, name, args, kwargs)
+    effect = Effect.OPAQUE if may_write else Effect.ORDERED
+    return _emit(t, Method(name), args, kwargs, effect, unknown, None)
 
 
 def _needs_the_frame(function: Any, count: int) -> bool:
@@ -126,7 +130,7 @@ def _emit(
     reason: CompileError | None,
 ) -> Var:
     unknown |= any(map(_may_call_back, (*args, *kwargs.values())))
-    if unknown or any(name.startswith(WRITING_KEYWORDS) for name in kwargs):
+    if unknown:
         effect = Effect.OPAQUE
     kept = effect is Effect.OPAQUE
     held = functools.partial(operands.operand, kept=True) if kept else operands.original
@@ -142,10 +146,10 @@ def _emit(
 
 
 def _may_call_back(value: Value) -> bool:
-    """Tell whether a value brings code of the user's with it."""
+    """Tell whether a value brings code with it that may write."""
     if isinstance(value, Ref):
         return value.kind is builtin_types.FunctionType or not classes.is_inert(value.kind)
-    return isinstance(value, Closure | Partial)
+    return isinstance(value, Closure | Partial) or mutators.is_mutator(value)
 
 
 def statement(t: Tracer, node: Any, reason: CompileError) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
-from tapec.frontend import operands, outside
+from tapec.frontend import mutators, operands, outside
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Value
+from tapec.frontend.values import NONE, Value
 from tapec.ir import types
 from tapec.ir.nodes import Effect, Method, Operand
 from tapec.lean import dataclass
@@ -63,8 +63,10 @@ def _emit(
     kwargs: dict[str, Value],
     result: types.Type | _Draw,
 ) -> Value | None:
-    if "out" in kwargs or (isinstance(result, _Draw) and result.name == "shuffle"):
-        return None
+    if isinstance(result, _Draw):
+        kind = np.random.RandomState if result.legacy else np.random.Generator
+        if mutators.method_may_write(kind, result.name, [NONE, *args], kwargs):
+            return None
     given = [operands.operand(t, arg) for arg in args]
     keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
     if isinstance(result, _Draw):

@@ -11,10 +11,11 @@ from tests.frontend.cpython import (
     harness,
     iterators,
     operators,
+    overwrites,
     state,
 )
 
-MODULES = (attributes, construction, containers, effects, iterators, operators, state)
+MODULES = (attributes, construction, containers, effects, iterators, operators, overwrites, state)
 SCENARIOS = [scenario for module in MODULES for scenario in programs_in(module)]
 
 
