@@ -55,6 +55,7 @@ _SETTINGS = frozenset(
         "order",
     ]
 )
+_RANGE = types.Object(range)
 _INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
 
 # The passes take these operations' operands for granted. A function need not be hashable.
@@ -98,7 +99,15 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         args = [_as_math_reads(t, arg) if name in rule.operands else arg for name, arg in pairs]
     given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
     keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
+    if isinstance(rule, Elementwise) and any(each.type == _RANGE for each in given):
+        is_numpys = isinstance(function, np.ufunc) or any(map(_is_numpy_value, given))
+        given = [as_array(t, each) if is_numpys and each.type == _RANGE else each for each in given]
     return emit(t, function, given, keywords)
+
+
+def _is_numpy_value(value: Operand) -> bool:
+    kind = value.type
+    return isinstance(kind, types.Num) and kind.form in (types.Form.NUMPY, types.Form.ARRAY)
 
 
 def _as_math_reads(t: Tracer, value: Value) -> Value:
@@ -185,8 +194,7 @@ def _without_exceptions(function: Any, args: Sequence[Operand]) -> Any:
             return function
     elif function is not operator.pow:
         return function
-    exact = (types.Form.NUMPY, types.Form.ARRAY)
-    if any(isinstance(arg.type, types.Num) and arg.type.form in exact for arg in args):
+    if any(map(_is_numpy_value, args)):
         return function
     if function is operator.pow and all(types.has_dtype(arg.type, "iub") for arg in args):
         return function

@@ -124,7 +124,9 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
     )
     for argument, role in zip(arguments, plan.roles, strict=True):
         cls, node = type(argument), None
-        if cls not in ATOMS:
+        if cls is range and type(rule) is Elementwise:
+            argument = np.array(argument)
+        elif cls not in ATOMS:
             if (cls is list or cls is tuple) and (role.is_operand or type(rule) is Elementwise):
                 if type(rule) is Linear and rule.sequence:
                     return _sequence(function, plan, arguments, len(values))

@@ -83,6 +83,8 @@ def binary(function: Any) -> Callable[[Any, Any], Any]:
             or traces[0].owner is not EVERY_THREAD
             or listeners
             or (right is not None and right.traces != traces)
+            or type(x) is range
+            or type(y) is range
             or (type(x) is ndarray and (x.dtype.hasobject or (written and memory_of(x))))
             or (type(y) is ndarray and (y.dtype.hasobject or (written and memory_of(y))))
         ):

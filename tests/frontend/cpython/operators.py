@@ -385,3 +385,15 @@ def a_namedtuple_is_a_tuple(x):
         + len(_Point(1, 2) + (3,))  # noqa: RUF005
         + (_Point(1, 2)[:1] == (1,))
     )
+
+
+def a_range_as_an_operand():
+    powers = range(1, 4)
+
+    def f(x):
+        y = np.abs(x) ** powers + x[0] ** range(3) + np.power(powers, x[1])
+        return np.sum(y / powers)
+
+    yield f
+    powers = range(2, 8, 2)
+    yield f
