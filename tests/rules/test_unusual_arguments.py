@@ -1,6 +1,7 @@
 """Calls that NumPy and SciPy accept at the edge of a rule: odd dtypes, sizes and spellings."""
 
 import cmath
+import collections
 import math
 
 import numpy as np
@@ -192,3 +193,13 @@ def test_orthogonalizing_complex_data_is_refused(backend):
 
     with pytest.raises(tapec.NoRuleError, match="orthogonalize"):
         tapec.grad(f, backend=backend)(POINT)
+
+
+def test_a_filter_of_an_array_whose_rank_is_known_only_at_run_time(backend):
+    tables = collections.deque([np.arange(10.0).reshape(5, 2) ** 2])
+
+    def f(x):
+        scaled = x[0] * tables[0]
+        return np.sum(ndimage.uniform_filter1d(scaled, 3, 0) * ndimage.correlate1d(scaled, x, 0))
+
+    assert_agrees(f, backend)

@@ -40,11 +40,11 @@ def running_mean(a: Any, size: int, axis: int, mode: str) -> Any:
 
 
 @nondifferentiable
-def reach(ndim: int, sizes: Any, axis: int | None, origin: Any) -> tuple[tuple[int, int], ...]:
-    """Return how far weights of this shape reach before and after their centre, on each axis."""
-    widths = [(0, 0)] * ndim
+def reach(shape: Any, sizes: Any, axis: int | None, origin: Any) -> tuple[tuple[int, int], ...]:
+    """Return how far weights of these sizes reach before and after their centre, on each axis."""
+    widths = [(0, 0)] * len(shape)
     shifts = np.broadcast_to(origin, len(sizes)).tolist()
-    for k, n, shift in zip(axes_of(axis, ndim), sizes, shifts, strict=True):
+    for k, n, shift in zip(axes_of(axis, len(shape)), sizes, shifts, strict=True):
         widths[k] = n // 2 + shift, (n - 1) // 2 - shift
     return tuple(widths)
 
@@ -80,7 +80,7 @@ _CORRELATIONS = [
 def correlation_a(g: Any, a: Any, weights: Any, axis: int | None, mode: str, origin: Any) -> Any:
     if np.size(a) == 0:
         return g
-    widths = reach(np.ndim(a), np.shape(weights), axis, origin)
+    widths = reach(np.shape(a), np.shape(weights), axis, origin)
     turned = _mirrored_origin(np.shape(weights), axis, origin)
     spread = correlation(np.pad(g, widths), np.flip(weights), axis, "constant", turned)
     return _unpadded(spread, np.shape(a), widths, mode)
@@ -92,7 +92,7 @@ def correlation_weights(
 ) -> Any:
     if np.size(a) == 0:
         return np.zeros_like(weights)
-    widths = reach(np.ndim(a), np.shape(weights), axis, origin)
+    widths = reach(np.shape(a), np.shape(weights), axis, origin)
     padded = np.pad(a, widths, _PADDING[mode]) if mode in _PADDING else np.pad(a, widths)
     sums = [np.sum(g * padded[window]) for window in windows(np.shape(a), np.shape(padded))]
     return np.reshape(np.stack(sums), np.shape(weights))
@@ -121,7 +121,7 @@ def _filled(run: Any, a: Any, sizes: Any, axis: Any, origin: Any, mode: str, cva
     """Return `run(a)`, with `cval` in place of the zeros beyond a constant edge."""
     if cval is None or mode in _PADDING:
         return run(a)
-    widths = reach(np.ndim(a), sizes, axis, origin)
+    widths = reach(np.shape(a), sizes, axis, origin)
     result = run(np.pad(as_doubles(a), widths, constant_values=cval))
     inside = _unpadded(result, np.shape(a), widths, mode)
     is_complex = np.iscomplexobj(result)
