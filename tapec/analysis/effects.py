@@ -25,7 +25,10 @@ _CHECKS = (
     *pandas_checks.CHECKS,
     validation.validate,
 )
-_READS = (operator.getitem, operator.contains, operator.index, getattr, tuple, bool)
+_READS = (
+    *(operator.getitem, operator.contains, operator.index, getattr, tuple, bool),
+    *(kernels.still_like, kernels.unchanged),
+)
 
 
 def is_check(statement: Statement) -> bool:

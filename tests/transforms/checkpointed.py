@@ -107,3 +107,30 @@ def nested(x):
         for _ in checkpoint(range(6)):
             h = _layer(h, x, 1.1)[0] + 0.1
     return np.sum(h)
+
+
+def a_dict_that_changes_afterwards(x):
+    rates = {}
+    for i in range(int(x[3]) + 4):
+        rates[i] = x[0] + i
+    y = x
+    for i in checkpoint(range(4)):
+        y = np.sin(y) * rates[i]
+    for i in range(4):
+        rates[i] = 0.5
+    return np.sum(y**2)
+
+
+_RATE = 1.0
+
+
+def _set_rate(rate):
+    globals().update(_RATE=rate)
+
+
+def a_global_that_unknown_code_has_set(x):
+    _set_rate(1.5)
+    y = x
+    for _ in checkpoint(range(4)):
+        y = np.sin(y) * _RATE
+    return np.sum(y**2)

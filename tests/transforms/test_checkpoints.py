@@ -1,8 +1,10 @@
+import collections
+
 import numpy as np
 import pytest
 
 import tapec
-from tests.agreement import POINT, assert_agrees, programs_in
+from tests.agreement import POINT, assert_agrees, assert_left_to_the_tape, programs_in
 from tests.transforms import checkpointed
 
 
@@ -46,3 +48,16 @@ def test_other_effects_are_refused_before_anything_runs(f, capsys):
     with pytest.raises(tapec.CheckpointError, match=r"(?s)runs twice.*(print|default_rng)\("):
         tapec.grad(f)(POINT)
     assert not capsys.readouterr().out
+
+
+def test_an_object_that_changes_afterwards_is_left_to_the_tape():
+    rates = collections.deque([1.0])
+
+    def f(x):
+        rates[0] = 1.0
+        for _ in tapec.checkpoint(range(4)):
+            x = np.sin(x) * rates[0]
+        rates[0] = 3.0
+        return np.sum(x**2)
+
+    assert_left_to_the_tape(f, "reads an object which changes")

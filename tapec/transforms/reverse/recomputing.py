@@ -68,7 +68,7 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
             and sweep.aliases.is_overwritten(value, start)
         ):
             with t.inside(saving):
-                kept = sweep.copy(value)
+                kept = _saved(sweep, value)
             if sweep.aliases.group(value) not in written:
                 substitutes[value] = kept
                 continue
@@ -83,6 +83,27 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
     forward.body.statements[:0] = saving.statements
     parts = (stacks, restoring.statements, restores, again.statements, putting_back.statements)
     backward.body.statements[:0] = [statement for part in parts for statement in part]
+
+
+def _saved(sweep: Sweep, value: Var) -> Var:
+    """Add a copy of all that a pass can read through a value."""
+    if _holds_only_data(value.type):
+        return sweep.copy(value)
+    if isinstance(value.type, types.Object) and value.type != types.ANY:
+        sweep.t.refuse("The compiler cannot checkpoint code that reads an object which changes.")
+    return sweep.t.emit(copy.deepcopy, [value], value.type, Effect.ORDERED)
+
+
+def _holds_only_data(kind: types.Type) -> bool:
+    """Tell whether `kernels.snapshot` copies all of a value."""
+    match kind:
+        case types.Tuple(items):
+            return all(map(_holds_only_data, items))
+        case types.Container(cls, item):
+            return cls in (list, tuple) and _holds_only_data(item)
+        case types.Object(cls) if cls is not None and types.is_mutable(kind):
+            return cls.__module__.startswith(("pandas", "scipy")) and hasattr(cls, "copy")
+    return kind != types.ANY
 
 
 def _bookkeeping(block: Block, stacks: list[Statement]) -> set[Statement]:
