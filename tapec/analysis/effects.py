@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
+
+import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases
@@ -29,6 +32,7 @@ _READS = (
     *(operator.getitem, operator.contains, operator.index, getattr, tuple, bool),
     *(kernels.still_like, kernels.unchanged),
 )
+_ITERATING = (operator.contains, tuple, list, sum, min, max, math.fsum, math.prod, np.fromiter)
 
 
 def is_check(statement: Statement) -> bool:
@@ -36,11 +40,22 @@ def is_check(statement: Statement) -> bool:
     return isinstance(statement, Call) and operations.is_one_of(statement.function, _CHECKS)
 
 
+def may_consume(statement: Statement) -> bool:
+    """Tell whether a statement reads through an object that may be an iterator."""
+    if not isinstance(statement, Call) or not operations.is_one_of(statement.function, _ITERATING):
+        return False
+    kinds = (each.type for each in statement.args[:1])
+    return any(
+        isinstance(kind, types.Object) and (kind.kind is None or hasattr(kind.kind, "__next__"))
+        for kind in kinds
+    )
+
+
 def is_outward(statement: Statement) -> bool:
     """Tell whether a statement prints, draws, changes an outside object or runs unknown code."""
     if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
         return False
-    if statement.effect is Effect.OPAQUE:
+    if statement.effect is Effect.OPAQUE or may_consume(statement):
         return True
     only_computes = statement.origin.is_sink and statement.results[0].type != types.NONE
     is_harmless = operations.is_one_of(statement.function, (*_CHECKS, *_READS))

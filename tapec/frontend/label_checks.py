@@ -19,7 +19,7 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, phi_edges
-from tapec.analysis.effects import is_outward
+from tapec.analysis.effects import is_outward, may_consume
 from tapec.analysis.layout import Layout
 from tapec.analysis.operations import Access
 from tapec.ir import types
@@ -417,7 +417,8 @@ def _only_reads_pandas(call: Call, from_pandas: set[Var]) -> bool:
         pandas, name = sys.modules["pandas"], function.name
         is_method = hasattr(pandas.Series, name) or hasattr(pandas.DataFrame, name)
         return is_method and (name == "to_numpy" or not name.startswith(_EFFECTS))
-    return not is_outward(call) or function in (kernels.indexable, kernels.has_item)
+    is_read = may_consume(call) or function in (kernels.indexable, kernels.has_item)
+    return is_read or not is_outward(call)
 
 
 def _rewrite(

@@ -127,7 +127,7 @@ def _check_repeatable(sweep: Sweep, statement: Statement) -> None:
         sweep.t.refuse("The compiler cannot checkpoint a recursive function.")
     if not isinstance(statement, Call) or not effects.is_outward(statement):
         return
-    if statement.effect is Effect.OPAQUE:
+    if statement.effect is Effect.OPAQUE or effects.may_consume(statement):
         sweep.t.refuse("The compiler cannot tell whether this checkpointed code can run twice.")
     is_unseeded = isinstance(statement.results[0].type, types.Object) and not any(
         each.type != types.NONE for each in operands_of(statement)

@@ -430,3 +430,21 @@ def a_product_of_names_and_positions(x):
 
 def accumulate_from_an_initial_value(x):
     return np.array(list(itertools.accumulate(x, operator.mul, initial=1)))[1:] @ x
+
+
+def an_iterator_of_unknown_class_is_read_once_though_a_nan_is_discarded():
+    blocks = [iter([1.0 + i, 2.0]) for i in range(40)]
+    position = np.zeros((), int)
+
+    def reading(read):
+        def f(x):
+            with np.errstate(invalid="ignore"):
+                return np.sum(np.where(x > 0, np.sqrt(x), x * x)) * read(blocks[position])
+
+        return f
+
+    yield reading(lambda block: 1.0 + math.fsum(block))
+    position += 1
+    yield reading(lambda block: 1.0 + (2.0 in block))
+    position += 1
+    yield reading(lambda block: np.fromiter(block, float, 1)[0])
