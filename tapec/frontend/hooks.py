@@ -26,7 +26,10 @@ from tapec_runtime.errors import CompileError
 _CONVERSIONS = re.compile(
     r"__(str|repr|format|array|index|int|float|bool|len|getitem|iter|contains|eq|ne|[lg][te]|hash)__"
 )
-_ASKED_FOR = re.compile(r"__(new|.*init.*|(set|del).*|i(?!n[tdv]|ter).*|call|enter|exit|next)__")
+_ASKED_FOR = re.compile(
+    r"__(new|.*init.*|(set|del).*|i(?!n[tdv]|ter).*|call|enter|exit|next"
+    r"|.*copy|getstate|reduce.*|replace|class_getitem|annotate.*)__"
+)
 # Through these an object holds the whole program.
 _CLOSED = (
     *(type, logging.Logger, builtin_types.ModuleType),
@@ -46,7 +49,10 @@ def within(example: Any) -> set[str]:
     parts = _parts(example)
     names = set().union(*map(_hooks_of, set(map(type, parts))))
     # A library's object may call a function that it holds, as a `LinearOperator` does.
-    held = {str(id(each)): each for each in parts if type(each) is builtin_types.FunctionType}
+    functions = (each for each in parts if type(each) is builtin_types.FunctionType)
+    held = {
+        str(id(f)): f for f in functions if not effort.installed_package(f.__code__.co_filename)
+    }
     return names | {operations.ANY_USE} if _Search(held).any_writes(held) else names
 
 
@@ -73,7 +79,8 @@ def _parts(example: Any) -> list[Any]:
     seen: dict[int, Any] = {}
     level = [example]
     for _ in range(2 * _DEEPEST):  # An instance holds its attributes through a dict.
-        new = {id(each): each for each in level if id(each) not in seen}
+        holders = (each for each in level if gc.is_tracked(each) or type(each) is np.ndarray)
+        new = {id(each): each for each in holders if id(each) not in seen}
         seen.update(new)
         level = [each for each in new.values() if not issubclass(type(each), _CLOSED)]
         tables = (each for each in level if type(each) is np.ndarray and each.dtype == object)
@@ -114,7 +121,7 @@ class _Search:
 
     def _node_writes(self, node: ast.AST, function: Any) -> bool:
         match node:
-            case ast.Global() | ast.Nonlocal() | ast.AugAssign() | ast.With():
+            case ast.Global() | ast.Nonlocal() | ast.AugAssign() | ast.With() | ast.Name("super"):
                 return True
             case ast.Attribute(ctx=ast.Load(), attr=name):
                 self._pending.append(name)

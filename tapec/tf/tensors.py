@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import kernels
+from tapec_runtime import kernels, nests
 from tapec_runtime.dispatch import ARITHMETIC
 from tapec_runtime.errors import ArgumentError, OptionError, TapecError
 from tapec_runtime.tape import tensor, variables
@@ -142,6 +142,8 @@ def _text(value: Tensor) -> str:
 
 def _array(value: Any, dtype: Any) -> np.ndarray:
     """Return a new array of `value`. Python's numbers get the default dtypes."""
+    if isinstance(value, (list, tuple)):
+        nests.check_depth(value)
     value = plain(value)
     array = np.array(value)
     if array.dtype.kind in "US" or array.dtype == string:
@@ -199,8 +201,10 @@ def convert_to_tensor(
         result = wrap(Tensor, data, node)
         # The value gets a node of its own, so that watching it does not watch the variable.
         return result if node is None else kernels.cast(result, result.dtype)
-    if isinstance(value, (list, tuple)) and first_traced(value) is not None:
-        return apply(np.stack, (alike(*value, dtype=dtype),), {})
+    if isinstance(value, (list, tuple)):
+        nests.check_depth(value)
+        if first_traced(value) is not None:
+            return apply(np.stack, (alike(*value, dtype=dtype),), {})
     return Tensor(value, dtype)
 
 

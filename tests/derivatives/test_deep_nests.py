@@ -111,3 +111,11 @@ def test_auxiliary_results_that_are_too_deep_to_search():
     chain = functools.reduce(lambda rest, _: (rest,), range(3000), None)
     with pytest.raises(tapec.NestError, match="too deep"):
         tapec.grad(lambda x: (x, chain), has_aux=True, backend="tape")(1.0)
+
+
+@pytest.mark.parametrize("convert", [tf.constant, tf.Variable, tf.stop_gradient])
+def test_a_list_that_contains_itself_is_no_tensor(convert):
+    cycle = [1.0]
+    cycle.append(cycle)
+    with pytest.raises(tapec.NestError, match="contains itself"):
+        convert(cycle)
