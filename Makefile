@@ -4,8 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist loadgroup
-# With `rules`, `make cross` compiles one sample of a rule for each mode and back end, and not all.
-CROSS ?= samples
+# `make cross` compiles one sample of a rule for each mode and back end. With `samples` it compiles
+# all of them, in every dtype, which takes hours.
+CROSS ?= rules
 JOBS ?= 2
 # The interpreters for `make versions`, by name or by path.
 PYTHONS ?= python3.11 python3.12 python3.13
