@@ -33,13 +33,15 @@ def define(source):
 
 
 def unoptimised(is_wanted=True):
-    """Return a context in which all of tapec's passes run, but hardly any of LLVM's."""
-    compile_object = jit.compile_object
+    """Return a context in which every pass runs, but LLVM's code generator does not optimise.
 
-    def compiled(text, *, hasty):
-        return compile_object(text, hasty=hasty or is_wanted)
-
-    return mock.patch.object(jit, "compile_object", compiled)
+    LLVM's own passes must stay. Without `instruction_combine`, which users' code always gets,
+    LLVM 22 miscompiles a sum over a vector whose idle lanes are zeros.
+    """
+    machine = jit._machine
+    return mock.patch.object(
+        jit, "_machine", lambda target, hasty: machine(target, hasty or is_wanted)
+    )
 
 
 def outcome(function, args):

@@ -207,3 +207,16 @@ def test_a_store_checks_the_shape_of_its_value_before_its_indices():
         return t @ t
 
     agree(f, *((normal(9), np.array(index)) for index in ([0, 1], [0, 1, 20], [0, 20])))
+
+
+@pytest.mark.parametrize("size", [5, 9, 10, 17])
+def test_idle_lanes_that_divide_zero_by_zero_add_nothing_to_a_sum(size):
+    def f(x, s, y):
+        x += y
+        for last in s / x:  # noqa: B007
+            pass
+        return s + last
+
+    x = np.linspace(1.0, 2.0, size)
+    _, slope, _ = tapec.grad(f, (0, 1, 2), backend="native")(x, 0.5, x[::-1])
+    assert slope == pytest.approx(1 + 1 / 3)
