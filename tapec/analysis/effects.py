@@ -44,11 +44,8 @@ def may_consume(statement: Statement) -> bool:
     """Tell whether a statement reads through an object that may be an iterator."""
     if not isinstance(statement, Call) or not operations.is_one_of(statement.function, _ITERATING):
         return False
-    kinds = (each.type for each in statement.args[:1])
-    return any(
-        isinstance(kind, types.Object) and (kind.kind is None or hasattr(kind.kind, "__next__"))
-        for kind in kinds
-    )
+    kind = statement.args[0].type if statement.args else None
+    return isinstance(kind, types.Object) and (kind.kind is None or hasattr(kind.kind, "__next__"))
 
 
 def is_outward(statement: Statement) -> bool:

@@ -99,7 +99,7 @@ def items_made(call: Call) -> tuple[Operand, ...]:
 def members_reached(call: Call) -> tuple[str, ...]:
     """Return the names of the members that a call may run, of any object that it is given."""
     function, first = call.function, call.args[:1]
-    kinds = [each.type for each in variables_in(*call.args, *call.kwargs.values())]
+    kinds = [each.type for each in variables_in(*operands_of(call))]
     if call.effect is Effect.MUTATES:
         kinds = [each.type for each in first]
     elif call.effect is not Effect.PURE:

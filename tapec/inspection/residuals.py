@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 
+from tapec.analysis import operations
 from tapec.inspection.quoting import expression_at
 from tapec.inspection.report import Place
 from tapec.ir import nodes, types
@@ -60,7 +61,7 @@ def _describe(var: Var, maker: Statement, makers: dict[Var, Statement]) -> str:
     if isinstance(var.type, types.Stack) or is_input or (is_size and not var.name):
         return ""
     if isinstance(maker, Call) and span.derived:
-        if not any(maker.function is each for each in (np.copy, kernels.snapshot, kernels.as_read)):
+        if not operations.is_one_of(maker.function, (np.copy, kernels.snapshot, kernels.as_read)):
             return ""
         (original, *_) = nodes.variables_in(*maker.args)
         words = (
