@@ -220,3 +220,17 @@ def test_idle_lanes_that_divide_zero_by_zero_add_nothing_to_a_sum(size):
     x = np.linspace(1.0, 2.0, size)
     _, slope, _ = tapec.grad(f, (0, 1, 2), backend="native")(x, 0.5, x[::-1])
     assert slope == pytest.approx(1 + 1 / 3)
+
+
+@pytest.mark.parametrize("s", [-1.0, 1.0])
+def test_arms_that_each_save_a_reversed_view_keep_their_own_strides(s):
+    def f(y, s):
+        a = np.empty(3)
+        a[1:] = y[:2]
+        view = a[:0:-1] if s < 0 else a[2:0:-1]
+        total = 0.0
+        for each in view:
+            total = 2 * total + each
+        return total
+
+    np.testing.assert_array_equal(tapec.grad(f, backend="native")(np.arange(3.0), s), [1, 2, 0])

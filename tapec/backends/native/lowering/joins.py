@@ -35,6 +35,8 @@ from tapec.ir import types
 from tapec.lean import dataclass
 
 _SIZE = (0, ex.LONGEST)
+#: For each sample, whether it is undefined.
+_Gaps = tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Part:
     dtype: np.dtype
     known: Expr | None
     interval: tuple[int, int] | None = None
-    #: Parts with one tag are always equal, and share a slot.
+    #: Parts with one tag are equal or undefined on the same paths, and share a slot.
     tag: Any = None
 
     @property
@@ -144,23 +146,27 @@ class Join:
                 tags.add(part and part.tag)
         return sources
 
-    def _part(self, samples: Sequence[Expr], interval: tuple[int, int] | None = None) -> _Part:
+    def _part(
+        self, samples: Sequence[Expr], gaps: _Gaps, interval: tuple[int, int] | None = None
+    ) -> _Part:
         first = samples[0]
         if first.depth <= self._depth and all(sample is first for sample in samples):
             return _Part(first.dtype, first)
         if self._carried:
             return _Part(first.dtype, None, interval)
         hull = min(x.interval[0] for x in samples), max(x.interval[1] for x in samples)
-        return _Part(first.dtype, None, hull, tuple(samples))
+        return _Part(first.dtype, None, hull, (gaps, *samples))
 
-    def _parts(self, rows: list[tuple[Expr, ...]], interval: Any = None) -> tuple[_Part, ...]:
-        return tuple(self._part(column, interval) for column in zip(*rows, strict=True))
+    def _parts(
+        self, rows: list[tuple[Expr, ...]], gaps: _Gaps, interval: Any = None
+    ) -> tuple[_Part, ...]:
+        return tuple(self._part(column, gaps, interval) for column in zip(*rows, strict=True))
 
     def _form_of(self, all_samples: list[Any], kind: types.Type = types.ANY) -> _Form:
         samples = [sample for sample in all_samples if sample is not UNDEFINED] or [UNDEFINED]
-        first = samples[0]
+        first, gaps = samples[0], tuple(sample is UNDEFINED for sample in all_samples)
         if all(map(_is_number, samples)) and not is_uniform(samples, kind):
-            return self._variant_form(samples)
+            return self._variant_form(all_samples, gaps)
         if any(isinstance(sample, Complex) for sample in samples):
             return _Complex(self._form_of([_halves(sample) for sample in all_samples]))
         if any(type(sample) is not type(first) for sample in samples):
@@ -168,48 +174,52 @@ class Join:
         match first:
             case Scalar():
                 dtype = first.dtype if _have_one_dtype(samples) else np.dtype(kind.dtype)
-                expr = self._part([ex.cast(sample.expr, dtype) for sample in samples])
-                python = self._part([sample.python for sample in samples])
+                expr = self._part([ex.cast(sample.expr, dtype) for sample in samples], gaps)
+                python = self._part([sample.python for sample in samples], gaps)
                 return _Scalar(_Part(dtype, None) if self._carried else expr, python)
             case View():
-                return self._array_form(samples, len(samples) < len(all_samples))
+                return self._array_form(samples, gaps)
             case Boxed():
                 return _Object()
             case tuple() if all(len(sample) == len(first) for sample in samples):
-                gap = [UNDEFINED] * (len(all_samples) - len(samples))
-                columns = zip(*samples, strict=True)
+                rows = ([x] * len(first) if x is UNDEFINED else x for x in all_samples)
+                columns = map(list, zip(*rows, strict=True))
                 kinds = itertools.chain(getattr(kind, "items", ()), itertools.repeat(types.ANY))
-                return _Items(tuple(map(self._form_of, ([*each, *gap] for each in columns), kinds)))
+                return _Items(tuple(map(self._form_of, columns, kinds)))
             case Known() if all(sample.value is first.value for sample in samples):
                 return _Same(first)
             case _ if not isinstance(first, list | slice) and all(x is first for x in samples):
                 return _Same(first)
         raise Unsupported("a variable holds different objects on different paths")
 
-    def _variant_form(self, numbers: list[Any]) -> _Variant:
+    def _variant_form(self, samples: list[Any], gaps: _Gaps) -> _Variant:
+        numbers = [each for each in samples if each is not UNDEFINED]
         found = {
             tag_of(case.dtype): case.dtype for each in numbers for case in _as_variant(each).cases
         }
         dtypes = tuple(found[number] for number in sorted(found))
-        tag = self._part([_as_variant(each).tag for each in numbers], (min(found), max(found)))
-        return _Variant(tag, dtypes, self._form_of([_cases(each, dtypes) for each in numbers]))
+        tag = self._part(
+            [_as_variant(each).tag for each in numbers], gaps, (min(found), max(found))
+        )
+        cases = [each if each is UNDEFINED else _cases(each, dtypes) for each in samples]
+        return _Variant(tag, dtypes, self._form_of(cases))
 
-    def _array_form(self, views: list[View], may_be_undefined: bool) -> _Form:
+    def _array_form(self, views: list[View], gaps: _Gaps) -> _Form:
         first = views[0]
         writeable = first.writeable if len({view.writeable for view in views}) == 1 else None
         if any((view.dtype, view.ndim) != (first.dtype, first.ndim) for view in views):
             raise Unsupported("an array's dtype or rank is different on different paths")
-        shape = self._parts([view.shape for view in views], _SIZE)
+        shape = self._parts([view.shape for view in views], gaps, _SIZE)
         steps = _steps(first)
         depth = max([first.buffer.depth, *(step.depth for step in steps)])
         is_one = all(view.buffer is first.buffer and _steps(view) == steps for view in views)
         if is_one and depth <= self._depth and not self._carried:
-            start = self._parts([view.start for view in views])
+            start = self._parts([view.start for view in views], gaps)
             return _Window(first.buffer, shape, start, steps, writeable)
         strides = [view.strides for view in views]
-        if may_be_undefined and is_tiny(first.shape):
+        if any(gaps) and is_tiny(first.shape):
             strides.append(dense_strides(first.shape))
-        return _Array(first.dtype, shape, self._parts(strides), writeable)
+        return _Array(first.dtype, shape, self._parts(strides, gaps), writeable)
 
 
 def _is_number(value: Value) -> bool:
