@@ -31,7 +31,7 @@ from tapec.ir.nodes import (
     Var,
 )
 from tapec.ir.program import Program
-from tapec.transforms import simplify
+from tapec.transforms import dead_code, simplify
 from tapec_runtime import kernels
 from tapec_runtime.registry import Composite
 
@@ -159,7 +159,16 @@ def _fused(
     is_only_for_this = (
         len(layout.uses[load.results[0]]) == 1 and load.span.location == store.span.location
     )
-    return {store: accumulation, computed: [], load: [] if is_only_for_this else [load]}
+    # A bad index raises before the operand is computed, which may raise something else.
+    start = layout.points[load].position
+    later = (each for each in recent.values() if layout.points[each].position > start)
+    is_needed = not is_only_for_this or any(map(_may_fail_in_arithmetic, later))
+    return {store: accumulation, computed: [], load: [load] * is_needed}
+
+
+def _may_fail_in_arithmetic(call: Call) -> bool:
+    """Tell whether a call on scalars may raise, as Python's division and `math.log` do."""
+    return all(types.is_scalar(each.type) for each in call.args) and dead_code.may_raise(call)
 
 
 def _rereads(load: Call, store: Store) -> bool:

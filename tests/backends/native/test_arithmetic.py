@@ -234,3 +234,25 @@ def test_arms_that_each_save_a_reversed_view_keep_their_own_strides(s):
         return total
 
     np.testing.assert_array_equal(tapec.grad(f, backend="native")(np.arange(3.0), s), [1, 2, 0])
+
+
+@pytest.mark.parametrize(("corner", "slope"), [(1.0, 1), (0.0, 0)])
+def test_a_complex_array_that_one_arm_saves_can_leave_machine_code(corner, slope):
+    def f(w, swapped):
+        if not w[2, 2]:
+            w -= np.abs(1j * w)
+        return swapped[2] + np.sum(w)
+
+    w = np.ones((6, 4))
+    w[2, 2] = corner
+    assert tapec.grad(f, backend="native")(w, np.ones(3, ">f8"))[0, 0] == slope
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_an_update_checks_its_index_before_it_computes_its_operand(backend):
+    def f(x):
+        x[0] += 1 % len(x)
+        return np.sum(x)
+
+    with pytest.raises(IndexError):
+        tapec.grad(f, backend=backend)(np.zeros(0))

@@ -8,6 +8,7 @@ the other side. So a shape that never changes stays a constant. Numbers of unlik
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -67,6 +68,8 @@ class _Array:
     shape: tuple[_Part, ...]
     strides: tuple[_Part, ...]
     writeable: bool | None
+    #: It may come to be copied on any path, so there has to be something to copy.
+    needs_memory: bool
 
 
 @dataclass(frozen=True)
@@ -162,13 +165,15 @@ class Join:
     ) -> tuple[_Part, ...]:
         return tuple(self._part(column, gaps, interval) for column in zip(*rows, strict=True))
 
-    def _form_of(self, all_samples: list[Any], kind: types.Type = types.ANY) -> _Form:
+    def _form_of(
+        self, all_samples: list[Any], kind: types.Type = types.ANY, *, are_halves: bool = False
+    ) -> _Form:
         samples = [sample for sample in all_samples if sample is not UNDEFINED] or [UNDEFINED]
         first, gaps = samples[0], tuple(sample is UNDEFINED for sample in all_samples)
         if all(map(_is_number, samples)) and not is_uniform(samples, kind):
             return self._variant_form(all_samples, gaps)
         if any(isinstance(sample, Complex) for sample in samples):
-            return _Complex(self._form_of([_halves(sample) for sample in all_samples]))
+            return _Complex(self._form_of([*map(_halves, all_samples)], are_halves=True))
         if any(type(sample) is not type(first) for sample in samples):
             raise Unsupported("a variable holds different kinds of value on different paths")
         match first:
@@ -178,14 +183,15 @@ class Join:
                 python = self._part([sample.python for sample in samples], gaps)
                 return _Scalar(_Part(dtype, None) if self._carried else expr, python)
             case View():
-                return self._array_form(samples, gaps)
+                return self._array_form(samples, gaps, are_halves)
             case Boxed():
                 return _Object()
             case tuple() if all(len(sample) == len(first) for sample in samples):
                 rows = ([x] * len(first) if x is UNDEFINED else x for x in all_samples)
                 columns = map(list, zip(*rows, strict=True))
                 kinds = itertools.chain(getattr(kind, "items", ()), itertools.repeat(types.ANY))
-                return _Items(tuple(map(self._form_of, columns, kinds)))
+                form_of = functools.partial(self._form_of, are_halves=are_halves)
+                return _Items(tuple(map(form_of, columns, kinds)))
             case Known() if all(sample.value is first.value for sample in samples):
                 return _Same(first)
             case _ if not isinstance(first, list | slice) and all(x is first for x in samples):
@@ -204,7 +210,7 @@ class Join:
         cases = [each if each is UNDEFINED else _cases(each, dtypes) for each in samples]
         return _Variant(tag, dtypes, self._form_of(cases))
 
-    def _array_form(self, views: list[View], gaps: _Gaps) -> _Form:
+    def _array_form(self, views: list[View], gaps: _Gaps, is_half: bool) -> _Form:
         first = views[0]
         writeable = first.writeable if len({view.writeable for view in views}) == 1 else None
         if any((view.dtype, view.ndim) != (first.dtype, first.ndim) for view in views):
@@ -217,9 +223,11 @@ class Join:
             start = self._parts([view.start for view in views], gaps)
             return _Window(first.buffer, shape, start, steps, writeable)
         strides = [view.strides for view in views]
-        if any(gaps) and is_tiny(first.shape):
+        # A tiny array may be passed by value, and a complex one's halves are woven for Python.
+        needs_memory = is_half or is_tiny(first.shape)
+        if any(gaps) and needs_memory:
             strides.append(dense_strides(first.shape))
-        return _Array(first.dtype, shape, self._parts(strides, gaps), writeable)
+        return _Array(first.dtype, shape, self._parts(strides, gaps), writeable, needs_memory)
 
 
 def _is_number(value: Value) -> bool:
@@ -323,8 +331,7 @@ def _take_apart(b: Builder, form: _Form, value: Any) -> Iterator[tuple[_Part | N
             exprs = None if value is UNDEFINED else (*value.shape, *value.start)
         case _Array():
             sizes = [part.known for part in form.shape if part.known is not None]
-            if value is UNDEFINED and len(sizes) == len(form.shape) and is_tiny(sizes):
-                # A tiny array may come to be copied, so there has to be something to copy.
+            if value is UNDEFINED and len(sizes) == len(form.shape) and form.needs_memory:
                 value = b.compute(sizes, ex.constant(0, form.dtype))
             parts = *form.shape, *form.strides
             exprs = None if value is UNDEFINED else (*value.shape, *value.strides)
