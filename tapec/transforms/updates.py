@@ -5,6 +5,7 @@ If nothing else can see `a`'s memory, the update just makes a new value, and nee
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import defaultdict
 from typing import TypeGuard
@@ -160,8 +161,7 @@ def _fused(
         len(layout.uses[load.results[0]]) == 1 and load.span.location == store.span.location
     )
     # A bad index raises before the operand is computed, which may raise something else.
-    start = layout.points[load].position
-    later = (each for each in recent.values() if layout.points[each].position > start)
+    later = itertools.dropwhile(lambda each: each is not load, recent.values())
     is_needed = not is_only_for_this or any(map(_may_fail_in_arithmetic, later))
     return {store: accumulation, computed: [], load: [load] * is_needed}
 

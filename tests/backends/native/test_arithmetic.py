@@ -256,3 +256,13 @@ def test_an_update_checks_its_index_before_it_computes_its_operand(backend):
 
     with pytest.raises(IndexError):
         tapec.grad(f, backend=backend)(np.zeros(0))
+
+
+def test_an_element_is_updated_just_after_a_whole_array():
+    def f(x):
+        y = 2 * x
+        y += 0.5
+        x[0] -= y[1]
+        return np.sum(x * x)
+
+    np.testing.assert_array_equal(tapec.grad(f, backend="native")(np.ones(2)), [-3, 8])
