@@ -221,14 +221,13 @@ def test_both_kinds_of_callback(method):
     def f(p):
         return distance(p["x"]) + np.sum((p["x"] - CENTRE) ** 4)
 
+    def fit(callback):
+        # "auto" may move to machine code between the fits, and TNC magnifies other rounding.
+        tapec.minimize(f, {"x": np.zeros(2)}, method=method, callback=callback, backend="numpy")
+
     results, points = [], []
-    tapec.minimize(f, {"x": np.zeros(2)}, method=method, callback=points.append)
-    tapec.minimize(
-        f,
-        {"x": np.zeros(2)},
-        method=method,
-        callback=lambda intermediate_result: results.append(intermediate_result),
-    )
+    fit(points.append)
+    fit(lambda intermediate_result: results.append(intermediate_result))
     assert len(results) == len(points) > 0
     assert_allclose([each.x["x"] for each in results], [each["x"] for each in points])
     assert_allclose([each.fun for each in results], [f(each) for each in points], atol=1e-12)
