@@ -31,6 +31,7 @@ import numpy as np
 
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.locks import loading
+from tapec_runtime.singular.events import Singularity
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -52,6 +53,8 @@ class Rule:
     discards: bool = False
     #: The result's dtype or rank depends on values or sizes, as for `eig` and `squeeze`.
     unstable_type: bool = False
+    #: The points at which the chain rule may fail on a smooth program that calls the function.
+    singularity: Singularity | None = None
     #: Inputs on which the test suite checks the rule.
     samples: tuple[Any, ...] = ()
     #: Takes the calls that do not fit the signature, so that the usual ones stay direct.
@@ -90,6 +93,12 @@ class Elementwise(Rule):
         """The partials get narrow integers as `int64`. NumPy's own see to that where it matters."""
         function = self.function
         return isinstance(function, np.ufunc) and function is not vars(np).get(function.__name__)
+
+    @functools.cached_property
+    def has_known_poles(self) -> bool:
+        """Its slope is finite at every finite argument that its `singularity` does not mark."""
+        is_numpys = isinstance(self.function, np.ufunc) and not self.widens
+        return is_numpys or self.singularity is not None
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:

@@ -60,6 +60,10 @@ class Activity:
         """Tell whether any of the values depends on a watched input."""
         return not self._varied.isdisjoint(self._nodes(*values))
 
+    def is_useful(self, *values: Operand) -> bool:
+        """Tell whether a derivative could flow from any of the values to the result."""
+        return not self._useful.isdisjoint(self._nodes(*values))
+
     def is_active(self, *values: Operand) -> bool:
         return any(node in self._varied and node in self._useful for node in self._nodes(*values))
 
@@ -123,7 +127,7 @@ class Activity:
     @functools.cached_property
     def _parsed_texts(self) -> set[Statement]:
         texts = Texts(self._aliases.layout, self.is_varied)
-        return texts.parsed(lambda *values: not self._useful.isdisjoint(self._nodes(*values)))
+        return texts.parsed(self.is_useful)
 
     def _is_varied_key(self, store: Store) -> bool:
         return operations.is_dict(store.target.type) and self.is_varied(store.index)

@@ -14,10 +14,11 @@ from tapec.ir.program import Program
 from tapec_runtime.registry import Elementwise
 
 
-def absorbing_calls(program: Program, aliases: Aliases) -> set[Call]:
+def absorbing_calls(program: Program, aliases: Aliases, may_drop_result: bool = False) -> set[Call]:
+    """With `may_drop_result`, even a scalar result may get a cotangent of zero."""
     kept_calls: set[Call] = set()
     body = program.function.body
-    is_scalar = program.outputs == 1 and body.yields[0].type.ndim == 0
+    is_scalar = not may_drop_result and program.outputs == 1 and body.yields[0].type.ndim == 0
     _Kept(aliases, kept_calls).through(body, set(variables_in(*body.yields[:is_scalar])))
     overflowed = overflowing(aliases)
     calls = (each for each in aliases.layout.statements if isinstance(each, Call))

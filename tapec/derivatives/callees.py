@@ -20,6 +20,8 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.analysis.texts import Texts
+from tapec.derivatives.derivative import Suspicion
+from tapec.derivatives.neighbours import counted
 from tapec.derivatives.specialisation import Specialisation, checked
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
@@ -31,6 +33,7 @@ from tapec.ir.program import Program
 from tapec.locks import compiling
 from tapec.pipeline import compiler
 from tapec_runtime.errors import CompileError
+from tapec_runtime.singular.events import current
 
 #: A function that needs more forms than this is cheaper to leave on the tape.
 _MOST_SPECIALISATIONS = 16
@@ -70,18 +73,31 @@ class _Callee(Specialisation):
         tensors = [tensor.local for tensor, _ in request.tracer.externals.tensors or ()]
         self.inputs = self._guarded(f"[{', '.join(tensors)}], [{', '.join(objects)}]", "None")
 
+    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Return the result and the pullback, and pass any events on to the tape's call."""
+        if self.probes and current.events:
+            inputs = self.inputs_of(function, args, kwargs)
+            current.events.merge(counted(self, inputs, current.budget))
+        try:
+            return self.entry(function, args, kwargs)
+        except Suspicion as suspicion:
+            for site in self.sites if current.events and not self.probes else ():
+                current.events.add(site, 1)  # type: ignore[union-attr]
+            return suspicion.result
+
 
 def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CompiledCall:
     """Compile a call with tensors, without running it. Raises `CompileError` if it cannot be."""
+    probes = current.step is not None
     with compiling:
         known = _specialisations.setdefault(function.__code__, [])
         for callee in known:
-            if (inputs := callee.inputs(function, args, kwargs)) is not None:
+            if callee.probes == probes and (inputs := callee.inputs(function, args, kwargs)):
                 break
         else:
             if len(known) == _MOST_SPECIALISATIONS:
                 raise CompileError(f"{function.__name__} is called in too many different ways.")
-            callee = _Callee(Request(function, args, kwargs, (), reads_tensors=True))
+            callee = _Callee(Request(function, args, kwargs, (), reads_tensors=True, probes=probes))
             known.append(callee)
             inputs = callee.inputs(function, args, kwargs)
     if callee.error:
@@ -93,7 +109,7 @@ def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         inputs[1],
         seeded,
         [is_seeded and next(varied) for is_seeded in seeded],
-        lambda: callee.entry(function, args, kwargs),
+        lambda: callee.run(function, args, kwargs),
         callee.has_effects,
         callee.may_give_ints,
     )

@@ -48,11 +48,20 @@ _specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
 _debugs_nans = nans.watching.get
 
 
+class Suspicion(Exception):
+    """Compiled code has met a point where its result may be wrong. With `MISS`, it gave up."""
+
+    def __init__(self, found: Specialisation, result: Any) -> None:
+        self.found, self.result = found, result
+
+
 class Derivative:
     """A transformed function. A subclass says how to compile it, and how to tape it."""
 
     #: The name of the transform.
     _name: str
+    #: How many times it differentiates.
+    _order = 1
 
     def __init__(self, primal: Any, wrt: Wrt, has_aux: bool, backend: str) -> None:
         if not callable(primal):
@@ -73,6 +82,8 @@ class Derivative:
         self._entry: Callable[..., Any] = _miss
         #: How each function ran in the latest call, if that went to the tape.
         self._paths: Sequence[Path] | None = None
+        #: Whether a call has been seen to change outside state. None before the first.
+        self._changes_state: bool | None = None
         source.remember(primal)
 
     def _compile(self, request: Request) -> Compiled:
@@ -80,6 +91,21 @@ class Derivative:
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         raise NotImplementedError
+
+    @property
+    def _position(self) -> int | None:
+        """Where the derivative is in the result, if that is a pair."""
+        return 0 if self._has_aux else None
+
+    def _taped(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        from tapec.derivatives import settling
+
+        return settling.on_tape(self, args, kwargs, slots)
+
+    def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        from tapec.derivatives import settling
+
+        return settling.after_compiled(self, suspicion, args, kwargs)
 
     def _debugged(
         self,
@@ -89,22 +115,28 @@ class Derivative:
         slots: Sequence[Slot],
     ) -> Any:
         """Make a call under `debug_nans`, which the tape can always do."""
-        return self._on_tape(args, kwargs, slots)
+        return self._taped(args, kwargs, slots)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._own_code and sys._getframe(1).f_code in self._own_code:
             return self.primal(*args, **kwargs)
         try:
             if (_TAPE not in sys.modules or not _is_recording()) and not _debugs_nans():
-                result = self._entry(self.primal, args, kwargs)
+                try:
+                    result = self._entry(self.primal, args, kwargs)
+                except Suspicion as raised:
+                    result = raised.with_traceback(None)
+                else:
+                    if result is not MISS:
+                        return result
                 if result is not MISS:
-                    return result
+                    return self._settled(result, args, kwargs)
             return self._dispatch(args, kwargs)
         except EscapeError as error:
             needs_tape, error.needs_tape = error.needs_tape, False  # A caller may have had effects.
             if not needs_tape or self._backend != "auto":
                 raise
-            return self._on_tape(*arguments.bind(self.primal, self._wrt, args, kwargs))
+            return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
         except SpeculationError:
             if not self._revise(args, kwargs):
                 raise
@@ -133,7 +165,7 @@ class Derivative:
         except SpeculationError:  # It is machine code itself that cannot hold the number.
             if self._backend != "auto":
                 raise
-        return self._on_tape(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
 
     def _record(
         self,
@@ -167,13 +199,13 @@ class Derivative:
         args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
         if self._backend == "tape" or (_TAPE in sys.modules and _is_nested(args, kwargs)):
             self._latest, self._entry = None, _miss
-            return self._on_tape(args, kwargs, slots)
+            return self._taped(args, kwargs, slots)
         if (
             self._backend == "auto"
             and self._compilations >= _MOST_SPECIALISATIONS
             and not self._known(args, kwargs, slots)
         ):
-            return self._on_tape(args, kwargs, slots)  # Compiling for every call costs more.
+            return self._taped(args, kwargs, slots)  # Compiling for every call costs more.
         found = self._latest = self._specialise(args, kwargs, slots)
         try:
             if not found.error:
@@ -184,14 +216,31 @@ class Derivative:
             found.give_up(error)
         if found.error:
             self._entry = _miss
-            return self._on_tape(args, kwargs, slots)
-        self._entry, self._paths = found.entry, None
+            return self._taped(args, kwargs, slots)
+        self._entry = entry = self._entry_of(found, args, kwargs, slots)
+        self._paths = None
         if _debugs_nans():
             return self._debugged(found, args, kwargs, slots)
-        result = found.entry(self.primal, args, kwargs)
+        try:
+            result = entry(self.primal, args, kwargs)
+        except Suspicion as raised:
+            result = raised.with_traceback(None)
         if result is MISS:  # Another thread has changed something that the guard reads.
-            return self._on_tape(args, kwargs, slots)
-        return result
+            return self._taped(args, kwargs, slots)
+        return self._settled(result, args, kwargs) if type(result) is Suspicion else result
+
+    def _entry_of(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Callable[..., Any]:
+        if not (found.needs_prober or (found.sites and not found.can_run_twice)):
+            return found.entry
+        from tapec.derivatives import settling
+
+        return settling.entry_for(self, found, args, kwargs, slots)
 
     def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
         """Return the specialisations that may serve this derivative, newest first."""
@@ -230,17 +279,18 @@ class Derivative:
         kwargs: dict[str, Any],
         slots: Sequence[Slot],
         speculates: bool = True,
+        probes: bool = False,
     ) -> Specialisation:
         with collector.importing():
             from tapec.derivatives.specialisation import Specialisation, checked
             from tapec.frontend.tracing import Request
 
-        request = Request(self.primal, args, kwargs, slots, speculates=speculates)
+        request = Request(self.primal, args, kwargs, slots, speculates=speculates, probes=probes)
         outcome: Compiled | CompileError
         try:
             outcome = checked(self._compile, request)
         except CompileError as error:
-            if self._backend in ("numpy", "native"):
+            if self._backend in ("numpy", "native") and not probes:
                 raise error.with_traceback(None) from error.__cause__
             outcome = error
         assert request.tracer

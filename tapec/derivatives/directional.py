@@ -58,6 +58,10 @@ class Directional(Derivative):
 class JacobianVectorProduct(Directional):
     _name = "jvp"
 
+    @property
+    def _position(self) -> int | None:
+        return 1
+
     def _compile(self, request: Request) -> Compiled:
         from tapec.pipeline import forward_compiler
 
@@ -74,6 +78,7 @@ class JacobianVectorProduct(Directional):
 
 class HessianVectorProduct(Directional):
     _name = "hvp"
+    _order = 2
 
     def _compile(self, request: Request) -> Compiled:
         from tapec.pipeline import forward_compiler

@@ -29,6 +29,10 @@ class Gradient(Derivative):
             request, with_value=self._with_value, has_aux=self._has_aux, several=several
         )
 
+    @property
+    def _position(self) -> int | None:
+        return 1 if self._with_value else super()._position
+
     def _debugged(
         self,
         found: Specialisation,

@@ -31,6 +31,7 @@ class Jacobian(Derivative):
 
 class Hessian(Derivative):
     _name = "hessian"
+    _order = 2
 
     def _compile(self, request: Request) -> Compiled:
         from tapec.pipeline import jacobian_compiler

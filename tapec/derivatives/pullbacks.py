@@ -26,10 +26,11 @@ class Pullback:
     def __init__(self, value: Any, pull: Callable[[Any], tuple[Any, ...]], several: bool) -> None:
         # The caller owns the value's containers, and may change them.
         self._value = nests.map_leaves(lambda leaf: leaf, value)
-        self._pull, self._several = pull, several
+        #: Takes a cotangent that has been checked, and gives a gradient for each slot.
+        self.pull, self._several = pull, several
 
     def __call__(self, cotangent: Any) -> Any:
-        gradients = self._pull(directions.matched(cotangent, self._value, "cotangent", "value"))
+        gradients = self.pull(directions.matched(cotangent, self._value, "cotangent", "value"))
         return gradients if self._several else gradients[0]
 
 

@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec.analysis import effects
+from tapec.analysis import effects, singularities
+from tapec.analysis.aliases import Aliases
+from tapec.analysis.layout import Layout
 from tapec.backends import python
-from tapec.derivatives.derivative import MISS
+from tapec.derivatives.derivative import MISS, Suspicion
+from tapec.frontend import steering
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
@@ -21,13 +24,16 @@ from tapec.ir.types import Stack
 from tapec.lean import dataclass
 from tapec.locks import compiling
 from tapec.pipeline.compiler import Compiled, deep_recursion
+from tapec.transforms import suspicion
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
 from tapec_runtime.errors import CompileError, InternalError, Location, TapecError
+from tapec_runtime.tape.custom import stop_gradient
 
 if TYPE_CHECKING:
     from tapec.frontend.tracer import Tracer
     from tapec.frontend.tracing import Request
+    from tapec_runtime.singular.events import Site
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
 CALLS_BEFORE_NATIVE = 32
@@ -88,13 +94,18 @@ class Specialisation:
         self.sources = {code: unit.lines for code, unit in tracer.units.items()}
         #: Its code checks as it runs that a power is real.
         self.speculates = tracer.speculates
+        #: It is for the points around a singular one, and the function calls a derivative itself.
+        self.probes, self.is_nested = tracer.probes, tracer.is_nested
+        #: The specialisations that probe for this one, by what they compute.
+        self.probers: dict[Any, Specialisation] = {}
+        self.probed: Specialisation | None = None
         self.error: CompileError | None = None
         self.compiled = None if isinstance(outcome, CompileError) else outcome
         self._location = tracer.span.location
         if isinstance(outcome, CompileError):
             self.give_up(outcome)
         #: A NaN has shown that the optimistic code will not do for this function's data.
-        self.needs_care = not (self.compiled and self.compiled.optimistic)
+        self.needs_care = self.probes or not (self.compiled and self.compiled.optimistic)
         self.is_native = backend == "native" or (
             backend == "auto" and self._has_loop() and _has_native()
         )
@@ -118,6 +129,42 @@ class Specialisation:
     def can_run_twice(self) -> bool:
         """Other code may take over a call that this has begun."""
         return self.compiled is not None and effects.can_run_twice(self.compiled.primal)
+
+    @functools.cached_property
+    def sites(self) -> list[Site]:
+        """The places at which its code looks out for events."""
+        return suspicion.sites_in(self.compiled.careful) if self.compiled else []
+
+    @functools.cached_property
+    def _primal_aliases(self) -> Aliases:
+        assert self.compiled
+        return Aliases(self.compiled.primal, Layout(self.compiled.primal.function))
+
+    @property
+    def runs_unknown_code(self) -> bool:
+        return self._primal_aliases.runs_unknown_code
+
+    @functools.cached_property
+    def written_inputs(self) -> list[int]:
+        """The positions of the parameters of its code that the function stores to."""
+        parameters = self._primal_aliases.layout.entry.parameters
+        return [at for at, each in enumerate(parameters) if self._primal_aliases.is_written(each)]
+
+    @functools.cached_property
+    def is_steered(self) -> bool:
+        """The function holds a value constant, or has a gradient of its own."""
+        names = (getattr(each, "function", None) for each in self._primal_aliases.layout.statements)
+        return any(each is stop_gradient or each is steering.linked for each in names)
+
+    @property
+    def needs_prober(self) -> bool:
+        """Its careful code would have to run, and would not notice a pole that it absorbs."""
+        return self.needs_care and self._has_unnoted_poles
+
+    @functools.cached_property
+    def _has_unnoted_poles(self) -> bool:
+        is_optimistic = self.compiled and self.compiled.optimistic and not self.probes
+        return bool(is_optimistic) and singularities.has_poles(self.compiled.primal)  # type: ignore[union-attr]
 
     def _has_loop(self) -> bool:
         functions = functions_of(self.compiled.careful) if self.compiled else []
@@ -143,11 +190,11 @@ class Specialisation:
 
     @property
     def function(self) -> Function:
-        """The IR that runs, without the test for NaN that an optimistic one ends with."""
+        """The IR that runs, without its tests for NaN and for singular points."""
         assert self.compiled
         if self.needs_care or not self.compiled.optimistic:
-            return self.compiled.careful
-        shown = copy_function(self.compiled.optimistic)
+            return suspicion.without_notes(self.compiled.careful)
+        shown = copy_function(suspicion.without_notes(self.compiled.optimistic))
         shown.body.yields.pop()
         remove_dead_code(shown, set())
         return shown
@@ -167,27 +214,36 @@ class Specialisation:
     ) -> tuple[Any, provenance.Ledger]:
         """Run the careful code, and note where each NaN or inf in it comes from."""
         ledger = provenance.Ledger()
-        return self._with_ledger(ledger, *self._inputs(function, args, kwargs)), ledger
+        return self._with_ledger(ledger, *self.inputs_of(function, args, kwargs)), ledger
 
     @functools.cached_property
-    def _inputs(self) -> Entry:
+    def inputs_of(self) -> Entry:
+        """Gives the arguments of the compiled code for a call, or `MISS`."""
         return self._guarded(f"[{', '.join(each.local for each in self.captures)}]", "MISS")
 
     @functools.cached_property
     def _with_ledger(self) -> Callable[..., Any]:
         assert self.compiled
-        noting = provenance.with_ledger(self.compiled.careful, self.compiled.primal.function)
-        return python.compile_function(noting)
+        careful = suspicion.without_notes(self.compiled.careful)
+        return python.compile_function(
+            provenance.with_ledger(careful, self.compiled.primal.function)
+        )
+
+    @functools.cached_property
+    def careful_code(self) -> Callable[..., Any]:
+        """Gives the chain rule's result, whatever events happen."""
+        assert self.compiled
+        with compiling:
+            return self.build(suspicion.without_notes(self.compiled.careful))
 
     def built(self) -> tuple[Function, Callable[..., Any]]:
         """Return the IR that the next call runs, and its code."""
         assert self.compiled
         with compiling:
             self._install()
-            optimistic = None if self.needs_care else self.compiled.optimistic
-            return optimistic or self.compiled.careful, self.code
+            return self._running, self.code
 
-    def _build(self, function: Function) -> Callable[..., Any]:
+    def build(self, function: Function) -> Callable[..., Any]:
         try:
             with deep_recursion():
                 if not self.is_native:
@@ -214,22 +270,43 @@ class Specialisation:
         state = self.needs_care, self.is_native, self._calls_left > 0
         if state == self._installed:
             return
-        optimistic = None if self.needs_care else self.compiled.optimistic
-        self.code = self._build(optimistic or self.compiled.careful)
-        run = self.code if self.needs_care else self._hopefully(self.code)
-        if self.compiled.backward:
-            run = self._with_pullback(run, self.compiled.backward)
+        function = (None if self.needs_care else self.compiled.optimistic) or self.compiled.careful
+        is_flagged = bool(suspicion.sites_in(function))
+        if not (self._installed and self.needs_prober):
+            with deep_recursion():
+                self._running = suspicion.flagged(function) if is_flagged else function
+            self.code = self.build(self._running)
+        if self.needs_prober:
+            run = self._give_way
+        elif self.compiled.backward:
+            run = self._with_pullback(self.code, self.compiled.backward)
+        elif not self.needs_care:
+            run = self._hopefully(self.code)
+        else:
+            run = self._warily(self.code) if is_flagged else self.code
         self._namespace["run"] = functools.partial(self._counting, run) if self._calls_left else run
         self._installed = state
+
+    def _give_way(self, *inputs: Any) -> Any:
+        raise Suspicion(self, MISS)
+
+    def _warily(self, flagged: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*inputs: Any) -> Any:
+            result, is_suspect = flagged(*inputs)
+            if is_suspect:
+                raise Suspicion(self, result)
+            return result
+
+        return run
 
     def _with_pullback(self, forward: Callable[..., Any], backward: Function) -> Callable[..., Any]:
         """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
         assert self.compiled
-        code, wrap = self._build(backward), self.compiled.wrap
+        code, wrap = self.build(suspicion.without_notes(backward)), self.compiled.wrap
         stacks = [i for i, each in enumerate(backward.parameters) if isinstance(each.type, Stack)]
 
         def run(*inputs: Any) -> Any:
-            result, residuals = forward(*inputs)
+            result, residuals, *flag = forward(*inputs)
 
             def pullback(*seeds: Any) -> Any:
                 given = [*residuals, *seeds]
@@ -237,6 +314,8 @@ class Specialisation:
                     given[position] = copy.copy(given[position])
                 return code(*given)
 
+            if flag and flag[0]:
+                raise Suspicion(self, wrap(result, pullback))
             return wrap(result, pullback)
 
         return run
@@ -256,9 +335,11 @@ class Specialisation:
 
         def run(*inputs: Any) -> Any:
             try:
-                result, has_nan = optimistic(*inputs)
-                if not has_nan:
-                    return result
+                found = optimistic(*inputs)  # The result, the test for NaN, and perhaps a flag.
+                if not found[1]:
+                    if found[-1]:
+                        raise Suspicion(self, found[0])
+                    return found[0]
             except FloatingPointError:
                 pass
             with compiling:

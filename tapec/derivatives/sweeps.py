@@ -25,12 +25,18 @@ from tapec_runtime.tape.graph import plain
 _FORWARD_COST = 3
 
 
+class _InnerGradient(Gradient):
+    """The first half of a second derivative, which looks after singular points for both."""
+
+    _taped = Gradient._on_tape
+
+
 def recorded_gradient(
     derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
 ) -> tuple[Recording, Sequence[Path] | None]:
     """Record the gradient of a derivative's primal, a tuple by slot, and say how it ran."""
     has_aux = derivative._has_aux
-    gradient = Gradient(derivative.primal, tuple(slots), has_aux, "tape")
+    gradient = _InnerGradient(derivative.primal, tuple(slots), has_aux, "tape")
     recording = fallback.record(gradient, args, kwargs, slots, has_aux=has_aux, delayed=False)
     return recording, gradient._paths
 

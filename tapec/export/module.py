@@ -28,6 +28,7 @@ from tapec.ir import types as ir_types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Call, Const, Function, Method, Operand, Pack, Var
 from tapec.pipeline.compiler import deep_recursion
+from tapec.transforms import suspicion
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
@@ -78,7 +79,7 @@ def _converted(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, An
 
 def _module_text(derivative: Derivative, found: Specialisation, converted: list[Slot]) -> str:
     assert found.compiled
-    adjoint = copy_function(found.compiled.careful)
+    adjoint = copy_function(suspicion.without_notes(found.compiled.careful))
     first = next(nodes.walk(found.compiled.primal.function.body), None)
     capture = Capture(first.span.location if first else None)
     if found.compiled.backward:

@@ -37,6 +37,7 @@ from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
+from tapec_runtime.tape.comparisons import notice
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.digits import interpolated
 from tapec_runtime.tape.flat import Flat
@@ -189,14 +190,17 @@ def _unary(stem: str) -> Callable[[Any], Any]:
 
 def _comparison(stem: str, reflection: str) -> Binary:
     function = getattr(operator, stem)
+    rule: Any = lookup(function)
 
     def hook(a: Any, b: Any) -> Any:
         if type(a) in OPERANDS and type(b) in OPERANDS:
             if listeners:
                 announce(function, a, b)
-            return function(
-                a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
-            )
+            x, y = a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
+            result = function(x, y)
+            if x is not a or y is not b or (written and type(result) is np.ndarray):
+                notice(rule, result, (a, b))
+            return result
         if package_of(type(a)) is None or package_of(type(b)) is None:
             return _between_objects(function, stem, reflection, a, b)
         return function(a, b)
@@ -206,9 +210,12 @@ def _comparison(stem: str, reflection: str) -> Binary:
 
 def is_same(a: Any, b: Any) -> bool:
     """`a is b`, for the values that stand-ins stand for."""
-    return a is b or (a._data if type(a) is Standin else a) is (
-        b._data if type(b) is Standin else b
-    )
+    if a is b:
+        return True
+    is_same = (a._data if type(a) is Standin else a) is (b._data if type(b) is Standin else b)
+    if is_same:
+        notice(lookup(operator.is_), True, (a, b))  # type: ignore[arg-type]
+    return is_same
 
 
 #: Every operator's hook, by the stem of its special method's name.

@@ -13,8 +13,10 @@ from tapec.fallback.run import Run, leaves_of, unflattened
 from tapec.fallback.session import Compiler, Path, current
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, ResultError
+from tapec_runtime.singular.events import current as noticed
 from tapec_runtime.tape import access
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, copied, read, unusual_array
+from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.gradient_tape import TapeStateError
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
@@ -179,6 +181,8 @@ class Recording:
             raise trace.escape
 
     def _close(self) -> None:
+        if isinstance(events := noticed.events, TapeEvents):
+            events.close(self._trace)
         self._trace.stop()
         forget(self._trace)
 

@@ -24,6 +24,7 @@ from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
+from tapec_runtime.tape.comparisons import compares, notice
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.digits import interpolated, logged
 from tapec_runtime.tape.graph import Value, context, escaped, recorders, root_of, with_digits, wrap
@@ -155,6 +156,8 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
         if listeners:
             announce(function, *args, **kwargs)
         result = function(*unwrapped(args), **unwrapped(kwargs))
+        if compares(rule):
+            notice(rule, result, args)
         if len(args) > 1 and type(function) is np.ufunc:
             require_stepwise(function, result, args)
         if type(result) is str:

@@ -152,6 +152,10 @@ class Tracer:
         self.order, self.relies_on_order = 1, False
         #: The program takes a power for real, and checks that as it runs.
         self.speculates = False
+        #: Every zero absorbs an inf, and a pole passes no derivative on.
+        self.probes = False
+        #: The function calls a derivative itself.
+        self.is_nested = False
         self.size = 0
 
     @property

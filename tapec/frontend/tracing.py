@@ -73,6 +73,8 @@ class Request:
     order: int = 1
     #: The code may take a power of Python's floats for real, and raise if it is not.
     speculates: bool = True
+    #: The code is for the points around a singular one: see `transforms.suspicion`.
+    probes: bool = False
 
 
 @dataclass
@@ -111,7 +113,7 @@ def trace(request: Request, outputs: Outputs) -> Trace:
     facts = Facts(Effort(location.file))
     while True:
         t = request.tracer = Tracer(facts, Span(location))
-        t.order = request.order
+        t.order, t.probes = request.order, request.probes
         try:
             traced = _trace_once(t, request, outputs)
         except Restart:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tapec.analysis import singularities
 from tapec.analysis.effects import can_run_twice
 from tapec.backends import collector
 from tapec.frontend import calls, containers, control, objects, operands, tracing
@@ -22,7 +23,7 @@ from tapec.ir.nodes import Const, Function, Operand, Pack, Var
 from tapec.ir.program import Program
 from tapec.lean import dataclass
 from tapec.locks import compiling
-from tapec.transforms import finishing, lifting, nested, reverse
+from tapec.transforms import finishing, lifting, nested, reverse, suspicion
 from tapec.transforms.reverse import saving
 from tapec.transforms.simplify import simplify_function
 from tapec.transforms.writing import cotangent_type
@@ -89,7 +90,7 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
         ]
 
     with deep_recursion():
-        trace = traced(request, outputs)
+        trace = traced(request, outputs, is_delayed=True)
         check_result(trace)
         primal, adjoint = trace.program.copy(), trace.program.function
         *leaves, result = adjoint.body.yields
@@ -108,9 +109,10 @@ def pullback(request: Request, *, has_aux: bool = False) -> Compiled:
         return Compiled(primal, forward, backward=backward, seeded=tuple(seeded))
 
 
-def traced(request: Request, outputs: tracing.Outputs) -> Trace:
+def traced(request: Request, outputs: tracing.Outputs, is_delayed: bool = False) -> Trace:
     """Trace a call, with the code of any inner derivatives in place."""
     trace = tracing.trace(request, outputs)
+    suspicion.add_notes(trace.tracer, trace.program, is_delayed)
     nested.resolve(trace.tracer, trace.program)
     verifier.after_pass(trace.program.function)
     return trace
@@ -182,7 +184,9 @@ def finished(primal: Program, adjoint: Function) -> Compiled:
             finishing.add_nan_flag(optimistic, finishing.own_gradients(optimistic))
             finishing.remove_turn(optimistic)
         finishing.silence(adjoint)
-    finishing.own_gradients(adjoint)
+    gradients = finishing.own_gradients(adjoint)
+    if singularities.may_give_nan(primal):
+        suspicion.note_nans(adjoint, gradients)
     finishing.remove_turn(adjoint)
     verifier.after_pass(adjoint, optimistic)
     return Compiled(primal, adjoint, optimistic)

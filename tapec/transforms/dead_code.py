@@ -102,12 +102,13 @@ def _only_slices(array: Operand, index: Operand) -> bool:
     )
 
 
-def remove_dead_code(entry: Function, keep: set[Var]) -> None:
+def remove_dead_code(entry: Function, keep: set[Var], keeps_errors: bool = True) -> None:
     layout = Layout(entry)
     live = _Liveness(layout)
     live.need(*entry.body.yields, *keep)
     for statement in layout.statements:
-        if _has_effect(statement, live):
+        is_idle = isinstance(statement, Call) and statement.effect is Effect.PURE
+        if (keeps_errors or not is_idle) and _has_effect(statement, live):
             live.need(statement)
     for block in layout.ends:
         block.statements = [each for each in block.statements if each in live.found]

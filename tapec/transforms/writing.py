@@ -23,7 +23,8 @@ from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
 from tapec_runtime.errors import CompileError
-from tapec_runtime.registry import Elementwise
+from tapec_runtime.registry import Elementwise, Rule
+from tapec_runtime.singular.events import Kind, past_pole
 from tapec_runtime.widening import as_precise_as, wide
 
 ZERO = Const(0.0)
@@ -99,6 +100,19 @@ class Writer:
             return self.number(self.apply(as_precise_as, [value, values[0]], {}))
 
         return list(map(widened, values))
+
+    def absorbs_always(self, rule: Rule) -> bool:
+        """Tell whether any zero absorbs an inf here, as it does in the code that probes."""
+        return self.t.probes and (not isinstance(rule, Elementwise) or rule.has_known_poles)
+
+    def past_poles(self, product: Operand, rule: Rule, primals: Sequence[Operand]) -> Operand:
+        """Return a rule's product, which the code that probes makes zero at a pole."""
+        if not (self.t.probes and rule.singularity and rule.singularity.kind is Kind.POLE):
+            return product
+        is_pole = self.apply(rule.singularity.where, primals, {})
+        if is_constant(is_pole, False):
+            return product
+        return self.number(self.apply(past_pole, [product, primals[0], is_pole], {}))
 
     def unless_truncated(self, derivative: Operand, target: Operand) -> Operand:
         """Return what passes through a conversion to `target`, whose dtype may be an integer's."""

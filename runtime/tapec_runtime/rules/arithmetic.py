@@ -13,6 +13,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
+from tapec_runtime.singular.events import KINK_AT_ZERO, POLE_AT_ZERO, SIGN, TIE_AT_ZERO, pole
 from tapec_runtime.widening import as_precise_as
 
 
@@ -49,9 +50,15 @@ elementwise(
     lambda g, ans, x, y: g / y,
     lambda g, ans, x, y: -(g / y) * ans,
     also=[operator.truediv],
+    singularity=pole(lambda ans, x, y: y == 0),
     samples=over(ANY, RIGHT_HALF),
 )
-elementwise(np.reciprocal, lambda g, ans, x: -g * ans * ans, samples=over(RIGHT_HALF))
+elementwise(
+    np.reciprocal,
+    lambda g, ans, x: -g * ans * ans,
+    singularity=POLE_AT_ZERO,
+    samples=over(RIGHT_HALF),
+)
 
 # Powers and roots.
 
@@ -79,6 +86,11 @@ def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
     return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))
 
 
+@pole
+def _zero_base(ans: Any, x: Any, y: Any) -> Any:
+    return False if isinstance(y, int) and y >= 0 else (x == 0) & (y != np.floor(np.abs(y)))
+
+
 _POWERS = (*over(RIGHT_HALF, ANY), case(ANY(3), 2), case(ANY(), 3), case(2, ANY(3)))
 elementwise(
     np.power,
@@ -86,21 +98,39 @@ elementwise(
     _power_exponent,
     also=[operator.pow, pow, math.pow],
     overflows=True,
+    singularity=_zero_base,
     samples=(*_POWERS, case(ANY(), np.arange(4)), case(POSITIVE(3), -0.5)),
 )
-elementwise(np.float_power, _power_base, _power_exponent, overflows=True, samples=_POWERS)
+elementwise(
+    np.float_power,
+    _power_base,
+    _power_exponent,
+    overflows=True,
+    singularity=_zero_base,
+    samples=_POWERS,
+)
 elementwise(np.square, lambda g, ans, x: g * 2 * x, samples=over(ANY))
 elementwise(
-    np.sqrt, lambda g, ans, x: g / (2 * ans), also=[math.sqrt, cmath.sqrt], samples=over(RIGHT_HALF)
+    np.sqrt,
+    lambda g, ans, x: g / (2 * ans),
+    also=[math.sqrt, cmath.sqrt],
+    singularity=POLE_AT_ZERO,
+    samples=over(RIGHT_HALF),
 )
-elementwise(np.cbrt, lambda g, ans, x: g / (3 * ans * ans), also=[math.cbrt], samples=over(REAL))
+elementwise(
+    np.cbrt,
+    lambda g, ans, x: g / (3 * ans * ans),
+    also=[math.cbrt],
+    singularity=POLE_AT_ZERO,
+    samples=over(REAL),
+)
 
 _HYPOT = (
     lambda g, ans, x, y: g * (x / nonzero(ans)),
     lambda g, ans, x, y: g * (y / nonzero(ans)),
 )
-elementwise(np.hypot, *_HYPOT, samples=over(REAL, REAL))
-elementwise(math.hypot, *_HYPOT, samples=[case(REAL(), REAL())])
+elementwise(np.hypot, *_HYPOT, singularity=KINK_AT_ZERO, samples=over(REAL, REAL))
+elementwise(math.hypot, *_HYPOT, singularity=KINK_AT_ZERO, samples=[case(REAL(), REAL())])
 
 
 @overload(math.hypot, samples=[case(REAL()), case(REAL(), REAL(), REAL())])
@@ -195,12 +225,30 @@ def _sign_tangent(t: Any, ans: Any, x: Any) -> Any:
 
 
 elementwise(
-    np.absolute, _abs, tangents=(_abs_tangent,), also=[abs, operator.abs], samples=over(ANY)
+    np.absolute,
+    _abs,
+    tangents=(_abs_tangent,),
+    also=[abs, operator.abs],
+    singularity=KINK_AT_ZERO,
+    samples=over(ANY),
 )
-elementwise(np.fabs, lambda g, ans, x: g * np.sign(x), also=[math.fabs], samples=over(REAL))
-elementwise(np.sign, _sign, tangents=(_sign_tangent,), samples=over(ANY))
+elementwise(
+    np.fabs,
+    lambda g, ans, x: g * np.sign(x),
+    also=[math.fabs],
+    singularity=KINK_AT_ZERO,
+    samples=over(REAL),
+)
+elementwise(np.sign, _sign, tangents=(_sign_tangent,), singularity=SIGN, samples=over(ANY))
 elementwise(np.conjugate, lambda g, ans, x: np.conj(g), samples=over(ANY))
-elementwise(np.angle, _phase, tangents=(_phase_tangent,), also=[cmath.phase], samples=over(ANY))
+elementwise(
+    np.angle,
+    _phase,
+    tangents=(_phase_tangent,),
+    also=[cmath.phase],
+    singularity=TIE_AT_ZERO,
+    samples=over(ANY),
+)
 
 
 @overload(np.angle, samples=[case(ANY(3), deg=True)])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.singular.events import ORDERING, SIGN, TIE_AT_ZERO, TIE_IF_TRUE
 
 
 def _register(module: Any, names: str, **traits: Any) -> None:
@@ -22,13 +23,16 @@ def _register(module: Any, names: str, **traits: Any) -> None:
 
 
 # Comparisons, logic and bits.
+for _ufunc, _operator, _singularity in (
+    (np.less, operator.lt, ORDERING),
+    (np.less_equal, operator.le, ORDERING),
+    (np.greater, operator.gt, ORDERING),
+    (np.greater_equal, operator.ge, ORDERING),
+    (np.equal, operator.eq, TIE_IF_TRUE),
+    (np.not_equal, operator.ne, TIE_IF_TRUE._replace(where=lambda ans, x, y: x == y)),
+):
+    nondifferentiable(_ufunc, also=[_operator], singularity=_singularity)
 for _ufunc, _operator in (
-    (np.less, operator.lt),
-    (np.less_equal, operator.le),
-    (np.greater, operator.gt),
-    (np.greater_equal, operator.ge),
-    (np.equal, operator.eq),
-    (np.not_equal, operator.ne),
     (np.bitwise_and, operator.and_),
     (np.bitwise_or, operator.or_),
     (np.bitwise_xor, operator.xor),
@@ -38,23 +42,31 @@ for _ufunc, _operator in (
     (np.floor_divide, operator.floordiv),
 ):
     nondifferentiable(_ufunc, also=[_operator])
-_register(operator, "not_ truth is_ is_not contains index")
-_register(np, "logical_and logical_or logical_xor logical_not all any count_nonzero")
-_register(np, "isclose allclose array_equal array_equiv isin in1d")
-_register(np, "isfinite isinf isnan isneginf isposinf isreal iscomplex signbit")
+_register(operator, "is_not index")
+_register(operator, "is_ contains", singularity=TIE_IF_TRUE)
+_register(operator, "not_ truth", singularity=TIE_AT_ZERO)
+_register(np, "logical_and logical_or logical_xor")
+_register(np, "logical_not all any count_nonzero bool", singularity=TIE_AT_ZERO)
+_register(np, "isclose allclose array_equal array_equiv isin in1d", singularity=TIE_IF_TRUE)
+_register(np, "isfinite isinf isnan isneginf isposinf isreal iscomplex")
+_register(np, "signbit", singularity=SIGN)
 _register(np, "bitwise_count gcd lcm packbits unpackbits")
-_register(math, "isclose isfinite isinf isnan comb perm factorial gcd lcm isqrt")
-_register(cmath, "isclose isfinite isinf isnan")
+_register(math, "comb perm factorial gcd lcm isqrt")
+for _module in (math, cmath):
+    _register(_module, "isfinite isinf isnan")
+    _register(_module, "isclose", singularity=TIE_IF_TRUE)
+_register(builtins, "bool", singularity=TIE_AT_ZERO)
 
 # Rounding.
-_register(builtins, "bool int round")
+_register(builtins, "int round")
 _register(math, "ceil floor trunc ulp")
 _register(np, "ceil floor trunc rint fix round around spacing")
-_register(np, "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong")
+_register(np, "int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong")
 
 # Positions.
 _register(np, "argmax argmin nanargmax nanargmin argsort argpartition lexsort")
-_register(np, "nonzero flatnonzero argwhere searchsorted digitize")
+_register(np, "nonzero flatnonzero argwhere", singularity=TIE_AT_ZERO)
+_register(np, "searchsorted digitize")
 _register(np, "diag_indices_from tril_indices_from triu_indices_from")
 
 # Shapes and types.

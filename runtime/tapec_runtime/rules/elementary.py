@@ -12,24 +12,25 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, elementwise, overload
 from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
+from tapec_runtime.singular.events import POLE_AT_ONE, POLE_AT_ZERO, pole
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 _ABOVE_ONE = Domain(1.2, 3.0, complex=True)
 
 
-def _unary(name: str, domain: Domain, partial: Function, overflows: bool = False) -> None:
+def _unary(name: str, domain: Domain, partial: Function, **traits: Any) -> None:
     """Register a function under its name in NumPy, `math` and `cmath`."""
     also = [getattr(module, name) for module in (math, cmath) if hasattr(module, name)]
-    elementwise(getattr(np, name), partial, also=also, overflows=overflows, samples=over(domain))
+    elementwise(getattr(np, name), partial, also=also, samples=over(domain), **traits)
 
 
 _unary("exp", ANY, lambda g, ans, x: g * ans, overflows=True)
 _unary("exp2", ANY, lambda g, ans, x: g * ans * _LN2, overflows=True)
 # ans + 1 would lose every digit where x is very negative.
 _unary("expm1", ANY, lambda g, ans, x: g * np.exp(x), overflows=True)
-_unary("log2", RIGHT_HALF, lambda g, ans, x: g / (x * _LN2))
-_unary("log10", RIGHT_HALF, lambda g, ans, x: g / (x * _LN10))
-_unary("log1p", RIGHT_HALF, lambda g, ans, x: g / (1 + x))
+_unary("log2", RIGHT_HALF, lambda g, ans, x: g / (x * _LN2), singularity=POLE_AT_ZERO)
+_unary("log10", RIGHT_HALF, lambda g, ans, x: g / (x * _LN10), singularity=POLE_AT_ZERO)
+_unary("log1p", RIGHT_HALF, lambda g, ans, x: g / (1 + x), singularity=pole(lambda ans, x: x == -1))
 
 _unary("sin", ANY, lambda g, ans, x: g * np.cos(x))
 _unary("cos", ANY, lambda g, ans, x: -g * np.sin(x))
@@ -39,7 +40,7 @@ _unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x))
 _unary("sinh", ANY, lambda g, ans, x: g * np.cosh(x), overflows=True)
 _unary("cosh", ANY, lambda g, ans, x: g * np.sinh(x), overflows=True)
 _unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans))
-_unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)))
+_unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)), singularity=POLE_AT_ONE)
 
 
 # On a branch cut, as for `arcsin(2 + 0j)`, only the result tells which complex root is meant.
@@ -61,10 +62,10 @@ def _acosh(g: Any, ans: Any, x: Any) -> Any:
     return g / (np.sinh(ans) if np.iscomplexobj(ans) else np.sqrt(x - 1) * np.sqrt(x + 1))
 
 
-_unary("asin", CENTRAL, _asin)
-_unary("acos", CENTRAL, _acos)
+_unary("asin", CENTRAL, _asin, singularity=POLE_AT_ONE)
+_unary("acos", CENTRAL, _acos, singularity=POLE_AT_ONE)
 _unary("asinh", CENTRAL, _asinh)
-_unary("acosh", _ABOVE_ONE, _acosh)
+_unary("acosh", _ABOVE_ONE, _acosh, singularity=POLE_AT_ONE)
 
 for _name in ("degrees", "rad2deg"):
     _unary(_name, REAL, lambda g, ans, x: g * (180 / math.pi))
@@ -76,7 +77,7 @@ def _log(g: Any, ans: Any, x: Any) -> Any:
     return g / x
 
 
-elementwise(np.log, _log, samples=over(RIGHT_HALF))
+elementwise(np.log, _log, singularity=POLE_AT_ZERO, samples=over(RIGHT_HALF))
 elementwise(math.log, _log, samples=[POSITIVE()])
 elementwise(cmath.log, _log, samples=[RIGHT_HALF()])
 
@@ -120,6 +121,7 @@ elementwise(
     lambda g, ans, y, x: g / _squared_radius(y, x, ans) * x,
     lambda g, ans, y, x: -(g / _squared_radius(y, x, ans)) * y,
     also=[math.atan2],
+    singularity=pole(lambda ans, y, x: (x == 0) & (y == 0)),
     samples=over(REAL, REAL),
 )
 

@@ -16,6 +16,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, elementwise, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case, over, via
+from tapec_runtime.singular.events import ORDERING, SIGN
 
 _MASK = np.array([True, False, True])
 
@@ -39,6 +40,7 @@ elementwise(
     lambda g, ans, x, y: _share(g, x < y, x == y),
     lambda g, ans, x, y: _share(g, y < x, x == y),
     discards=True,
+    singularity=ORDERING,
     samples=_PAIRS,
 )
 elementwise(
@@ -46,6 +48,7 @@ elementwise(
     lambda g, ans, x, y: _share(g, x > y, x == y),
     lambda g, ans, x, y: _share(g, y > x, x == y),
     discards=True,
+    singularity=ORDERING,
     samples=_PAIRS,
 )
 for _ignoring_nan in (np.fmax, np.fmin):
@@ -54,6 +57,7 @@ for _ignoring_nan in (np.fmax, np.fmin):
         lambda g, ans, x, y: _share(g, x != ans, x == y),
         lambda g, ans, x, y: _share(g, y != ans, x == y),
         discards=True,
+        singularity=ORDERING,
         samples=(*_PAIRS, case(REAL(2), np.array([np.nan, 0.0]))),
     )
 
@@ -63,6 +67,7 @@ elementwise(
     lambda g, ans, x, y: 0.0 if y > x else g,
     lambda g, ans, x, y: g if y > x else 0.0,
     discards=True,
+    singularity=ORDERING,
     samples=[case(REAL(), REAL())],
 )
 elementwise(
@@ -70,6 +75,7 @@ elementwise(
     lambda g, ans, x, y: 0.0 if y < x else g,
     lambda g, ans, x, y: g if y < x else 0.0,
     discards=True,
+    singularity=ORDERING,
     samples=[case(REAL(), REAL())],
 )
 
@@ -78,6 +84,7 @@ elementwise(
     lambda g, ans, x, y: g * np.sign(x) * np.sign(ans),
     None,
     also=[math.copysign],
+    singularity=SIGN._replace(where=lambda ans, x, y: (y, 0.0)),
     samples=_PAIRS,
 )
 elementwise(np.nextafter, lambda g, ans, x, y: g, None, also=[math.nextafter], samples=_PAIRS)
@@ -86,6 +93,7 @@ elementwise(
     None,
     lambda g, ans, x, at_zero: np.where(x == 0, g, 0.0),
     discards=True,
+    singularity=SIGN,
     samples=(*_PAIRS, case(np.arange(-1.0, 2.0), REAL())),
 )
 

@@ -15,6 +15,7 @@ import numpy as np
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, EscapeError, OptionError
 from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.singular.events import current
 from tapec_runtime.tape.access import copied, is_active, read
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
@@ -33,9 +34,15 @@ from tapec_runtime.tape.tensor import Standin
 from tapec_runtime.tape.variables import Variable
 
 
+def _note_steering() -> None:
+    if current.events:
+        current.events.is_steered = True
+
+
 @nondifferentiable
 def stop_gradient(value: Any) -> Any:
     """Return a copy of a value, or of a nest of them, through which no derivative flows."""
+    _note_steering()
 
     def stopped(leaf: Any) -> Any:
         if has_labels(leaf):
@@ -64,6 +71,7 @@ class CustomGradient:
 
     def run(self, prepare: Callable[[Any], Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Call it, with the user's two functions each passed through `prepare`."""
+        _note_steering()
         name = getattr(self.function, "__name__", "the function")
         if any(is_active(leaf) for leaf in nests.leaves(kwargs) if not isinstance(leaf, Variable)):
             raise ArgumentError(f"Pass the active arguments of {name} by position, not by keyword.")

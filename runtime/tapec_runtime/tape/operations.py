@@ -39,6 +39,7 @@ from tapec_runtime.tape.access import (
     store,
     unusual_array,
 )
+from tapec_runtime.tape.comparisons import compares, notice, solving
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.graph import (
     Node,
@@ -96,15 +97,21 @@ def apply(
     rule = plan.rule
     if type(rule) is Nondifferentiable:
         args, kwargs = plan.split(plain(list(arguments)))
-        return as_constants(kind_of(arguments), function(*args, **kwargs))
+        ans = function(*args, **kwargs)
+        if compares(rule):
+            notice(rule, ans, arguments[: plan.count])
+        return as_constants(kind_of(arguments), ans)
     if type(rule) is Composite:
         try:
-            return _expand(function, plan, arguments)
+            with solving() if rule.needs_tape else contextlib.nullcontext():
+                return _expand(function, plan, arguments)
         except NoRuleError as error:
             escaped(error)
             raise
     if function is operator.getitem and isinstance(args[0], Value):
         return pick(*args)
+    if rule.singularity and compares(rule):
+        notice(rule, None, arguments)
     return _primitive(function, plan, arguments)
 
 

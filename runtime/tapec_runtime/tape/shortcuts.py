@@ -12,6 +12,7 @@ from numpy import dtype, ndarray
 
 from tapec_runtime.registry import Linear, lookup
 from tapec_runtime.tape.access import snapshot
+from tapec_runtime.tape.comparisons import compares
 from tapec_runtime.tape.decisions import listeners
 from tapec_runtime.tape.graph import EVERY_THREAD, Node, is_inexact
 from tapec_runtime.tape.memory import memory_of, written
@@ -29,7 +30,7 @@ _new = object.__new__
 def _plain_plan(function: Any, count: int) -> Plan | None:
     """Return the plan of a call, if each argument is an operand and the result is no view."""
     rule = lookup(function)
-    if rule is None:
+    if rule is None or compares(rule):
         return None
     plan = plan_for(rule, count, ())
     if (

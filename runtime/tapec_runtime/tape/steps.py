@@ -15,6 +15,7 @@ from numpy import float64, ndarray
 from tapec_runtime import kernels
 from tapec_runtime.errors import RuleError
 from tapec_runtime.registry import Adjoint, Elementwise, Linear, name_of
+from tapec_runtime.singular.events import Kind, Singularity, Site, current, past_pole, probes
 from tapec_runtime.tape.graph import Node, Value, wrap
 from tapec_runtime.tape.plans import Plan
 from tapec_runtime.tape.rebinding import rebound
@@ -51,6 +52,7 @@ class Step:
     parents: Sequence[Node | None]
     #: The parents' cotangents may hold zeros that stand for dropped elements.
     discards = False
+    singularity: Singularity | None = None
 
     def pull(self, g: Any, wanted: Wanted, careful: bool, lift: Lift) -> Sequence[Any]:
         """Return a cotangent or None for each parent. If `careful`, a zero in `g` absorbs NaNs."""
@@ -60,7 +62,7 @@ class Step:
 class RuleStep(Step):
     """A call of a function with a rule. `values` are the bare arguments, keywords last."""
 
-    __slots__ = ("ans", "discards", "plan", "values")
+    __slots__ = ("ans", "discards", "plan", "singularity", "values")
 
     def __init__(
         self, node: Node, parents: list[Node | None], plan: Plan, values: list[Any], ans: Any
@@ -71,6 +73,20 @@ class RuleStep(Step):
         self.values = values
         self.ans = ans
         self.discards = plan.rule.discards
+        self.singularity = plan.rule.singularity
+
+    def singular_elements(self) -> Any:
+        assert self.singularity
+        args, kwargs = self.plan.split(self.values)
+        found = self.singularity.where(self.ans, *args, **kwargs)
+        return found[0] == found[1] if self.singularity.kind is Kind.ORDERING else found
+
+    def report(self) -> None:
+        """Count the step's singular elements among the events of the call."""
+        assert self.singularity
+        if current.events and (count := np.count_nonzero(self.singular_elements())):
+            kind = Kind.KINK if self.singularity.kind is Kind.ORDERING else self.singularity.kind
+            current.events.add(Site(kind, name_of(self.plan.rule.function)), count)
 
     def _saved(self, lift: Lift) -> list[Any]:
         if lift is None or not self.plan.reads_values:
@@ -99,12 +115,18 @@ class ElementwiseStep(RuleStep):
                 args = [arg if node is None else wrap(lift, arg, node) for arg, node in pairs]
                 ans = wrap(lift, ans, self.node)
         absorbs = (careful or rule.overflows) and self.plan.reads_values
+        is_probing = bool(probes) and current.step is not None and rule.has_known_poles
+        has_poles = self.singularity is not None and self.singularity.kind is Kind.POLE
         cotangents: list[Any] = [None] * len(args)
         for position, node in enumerate(self.parents):
             if node in wanted and (partial := partials[position]):
                 product = partial(g, ans, *args)
-                if absorbs and _may_hold_nan(product):
+                if (absorbs or is_probing) and _may_hold_nan(product):
                     product = kernels.absorb(product, g)
+                    if has_poles and not is_probing:
+                        self.report()
+                if has_poles and is_probing and np.any(is_pole := self.singular_elements()):
+                    product = rebound(past_pole)(product, self.ans, is_pole)
                 cotangents[position] = fit(product, self.values[position])
         return cotangents
 

@@ -5,20 +5,32 @@ Where an outer trace follows a step, its rule runs on tensors and so is recorded
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime import nans
 from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch, from_last_axis, row_by_row, sparing_last_axis
 from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
 from tapec_runtime.tape.inquiry import Inquiry
 from tapec_runtime.tape.memory import StoreStep, release
-from tapec_runtime.tape.steps import CallStep, Picked, Step, conjugate, fit
+from tapec_runtime.tape.steps import (
+    AdjointStep,
+    CallStep,
+    LinearStep,
+    Parts,
+    Picked,
+    RuleStep,
+    Step,
+    conjugate,
+    fit,
+)
 from tapec_runtime.tape.stretches import Stretch
 from tapec_runtime.tape.tensor import Standin
 
@@ -101,7 +113,8 @@ def sweep(
     is_batch = Batch in map(type, pending.values())
     nested = trace.owner is not None
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
-    with np.errstate(all="ignore"):
+    is_probing = current.step is not None
+    with np.errstate(all="ignore"), _sweeping():
         while steps:
             step = steps.pop()
             node = step.node
@@ -126,7 +139,9 @@ def sweep(
                         continue
                 followed = (nested or len(node.traces) > 1) and not silent and recorders((node,))
                 lift = Standin if followed or type(g) is Standin else None
-            is_careful = node in careful
+                if step.singularity and (followed or is_probing or type(step) is AdjointStep):
+                    _examine(step, g, 2 if followed else 1)  # type: ignore[arg-type]
+            is_careful = node in careful or (is_probing and type(step) is LinearStep)
             if is_batch:
                 cotangents = _pull_batch(step, g, wanted, is_careful)
             else:
@@ -150,6 +165,27 @@ def sweep(
     if inquiry:
         inquiry.check(found)
     return found
+
+
+@contextlib.contextmanager
+def _sweeping() -> Iterator[None]:
+    events = current.events
+    if events is None or events.is_sweeping:
+        yield
+        return
+    events.is_sweeping = True
+    try:
+        yield
+    finally:
+        events.is_sweeping = False
+
+
+def _examine(step: RuleStep, g: Any, order: int) -> None:
+    """Report a step's singular elements, if they can harm a derivative of this order."""
+    assert step.singularity
+    kind, _, lowest = step.singularity
+    if order >= (2 if kind is Kind.ORDERING else lowest) or (type(g) is Parts and len(g) > 1):
+        step.report()
 
 
 def _add(pending: dict[Any, Any], node: Any, g: Any) -> None:

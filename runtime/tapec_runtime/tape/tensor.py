@@ -19,7 +19,9 @@ import numpy as np
 from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
+from tapec_runtime.singular.events import current
 from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
+from tapec_runtime.tape.comparisons import compares, notice
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.digits import formatted, formatted_unseen
 from tapec_runtime.tape.flat import Flat
@@ -133,14 +135,17 @@ class Tensor(Value):
         return (self[position] for position in range(len(self._data)))
 
     def __contains__(self, element: Any) -> bool:
-        return plain(element) in self._data
+        return self._decide(operator.contains, element)
 
     # Conversions that lose no derivative.
 
     def _decide(self, function: Any, *args: Any) -> Any:
         if listeners:
             announce(function, self, *args)
-        return function(self._data, *map(unwrapped, args))
+        result = function(self._data, *map(unwrapped, args))
+        if current.events and compares(rule := lookup(function)):
+            notice(rule, result, (self, *args))
+        return result
 
     def __bool__(self) -> Any:
         return self._decide(bool)

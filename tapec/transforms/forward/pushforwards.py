@@ -126,12 +126,12 @@ def _product(
     selects = made and getattr(made[-1], "function", np.where) in (np.where, kernels.absorb)
     if selects or used.isdisjoint(primals):
         return product
-    if arg not in tangents.moving:
+    if arg not in tangents.moving or tangents.absorbs_always(rule):
         product = tangents.call(kernels.absorb, product, tangent)
-    if rule.discards or arg in tangents.overflowed:
+    if rule.discards or arg in tangents.overflowed or tangents.absorbs_always(rule):
         slope = tangents.number(tangents.apply(partial, [Const(1.0), *primals], {}))
         product = tangents.call(kernels.absorb, product, slope)
-    return product
+    return tangents.past_poles(product, rule, primals)
 
 
 def _as_wide(tangents: Tangents, tangent: Operand, call: Call) -> Operand:

@@ -98,11 +98,11 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
         product = sweep.number(sweep.apply(partial, [g, *primals], {}))
         used = {v for each in t.block.statements[start:] for v in variables_in(*operands_of(each))}
         if (
-            call in sweep.absorbing
+            (call in sweep.absorbing or sweep.absorbs_always(rule))
             and rule.function is not np.where
             and not used.isdisjoint(primals)
         ):
-            product = sweep.call(kernels.absorb, product, g)
+            product = sweep.past_poles(sweep.call(kernels.absorb, product, g), rule, primals)
         sweep.contribute(value, sweep.unbroadcast(sweep.spread(product, ans), value))
 
 
@@ -122,7 +122,7 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
         cotangent = sweep.apply(
             transpose, args, kwargs, is_sequence=not isinstance(value.type, types.Num)
         )
-        if len(rule.transposes) > 1 and call in sweep.absorbing:
+        if len(rule.transposes) > 1 and (call in sweep.absorbing or sweep.absorbs_always(rule)):
             fast = sweep.number(cotangent)
             repaired = Block()
             with t.inside(repaired):

@@ -60,7 +60,7 @@ class Sweep(Writer):
         self.layout = Layout(program.function)
         self.aliases = Aliases(program, self.layout, outlives_call=repeatable)
         self.activity = Activity(program, self.aliases)
-        self.absorbing = absorbing_calls(program, self.aliases)
+        self.absorbing = absorbing_calls(program, self.aliases, repeatable)
         self.closing_span = t.span = derived(t.span)
         self.cotangents: dict[Var, Operand] = {}
         self.buffers: dict[Operand, Operand] = {}

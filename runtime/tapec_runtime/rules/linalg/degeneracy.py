@@ -1,7 +1,8 @@
 """What a decomposition leaves open: the basis at a tie, a column's phase, a complement's basis.
 
-Where the function does not depend on the choice, its derivative is exact. Where it does, or where
-the cotangents cannot show that it does not, the derivative is NaN and never a plausible number.
+Where the function depends on the choice, its derivative is NaN. Where it does not, these rules leave
+out what turning the tied vectors adds. That is right while the tie lasts. If the arguments can break
+it, the rule's singularity has the derivative taken from the points around.
 """
 
 from __future__ import annotations
@@ -10,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.dispatch import primitive
-from tapec_runtime.registry import elementwise, nondifferentiable
+from tapec_runtime.registry import nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger
 from tapec_runtime.rules.products import conjugate
-from tapec_runtime.samples import REAL, case
 
 
 def _resolution(values: Any) -> Any:
@@ -30,47 +29,80 @@ def ties(values: Any) -> Any:
 
 
 @nondifferentiable
-def gaps_at_ties(change: Any, coupling: Any, weights: Any) -> Any:
-    """Return inf where a tie contributes nothing, and NaN where its contribution is unknown.
+def near_ties(values: Any) -> Any:
+    """Mark the neighbours among sorted values whose gap is too small to divide by."""
+    sizes = np.abs(values)
+    floor = np.max(sizes, axis=-1, keepdims=True, initial=0) * _resolution(values)
+    return np.abs(np.diff(values)) <= floor + sizes[..., 1:] * np.finfo(sizes.dtype).eps ** 0.45
 
-    `change` is what the gap divides. If it vanishes, the contribution is still 0 / 0 when the
-    vectors are coupled and the values count too, as in `v @ f(w) @ v.T`.
-    """
+
+@nondifferentiable
+def near_ties_or_zero(singular_values: Any) -> Any:
+    return near_ties(np.concatenate([singular_values, 0 * singular_values[..., :1]], axis=-1))
+
+
+@nondifferentiable
+def gaps_at_ties(change: Any, coupling: Any) -> Any:
+    """Return inf where `change`, which the gap divides, vanishes at a tie, and else NaN."""
     size = np.max(np.abs(coupling), axis=-2, initial=0)
     noise = np.maximum(size[..., None, :], size[..., :, None]) * np.sqrt(_resolution(coupling))
-    unknown = np.abs(change) > noise
-    if weights is not None:
-        counted = (weights[..., None, :] != 0) | (weights[..., :, None] != 0)
-        unknown |= counted & (np.abs(coupling) > noise)
-    unknown &= ~np.eye(unknown.shape[-1], dtype=bool)
+    unknown = (np.abs(change) > noise) & ~np.eye(change.shape[-1], dtype=bool)
     return np.where(unknown, np.nan, np.inf).astype(size.dtype)
 
 
-def over_gaps(change: Any, values: Any, coupling: Any, weights: Any = None) -> Any:
+def over_gaps(change: Any, values: Any, coupling: Any) -> Any:
     """Return `change[i, j] / (values[j] - values[i])`, with zeros on the diagonal."""
     gaps = values[..., None, :] - values[..., :, None]
-    return change / np.where(ties(values), gaps_at_ties(change, coupling, weights), gaps)
+    return change / np.where(ties(values), gaps_at_ties(change, coupling), gaps)
 
 
-def weights_of_values(g: Any, values: Any) -> Any:
-    """Return `g`, for a pullback that finds the vectors anew, with a NaN derivative at a tie.
+def _close_pairs(values: Any, a: Any, tolerance: float) -> Any:
+    """Mark the eigenvalues that have another within a share of their size, or far less of `a`'s."""
+    gaps = np.abs(values[..., None, :] - values[..., :, None])
+    floor = np.max(np.abs(a), axis=(-2, -1), keepdims=True, initial=0) / 8
+    return np.sum(gaps <= tolerance * (np.abs(values[..., None]) + floor), axis=-1) > 1
 
-    The second derivative there is 0 / 0, which the vectors' rule cannot tell from `g` alone.
+
+def _condition(values: Any, a: Any) -> Any:
+    """Return how nearly dependent each matrix's eigenvectors are, if some eigenvalues are close."""
+    condition = np.ones(np.shape(a)[:-2])
+    is_close = np.any(_close_pairs(values, a, np.finfo(values.dtype).eps ** 0.15), axis=-1)
+    if np.any(is_close):
+        vectors = np.linalg.eig(a[is_close])[1]
+        # Rows are scaled too, since the units of the unknowns do not matter.
+        rows = np.max(np.abs(vectors), axis=-1, keepdims=True)
+        is_graded = np.all(np.isfinite(rows) & (rows > np.finfo(rows.dtype).eps ** 0.75), axis=-2)
+        condition[is_close] = np.linalg.cond(vectors / np.where(is_graded[..., None], rows, 1))
+    return condition
+
+
+@nondifferentiable
+def coalescing(values: Any, a: Any) -> Any:
+    """Mark the eigenvalues of a general matrix that are tied, or whose vectors nearly are."""
+    eps = np.finfo(values.dtype).eps
+    is_defective = _condition(values, a)[..., None] > eps**-0.3
+    return is_defective | (np.sum(ties(values), axis=-1) > 1) | _close_pairs(values, a, eps**0.6)
+
+
+@nondifferentiable
+def completion(values: Any, a: Any) -> Any:
+    """Return zeros to add to the eigenvectors, or NaN where a matrix has too few of them.
+
+    A triangular matrix is spared, since its eigenvalues are exact.
     """
-    return g * kinked_one(values, (np.sum(ties(values), axis=-1) > 1) & (g != 0))
+    eps = np.finfo(values.dtype).eps
+    is_full = np.any(np.tril(a, -1), axis=(-2, -1)) & np.any(np.triu(a, 1), axis=(-2, -1))
+    condition = _condition(values, a)
+    is_lost = (condition > eps**-0.6) & (is_full | np.isinf(condition))
+    return np.where(is_lost, np.nan, 0).astype(values.real.dtype)[..., None, None]
 
 
-@primitive
-def kinked_one(values: Any, kinks: Any) -> Any:
-    return np.ones_like(values)
-
-
-elementwise(
-    kinked_one,
-    lambda g, ans, values, kinks: np.where(kinks, np.nan, 0.0) * g,
-    None,
-    samples=[case(REAL(2), np.zeros(2, bool))],
-)
+@nondifferentiable
+def small_pivots(r: Any, power: float) -> Any:
+    """Mark the columns of a triangular factor that are nearly sums of those before."""
+    rank = min(r.shape[-2:])
+    sizes = np.max(np.abs(r[..., :rank]), axis=-2, initial=0)
+    return np.abs(np.diagonal(r, 0, -2, -1)) <= sizes * _resolution(r) ** power
 
 
 def ratio(dividend: Any, divisor: Any) -> Any:

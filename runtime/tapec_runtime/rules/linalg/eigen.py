@@ -10,9 +10,11 @@ from tapec_runtime.registry import adjoint, nondifferentiable
 from tapec_runtime.rules.linalg.degeneracy import (
     anchored_cotangent,
     anchoring_turn,
+    coalescing,
+    completion,
+    near_ties,
     over_gaps,
     turning,
-    weights_of_values,
 )
 from tapec_runtime.rules.linalg.parts import (
     dagger,
@@ -26,6 +28,7 @@ from tapec_runtime.rules.linalg.parts import (
 )
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import REAL, case, via
+from tapec_runtime.singular.events import degeneracy
 
 
 def _eigh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
@@ -41,6 +44,7 @@ def _eigh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
 @adjoint(
     np.linalg.eigh,
     tangent=_eigh_tangent,
+    singularity=degeneracy(lambda ans, a, UPLO="L": near_ties(ans[0]), order=2),
     samples=[
         regular(3, 3),
         via(lambda a: np.linalg.eigh(a, "U").eigenvectors, regular(2, 3, 3)),
@@ -57,7 +61,7 @@ def _eigh(g: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
     if np.iscomplexobj(v):
         gv = anchored_cotangent(gv, v, 0 if lower else -1, turning(gv, v))
     coupling = dagger(v) @ gv
-    inner = over_gaps(0.5 * (coupling - dagger(coupling)), w, coupling, gw)
+    inner = over_gaps(0.5 * (coupling - dagger(coupling)), w, coupling)
     if gw is not None:
         inner = inner + gw[..., None, :] * identity_like(v)
     return spared(folded(v @ inner @ dagger(v), lower), used)
@@ -71,14 +75,15 @@ def _eigvalsh_tangent(t: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
 @adjoint(
     np.linalg.eigvalsh,
     tangent=_eigvalsh_tangent,
+    singularity=degeneracy(lambda ans, a, UPLO="L": near_ties(ans), order=2),
     samples=[regular(3, 3), case(regular(2, 2, 2), UPLO="U")],
 )
 def _eigvalsh(g: Any, ans: Any, a: Any, UPLO: Any = "L") -> Any:
-    return _eigh((weights_of_values(g, ans), None), np.linalg.eigh(a, UPLO), a, UPLO)
+    return _eigh((g, None), np.linalg.eigh(a, UPLO), a, UPLO)
 
 
 def _eig_tangent(t: Any, ans: Any, a: Any) -> Any:
-    w, v = ans
+    w, v = ans[0], ans[1] + completion(ans[0], a)
     change = np.linalg.solve(v, t @ v)
     tv = v @ over_gaps(change, w, change)
     tv = tv - v * real(np.sum(conjugate(v) * tv, axis=-2, keepdims=True))
@@ -94,12 +99,13 @@ _SPIRAL = REAL(3, 3, prepare=lambda a: 0.2 * a + np.array([[0, 4, 0], [-2, 0, 0]
 @adjoint(
     np.linalg.eig,
     tangent=_eig_tangent,
+    singularity=degeneracy(lambda ans, a: coalescing(ans[0], a)),
     unstable_type=True,
     samples=[regular(3, 3), regular(2, 2, 2), _SPIRAL],
 )
 def _eig(g: Any, ans: Any, a: Any) -> Any:
     gw, gv = g
-    w, v = conjugate(ans[0]), conjugate(ans[1])
+    w, v = conjugate(ans[0]), conjugate(ans[1]) + completion(ans[0], a)
     inner = 0.0 if gw is None else gw[..., None, :] * identity_like(v)
     if gv is not None:
         if np.iscomplexobj(v):
@@ -111,7 +117,7 @@ def _eig(g: Any, ans: Any, a: Any) -> Any:
 
 
 def _eigvals_tangent(t: Any, ans: Any, a: Any) -> Any:
-    v = _eigenvectors(a, ans)
+    v = _eigenvectors(a, ans) + completion(ans, a)
     return diagonal(np.linalg.solve(v, t @ v))
 
 
@@ -135,6 +141,7 @@ def matching(found: Any, wanted: Any) -> Any:
 @adjoint(
     np.linalg.eigvals,
     tangent=_eigvals_tangent,
+    singularity=degeneracy(coalescing),
     unstable_type=True,
     samples=[regular(2, 3, 3), _SPIRAL],
 )

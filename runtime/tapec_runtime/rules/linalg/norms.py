@@ -12,12 +12,14 @@ from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, over
+from tapec_runtime.singular.events import KINK_AT_ZERO
 
 nondifferentiable(np.linalg.matrix_rank)
 
 elementwise(
     kernels.root,
     lambda g, ans, squares: g * (ans != 0) / (2 * ans + (ans == 0)),
+    singularity=KINK_AT_ZERO,
     samples=over(POSITIVE),
 )
 

@@ -12,10 +12,11 @@ from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.linalg.degeneracy import (
     anchored_cotangent,
     anchoring_turn,
+    near_ties_or_zero,
     over_gaps,
     ratio,
+    small_pivots,
     turning,
-    weights_of_values,
     with_complement,
     without_complement,
 )
@@ -33,6 +34,7 @@ from tapec_runtime.rules.linalg.parts import (
 )
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.samples import REAL, case, via
+from tapec_runtime.singular.events import degeneracy
 
 
 def _svd_tangent(
@@ -67,9 +69,16 @@ def _svd_tangent(
     return tu, real(diagonal(change)), dagger(tv)
 
 
+def _svd_ties(
+    ans: Any, a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    return near_ties_or_zero(ans[1] if compute_uv else ans)
+
+
 @adjoint(
     np.linalg.svd,
     tangent=_svd_tangent,
+    singularity=degeneracy(_svd_ties, order=2),
     samples=[
         regular(3, 3),
         case(regular(2, 4, 2), full_matrices=False),
@@ -90,7 +99,7 @@ def _svd(
     hermitian: bool = False,
 ) -> Any:
     if not compute_uv:
-        g = None, weights_of_values(g, ans), None
+        g = None, g, None
         ans, full_matrices = np.linalg.svd(a, False, True, hermitian), False
     gu, gs, gvh = g
     s, rank = ans[1], np.shape(ans[1])[-1]
@@ -117,7 +126,7 @@ def _thin_svd(gu: Any, gs: Any, gv: Any, u: Any, s: Any, v: Any) -> Any:
     left, right = dagger(u) @ gu, dagger(v) @ gv
     # Turning both bases together is ill-defined at a tie; turning them apart is not.
     together, apart = left + right, left - right
-    inner = over_gaps(0.5 * (together - dagger(together)), s, together, gs)
+    inner = over_gaps(0.5 * (together - dagger(together)), s, together)
     inner = inner + ratio(0.5 * (apart - dagger(apart)), columns + s[..., None])
     if gs is not None:
         inner = inner + gs[..., None, :] * identity_like(inner)
@@ -140,14 +149,25 @@ def _factors(ans: Any, a: Any, mode: str) -> Any:
     return np.linalg.qr(a) if mode == "r" else ans
 
 
+def _invertible(square: Any) -> Any:
+    """Return a triangular factor with 1 for each pivot that is only rounding error.
+
+    Also returns which columns of `q` are then arbitrary: the first such one, and all after it.
+    """
+    is_lost = small_pivots(square, 1)
+    padded = square + is_lost[..., None, :] * identity_like(square)
+    return padded, np.cumsum(is_lost, axis=-1)[..., None, :] > 0
+
+
 def _qr_tangent(t: Any, ans: Any, a: Any, mode: str = "reduced") -> Any:
     basis, r = _factors(ans, a, mode)
     rank = min(np.shape(a)[-2], np.shape(a)[-1])
-    q, square = basis[..., :rank], r[..., :rank, :rank]
+    q, (square, is_arbitrary) = basis[..., :rank], _invertible(r[..., :rank, :rank])
     scaled = dagger(kernels.solve_triangular(dagger(square), dagger(t[..., :rank]), True))
     change = dagger(q) @ scaled
     tq = scaled - q @ half(change + dagger(change), False)
     tr = np.triu(dagger(q) @ (t - tq @ r[..., :rank, :]))
+    tq, tr = np.where(is_arbitrary, np.nan, tq), np.where(transposed(is_arbitrary), np.nan, tr)
     if mode == "complete":
         return with_complement(tq, basis), np.concatenate([tr, 0 * t[..., rank:, :]], axis=-2)
     return tr if mode == "r" else (tq, tr)
@@ -156,6 +176,9 @@ def _qr_tangent(t: Any, ans: Any, a: Any, mode: str = "reduced") -> Any:
 @adjoint(
     np.linalg.qr,
     tangent=_qr_tangent,
+    singularity=degeneracy(
+        lambda ans, a, mode="reduced": small_pivots(_factors(ans, a, mode)[1], 0.5)
+    ),
     samples=[
         regular(3, 3),
         regular(2, 4, 2),
@@ -178,7 +201,9 @@ def _qr(g: Any, ans: Any, a: Any, mode: str = "reduced") -> Any:
         q, r = q[..., :rank], r[..., :rank, :]
     # The columns beyond the square part of a wide matrix are only projected onto `q`.
     gq = gq + conjugate(a[..., rank:]) @ dagger(gr[..., rank:])
-    square = r[..., :rank]
-    scaled = gq + q @ mirrored(gr[..., :rank] @ dagger(square) - dagger(q) @ gq, False)
+    square, is_arbitrary = _invertible(r[..., :rank])
+    is_read = np.any(gq != 0, axis=-2, keepdims=True) | np.any(gr != 0, axis=-1)[..., None, :]
+    scaled = gq + q @ mirrored(gr[..., :rank] @ dagger(r[..., :rank]) - dagger(q) @ gq, False)
+    scaled = np.where(is_arbitrary & is_read, np.nan, scaled)
     da = dagger(kernels.solve_triangular(square, dagger(scaled), False))
     return spared(np.concatenate([da, q @ gr[..., rank:]], axis=-1), used)

@@ -193,6 +193,15 @@ def _is_unsigned(*coefficients: Any) -> bool:
     return any([np.issubdtype(np.result_type(each), np.unsignedinteger) for each in coefficients])  # noqa: C419
 
 
+@nondifferentiable
+def stability(closed_loop: Any, a: Any, is_discrete: bool) -> float:
+    """Return 1, or NaN if a pole lies on the edge of stability, where the solution has a kink."""
+    poles = np.linalg.eigvals(closed_loop)
+    size = max(np.max(np.abs(poles), initial=0), np.max(np.abs(np.linalg.eigvals(a)), initial=0))
+    room = 1 - np.abs(poles) if is_discrete else -poles.real / (size or 1)
+    return 1.0 if np.all(room > np.finfo(room.dtype).eps ** 0.4) else np.nan
+
+
 def _regulator(solve: Any) -> Any:
     """Describe a Riccati equation, whose weights SciPy requires to be symmetric."""
 
@@ -216,6 +225,7 @@ def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     if _is_unsigned(a, b, q):
         g = g * solved(-(dagger(a) @ x) - x @ closed_loop, conjugate(q))
     dq = _solve_sylvester(closed_loop, dagger(closed_loop), -(g + dagger(g)) / 2)
+    dq = dq * stability(closed_loop, np.atleast_2d(a), False)
     return _with_gain(2 * x @ dq, dq, gain, r)
 
 
@@ -226,7 +236,8 @@ def _discrete_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     closed_loop = a - b @ gain
     if _is_unsigned(a, b, q):
         g = g * solved(x - dagger(a) @ x @ closed_loop, conjugate(q))
-    dq = discrete_lyapunov(closed_loop, (g + dagger(g)) / 2)
+    is_stable = stability(closed_loop, np.atleast_2d(a), True)
+    dq = discrete_lyapunov(closed_loop * (is_stable == 1), (g + dagger(g)) / 2) * is_stable
     return _with_gain(2 * x @ closed_loop @ dq, dq, gain, r)
 
 

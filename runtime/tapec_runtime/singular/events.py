@@ -1,0 +1,180 @@
+"""What makes a derivative suspect, and the tally that one call keeps of it."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapec_runtime.errors import Location
+
+#: A bound up to this size is a tolerance, which stands for zero.
+TOLERANCE = 1e-6
+#: The same for a test that ends a loop.
+LOOSE_TOLERANCE = 1e-3
+#: How many of a comparison's first margins are kept, to tell whether it steers a search.
+MOST_MARGINS = 64
+
+
+class Kind(enum.Enum):
+    #: An infinite slope, as for `sqrt` at 0.
+    POLE = enum.auto()
+    #: A slope that is a convention, as for `abs` at 0, and so has no slope of its own.
+    KINK = enum.auto()
+    #: A decomposition whose factors are not unique.
+    DEGENERATE = enum.auto()
+    #: An equality that holds, and may have chosen a shortcut.
+    TIE = enum.auto()
+    #: A comparison of sizes. It is a tie only near zero, and may also end or steer a loop.
+    ORDERING = enum.auto()
+    #: A test of convergence that passes at once.
+    CONVERGED = enum.auto()
+    #: A comparison by which a loop narrows a bracket.
+    SEARCH = enum.auto()
+
+
+class Singularity(NamedTuple):
+    """Where a function's rule may not give the derivative of the program around it."""
+
+    kind: Kind
+    #: `where(ans, *args, **kwargs)` marks those elements. For an ordering it gives both sides.
+    where: Callable[..., Any]
+    #: The lowest order of derivative that suffers. It is 1 where several results are used.
+    order: int = 1
+
+
+def _is_zero(ans: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    return x == 0
+
+
+def _both(ans: Any, x: Any, y: Any) -> Any:
+    return x, y
+
+
+def pole(where: Callable[..., Any]) -> Singularity:
+    return Singularity(Kind.POLE, where)
+
+
+def degeneracy(where: Callable[..., Any], order: int = 1) -> Singularity:
+    return Singularity(Kind.DEGENERATE, where, order)
+
+
+POLE_AT_ZERO = pole(_is_zero)
+POLE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1))
+#: For a function whose result is a size, such as `abs` or a length.
+KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args: ans == 0, order=2)
+TIE_AT_ZERO = Singularity(Kind.TIE, _is_zero)
+TIE_IF_TRUE = Singularity(Kind.TIE, lambda ans, *args, **kwargs: ans)
+ORDERING = Singularity(Kind.ORDERING, _both)
+SIGN = Singularity(Kind.ORDERING, lambda ans, x, *args: (x, 0.0))
+
+
+class Site(NamedTuple):
+    """One operation of a program."""
+
+    kind: Kind
+    name: str
+    location: Location | None = None
+    #: Tells apart the sites of one line.
+    place: Any = None
+
+
+class Runaway(BaseException):
+    """A repeated call goes on far longer than the real one did, and may never end."""
+
+
+class Events:
+    """What one call has met."""
+
+    def __init__(self, budget: float = np.inf) -> None:
+        self.counts: Counter[Site] = Counter()
+        #: The sites whose events call for a closer look. The others are only counted.
+        self.suspects: set[Site] = set()
+        #: How many passes its open-ended loops have made, and may make.
+        self.passes, self.budget = 0, budget
+        #: It holds a value constant or has a gradient of its own, so differences prove nothing.
+        self.is_steered = False
+        #: It calls another derivative, so its own value may be wrong.
+        self.is_nested = False
+        #: Comparisons are being made by a rule, and not by the user's function.
+        self.is_sweeping = False
+
+    def add(self, site: Site, count: Any) -> None:
+        if count:
+            self.counts[site] += int(count)
+            self.suspects.add(site)
+
+    def merge(self, inner: Events) -> None:
+        self.counts += inner.counts
+        self.suspects |= inner.suspects
+        self.passes += inner.passes
+        self.is_steered |= inner.is_steered
+
+    def of_kind(self, *kinds: Kind) -> list[Site]:
+        return [site for site in self.counts if site in self.suspects and site.kind in kinds]
+
+
+class _Current(threading.local):
+    #: The tally of the innermost call on the tape.
+    events: Events | None = None
+    #: How far a repeated call has moved from the real one. None in the real one.
+    step: float | None = None
+    budget: float = np.inf
+
+
+current = _Current()
+#: Has an item for each repeated call on any thread, and is quicker to read than `current`.
+probes: list[None] = []
+
+
+@contextlib.contextmanager
+def probing(step: float, budget: float) -> Iterator[None]:
+    """Mark a block as a repeated call, in which a pole passes no derivative on."""
+    former = current.events, current.step, current.budget
+    current.events, current.step, current.budget = None, step, budget
+    probes.append(None)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        probes.pop()
+        current.events, current.step, current.budget = former
+
+
+def is_tied(value: Any, bound: Any) -> Any:
+    """Mark where a value equals its bound, or lies within one that is a tolerance."""
+    return (value == bound) | ((abs(value) <= abs(bound)) & (abs(bound) <= TOLERANCE))
+
+
+def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
+    """Return a cotangent or tangent with zero where the slope of a finite result is infinite."""
+    return np.where(is_pole & np.isfinite(ans) & np.logical_not(np.isfinite(product)), 0, product)
+
+
+def margin(value: Any, bound: Any) -> float:
+    """Return how far a comparison is from going the other way. For arrays it is a typical one."""
+    gaps = np.ravel(np.real(value - bound))
+    gaps = gaps[:: len(gaps) // 32 + 1]
+    return float(gaps[np.argsort(np.abs(gaps))[len(gaps) // 3]]) if len(gaps) else 0.0
+
+
+def is_search(margins: Sequence[float]) -> bool:
+    """Tell whether the signed margins of a comparison shrink as those of a bisection do."""
+    sizes = [abs(each) for each in margins]
+
+    def shrinks(start: int, blocks: int, factor: float) -> bool:
+        """Each three passes come closer than the three before, and the outcome varies."""
+        stop = start + 3 * blocks
+        peaks = [max(sizes[at : at + 3]) for at in range(start, stop, 3)]
+        if not 0 < factor * peaks[-1] <= peaks[0] or peaks != sorted(peaks, reverse=True):
+            return False
+        return len({each > 0 for each in margins[start : stop + 9]}) == 2
+
+    if len(sizes) < 9:
+        return False
+    return shrinks(0, 3, 12) or any(shrinks(at, 5, 100) for at in range(len(sizes) - 14))

@@ -1,0 +1,229 @@
+"""Watches the comparisons of active values on the tape, for shortcuts, searches and warm starts.
+
+The compiler finds these from a program's loops. Here there is only the run of values that each
+comparison in the source has seen.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from tapec_runtime.errors import Location
+from tapec_runtime.registry import Elementwise, Rule, name_of
+from tapec_runtime.singular.events import (
+    LOOSE_TOLERANCE,
+    MOST_MARGINS,
+    TOLERANCE,
+    Events,
+    Kind,
+    Runaway,
+    Site,
+    current,
+    is_search,
+    margin,
+)
+from tapec_runtime.singular.sizes import Making, is_size
+from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.graph import Node, Trace, context, plain
+from tapec_runtime.tape.memory import LoadStep, StoreStep
+from tapec_runtime.tape.results import list_leaves
+from tapec_runtime.tape.steps import RuleStep, Step
+
+_SCALARS = (float, np.float64, int, np.float32)
+_NUMBERS = (np.ndarray, np.number, float, int)
+_FACING_DOWN = (np.less, np.less_equal)
+
+
+class _History:
+    """What one comparison has seen."""
+
+    def __init__(self, rule: Rule, frame: Any) -> None:
+        self.rule, self.code, self.line = rule, frame.f_code, frame.f_lineno
+        self.margins: list[float] = []
+        self.evaluations = self.ties = 0
+        #: The first and the last size that failed to be within a tolerance, since one was.
+        self.misses: tuple[float, float] | None = None
+        self.has_early_success = False
+        #: One of the values that were tied, unless a tie is suspect whatever the value is.
+        self.witness: Node | None = None
+
+    def site(self, kind: Kind, place: Any) -> Site:
+        file = self.code.co_filename
+        text = linecache.getline(file, self.line).strip()
+        location = Location(file, self.line, self.code.co_name, text)
+        return Site(kind, name_of(self.rule.function), location, place)
+
+    def is_converging(self, size: float, succeeds: bool) -> bool:
+        """Hear of a test against a tolerance, and tell whether it is part of an iteration."""
+        misses = self.misses
+        self.misses = None if succeeds else (misses[0] if misses else size, size)
+        self.has_early_success |= succeeds and not misses
+        if not (misses and succeeds):
+            return bool(misses and size < misses[0])
+        return size > 0 or misses[1] < 0.01 * misses[0]
+
+
+class TapeEvents(Events):
+    """The events of a call on the tape."""
+
+    def __init__(self, budget: float = np.inf) -> None:
+        super().__init__(budget)
+        self._histories: dict[tuple[CodeType, int, Rule], _History] = {}
+        #: The latest comparison, if it was a tie: its history, and which way it faced.
+        self._last_tie: tuple[_History, bool] | None = None
+        #: How many solvers are running, whose own iterations their rules see through.
+        self.solvers = 0
+
+    def compared(self, rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
+        assert rule.singularity
+        self.passes += 1
+        if self.passes > self.budget:
+            raise Runaway
+        frame: Any = sys._getframe(2)
+        while frame.f_back and frame.f_globals.get("__name__", "")[:5] == "tapec":
+            frame = frame.f_back
+        key = frame.f_code, frame.f_lasti, rule
+        history = self._histories.get(key) or self._histories.setdefault(key, _History(rule, frame))
+        history.evaluations += 1
+        if rule.singularity.kind is Kind.ORDERING:
+            self._ordered(history, *rule.singularity.where(ans, *arguments))
+        else:
+            self._equated(history, ans, plain(list(arguments)))
+
+    def _equated(self, history: _History, ans: Any, values: list[Any]) -> None:
+        assert history.rule.singularity
+        ties = np.count_nonzero(
+            history.rule.singularity.where(
+                ans, *(np.asarray(v) if type(v) is list else v for v in values)
+            )
+        )
+        if "close" in history.rule.function.__name__ and np.ndim(ans) == 0:
+            size = np.max(np.abs(np.subtract(*values[:2])), initial=0)
+            if history.is_converging(size, bool(ties)):
+                return
+        history.ties += ties
+
+    def _ordered(self, history: _History, left: Any, right: Any) -> None:
+        x, y = getattr(left, "_data", left), getattr(right, "_data", right)
+        is_scalar = type(x) in _SCALARS and type(y) in _SCALARS
+        if not (is_scalar or (isinstance(x, _NUMBERS) and isinstance(y, _NUMBERS))):
+            return
+        if len(history.margins) < MOST_MARGINS and not self.solvers:
+            if is_scalar:
+                history.margins.append(float(x - y))
+            elif history.evaluations > 1:
+                history.margins.append(margin(x, y))
+        last, self._last_tie = self._last_tie, None
+        if is_scalar and x != y and abs(x) > LOOSE_TOLERANCE < abs(y):
+            return
+        is_turned = not is_active(left)
+        value, x, y = (right, y, x) if is_turned else (left, x, y)
+        if np.ndim(y) == 0 and 0 < abs(y) <= LOOSE_TOLERANCE:
+            sizes = np.abs(x)
+            size = sizes if is_scalar else np.max(sizes, initial=0)
+            if history.is_converging(size, size <= abs(y)):
+                return
+            ties = np.count_nonzero(sizes <= abs(y)) * (abs(y) <= TOLERANCE)
+        else:
+            ties = np.count_nonzero(x == y)
+        if not ties:
+            return
+        faces_down = (history.rule.function in _FACING_DOWN) != is_turned
+        if not history.ties and len(context.traces) < 2:
+            history.witness = read(value)[1]
+        if not isinstance(history.rule, Elementwise):
+            if last and last[1] != faces_down:  # As in `k > 0 or k < 0`.
+                history.witness = None
+            self._last_tie = history, faces_down
+        history.ties += ties
+
+    def close(self, trace: Trace) -> None:
+        """Count the events, once the function has returned and before its steps are used up."""
+        histories, self._histories = self._histories, {}
+        makers = _Makers(trace.steps)
+        for (_, place, _), history in histories.items():
+            if history.ties and (history.witness is None or makers.is_thin(history)):
+                self.add(history.site(Kind.TIE, place), history.ties)
+            if is_search(history.margins):
+                self.add(history.site(Kind.SEARCH, place), 1)
+            # If it is a loop's test, it is made more often once the arguments move.
+            if (history.has_early_success or current.step) and not self.solvers:
+                site = history.site(Kind.CONVERGED, place)
+                self.counts[site] += history.evaluations
+                if history.has_early_success and not isinstance(history.rule, Elementwise):
+                    self.suspects.add(site)
+
+
+class _Makers:
+    """Finds the step that made a value. Few calls need that, so the index is made on demand."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._steps = steps
+        self._by_node: dict[Any, Step] = {}
+
+    def is_thin(self, history: _History) -> bool:
+        """Tell whether the branch that a tie took may hold on no side of it."""
+        self._by_node = self._by_node or {step.node: step for step in self._steps}
+        splits_ties = isinstance(history.rule, Elementwise) and history.rule.discards
+        is_symmetric = splits_ties and isinstance(history.rule.function, np.ufunc)
+        has_kink = not is_symmetric and any(map(_is_at_kink, self._steps))
+        return has_kink or is_size(history.witness, self._making_of)
+
+    def _making_of(self, node: Node | None) -> Iterator[Making]:
+        step = self._by_node.get(node)
+        if isinstance(step, RuleStep):
+            first, last = step.values[0], step.values[-1]
+            is_pair = len(step.values) > 1 and None not in step.parents[-2:]
+            has_twins = is_pair and np.array_equal(step.values[-2], last)
+            is_even = first is not last and type(last) in _SCALARS and last in (2, 4)
+            yield Making(step.plan.rule, step.parents, has_twins, is_even)
+        elif type(step) is LoadStep:
+            cell = np.max(step.cells[0], initial=0)
+            stores = (each for each in self._steps if type(each) is StoreStep)
+            yield Making(None, [each.parents[0] for each in stores if _holds(each.index, cell)])
+        elif step is not None:
+            yield Making(None, step.parents)
+
+
+def _holds(cells: Any, cell: int) -> bool:
+    return bool(cells.start <= cell < cells.stop if type(cells) is slice else cells == cell)
+
+
+def _is_at_kink(step: Any) -> bool:
+    is_kinked = step.singularity is not None and step.singularity.kind is Kind.KINK
+    return is_kinked and bool(np.any(step.singular_elements()))
+
+
+def compares(rule: Rule | None) -> TypeGuard[Rule]:
+    return bool(rule and rule.singularity and rule.singularity.kind in (Kind.ORDERING, Kind.TIE))
+
+
+def notice(rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
+    """Hear of a call whose rule `compares`. It counts if a value is active, and in a transform."""
+    events = current.events
+    if type(events) is TapeEvents and not events.is_sweeping:
+        for argument in arguments:
+            if is_active(argument) or (type(argument) in (list, tuple) and _any_active(argument)):
+                return events.compared(rule, ans, arguments)
+
+
+def _any_active(sequence: Sequence[Any]) -> bool:
+    return any(map(is_active, list_leaves(sequence)))
+
+
+@contextlib.contextmanager
+def solving() -> Iterator[None]:
+    """Mark a block in which a solver, and its rule, call the user's function as they choose."""
+    events = current.events if isinstance(current.events, TapeEvents) else TapeEvents()
+    events.solvers += 1
+    try:
+        yield
+    finally:
+        events.solvers -= 1

@@ -1,0 +1,234 @@
+"""Saves the state that some functions can reach, so that it can be put back after a call."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import io
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Sequence
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime.tape.access import ATOMS, copied, read, store
+from tapec_runtime.tape.graph import Value, plain, wrap
+
+# Anything larger is taken for data: an array is not copied, and a container is not searched.
+_LARGEST = 4096
+_LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "pandas", "matplotlib"})
+# Nothing in these packages changes the world outside the process, or its output can be held back.
+_CONTAINED = (_LIBRARIES - {"matplotlib"}) | {
+    *("builtins", "abc", "bisect", "cmath", "collections", "contextlib", "copy", "dataclasses"),
+    *("datetime", "decimal", "enum", "fractions", "functools", "heapq", "itertools", "logging"),
+    *("math", "numbers", "operator", "pprint", "random", "re", "statistics", "string", "sys"),
+    *("time", "types", "typing", "warnings"),
+}
+# A call runs the other special methods of an object without naming them.
+_NO_CODE = {"__dict__", "__weakref__", "__init__", "__repr__", "__annotations__"}
+_ABSENT: Any = object()
+
+
+class Snapshot:
+    """What some functions could change. Only the globals and attributes that they name count.
+
+    Large arrays and tables are left out, unless it is `whole` or they are listed in `also`.
+    """
+
+    def __init__(self, roots: Any, whole: bool = False, also: Sequence[Any] = ()) -> None:
+        #: For each thing that was saved, a test that it is unchanged and a way to put it back.
+        self._saved: dict[Any, tuple[Callable[[], Any], Callable[[], Any]]] = {}
+        self._is_whole, self._also = whole, set(map(id, also))
+        #: The names that the functions use, and whether they reach state that cannot be saved.
+        self.names: set[str] = set()
+        self.reaches_outside = False
+        #: Each module, class or instance that was reached, with the names already saved.
+        self._spaces: list[tuple[Any, set[str]]] = []
+        pending, seen = [*roots, *also], {}
+        while pending:
+            thing = pending.pop()
+            if id(thing) not in seen and (type(thing) not in ATOMS or type(thing) is type):
+                seen[id(thing)] = thing
+                pending += self._save(thing)
+            if not pending:
+                pending = [part for space in self._spaces for part in self._save_names(*space)]
+
+    def changes(self) -> list[Any]:
+        """Return a key for each thing that has changed. Snapshots agree on the keys."""
+        return [key for key, (is_same, _) in self._saved.items() if not is_same()]
+
+    def covers(self, key: Any) -> bool:
+        return key in self._saved
+
+    def restore(self) -> bool:
+        """Put back whatever has changed, and tell whether anything had."""
+        changed = self.changes()
+        for key in changed:
+            self._saved[key][1]()
+        return bool(changed)
+
+    def _keep(self, key: Any, get: Callable[[], Any], put: Any, same: Any = operator.is_) -> Any:
+        saved = get()
+        self._saved[key] = lambda: same(get(), saved), lambda: put(saved)
+        return saved
+
+    def _save(self, thing: Any) -> list[Any]:
+        """Save one object's own state, and return the objects that it leads to."""
+        cls, key = type(thing), id(thing)
+        if issubclass(cls, (Value, np.ndarray)):
+            self._save_array(thing)
+        elif cls is FunctionType:
+            return self._save_function(thing)
+        elif cls in (MethodType, staticmethod, classmethod):
+            return [thing.__func__, getattr(thing, "__self__", None)]
+        elif cls is BuiltinFunctionType:
+            return [thing.__self__]
+        elif cls is property:
+            return [thing.fget, thing.fset]
+        elif cls is functools.partial:
+            return [thing.func, thing.args, thing.keywords]
+        elif issubclass(cls, (list, dict, set, collections.deque, tuple)):
+            return self._save_container(thing)
+        elif cls is np.random.Generator:
+            return [thing.bit_generator]
+        elif issubclass(cls, np.random.BitGenerator):
+            put = functools.partial(setattr, thing, "state")
+            self._keep(key, lambda: thing.state, put, _same_state)
+        elif cls is np.random.RandomState:
+            self._keep(key, functools.partial(thing.get_state, False), thing.set_state, _same_state)
+        elif cls is random.Random:
+            self._keep(key, thing.getstate, thing.setstate, operator.eq)
+        elif thing is np:
+            return [np.random] if "random" in self.names else []
+        elif thing is np.random or thing is random:
+            return [thing.random.__self__]
+        elif issubclass(cls, (type, ModuleType)):
+            if self._is_users(thing.__module__ if issubclass(cls, type) else thing.__name__):
+                self._spaces.append((thing, set()))
+                return list(getattr(thing, "__bases__", ()))
+        elif issubclass(cls, io.IOBase):
+            self.reaches_outside |= not issubclass(cls, (io.TextIOWrapper, io.StringIO))
+        elif self._is_users(cls.__module__) or cls is SimpleNamespace:
+            self._spaces.append((thing, set()))
+            self.names |= {name for name in vars(cls) if name.startswith("__")} - _NO_CODE
+            self.names.add("__call__")
+            return [cls]
+        elif hasattr(cls, "__next__"):
+            self.reaches_outside = True
+        elif self._is_whole and hasattr(cls, "_update_inplace"):  # A Series or a DataFrame.
+            self._keep(
+                key, thing.copy, lambda saved: thing._update_inplace(saved.copy()), cls.equals
+            )
+        elif cls.__dictoffset__:  # A derivative, or some other wrapper.
+            return [vars(thing).get("__wrapped__")]
+        return []
+
+    def _is_users(self, module: Any) -> bool:
+        package = str(module).partition(".")[0]
+        if package in _LIBRARIES or package in sys.stdlib_module_names:
+            self.reaches_outside |= package.lstrip("_") not in _CONTAINED
+            return False
+        return True
+
+    def _save_array(self, array: Any) -> None:
+        data = plain(array)
+        is_mutable = type(data) is np.ndarray and getattr(array, "_mutable", True)
+        is_wanted = self._is_whole or id(array) in self._also or np.size(data) <= _LARGEST
+        if is_mutable and is_wanted and data.dtype.kind in "biufc":
+            held, node = read(array)
+            saved = wrap(Value._standin, copied(held), node)
+            self._saved[id(array)] = (
+                lambda: data.tobytes() == saved._data.tobytes(),
+                lambda: store(array, ..., saved),
+            )
+
+    def _save_function(self, function: FunctionType) -> list[Any]:
+        if not self._is_users(function.__globals__.get("__name__")):
+            return [getattr(function, "__wrapped__", None)]
+        self.names |= _names_in(function.__code__)
+        self._spaces += [(function.__globals__, set()), (vars(function), set())]
+        found = [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # The variable is unbound.
+                get = functools.partial(getattr, cell, "cell_contents")
+                put = functools.partial(setattr, cell, "cell_contents")
+                found.append(self._keep(id(cell), get, put))
+        return found
+
+    def _save_container(self, container: Any) -> list[Any]:
+        is_dict, length = isinstance(container, dict), len(container)
+        if type(container) is list and length > _LARGEST and not self._is_whole:  # A long log.
+            trim = functools.partial(container.__delitem__, slice(length, None))
+            self._saved[id(container)] = lambda: len(container) == length, trim
+            return []
+
+        def contents() -> list[Any]:
+            return [*container, *container.values()] if is_dict else list(container)
+
+        def refill(saved: list[Any]) -> None:
+            container.clear()
+            if is_dict:
+                for key, value in zip(saved, saved[len(saved) // 2 :], strict=False):
+                    container[key] = value
+            else:
+                (container.update if isinstance(container, set) else container.extend)(saved)
+
+        def same(now: list[Any], saved: list[Any]) -> bool:
+            return len(now) == len(saved) and all(map(operator.is_, now, saved))
+
+        items = self._keep(id(container), contents, refill, same)
+        return items if len(items) <= _LARGEST else []
+
+    def _save_names(self, holder: Any, done: set[str]) -> list[Any]:
+        names = self.names - done
+        done |= names
+        get, put = functools.partial(_own, holder), functools.partial(_put, holder)
+        return [
+            self._keep(
+                (id(holder), name), functools.partial(get, name), functools.partial(put, name)
+            )
+            for name in names
+        ]
+
+
+def _same_state(first: Any, second: Any) -> bool:
+    """Compare two states of a NumPy generator, which are nests of numbers and arrays."""
+    return pickle.dumps(first) == pickle.dumps(second)
+
+
+def _own(holder: Any, name: str) -> Any:
+    """Return a global or an attribute, without running any of the user's code."""
+    if type(holder) is dict:
+        return holder.get(name, _ABSENT)
+    if type(getattr(type(holder), name, None)).__name__ == "member_descriptor":
+        with contextlib.suppress(AttributeError):
+            return object.__getattribute__(holder, name)
+    return vars(holder).get(name, _ABSENT) if type(holder).__dictoffset__ else _ABSENT
+
+
+def _put(holder: Any, name: str, value: Any) -> None:
+    owner: Any = type if isinstance(holder, type) else object
+    if value is _ABSENT:
+        (dict.pop if type(holder) is dict else owner.__delattr__)(holder, name)
+    else:
+        (dict.__setitem__ if type(holder) is dict else owner.__setattr__)(holder, name, value)
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in(code: CodeType) -> frozenset[str]:
+    """Instrumented code has the names of attributes among its constants."""
+    inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
+    texts = [each for each in code.co_consts if type(each) is str and each.isidentifier()]
+    return frozenset(code.co_names).union(texts, *inner)
