@@ -100,8 +100,14 @@ def _is_whole_power(call: Call, rule: Rule) -> bool:
 def _may_be_pole(call: Call, rule: Rule) -> bool:
     if not rule.singularity or rule.singularity.kind is not Kind.POLE:
         return False
-    at_risk = call.args[-1] if rule.function is np.divide else call.args[0]
-    return not (isinstance(at_risk, Const) or _is_whole_power(call, rule))
+    return any(variables_in(*_at_risk(call, rule))) and not _is_whole_power(call, rule)
+
+
+def _at_risk(call: Call, rule: Rule) -> list[Operand]:
+    """Return the operands whose values decide whether a call is at a pole."""
+    if rule.function is np.divide:
+        return call.args[1:]
+    return call.args[:1] if rule.function is np.power else call.args
 
 
 class Suspects:
@@ -170,8 +176,7 @@ class Suspects:
                     yield Suspect(call, rule, kind)
 
     def _is_varied_pole(self, call: Call, rule: Rule) -> bool:
-        at_risk = call.args[-1:] if rule.function is np.divide else call.args
-        at_risk = at_risk[:1] if rule.function is np.power else at_risk
+        at_risk = _at_risk(call, rule)
         is_wanted = self._with_poles or self._order > 1
         return is_wanted and _may_be_pole(call, rule) and self.activity.is_varied(*at_risk)
 

@@ -7,6 +7,7 @@ through which a value could enter or leave in any other way is refused, and runs
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Sequence
 from types import CodeType
@@ -21,7 +22,7 @@ from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.analysis.texts import Texts
 from tapec.derivatives.derivative import Suspicion
-from tapec.derivatives.neighbours import counted
+from tapec.derivatives.neighbours import SPARE_PASSES, counted
 from tapec.derivatives.specialisation import Specialisation, checked
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
@@ -32,8 +33,9 @@ from tapec.ir.nodes import Call, Effect, Var, variables_in
 from tapec.ir.program import Program
 from tapec.locks import compiling
 from tapec.pipeline import compiler
-from tapec_runtime.errors import CompileError
-from tapec_runtime.singular.events import current
+from tapec_runtime.errors import CompileError, SpeculationError
+from tapec_runtime.singular.events import Kind, Runaway, current, noticing
+from tapec_runtime.singular.limits import CLEAR_STEP
 
 #: A function that needs more forms than this is cheaper to leave on the tape.
 _MOST_SPECIALISATIONS = 16
@@ -81,14 +83,34 @@ class _Callee(Specialisation):
         try:
             return self.entry(function, args, kwargs)
         except Suspicion as suspicion:
-            for site in self.sites if current.events and not self.probes else ():
-                current.events.add(site, 1)  # type: ignore[union-attr]
-            return suspicion.result
+            result = suspicion.result
+        if self.probes:
+            return result
+        if current.events is None:
+            return result if self.has_effects else self._checked(result, function, args, kwargs)
+        for site in self.sites:
+            current.events.add(site, 1)
+        return result
+
+    def _checked(self, result: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """For a `GradientTape`, which can settle a singular point only on steps of its own."""
+        prober, _ = _callee_for(function, args, kwargs, probes=True)
+        if prober.error:
+            return result
+        inputs, found = prober.inputs_of(function, args, kwargs), []
+        for step in (0.0, CLEAR_STEP):
+            with contextlib.suppress(Exception, Runaway), noticing(None, step):
+                budget = SPARE_PASSES + 100 * found[0].passes if found else np.inf
+                found.append(counted(prober, inputs, budget, moves=True))
+        sites = found[0].of_kind(Kind.POLE, Kind.DEGENERATE) if found else []
+        if any(len(found) < 2 or found[0].counts[x] != found[1].counts[x] for x in sites):
+            raise SpeculationError("A compiled step has met a singular point.")
+        return prober.run(function, args, kwargs) if sites else result
 
 
-def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CompiledCall:
-    """Compile a call with tensors, without running it. Raises `CompileError` if it cannot be."""
-    probes = current.step is not None
+def _callee_for(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], probes: bool
+) -> tuple[_Callee, Any]:
     with compiling:
         known = _specialisations.setdefault(function.__code__, [])
         for callee in known:
@@ -100,6 +122,12 @@ def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
             callee = _Callee(Request(function, args, kwargs, (), reads_tensors=True, probes=probes))
             known.append(callee)
             inputs = callee.inputs(function, args, kwargs)
+    return callee, inputs
+
+
+def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CompiledCall:
+    """Compile a call with tensors, without running it. Raises `CompileError` if it cannot be."""
+    callee, inputs = _callee_for(function, args, kwargs, probes=current.step is not None)
     if callee.error:
         raise callee.error.with_traceback(None)
     assert callee.compiled

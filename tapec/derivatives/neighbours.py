@@ -34,7 +34,7 @@ Call = tuple[Sequence[Any], dict[str, Any], Sequence[Slot]]
 
 #: A repeated call may make this many passes of its open-ended loops, and as many for each hundredth
 #: of the real call's.
-_SPARE_PASSES = 20_000
+SPARE_PASSES = 20_000
 
 _counters: weakref.WeakKeyDictionary[Specialisation, Any] = weakref.WeakKeyDictionary()
 
@@ -108,23 +108,15 @@ class Neighbours(Neighbourhood):
         self._moved = list(dict.fromkeys([*slots, *inner]))
         self._call, self._prober = call, None
         with self._hidden():
-            self._leaves = detached(numbers_in(self._arguments(call)))
+            leaves = detached(numbers_in(self._arguments(call)))
             if found:
                 self._prober = prober(found, derivative, call)
-        self.eps = vectors.precision(self._leaves)
-        self._point, self.direction = (
-            vectors.flattened(self._leaves),
-            vectors.direction(self._leaves),
-        )
-        self._budget, self._size = np.inf, 0
+        super().__init__(leaves)
+        self._budget = np.inf
         #: The sides on which a loop did not end.
         self._endless: set[bool] = set()
-        self._latest: tuple[float, np.ndarray | None, Events | None, Any] = 0.0, None, None, None
+        #: The derivative at the point itself, if the code that probes has given it already.
         self.known: np.ndarray | None = None
-
-    @functools.cached_property
-    def other_direction(self) -> np.ndarray:  # type: ignore[override]
-        return vectors.direction(self._leaves, seed=1)
 
     def _arguments(self, call: Call) -> list[Any]:
         return [(call[1] if isinstance(slot, str) else call[0])[slot] for slot in self._moved]  # type: ignore[index]
@@ -137,7 +129,7 @@ class Neighbours(Neighbourhood):
         if not step:
             return self._call
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
-        leaves = vectors.unflattened(self._point + step * direction, self._leaves)
+        leaves = vectors.unflattened(vectors.flattened(self.point) + step * direction, self.point)
         given |= zip(self._moved, with_numbers(self._arguments(self._call), leaves), strict=True)
         return [given[at] for at in range(len(args))], {key: given[key] for key in kwargs}, slots
 
@@ -146,7 +138,7 @@ class Neighbours(Neighbourhood):
         if step and (step > 0) in self._endless:
             return None
         try:
-            with self._hidden(), watching.probing(step, self._budget):
+            with self._hidden(), watching.noticing(None, step, self._budget):
                 return run()
         except Runaway:
             self._endless.add(step > 0)
@@ -178,30 +170,20 @@ class Neighbours(Neighbourhood):
         inputs = self._prober.inputs_of(self._derivative.primal, *self._at(step, direction)[:2])
         return counted(self._prober, inputs, self._budget), None
 
-    def events(self, step: float, direction: np.ndarray) -> Events | None:
-        if self._latest[0] != step or self._latest[1] is not direction:
-            look = self._count if self._prober else self._flat_result
-            found = self._tried(step, lambda: look(step, direction)) or (None, None)
-            if found[0] and not step:
-                self._budget = _SPARE_PASSES + 100 * found[0].passes
-                found = (None, None) if self._rewinds and self._rewinds.is_unsure else found
-            self._latest = step, direction, *found
-        return self._latest[2]
+    def look(self, step: float, direction: np.ndarray) -> Any:
+        run = self._count if self._prober else self._flat_result
+        found = self._tried(step, lambda: run(step, direction))
+        if found and not step:
+            self._budget = SPARE_PASSES + 100 * found[0].passes
+            return None if self._rewinds and self._rewinds.is_unsure else found
+        return found
 
     def derivative(self, step: float, direction: np.ndarray) -> np.ndarray | None:
         if not step and self.known is not None:
             return self.known
-        if self.events(step, direction) is None:
-            return None
-        found = self._latest[3]
-        if found is None:
-            found = (self._tried(step, lambda: self._flat_result(step, direction)) or (None, None))[
-                1
-            ]
-        return found if found is not None and len(found) == self._size else None
-
-    def expect(self, size: int) -> None:
-        self._size = size
+        if self._prober and self.events(step, direction):
+            return self._tried(step, lambda: self._flat_result(step, direction)[1])  # type: ignore[no-any-return]
+        return super().derivative(step, direction)
 
     def by_chain_rule(self) -> np.ndarray:
         return self._plain_result()
@@ -235,7 +217,7 @@ class Neighbours(Neighbourhood):
 
         def run() -> Any:
             args, kwargs, _ = self._at(step, self.direction)
-            slopes = vectors.unflattened(self.direction, self._leaves)
+            slopes = vectors.unflattened(self.direction, self.point)
             tangent = tuple(with_numbers(self._arguments(self._call), slopes))
             call = args, kwargs | {TANGENT: tangent}, self._moved
             found = self._prober and prober(self._found, twin, call, self._twins.index(twin))  # type: ignore[arg-type]

@@ -97,13 +97,14 @@ class _Case:
             return vectors.flattened(numbers_in(part(result)))
 
         place = Neighbours(derivative, self.call, found, rewinds, part, by_chain_rule)
-        place.expect(len(given))
         place.known = given if is_probers else None
         answer = limits.settled(place, given, self.sites)
         if rewinds and rewinds.is_unsure:
             derivative._changes_state = True
         if np.array_equal(answer, given, equal_nan=True):
             return nest
+        if found and np.isnan(given).any() and not np.isnan(answer).any():
+            found.note_mended()
         leaves = filter(lambda leaf: numbers_in(leaf), nests.leaves(nest))
         changed = map(_replaced, leaves, vectors.unflattened(answer, numbers))
         return with_numbers(nest, list(changed))

@@ -110,6 +110,7 @@ class Specialisation:
             backend == "auto" and self._has_loop() and _has_native()
         )
         self._calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
+        self._has_been_mended = False
         self._installed: tuple[bool, ...] = ()
         self._namespace = {**self.guard.constants, "MISS": MISS, "revision": registry.revision}
         self._namespace |= {"__name__": __name__, "run": self._first_run}
@@ -158,8 +159,15 @@ class Specialisation:
 
     @property
     def needs_prober(self) -> bool:
-        """Its careful code would have to run, and would not notice a pole that it absorbs."""
-        return self.needs_care and self._has_unnoted_poles
+        """Its careful code would not notice a pole that it absorbs, or has given a needless NaN."""
+        return self._has_been_mended or (self.needs_care and self._has_unnoted_poles)
+
+    def note_mended(self) -> None:
+        """Hear that the prober had no NaN where this code had one. It does later calls itself."""
+        if self.can_run_twice and self.compiled and not self.compiled.backward:
+            with compiling:
+                self._has_been_mended = True
+                self._install()
 
     @functools.cached_property
     def _has_unnoted_poles(self) -> bool:
@@ -267,7 +275,7 @@ class Specialisation:
         Those change only under the lock, as this runs, so racing threads build each code once.
         """
         assert self.compiled
-        state = self.needs_care, self.is_native, self._calls_left > 0
+        state = self.needs_care, self.needs_prober, self.is_native, self._calls_left > 0
         if state == self._installed:
             return
         function = (None if self.needs_care else self.compiled.optimistic) or self.compiled.careful

@@ -167,11 +167,8 @@ def instrumented_function(function: Any) -> Any:
     session = current.session
     if session is None or session.compiler is None:
         return callee(function)
-    compiler, session.compiler = session.compiler, None
-    try:
+    with session.uncompiled():
         return callee(function)
-    finally:
-        session.compiler = compiler
 
 
 def _twin(function: FunctionType) -> Function | None:

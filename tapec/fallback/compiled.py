@@ -57,7 +57,8 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
                 except SpeculationError:
                     if compiled.has_effects:
                         raise
-                    return twin(*args, **kwargs)
+                    with session.uncompiled():  # Its own callees would meet the same number.
+                        return twin(*args, **kwargs)
                 except EscapeError as error:
                     if not error.needs_tape:
                         raise

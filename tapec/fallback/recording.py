@@ -32,6 +32,7 @@ from tapec_runtime.tape.graph import (
 )
 from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget, preserve
+from tapec_runtime.tape.settling import settled_sweep
 from tapec_runtime.tape.steps import SameStep, is_foreign
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
 from tapec_runtime.tape.tensor import Standin
@@ -70,11 +71,13 @@ class Recording:
             for (data, node), g in zip(self._outputs, given, strict=True)
             if node is not None and g is not None
         ]
-        sources = {leaf[1] for _, leaves in self._slots for leaf in leaves if leaf}
+        sources = {leaf[1]: leaf[0] for _, leaves in self._slots for leaf in leaves if leaf}
         selective = len(given) > 1 or type(given[0] if given else None) not in ATOMS
-        found = sweep(
-            trace, list(trace.steps) if keep else trace.steps, seeds, sources, selective=selective
-        )
+        steps = list(trace.steps) if keep else trace.steps
+        if any(each.owner not in (None, EVERY_THREAD) for each in context.traces):
+            found = settled_sweep(trace, steps, seeds, sources, selective)  # For a `GradientTape`.
+        else:
+            found = sweep(trace, steps, seeds, sources, selective=selective)
         if not keep:
             trace.release()
         return tuple(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tapec.fallback.leftovers import Holders
 from tapec_runtime.errors import CompileError
+from tapec_runtime.singular import events
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context
 
 
@@ -66,12 +67,22 @@ class Session:
         current.session = self.outer
         running.discard(self)
 
+    @contextlib.contextmanager
+    def uncompiled(self) -> Iterator[None]:
+        """Offer no callee to the compiler for the length of a block."""
+        compiler, self.compiler = self.compiler, None
+        try:
+            yield
+        finally:
+            self.compiler = compiler
+
     def carried(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that runs `function` as part of this session on any thread."""
         traces = [trace for trace in context.traces if trace.owner is EVERY_THREAD]
+        noticing = events.current.events, events.current.step, events.current.budget
 
         def on_any_thread(*args: Any, **kwargs: Any) -> Any:
-            with self._joined(traces):
+            with self._joined(traces), events.noticing(*noticing):
                 return function(*args, **kwargs)
 
         return on_any_thread

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -115,7 +116,12 @@ def silence(adjoint: Function) -> None:
         for each in walk(function.body)
         if each.span.derived
     )
-    for statement in (*walk(Block(backward_part(adjoint))), *callees):
+    ignore_errors([*walk(Block(backward_part(adjoint))), *callees])
+
+
+def ignore_errors(statements: Iterable[Statement]) -> None:
+    """Keep the derived ones among some statements from giving NumPy's warnings."""
+    for statement in statements:
         if statement.span.derived:
             statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
 

@@ -14,6 +14,7 @@ might not end, prints nothing, and moves the point of each inner derivative alon
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -51,7 +52,7 @@ from tapec.ir.nodes import (
     walk,
 )
 from tapec.ir.program import Program
-from tapec.transforms import lifting
+from tapec.transforms import finishing, lifting
 from tapec.transforms.dead_code import remove_dead_code
 from tapec.transforms.writing import Writer, derived
 from tapec_runtime import kernels, registry
@@ -59,8 +60,9 @@ from tapec_runtime.singular import events, vectors
 from tapec_runtime.singular.events import MOST_MARGINS, Kind, Site
 from tapec_runtime.tape.repeats import OUTPUT_NAMES
 
-#: Stand in a note for a NaN in the derivative, and for one pass of a loop that might not end.
-NANS, PASS = Site(Kind.POLE, "a NaN"), Site(Kind.POLE, "a pass")
+#: Stand in a note for a NaN in the derivative, for the start of the code that may make one, and for
+#: one pass of a loop that might not end.
+NANS, QUIET, PASS = (Site(Kind.POLE, name) for name in ("a NaN", "no warnings", "a pass"))
 
 _INT = types.Num(np.dtype(np.int64), 0, types.Form.NUMPY)
 _COUNTS = types.Num(np.dtype(np.int64), 1, types.Form.ARRAY)
@@ -207,7 +209,10 @@ def _moved(leaf: Operand, block: Block, span: Span) -> Var:
 
 
 def note_nans(adjoint: Function, gradients: list[Operand]) -> None:
+    """Note a NaN in the gradients of an adjoint that still has its `turn`."""
     body, span = adjoint.body, adjoint.body.statements[-1].span
+    turning = len(body.statements) - len(finishing.backward_part(adjoint))
+    body.statements.insert(turning, _note(QUIET, Const(False), span))
     has_nan = _emit(body, derived(span), kernels.any_nan, gradients, types.BOOL)
     body.statements.append(_note(NANS, has_nan, span))
 
@@ -233,6 +238,9 @@ def without_notes(function: Function) -> Function:
 def flagged(entry: Function) -> Function:
     """Return a copy that has one more yield, which tells whether any event happened."""
     entry = copy_function(entry)
+    # A NaN that the backward sweep makes may yet be mended, so it is no cause for a warning.
+    backward = itertools.dropwhile(lambda each: _site_of(each) is not QUIET, entry.body.statements)
+    finishing.ignore_errors(walk(Block(list(backward))))
     functions = functions_of(entry)
     noting = {each for each in functions if sites_in(each)}
     for function in (each for each in functions if each in noting):
@@ -247,7 +255,7 @@ def _flag_through(block: Block, flag: Operand, noting: set[Function]) -> Operand
     for statement in statements:
         raised: Operand | None = None
         if site := _site_of(statement):
-            if site is not PASS:
+            if site is not PASS and site is not QUIET:
                 raised = _any(block, statement, site)
         else:
             block.statements.append(statement)

@@ -24,7 +24,7 @@ from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
 from tapec_runtime.errors import CompileError
 from tapec_runtime.registry import Elementwise, Rule
-from tapec_runtime.singular.events import Kind, past_pole
+from tapec_runtime.singular.events import past_pole
 from tapec_runtime.widening import as_precise_as, wide
 
 ZERO = Const(0.0)
@@ -107,7 +107,7 @@ class Writer:
 
     def past_poles(self, product: Operand, rule: Rule, primals: Sequence[Operand]) -> Operand:
         """Return a rule's product, which the code that probes makes zero at a pole."""
-        if not (self.t.probes and rule.singularity and rule.singularity.kind is Kind.POLE):
+        if not (self.t.probes and rule.singularity and rule.singularity.has_value):
             return product
         is_pole = self.apply(rule.singularity.where, primals, {})
         if is_constant(is_pole, False):

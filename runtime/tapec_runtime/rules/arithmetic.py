@@ -13,7 +13,14 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
 from tapec_runtime.rules.operands import as_array, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
-from tapec_runtime.singular.events import KINK_AT_ZERO, POLE_AT_ZERO, SIGN, TIE_AT_ZERO, pole
+from tapec_runtime.singular.events import (
+    EDGE_AT_ZERO,
+    KINK_AT_ZERO,
+    POLE_AT_ZERO,
+    SIGN,
+    TIE_AT_ZERO,
+    pole,
+)
 from tapec_runtime.widening import as_precise_as
 
 
@@ -86,11 +93,11 @@ def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
     return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))
 
 
-@pole
-def _zero_base(ans: Any, x: Any, y: Any) -> Any:
+def _is_zero_base(ans: Any, x: Any, y: Any) -> Any:
     return False if isinstance(y, int) and y >= 0 else (x == 0) & (y != np.floor(np.abs(y)))
 
 
+_ZERO_BASE = pole(_is_zero_base, has_value=True)
 _POWERS = (*over(RIGHT_HALF, ANY), case(ANY(3), 2), case(ANY(), 3), case(2, ANY(3)))
 elementwise(
     np.power,
@@ -98,7 +105,7 @@ elementwise(
     _power_exponent,
     also=[operator.pow, pow, math.pow],
     overflows=True,
-    singularity=_zero_base,
+    singularity=_ZERO_BASE,
     samples=(*_POWERS, case(ANY(), np.arange(4)), case(POSITIVE(3), -0.5)),
 )
 elementwise(
@@ -106,7 +113,7 @@ elementwise(
     _power_base,
     _power_exponent,
     overflows=True,
-    singularity=_zero_base,
+    singularity=_ZERO_BASE,
     samples=_POWERS,
 )
 elementwise(np.square, lambda g, ans, x: g * 2 * x, samples=over(ANY))
@@ -114,14 +121,14 @@ elementwise(
     np.sqrt,
     lambda g, ans, x: g / (2 * ans),
     also=[math.sqrt, cmath.sqrt],
-    singularity=POLE_AT_ZERO,
+    singularity=EDGE_AT_ZERO,
     samples=over(RIGHT_HALF),
 )
 elementwise(
     np.cbrt,
     lambda g, ans, x: g / (3 * ans * ans),
     also=[math.cbrt],
-    singularity=POLE_AT_ZERO,
+    singularity=EDGE_AT_ZERO,
     samples=over(REAL),
 )
 

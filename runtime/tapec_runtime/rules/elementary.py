@@ -12,7 +12,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import Function, composite, elementwise, overload
 from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
-from tapec_runtime.singular.events import POLE_AT_ONE, POLE_AT_ZERO, pole
+from tapec_runtime.singular.events import EDGE_AT_ONE, POLE_AT_ZERO, pole
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 _ABOVE_ONE = Domain(1.2, 3.0, complex=True)
@@ -40,7 +40,7 @@ _unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x))
 _unary("sinh", ANY, lambda g, ans, x: g * np.cosh(x), overflows=True)
 _unary("cosh", ANY, lambda g, ans, x: g * np.sinh(x), overflows=True)
 _unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans))
-_unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)), singularity=POLE_AT_ONE)
+_unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)), singularity=EDGE_AT_ONE)
 
 
 # On a branch cut, as for `arcsin(2 + 0j)`, only the result tells which complex root is meant.
@@ -62,10 +62,10 @@ def _acosh(g: Any, ans: Any, x: Any) -> Any:
     return g / (np.sinh(ans) if np.iscomplexobj(ans) else np.sqrt(x - 1) * np.sqrt(x + 1))
 
 
-_unary("asin", CENTRAL, _asin, singularity=POLE_AT_ONE)
-_unary("acos", CENTRAL, _acos, singularity=POLE_AT_ONE)
+_unary("asin", CENTRAL, _asin, singularity=EDGE_AT_ONE)
+_unary("acos", CENTRAL, _acos, singularity=EDGE_AT_ONE)
 _unary("asinh", CENTRAL, _asinh)
-_unary("acosh", _ABOVE_ONE, _acosh, singularity=POLE_AT_ONE)
+_unary("acosh", _ABOVE_ONE, _acosh, singularity=EDGE_AT_ONE)
 
 for _name in ("degrees", "rad2deg"):
     _unary(_name, REAL, lambda g, ans, x: g * (180 / math.pi))
@@ -121,7 +121,7 @@ elementwise(
     lambda g, ans, y, x: g / _squared_radius(y, x, ans) * x,
     lambda g, ans, y, x: -(g / _squared_radius(y, x, ans)) * y,
     also=[math.atan2],
-    singularity=pole(lambda ans, y, x: (x == 0) & (y == 0)),
+    singularity=pole(lambda ans, y, x: (x == 0) & (y == 0), has_value=True),
     samples=over(REAL, REAL),
 )
 

@@ -21,6 +21,7 @@ from tapec_runtime.rules.axes import along, delayed, kept, lanes, reduced, unlan
 from tapec_runtime.rules.cumulative import carried_back
 from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import POSITIVE, Domain, case
+from tapec_runtime.singular.events import KINK_AT_ZERO
 
 _REDUCTIONS: dict[np.ufunc, Function] = {
     np.add: np.sum,
@@ -60,8 +61,9 @@ def _reduce_as(ufunc: np.ufunc, reduction: Function) -> None:
 
 def _reduce_symmetric(ufunc: np.ufunc, partial: Function) -> None:
     samples = (*_FOLDS, case(POSITIVE(2, 3), (0, 1), keepdims=True))
+    singularity = KINK_AT_ZERO if ufunc is np.hypot else None
 
-    @adjoint(ufunc.reduce, discards=True, samples=samples)
+    @adjoint(ufunc.reduce, discards=True, singularity=singularity, samples=samples)
     def pullback(g: Any, ans: Any, array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
         axis = _folded_axes(array, axis)
         g, ans = kept(g, axis, keepdims), kept(ans, axis, keepdims)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import operator
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,8 @@ class Singularity(NamedTuple):
     where: Callable[..., Any]
     #: The lowest order of derivative that suffers. It is 1 where several results are used.
     order: int = 1
+    #: At a pole, the function's value may be finite, as that of `sqrt` is and that of `log` is not.
+    has_value: bool = False
 
 
 def _is_zero(ans: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -56,8 +59,8 @@ def _both(ans: Any, x: Any, y: Any) -> Any:
     return x, y
 
 
-def pole(where: Callable[..., Any]) -> Singularity:
-    return Singularity(Kind.POLE, where)
+def pole(where: Callable[..., Any], has_value: bool = False) -> Singularity:
+    return Singularity(Kind.POLE, where, has_value=has_value)
 
 
 def degeneracy(where: Callable[..., Any], order: int = 1) -> Singularity:
@@ -65,9 +68,10 @@ def degeneracy(where: Callable[..., Any], order: int = 1) -> Singularity:
 
 
 POLE_AT_ZERO = pole(_is_zero)
-POLE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1))
+EDGE_AT_ZERO = pole(_is_zero, has_value=True)
+EDGE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1), has_value=True)
 #: For a function whose result is a size, such as `abs` or a length.
-KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args: ans == 0, order=2)
+KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args, **kwargs: ans == 0, order=2)
 TIE_AT_ZERO = Singularity(Kind.TIE, _is_zero)
 TIE_IF_TRUE = Singularity(Kind.TIE, lambda ans, *args, **kwargs: ans)
 ORDERING = Singularity(Kind.ORDERING, _both)
@@ -133,16 +137,19 @@ probes: list[None] = []
 
 
 @contextlib.contextmanager
-def probing(step: float, budget: float) -> Iterator[None]:
-    """Mark a block as a repeated call, in which a pole passes no derivative on."""
+def noticing(
+    events: Events | None, step: float | None = None, budget: float = np.inf
+) -> Iterator[None]:
+    """Have a block add to a tally. With a step it is a repeated call, which passes over poles."""
     former = current.events, current.step, current.budget
-    current.events, current.step, current.budget = None, step, budget
-    probes.append(None)
+    current.events, current.step, current.budget = events, step, budget
+    probes.extend([None] * (step is not None))
     try:
-        with np.errstate(all="ignore"):
+        with contextlib.nullcontext() if step is None else np.errstate(all="ignore"):
             yield
     finally:
-        probes.pop()
+        if step is not None:
+            probes.pop()
         current.events, current.step, current.budget = former
 
 
@@ -153,7 +160,7 @@ def is_tied(value: Any, bound: Any) -> Any:
 
 def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
     """Return a cotangent or tangent with zero where the slope of a finite result is infinite."""
-    return np.where(is_pole & np.isfinite(ans) & np.logical_not(np.isfinite(product)), 0, product)
+    return np.where(is_pole & np.isfinite(ans), 0, product)
 
 
 def margin(value: Any, bound: Any) -> float:
@@ -173,7 +180,8 @@ def is_search(margins: Sequence[float]) -> bool:
         peaks = [max(sizes[at : at + 3]) for at in range(start, stop, 3)]
         if not 0 < factor * peaks[-1] <= peaks[0] or peaks != sorted(peaks, reverse=True):
             return False
-        return len({each > 0 for each in margins[start : stop + 9]}) == 2
+        signs = [each > 0 for each in margins[start : stop + 9]]
+        return sum(map(operator.ne, signs, signs[1:])) > 1
 
     if len(sizes) < 9:
         return False

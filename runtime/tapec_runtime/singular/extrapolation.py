@@ -7,6 +7,7 @@ element keeps its own best estimate, since one may converge while another diverg
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,15 +19,18 @@ Sample = Callable[[float], np.ndarray | None]
 _LARGEST_STEP = 0.25
 _STRIDE = 8
 _MOST_COLUMNS = 8
+# Uneven, since rounding errors at even spaces can lie on a line.
+_CLUSTER = (0.0, -0.0413, -0.0171, 0.0097, 0.0283, 0.0461)
 
 
 class Estimate(NamedTuple):
     value: np.ndarray
     error: np.ndarray
-    #: The error is small enough for the value to be the limit.
-    converges: np.ndarray
-    #: The function has no value on this side.
-    is_absent: np.ndarray
+    #: The size against which the error counts. NaN where the function has no value on this side.
+    scale: np.ndarray
+
+    def is_within(self, share: float) -> np.ndarray:
+        return self.error <= share * self.scale
 
 
 class Limits(NamedTuple):
@@ -42,23 +46,26 @@ class _Floor(NamedTuple):
     """The end of a descent."""
 
     step: float
+    #: The size of the rounding errors there.
     noise: np.ndarray
-    #: For an element that tends to zero, its size at the largest step.
+    #: A size against which a limit of zero counts, if the samples tend to that.
     reach: np.ndarray
 
 
 def limits(sample: Sample, size: int, eps: float, smallest: float) -> Limits:
     """Extrapolate to zero from steps no smaller than `smallest`, for numbers of precision `eps`."""
-    floors = [_descend(sample, sign, size, eps, smallest) for sign in (-1, 1)]
-    step = first = max(floor.step for floor in floors)
-    noise, reach = np.fmax(floors[0].noise, floors[1].noise), np.fmax(*(f.reach for f in floors))
-    tables = [_Table(size, ratio, noise, eps) for ratio in (2, 2, 4)]
-    while step <= _LARGEST_STEP and not all(table.is_done() for table in tables[:2]):
-        left, right = (_or_nan(sample(sign * step), size) for sign in (-1, 1))
-        for table, row in zip(tables, (left, right, (left + right) / 2), strict=True):
+    left, right = (_descend(sample, sign, size, eps, smallest) for sign in (-1, 1))
+    step = first = max(left.step, right.step) or _LARGEST_STEP
+    noise, reach = np.fmax(left.noise, right.noise), np.fmax(left.reach, right.reach)
+    tables = [_Table(ratio, noise, eps) for ratio in (2, 2, 4)]
+    while step <= _LARGEST_STEP and not all(table.is_done() for table in tables):
+        before, after = (_or_nan(sample(sign * step), size) for sign in (-1, 1))
+        for table, row in zip(tables, (before, after, (before + after) / 2), strict=True):
             table.add(row)
         step *= 2
-    return Limits(*(table.estimate(reach) for table in tables), first)  # type: ignore[call-arg]
+    return Limits(
+        tables[0].estimate(reach), tables[1].estimate(reach), tables[2].estimate(reach), first
+    )
 
 
 def _or_nan(found: np.ndarray | None, size: int) -> np.ndarray:
@@ -67,74 +74,74 @@ def _or_nan(found: np.ndarray | None, size: int) -> np.ndarray:
 
 def _descend(sample: Sample, sign: int, size: int, eps: float, smallest: float) -> _Floor:
     """Shrink the step for as long as rounding does not grow."""
-    step = floor = _LARGEST_STEP
+    step, floor = _LARGEST_STEP, 0.0
     first = last = change = former_change = np.full(size, np.nan)
-    noise = np.zeros(size)
     while step >= smallest and (found := sample(sign * step)) is not None:
         former_change, change = change, np.abs(found - last)
         first, last = np.where(np.isnan(first), found, first), found
         floor = step if np.isfinite(found).any() else floor
         visible = eps**0.45 * (np.abs(found) + np.nanmax(np.abs(found), initial=0) * eps**0.25)
-        if np.any((change > former_change / 2) & (change > visible)):
-            noise = _noise(sample, sign * step, found)
-            if np.any(grows := noise > visible):
-                wider = sign * step * _STRIDE**2
-                grows &= noise > 16 * _noise(sample, wider, _or_nan(sample(wider), size))
-                if grows.any():
-                    return _Floor(step, noise, np.zeros(size))
+        if np.any((change > former_change / 4) & (change > visible)):
+            noise = _noise(sample, sign * step, size)
+            # A solver's own errors are as large further out, and vanish at still smaller steps.
+            outer = (
+                _noise(sample, sign * step * _STRIDE**2, size) if np.any(noise > visible) else noise
+            )
+            if np.any((noise > visible) & (noise > 16 * outer)):
+                is_only_noise = np.abs(first) <= 30 * outer
+                return _Floor(step, noise, np.where(is_only_noise, noise / eps**0.5, 0))
         step /= _STRIDE
     is_settling = (change <= 0.6 * former_change) | (change == 0)
-    return _Floor(floor, noise, np.where(is_settling, np.abs(first), 0))
+    return _Floor(floor, np.zeros(size), np.where(is_settling, np.abs(first), 0))
 
 
-def _noise(sample: Sample, step: float, middle: np.ndarray) -> np.ndarray:
+def _noise(sample: Sample, step: float, size: int) -> np.ndarray:
     """Return the size of the rounding errors near a step, or 0 where the function looks smooth."""
-    near = [_or_nan(sample(step * (1 + each / 251)), len(middle)) for each in (-2, -1, 1, 2)]
-    second = np.diff([*near[:2], middle, *near[2:]], 2, axis=0)
-    fourth = np.abs(np.diff(second, 2, axis=0)[0])
-    return np.where(fourth > 0.1 * np.max(np.abs(second), axis=0), fourth, 0)
+    near = np.array([_or_nan(sample(step * (1 + each)), size) for each in _CLUSTER])
+    rough, fine = (np.max(np.abs(_misfit(degree) @ (near - near[0])), axis=0) for degree in (1, 3))
+    return np.where(fine > 0.05 * rough, 2 * fine, 0)
+
+
+@functools.cache
+def _misfit(degree: int) -> np.ndarray:
+    """Return the matrix that takes a cluster's samples to what a polynomial leaves of them."""
+    basis = np.linalg.qr(np.vander(_CLUSTER, degree + 1))[0]
+    return np.eye(len(_CLUSTER)) - basis @ basis.T
 
 
 class _Table:
     """Neville's table for a polynomial in a variable that grows by `ratio` from row to row."""
 
-    def __init__(self, size: int, ratio: int, noise: np.ndarray, eps: float) -> None:
+    def __init__(self, ratio: int, noise: np.ndarray, eps: float) -> None:
         self._ratio, self._noise, self._eps = ratio, noise, eps
         self._row: list[np.ndarray] = []
-        self._value, self._error = np.full(size, np.nan), np.full(size, np.inf)
-        #: The largest sample so far, and the largest behind the best value.
-        self._largest, self._scale = np.full(size, np.nan), np.zeros(size)
-        self._rows = self._idle_rows = 0
+        self._value, self._error = np.full(len(noise), np.nan), np.full(len(noise), np.inf)
+        #: The largest of the samples behind the best value.
+        self._size = self._value
+        self._idle_rows = 0
 
     def add(self, sample: np.ndarray) -> None:
         row, has_gained = [sample], False
-        self._largest = np.fmax(self._largest, np.abs(sample))
         for column, inner in enumerate(self._row[:_MOST_COLUMNS], start=1):
-            outer = row[-1]
-            row.append(value := inner + (inner - outer) / (self._ratio**column - 1))
-            error = np.abs(value - outer) + self._eps * np.abs(value)
-            # Samples that agree by chance are no better than their rounding, which falls outwards.
-            error = error + self._noise / 32.0**self._rows
+            row.append(inner + (inner - row[-1]) / (self._ratio**column - 1))
+        for column in range(1, len(self._row)):
+            value = row[column]
+            error = np.maximum(np.abs(value - row[column - 1]), np.abs(value - self._row[column]))
+            error = error + self._eps * np.abs(value)
             # Far out, the function may level off at some other value.
-            is_near = ~(np.abs(value - self._value) > 100 * self._error + 10 * self._noise)
-            is_better = (error < self._error) & is_near
+            is_far = np.abs(value - self._value) > 100 * self._error + 10 * self._noise
+            is_better = (error < self._error) & ~is_far
             has_gained |= bool(np.any(is_better & (2 * error < self._error)))
             self._value = np.where(is_better, value, self._value)
             self._error = np.where(is_better, error, self._error)
-            self._scale = np.where(is_better, self._largest, self._scale)
-        self._row, self._rows = row, self._rows + 1
-        self._idle_rows = 0 if has_gained else self._idle_rows + 1
+            self._size = np.where(is_better, np.abs(sample), self._size)
+        self._row, self._idle_rows = row, 0 if has_gained else self._idle_rows + 1
 
     def is_done(self) -> bool:
         return self._idle_rows > 3
 
     def estimate(self, reach: np.ndarray) -> Estimate:
-        scale = np.fmax(np.fmax(np.abs(self._value), self._scale), reach)
-        converges = self._error <= self._eps ** (1 / 3) * scale
-        whole = np.max(np.abs(self._value), where=converges, initial=0)
-        converges |= self._error <= self._eps ** (2 / 3) * whole
-        # Nothing but rounding error has been seen.
-        is_noise = self._largest <= 30 * self._noise
-        value = np.where(is_noise, 0, self._value)
-        error = np.where(is_noise, np.fmin(self._error, self._noise), self._error)
-        return Estimate(value, error, converges | is_noise, np.isnan(self._largest))
+        scale = np.maximum(np.maximum(np.abs(self._value), self._size), reach)
+        is_clear = self._error <= self._eps**0.25 * scale
+        whole = np.max(np.abs(self._value), where=is_clear, initial=0)
+        return Estimate(self._value, self._error, np.maximum(scale, whole / 100))

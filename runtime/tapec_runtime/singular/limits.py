@@ -9,19 +9,21 @@ stays, and an infinite slope is never given as a finite one.
 from __future__ import annotations
 
 import abc
+import functools
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.singular import differences
+from tapec_runtime.singular import differences, vectors
 from tapec_runtime.singular.events import Events, Kind, Site
 from tapec_runtime.singular.extrapolation import Estimate, Limits, limits
 
 #: This step leaves any tolerance behind, and hardly changes what else a function does.
-_CLEAR_STEP = 2.0**-8
+CLEAR_STEP = 2.0**-8
 #: Up to so many coordinates are moved one at a time, to tell a shortcut from a kink beside it.
 _MOST_AXES = 256
 _SOLVERS = "Give it the derivative of its solution with tapec.implicit, or use a SciPy solver."
@@ -30,20 +32,29 @@ _SOLVERS = "Give it the derivative of its solution with tapec.implicit, or use a
 class Neighbourhood(abc.ABC):
     """Repeats one call at points around its own. Arguments and results are flat real vectors.
 
-    Each method takes a step and a direction, and gives None where the call fails.
+    A method that takes a step gives None where the call fails.
     """
 
-    #: The precision of the arguments, and the directions in which to move them.
-    eps: float
-    direction: np.ndarray
-    other_direction: np.ndarray
+    def __init__(self, point: Sequence[Any]) -> None:
+        self.point = point
+        self.eps, self.direction = vectors.precision(point), vectors.direction(point)
+        self._latest: tuple[float, np.ndarray | None, Any] = 0.0, None, None
 
     @abc.abstractmethod
-    def events(self, step: float, direction: np.ndarray) -> Events | None: ...
+    def look(self, step: float, direction: np.ndarray) -> tuple[Events, np.ndarray | None] | None:
+        """Return the events at a point and, if it comes at no further cost, the derivative."""
 
-    @abc.abstractmethod
+    def _looked(self, step: float, direction: np.ndarray) -> Any:
+        if self._latest[0] != step or self._latest[1] is not direction:
+            self._latest = step, direction, self.look(step, direction)
+        return self._latest[2] or (None, None)
+
+    def events(self, step: float, direction: np.ndarray) -> Events | None:
+        return self._looked(step, direction)[0]  # type: ignore[no-any-return]
+
     def derivative(self, step: float, direction: np.ndarray) -> np.ndarray | None:
         """Return the derivative, to which a pole with a finite value adds nothing."""
+        return self._looked(step, direction)[1]  # type: ignore[no-any-return]
 
     @abc.abstractmethod
     def by_chain_rule(self) -> np.ndarray:
@@ -65,7 +76,7 @@ def settled(place: Neighbourhood, given: np.ndarray, noticed: Sequence[Site]) ->
         ours: np.ndarray | None = given
         if centre and (centre.of_kind(Kind.POLE) or np.isnan(given).any()):
             ours = place.derivative(0.0, place.direction)
-        if centre is None or ours is None:
+        if centre is None or ours is None or len(ours) != len(given):
             return unverified(place.by_chain_rule(), noticed)
         return _Inquiry(place, centre, ours).answer()
 
@@ -127,7 +138,7 @@ class _Inquiry:
         return [site for site in self.accidents if site.kind in kinds]
 
     def _events_around(self) -> Events | None:
-        steps = (sign * size for size in (_CLEAR_STEP, self.eps**0.35) for sign in (1, -1))
+        steps = (sign * size for size in (CLEAR_STEP, self.eps**0.35) for sign in (1, -1))
         found = (self.place.events(step, self.place.direction) for step in steps)
         return next(filter(None, found), None)
 
@@ -140,7 +151,7 @@ class _Inquiry:
         if not (lost := np.isnan(self.ours)).any():
             return False
         steps = (sign * self.eps**0.35 for sign in (1, -1))
-        found = (self.place.derivative(step, self.place.direction) for step in steps)
+        found = (self._sample(step, self.place.direction) for step in steps)
         return any(each is not None and np.isfinite(each[lost]).any() for each in found)
 
     def _sample(self, step: float, direction: np.ndarray) -> np.ndarray | None:
@@ -149,17 +160,29 @@ class _Inquiry:
         if events and self._recur(events.counts, direction):
             return None
         found = self.place.derivative(step, direction) if events else None
-        return np.full(len(self.ours), np.nan) if found is None else found
+        is_defined = found is not None and len(found) == len(self.ours)
+        return found if is_defined else np.full(len(self.ours), np.nan)
 
     def _recur(self, counts: Counter[Site], direction: np.ndarray) -> bool:
         at_centre = self.centre.counts
         if direction is not self.place.direction:  # It may not end them all.
             return bool(self.accidents) and all(counts[s] == at_centre[s] for s in self.accidents)
-        # Rounding may decide how many events a site has, so half way back is the mark.
         return any(
-            abs(counts[site] - at_centre[site]) <= abs(counts[site] - usual)
+            counts[site] == at_centre[site]
+            or (counts[site] > usual and site.kind is not Kind.CONVERGED)
+            for site, usual in self._steady.items()
+        )
+
+    @functools.cached_property
+    def _steady(self) -> dict[Site, int]:
+        """The accidents whose count is the same all around. Rounding decides that of some."""
+        steps = (CLEAR_STEP * each for each in (-1, 0.61, -0.37, 0.13))
+        others = [*filter(None, (self.place.events(step, self.place.direction) for step in steps))]
+        return {
+            site: usual
             for site, usual in self.accidents.items()
-        ) and all(counts[site] != usual for site, usual in self.accidents.items())
+            if site.kind is Kind.CONVERGED or all(each.counts[site] == usual for each in others)
+        }
 
     def _fits(self, direction: np.ndarray) -> bool:
         """Tell cheaply that the derivative is the mean of both sides, or the limit of one."""
@@ -183,9 +206,9 @@ class _Inquiry:
 
     def _from_afar(self, site: Site) -> np.ndarray:
         """Return the limit from points so far away that the iteration has work to do."""
-        found = self._limits(self.place.direction, _CLEAR_STEP / 8)
-        limit = _common(found, self.eps)
-        if not limit.converges.all():
+        found = self._limits(self.place.direction, CLEAR_STEP / 8)
+        limit, is_smooth = _common(found, self.eps)
+        if not is_smooth.all():
             cause = "An iteration starts at its solution, so its passes do not give a derivative."
             raise EscapeError(cause, _SOLVERS, site.location)
         return self._rounded(limit)
@@ -198,15 +221,15 @@ class _Inquiry:
     def _from_limits(self) -> np.ndarray:
         place = self.place
         found = self._limits(place.direction)
-        limit = _common(found, self.eps)
-        is_smooth = limit.converges & self._is_limit_elsewhere(limit, found.step)
+        limit, is_smooth = _common(found, self.eps)
+        is_smooth &= self._is_limit_elsewhere(limit, found.step)
         answer = np.where(is_smooth, self._rounded(limit), self.ours)
         if is_smooth.all() and np.array_equal(answer, self.ours):
             return answer
         plain = place.by_chain_rule()
         if self._of_kind(Kind.TIE) and differences.jumps(place.values, found.step, self.eps):
             return plain
-        is_kink = ~is_smooth & found.left.converges & found.right.converges
+        is_kink = ~is_smooth & _both_converge(found, self.eps)
         answer = np.where(is_smooth, answer, plain)
         if is_kink.any():
             # Where three or more cases meet, two opposite sides can agree by chance.
@@ -220,7 +243,8 @@ class _Inquiry:
     def _is_limit_elsewhere(self, limit: Estimate, step: float) -> np.ndarray:
         """Mark the elements that another direction does not take to some other value."""
         place, step = self.place, 4 * step
-        same, other = (self._sample(step, v) for v in (place.direction, place.other_direction))
+        directions = place.direction, vectors.direction(place.point, seed=1)
+        same, other = (self._sample(step, each) for each in directions)
         if same is None or other is None:
             return np.ones(len(self.ours), bool)
         nearby = np.abs(same - limit.value) + limit.error + self.eps**0.25 * np.abs(limit.value)
@@ -235,7 +259,7 @@ class _Inquiry:
             return np.where(is_odd & bool(self._of_kind(Kind.DEGENERATE)), np.nan, plain)
         for axis in np.eye(len(place.direction)):
             direction = axis * place.direction
-            events = place.events(_CLEAR_STEP, direction) or place.events(-_CLEAR_STEP, direction)
+            events = place.events(CLEAR_STEP, direction) or place.events(-CLEAR_STEP, direction)
             if events and not self._recur(events.counts, direction) and not self._fits(direction):
                 along = self._limits(direction)
                 answer = np.where(_is_outside(along, plain, self.eps), _middle(along), answer)
@@ -250,14 +274,18 @@ def _better(a: Estimate, b: Estimate, takes_second: np.ndarray) -> Estimate:
     return Estimate(*(np.where(takes_second, y, x) for x, y in zip(a, b, strict=True)))
 
 
-def _common(found: Limits, eps: float) -> Estimate:
-    """Return the limit that both sides have, or the one side on which the function is defined."""
+def _common(found: Limits, eps: float) -> tuple[Estimate, np.ndarray]:
+    """Return the best estimate, and mark where it is the limit on each side that has one."""
     left, right, mean, _ = found
     best = _better(left, right, right.error < left.error)
     best = _better(best, mean, (mean.error < best.error) & _agree(mean, best, eps))
-    are_equal = left.converges & right.converges & _agree(left, right, eps)
-    is_edge = (left.is_absent & right.converges) | (right.is_absent & left.converges)
-    return best._replace(converges=are_equal | is_edge)
+    are_equal = _both_converge(found, eps) & _agree(left, right, eps)
+    is_edge = np.isnan(left.scale) | np.isnan(right.scale)
+    return best, (are_equal | is_edge) & best.is_within(eps ** (1 / 3))
+
+
+def _both_converge(found: Limits, eps: float) -> np.ndarray:
+    return found.left.is_within(eps**0.25) & found.right.is_within(eps**0.25)
 
 
 def _middle(found: Limits) -> np.ndarray:

@@ -16,8 +16,9 @@ from tapec_runtime.tape.access import read
 from tapec_runtime.tape.graph import Node, Trace, Value, is_inexact, plain, wrap
 from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget
+from tapec_runtime.tape.settling import settled, settled_sweep
 from tapec_runtime.tape.steps import Step
-from tapec_runtime.tape.sweep import owned, seed_for, sweep
+from tapec_runtime.tape.sweep import owned, seed_for
 from tapec_runtime.tape.variables import Variable
 
 
@@ -128,8 +129,9 @@ class GradientTape:
                 seeds.append((node, seed_for(data, weight)))
         nodes = [_node_of(leaf) for leaf in leaves]
         with self._answering() as steps:
-            wanted = {node for node in nodes if node is not None}
-            found = sweep(trace, steps, seeds, wanted, selective=output_gradients is not None)
+            found = settled_sweep(
+                trace, steps, seeds, _by_node(leaves), output_gradients is not None
+            )
         gradients = [
             _result(found.get(node) if node else None, leaf, leaf.shape, zeros)
             for leaf, node in zip(leaves, nodes, strict=True)
@@ -187,12 +189,20 @@ class GradientTape:
             raise OptionError(f"parallel_iterations must be a positive integer, not {chunk!r}.")
         if not batched and not self._persistent:
             raise TapeStateError("experimental_use_pfor=False needs GradientTape(persistent=True).")
-        target = wrap(target._kind, *read(target))
-        sources = [wrap(each._kind, each._data, _node_of(each)) for each in sources]
-        with self._answering() as steps:
+        (data, node), wanted = read(target), _by_node(sources)
+
+        def pull(trace: Trace, steps: list[Step], targets: Any, nodes: Any, _: Any) -> list[Any]:
+            end = wrap(target._kind, data, targets[0])
+            starts = [
+                wrap(target._kind, *pair) for pair in zip(wanted.values(), nodes, strict=True)
+            ]
             return pull_rows(
-                trace, steps, target, sources, shared_axes=shared_axes, chunk=chunk, batched=batched
+                trace, steps, end, starts, shared_axes=shared_axes, chunk=chunk, batched=batched
             )
+
+        with self._answering() as steps:
+            found = dict(zip(wanted, settled(pull, trace, steps, [node], wanted), strict=True))
+        return [found.get(_node_of(each)) for each in sources]  # type: ignore[arg-type]
 
     def _is_open(self) -> bool:
         return self._trace is not None and self._trace.owner is not None
@@ -239,6 +249,10 @@ class GradientTape:
 def _node_of(source: Value) -> Node | None:
     # Asking for a variable's gradient does not count as using it.
     return source._identity if isinstance(source, Variable) else source._node
+
+
+def _by_node(sources: list[Any]) -> dict[Node, Any]:
+    return {node: each._data for each in sources if (node := _node_of(each))}
 
 
 def _wants_zeros(mode: UnconnectedGradients | str) -> bool:

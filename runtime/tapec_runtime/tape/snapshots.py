@@ -25,6 +25,7 @@ import numpy as np
 
 from tapec_runtime.tape.access import ATOMS, copied, read, store
 from tapec_runtime.tape.graph import Value, plain, wrap
+from tapec_runtime.tape.tensor import Standin
 
 # Anything larger is taken for data: an array is not copied, and a container is not searched.
 _LARGEST = 4096
@@ -148,7 +149,7 @@ class Snapshot:
         is_wanted = self._is_whole or id(array) in self._also or np.size(data) <= _LARGEST
         if is_mutable and is_wanted and data.dtype.kind in "biufc":
             held, node = read(array)
-            saved = wrap(Value._standin, copied(held), node)
+            saved = wrap(Standin, copied(held), node)
             self._saved[id(array)] = (
                 lambda: data.tobytes() == saved._data.tobytes(),
                 lambda: store(array, ..., saved),

@@ -125,8 +125,8 @@ class ElementwiseStep(RuleStep):
                     product = kernels.absorb(product, g)
                     if has_poles and not is_probing:
                         self.report()
-                if has_poles and is_probing and np.any(is_pole := self.singular_elements()):
-                    product = rebound(past_pole)(product, self.ans, is_pole)
+                if is_probing and self.singularity and self.singularity.has_value:
+                    product = rebound(past_pole)(product, self.ans, self.singular_elements())
                 cotangents[position] = fit(product, self.values[position])
         return cotangents
 

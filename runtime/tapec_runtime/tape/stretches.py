@@ -23,6 +23,11 @@ from tapec_runtime.tape.steps import PickStep, RuleStep, SequenceStep, Step
 _PURE = ("numpy", "_operator", "tapec_runtime")
 
 
+def is_pure(function: Any) -> bool:
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return isinstance(function, np.ufunc) or package in _PURE
+
+
 class _Gap(Step):
     """Holds the place of a step, and its edges, until its stretch is replayed."""
 
@@ -156,9 +161,7 @@ class _Thinning:
         return [self._all_held(part, (*path, i), nodes, is_read) for i, part in enumerate(held)]
 
     def _tried(self, thin: Any) -> Any:
-        function = thin.plan.rule.function
-        package = str(getattr(function, "__module__", "")).partition(".")[0]
-        if not (isinstance(function, np.ufunc) or package in _PURE):
+        if not is_pure(thin.plan.rule.function):
             return None
         try:
             self._replay.run(thin)

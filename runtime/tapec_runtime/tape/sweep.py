@@ -183,7 +183,7 @@ def _sweeping() -> Iterator[None]:
 def _examine(step: RuleStep, g: Any, order: int) -> None:
     """Report a step's singular elements, if they can harm a derivative of this order."""
     assert step.singularity
-    kind, _, lowest = step.singularity
+    kind, lowest = step.singularity.kind, step.singularity.order
     if order >= (2 if kind is Kind.ORDERING else lowest) or (type(g) is Parts and len(g) > 1):
         step.report()
 

@@ -123,7 +123,8 @@ def _product(
     )
     made = block.statements[start:]
     used = {each for statement in made for each in variables_in(*operands_of(statement))}
-    selects = made and getattr(made[-1], "function", np.where) in (np.where, kernels.absorb)
+    last = getattr(made[-1], "function", None) if made else None
+    selects = last in (np.where, kernels.absorb) or (last is None and rule.discards)
     if selects or used.isdisjoint(primals):
         return product
     if arg not in tangents.moving or tangents.absorbs_always(rule):

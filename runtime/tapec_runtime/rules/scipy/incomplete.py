@@ -14,6 +14,7 @@ from tapec_runtime.registry import elementwise
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.scipy.stencil import parameter_slope
 from tapec_runtime.samples import POSITIVE, REAL, UNIT, Domain, over
+from tapec_runtime.singular.events import pole
 
 
 def _tail_slope(lower: Any, upper: Any, position: int, args: Any, rate: Any) -> Any:
@@ -21,13 +22,19 @@ def _tail_slope(lower: Any, upper: Any, position: int, args: Any, rate: Any) -> 
     return np.where(lower(*args) < 0.5, rising, -parameter_slope(upper, position, args, rate))
 
 
+def _far(x: Any) -> Any:
+    """Return a number for inf at which every slope has died away, and makes no NaN."""
+    return np.where(x == np.inf, 1e30, x)
+
+
 def _gamma_in_a(a: Any, x: Any) -> Any:
+    x = _far(x)
     rate = np.abs(np.log(nonzero(x)) - special.psi(a)) + 1 / np.sqrt(a) + 1 / a
     return _tail_slope(special.gammainc, special.gammaincc, 0, (a, x), rate)
 
 
 def _gamma_in_x(a: Any, x: Any) -> Any:
-    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+    return np.exp(special.xlogy(a - 1, _far(x)) - _far(x) - special.gammaln(a))
 
 
 def _beta_in_shape(position: int, a: Any, b: Any, x: Any) -> Any:
@@ -53,18 +60,22 @@ def _student_in_df(df: Any, t: Any) -> Any:
 
 
 _GAMMA, _BETA = over(POSITIVE, POSITIVE), over(POSITIVE, POSITIVE, UNIT)
+_AT_ZERO = pole(lambda ans, a, x: x == 0, has_value=True)
+_AT_AN_END = pole(lambda ans, a, b, x: (x == 0) | (x == 1), has_value=True)
 _SHAPE = Domain(1.0, 3.0)
 
 elementwise(
     special.gammainc,
     lambda g, ans, a, x: g * _gamma_in_a(a, x),
     lambda g, ans, a, x: g * _gamma_in_x(a, x),
+    singularity=_AT_ZERO,
     samples=_GAMMA,
 )
 elementwise(
     special.gammaincc,
     lambda g, ans, a, x: -g * _gamma_in_a(a, x),
     lambda g, ans, a, x: -g * _gamma_in_x(a, x),
+    singularity=_AT_ZERO,
     samples=_GAMMA,
 )
 elementwise(
@@ -84,6 +95,7 @@ elementwise(
     lambda g, ans, a, b, x: g * _beta_in_shape(0, a, b, x),
     lambda g, ans, a, b, x: g * _beta_in_shape(1, a, b, x),
     lambda g, ans, a, b, x: g * _beta_in_x(a, b, x),
+    singularity=_AT_AN_END,
     samples=_BETA,
 )
 elementwise(
@@ -91,6 +103,7 @@ elementwise(
     lambda g, ans, a, b, x: -g * _beta_in_shape(0, a, b, x),
     lambda g, ans, a, b, x: -g * _beta_in_shape(1, a, b, x),
     lambda g, ans, a, b, x: -g * _beta_in_x(a, b, x),
+    singularity=_AT_AN_END,
     samples=_BETA,
 )
 elementwise(

@@ -15,10 +15,12 @@ from tapec_runtime.registry import adjoint, composite, elementwise, nondifferent
 from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
+from tapec_runtime.singular.events import pole
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_TAU = math.sqrt(2 * math.pi)
 _ROOT_2 = math.sqrt(2)
+_INFINITE = pole(lambda ans, p: np.isinf(ans))
 
 
 def refused(function: str, parameter: str) -> Any:
@@ -50,8 +52,18 @@ elementwise(
     overflows=True,
     samples=over(CENTRAL),
 )
-elementwise(special.erfinv, lambda g, ans, y: g * np.exp(ans**2) / _ERF_SLOPE, samples=over(UNIT))
-elementwise(special.erfcinv, lambda g, ans, y: -g * np.exp(ans**2) / _ERF_SLOPE, samples=over(UNIT))
+elementwise(
+    special.erfinv,
+    lambda g, ans, y: g * np.exp(ans**2) / _ERF_SLOPE,
+    singularity=_INFINITE,
+    samples=over(UNIT),
+)
+elementwise(
+    special.erfcinv,
+    lambda g, ans, y: -g * np.exp(ans**2) / _ERF_SLOPE,
+    singularity=_INFINITE,
+    samples=over(UNIT),
+)
 
 # Far out, the two terms of each of the next slopes cancel, and an asymptotic series takes over.
 _FAR = 50.0
@@ -82,7 +94,10 @@ elementwise(special.dawsn, _dawsn, samples=over(CENTRAL))
 elementwise(special.wofz, _wofz, samples=over(CENTRAL))
 elementwise(special.ndtr, lambda g, ans, x: g * np.exp(-0.5 * x**2) / _ROOT_TAU, samples=over(REAL))
 elementwise(
-    special.ndtri, lambda g, ans, p: g * _ROOT_TAU * np.exp(0.5 * ans**2), samples=over(UNIT)
+    special.ndtri,
+    lambda g, ans, p: g * _ROOT_TAU * np.exp(0.5 * ans**2),
+    singularity=_INFINITE,
+    samples=over(UNIT),
 )
 
 
