@@ -34,6 +34,15 @@ def debug_nans() -> Iterator[None]:
         watching.reset(token)
 
 
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    token = watching.set(False)
+    try:
+        yield
+    finally:
+        watching.reset(token)
+
+
 class Culprit(NamedTuple):
     """Where a value that is not finite first appeared."""
 

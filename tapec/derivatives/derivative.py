@@ -97,9 +97,18 @@ class Derivative:
         """Where the derivative is in the result, if that is a pair."""
         return 0 if self._has_aux else None
 
-    def _taped(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+    def _taped(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        found: Specialisation | None = None,
+    ) -> Any:
+        """Make a call on the tape or, under `debug_nans`, by the code that was `found`."""
         from tapec.derivatives import settling
 
+        if _debugs_nans():
+            return settling.debugged(self, (args, kwargs, slots), found)
         return settling.on_tape(self, args, kwargs, slots)
 
     def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -115,7 +124,7 @@ class Derivative:
         slots: Sequence[Slot],
     ) -> Any:
         """Make a call under `debug_nans`, which the tape can always do."""
-        return self._taped(args, kwargs, slots)
+        return self._on_tape(args, kwargs, slots)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._own_code and sys._getframe(1).f_code in self._own_code:
@@ -220,7 +229,7 @@ class Derivative:
         self._entry = entry = self._entry_of(found, args, kwargs, slots)
         self._paths = None
         if _debugs_nans():
-            return self._debugged(found, args, kwargs, slots)
+            return self._taped(args, kwargs, slots, found)
         try:
             result = entry(self.primal, args, kwargs)
         except Suspicion as raised:

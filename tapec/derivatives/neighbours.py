@@ -16,13 +16,14 @@ from tapec.derivatives.directional import TANGENT, Directional, JacobianVectorPr
 from tapec.derivatives.directions import is_inexact
 from tapec.derivatives.gradients import Gradient
 from tapec.locks import compiling
-from tapec_runtime import nests
+from tapec_runtime import nans, nests
 from tapec_runtime.detaching import detached
 from tapec_runtime.singular import events as watching
 from tapec_runtime.singular import vectors
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import MOST_MARGINS, Events, Kind, Runaway, is_search
 from tapec_runtime.singular.limits import Neighbourhood
+from tapec_runtime.singular.vectors import numbers_in, with_numbers
 from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Rewinds
@@ -69,21 +70,13 @@ def counted(
         raise Runaway from None
     events = Events()
     events.passes, events.is_steered = int(counts[-2]), found.is_steered
+    events.is_nested = found.is_nested
     for site, times, seen in zip(sites, counts.tolist(), margins, strict=False):
         is_event = site.kind is not Kind.SEARCH or is_search(
             seen[: min(times, MOST_MARGINS)].tolist()
         )
         events.add(site, is_event and times)
     return events
-
-
-def numbers_in(nest: Any) -> list[Any]:
-    return [plain(leaf) for leaf in nests.leaves(nest) if is_inexact(leaf)]
-
-
-def with_numbers(nest: Any, numbers: Sequence[Any]) -> Any:
-    remaining = iter(numbers)
-    return nests.map_leaves(lambda leaf: next(remaining) if is_inexact(leaf) else leaf, nest)
 
 
 class Neighbours(Neighbourhood):
@@ -100,12 +93,7 @@ class Neighbours(Neighbourhood):
     ) -> None:
         self._derivative, self._found, self._rewinds = derivative, found, rewinds
         self._part, self._plain_result = part, plain_result
-        args, kwargs, slots = call
-        self._chain = _chain(derivative)
-        inner = (
-            s for each in self._chain[1:] for s in bind(each.primal, each._wrt, args, kwargs)[2]
-        )
-        self._moved = list(dict.fromkeys([*slots, *inner]))
+        self._chain, self._moved = _chain(derivative), moved_slots(derivative, *call[:2])
         self._call, self._prober = call, None
         with self._hidden():
             leaves = detached(numbers_in(self._arguments(call)))
@@ -129,7 +117,7 @@ class Neighbours(Neighbourhood):
         if not step:
             return self._call
         given: dict[Any, Any] = dict([*enumerate(args), *kwargs.items()])
-        leaves = vectors.unflattened(vectors.flattened(self.point) + step * direction, self.point)
+        leaves = vectors.moved(self.point, step * direction)
         given |= zip(self._moved, with_numbers(self._arguments(self._call), leaves), strict=True)
         return [given[at] for at in range(len(args))], {key: given[key] for key in kwargs}, slots
 
@@ -138,7 +126,7 @@ class Neighbours(Neighbourhood):
         if step and (step > 0) in self._endless:
             return None
         try:
-            with self._hidden(), watching.noticing(None, step, self._budget):
+            with self._hidden(), watching.noticing(None, step, self._budget), nans.unwatched():
                 return run()
         except Runaway:
             self._endless.add(step > 0)
@@ -238,3 +226,10 @@ def _chain(derivative: Derivative) -> list[Derivative]:
     while isinstance(inner := chain[-1].primal, Derivative) and not isinstance(inner, Directional):
         chain.append(inner)
     return chain
+
+
+def moved_slots(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Slot]:
+    """Return the arguments in which a derivative, or one inside it, differentiates."""
+    bound = (bind(each.primal, each._wrt, args, kwargs) for each in _chain(derivative))
+    given = [*range(len(args)), *kwargs]
+    return list(dict.fromkeys(slot for *_, slots in bound for slot in slots if slot in given))

@@ -12,11 +12,13 @@ from tapec import arguments
 from tapec.arguments import Slot
 from tapec.derivatives.derivative import MISS, Derivative, Suspicion
 from tapec.derivatives.directional import Directional
-from tapec.derivatives.neighbours import Call, Neighbours, numbers_in, prober, with_numbers
+from tapec.derivatives.neighbours import Call, Neighbours, prober
 from tapec.derivatives.pullbacks import VectorJacobianProduct
-from tapec_runtime import kernels, nests
+from tapec_runtime import kernels, nans, nests
+from tapec_runtime.errors import NonFiniteError
 from tapec_runtime.singular import limits, vectors
 from tapec_runtime.singular.events import Kind, Site, current
+from tapec_runtime.singular.vectors import numbers_in, with_numbers
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.graph import Value, plain
@@ -40,14 +42,14 @@ class _Case:
         )
 
     @property
-    def _roots(self) -> Any:
+    def roots(self) -> Any:
         return self.derivative.primal, *self.call[0], *self.call[1].values()
 
     def save_state(self, written: Sequence[Any]) -> None:
         """Take a snapshot, unless earlier calls have changed nothing."""
         is_delayed = isinstance(self.derivative, VectorJacobianProduct)
         if is_delayed or self.derivative._changes_state is not False:
-            self.before = Snapshot(self._roots, also=written)
+            self.before = Snapshot(self.roots, also=written)
 
     def learn(self) -> None:
         if self.before and self.derivative._changes_state is None:
@@ -81,7 +83,7 @@ class _Case:
         given = vectors.flattened(numbers)
         rewinds = None
         if self.before or not (found and found.can_run_twice):
-            rewinds = Rewinds(self._roots, self.before)
+            rewinds = Rewinds(self.roots, self.before)
             if found and found.runs_unknown_code and rewinds.may_print:
                 found = None  # Only the tape can hold back what that code prints.
         if rewinds and not rewinds.is_possible and not (found and found.can_run_twice):
@@ -98,6 +100,17 @@ class _Case:
 
         place = Neighbours(derivative, self.call, found, rewinds, part, by_chain_rule)
         place.known = given if is_probers else None
+        if (
+            found
+            and found.is_nested
+            and not rewinds
+            and not isinstance(derivative.primal, Derivative)
+        ):
+            centre = place.events(0.0, place.direction)
+            if centre and centre.of_kind(
+                Kind.SEARCH
+            ):  # On the tape, each derivative checks its own.
+                return on_tape(derivative, *self.call)
         answer = limits.settled(place, given, self.sites)
         if rewinds and rewinds.is_unsure:
             derivative._changes_state = True
@@ -151,6 +164,23 @@ def on_tape(
         return case.settled(result)
     has_nan = kernels.any_nan(*numbers_in(result if position is None else result[position]))
     return case.settled(result) if has_nan else result
+
+
+def debugged(derivative: Derivative, call: Call, found: Specialisation | None) -> Any:
+    """Make a call under `debug_nans`. A NaN that the points around it mend is not reported."""
+    case = _Case(derivative, call, None)
+    before = Snapshot(case.roots, whole=True)
+    try:
+        if found and all(site.kind is Kind.POLE for site in found.sites):
+            return derivative._debugged(found, *call)
+        return on_tape(derivative, *call)
+    except NonFiniteError:
+        if (rewinds := Rewinds(case.roots, before)).is_possible:
+            with rewinds.hidden(), nans.unwatched(), np.errstate(all="ignore"):
+                result = on_tape(derivative, *call)
+            if not nans.flaw_in(tuple(numbers_in(result))):
+                return result
+        raise
 
 
 def _displaced(

@@ -28,7 +28,8 @@ _FORWARD_COST = 3
 class _InnerGradient(Gradient):
     """The first half of a second derivative, which looks after singular points for both."""
 
-    _taped = Gradient._on_tape
+    def _taped(self, *call: Any) -> Any:  # type: ignore[override]
+        return self._on_tape(*call)
 
 
 def recorded_gradient(

@@ -20,6 +20,7 @@ from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
 from tapec.backends.python.literals import call, name
 from tapec.derivatives.derivative import Derivative
+from tapec.derivatives.neighbours import moved_slots
 from tapec.derivatives.specialisation import Specialisation
 from tapec.export.capture import Capture
 from tapec.export.checks import Checks, slots_of
@@ -32,6 +33,7 @@ from tapec.transforms import suspicion
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
+from tapec_runtime.singular.events import Kind
 
 # The builtins that the entry function may call, which its parameters must not hide.
 _BUILTINS = {
@@ -79,7 +81,11 @@ def _converted(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, An
 
 def _module_text(derivative: Derivative, found: Specialisation, converted: list[Slot]) -> str:
     assert found.compiled
-    adjoint = copy_function(suspicion.without_notes(found.compiled.careful))
+    kinds = _settled_kinds(found)
+    careful = found.compiled.careful
+    adjoint = (
+        suspicion.flagged(careful) if kinds else copy_function(suspicion.without_notes(careful))
+    )
     first = next(nodes.walk(found.compiled.primal.function.body), None)
     capture = Capture(first.span.location if first else None)
     if found.compiled.backward:
@@ -110,6 +116,7 @@ def _module_text(derivative: Derivative, found: Specialisation, converted: list[
     options = f"wrt={derivative._wrt!r}" + ", has_aux=True" * derivative._has_aux
     subject = f"{derivative._name}({primal}, {options})"
     entry = [
+        *_decorator(derivative, parameters, kinds, capture),
         *layout.wrap("def ", call(title, *map(name, signature)), ":", 0),
         *layout.docstring(f"Return what `tapec.{subject}` did.", 1),
         *(
@@ -127,6 +134,30 @@ def _module_text(derivative: Derivative, found: Specialisation, converted: list[
     text = _joined([*parts, "\n".join(entry), listing.source.rstrip()])
     ast.parse(text)
     return text
+
+
+def _settled_kinds(found: Specialisation) -> list[str]:
+    """Return the kinds of singular point that the module is to look out for, if it safely can."""
+    assert found.compiled
+    kinds = {site.kind for site in found.sites}
+    functions = nodes.functions_of(found.compiled.primal.function)
+    loops = [each for each in nodes.walk(functions[0].body) if isinstance(each, nodes.Loop)]
+    always_ends = len(functions) == 1 and all(loop.bounds for loop in loops)
+    if kinds <= {Kind.POLE, Kind.SEARCH} or not (always_ends and found.can_run_twice):
+        return []
+    return sorted(kind.name for kind in kinds - {Kind.SEARCH})
+
+
+def _decorator(
+    derivative: Derivative, parameters: dict[Slot, str], kinds: list[str], capture: Capture
+) -> list[str]:
+    if not kinds:
+        return []
+    count = sum(isinstance(slot, int) for slot in parameters)
+    given = [0.0] * count, {slot: 0.0 for slot in parameters if isinstance(slot, str)}
+    moved = tuple(parameters[slot] for slot in moved_slots(derivative, *given))
+    position = None if isinstance(derivative.primal, Derivative) else derivative._position
+    return [f"@{capture.spell(surface.settling)}({moved!r}, {position}, {tuple(kinds)!r})"]
 
 
 def _parameters(
@@ -217,7 +248,7 @@ def _joined(parts: list[str]) -> str:
     """Set functions two lines apart, constants of one line together, and other parts one apart."""
     text = parts[0]
     for pair in itertools.pairwise(parts):
-        if any(part.startswith("def ") for part in pair):
+        if any(part.startswith(("def ", "@")) for part in pair):
             text += "\n\n"
         elif not all(re.fullmatch(r"(?!__all__)\w+ = .*", part) for part in pair):
             text += "\n"

@@ -117,6 +117,8 @@ def add_notes(t: Tracer, program: Program, is_delayed: bool) -> None:
         watched = [*program.watched, *(each for call in starts for each in call.results)]
         whole = dataclasses.replace(program, watched=watched)
         _add_for(t, program, Suspects(whole, order, with_poles))
+    if starts and singularities.may_give_nan(program):
+        program.function.body.statements.insert(0, _note(QUIET, Const(False), t.span))
     if t.probes:
         _prepare_probing(t, program, starts)
 
@@ -239,8 +241,9 @@ def flagged(entry: Function) -> Function:
     """Return a copy that has one more yield, which tells whether any event happened."""
     entry = copy_function(entry)
     # A NaN that the backward sweep makes may yet be mended, so it is no cause for a warning.
-    backward = itertools.dropwhile(lambda each: _site_of(each) is not QUIET, entry.body.statements)
-    finishing.ignore_errors(walk(Block(list(backward))))
+    finishing.ignore_errors(
+        itertools.dropwhile(lambda x: _site_of(x) is not QUIET, walk(entry.body))
+    )
     functions = functions_of(entry)
     noting = {each for each in functions if sites_in(each)}
     for function in (each for each in functions if each in noting):
@@ -300,16 +303,16 @@ def counting(program: Program, moves_inputs: bool = False) -> tuple[Function, li
     """
     program = program.copy()
     entry = program.function
-    sites = [each for each in sites_in(entry) if each is not PASS]
+    sites = [each for each in sites_in(entry) if each is not PASS and each is not QUIET]
     counts, margins = Var(_COUNTS, "counts"), Var(_MARGINS, "margins")
     for block in _blocks(entry):
         statements, block.statements = block.statements, []
         for statement in statements:
-            if site := _site_of(statement):
+            if (site := _site_of(statement)) is None:
+                block.statements.append(statement)
+            elif site is not QUIET:
                 at = len(sites) if site is PASS else sites.index(site)
                 _count(block, statement, at, counts, margins)
-            else:
-                block.statements.append(statement)
     if moves_inputs:
         _move_inputs(program)
     entry.parameters += [counts, margins]

@@ -9,7 +9,6 @@ import numpy as np
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Function, composite
-from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import axes_of, count
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.reductions import along_axes
@@ -69,14 +68,9 @@ def _var(
     )
 
 
-def _root(variance: Any) -> Any:
-    """Return the square root, with a derivative of zero at zero as a norm has."""
-    return np.sqrt(nonzero(variance)) * (variance != 0)
-
-
 @composite(np.std, method="std", samples=_SPREADS)
 def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return _root(_var(a, axis, dtype, **options))
+    return kernels.root(_var(a, axis, dtype, **options))
 
 
 def _skipping_nan(function: Function, plain: Function, *samples: Any) -> None:

@@ -24,6 +24,8 @@ from tapec_runtime.singular.extrapolation import Estimate, Limits, limits
 
 #: This step leaves any tolerance behind, and hardly changes what else a function does.
 CLEAR_STEP = 2.0**-8
+#: An iteration has work to do at this step, whatever its tolerance.
+_FAR_STEP = 2.0**-11
 #: Up to so many coordinates are moved one at a time, to tell a shortcut from a kink beside it.
 _MOST_AXES = 256
 _SOLVERS = "Give it the derivative of its solution with tapec.implicit, or use a SciPy solver."
@@ -107,6 +109,7 @@ class _Inquiry:
     def __init__(self, place: Neighbourhood, centre: Events, ours: np.ndarray) -> None:
         self.place, self.centre, self.ours = place, centre, ours
         self.eps = place.eps
+        self.smallest = 64 * place.eps
         #: The sites whose events are accidents, with their counts at the points around.
         self.accidents: dict[Site, int] = {}
 
@@ -127,9 +130,11 @@ class _Inquiry:
             if centre.counts[site] != around.counts[site]
         }
         if converged := self._of_kind(Kind.CONVERGED):
+            self.smallest = _FAR_STEP
             if self._hides_slope():
                 return self._from_afar(converged[0])
-            self.accidents = {k: v for k, v in self.accidents.items() if k not in converged}
+            if not centre.is_nested:  # Or else its values prove nothing.
+                self.accidents = {k: v for k, v in self.accidents.items() if k not in converged}
         if not (self.accidents or self._has_lone_nans()) or self._fits(place.direction):
             return self.ours
         return self._from_limits()
@@ -200,13 +205,12 @@ class _Inquiry:
                 fits |= np.abs(2 * near - far - self.ours) <= allowed
         return bool(fits.all())
 
-    def _limits(self, direction: np.ndarray, smallest: float | None = None) -> Limits:
-        smallest = smallest or 64 * self.eps
-        return limits(lambda t: self._sample(t, direction), len(self.ours), self.eps, smallest)
+    def _limits(self, direction: np.ndarray) -> Limits:
+        return limits(lambda t: self._sample(t, direction), len(self.ours), self.eps, self.smallest)
 
     def _from_afar(self, site: Site) -> np.ndarray:
         """Return the limit from points so far away that the iteration has work to do."""
-        found = self._limits(self.place.direction, CLEAR_STEP / 8)
+        found = self._limits(self.place.direction)
         limit, is_smooth = _common(found, self.eps)
         if not is_smooth.all():
             cause = "An iteration starts at its solution, so its passes do not give a derivative."

@@ -8,6 +8,30 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import nests
+from tapec_runtime.dispatch import Traced
+
+
+def _data_of(leaf: Any) -> Any:
+    """Return a leaf's bare data if it is floating-point, and else None."""
+    data = leaf._data if isinstance(leaf, Traced) else leaf  # type: ignore[attr-defined]
+    is_numpys = isinstance(data, np.ndarray | np.generic)
+    return (
+        data
+        if (data.dtype.kind in "fc" if is_numpys else isinstance(data, float | complex))
+        else None
+    )
+
+
+def numbers_in(nest: Any) -> list[Any]:
+    """Return the floating-point leaves of a nest, as bare data."""
+    return [data for leaf in nests.leaves(nest) if (data := _data_of(leaf)) is not None]
+
+
+def with_numbers(nest: Any, numbers: Sequence[Any]) -> Any:
+    remaining = iter(numbers)
+    return nests.map_leaves(lambda leaf: leaf if _data_of(leaf) is None else next(remaining), nest)
+
 
 def flattened(leaves: Sequence[Any]) -> np.ndarray:
     """Return the elements of floating-point leaves. A complex one gives both its parts."""
@@ -29,6 +53,10 @@ def unflattened(vector: np.ndarray, likes: Sequence[Any]) -> list[Any]:
             leaves.append(type(like)(part[0]))
         start = stop
     return leaves
+
+
+def moved(leaves: Sequence[Any], change: np.ndarray) -> list[Any]:
+    return unflattened(flattened(leaves) + change, leaves)
 
 
 def precision(leaves: Sequence[Any]) -> float:
@@ -57,4 +85,5 @@ def _weights(count: int, seed: int) -> np.ndarray:
 
 def displacement(leaf: Any, step: float) -> Any:
     """Return what a step adds to one leaf."""
-    return unflattened(step * direction([leaf], seed=2), [leaf])[0]
+    signs = np.where(flattened([leaf]) < 0, -1, 1)  # The leaf may itself be moving through zero.
+    return unflattened(step * signs * direction([leaf], seed=2), [leaf])[0]

@@ -129,7 +129,7 @@ def _product(
         return product
     if arg not in tangents.moving or tangents.absorbs_always(rule):
         product = tangents.call(kernels.absorb, product, tangent)
-    if rule.discards or arg in tangents.overflowed or tangents.absorbs_always(rule):
+    if rule.discards or arg in tangents.overflowed or tangents.t.probes:
         slope = tangents.number(tangents.apply(partial, [Const(1.0), *primals], {}))
         product = tangents.call(kernels.absorb, product, slope)
     return tangents.past_poles(product, rule, primals)
