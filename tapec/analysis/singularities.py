@@ -37,7 +37,7 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec_runtime.registry import Adjoint, Elementwise, Rule
-from tapec_runtime.singular.events import LOOSE_TOLERANCE, TOLERANCE, Kind
+from tapec_runtime.singular.events import COMPARING, LOOSE_TOLERANCE, TOLERANCE, Kind
 from tapec_runtime.singular.sizes import Making, is_size
 
 
@@ -163,7 +163,7 @@ class Suspects:
         for call, rule in self._calls:
             assert rule.singularity
             kind = rule.singularity.kind
-            if kind is Kind.ORDERING or kind is Kind.TIE:
+            if kind in COMPARING:
                 is_relevant = not self._relevant.isdisjoint(call.results)
                 if is_relevant and self.activity.is_varied(*operands_of(call)):
                     yield from self._in_comparison(call, rule, kind)
@@ -182,7 +182,7 @@ class Suspects:
 
     def _in_comparison(self, call: Call, rule: Rule, kind: Kind) -> Iterator[Suspect]:
         loop = self._loop_ended_by(call)
-        if kind is Kind.TIE:
+        if kind is not Kind.ORDERING:
             if loop and "close" in rule.function.__name__:
                 yield Suspect(call, rule, Kind.CONVERGED, loop=loop, lags=True)
             else:

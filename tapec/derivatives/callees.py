@@ -35,7 +35,7 @@ from tapec.locks import compiling
 from tapec.pipeline import compiler
 from tapec_runtime.errors import CompileError, SpeculationError
 from tapec_runtime.singular.events import Kind, Runaway, current, noticing
-from tapec_runtime.singular.limits import CLEAR_STEP
+from tapec_runtime.singular.neighbourhood import CLEAR_STEP
 
 #: A function that needs more forms than this is cheaper to leave on the tape.
 _MOST_SPECIALISATIONS = 16

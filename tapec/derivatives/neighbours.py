@@ -22,7 +22,7 @@ from tapec_runtime.singular import events as watching
 from tapec_runtime.singular import vectors
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import MOST_MARGINS, Events, Kind, Runaway, is_search
-from tapec_runtime.singular.limits import Neighbourhood
+from tapec_runtime.singular.neighbourhood import Neighbourhood
 from tapec_runtime.singular.vectors import numbers_in, with_numbers
 from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.graph import plain

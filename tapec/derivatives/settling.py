@@ -16,7 +16,7 @@ from tapec.derivatives.neighbours import Call, Neighbours, prober
 from tapec.derivatives.pullbacks import VectorJacobianProduct
 from tapec_runtime import kernels, nans, nests
 from tapec_runtime.errors import NonFiniteError
-from tapec_runtime.singular import limits, vectors
+from tapec_runtime.singular import inquiry, vectors
 from tapec_runtime.singular.events import Kind, Site, current
 from tapec_runtime.singular.vectors import numbers_in, with_numbers
 from tapec_runtime.tape.access import read
@@ -87,7 +87,7 @@ class _Case:
             if found and found.runs_unknown_code and rewinds.may_print:
                 found = None  # Only the tape can hold back what that code prints.
         if rewinds and not rewinds.is_possible and not (found and found.can_run_twice):
-            limits.unverified(given, self.sites)
+            inquiry.report_unchecked(self.sites)
             return nest
 
         @functools.cache
@@ -111,7 +111,7 @@ class _Case:
                 Kind.SEARCH
             ):  # On the tape, each derivative checks its own.
                 return on_tape(derivative, *self.call)
-        answer = limits.settled(place, given, self.sites)
+        answer = inquiry.settled(place, given, self.sites)
         if rewinds and rewinds.is_unsure:
             derivative._changes_state = True
         if np.array_equal(answer, given, equal_nan=True):

@@ -157,7 +157,7 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             announce(function, *args, **kwargs)
         result = function(*unwrapped(args), **unwrapped(kwargs))
         if compares(rule):
-            notice(rule, result, args)
+            notice(rule, result, (*args, kwargs["decimals"]) if "decimals" in kwargs else args)
         if len(args) > 1 and type(function) is np.ufunc:
             require_stepwise(function, result, args)
         if type(result) is str:

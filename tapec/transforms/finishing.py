@@ -154,8 +154,14 @@ def own_gradients(adjoint: Function) -> list[Operand]:
         kind = result.type
         if kind.dtype is None or kind.form is None or (kind.ndim == 0 and types.is_array(kind)):
             continue
+        is_complex = kind.ndim == 0 and kind.dtype.kind == "c"  # A branch may give a real zero.
         is_own = cotangent not in claimed and _is_new(cotangent, layout, turning)
-        if isinstance(cotangent, Var) and cotangent.type == kind and (is_own or kind.ndim == 0):
+        if (
+            isinstance(cotangent, Var)
+            and cotangent.type == kind
+            and (is_own or kind.ndim == 0)
+            and not is_complex
+        ):
             claimed.add(cotangent)
             renamed[result] = cotangent
             cotangent.name = result.name if is_own else cotangent.name

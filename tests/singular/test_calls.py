@@ -100,7 +100,9 @@ def test_a_compiled_callee_of_the_tape():
             return 0.0
 
     _, point, twin, _ = PROGRAMS["matern_with_scales_inside_the_root"]
-    np.testing.assert_allclose(tapec.grad(f)(np.r_[0, point]), [3, *oracle.derivative(twin, point, 1)])
+    np.testing.assert_allclose(
+        tapec.grad(f)(np.r_[0, point]), [3, *oracle.derivative(twin, point, 1)]
+    )
 
 
 def test_a_shortcut_inside_a_right_hand_side():
@@ -144,12 +146,33 @@ def test_an_exported_module(name, transform, order, tmp_path):
         np.testing.assert_allclose(exported(x), oracle.derivative(twin, x, order), atol=1e-8)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    ("solve", "a"), [(linalg.solve_continuous_are, 0.0), (linalg.solve_discrete_are, 1.0)]
-)
-def test_a_riccati_solution_on_the_edge_of_stability_has_no_finite_slope(solve, a, backend):
-    def f(q):  # It is about the square root of `q`.
-        return solve(np.diag([a, a - 0.5]), np.eye(2), np.diag(np.array([q, 1.0])), np.eye(2))[0, 0]
+TURN, PUSH, ONE = np.array([[0.6, 0.8], [-0.8, 0.6]]), np.array([[0.0], [1.0]]), np.eye(1)
 
-    assert not np.isfinite(tapec.grad(f, backend=backend)(0.0))
+
+def undamped(q):
+    return linalg.solve_continuous_are(np.array([[0.0, 1], [-1, 0]]), PUSH, q * np.eye(2), ONE)[
+        0, 0
+    ]
+
+
+def drifting(q):
+    a, weights = (TURN @ np.diag(each) @ TURN.T for each in (np.array([0, -1]), np.array([q, 1])))
+    return linalg.solve_continuous_are(a, np.eye(2), weights, np.eye(2))[0, 0]
+
+
+def turning(q):
+    return linalg.solve_discrete_are(TURN, PUSH, q * np.eye(2), ONE)[0, 0]
+
+
+@pytest.mark.parametrize("backend", ["auto", "tape"])
+@pytest.mark.parametrize("f", [undamped, drifting, turning])
+def test_a_riccati_solution_on_the_edge_of_stability_has_no_finite_slope(f, backend):
+    """Each grows as the square root of `q`."""
+    assert np.isnan(tapec.grad(f, backend=backend)(0.0))
+
+
+def test_a_riccati_solution_with_a_slow_pole_has_its_slope():
+    def f(q):
+        return linalg.solve_continuous_are(np.diag([-1e-8, -10]), PUSH, q * np.eye(2), ONE)[0, 0]
+
+    assert tapec.grad(f)(1.0) == pytest.approx(1 / 2e-8)

@@ -88,7 +88,7 @@ def clipped_angle(k):
         (largest_of_equals, np.ones(3), [1 / 3] * 3),
         (soft_threshold, np.array([0.0, 2.0]), [0, 2]),
         (entropy, np.array([0.0, 1.0]), [0, -1]),
-        (direction_dependent, np.zeros(2), [0, 0]),
+        (direction_dependent, np.zeros(2), [1, 0]),
         (counts_its_terms, np.array([0.0, 3.0]), [-2, 4]),
         (shortcut_under_a_penalty, 0.0, 3),
         (shortcut_beside_a_kink, np.zeros(4), [3, 1 / 3, 1 / 3, 1 / 3]),

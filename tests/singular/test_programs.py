@@ -31,7 +31,9 @@ def direction(name):
 
 
 def check(found, wanted, order):
-    np.testing.assert_allclose(found, wanted, rtol=0, atol=10.0 ** (order - 10) * max(1, np.max(np.abs(wanted))))
+    np.testing.assert_allclose(
+        found, wanted, rtol=0, atol=10.0 ** (order - 10) * max(1, np.max(np.abs(wanted)))
+    )
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -84,14 +86,17 @@ def dealt(names, routes):
     return [(name, *way) for name, way in zip(names, ways, strict=False)]
 
 
-@pytest.mark.parametrize(("name", "route", "backend"), dealt(PROGRAMS, [by_jvp, by_vjp, by_jacobian]))
+@pytest.mark.parametrize(
+    ("name", "route", "backend"), dealt(PROGRAMS, [by_jvp, by_vjp, by_jacobian])
+)
 def test_a_slope_by_another_route(name, route, backend):
     v = direction(name)
     check(route(*PROGRAMS[name][:2], v, backend), np.sum(expected(name, 1) * v), 1)
 
 
 @pytest.mark.parametrize(
-    ("name", "route", "backend"), dealt(SMOOTH_TWICE, [by_hvp, by_jacobian_of_grad, by_grad_of_grad])
+    ("name", "route", "backend"),
+    dealt(SMOOTH_TWICE, [by_hvp, by_jacobian_of_grad, by_grad_of_grad]),
 )
 def test_a_curvature_by_another_route(name, route, backend):
     v = direction(name)
@@ -100,7 +105,11 @@ def test_a_curvature_by_another_route(name, route, backend):
 
 @pytest.mark.parametrize("name", ON_A_TAPE)
 def test_one_tape_and_two(name):
-    f, x, v = tapec.function(PROGRAMS[name].f), tapec.Variable(PROGRAMS[name].point), direction(name)
+    f, x, v = (
+        tapec.function(PROGRAMS[name].f),
+        tapec.Variable(PROGRAMS[name].point),
+        direction(name),
+    )
     with tapec.GradientTape() as tape:
         y = f(x)
     check(tape.gradient(y, x).numpy(), expected(name, 1), 1)

@@ -136,7 +136,9 @@ def test_a_pullback_is_for_the_point_and_the_data_of_its_call(backend):
 
 def test_threads_settle_their_own_calls():
     df, found = tapec.grad(lambda k, c: c * optional(k)), {}
-    threads = [threading.Thread(target=lambda c=c: found.update({c: df(0.0, c)})) for c in (1.0, 2.0, 3.0)]
+    threads = [
+        threading.Thread(target=lambda c=c: found.update({c: df(0.0, c)})) for c in (1.0, 2.0, 3.0)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.registry import nondifferentiable
-from tapec_runtime.singular.events import ORDERING, SIGN, TIE_AT_ZERO, TIE_IF_TRUE
+from tapec_runtime.singular.events import FINE_ROUNDING, ORDERING, SIGN, TIE_AT_ZERO, TIE_IF_TRUE
 
 
 def _register(module: Any, names: str, **traits: Any) -> None:
@@ -58,9 +58,11 @@ for _module in (math, cmath):
 _register(builtins, "bool", singularity=TIE_AT_ZERO)
 
 # Rounding.
-_register(builtins, "int round")
+_register(builtins, "int")
+_register(builtins, "round", singularity=FINE_ROUNDING)
+_register(np, "round around", singularity=FINE_ROUNDING)
 _register(math, "ceil floor trunc ulp")
-_register(np, "ceil floor trunc rint fix round around spacing")
+_register(np, "ceil floor trunc rint fix spacing")
 _register(np, "int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong")
 
 # Positions.

@@ -35,8 +35,14 @@ class Kind(enum.Enum):
     ORDERING = enum.auto()
     #: A test of convergence that passes at once.
     CONVERGED = enum.auto()
+    #: A rounding to many digits, which may be the key of a cache.
+    ROUNDED = enum.auto()
     #: A comparison by which a loop narrows a bracket.
     SEARCH = enum.auto()
+
+
+#: The kinds that belong to calls with no derivative of their own, or hardly any.
+COMPARING = (Kind.TIE, Kind.ORDERING, Kind.ROUNDED)
 
 
 class Singularity(NamedTuple):
@@ -53,6 +59,12 @@ class Singularity(NamedTuple):
 
 def _is_zero(ans: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return x == 0
+
+
+def _keeps_many_digits(
+    ans: Any, x: Any, decimals: Any = None, ndigits: Any = None, **_: Any
+) -> Any:
+    return (decimals or ndigits or 0) >= 6
 
 
 def _both(ans: Any, x: Any, y: Any) -> Any:
@@ -74,6 +86,7 @@ EDGE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1), has_value=True)
 KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args, **kwargs: ans == 0, order=2)
 TIE_AT_ZERO = Singularity(Kind.TIE, _is_zero)
 TIE_IF_TRUE = Singularity(Kind.TIE, lambda ans, *args, **kwargs: ans)
+FINE_ROUNDING = Singularity(Kind.ROUNDED, _keeps_many_digits)
 ORDERING = Singularity(Kind.ORDERING, _both)
 SIGN = Singularity(Kind.ORDERING, lambda ans, x, *args: (x, 0.0))
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.singular import limits, vectors
+from tapec_runtime.singular import inquiry, vectors
 from tapec_runtime.singular.events import Events, Kind, Site
+from tapec_runtime.singular.neighbourhood import Neighbourhood
 
 
-class _Calls(limits.Neighbourhood):
+class _Calls(Neighbourhood):
     def __init__(
         self,
         flagged: Callable[..., Any],
@@ -62,6 +63,6 @@ def settled(
     numbers = vectors.numbers_in(part(result))
     given = vectors.flattened(numbers)
     sites = [Site(Kind[kind], flagged.__name__) for kind in kinds]
-    answer = limits.settled(_Calls(flagged, call, wrt, part, sites, given), given, sites)
+    answer = inquiry.settled(_Calls(flagged, call, wrt, part, sites, given), given, sites)
     right = vectors.with_numbers(part(result), vectors.unflattened(answer, numbers))
     return right if position is None else (*result[:position], right, *result[position + 1 :])

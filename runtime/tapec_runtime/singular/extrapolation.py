@@ -32,14 +32,61 @@ class Estimate(NamedTuple):
     def is_within(self, share: float) -> np.ndarray:
         return self.error <= share * self.scale
 
+    def rounded_to(self, guess: np.ndarray) -> np.ndarray:
+        """Return the value, or a guess or zero where it cannot be told from them."""
+        value = np.where(np.abs(self.value) <= 4 * self.error, 0, self.value)
+        return np.where(np.abs(self.value - guess) <= 4 * self.error, guess, value)
+
+    def unless(self, other: Estimate, is_better: np.ndarray) -> Estimate:
+        return Estimate(*(np.where(is_better, y, x) for x, y in zip(self, other, strict=True)))
+
 
 class Limits(NamedTuple):
     left: Estimate
     right: Estimate
     #: The limit of the mean of both sides, which is more exact if the function is analytic.
     mean: Estimate
-    #: The smallest step that was used.
+    #: The smallest step that was used, and whether it was rounding that ruled out smaller ones.
     step: float
+    is_noisy: bool
+    eps: float
+
+    def both_converge(self, share: float | None = None) -> np.ndarray:
+        share = share or self.eps**0.25
+        return self.left.is_within(share) & self.right.is_within(share)
+
+    def common(self) -> tuple[Estimate, np.ndarray]:
+        """Return the best estimate, and mark where it is the limit on each side that has one."""
+        left, right, mean = self.left, self.right, self.mean
+        best = left.unless(right, right.error < left.error)
+        best = best.unless(mean, (mean.error < best.error) & self._agree(mean, best))
+        are_equal = self.both_converge() & self._agree(left, right)
+        is_edge = np.isnan(left.scale) | np.isnan(right.scale)
+        return best, (are_equal | is_edge) & best.is_within(self.eps ** (1 / 3))
+
+    def worst_error(self) -> float:
+        best = self.common()[0]
+        return (
+            np.max(np.nan_to_num(best.error / best.scale, nan=0), initial=0)
+            if np.isfinite(best.value).any()
+            else np.inf
+        )
+
+    def middle(self) -> np.ndarray:
+        left, right = self.left, self.right
+        both = Estimate((left.value + right.value) / 2, left.error + right.error, left.scale)
+        return both.rounded_to(np.zeros(len(both.value)))
+
+    def excludes(self, value: np.ndarray) -> np.ndarray:
+        """Mark the elements that are clearly not between the limits of the two sides."""
+        left, right = self.left, self.right
+        low, high = np.minimum(left.value, right.value), np.maximum(left.value, right.value)
+        slack = 30 * (left.error + right.error) + self.eps**0.5 * np.maximum(-low, high)
+        return (value < low - slack) | (value > high + slack)
+
+    def _agree(self, a: Estimate, b: Estimate) -> np.ndarray:
+        allowed = 10 * (a.error + b.error) + self.eps**0.6 * np.abs(a.value)
+        return np.abs(a.value - b.value) <= allowed
 
 
 class _Floor(NamedTuple):
@@ -63,9 +110,8 @@ def limits(sample: Sample, size: int, eps: float, smallest: float) -> Limits:
         for table, row in zip(tables, (before, after, (before + after) / 2), strict=True):
             table.add(row)
         step *= 2
-    return Limits(
-        tables[0].estimate(reach), tables[1].estimate(reach), tables[2].estimate(reach), first
-    )
+    from_left, from_right, mean = (table.estimate(reach) for table in tables)
+    return Limits(from_left, from_right, mean, first, bool(np.any(noise > 0)), eps)
 
 
 def _or_nan(found: np.ndarray | None, size: int) -> np.ndarray:
@@ -99,7 +145,11 @@ def _noise(sample: Sample, step: float, size: int) -> np.ndarray:
     """Return the size of the rounding errors near a step, or 0 where the function looks smooth."""
     near = np.array([_or_nan(sample(step * (1 + each)), size) for each in _CLUSTER])
     rough, fine = (np.max(np.abs(_misfit(degree) @ (near - near[0])), axis=0) for degree in (1, 3))
-    return np.where(fine > 0.05 * rough, 2 * fine, 0)
+    turns = np.diff(near[np.argsort(_CLUSTER)], axis=0)
+    is_steep = (np.all(turns > 0, axis=0) | np.all(turns < 0, axis=0)) & (
+        np.ptp(near, axis=0) > np.abs(near[0]) / 4
+    )
+    return np.where((fine > 0.05 * rough) & ~is_steep, 2 * fine, 0)
 
 
 @functools.cache

@@ -18,7 +18,11 @@ from tapec_runtime.singular.events import Kind
 V = TypeVar("V", bound=Hashable)
 
 _DEEPEST = 8
-_NEVER_NEGATIVE = (np.square, np.sqrt, np.arccos, np.arccosh)
+# By name, since each has several spellings, some of them SciPy's.
+_NEVER_NEGATIVE = frozenset(
+    {"square", "sqrt", "arccos", "arccosh", "std", "var", "ptp"}
+    | {"norm", "vector_norm", "matrix_norm", "dist", "euclidean", "cdist", "pdist"}
+)
 _SIGNED = (np.subtract, np.negative, np.log, math.log, np.exp, np.cos)
 
 
@@ -50,7 +54,7 @@ def _makes_size(making: Making) -> bool:
         return False
     is_product = rule.function is np.multiply or isinstance(rule, Linear)
     return (
-        rule.function in _NEVER_NEGATIVE
+        getattr(rule.function, "__name__", None) in _NEVER_NEGATIVE
         or (rule.singularity is not None and rule.singularity.kind is Kind.KINK)
         or (is_product and making.has_twins)
         or (rule.function is np.power and making.has_even_constant)

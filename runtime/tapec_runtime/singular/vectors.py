@@ -72,10 +72,21 @@ def direction(leaves: Sequence[Any], seed: int = 0) -> np.ndarray:
     return sizes * _weights(len(sizes), seed)
 
 
+def at_zero(leaves: Sequence[Any]) -> np.ndarray:
+    """Mark the elements that have no size of their own to move by."""
+    return flattened([_is_nil(np.abs(flattened([x])), precision([x])) for x in leaves]) != 0
+
+
+def _is_nil(sizes: np.ndarray, eps: float) -> np.ndarray:
+    return ~(np.isfinite(sizes) & (sizes > 16 * eps * _largest(sizes)))
+
+
+def _largest(sizes: np.ndarray) -> float:
+    return np.max(sizes, where=np.isfinite(sizes), initial=0)
+
+
 def _sizes(sizes: np.ndarray, eps: float) -> np.ndarray:
-    sizes = np.where(np.isfinite(sizes), sizes, 0)
-    largest = np.max(sizes, initial=0)
-    return np.where(sizes > 16 * eps * largest, sizes, min(largest, 1) or 1)
+    return np.where(_is_nil(sizes, eps), min(_largest(sizes), 1) or 1, sizes)
 
 
 @functools.lru_cache(maxsize=4)

@@ -18,6 +18,8 @@ import numpy as np
 from tapec_runtime.errors import Location
 from tapec_runtime.registry import Elementwise, Rule, name_of
 from tapec_runtime.singular.events import (
+    COMPARING,
+    FINE_ROUNDING,
     LOOSE_TOLERANCE,
     MOST_MARGINS,
     TOLERANCE,
@@ -150,7 +152,10 @@ class TapeEvents(Events):
         makers = _Makers(trace.steps)
         for (_, place, _), history in histories.items():
             if history.ties and (history.witness is None or makers.is_thin(history)):
-                self.add(history.site(Kind.TIE, place), history.ties)
+                is_rounded = history.rule.singularity is FINE_ROUNDING
+                self.add(
+                    history.site(Kind.ROUNDED if is_rounded else Kind.TIE, place), history.ties
+                )
             if is_search(history.margins):
                 self.add(history.site(Kind.SEARCH, place), 1)
             # If it is a loop's test, it is made more often once the arguments move.
@@ -202,7 +207,7 @@ def _is_at_kink(step: Any) -> bool:
 
 
 def compares(rule: Rule | None) -> TypeGuard[Rule]:
-    return bool(rule and rule.singularity and rule.singularity.kind in (Kind.ORDERING, Kind.TIE))
+    return bool(rule and rule.singularity and rule.singularity.kind in COMPARING)
 
 
 def notice(rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:

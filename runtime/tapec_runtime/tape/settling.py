@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.singular import limits, vectors
+from tapec_runtime.singular import inquiry, vectors
 from tapec_runtime.singular.events import Events, Kind, Site, noticing
+from tapec_runtime.singular.neighbourhood import Neighbourhood
 from tapec_runtime.tape.access import read, record
 from tapec_runtime.tape.graph import Node, Trace, plain, recorders, wrap
 from tapec_runtime.tape.memory import forget
@@ -68,7 +69,7 @@ def settled(
     followed = {node: value for node, value in replay.inputs.items() if recorders((node,))}
     inputs = followed | sources
     if not replay.is_possible or any(value is None for value in inputs.values()):
-        limits.unverified(np.zeros(0), sites)
+        inquiry.report_unchecked(sites)
         return found
 
     def formula(changes: Sequence[Any]) -> list[Any]:
@@ -110,7 +111,7 @@ def _limit(
     """Return a formula's results at no change, as values that depend on the nodes."""
     flat = vectors.flattened(given)
     values = vectors.unflattened(
-        limits.settled(_Replayed(formula, likes, flat), flat, sites), given
+        inquiry.settled(_Replayed(formula, likes, flat), flat, sites), given
     )
     if not (traces := recorders(nodes)):
         return values
@@ -141,7 +142,7 @@ def _limit(
     return parts_of(step.node, values, Standin)
 
 
-class _Replayed(limits.Neighbourhood):
+class _Replayed(Neighbourhood):
     def __init__(self, formula: Formula, likes: list[Any], given: np.ndarray) -> None:
         super().__init__(likes)
         self._formula, self._likes, self._given = formula, likes, given

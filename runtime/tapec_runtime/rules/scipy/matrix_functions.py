@@ -194,12 +194,28 @@ def _is_unsigned(*coefficients: Any) -> bool:
 
 
 @nondifferentiable
-def stability(closed_loop: Any, a: Any, is_discrete: bool) -> float:
-    """Return 1, or NaN if a pole lies on the edge of stability, where the solution has a kink."""
-    poles = np.linalg.eigvals(closed_loop)
-    size = max(np.max(np.abs(poles), initial=0), np.max(np.abs(np.linalg.eigvals(a)), initial=0))
-    room = 1 - np.abs(poles) if is_discrete else -poles.real / (size or 1)
-    return 1.0 if np.all(room > np.finfo(room.dtype).eps ** 0.4) else np.nan
+def stability(x: Any, terms: Any, closed_loop: Any, feedback: Any, is_discrete: bool) -> float:
+    """Return 1 if `x` solves a Riccati equation at a point where it has a slope, and else NaN.
+
+    The `terms` add up to the residual, and a change in `x` moves the closed loop by `feedback` times
+    as much. On the edge of stability, a Newton step for mere rounding errors moves its poles.
+    """
+
+    def room(loop: Any) -> Any:
+        poles = np.linalg.eigvals(loop)
+        return np.min(1 - np.abs(poles) if is_discrete else -poles.real, initial=np.inf)
+
+    eps, before = np.finfo(closed_loop.dtype).eps, room(closed_loop)
+    if not before > 16 * eps * np.max(np.abs(closed_loop), initial=is_discrete):
+        return np.nan
+    error = sum(terms) + np.diag(np.diag(sum(map(np.abs, terms)))) * eps
+    if is_discrete:
+        step = linalg.solve_discrete_lyapunov(dagger(closed_loop), error)
+    else:
+        step = linalg.solve_continuous_lyapunov(dagger(closed_loop), -error)
+    after = room(closed_loop - feedback @ step @ (closed_loop if is_discrete else np.eye(len(x))))
+    is_solved = np.max(np.abs(step), initial=0) <= 0.01 * np.max(np.abs(x), initial=0)
+    return 1.0 if is_solved and not abs(after - before) > 0.003 * before else np.nan
 
 
 def _regulator(solve: Any) -> Any:
@@ -225,18 +241,21 @@ def _continuous_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     if _is_unsigned(a, b, q):
         g = g * solved(-(dagger(a) @ x) - x @ closed_loop, conjugate(q))
     dq = _solve_sylvester(closed_loop, dagger(closed_loop), -(g + dagger(g)) / 2)
-    dq = dq * stability(closed_loop, np.atleast_2d(a), False)
+    terms = [dagger(a) @ x, x @ closed_loop, conjugate(np.atleast_2d(q))]
+    dq = dq * stability(x, terms, closed_loop, b @ np.linalg.solve(weight, dagger(b)), False)
     return _with_gain(2 * x @ dq, dq, gain, r)
 
 
 @adjoint(linalg.solve_discrete_are, samples=_regulator(linalg.solve_discrete_are))
 def _discrete_are(g: Any, ans: Any, a: Any, b: Any, q: Any, r: Any) -> Any:
     x, a, b = conjugate(unstacked(ans)), conjugate(a), conjugate(b)
-    gain = np.linalg.solve(conjugate(r) + dagger(b) @ x @ b, dagger(b) @ x @ a)
+    weight = conjugate(r) + dagger(b) @ x @ b
+    gain = np.linalg.solve(weight, dagger(b) @ x @ a)
     closed_loop = a - b @ gain
     if _is_unsigned(a, b, q):
         g = g * solved(x - dagger(a) @ x @ closed_loop, conjugate(q))
-    is_stable = stability(closed_loop, np.atleast_2d(a), True)
+    terms = [dagger(a) @ x @ closed_loop, -x, conjugate(np.atleast_2d(q))]
+    is_stable = stability(x, terms, closed_loop, b @ np.linalg.solve(weight, dagger(b)), True)
     dq = discrete_lyapunov(closed_loop * (is_stable == 1), (g + dagger(g)) / 2) * is_stable
     return _with_gain(2 * x @ closed_loop @ dq, dq, gain, r)
 
