@@ -43,18 +43,25 @@ def hides_slope(line: Line, eps: float) -> bool:
 
 
 def jumps(values: Callable[[float], np.ndarray | None], step: float, eps: float) -> bool:
-    """Tell whether a function's values at step zero are not the limits of those around."""
+    """Tell whether a function's values at step zero are not the limits of those around.
+
+    The same gap has to show at each scale from `step` up, which curvature and rounding do not give.
+    """
     if (centre := values(0.0)) is None:
         return False
-    step, gaps, changes = max(step, eps**0.375), [], []
-    for sign in (-1, 1):
-        near, middle, far = (values(sign * step * each) for each in (1, 2, 4))
-        if near is not None and middle is not None and far is not None:
-            gaps.append((8 * near - 6 * middle + far) / 3 - centre)
-            changes.append(np.abs(far - near))
-    if not gaps:
-        return False
-    # A shortcut that has a tolerance is a little off, but by the same amount on both sides.
-    change, rounding = np.fmax.reduce(changes), eps**0.6 * np.abs(centre)
-    is_far = np.abs(gaps) > change + rounding
-    return bool(np.any(is_far) or np.any(np.ptp(gaps, axis=0) > 0.02 * change + rounding))
+    gaps, is_clear = [], np.ones(len(centre), bool)
+    for size in sorted({step, 4 * step, max(step, eps**0.375)}):
+        sides = [[values(sign * size * each) for each in (1, 2, 4)] for sign in (-1, 1)]
+        rows = np.array([side for side in sides if all(each is not None for each in side)])
+        if not len(rows):
+            return False
+        gap = (8 * rows[:, 0] - 6 * rows[:, 1] + rows[:, 2]) / 3 - centre
+        change, rounding = (
+            np.max(np.abs(rows[:, 2] - rows[:, 0]), axis=0),
+            eps**0.6 * np.abs(centre),
+        )
+        # A shortcut that has a tolerance is a little off, but by the same amount on both sides.
+        is_off = np.any(np.abs(gap) > change + rounding, axis=0)
+        is_clear &= is_off | (np.ptp(gap, axis=0) > 0.005 * change + rounding)
+        gaps.append(np.max(np.abs(gap), axis=0))
+    return bool(np.any(is_clear & (np.ptp(gaps, axis=0) <= 0.1 * gaps[0])))

@@ -64,14 +64,6 @@ class Limits(NamedTuple):
         is_edge = np.isnan(left.scale) | np.isnan(right.scale)
         return best, (are_equal | is_edge) & best.is_within(self.eps ** (1 / 3))
 
-    def worst_error(self) -> float:
-        best = self.common()[0]
-        return (
-            np.max(np.nan_to_num(best.error / best.scale, nan=0), initial=0)
-            if np.isfinite(best.value).any()
-            else np.inf
-        )
-
     def middle(self) -> np.ndarray:
         left, right = self.left, self.right
         both = Estimate((left.value + right.value) / 2, left.error + right.error, left.scale)
@@ -97,6 +89,7 @@ class _Floor(NamedTuple):
     noise: np.ndarray
     #: A size against which a limit of zero counts, if the samples tend to that.
     reach: np.ndarray
+    diverges: np.ndarray
 
 
 def limits(sample: Sample, size: int, eps: float, smallest: float) -> Limits:
@@ -110,7 +103,10 @@ def limits(sample: Sample, size: int, eps: float, smallest: float) -> Limits:
         for table, row in zip(tables, (before, after, (before + after) / 2), strict=True):
             table.add(row)
         step *= 2
-    from_left, from_right, mean = (table.estimate(reach) for table in tables)
+    diverging = left.diverges, right.diverges, left.diverges | right.diverges
+    from_left, from_right, mean = (
+        table.estimate(reach, diverges) for table, diverges in zip(tables, diverging, strict=True)
+    )
     return Limits(from_left, from_right, mean, first, bool(np.any(noise > 0)), eps)
 
 
@@ -122,23 +118,26 @@ def _descend(sample: Sample, sign: int, size: int, eps: float, smallest: float) 
     """Shrink the step for as long as rounding does not grow."""
     step, floor = _LARGEST_STEP, 0.0
     first = last = change = former_change = np.full(size, np.nan)
+    #: For how many steps in a row each element has changed by no less than before.
+    growth = np.zeros(size)
     while step >= smallest and (found := sample(sign * step)) is not None:
         former_change, change = change, np.abs(found - last)
         first, last = np.where(np.isnan(first), found, first), found
         floor = step if np.isfinite(found).any() else floor
         visible = eps**0.45 * (np.abs(found) + np.nanmax(np.abs(found), initial=0) * eps**0.25)
+        is_steady = (change >= 0.9 * former_change) & (former_change > visible / _STRIDE**2)
+        growth = np.where(np.isnan(found), growth, (growth + 1) * is_steady)
         if np.any((change > former_change / 4) & (change > visible)):
-            noise = _noise(sample, sign * step, size)
+            outer = noise = _noise(sample, sign * step, size)
+            if np.any(noise > visible):
+                outer = _noise(sample, sign * step * _STRIDE**2, size)
             # A solver's own errors are as large further out, and vanish at still smaller steps.
-            outer = (
-                _noise(sample, sign * step * _STRIDE**2, size) if np.any(noise > visible) else noise
-            )
             if np.any((noise > visible) & (noise > 16 * outer)):
-                is_only_noise = np.abs(first) <= 30 * outer
-                return _Floor(step, noise, np.where(is_only_noise, noise / eps**0.5, 0))
+                reach = np.where(np.abs(first) <= 30 * outer, noise / eps**0.5, 0)  # Only noise.
+                return _Floor(step, noise, reach, (growth > 2) & (change > 30 * noise))
         step /= _STRIDE
     is_settling = (change <= 0.6 * former_change) | (change == 0)
-    return _Floor(floor, np.zeros(size), np.where(is_settling, np.abs(first), 0))
+    return _Floor(floor, np.zeros(size), np.where(is_settling, np.abs(first), 0), growth > 2)
 
 
 def _noise(sample: Sample, step: float, size: int) -> np.ndarray:
@@ -190,8 +189,9 @@ class _Table:
     def is_done(self) -> bool:
         return self._idle_rows > 3
 
-    def estimate(self, reach: np.ndarray) -> Estimate:
+    def estimate(self, reach: np.ndarray, diverges: np.ndarray) -> Estimate:
         scale = np.maximum(np.maximum(np.abs(self._value), self._size), reach)
-        is_clear = self._error <= self._eps**0.25 * scale
+        error = np.where(diverges, np.inf, self._error)
+        is_clear = error <= self._eps**0.25 * scale
         whole = np.max(np.abs(self._value), where=is_clear, initial=0)
-        return Estimate(self._value, self._error, np.maximum(scale, whole / 100))
+        return Estimate(self._value, error, np.maximum(scale, whole / 100))

@@ -179,15 +179,15 @@ class _Inquiry:
     def _best_limits(self) -> tuple[Limits, np.ndarray]:
         """Return the limits, and the units of the coordinates in which they were found."""
         direction, is_zero = self._place.direction, vectors.at_zero(self._place.point)
-        best, best_units = self._limits(direction), np.ones(len(direction))
-        latest = best
+        found, units = self._limits(direction), np.ones(len(direction))
         for unit in _LARGE_UNITS if is_zero.any() else ():
-            if not latest.is_noisy or best.worst_error() <= self._eps**0.6:
+            if not found.is_noisy or found.step < CLEAR_STEP:
                 break
-            latest = self._limits(direction * (units := np.where(is_zero, unit, 1)))
-            if latest.worst_error() < best.worst_error():
-                best, best_units = latest, units
-        return best, best_units
+            wider = self._limits(direction * np.where(is_zero, unit, 1))
+            if np.nansum(wider.common()[0].error) > np.nansum(found.common()[0].error):
+                break
+            found, units = wider, np.where(is_zero, unit, 1)
+        return found, units
 
     def _from_afar(self, site: Site) -> np.ndarray:
         """Return the limit from points so far away that the iteration has work to do."""
