@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,20 +14,12 @@ from tapec_runtime.errors import ResultError
 
 def detached(nest: Any) -> Any:
     """Return a nest with plain copies of its arrays and tensors. Other containers are shared."""
-    parts = nests.children(nest)
-    if parts is None:
-        data = nest._bare if isinstance(nest, Traced) else nest  # type: ignore[attr-defined]
-        return data.copy("K") if isinstance(data, np.ndarray) else data
-    copies = [detached(part) for part in parts.values()]
-    if all(map(operator.is_, copies, parts.values())):
-        return nest
-    if isinstance(nest, tuple):
-        return nests.build(type(nest), parts, copies)
-    twin = copy.copy(nest)
-    assign: Any = operator.setitem if isinstance(nest, list | dict) else object.__setattr__
-    for key, part in zip(parts, copies, strict=True):
-        assign(twin, key, part)
-    return twin
+    return nests.map_copying(_plain_copy, nest)
+
+
+def _plain_copy(leaf: Any) -> Any:
+    data = leaf._bare if isinstance(leaf, Traced) else leaf  # type: ignore[attr-defined]
+    return data.copy("K") if isinstance(data, np.ndarray) else data
 
 
 def expected_leaves(result: Any, forms: Sequence[Any], name: str) -> list[Any]:

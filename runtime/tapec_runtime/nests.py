@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
+import operator
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -104,6 +106,23 @@ def _mapped(function: Callable[[Any], Any], node: Any, path: list[Any]) -> Any:
     mapped = [_mapped(function, part, path) for part in parts.values()]
     path.pop()
     return build(type(node), parts, mapped)
+
+
+def map_copying(function: Callable[[Any], Any], nest: Any) -> Any:
+    """Like `map_leaves`, but a container is copied if a leaf of it changes, and else is shared."""
+    parts = children(nest)
+    if parts is None:
+        return function(nest)
+    mapped = [map_copying(function, part) for part in parts.values()]
+    if all(map(operator.is_, mapped, parts.values())):
+        return nest
+    if isinstance(nest, tuple):
+        return build(type(nest), parts, mapped)
+    twin = copy.copy(nest)
+    assign: Any = operator.setitem if isinstance(nest, list | dict) else object.__setattr__
+    for key, part in zip(parts, mapped, strict=True):
+        assign(twin, key, part)
+    return twin
 
 
 def unflatten(nest: Any, new_leaves: Iterable[Any]) -> Any:

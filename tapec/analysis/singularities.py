@@ -266,8 +266,8 @@ class Suspects:
     def _is_from_earlier_pass(self, value: Operand, loop: Loop) -> bool:
         """Tell whether a tested value is carried, so that the first pass only sees a dummy."""
         maker = self.layout.definitions.get(value)
-        is_direct = isinstance(maker, Call) and len(maker.args) == 1
-        return value in loop.carried or (is_direct and maker.args[0] in loop.carried)  # type: ignore[union-attr]
+        operands = maker.args if isinstance(maker, Call) and len(maker.args) == 1 else []
+        return not set(loop.carried).isdisjoint(variables_in(value, *operands))
 
     def _steers_search(self, call: Call) -> bool:
         """Tell whether a comparison reads a float that comparisons alone move, and that matters."""

@@ -22,7 +22,7 @@ from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.analysis.texts import Texts
 from tapec.derivatives.derivative import Suspicion
-from tapec.derivatives.neighbours import SPARE_PASSES, counted
+from tapec.derivatives.probers import counted
 from tapec.derivatives.specialisation import Specialisation, checked
 from tapec.fallback import CompiledCall
 from tapec.frontend.externals import External
@@ -34,7 +34,7 @@ from tapec.ir.program import Program
 from tapec.locks import compiling
 from tapec.pipeline import compiler
 from tapec_runtime.errors import CompileError, SpeculationError
-from tapec_runtime.singular.events import Kind, Runaway, current, noticing
+from tapec_runtime.singular.events import Events, Kind, Runaway, budget_after, current, noticing
 from tapec_runtime.singular.neighbourhood import CLEAR_STEP
 
 #: A function that needs more forms than this is cheaper to leave on the tape.
@@ -97,11 +97,12 @@ class _Callee(Specialisation):
         prober, _ = _callee_for(function, args, kwargs, probes=True)
         if prober.error:
             return result
-        inputs, found = prober.inputs_of(function, args, kwargs), []
+        inputs = prober.inputs_of(function, args, kwargs)
+        found: list[Events] = []
         for step in (0.0, CLEAR_STEP):
             with contextlib.suppress(Exception, Runaway), noticing(None, step):
-                budget = SPARE_PASSES + 100 * found[0].passes if found else np.inf
-                found.append(counted(prober, inputs, budget, moves=True))
+                budget = budget_after(found[0]) if found else np.inf
+                found.append(counted(prober, inputs, budget, moves_inputs=True))
         sites = found[0].of_kind(Kind.POLE, Kind.DEGENERATE) if found else []
         if any(len(found) < 2 or found[0].counts[x] != found[1].counts[x] for x in sites):
             raise SpeculationError("A compiled step has met a singular point.")

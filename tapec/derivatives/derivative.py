@@ -107,9 +107,10 @@ class Derivative:
         """Make a call on the tape or, under `debug_nans`, by the code that was `found`."""
         from tapec.derivatives import settling
 
+        call = settling.Call(args, kwargs, slots)
         if _debugs_nans():
-            return settling.debugged(self, (args, kwargs, slots), found)
-        return settling.on_tape(self, args, kwargs, slots)
+            return settling.debugged(self, call, found)
+        return settling.on_tape(self, call)
 
     def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         from tapec.derivatives import settling
@@ -249,7 +250,7 @@ class Derivative:
             return found.entry
         from tapec.derivatives import settling
 
-        return settling.entry_for(self, found, args, kwargs, slots)
+        return settling.entry_for(self, found, settling.Call(args, kwargs, slots))
 
     def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
         """Return the specialisations that may serve this derivative, newest first."""

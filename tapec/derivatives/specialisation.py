@@ -11,11 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tapec.analysis import effects, singularities
-from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
 from tapec.backends import python
 from tapec.derivatives.derivative import MISS, Suspicion
-from tapec.frontend import steering
 from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
@@ -28,7 +25,6 @@ from tapec.transforms import suspicion
 from tapec.transforms.dead_code import remove_dead_code
 from tapec_runtime import registry
 from tapec_runtime.errors import CompileError, InternalError, Location, TapecError
-from tapec_runtime.tape.custom import stop_gradient
 
 if TYPE_CHECKING:
     from tapec.frontend.tracer import Tracer
@@ -98,6 +94,7 @@ class Specialisation:
         self.probes, self.is_nested = tracer.probes, tracer.is_nested
         #: The specialisations that probe for this one, by what they compute.
         self.probers: dict[Any, Specialisation] = {}
+        #: The one that this probes for.
         self.probed: Specialisation | None = None
         self.error: CompileError | None = None
         self.compiled = None if isinstance(outcome, CompileError) else outcome
@@ -136,27 +133,6 @@ class Specialisation:
         """The places at which its code looks out for events."""
         return suspicion.sites_in(self.compiled.careful) if self.compiled else []
 
-    @functools.cached_property
-    def _primal_aliases(self) -> Aliases:
-        assert self.compiled
-        return Aliases(self.compiled.primal, Layout(self.compiled.primal.function))
-
-    @property
-    def runs_unknown_code(self) -> bool:
-        return self._primal_aliases.runs_unknown_code
-
-    @functools.cached_property
-    def written_inputs(self) -> list[int]:
-        """The positions of the parameters of its code that the function stores to."""
-        parameters = self._primal_aliases.layout.entry.parameters
-        return [at for at, each in enumerate(parameters) if self._primal_aliases.is_written(each)]
-
-    @functools.cached_property
-    def is_steered(self) -> bool:
-        """The function holds a value constant, or has a gradient of its own."""
-        names = (getattr(each, "function", None) for each in self._primal_aliases.layout.statements)
-        return any(each is stop_gradient or each is steering.linked for each in names)
-
     @property
     def needs_prober(self) -> bool:
         """Its careful code would not notice a pole that it absorbs, or has given a needless NaN."""
@@ -164,15 +140,16 @@ class Specialisation:
 
     def note_mended(self) -> None:
         """Hear that the prober had no NaN where this code had one. It does later calls itself."""
-        if self.can_run_twice and self.compiled and not self.compiled.backward:
+        if self.compiled and self.can_run_twice and not (self.probes or self.compiled.backward):
             with compiling:
                 self._has_been_mended = True
                 self._install()
 
     @functools.cached_property
     def _has_unnoted_poles(self) -> bool:
-        is_optimistic = self.compiled and self.compiled.optimistic and not self.probes
-        return bool(is_optimistic) and singularities.has_poles(self.compiled.primal)  # type: ignore[union-attr]
+        if self.probes or not (self.compiled and self.compiled.optimistic):
+            return False
+        return singularities.has_poles(self.compiled.primal)
 
     def _has_loop(self) -> bool:
         functions = functions_of(self.compiled.careful) if self.compiled else []

@@ -19,8 +19,8 @@ from tapec.backends import python
 from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
 from tapec.backends.python.literals import call, name
+from tapec.derivatives.calls import moved_slots
 from tapec.derivatives.derivative import Derivative
-from tapec.derivatives.neighbours import moved_slots
 from tapec.derivatives.specialisation import Specialisation
 from tapec.export.capture import Capture
 from tapec.export.checks import Checks, slots_of

@@ -185,7 +185,7 @@ def _prepare_probing(t: Tracer, program: Program, starts: Sequence[Call]) -> Non
         for statement in list(block.statements):
             if isinstance(statement, Loop) and not statement.bounds:
                 statement.body.statements.insert(0, _note(PASS, Const(True), statement.span))
-            elif statement in starts:
+            elif isinstance(statement, Call) and statement in starts:
                 at, moves = block.statements.index(statement), Block()
                 statement.args = [_moved(each, moves, statement.span) for each in statement.args]
                 block.statements[at:at] = moves.statements

@@ -23,7 +23,7 @@ def _register(module: Any, names: str, **traits: Any) -> None:
 
 
 # Comparisons, logic and bits.
-for _ufunc, _operator, _singularity in (
+for _comparison, _spelling, _singularity in (
     (np.less, operator.lt, ORDERING),
     (np.less_equal, operator.le, ORDERING),
     (np.greater, operator.gt, ORDERING),
@@ -31,7 +31,7 @@ for _ufunc, _operator, _singularity in (
     (np.equal, operator.eq, TIE_IF_TRUE),
     (np.not_equal, operator.ne, TIE_IF_TRUE._replace(where=lambda ans, x, y: x == y)),
 ):
-    nondifferentiable(_ufunc, also=[_operator], singularity=_singularity)
+    nondifferentiable(_comparison, also=[_spelling], singularity=_singularity)
 for _ufunc, _operator in (
     (np.bitwise_and, operator.and_),
     (np.bitwise_or, operator.or_),

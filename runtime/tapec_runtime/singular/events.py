@@ -136,6 +136,11 @@ class Events:
         return [site for site in self.counts if site in self.suspects and site.kind in kinds]
 
 
+def budget_after(real: Events) -> int:
+    """Return how many passes a repeated call may make, given the events of the real one."""
+    return 20_000 + 100 * real.passes
+
+
 class _Current(threading.local):
     #: The tally of the innermost call on the tape.
     events: Events | None = None

@@ -36,7 +36,7 @@ class _Calls(Neighbourhood):
             moved = vectors.with_numbers(self._moved, vectors.moved(self.point, step * direction))
             with contextlib.suppress(ArithmeticError, AssertionError, LookupError, ValueError):
                 result, count = self._flagged(**self._call.arguments | moved)
-                found = vectors.flattened(vectors.numbers_in(self._part(result)))
+                found = vectors.flat_numbers(self._part(result))
         events = Events()
         events.is_nested = True  # It has no values to compare.
         for site in self._sites:

@@ -73,11 +73,13 @@ class Limits(NamedTuple):
         """Mark the elements that are clearly not between the limits of the two sides."""
         left, right = self.left, self.right
         low, high = np.minimum(left.value, right.value), np.maximum(left.value, right.value)
-        slack = 30 * (left.error + right.error) + self.eps**0.5 * np.maximum(-low, high)
+        slack = 30 * (left.error + right.error) + self.eps**0.5 * np.maximum(
+            left.scale, right.scale
+        )
         return (value < low - slack) | (value > high + slack)
 
     def _agree(self, a: Estimate, b: Estimate) -> np.ndarray:
-        allowed = 10 * (a.error + b.error) + self.eps**0.6 * np.abs(a.value)
+        allowed = 10 * (a.error + b.error) + self.eps**0.6 * np.maximum(a.scale, b.scale)
         return np.abs(a.value - b.value) <= allowed
 
 

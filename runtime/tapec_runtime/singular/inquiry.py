@@ -23,7 +23,7 @@ from tapec_runtime.singular.neighbourhood import CLEAR_STEP, Neighbourhood
 
 #: An iteration has work to do at this step, and a cache has no entry, whatever their tolerances.
 _FAR_STEP = 2.0**-11
-#: The units that are tried for a coordinate at zero, if the function hardly changes on a scale of 1.
+#: The units that are tried for a coordinate at zero, if a function hardly changes on a scale of 1.
 _LARGE_UNITS = (2.0**10, 2.0**20, 2.0**30, 2.0**40)
 #: Up to so many coordinates are moved one at a time, to tell a shortcut from a kink beside it.
 _MOST_AXES = 256
@@ -166,8 +166,12 @@ class _Inquiry:
         fits = np.abs((left + right) / 2 - ours) <= allowed
         for sign, near in () if self._of_kind(Kind.POLE) else ((-1, left), (1, right)):
             far = None if fits.all() else self._sample(2 * sign * step, direction, on_axis)
-            if far is not None:
-                fits |= np.abs(2 * near - far - ours) <= allowed
+            if far is not None and (is_side := np.abs(2 * near - far - ours) <= allowed).any():
+                # At a true kink that holds on any scale, however small.
+                close = self._sample(sign * self._eps**0.8, direction, on_axis)
+                fits |= is_side & (
+                    close is None or np.abs(close - ours) <= np.abs(near - ours) + allowed
+                )
         return bool(fits.all())
 
     # Limits.
@@ -184,7 +188,10 @@ class _Inquiry:
             if not found.is_noisy or found.step < CLEAR_STEP:
                 break
             wider = self._limits(direction * np.where(is_zero, unit, 1))
-            if np.nansum(wider.common()[0].error) > np.nansum(found.common()[0].error):
+            before, after = (
+                np.nansum(np.fmin(x.left.error, x.right.error)) for x in (found, wider)
+            )
+            if after > before:
                 break
             found, units = wider, np.where(is_zero, unit, 1)
         return found, units
@@ -237,8 +244,10 @@ class _Inquiry:
         place, answer = self._place, plain
         if not (is_odd := found.excludes(plain)).any():
             return plain
+        if self._of_kind(Kind.DEGENERATE):  # No one coordinate need break all its ties.
+            return np.where(is_odd, found.middle(), plain)
         if len(place.direction) > _MOST_AXES:
-            return np.where(is_odd & bool(self._of_kind(Kind.DEGENERATE)), np.nan, plain)
+            return plain
         for axis in np.diag(place.direction):
             events = place.events(CLEAR_STEP, axis) or place.events(-CLEAR_STEP, axis)
             if events and not (self._all_recur(events.counts) or self._fits(axis, on_axis=True)):

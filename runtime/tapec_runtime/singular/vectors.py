@@ -29,8 +29,13 @@ def numbers_in(nest: Any) -> list[Any]:
 
 
 def with_numbers(nest: Any, numbers: Sequence[Any]) -> Any:
+    """Return a nest with other floating-point leaves, and all else that its objects hold."""
     remaining = iter(numbers)
-    return nests.map_leaves(lambda leaf: leaf if _data_of(leaf) is None else next(remaining), nest)
+    return nests.map_copying(lambda leaf: leaf if _data_of(leaf) is None else next(remaining), nest)
+
+
+def flat_numbers(nest: Any) -> np.ndarray:
+    return flattened(numbers_in(nest))
 
 
 def flattened(leaves: Sequence[Any]) -> np.ndarray:

@@ -101,7 +101,7 @@ class TapeEvents(Events):
 
     def _equated(self, history: _History, ans: Any, values: list[Any]) -> None:
         assert history.rule.singularity
-        ties = np.count_nonzero(
+        ties: Any = np.count_nonzero(
             history.rule.singularity.where(
                 ans, *(np.asarray(v) if type(v) is list else v for v in values)
             )

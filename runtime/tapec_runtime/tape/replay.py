@@ -68,7 +68,7 @@ class Replay:
         changes: dict[Any, Any] = dict(moves)
         changes[self._cells] = cells = wrap(Standin, np.zeros(self._cell_count), None)
         for step in self._steps:
-            given = [changes.get(node) for node in step.parents]
+            given: list[Any] = [changes.get(node) for node in step.parents]
             if all(each is None for each in given):
                 continue
             if type(step) is StoreStep:
@@ -114,7 +114,6 @@ def _change_in(step: Step, given: list[Any]) -> Any:
         case LoadStep():
             loaded = [given[1][cells] for cells in step.cells]
             change = loaded[0] if len(loaded) == 1 else loaded[0] + 1j * loaded[1]
-            # A load of single elements has no parent for those that are unwritten, only a pick.
             is_old = step.cells[0] == UNWRITTEN
             return change if given[0] is None else change + np.where(is_old, given[0], 0)
         case FormulaStep():

@@ -1,8 +1,8 @@
 """What a decomposition leaves open: the basis at a tie, a column's phase, a complement's basis.
 
-Where the function depends on the choice, its derivative is NaN. Where it does not, these rules leave
-out what turning the tied vectors adds. That is right while the tie lasts. If the arguments can break
-it, the rule's singularity has the derivative taken from the points around.
+Where the function depends on the choice, its derivative is NaN. Where it does not, these rules
+leave out what turning the tied vectors adds. That is right while the tie lasts. If the arguments
+can break it, the rule's singularity has the derivative taken from the points around.
 """
 
 from __future__ import annotations

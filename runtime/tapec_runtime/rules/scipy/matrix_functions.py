@@ -197,8 +197,8 @@ def _is_unsigned(*coefficients: Any) -> bool:
 def stability(x: Any, terms: Any, closed_loop: Any, feedback: Any, is_discrete: bool) -> float:
     """Return 1 if `x` solves a Riccati equation at a point where it has a slope, and else NaN.
 
-    The `terms` add up to the residual, and a change in `x` moves the closed loop by `feedback` times
-    as much. On the edge of stability, a Newton step for mere rounding errors moves its poles.
+    The `terms` add up to the residual, and a change in `x` moves the closed loop by `feedback`
+    times as much. On the edge of stability, a Newton step for mere rounding moves its poles.
     """
 
     def room(loop: Any) -> Any:
