@@ -12,7 +12,7 @@ def backend(request):
 
 
 def distance(x):
-    squares = np.sum(x * x)
+    squares = np.sum(np.abs(x)) + np.sum(x)
     return 2 * np.sqrt(squares)
 
 

@@ -33,6 +33,7 @@ from tapec.transforms import suspicion
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
+from tapec_runtime.exported import v2
 from tapec_runtime.singular.events import Kind
 
 # The builtins that the entry function may call, which its parameters must not hide.
@@ -157,7 +158,8 @@ def _decorator(
     given = [0.0] * count, {slot: 0.0 for slot in parameters if isinstance(slot, str)}
     moved = tuple(parameters[slot] for slot in moved_slots(derivative, *given))
     position = None if isinstance(derivative.primal, Derivative) else derivative._position
-    return [f"@{capture.spell(surface.settling)}({moved!r}, {position}, {tuple(kinds)!r})"]
+    alias = capture.module(v2.__name__)
+    return [f"@{alias}.settling({moved!r}, {position}, {tuple(kinds)!r})"]
 
 
 def _parameters(

@@ -57,8 +57,7 @@ from tapec.transforms.dead_code import remove_dead_code
 from tapec.transforms.writing import Writer, derived
 from tapec_runtime import kernels, registry
 from tapec_runtime.singular import events, vectors
-from tapec_runtime.singular.events import MOST_MARGINS, Kind, Site
-from tapec_runtime.tape.repeats import OUTPUT_NAMES
+from tapec_runtime.singular.events import MOST_MARGINS, OUTPUT_NAMES, Kind, Site
 
 #: Stand in a note for a NaN in the derivative, for the start of the code that may make one, and for
 #: one pass of a loop that might not end.

@@ -282,7 +282,7 @@ def test_a_discarded_singularity_raises_no_warning(grad):
 def test_a_true_singularity_is_not_hidden(grad):
     with np.errstate(all="ignore"):
         assert grad(lambda x: x**0.5)(0.0) == np.inf
-        assert np.isnan(grad(lambda x: np.sqrt(x) ** 2)(0.0))
+        assert np.isnan(grad(lambda x: x * np.log(x))(0.0))
 
 
 def test_rows_of_nan_that_are_masked_out_contribute_nothing(grad):

@@ -60,3 +60,9 @@ def test_an_export_of_version_1():
     assert dfit.scale == 299 * 300 / 2
     np.testing.assert_allclose(dfit.weights, [-0.6, 0.8 + 3 * 2 * 0.25])
     np.testing.assert_allclose(da, np.diag([0.25 + 5, 0.1 + 2]))
+
+
+def test_an_export_of_version_2():
+    """It is the gradient of `1.0 + 3 * k if k != 0 else 1.0`."""
+    gradient = runpy.run_path(str(Path(__file__).with_name("old") / "v2.txt"))["grad_optional"]
+    np.testing.assert_allclose([gradient(0.0), gradient(1.0)], 3)

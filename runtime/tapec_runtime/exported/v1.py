@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import base64
-import functools
-import inspect
 import io
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -62,7 +59,6 @@ __all__ = [
     "real_scalar",
     "root",
     "scatter",
-    "settling",
     "shadow",
     "solve_triangular",
     "unbroadcast",
@@ -108,26 +104,6 @@ def floating(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu":
         return value.astype(np.float64)
     return float(value) if type(value) is int else value
-
-
-def settling(wrt: tuple[str, ...], position: int | None, kinds: tuple[str, ...]) -> Any:
-    """Decorate an entry that returns its result, and whether the point may be singular."""
-
-    def decorate(flagged: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(flagged)
-        def entry(*args: Any, **kwargs: Any) -> Any:
-            result, is_suspect = flagged(*args, **kwargs)
-            if not is_suspect:
-                return result
-            from tapec_runtime.singular.exports import settled
-
-            call = inspect.signature(flagged).bind(*args, **kwargs)
-            call.arguments |= {name: floating(call.arguments[name]) for name in wrt}
-            return settled(flagged, call, result, wrt, position, kinds)
-
-        return entry
-
-    return decorate
 
 
 def unpack_array(text: str) -> np.ndarray:

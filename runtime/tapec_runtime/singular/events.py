@@ -20,6 +20,11 @@ TOLERANCE = 1e-6
 LOOSE_TOLERANCE = 1e-3
 #: How many of a comparison's first margins are kept, to tell whether it steers a search.
 MOST_MARGINS = 64
+#: The functions and methods that only give output, which a repeated call leaves out.
+OUTPUT_NAMES = frozenset(
+    {"print", "pprint", "write", "writelines", "flush", "warn"}
+    | {"debug", "info", "warning", "error", "critical", "exception", "log"}
+)
 
 
 class Kind(enum.Enum):

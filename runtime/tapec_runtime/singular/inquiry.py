@@ -126,23 +126,21 @@ class _Inquiry:
         return bool(is_same) and all(is_same)
 
     def _any_recurs(self, counts: Counter[Site]) -> bool:
+        def recurs(site: Site, usual: int) -> bool:
+            if site.kind is Kind.CONVERGED:
+                return counts[site] == self._centre.counts[site]
+            is_back = counts[site] > usual or counts[site] == self._centre.counts[site]
+            # Rounding decides the count of some sites, which then tells nothing.
+            return is_back and all(each.counts[site] == usual for each in self._further_events)
+
         return any(
-            counts[site] == self._centre.counts[site]
-            or (counts[site] > usual and site.kind is not Kind.CONVERGED)
-            for site, usual in self._steady_accidents.items()
+            recurs(*each) for each in self._accidents.items() if each[0].kind is not Kind.ROUNDED
         )
 
     @functools.cached_property
-    def _steady_accidents(self) -> dict[Site, int]:
-        """Those whose count is the same all around. Rounding decides that of some."""
-        steps = (CLEAR_STEP * each for each in (-1, 0.61, -0.37, 0.13) if self._accidents)
-        others = [*filter(None, (self._place.events(t, self._place.direction) for t in steps))]
-        return {
-            site: usual
-            for site, usual in self._accidents.items()
-            if site.kind is not Kind.ROUNDED
-            and (site.kind is Kind.CONVERGED or all(x.counts[site] == usual for x in others))
-        }
+    def _further_events(self) -> list[Events]:
+        steps = (CLEAR_STEP * each for each in (-1, 0.61, -0.37, 0.13))
+        return [*filter(None, (self._place.events(step, self._place.direction) for step in steps))]
 
     # Quick tests.
 

@@ -10,14 +10,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from tapec_runtime.singular.events import OUTPUT_NAMES
 from tapec_runtime.tape.graph import context
 from tapec_runtime.tape.snapshots import Snapshot
 
-#: The functions and methods that only give output, which a repeated call leaves out.
-OUTPUT_NAMES = frozenset(
-    {"print", "pprint", "write", "writelines", "flush", "warn"}
-    | {"debug", "info", "warning", "error", "critical", "exception", "log"}
-)
 # A function that uses one of these names may do something that cannot be undone.
 _LASTING = frozenset(
     {"open", "input", "exec", "eval", "read", "readline", "readlines", "seek", "seterr", "stdin"}
@@ -41,11 +37,11 @@ class Repeats:
 
     def __init__(self, *roots: Any) -> None:
         self._roots = () if context.is_repeating else roots
-        self._before = Snapshot(self._roots)
+        self._before = Snapshot(self._roots, all_or_none=False)
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
-        after = Snapshot(self._roots)
+        after = Snapshot(self._roots, all_or_none=False)
         # A function that changed nothing is left alone, so that other threads' changes stand.
         has_effects = self._before.restore()
         try:

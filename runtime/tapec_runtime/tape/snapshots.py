@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import inspect
 import io
 import operator
 import pickle
@@ -29,6 +30,8 @@ from tapec_runtime.tape.tensor import Standin
 
 # Anything larger is taken for data: an array is not copied, and a container is not searched.
 _LARGEST = 4096
+# Functions that name more globals and attributes than this are a whole library, which is not saved.
+_MOST_PLACES = 100_000
 _LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "pandas", "matplotlib"})
 # Nothing in these packages changes the world outside the process, or its output can be held back.
 _CONTAINED = (_LIBRARIES - {"matplotlib"}) | {
@@ -37,18 +40,19 @@ _CONTAINED = (_LIBRARIES - {"matplotlib"}) | {
     *("math", "numbers", "operator", "pprint", "random", "re", "statistics", "string", "sys"),
     *("time", "types", "typing", "warnings"),
 }
-# A call runs the other special methods of an object without naming them.
-_NO_CODE = {"__dict__", "__weakref__", "__init__", "__repr__", "__annotations__"}
 _ABSENT: Any = object()
 
 
 class Snapshot:
     """What some functions could change. Only the globals and attributes that they name count.
 
-    Large arrays and tables are left out, unless it is `whole` or they are listed in `also`.
+    Large arrays and tables are left out, unless it is `whole` or they are listed in `also`. With
+    `all_or_none`, it stays empty if the functions reach something that cannot be saved.
     """
 
-    def __init__(self, roots: Any, whole: bool = False, also: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, roots: Any, *, whole: bool = False, also: Sequence[Any] = (), all_or_none: bool = True
+    ) -> None:
         #: For each thing that was saved, a test that it is unchanged and a way to put it back.
         self._saved: dict[Any, tuple[Callable[[], Any], Callable[[], Any]]] = {}
         self._is_whole, self._also = whole, set(map(id, also))
@@ -56,15 +60,19 @@ class Snapshot:
         self.names: set[str] = set()
         self.reaches_outside = False
         #: Each module, class or instance that was reached, with the names already saved.
-        self._spaces: list[tuple[Any, set[str]]] = []
+        self._spaces: dict[int, tuple[Any, set[str]]] = {}
         pending, seen = [*roots, *also], {}
         while pending:
             thing = pending.pop()
             if id(thing) not in seen and (type(thing) not in ATOMS or type(thing) is type):
                 seen[id(thing)] = thing
                 pending += self._save(thing)
+            self.reaches_outside |= len(self._spaces) * len(self.names) > _MOST_PLACES
+            if all_or_none and self.reaches_outside:
+                self._saved = {}
+                return
             if not pending:
-                pending = [part for space in self._spaces for part in self._save_names(*space)]
+                pending = [x for space in self._spaces.values() for x in self._save_names(*space)]
 
     def changes(self) -> list[Any]:
         """Return a key for each thing that has changed. Snapshots agree on the keys."""
@@ -117,14 +125,15 @@ class Snapshot:
             return [thing.random.__self__]
         elif issubclass(cls, (type, ModuleType)):
             if self._is_users(thing.__module__ if issubclass(cls, type) else thing.__name__):
-                self._spaces.append((thing, set()))
-                return list(getattr(thing, "__bases__", ()))
+                self._add_space(thing)
+                # Operators and constructors run an object's special methods without naming them.
+                members = vars(thing).items() if issubclass(cls, type) else ()
+                special = [x for name, x in members if name[:2] == "__" and name != "__repr__"]
+                return [*getattr(thing, "__bases__", ()), *filter(inspect.isfunction, special)]
         elif issubclass(cls, io.IOBase):
             self.reaches_outside |= not issubclass(cls, (io.TextIOWrapper, io.StringIO))
         elif self._is_users(cls.__module__) or cls is SimpleNamespace:
-            self._spaces.append((thing, set()))
-            self.names |= {name for name in vars(cls) if name.startswith("__")} - _NO_CODE
-            self.names.add("__call__")
+            self._add_space(thing)
             return [cls]
         elif hasattr(cls, "__next__"):
             self.reaches_outside = True
@@ -135,6 +144,9 @@ class Snapshot:
         elif cls.__dictoffset__:  # A derivative, or some other wrapper.
             return [vars(thing).get("__wrapped__")]
         return []
+
+    def _add_space(self, holder: Any) -> None:
+        self._spaces.setdefault(id(holder), (holder, set()))
 
     def _is_users(self, module: Any) -> bool:
         package = str(module).partition(".")[0]
@@ -159,7 +171,8 @@ class Snapshot:
         if not self._is_users(function.__globals__.get("__name__")):
             return [getattr(function, "__wrapped__", None)]
         self.names |= _names_in(function.__code__)
-        self._spaces += [(function.__globals__, set()), (vars(function), set())]
+        self._add_space(function.__globals__)
+        self._add_space(vars(function))
         found = [function.__defaults__, function.__kwdefaults__]
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # The variable is unbound.
