@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,28 +28,21 @@ if TYPE_CHECKING:
 
 
 class _Case:
-    """One call, from before it is made until its derivative is settled."""
+    """A call that has been made by the code `found`, or on the tape, from the state `before`."""
 
-    def __init__(self, derivative: Derivative, call: Call, found: Specialisation | None) -> None:
-        self._derivative, self.call, self._found = derivative, call, found
-        self._before: Snapshot | None = None
+    def __init__(
+        self,
+        derivative: Derivative,
+        call: Call,
+        found: Specialisation | None,
+        before: Snapshot | None = None,
+    ) -> None:
+        self._derivative, self._call, self._found = derivative, call, found
+        self._before, self._roots = before, _roots(derivative, call.args, call.kwargs)
         self._rewinds: Rewinds | None = None
         #: The places that may have had events, and whether the function calls a derivative.
         self.sites: Sequence[Site] = found.sites if found else ()
         self.is_nested = bool(found and found.is_nested)
-
-    @property
-    def roots(self) -> tuple[Any, ...]:
-        return self._derivative.primal, *self.call.args, *self.call.kwargs.values()
-
-    @contextlib.contextmanager
-    def undoable(self, written: Callable[[], Sequence[Any]]) -> Iterator[None]:
-        """Save the state before the real call, unless the first call showed it to change none."""
-        if self._derivative._changes_state is not False:
-            self._before = Snapshot(self.roots, also=written())
-        yield
-        if self._before and self._derivative._changes_state is None:
-            self._derivative._changes_state = bool(self._before.changes())
 
     def settled(self, result: Any) -> Any:
         """Return a suspect result with its derivative made right."""
@@ -71,15 +63,15 @@ class _Case:
             return np.allclose(value_in(other), value, rtol=1e-12, atol=0, equal_nan=True)
 
         def settling_pull(cotangent: Any) -> Any:
-            with _listening() as events:
+            with _Listening() as events:
                 gradients = pull(cotangent)
             self.sites = [*noticed, *events.of_kind(*Kind)]
-            if not (self.sites or kernels.any_nan(*numbers_in(gradients))):
+            if not (self.sites or _has_nan(gradients)):
                 return gradients
             return self._settled(gradients, lambda x: x[1].pull(plain(cotangent)), is_same_call)
 
         if self.sites and not self._before:
-            self._before = Snapshot(self.roots, also=numbers_in(self.call.at(self.call.slots)))
+            self._before = Snapshot(self._roots, also=numbers_in(self._call.at(self._call.slots)))
         value, noticed = value_in(result), self.sites
         pull, result[1].pull = result[1].pull, settling_pull
         return result
@@ -94,7 +86,7 @@ class _Case:
             inquiry.report_unchecked(self.sites)
             return nest
         if self._has_inner_search(place):  # On the tape, each derivative checks its own.
-            return on_tape(self._derivative, self.call)
+            return on_tape(self._derivative, self._call)
         answer = inquiry.settled(place, given, self.sites)
         if self._rewinds and self._rewinds.is_unsure:
             self._derivative._changes_state = True
@@ -111,14 +103,14 @@ class _Case:
         from tapec.derivatives.probers import conduct_of
 
         found, is_pure = self._found, bool(self._found and self._found.can_run_twice)
-        rewinds = Rewinds(self.roots, self._before) if self._before or not is_pure else None
+        rewinds = Rewinds(self._roots, self._before) if self._before or not is_pure else None
         self._rewinds = rewinds
         if rewinds and not is_pure:
             if not rewinds.is_possible:
                 return None
             if found and rewinds.may_print and conduct_of(found).runs_unknown_code:
                 found = None  # Only the tape can hold back what that code prints.
-        return Neighbours(self._derivative, self.call, found, rewinds, part, given)
+        return Neighbours(self._derivative, self._call, found, rewinds, part, given)
 
     def _has_inner_search(self, place: Neighbours) -> bool:
         found, derivative = self._found, self._derivative
@@ -132,6 +124,16 @@ class _Case:
         return bool(centre and centre.of_kind(Kind.SEARCH))
 
 
+def _roots(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    return derivative.primal, *args, *kwargs.values()
+
+
+def _learn(derivative: Derivative, before: Snapshot | None) -> None:
+    """If the first call changes no state, later ones do without a snapshot."""
+    if before and derivative._changes_state is None:
+        derivative._changes_state = bool(before.changes())
+
+
 def _replaced(leaf: Any, data: Any) -> Any:
     """Return new data for a leaf. One that an outer tape follows keeps its derivatives."""
     if not isinstance(leaf, Value):
@@ -139,34 +141,47 @@ def _replaced(leaf: Any, data: Any) -> Any:
     return record_call(lambda parts, _: [parts[0]], [read(leaf)[1]], [data], type(leaf))[0]
 
 
-@contextlib.contextmanager
-def _listening() -> Iterator[TapeEvents]:
-    """Collect the events of a block, and then pass them on to any call around it."""
-    outer = current.events
-    events = current.events = TapeEvents(current.budget)
-    try:
-        yield events
-    finally:
-        current.events = outer
-        if outer:
-            outer.merge(events)
-            outer.is_nested = True
+class _Listening:
+    """Collects the events of a block, and then passes them on to any call around it."""
+
+    def __enter__(self) -> TapeEvents:
+        self._outer, self._events = current.events, TapeEvents(current.budget)
+        current.events = self._events
+        return self._events
+
+    def __exit__(self, *exception: object) -> None:
+        current.events = self._outer
+        if self._outer:
+            self._outer.merge(self._events)
+            self._outer.is_nested = True
 
 
 def on_tape(derivative: Derivative, call: Call) -> Any:
     """Make a call on the tape, and settle its result if that is suspect."""
     if current.step is not None:  # It is inside a repeated call, and moves with that.
-        with _listening():
+        with _Listening():
             return derivative._on_tape(*_displaced(call, current.step))
-    case, position = _Case(derivative, call, None), derivative._position
-    with case.undoable(lambda: [*nests.leaves(call.at(call.slots))]), _listening() as events:
+    before, position = None, derivative._position
+    if derivative._changes_state is not False:
+        written = [*nests.leaves(call.at(call.slots))]
+        before = Snapshot(_roots(derivative, call.args, call.kwargs), also=written)
+    with _Listening() as events:
         result = derivative._on_tape(*call)
-    case.is_nested = events.is_nested
-    if events.suspects or isinstance(derivative, VectorJacobianProduct):
-        case.sites = events.of_kind(*Kind)
-    elif not kernels.any_nan(*numbers_in(result if position is None else result[position])):
+    _learn(derivative, before)
+    if not (
+        events.suspects
+        or isinstance(derivative, VectorJacobianProduct)
+        or _has_nan(result if position is None else result[position])
+    ):
         return result
+    case = _Case(derivative, call, None, before)
+    case.sites, case.is_nested = events.of_kind(*Kind), events.is_nested
     return case.settled(result)
+
+
+def _has_nan(nest: Any) -> bool:
+    is_plain = type(nest) is np.ndarray or type(nest) is np.float64
+    return kernels.any_nan(nest) if is_plain else kernels.any_nan(*numbers_in(nest))
 
 
 def _displaced(call: Call, step: float) -> Call:
@@ -180,7 +195,7 @@ def _displaced(call: Call, step: float) -> Call:
 
 def debugged(derivative: Derivative, call: Call, found: Specialisation | None) -> Any:
     """Make a call under `debug_nans`. A NaN that the points around it mend is not reported."""
-    roots = _Case(derivative, call, None).roots
+    roots = _roots(derivative, call.args, call.kwargs)
     before = Snapshot(roots, also=numbers_in(call.at(call.slots)))
     try:
         if found and all(site.kind is Kind.POLE for site in found.sites):
@@ -202,19 +217,21 @@ def entry_for(derivative: Derivative, found: Specialisation, call: Call) -> Call
     if found.can_run_twice:
         prober = prober_for(found, derivative, call)
         return prober.entry if prober else lambda *call: MISS
-    positions, slots = conduct_of(found).written, call.slots
+    written = conduct_of(found).written
 
     def entry(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (inputs := found.inputs_of(function, args, kwargs)) is MISS:
-            return MISS
-        case = _Case(derivative, Call(args, kwargs, slots), found)
-        with case.undoable(lambda: [inputs[at] for at in positions]):
-            try:
-                return found.entry(function, args, kwargs)
-            except Suspicion as suspicion:
-                result = suspicion.result
-        case.call = Call.of(derivative, args, kwargs)
-        return case.settled(result)
+        before = None
+        if derivative._changes_state is not False:
+            if (inputs := found.inputs_of(function, args, kwargs)) is MISS:
+                return MISS
+            before = Snapshot(_roots(derivative, args, kwargs), also=[inputs[at] for at in written])
+        try:
+            return found.entry(function, args, kwargs)
+        except Suspicion as suspicion:
+            result = suspicion.result
+        finally:
+            _learn(derivative, before)
+        return _Case(derivative, Call.of(derivative, args, kwargs), found, before).settled(result)
 
     return entry
 

@@ -466,6 +466,11 @@ def censored_exponential(rate):
     return -np.sum(np.log(np.exp(-rate * AFTER) - np.exp(-rate * BEFORE)))
 
 
+@at(0.4, _censored(lambda rate, t: 1 - np.tanh(rate * t)))
+def censored_half_logistic(rate):
+    return -np.sum(np.log(np.tanh(rate * BEFORE) - np.tanh(rate * AFTER)))
+
+
 @at(np.array([3.0]), _censored(lambda p, t: np.exp(-t / p[0]) * (1 + t / p[0])))
 def censored_gamma(p):
     return -np.sum(

@@ -195,17 +195,17 @@ def margin(value: Any, bound: Any) -> float:
 
 def is_search(margins: Sequence[float]) -> bool:
     """Tell whether the signed margins of a comparison shrink as those of a bisection do."""
-    sizes = [abs(each) for each in margins]
-
-    def shrinks(start: int, blocks: int, factor: float) -> bool:
-        """Each three passes come closer than the three before, and the outcome varies."""
-        stop = start + 3 * blocks
-        peaks = [max(sizes[at : at + 3]) for at in range(start, stop, 3)]
-        if not 0 < factor * peaks[-1] <= peaks[0] or peaks != sorted(peaks, reverse=True):
-            return False
-        signs = [each > 0 for each in margins[start : stop + 9]]
-        return sum(map(operator.ne, signs, signs[1:])) > 1
-
-    if len(sizes) < 9:
+    if len(margins) < 9:
         return False
-    return shrinks(0, 3, 12) or any(shrinks(at, 5, 100) for at in range(len(sizes) - 14))
+    sizes = [*map(abs, margins)]
+    peaks = [*map(max, sizes, sizes[1:], sizes[2:])]
+
+    def narrows(start: int, blocks: int) -> bool:
+        """Each three passes come closer than the three before, and the outcome varies."""
+        run = peaks[start : start + 3 * blocks : 3]
+        signs = [each > 0 for each in margins[start : start + 3 * blocks + 9]]
+        return run == sorted(run, reverse=True) and sum(map(operator.ne, signs, signs[1:])) > 1
+
+    return (0 < 12 * peaks[6] <= peaks[0] and narrows(0, 3)) or any(
+        narrows(at, 5) for at, late in enumerate(peaks[12:]) if 0 < 100 * late <= peaks[at]
+    )

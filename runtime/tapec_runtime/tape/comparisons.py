@@ -40,6 +40,7 @@ from tapec_runtime.tape.steps import RuleStep, Step
 
 _SCALARS = (float, np.float64, int, np.float32)
 _NUMBERS = (np.ndarray, np.number, float, int)
+_OWN_PACKAGES = ("tapec.", "tapec_runtime.")
 _FACING_DOWN = (np.less, np.less_equal)
 
 
@@ -88,8 +89,8 @@ class TapeEvents(Events):
         self.passes += 1
         if self.passes > self.budget:
             raise Runaway
-        frame: Any = sys._getframe(2)
-        while frame.f_back and frame.f_globals.get("__name__", "")[:5] == "tapec":
+        frame: Any = sys._getframe(3)
+        while frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES) and frame.f_back:
             frame = frame.f_back
         key = frame.f_code, frame.f_lasti, rule
         history = self._histories.get(key) or self._histories.setdefault(key, _History(rule, frame))
@@ -123,14 +124,18 @@ class TapeEvents(Events):
             elif history.evaluations > 1:
                 history.margins.append(margin(x, y))
         last, self._last_tie = self._last_tie, None
-        if is_scalar and x != y and abs(x) > LOOSE_TOLERANCE < abs(y):
+        if (
+            is_scalar
+            and x != y
+            and not (0 < abs(x) <= LOOSE_TOLERANCE or 0 < abs(y) <= LOOSE_TOLERANCE)
+        ):
             return
         is_turned = not is_active(left)
         value, x, y = (right, y, x) if is_turned else (left, x, y)
-        if np.ndim(y) == 0 and 0 < abs(y) <= LOOSE_TOLERANCE:
-            sizes = np.abs(x)
+        if (is_scalar or np.ndim(y) == 0) and 0 < abs(y) <= LOOSE_TOLERANCE:
+            sizes = abs(x)
             size = sizes if is_scalar else np.max(sizes, initial=0)
-            if history.is_converging(size, size <= abs(y)):
+            if history.is_converging(size, size <= abs(y)) or (is_scalar and size > abs(y)):
                 return
             ties = np.count_nonzero(sizes <= abs(y)) * (abs(y) <= TOLERANCE)
         else:

@@ -32,7 +32,9 @@ from tapec_runtime.tape.tensor import Standin
 _LARGEST = 4096
 # Functions that name more globals and attributes than this are a whole library, which is not saved.
 _MOST_PLACES = 100_000
-_LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "pandas", "matplotlib"})
+_LIBRARIES = frozenset(
+    {"tapec", "tapec_runtime", "numpy", "scipy", "pandas", "matplotlib", "pytest", "_pytest"}
+)
 # Nothing in these packages changes the world outside the process, or its output can be held back.
 _CONTAINED = (_LIBRARIES - {"matplotlib"}) | {
     *("builtins", "abc", "bisect", "cmath", "collections", "contextlib", "copy", "dataclasses"),

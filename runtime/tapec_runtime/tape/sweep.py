@@ -5,9 +5,8 @@ Where an outer trace follows a step, its rule runs on tensors and so is recorded
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,7 @@ def sweep(
     nested = trace.owner is not None
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     is_probing = current.step is not None
-    with np.errstate(all="ignore"), _sweeping():
+    with np.errstate(all="ignore"), _Sweeping():
         while steps:
             step = steps.pop()
             node = step.node
@@ -167,17 +166,17 @@ def sweep(
     return found
 
 
-@contextlib.contextmanager
-def _sweeping() -> Iterator[None]:
-    events = current.events
-    if events is None or events.is_sweeping:
-        yield
-        return
-    events.is_sweeping = True
-    try:
-        yield
-    finally:
-        events.is_sweeping = False
+class _Sweeping:
+    """Marks the comparisons in a block as those of rules, which are no events."""
+
+    def __enter__(self) -> None:
+        self._events = current.events
+        if self._events:
+            self._was_sweeping, self._events.is_sweeping = self._events.is_sweeping, True
+
+    def __exit__(self, *exception: object) -> None:
+        if self._events:
+            self._events.is_sweeping = self._was_sweeping
 
 
 def _examine(step: RuleStep, g: Any, order: int) -> None:
