@@ -55,6 +55,8 @@ class Rule:
     unstable_type: bool = False
     #: The points at which the chain rule may fail on a smooth program that calls the function.
     singularity: Singularity | None = None
+    #: Its derivative is chosen by hand, so differences of values say nothing about it.
+    steers: bool = False
     #: Inputs on which the test suite checks the rule.
     samples: tuple[Any, ...] = ()
     #: Takes the calls that do not fit the signature, so that the usual ones stay direct.

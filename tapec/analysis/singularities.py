@@ -27,7 +27,6 @@ from tapec.ir.nodes import (
     Operand,
     Var,
     functions_of,
-    operands_of,
     variables_in,
     walk,
 )
@@ -64,7 +63,7 @@ def may_have_suspects(program: Program, order: int, with_poles: bool) -> bool:
     return any(
         rule.singularity
         and rule.singularity.kind not in passed_over
-        and any(types.is_differentiable(each.type) for each in variables_in(*call.args))
+        and any(types.is_differentiable(each.type) for each in variables_in(*_deciding(call, rule)))
         for call, rule in singular_calls(program)
     )
 
@@ -97,14 +96,12 @@ def _is_whole_power(call: Call, rule: Rule) -> bool:
 def _may_be_pole(call: Call, rule: Rule) -> bool:
     if not rule.singularity or rule.singularity.kind is not Kind.POLE:
         return False
-    return any(variables_in(*_at_risk(call, rule))) and not _is_whole_power(call, rule)
+    return any(variables_in(*_deciding(call, rule))) and not _is_whole_power(call, rule)
 
 
-def _at_risk(call: Call, rule: Rule) -> list[Operand]:
-    """Return the operands whose values decide whether a call is at a pole."""
-    if rule.function is np.divide:
-        return call.args[1:]
-    return call.args[:1] if rule.function is np.power else call.args
+def _deciding(call: Call, rule: Rule) -> list[Operand]:
+    assert rule.singularity
+    return call.args[rule.singularity.deciding]
 
 
 class Suspects:
@@ -126,7 +123,7 @@ class Suspects:
             kind = rule.singularity.kind
             if kind in COMPARING:
                 is_relevant = not self._relevant.isdisjoint(call.results)
-                if is_relevant and self._activity.is_varied(*operands_of(call)):
+                if is_relevant and self._activity.is_varied(*_deciding(call, rule)):
                     yield from self._in_comparison(call, rule, kind)
             elif used := sum(map(self._activity.is_active, call.results)):
                 if kind is Kind.POLE:
@@ -137,9 +134,9 @@ class Suspects:
                     yield Suspect(call, rule, kind)
 
     def _is_varied_pole(self, call: Call, rule: Rule) -> bool:
-        at_risk = _at_risk(call, rule)
+        deciding = _deciding(call, rule)
         is_wanted = self._with_poles or self._order > 1
-        return is_wanted and _may_be_pole(call, rule) and self._activity.is_varied(*at_risk)
+        return is_wanted and _may_be_pole(call, rule) and self._activity.is_varied(*deciding)
 
     def _in_comparison(self, call: Call, rule: Rule, kind: Kind) -> Iterator[Suspect]:
         loop = self._loops_ended.get(call)
@@ -162,9 +159,10 @@ class Suspects:
             lags = not is_fresh or self._is_from_earlier_pass(value, loop)
             yield Suspect(call, rule, Kind.CONVERGED, sides, loop, lags)
             yield Suspect(call, rule, Kind.TIE, sides, loop)
-        elif self._order > 1 or (
-            (size is None or size <= TOLERANCE) and (is_thin or self._has_two_cases(call, value))
-        ):
+            return
+        is_small = size is None or size <= TOLERANCE
+        is_special = is_small and (is_thin or self._has_two_cases(call, value))
+        if self._order > 1 or is_special or (not loop and self._clips_last_pass(call)):
             yield Suspect(call, rule, Kind.TIE, sides)
 
     def _sides(self, call: Call, rule: Rule) -> tuple[Operand, Operand]:
@@ -196,6 +194,16 @@ class Suspects:
         faces = {self._faces_down(each, value) for each in (call, *others)}
         is_ordering = self._faces_down(call, value) is not None
         return KINK_AT_ZERO in singularities or (is_ordering and {True, False} <= faces)
+
+    def _clips_last_pass(self, call: Call) -> bool:
+        """Tell whether a test may shorten a step, as `min(h, end - t)` does under `while t < end`.
+
+        At a tie the step is whole and also the last, which it is on neither side.
+        """
+        loops = self.layout.loops(self.layout.points[call])
+        tests = [test for test, loop in self._loops_ended.items() if loop in loops]
+        varied = [x for test in tests for x in test.args if self._activity.is_varied(x)]
+        return bool(varied) and not self._dependences.behind(varied).isdisjoint(call.results)
 
     def _faces_down(self, call: Call, value: Operand) -> bool | None:
         function = getattr(operations.rule_of(call), "function", None)

@@ -17,6 +17,7 @@ from tapec.derivatives.gradients import Gradient
 from tapec.derivatives.probers import counted, prober_for
 from tapec_runtime import nans, nests
 from tapec_runtime.detaching import detached
+from tapec_runtime.errors import CompileError
 from tapec_runtime.singular import vectors
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import Runaway, budget_after, current, noticing
@@ -69,6 +70,8 @@ class Neighbours(Neighbourhood):
     def look(self, step: float, direction: np.ndarray) -> View | None:
         def run() -> View:
             call = self._moved_call(step, direction)
+            if self._found and self._prober:  # Its guard may not hold for this point.
+                self._prober = prober_for(self._found, self._derivative, call)
             if self._prober:
                 inputs = self._prober.inputs_of(self._derivative.primal, call.args, call.kwargs)
                 return counted(self._prober, inputs, self._budget), None
@@ -173,6 +176,10 @@ class Neighbours(Neighbourhood):
                 return run()
         except Runaway:
             self._endless.add(step > 0)
+        except CompileError:
+            if self._prober:
+                self._prober = None
+                return self._tried(step, run)
         except MemoryError:
             raise
         except Exception:  # The point is outside the function's domain.

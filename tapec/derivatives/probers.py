@@ -13,12 +13,11 @@ from tapec.analysis.layout import Layout
 from tapec.derivatives.calls import Call
 from tapec.derivatives.derivative import Derivative
 from tapec.derivatives.specialisation import Specialisation
-from tapec.frontend import steering
 from tapec.locks import compiling
 from tapec.pipeline.compiler import deep_recursion
 from tapec.transforms import suspicion
+from tapec_runtime import registry
 from tapec_runtime.singular.events import MOST_MARGINS, Events, Kind, Runaway, Site, is_search
-from tapec_runtime.tape.custom import stop_gradient
 
 
 class Conduct:
@@ -28,8 +27,8 @@ class Conduct:
         assert found.compiled
         layout = Layout(found.compiled.primal.function)
         aliases = Aliases(found.compiled.primal, layout)
-        functions = [getattr(each, "function", None) for each in layout.statements]
-        self.is_steered = any(x is stop_gradient or x is steering.linked for x in functions)
+        rules = (registry.lookup(getattr(each, "function", None)) for each in layout.statements)
+        self.is_steered = any(rule and rule.steers for rule in rules)
         self.runs_unknown_code = aliases.runs_unknown_code
         #: The positions of the parameters of its code that it stores to.
         self.written = [i for i, x in enumerate(layout.entry.parameters) if aliases.is_written(x)]

@@ -7,6 +7,7 @@ special method written in Python runs instrumented.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import operator
 from collections.abc import Iterator
@@ -29,7 +30,9 @@ from tapec.fallback.routes import (
     standin,
 )
 from tapec.fallback.session import note
+from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
+from tapec_runtime.tape.comparisons import notice, notice_caught
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, with_digits, wrap
 from tapec_runtime.tape.labels import has_labels
@@ -324,19 +327,23 @@ class _Managed:
         return entered if self._shape is None else unpacked(entered, self._shape)
 
     def __exit__(self, *exception: Any) -> Any:
-        return callee(self._original.__exit__)(*exception)
+        if is_caught := callee(self._original.__exit__)(*exception):
+            notice_caught(exception[1])
+        return is_caught
 
 
 def manager(original: Any, shape: Any) -> Any:
     """Return what to enter for `with original as target`, given the `shape` of the target."""
     is_manager = special(original, "__enter__") and special(original, "__exit__")
-    if is_manager and (shape is not None or package_of(type(original)) is None):
+    is_followed = package_of(type(original)) is None or type(original) is contextlib.suppress
+    if is_manager and (shape is not None or is_followed):
         return _Managed(original, shape)
     return original
 
 
 def contains(element: Any, container: Any) -> bool:
     if isinstance(container, (set, frozenset)) and plain(element) in container:
+        notice(lookup(operator.contains), True, (container, element))  # type: ignore[arg-type]
         return True
     method = in_python(container, "__contains__") if package_of(type(container)) is None else None
     return bool(method(element)) if method else element in container

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
+
 from tapec.fallback import adapters, calls, containers, formatting, operators, standard
 from tapec.fallback.instrument import HOOKS
 from tapec.fallback.session import current
 from tapec_runtime.tape import checkpointing
+from tapec_runtime.tape.comparisons import notice_caught
 
 calls.ADAPTERS.update(adapters.ADAPTERS)
 calls.REPLACEMENTS.update(standard.REPLACEMENTS)
@@ -23,6 +26,7 @@ vars(HOOKS).update(
     iterable=containers.iterable,
     unpacked=containers.unpacked,
     manager=containers.manager,
+    caught=lambda: notice_caught(sys.exception()),
     shown=formatting.shown,
     output=formatting.output,
     is_=operators.is_same,

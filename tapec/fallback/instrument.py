@@ -249,6 +249,8 @@ class _Rewriter:
             case ast.withitem(manager, target):
                 shape = _shape(target) if target else None
                 node.context_expr = _hook("manager", manager, manager, ast.Constant(shape))
+            case ast.ExceptHandler():
+                node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
             case ast.Assign(targets, _) if any(_shape(each) is not None for each in targets):
                 return self._unpacking(node)
         return node

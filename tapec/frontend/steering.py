@@ -80,6 +80,6 @@ def linked(values: list[Any], pullback: Any, inputs: tuple[Any, ...]) -> list[An
     return values
 
 
-@registry.adjoint(linked, "inputs", discards=True)
+@registry.adjoint(linked, "inputs", discards=True, steers=True)
 def _pulled(g: Any, ans: Any, values: Any, pullback: Any, inputs: Any) -> Any:
     return pullback(g)

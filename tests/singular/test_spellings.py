@@ -1,5 +1,6 @@
 """Singular points inside each kind of control flow, and inside functions that others define."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -43,6 +44,57 @@ def by_a_list(k):
     return 0.0 if k in (0, 1) else 2 * k * (1 - k)
 
 
+def by_an_exception(k):
+    try:
+        return math.expm1(2 * k) / math.sin(k)
+    except ZeroDivisionError:
+        return 2.0
+
+
+def by_a_suppressed_exception(k):
+    with contextlib.suppress(ZeroDivisionError):
+        return math.expm1(2 * k) / math.sin(k)
+    return 2.0
+
+
+@np.errstate(invalid="ignore")
+def by_a_nan(k):
+    ratio = np.expm1(2 * k) / np.sin(k)
+    return 2.0 if np.isnan(ratio) else ratio
+
+
+def by_a_mask(k):
+    z, ratios = k * np.array([1.0, 3.0]), np.ones(2)
+    mask = z.astype(bool)
+    ratios[mask] = np.expm1(z[mask]) / z[mask]
+    return np.sum(ratios)
+
+
+def once_for_each_distinct_value(k):
+    values, places = np.unique(k * np.array([1.0, 3.0]), return_inverse=True)
+    return np.exp(values)[places] @ [1.0, 10.0]
+
+
+def in_steps_up_to_an_end(k):
+    y, t, end = 1.0, 0.0, 1.0 + k
+    while t < end:
+        h = min(0.25, end - t)
+        y, t = y * math.exp(h), t + h
+    return y
+
+
+def in_enough_steps(k):
+    y, steps = 1.0, math.ceil(abs(k) / 0.1)
+    for _ in range(steps):
+        y *= math.exp(k / steps)
+    return y
+
+
+def determinant_by_its_logarithm(k):
+    sign, size = np.linalg.slogdet(np.diag([k, 2.0]))
+    return sign * np.exp(size)
+
+
 def logarithms_in_a_loop(s):
     total = 0.0
     for i in range(3):
@@ -70,6 +122,23 @@ def general_logarithm(s):
         (by_three_signs, 2),
         (by_a_band, 2),
         (by_a_list, 2),
+        (by_an_exception, 2),
+        (by_a_suppressed_exception, 2),
+        (by_a_nan, 2),
+        (by_a_mask, 2),
+        (lambda k: 0.0 if k in {0, 1} else 2 * k, 2),
+        (lambda k: 2.0 ** int(k) if k.is_integer() else 2.0**k, math.log(2)),
+        (lambda k: np.where(k, 2 * k, 0.0), 2),
+        (lambda k: 2 * k if np.logical_or(k, False) else 0.0, 2),
+        (lambda k: np.sum(np.trim_zeros(np.array([1.0, 2 * k]))), 2),
+        (lambda k: 2 * k if len(np.unique([k, 0.0])) == 2 else 0.0, 2),
+        (lambda k: 2 * k if np.linalg.matrix_rank(np.diag([k, 2.0])) == 2 else 0.0, 2),
+        (once_for_each_distinct_value, 31),
+        (in_steps_up_to_an_end, math.e),
+        (in_enough_steps, 1),
+        (determinant_by_its_logarithm, 2),
+        (lambda k: np.sum(special.entr((1 + k) * np.arange(2.0))), -1),
+        (lambda k: np.sum(special.xlogy((1 + k) * np.arange(3.0), np.arange(3.0))), math.log(4)),
         (logarithms_in_a_loop, 1 + 1 / 2 + 1 / 3),
         (generalised_logarithm, 1),
         (general_logarithm, 1),

@@ -57,7 +57,7 @@ elementwise(
     lambda g, ans, x, y: g / y,
     lambda g, ans, x, y: -(g / y) * ans,
     also=[operator.truediv],
-    singularity=pole(lambda ans, x, y: y == 0),
+    singularity=pole(lambda ans, x, y: y == 0, deciding=slice(1, 2)),
     samples=over(ANY, RIGHT_HALF),
 )
 elementwise(
@@ -97,7 +97,7 @@ def _is_zero_base(ans: Any, x: Any, y: Any) -> Any:
     return False if isinstance(y, int) and y >= 0 else (x == 0) & (y != np.floor(np.abs(y)))
 
 
-_ZERO_BASE = pole(_is_zero_base, has_value=True)
+_ZERO_BASE = pole(_is_zero_base, has_value=True, deciding=slice(1))
 _POWERS = (*over(RIGHT_HALF, ANY), case(ANY(3), 2), case(ANY(), 3), case(2, ANY(3)))
 elementwise(
     np.power,

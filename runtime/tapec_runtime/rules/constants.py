@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.registry import nondifferentiable
-from tapec_runtime.singular.events import FINE_ROUNDING, ORDERING, SIGN, TIE_AT_ZERO, TIE_IF_TRUE
+from tapec_runtime.singular.events import (
+    FINE_ROUNDING,
+    ORDERING,
+    SIGN,
+    TIE_AT_ZERO,
+    TIE_IF_TRUE,
+    is_zero_float,
+    tie,
+)
 
 
 def _register(module: Any, names: str, **traits: Any) -> None:
@@ -22,6 +30,10 @@ def _register(module: Any, names: str, **traits: Any) -> None:
             nondifferentiable(function, method=name if is_method else None, **traits)
 
 
+def _has_zero_float(ans: Any, x: Any, y: Any) -> Any:
+    return is_zero_float(ans, x) | is_zero_float(ans, y)
+
+
 # Comparisons, logic and bits.
 for _comparison, _spelling, _singularity in (
     (np.less, operator.lt, ORDERING),
@@ -29,7 +41,7 @@ for _comparison, _spelling, _singularity in (
     (np.greater, operator.gt, ORDERING),
     (np.greater_equal, operator.ge, ORDERING),
     (np.equal, operator.eq, TIE_IF_TRUE),
-    (np.not_equal, operator.ne, TIE_IF_TRUE._replace(where=lambda ans, x, y: x == y)),
+    (np.not_equal, operator.ne, tie(lambda ans, x, y: x == y)),
 ):
     nondifferentiable(_comparison, also=[_spelling], singularity=_singularity)
 for _ufunc, _operator in (
@@ -45,7 +57,7 @@ for _ufunc, _operator in (
 _register(operator, "is_not index")
 _register(operator, "is_ contains", singularity=TIE_IF_TRUE)
 _register(operator, "not_ truth", singularity=TIE_AT_ZERO)
-_register(np, "logical_and logical_or logical_xor")
+_register(np, "logical_and logical_or logical_xor", singularity=tie(_has_zero_float))
 _register(np, "logical_not all any count_nonzero bool", singularity=TIE_AT_ZERO)
 _register(np, "isclose allclose array_equal array_equiv isin in1d", singularity=TIE_IF_TRUE)
 _register(np, "isfinite isinf isnan isneginf isposinf isreal iscomplex")
@@ -61,8 +73,10 @@ _register(builtins, "bool", singularity=TIE_AT_ZERO)
 _register(builtins, "int")
 _register(builtins, "round", singularity=FINE_ROUNDING)
 _register(np, "round around", singularity=FINE_ROUNDING)
-_register(math, "ceil floor trunc ulp")
-_register(np, "ceil floor trunc rint fix spacing")
+for _module in (math, np):
+    _register(_module, "ceil", singularity=SIGN)  # It may count no steps for a length of zero.
+_register(math, "floor trunc ulp")
+_register(np, "floor trunc rint fix spacing")
 _register(np, "int8 int16 int32 int64 uint8 uint16 uint32 uint64 longlong ulonglong")
 
 # Positions.

@@ -65,6 +65,8 @@ def _astype_method(a: Any, /, dtype: Any, *, casting: Any = "unsafe", copy: bool
         raise TypeError(f"Cannot cast array data to {dtype} according to the rule {casting!r}")
     if not copy and np.result_type(a) == dtype:
         return a
+    if dtype is bool and np.ndim(a):
+        return np.not_equal(a, 0)  # It may choose a shortcut, as any comparison may.
     return np.astype(a, dtype) if np.ndim(a) else kernels.cast(a, dtype)
 
 

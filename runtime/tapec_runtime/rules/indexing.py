@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -13,6 +14,7 @@ from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case, via
+from tapec_runtime.singular.events import TIE_AT_ZERO
 
 _REPEATS = np.array([0, 2, 0])
 _MASK = np.array([True, False, True])
@@ -114,7 +116,7 @@ def _extract(condition: Any, arr: Any) -> Any:
     return gathered(as_array(arr), np.flatnonzero(condition), None)
 
 
-@nondifferentiable
+@functools.partial(nondifferentiable, singularity=TIE_AT_ZERO)
 def _nonzero_span(filt: Any, trim: Any) -> tuple[int, int]:
     if np.ndim(filt) != 1:
         raise NoRuleError("np.trim_zeros has a derivative in one dimension only.")

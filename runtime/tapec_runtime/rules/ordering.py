@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.reductions import along_axes
 from tapec_runtime.rules.statistics import with_gaps
 from tapec_runtime.samples import ANY, REAL, UNIT, case, via
+from tapec_runtime.singular.events import tie
 
 
 @composite(np.sort, samples=[ANY(4), case(ANY(3, 2), 0), case(ANY(2, 3), None, stable=True)])
@@ -164,12 +166,20 @@ _quantile(np.nanpercentile, 100, True, with_gaps(np.nanpercentile, 70, 1, method
 # Sets. Among equal values, the first takes the derivative.
 
 
-@nondifferentiable
+@functools.partial(nondifferentiable, singularity=tie(lambda ans, *args: ans[2][ans[1]] > 1))
 def _unique_places(ar: Any, axis: Any, equal_nan: bool) -> Any:
     return np.unique(ar, True, True, True, axis, equal_nan=equal_nan)[1:]
 
 
-@composite(np.unique, samples=[ANY(2, 2), case(REAL(3, 2), True, True, True, axis=0)])
+def _repeats(ans: Any, ar: Any, *args: Any, **kwargs: Any) -> Any:
+    return np.diff(np.sort(np.ravel(ar))) == 0
+
+
+@composite(
+    np.unique,
+    singularity=tie(_repeats),
+    samples=[ANY(2, 2), case(REAL(3, 2), True, True, True, axis=0)],
+)
 def _unique(
     ar: Any,
     return_index: bool = False,

@@ -16,7 +16,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, elementwise, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case, over, via
-from tapec_runtime.singular.events import ORDERING, SIGN
+from tapec_runtime.singular.events import ORDERING, SIGN, is_zero_float, tie
 
 _MASK = np.array([True, False, True])
 
@@ -26,6 +26,7 @@ elementwise(
     lambda g, ans, condition, x, y: np.where(condition, g, 0.0),
     lambda g, ans, condition, x, y: np.where(condition, 0.0, g),
     discards=True,
+    singularity=tie(is_zero_float, deciding=slice(1)),
     samples=[case(_MASK, ANY(2, 3), ANY(3)), case(_MASK, ANY(), 0.0)],
 )
 

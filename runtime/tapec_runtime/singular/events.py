@@ -60,10 +60,17 @@ class Singularity(NamedTuple):
     order: int = 1
     #: At a pole, the function's value may be finite, as that of `sqrt` is and that of `log` is not.
     has_value: bool = False
+    #: The positional arguments whose values decide it.
+    deciding: slice = slice(None)
 
 
 def _is_zero(ans: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     return x == 0
+
+
+def is_zero_float(ans: Any, x: Any, *args: Any) -> Any:
+    """For an argument whose truth is tested, and which is usually a truth value already."""
+    return x == 0 if np.issubdtype(np.result_type(x), np.inexact) else False
 
 
 def _keeps_many_digits(
@@ -76,8 +83,12 @@ def _both(ans: Any, x: Any, y: Any) -> Any:
     return x, y
 
 
-def pole(where: Callable[..., Any], has_value: bool = False) -> Singularity:
-    return Singularity(Kind.POLE, where, has_value=has_value)
+def pole(where: Callable[..., Any], **traits: Any) -> Singularity:
+    return Singularity(Kind.POLE, where, **traits)
+
+
+def tie(where: Callable[..., Any], **traits: Any) -> Singularity:
+    return Singularity(Kind.TIE, where, **traits)
 
 
 def degeneracy(where: Callable[..., Any], order: int = 1) -> Singularity:
@@ -89,8 +100,8 @@ EDGE_AT_ZERO = pole(_is_zero, has_value=True)
 EDGE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1), has_value=True)
 #: For a function whose result is a size, such as `abs` or a length.
 KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args, **kwargs: ans == 0, order=2)
-TIE_AT_ZERO = Singularity(Kind.TIE, _is_zero)
-TIE_IF_TRUE = Singularity(Kind.TIE, lambda ans, *args, **kwargs: ans)
+TIE_AT_ZERO = tie(_is_zero)
+TIE_IF_TRUE = tie(lambda ans, *args, **kwargs: ans)
 FINE_ROUNDING = Singularity(Kind.ROUNDED, _keeps_many_digits)
 ORDERING = Singularity(Kind.ORDERING, _both)
 SIGN = Singularity(Kind.ORDERING, lambda ans, x, *args: (x, 0.0))

@@ -215,13 +215,13 @@ class _Inquiry:
         ):
             return plain
         answer, has_value = np.where(is_smooth, answer, plain), np.isfinite(plain)
+        is_wrong = found.excludes(plain)
         if (is_kink := ~is_smooth & found.both_converge()).any():
             # Where three or more cases meet, two opposite sides can agree by chance.
             answer = np.where(has_value, self._beside_kinks(found, plain), answer)
             # The chain rule has no convention for a pole, so it gets that of `abs`.
-            takes_mean = is_kink & (~has_value | bool(self._of_kind(Kind.POLE)))
-            answer = np.where(takes_mean, found.middle(), answer)
-        is_wrong = found.excludes(plain)
+            is_lost = ~has_value | (is_wrong & bool(self._of_kind(Kind.POLE)))
+            answer = np.where(is_kink & is_lost, found.middle(), answer)
         if self._of_kind(Kind.KINK, Kind.DEGENERATE):
             is_wrong |= ~found.both_converge(0.01)
         return np.where(~is_smooth & ~is_kink & has_value & is_wrong, np.nan, answer)

@@ -10,7 +10,7 @@ import contextlib
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -41,7 +41,19 @@ from tapec_runtime.tape.steps import RuleStep, Step
 _SCALARS = (float, np.float64, int, np.float32)
 _NUMBERS = (np.ndarray, np.number, float, int)
 _OWN_PACKAGES = ("tapec.", "tapec_runtime.")
+_AT_SPECIAL_VALUES = (ZeroDivisionError, FloatingPointError, np.linalg.LinAlgError)
 _FACING_DOWN = (np.less, np.less_equal)
+
+
+def _users_frame(frame: FrameType) -> FrameType:
+    while frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def _location(code: CodeType, line: int) -> Location:
+    text = linecache.getline(code.co_filename, line).strip()
+    return Location(code.co_filename, line, code.co_name, text)
 
 
 class _History:
@@ -58,10 +70,7 @@ class _History:
         self.witness: Node | None = None
 
     def site(self, kind: Kind, place: Any) -> Site:
-        file = self.code.co_filename
-        text = linecache.getline(file, self.line).strip()
-        location = Location(file, self.line, self.code.co_name, text)
-        return Site(kind, name_of(self.rule.function), location, place)
+        return Site(kind, name_of(self.rule.function), _location(self.code, self.line), place)
 
     def is_converging(self, size: float, succeeds: bool) -> bool:
         """Hear of a test against a tolerance, and tell whether it is part of an iteration."""
@@ -89,9 +98,7 @@ class TapeEvents(Events):
         self.passes += 1
         if self.passes > self.budget:
             raise Runaway
-        frame: Any = sys._getframe(3)
-        while frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES) and frame.f_back:
-            frame = frame.f_back
+        frame = _users_frame(sys._getframe(3))
         key = frame.f_code, frame.f_lasti, rule
         history = self._histories.get(key) or self._histories.setdefault(key, _History(rule, frame))
         history.evaluations += 1
@@ -219,9 +226,17 @@ def notice(rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
     """Hear of a call whose rule `compares`. It counts if a value is active, and in a transform."""
     events = current.events
     if type(events) is TapeEvents and not events.is_sweeping:
-        for argument in arguments:
+        for argument in arguments[rule.singularity.deciding]:  # type: ignore[union-attr]
             if is_active(argument) or (type(argument) in (list, tuple) and _any_active(argument)):
                 return events.compared(rule, ans, arguments)
+
+
+def notice_caught(error: BaseException | None) -> None:
+    """Hear that the function goes on after an error. A division by zero is a test for zero."""
+    if current.events and isinstance(error, _AT_SPECIAL_VALUES):
+        frame = _users_frame(sys._getframe(1))
+        location = _location(frame.f_code, frame.f_lineno)
+        current.events.add(Site(Kind.TIE, type(error).__name__, location), 1)
 
 
 def _any_active(sequence: Sequence[Any]) -> bool:

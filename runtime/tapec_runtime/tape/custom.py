@@ -39,7 +39,7 @@ def _note_steering() -> None:
         current.events.is_steered = True
 
 
-@nondifferentiable
+@functools.partial(nondifferentiable, steers=True)
 def stop_gradient(value: Any) -> Any:
     """Return a copy of a value, or of a nest of them, through which no derivative flows."""
     _note_steering()

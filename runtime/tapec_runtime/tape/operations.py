@@ -110,7 +110,7 @@ def apply(
             raise
     if function is operator.getitem and isinstance(args[0], Value):
         return pick(*args)
-    if rule.singularity and compares(rule):
+    if type(rule) is Elementwise and compares(rule):
         notice(rule, None, arguments)
     return _primitive(function, plan, arguments)
 

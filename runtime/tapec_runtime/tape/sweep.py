@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import nans
+from tapec_runtime import kernels, nans
 from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
@@ -120,6 +120,8 @@ def sweep(
             if node not in pending:
                 if type(step) is Stretch:
                     step.refill(steps)
+                elif step.singularity and step.singularity.kind is Kind.POLE:
+                    _examine_unused(step)  # type: ignore[arg-type]
                 continue
             if type(step) is StoreStep:
                 g = pending[node].at(step.index)
@@ -184,6 +186,12 @@ def _examine(step: RuleStep, g: Any, order: int) -> None:
     assert step.singularity
     kind, lowest = step.singularity.kind, step.singularity.order
     if order >= (2 if kind is Kind.ORDERING else lowest) or (type(g) is Parts and len(g) > 1):
+        step.report()
+
+
+def _examine_unused(step: RuleStep) -> None:
+    """Report a 0/0 that the function has dropped, since it may have put the limit in its place."""
+    if kernels.any_nan(step.ans):
         step.report()
 
 

@@ -31,10 +31,8 @@ from tapec_runtime.tape.operations import apply, as_array, update
 from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.refusals import require_stepwise
 
-#: The binary operators that are recorded, by the stem of their methods' names.
-
 # Attributes that describe the memory and pass none of its contents on.
-_LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags", "is_integer"})
+_LAYOUT = frozenset({"flags", "itemsize", "nbytes", "strides", "device", "setflags"})
 NUMBERS = ATOMS - {str, bytes, type(None), type(...), type, np.dtype}
 
 
@@ -107,6 +105,8 @@ class Tensor(Value):
         found = getattr(self._data, name)
         if name in _LAYOUT:
             return found
+        if name == "is_integer":  # The comparison is noticed, as it may choose a shortcut.
+            return lambda: found() and bool(self == round(self._data))
         spelling = getattr(np.ndarray, name, None)
         rule = lookup(spelling)
         if not callable(found):

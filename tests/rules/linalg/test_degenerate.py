@@ -40,7 +40,13 @@ def null_projector(a):
     return np.sum(WEIGHTS * (null.T @ null))
 
 
+def square_root(a):
+    w, v = np.linalg.eigh(a)
+    return np.sum(WEIGHTS * ((v * np.sqrt(w)) @ v.T))
+
+
 SMOOTH = {
+    "a matrix function at a tie": (square_root, TIED),
     "det at rank two": (lambda a: np.linalg.det(a), RANK_TWO),
     "det at rank one": (lambda a: np.linalg.det(a), RANK_ONE),
     "det of a stack": (lambda a: np.sum(np.linalg.det(a)), np.stack([RANK_TWO, WEIGHTS])),
@@ -79,15 +85,9 @@ def test_unused_columns_of_a_full_svd_leave_the_hessian_alone(backend):
     np.testing.assert_allclose(found, wanted, atol=1e-7, equal_nan=False)
 
 
-def square_root(a):
-    w, v = np.linalg.eigh(a)
-    return np.sum(WEIGHTS * ((v * np.sqrt(w)) @ v.T))
-
-
 @pytest.mark.parametrize(
     ("function", "a"),
     [
-        (square_root, TIED),
         (lambda a: WEIGHTS[0] @ np.linalg.eigh(a)[1][:, 0], TIED),
         (lambda a: WEIGHTS[1] @ np.linalg.svd(a)[2][-1], WEIGHTS[:1]),
         (lambda a: WEIGHTS[0] @ np.linalg.qr(a, "complete")[0][:, -1], WEIGHTS[:, :1]),
@@ -98,9 +98,9 @@ def test_dependence_on_an_arbitrary_basis_gives_nan_and_no_plausible_number(func
 
 
 @pytest.mark.parametrize("spectrum", [np.linalg.eigvalsh, np.linalg.svdvals])
-def test_the_curvature_of_tied_values_is_nan_and_no_plausible_number(spectrum):
+def test_a_symmetric_function_of_tied_values_has_its_curvature(spectrum):
     gradient = tapec.grad(lambda a: np.sum(spectrum(a) ** 3), backend="tape")
-    assert np.isnan(tapec.grad(lambda a: np.sum(gradient(a) * WEIGHTS))(TIED)).any()
+    assert_gradient(lambda a: np.sum(gradient(a) * WEIGHTS), TIED, backend="tape")
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

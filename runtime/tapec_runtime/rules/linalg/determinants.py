@@ -10,6 +10,7 @@ from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, nondifferentiable
 from tapec_runtime.rules.linalg.parts import per_matrix, regular, transposed
 from tapec_runtime.samples import ANY, via
+from tapec_runtime.singular.events import tie
 
 
 @adjoint(np.linalg.det, samples=[ANY(3, 3), ANY(2, 2, 2), ANY(1, 1)])
@@ -60,6 +61,7 @@ def _slogdet_tangent(t: Any, ans: Any, a: Any) -> Any:
 @adjoint(
     np.linalg.slogdet,
     tangent=_slogdet_tangent,
+    singularity=tie(lambda ans, a: ans[0] == 0),
     samples=[regular(3, 3), via(lambda a: np.linalg.slogdet(a).logabsdet, regular(2, 2, 2))],
 )
 def _slogdet(g: Any, ans: Any, a: Any) -> Any:

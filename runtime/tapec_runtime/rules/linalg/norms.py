@@ -12,9 +12,14 @@ from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, over
-from tapec_runtime.singular.events import KINK_AT_ZERO
+from tapec_runtime.singular.events import KINK_AT_ZERO, tie
 
-nondifferentiable(np.linalg.matrix_rank)
+
+def _lacks_rank(ans: Any, A: Any, *args: Any, **kwargs: Any) -> Any:
+    return ans < min(np.shape(A)[-2:]) if np.ndim(A) > 1 else ans == 0
+
+
+nondifferentiable(np.linalg.matrix_rank, singularity=tie(_lacks_rank))
 
 elementwise(
     kernels.root,

@@ -13,6 +13,7 @@ from tapec_runtime.rules.linalg.degeneracy import ratio
 from tapec_runtime.rules.linalg.parts import real
 from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, case, over
+from tapec_runtime.singular.events import EDGE_AT_ZERO, pole
 
 elementwise(special.expit, lambda g, ans, x: g * ans * special.expit(-x), samples=over(REAL))
 elementwise(special.log_expit, lambda g, ans, x: g * special.expit(-x), samples=over(REAL))
@@ -61,19 +62,27 @@ elementwise(
     special.xlogy,
     lambda g, ans, x, y: g * np.log(_as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, y),
+    singularity=pole(lambda ans, x, y: y == 0, has_value=True),
     samples=over(ANY, POSITIVE),
 )
 elementwise(
     special.xlog1py,
     lambda g, ans, x, y: g * np.log1p(_as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, 1 + y),
+    singularity=pole(lambda ans, x, y: y == -1, has_value=True),
     samples=over(REAL, POSITIVE),
 )
-elementwise(special.entr, lambda g, ans, x: -g * (np.log(x) + 1), samples=over(POSITIVE))
+elementwise(
+    special.entr,
+    lambda g, ans, x: -g * (np.log(x) + 1),
+    singularity=EDGE_AT_ZERO,
+    samples=over(POSITIVE),
+)
 elementwise(
     special.rel_entr,
     lambda g, ans, x, y: g * (np.log(x / y) + 1),
     lambda g, ans, x, y: -g * ratio(x, y),
+    singularity=EDGE_AT_ZERO,
     samples=over(POSITIVE, POSITIVE),
 )
 elementwise(
