@@ -1,7 +1,7 @@
 """Recognises the shape of a search: a float that comparisons move, and no derivative reaches.
 
 In a bisection, `middle * middle < a` reads `low`, and chooses the next `low` from values that `a`
-does not flow to. A thermostat has that shape too, and only its margins at run time tell them apart.
+does not flow to. A controller may have that shape too. Only the margins at run time tell them apart.
 """
 
 from __future__ import annotations
@@ -37,7 +37,13 @@ class Searches:
         outer = [
             x for x in flowing - inner if isinstance(x, Var) and not dependences.writes_in(x, loop)
         ]
-        return any(map(self._is_choice, inner)) and not self._activity.is_varied(*outer)
+        has_shape = any(map(self._is_choice, inner)) and any(map(self._is_computed, inner))
+        return has_shape and not self._activity.is_varied(*outer)
+
+    def _is_computed(self, node: Node) -> bool:
+        """A state that only takes given values, as a switch does, narrows nothing."""
+        maker = self._layout.definitions.get(node) if isinstance(node, Var) else None
+        return isinstance(maker, Call | Invoke) and getattr(maker, "function", None) is not np.where
 
     def _is_choice(self, node: Node) -> bool:
         maker = self._layout.definitions.get(node) if isinstance(node, Var) else node

@@ -158,7 +158,7 @@ class Suspects:
             is_fresh = call in self._dependences.exit_tests(loop, across_passes=False)
             lags = not is_fresh or self._is_from_earlier_pass(value, loop)
             yield Suspect(call, rule, Kind.CONVERGED, sides, loop, lags)
-            yield Suspect(call, rule, Kind.TIE, sides, loop)
+            yield Suspect(call, rule, Kind.TIE, sides, loop, lags)
             return
         is_small = size is None or size <= TOLERANCE
         is_special = is_small and (is_thin or self._has_two_cases(call, value))

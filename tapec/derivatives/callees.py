@@ -101,7 +101,7 @@ class _Callee(Specialisation):
         found: list[Events] = []
         for step in (0.0, CLEAR_STEP):
             with contextlib.suppress(Exception, Runaway), noticing(None, step):
-                budget = budget_after(found[0]) if found else np.inf
+                budget = budget_after(found[0].passes) if found else np.inf
                 found.append(counted(prober, inputs, budget, moves_inputs=True))
         sites = found[0].of_kind(Kind.POLE, Kind.DEGENERATE) if found else []
         if any(len(found) < 2 or found[0].counts[x] != found[1].counts[x] for x in sites):

@@ -80,7 +80,7 @@ class Neighbours(Neighbourhood):
 
         view = self._tried(step, run)
         if view and not step:
-            self._budget = budget_after(view[0])
+            self._budget = budget_after(view[0].passes)
             return None if self._rewinds and self._rewinds.is_unsure else view
         return view
 

@@ -240,8 +240,12 @@ def after_compiled(
     derivative: Derivative, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     """Settle the suspect result of compiled code that has no effects."""
-    if suspicion.result is MISS:
+    from tapec.derivatives import probers
+
+    found, result = suspicion.found, suspicion.result
+    if result is MISS:
         return derivative._dispatch(args, kwargs)
-    return _Case(derivative, Call.of(derivative, args, kwargs), suspicion.found).settled(
-        suspicion.result
-    )
+    is_whole = not (isinstance(derivative, VectorJacobianProduct) or _has_nan(result))
+    if is_whole and probers.has_only_usual_events(found, derivative.primal, args, kwargs):
+        return result
+    return _Case(derivative, Call.of(derivative, args, kwargs), found).settled(result)

@@ -27,6 +27,7 @@ from tapec_runtime import registry
 from tapec_runtime.errors import CompileError, InternalError, Location, TapecError
 
 if TYPE_CHECKING:
+    from tapec.derivatives.probers import Conduct
     from tapec.frontend.tracer import Tracer
     from tapec.frontend.tracing import Request
     from tapec_runtime.singular.events import Site
@@ -96,6 +97,7 @@ class Specialisation:
         self.probers: dict[Any, Specialisation] = {}
         #: The one that this probes for.
         self.probed: Specialisation | None = None
+        self.conduct: Conduct | None = None
         self.error: CompileError | None = None
         self.compiled = None if isinstance(outcome, CompileError) else outcome
         self._location = tracer.span.location

@@ -153,7 +153,7 @@ def _noted(writer: Writer, suspect: Suspect) -> Value:
         if kind is Kind.CONVERGED:
             return writer.apply(_stops_at_once, [loop.stop, *passes, Const(int(lags))], {})
         assert sides
-        return writer.apply(_is_zero_early, [sides[0], *passes], {})
+        return writer.apply(_is_zero_early, [sides[0], *passes, Const(int(lags))], {})
     if kind is Kind.SEARCH:
         assert sides
         is_scalar = all(types.is_scalar(each.type) and types.is_real(each.type) for each in sides)
@@ -171,9 +171,9 @@ def _stops_at_once(stop: Any, index: int, first: int, lag: int) -> Any:
     return bool(stop) & (index - first <= lag)
 
 
-def _is_zero_early(value: Any, index: int, first: int) -> Any:
+def _is_zero_early(value: Any, index: int, first: int, lag: int) -> Any:
     """A series that stops at a term of exactly zero has left out terms that have a slope."""
-    return (value == 0) & (index - first <= 2)
+    return (value == 0) & (index - first <= 1 + lag)
 
 
 def _prepare_probing(t: Tracer, program: Program, starts: Sequence[Call]) -> None:

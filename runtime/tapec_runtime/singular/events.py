@@ -152,9 +152,9 @@ class Events:
         return [site for site in self.counts if site in self.suspects and site.kind in kinds]
 
 
-def budget_after(real: Events) -> int:
-    """Return how many passes a repeated call may make, given the events of the real one."""
-    return 20_000 + 100 * real.passes
+def budget_after(passes: int) -> int:
+    """Return how many passes a repeated call may make, given those of the real one."""
+    return 20_000 + 100 * passes
 
 
 class _Current(threading.local):

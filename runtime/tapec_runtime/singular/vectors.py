@@ -94,7 +94,17 @@ def _sizes(sizes: np.ndarray, eps: float) -> np.ndarray:
     return np.where(_is_nil(sizes, eps), min(_largest(sizes), 1) or 1, sizes)
 
 
-@functools.lru_cache(maxsize=4)
+def nudged(leaf: Any, step: float, seed: int) -> Any:
+    """Move one leaf about as `direction` would, in a tenth of the time."""
+    sizes = np.abs(leaf)
+    largest = sizes.max(initial=0)
+    sizes = np.where(sizes > 16 * np.spacing(largest), sizes, min(largest, 1) or 1)
+    sizes *= _weights(sizes.size, seed).reshape(sizes.shape)
+    moved = leaf + sizes * (step + step * 1j if np.iscomplexobj(leaf) else step)
+    return np.asarray(moved) if type(leaf) is np.ndarray else type(leaf)(moved)
+
+
+@functools.lru_cache(maxsize=16)
 def _weights(count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).uniform(0.25, 1.0, count)
 
