@@ -13,6 +13,7 @@ from tapec.analysis.graphs import reached
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
+    Effect,
     If,
     Loop,
     Operand,
@@ -33,6 +34,8 @@ class Dependences:
         self._aliases, self._layout = aliases, aliases.layout
         self.sources: dict[Node, list[Node]] = defaultdict(list)
         self._choosers: dict[Node, list[Node]] = defaultdict(list)
+        #: Stands for all the state that calls with effects may write and read.
+        self._outside = Var(types.ANY)
         for statement in self._layout.statements:
             self._connect(statement)
         for group in (each for each in aliases.groups if each.writes):
@@ -42,8 +45,12 @@ class Dependences:
                 self.sources[member].append(first)
             for write in group.writes:
                 self.sources[write] += variables_in(*operands_of(write)[1:])
-                blocks = self._layout.points[write].blocks
-                self._choosers[write] += filter(None, map(self._layout.owners.get, blocks))
+                self._choosers[write] += self._regions_around(write)
+        nodes = [*self.sources, *self._choosers]
+        self._causes = {each: self.sources[each] + self._choosers[each] for each in nodes}
+
+    def _regions_around(self, statement: Statement) -> Iterator[Statement]:
+        return filter(None, map(self._layout.owners.get, self._layout.points[statement].blocks))
 
     def _connect(self, statement: Statement) -> None:
         for source, target in phi_edges(statement):
@@ -51,6 +58,10 @@ class Dependences:
         if isinstance(statement, Call):
             for result in statement.results:
                 self.sources[result] += variables_in(*operands_of(statement))
+            if statement.effect is not Effect.PURE and not statement.origin.is_sink:
+                self._choosers[self._outside] += self._regions_around(statement)
+                for result in statement.results:
+                    self._choosers[result].append(self._outside)
         elif isinstance(statement, If | Loop):
             self._choosers[statement] += variables_in(*_deciding(statement))
             for result in statement.results:
@@ -58,10 +69,7 @@ class Dependences:
 
     def behind(self, values: Iterable[Operand]) -> set[Node]:
         """Return all that some values depend on in any way."""
-        nodes = [*self.sources, *self._choosers]
-        return reached(
-            variables_in(*values), {x: self.sources[x] + self._choosers[x] for x in nodes}
-        )
+        return reached(variables_in(*values), self._causes)
 
     def exit_tests(self, loop: Loop, across_passes: bool = True) -> Iterator[Call]:
         """Yield the calls whose truth values decide whether a loop stops."""

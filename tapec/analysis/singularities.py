@@ -32,7 +32,14 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec_runtime.registry import Adjoint, Elementwise, Rule
-from tapec_runtime.singular.events import COMPARING, KINK_AT_ZERO, LOOSE_TOLERANCE, TOLERANCE, Kind
+from tapec_runtime.singular.events import (
+    COMPARING,
+    KINK_AT_ZERO,
+    LOOSE_TOLERANCE,
+    TIE_AT_ZERO,
+    TOLERANCE,
+    Kind,
+)
 from tapec_runtime.singular.sizes import Making, is_size
 
 #: These take infinite data to a finite value, with a slope of zero.
@@ -143,15 +150,15 @@ class Suspects:
         if kind is not Kind.ORDERING:
             if loop and "close" in rule.function.__name__:
                 yield Suspect(call, rule, Kind.CONVERGED, loop=loop, lags=True)
-            else:
+            elif not (rule.singularity is TIE_AT_ZERO and call.args[0].type == types.ANY):
                 yield Suspect(call, rule, kind)
             return
         value, bound = sides = self._sides(call, rule)
-        if not all(isinstance(each.type, types.Num) for each in sides):
-            return
         selects = isinstance(rule, Elementwise) and rule.discards  # As `max` does.
         if not selects and self._searches.is_steered_by(call):
             yield Suspect(call, rule, Kind.SEARCH, sides)
+        if not all(isinstance(each.type, types.Num) for each in sides):
+            return
         size = abs(bound.value) if isinstance(bound, Const) else None
         is_thin = isinstance(value, Var) and is_size(value, self._making_of)
         if loop and (is_thin if size is None else 0 < size <= LOOSE_TOLERANCE):

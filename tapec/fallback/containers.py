@@ -31,8 +31,9 @@ from tapec.fallback.routes import (
 )
 from tapec.fallback.session import note
 from tapec_runtime.registry import lookup
+from tapec_runtime.singular.events import Kind
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
-from tapec_runtime.tape.comparisons import notice, notice_caught
+from tapec_runtime.tape.comparisons import notice, notice_caught, notice_event
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, plain, with_digits, wrap
 from tapec_runtime.tape.labels import has_labels
@@ -64,6 +65,8 @@ def getitem(container: Any, index: Any) -> Any:
         if written and memory_of(container):
             return settled(pick(wrap(Standin, container, None), index))
         return container[index]
+    if with_digits and isinstance(container, dict) and parsing.spells_active(index):
+        notice_event(Kind.ROUNDED, "a key")
     if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
         return container[index]
     if cls is memoryview:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.digits import Digits
+from tapec_runtime.tape.digits import NUMBER, Digits
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, with_digits
 from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.results import refused
@@ -93,6 +93,12 @@ def checked(function: Any, arguments: Sequence[Any], result: Any) -> Any:
         if _is_parsed(digits, arguments, result):
             return _without_derivative(result, digits)
     return result
+
+
+def spells_active(key: Any) -> bool:
+    """Tell whether a dict's key has the digits of an active number, as that of a cache may."""
+    texts = filter(NUMBER.search, _texts([key]))
+    return any(digits.are_in(text) for text in texts for digits in _recording())
 
 
 def _is_numeric(argument: Any) -> bool:

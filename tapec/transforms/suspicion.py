@@ -164,6 +164,8 @@ def _noted(writer: Writer, suspect: Suspect) -> Value:
     if sides:
         return writer.apply(events.is_tied, sides, {})
     ans = Fixed(tuple(call.results)) if call.unpacks else call.results[0]
+    if kind is Kind.TIE and isinstance(ans, Var) and ans.type == types.ANY:
+        return writer.t.emit(rule.singularity.where, [ans, *call.args], types.ANY)
     return writer.apply(rule.singularity.where, [ans, *call.args], call.kwargs)
 
 

@@ -96,6 +96,25 @@ def halving_steps(a):
     return y
 
 
+def halving_steps_without_a_branch(a):
+    y, step = 0.0, 4.0
+    for _ in range(45):
+        y += step * (2 * (y * y < a) - 1)
+        step /= 2
+    return y
+
+
+BRACKET = {}
+
+
+def bisection_in_a_global(a):
+    BRACKET["low"], BRACKET["high"] = 0.0, 10.0
+    for _ in range(50):
+        middle = (BRACKET["low"] + BRACKET["high"]) / 2
+        BRACKET["high" if middle * middle > a else "low"] = middle
+    return BRACKET["low"]
+
+
 def cost(y, a):
     return np.cosh(y) - a * y
 
@@ -118,6 +137,7 @@ def search_in_a_larger_model(a):
 SEARCHES = [
     *(bisection, coarse_bisection, bisection_to_a_tolerance, bisection_by_signs, halving_steps),
     *(bisection_that_hits_the_root, bisections_side_by_side, bisection_in_place),
+    *(halving_steps_without_a_branch, bisection_in_a_global),
     *(recursive_bisection, golden_section, search_in_a_larger_model),
 ]
 
@@ -328,3 +348,35 @@ def test_a_cache_of_the_last_point_keeps_its_term(method, backend):
         value = loss(point)  # As an optimiser does, before it asks for the gradient.
         np.testing.assert_allclose(df(point), np.cos(point) + 2 * point, rtol=1e-9)
         assert loss(point) == value
+
+
+@pytest.mark.parametrize("backend", ["auto", "tape"])
+def test_a_warm_start_that_is_held_constant(backend):
+    last = {"root": 1.0}
+
+    def root(a):
+        y = last["root"]
+        while abs(y * y - a) > 1e-13:
+            y -= (y * y - a) / (2 * y)
+        last["root"] = tapec.stop_gradient(y)
+        return y
+
+    root(4.0)
+    assert tapec.grad(root, backend=backend)(4.0) == pytest.approx(1 / 4)
+    assert tapec.hessian(root, backend=backend)(4.0) == pytest.approx(-1 / 32)
+
+
+@pytest.mark.parametrize("spell", [repr, lambda a: f"{a:.12g}", lambda a: ("sine", str(a))])
+def test_a_cache_whose_key_is_text_keeps_its_term(spell):
+    cache = {}
+
+    def f(a):
+        key = spell(a)
+        if key not in cache:
+            cache[key] = np.sin(a)
+        return cache[key]
+
+    assert tapec.grad(f)(0.25) == pytest.approx(math.cos(0.25))
+    f(0.75)
+    assert tapec.grad(f)(0.75) == pytest.approx(math.cos(0.75))
+    assert len(cache) == 2

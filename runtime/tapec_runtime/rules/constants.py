@@ -41,7 +41,7 @@ for _comparison, _spelling, _singularity in (
     (np.greater, operator.gt, ORDERING),
     (np.greater_equal, operator.ge, ORDERING),
     (np.equal, operator.eq, TIE_IF_TRUE),
-    (np.not_equal, operator.ne, tie(lambda ans, x, y: x == y)),
+    (np.not_equal, operator.ne, tie(lambda ans, x, y: np.logical_not(ans))),
 ):
     nondifferentiable(_comparison, also=[_spelling], singularity=_singularity)
 for _ufunc, _operator in (

@@ -20,6 +20,7 @@ TOLERANCE = 1e-6
 LOOSE_TOLERANCE = 1e-3
 #: How many of a comparison's first margins are kept, to tell whether it steers a search.
 MOST_MARGINS = 64
+NUMBERS = (np.ndarray, np.number, float, int)
 #: The functions and methods that only give output, which a repeated call leaves out.
 OUTPUT_NAMES = frozenset(
     {"print", "pprint", "write", "writelines", "flush", "warn"}
@@ -199,6 +200,8 @@ def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
 
 def margin(value: Any, bound: Any) -> float:
     """Return how far a comparison is from going the other way. For arrays it is a typical one."""
+    if not (isinstance(value, NUMBERS) and isinstance(bound, NUMBERS)):
+        return 0.0
     gaps = np.ravel(np.real(value - bound))
     gaps = gaps[:: len(gaps) // 32 + 1]
     return float(gaps[np.argsort(np.abs(gaps))[len(gaps) // 3]]) if len(gaps) else 0.0

@@ -89,7 +89,7 @@ class _Inquiry:
         if converged := self._of_kind(Kind.CONVERGED):
             if self._hides_slope():
                 return self._from_afar(converged[0])
-            if not centre.is_nested:  # Or else its values prove nothing.
+            if not (centre.is_nested or centre.is_steered):  # Or else its values prove nothing.
                 self._accidents = {k: v for k, v in self._accidents.items() if k not in converged}
         if not (self._accidents or self._has_lone_nans()) or self._fits(place.direction):
             return self._ours

@@ -7,6 +7,8 @@ comparison in the source has seen.
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,6 +24,7 @@ from tapec_runtime.singular.events import (
     FINE_ROUNDING,
     LOOSE_TOLERANCE,
     MOST_MARGINS,
+    NUMBERS,
     TOLERANCE,
     Events,
     Kind,
@@ -39,7 +42,6 @@ from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.steps import RuleStep, Step
 
 _SCALARS = (float, np.float64, int, np.float32)
-_NUMBERS = (np.ndarray, np.number, float, int)
 _OWN_PACKAGES = ("tapec.", "tapec_runtime.")
 _AT_SPECIAL_VALUES = (ZeroDivisionError, FloatingPointError, np.linalg.LinAlgError)
 _FACING_DOWN = (np.less, np.less_equal)
@@ -49,6 +51,12 @@ def _users_frame(frame: FrameType) -> FrameType:
     while frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES) and frame.f_back:
         frame = frame.f_back
     return frame
+
+
+@functools.lru_cache(maxsize=1024)
+def _position(code: CodeType, offset: int) -> Any:
+    """Return an instruction's place in the source. The test of a `while` is compiled twice."""
+    return next(itertools.islice(code.co_positions(), offset // 2, None))
 
 
 def _location(code: CodeType, line: int) -> Location:
@@ -87,7 +95,8 @@ class TapeEvents(Events):
 
     def __init__(self, budget: float = np.inf) -> None:
         super().__init__(budget)
-        self._histories: dict[tuple[CodeType, int, Rule], _History] = {}
+        self._histories: dict[tuple[int, Any, Rule], _History] = {}
+        self._by_instruction: dict[tuple[int, int, Rule], _History] = {}
         #: The latest comparison, if it was a tie: its history, and which way it faced.
         self._last_tie: tuple[_History, bool] | None = None
         #: How many solvers are running, whose own iterations their rules see through.
@@ -99,8 +108,11 @@ class TapeEvents(Events):
         if self.passes > self.budget:
             raise Runaway
         frame = _users_frame(sys._getframe(3))
-        key = frame.f_code, frame.f_lasti, rule
-        history = self._histories.get(key) or self._histories.setdefault(key, _History(rule, frame))
+        instruction = id(frame.f_code), frame.f_lasti, rule
+        if not (history := self._by_instruction.get(instruction)):
+            key = id(frame.f_code), _position(frame.f_code, frame.f_lasti), rule
+            history = self._histories.setdefault(key, _History(rule, frame))
+            self._by_instruction[instruction] = history
         history.evaluations += 1
         if rule.singularity.kind is Kind.ORDERING:
             self._ordered(history, *rule.singularity.where(ans, *arguments))
@@ -123,7 +135,7 @@ class TapeEvents(Events):
     def _ordered(self, history: _History, left: Any, right: Any) -> None:
         x, y = getattr(left, "_data", left), getattr(right, "_data", right)
         is_scalar = type(x) in _SCALARS and type(y) in _SCALARS
-        if not (is_scalar or (isinstance(x, _NUMBERS) and isinstance(y, _NUMBERS))):
+        if not (is_scalar or (isinstance(x, NUMBERS) and isinstance(y, NUMBERS))):
             return
         if len(history.margins) < MOST_MARGINS and not self.solvers:
             if is_scalar:
@@ -160,7 +172,7 @@ class TapeEvents(Events):
 
     def close(self, trace: Trace) -> None:
         """Count the events, once the function has returned and before its steps are used up."""
-        histories, self._histories = self._histories, {}
+        histories, self._histories, self._by_instruction = self._histories, {}, {}
         makers = _Makers(trace.steps)
         for (_, place, _), history in histories.items():
             if history.ties and (history.witness is None or makers.is_thin(history)):
@@ -233,10 +245,14 @@ def notice(rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
 
 def notice_caught(error: BaseException | None) -> None:
     """Hear that the function goes on after an error. A division by zero is a test for zero."""
-    if current.events and isinstance(error, _AT_SPECIAL_VALUES):
+    if isinstance(error, _AT_SPECIAL_VALUES):
+        notice_event(Kind.TIE, type(error).__name__)
+
+
+def notice_event(kind: Kind, name: str) -> None:
+    if current.events:
         frame = _users_frame(sys._getframe(1))
-        location = _location(frame.f_code, frame.f_lineno)
-        current.events.add(Site(Kind.TIE, type(error).__name__, location), 1)
+        current.events.add(Site(kind, name, _location(frame.f_code, frame.f_lineno)), 1)
 
 
 def _any_active(sequence: Sequence[Any]) -> bool:
