@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,9 @@ from tapec_runtime.singular.events import (
     TIE_AT_ZERO,
     TOLERANCE,
     Kind,
+    is_at_one,
+    is_near_one,
+    is_tied,
 )
 from tapec_runtime.singular.sizes import Making, is_size
 
@@ -55,6 +59,8 @@ class Suspect(NamedTuple):
     #: For a test of convergence: the loop that it ends, and whether it tests the pass before.
     loop: Loop | None = None
     lags: bool = False
+    #: For a tie of an ordering: marks the tied elements, given the sides.
+    test: Callable[[Any, Any], Any] = is_tied
 
 
 def singular_calls(program: Program) -> Iterator[tuple[Call, Rule]]:
@@ -167,8 +173,10 @@ class Suspects:
             yield Suspect(call, rule, Kind.CONVERGED, sides, loop, lags)
             yield Suspect(call, rule, Kind.TIE, sides, loop, lags)
             return
+        if not selects and self._may_be_near_one(bound) and self._has_edges:
+            yield Suspect(call, rule, Kind.TIE, sides, test=is_at_one)
         is_small = size is None or size <= TOLERANCE
-        is_special = is_small and (is_thin or self._has_two_cases(call, value))
+        is_special = (is_small and is_thin) or self._has_two_cases(call, sides, is_small)
         if self._order > 1 or is_special or (not loop and self._clips_last_pass(call)):
             yield Suspect(call, rule, Kind.TIE, sides)
 
@@ -182,21 +190,33 @@ class Suspects:
         call = self.layout.definitions.get(value) if isinstance(value, Var) else None
         if isinstance(call, Call) and call.args:
             has_twins = len(call.args) > 1 and call.args[-1] is call.args[-2]
-            exponent = getattr(call.args[-1], "value", None)
-            is_even = isinstance(exponent, int | float) and exponent in (2, 4)
+            ends = _literal(call.args[0]), _literal(call.args[-1])
             yield Making(
-                operations.rule_of(call), self._dependences.sources[value], has_twins, is_even
+                operations.rule_of(call), self._dependences.sources[value], has_twins, ends
             )
         else:
             yield Making(None, self._dependences.sources[value])
 
-    def _has_two_cases(self, call: Call, value: Operand) -> bool:
-        """Tell whether a value's sign is tested here, and also matters in another way."""
-        rule = operations.rule_of(call)
+    def _may_be_near_one(self, bound: Operand) -> bool:
+        if isinstance(bound, Const):
+            return bool(np.all(is_near_one(bound.value)))
+        maker = self.layout.definitions.get(bound)
+        is_offset = isinstance(maker, Call) and maker.function in (operator.sub, operator.add)
+        return is_offset and _literal(maker.args[0]) in (1, -1)  # type: ignore[union-attr]
+
+    @functools.cached_property
+    def _has_edges(self) -> bool:
+        return any(rule.singularity and rule.singularity.has_value for _, rule in self._calls)
+
+    def _has_two_cases(self, call: Call, sides: tuple[Operand, Operand], is_small: bool) -> bool:
+        """Tell whether a value's side of a bound, which is tested here, matters elsewhere too."""
+        rule, (value, bound) = operations.rule_of(call), sides
         if isinstance(rule, Elementwise) and rule.function in (np.maximum, np.minimum):
             return False  # Like `abs`, these take the mean of both sides.
         uses = self.layout.uses[value] if isinstance(value, Var) else []
         others = [user for _, user in uses if isinstance(user, Call) and user is not call]
+        if not is_small:
+            others = [x for x in others if _literal(bound) in map(_literal, x.args)]
         singularities = [getattr(operations.rule_of(each), "singularity", None) for each in others]
         faces = {self._faces_down(each, value) for each in (call, *others)}
         is_ordering = self._faces_down(call, value) is not None
@@ -236,6 +256,10 @@ class Suspects:
         maker = self.layout.definitions.get(value)
         operands = maker.args if isinstance(maker, Call) and len(maker.args) == 1 else []
         return not set(loop.carried).isdisjoint(variables_in(value, *operands))
+
+
+def _literal(operand: Operand) -> Any:
+    return operand.value if isinstance(operand, Const) and np.isscalar(operand.value) else None
 
 
 def _is_one(step: Operand) -> bool:

@@ -146,7 +146,7 @@ def _add_for(t: Tracer, program: Program, suspects: Suspects) -> None:
 
 
 def _noted(writer: Writer, suspect: Suspect) -> Value:
-    call, rule, kind, sides, loop, lags = suspect
+    call, rule, kind, sides, loop, lags, test = suspect
     assert rule.singularity
     if loop:
         passes = [loop.index, loop.bounds[0] if loop.bounds else Const(0)]
@@ -162,7 +162,7 @@ def _noted(writer: Writer, suspect: Suspect) -> Value:
             writer.call(margin, *sides) if is_scalar else writer.t.emit(margin, sides, types.FLOAT)
         )
     if sides:
-        return writer.apply(events.is_tied, sides, {})
+        return writer.apply(test, sides, {})
     ans = Fixed(tuple(call.results)) if call.unpacks else call.results[0]
     if kind is Kind.TIE and isinstance(ans, Var) and ans.type == types.ANY:
         return writer.t.emit(rule.singularity.where, [ans, *call.args], types.ANY)

@@ -148,3 +148,11 @@ def test_an_underflow_under_a_logarithm_is_not_passed_over(backend):
 def test_a_point_outside_the_domain_gives_nan(backend):
     with np.errstate(all="ignore"):
         assert np.isnan(tapec.grad(lambda x: np.sqrt(x) * x, backend=backend)(np.float64(-1)))
+
+
+@pytest.mark.parametrize("width", [1e-6, 1e-9])
+def test_a_corner_that_is_rounded_within_a_tolerance_keeps_its_curvature(width, backend):
+    def huber(x):
+        return x * x / (2 * width) if abs(x) < width else abs(x) - width / 2
+
+    assert tapec.hessian(huber, backend=backend)(0.0) == pytest.approx(1 / width)

@@ -36,6 +36,34 @@ def by_three_signs(k):
     return 0.0
 
 
+def by_three_regimes(k):
+    damping = 1 + k
+    if damping < 1:
+        return np.cos(np.sqrt(1 - damping**2))
+    if damping > 1:
+        return np.cosh(np.sqrt(damping**2 - 1))
+    return 1.0
+
+
+def by_the_larger_of_two(k):
+    a, b = 3 * k, k
+    if a > b:
+        return a - b
+    if b > a:
+        return -(b - a)
+    return 0.0
+
+
+def angle_if(is_aligned):
+    def angle(k):
+        cosine = np.cos(2 * k)
+        if is_aligned(cosine):
+            return 0.0
+        return np.sin(2 * k) * np.arccos(cosine) / np.sqrt(1 - cosine**2)
+
+    return angle
+
+
 def by_a_band(k):
     return 0.0 if -1e-12 < k < 1e-12 else np.sin(2 * k)
 
@@ -120,6 +148,11 @@ def general_logarithm(s):
         (checkpointed, 18),
         (recursive, 12),
         (by_three_signs, 2),
+        (by_three_regimes, 1),
+        (by_the_larger_of_two, 2),
+        (angle_if(lambda cosine: cosine >= 1), 2),
+        (angle_if(lambda cosine: cosine > 1 - 1e-12), 2),
+        (angle_if(lambda cosine: 1 - cosine < 1e-12), 2),
         (by_a_band, 2),
         (by_a_list, 2),
         (by_an_exception, 2),

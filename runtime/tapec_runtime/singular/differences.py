@@ -42,6 +42,16 @@ def hides_slope(line: Line, eps: float) -> bool:
     return False
 
 
+def bends(line: Line, step: float, eps: float) -> bool:
+    """Tell whether the slopes at a step to each side differ as much as those further out do."""
+    found = [line(step * each) for each in (-4, -1, 1, 4)]
+    if len(slopes := [each[1] for each in found if each]) < 4:
+        return False
+    near, far = slopes[2] - slopes[1], slopes[3] - slopes[0]
+    is_clear = np.abs(near) > eps**0.25 * np.max(np.abs(slopes), axis=0)
+    return bool(np.any(is_clear & (np.abs(far - near) < 0.5 * np.abs(near))))
+
+
 def jumps(values: Callable[[float], np.ndarray | None], step: float, eps: float) -> bool:
     """Tell whether a function's values at step zero are not the limits of those around.
 

@@ -193,6 +193,16 @@ def is_tied(value: Any, bound: Any) -> Any:
     return (value == bound) | ((abs(value) <= abs(bound)) & (abs(bound) <= TOLERANCE))
 
 
+def is_near_one(bound: Any) -> Any:
+    """Tell whether a bound may be the end of a cosine's range, which has only one side."""
+    return (abs(bound) <= 1) & (abs(bound) >= 1 - TOLERANCE)
+
+
+def is_at_one(value: Any, bound: Any) -> Any:
+    """Mark where a value has reached such a bound, and is not clearly past the end."""
+    return is_near_one(bound) & (value * bound >= bound * bound) & (abs(value) <= 1 + TOLERANCE)
+
+
 def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
     """Return a cotangent or tangent with zero where the slope of a finite result is infinite."""
     return np.where(is_pole & np.isfinite(ans), 0, product)

@@ -210,9 +210,7 @@ class _Inquiry:
         if is_smooth.all() and np.array_equal(answer, self._ours):
             return answer
         plain = place.by_chain_rule()
-        if self._of_kind(Kind.TIE) and differences.jumps(
-            place.values, found.step * units.max(), self._eps
-        ):
+        if self._of_kind(Kind.TIE) and self._is_own_case(found.step * units.max()):
             return plain
         answer, has_value = np.where(is_smooth, answer, plain), np.isfinite(plain)
         is_wrong = found.excludes(plain)
@@ -225,6 +223,14 @@ class _Inquiry:
         if self._of_kind(Kind.KINK, Kind.DEGENERATE):
             is_wrong |= ~found.both_converge(0.01)
         return np.where(~is_smooth & ~is_kink & has_value & is_wrong, np.nan, answer)
+
+    def _is_own_case(self, step: float) -> bool:
+        """Tell whether a tie's branch is no shortcut: it has its own value, or rounds a corner."""
+        place = self._place
+        if differences.jumps(place.values, step, self._eps):
+            return True
+        has_width = self._sample(64 * self._eps, place.direction) is None
+        return has_width and any(differences.bends(x, step, self._eps) for x in place.lines()[:-1])
 
     def _is_limit_elsewhere(self, limit: Estimate, steps: np.ndarray) -> np.ndarray:
         """Mark the elements that another direction does not take to some other value."""

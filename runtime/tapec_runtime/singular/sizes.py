@@ -31,9 +31,10 @@ class Making(NamedTuple):
 
     rule: Rule | None
     operands: Sequence[Any]
-    #: Two of the operands are the same, or the second is the constant 2 or 4.
+    #: Two of the operands are the same.
     has_twins: bool = False
-    has_even_constant: bool = False
+    #: The first argument and the last, where they are constant numbers.
+    literals: tuple[Any, Any] = None, None
 
 
 def is_size(value: V, making_of: Callable[[V], Iterable[Making]]) -> bool:
@@ -57,5 +58,6 @@ def _makes_size(making: Making) -> bool:
         getattr(rule.function, "__name__", None) in _NEVER_NEGATIVE
         or (rule.singularity is not None and rule.singularity.kind is Kind.KINK)
         or (is_product and making.has_twins)
-        or (rule.function is np.power and making.has_even_constant)
+        or (rule.function is np.power and making.literals[1] in (2, 4))
+        or (rule.function is np.subtract and making.literals[0] == 1)  # As in `1 - cosine`.
     )

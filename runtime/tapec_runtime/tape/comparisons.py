@@ -31,6 +31,8 @@ from tapec_runtime.singular.events import (
     Runaway,
     Site,
     current,
+    is_at_one,
+    is_near_one,
     is_search,
     margin,
 )
@@ -97,8 +99,8 @@ class TapeEvents(Events):
         super().__init__(budget)
         self._histories: dict[tuple[int, Any, Rule], _History] = {}
         self._by_instruction: dict[tuple[int, int, Rule], _History] = {}
-        #: The latest comparison, if it was a tie: its history, and which way it faced.
-        self._last_tie: tuple[_History, bool] | None = None
+        #: The latest comparison, if it was a tie: its value, and which way it faced.
+        self._last_tie: tuple[Any, bool] | None = None
         #: How many solvers are running, whose own iterations their rules see through.
         self.solvers = 0
 
@@ -143,6 +145,9 @@ class TapeEvents(Events):
             elif history.evaluations > 1:
                 history.margins.append(margin(x, y))
         last, self._last_tie = self._last_tie, None
+        if type(right) in _SCALARS and is_near_one(y) and not isinstance(history.rule, Elementwise):
+            history.ties += int(is_at_one(x, y) if is_scalar else np.sum(is_at_one(x, y)))
+            return
         if (
             is_scalar
             and x != y
@@ -165,9 +170,10 @@ class TapeEvents(Events):
         if not history.ties and len(context.traces) < 2:
             history.witness = read(value)[1]
         if not isinstance(history.rule, Elementwise):
-            if last and last[1] != faces_down:  # As in `k > 0 or k < 0`.
+            # As in `k > 0 or k < 0`, and in `a > b or b > a`.
+            if last and (last[1] != faces_down) != (last[0] is right and right is not value):
                 history.witness = None
-            self._last_tie = history, faces_down
+            self._last_tie = value, faces_down
         history.ties += ties
 
     def close(self, trace: Trace) -> None:
@@ -208,11 +214,11 @@ class _Makers:
     def _making_of(self, node: Node | None) -> Iterator[Making]:
         step = self._by_node.get(node)
         if isinstance(step, RuleStep):
-            first, last = step.values[0], step.values[-1]
             is_pair = len(step.values) > 1 and None not in step.parents[-2:]
-            has_twins = is_pair and np.array_equal(step.values[-2], last)
-            is_even = first is not last and type(last) in _SCALARS and last in (2, 4)
-            yield Making(step.plan.rule, step.parents, has_twins, is_even)
+            has_twins = is_pair and np.array_equal(*step.values[-2:])
+            pairs = zip(step.values, step.parents, strict=True)
+            literals = [x if node is None and type(x) in _SCALARS else None for x, node in pairs]
+            yield Making(step.plan.rule, step.parents, has_twins, (literals[0], literals[-1]))
         elif type(step) is LoadStep:
             cell = np.max(step.cells[0], initial=0)
             stores = (each for each in self._steps if type(each) is StoreStep)
