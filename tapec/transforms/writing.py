@@ -105,9 +105,11 @@ class Writer:
         """Tell whether any zero absorbs an inf here, as it does in the code that probes."""
         return self.t.probes and (not isinstance(rule, Elementwise) or rule.has_known_poles)
 
-    def past_poles(self, product: Operand, rule: Rule, primals: Sequence[Operand]) -> Operand:
-        """Return a rule's product, which the code that probes makes zero at a pole."""
-        if not (self.t.probes and rule.singularity and rule.singularity.has_value):
+    def past_poles(
+        self, product: Operand, rule: Rule, primals: Sequence[Operand], at: int
+    ) -> Operand:
+        """Return an argument's product, which the code that probes makes zero at a pole."""
+        if not (self.t.probes and rule.singularity and rule.singularity.is_edge_for(at)):
             return product
         is_pole = self.apply(rule.singularity.where, primals, {})
         if is_constant(is_pole, False):

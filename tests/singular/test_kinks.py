@@ -156,3 +156,12 @@ def test_a_corner_that_is_rounded_within_a_tolerance_keeps_its_curvature(width, 
         return x * x / (2 * width) if abs(x) < width else abs(x) - width / 2
 
     assert tapec.hessian(huber, backend=backend)(0.0) == pytest.approx(1 / width)
+
+
+@pytest.mark.filterwarnings("error")
+def test_comparisons_of_infinities_give_no_warning(backend):
+    def f(x):
+        far = x + np.inf
+        return sum(x[0] for _ in range(3) if far[0] <= np.inf and np.all(far <= np.inf))
+
+    np.testing.assert_array_equal(tapec.grad(f, backend=backend)(np.ones(2)), [3, 0])

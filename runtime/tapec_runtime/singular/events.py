@@ -61,8 +61,12 @@ class Singularity(NamedTuple):
     order: int = 1
     #: At a pole, the function's value may be finite, as that of `sqrt` is and that of `log` is not.
     has_value: bool = False
-    #: The positional arguments whose values decide it.
+    #: The positional arguments whose values decide it. At a pole, only their slopes are infinite.
     deciding: slice = slice(None)
+
+    def is_edge_for(self, position: int) -> bool:
+        """Tell whether the slope in an argument may be infinite where the value is not."""
+        return self.has_value and position in range(position + 1)[self.deciding]
 
 
 def _is_zero(ans: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +101,7 @@ def degeneracy(where: Callable[..., Any], order: int = 1) -> Singularity:
 
 
 POLE_AT_ZERO = pole(_is_zero)
-EDGE_AT_ZERO = pole(_is_zero, has_value=True)
+EDGE_AT_ZERO = pole(_is_zero, has_value=True, deciding=slice(1))
 EDGE_AT_ONE = pole(lambda ans, x: (x == 1) | (x == -1), has_value=True)
 #: For a function whose result is a size, such as `abs` or a length.
 KINK_AT_ZERO = Singularity(Kind.KINK, lambda ans, *args, **kwargs: ans == 0, order=2)
@@ -208,6 +212,7 @@ def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
     return np.where(is_pole & np.isfinite(ans), 0, product)
 
 
+@np.errstate(all="ignore")
 def margin(value: Any, bound: Any) -> float:
     """Return how far a comparison is from going the other way. For arrays it is a typical one."""
     if not (isinstance(value, NUMBERS) and isinstance(bound, NUMBERS)):

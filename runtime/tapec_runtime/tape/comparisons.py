@@ -44,6 +44,7 @@ from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.steps import RuleStep, Step
 
 _SCALARS = (float, np.float64, int, np.float32)
+_HUGE = sys.float_info.max
 _OWN_PACKAGES = ("tapec.", "tapec_runtime.")
 _AT_SPECIAL_VALUES = (ZeroDivisionError, FloatingPointError, np.linalg.LinAlgError)
 _FACING_DOWN = (np.less, np.less_equal)
@@ -139,9 +140,11 @@ class TapeEvents(Events):
         is_scalar = type(x) in _SCALARS and type(y) in _SCALARS
         if not (is_scalar or (isinstance(x, NUMBERS) and isinstance(y, NUMBERS))):
             return
+        if (type(x) is int and abs(x) > _HUGE) or (type(y) is int and abs(y) > _HUGE):
+            return
         if len(history.margins) < MOST_MARGINS and not self.solvers:
             if is_scalar:
-                history.margins.append(float(x - y))
+                history.margins.append(float(x) - float(y))
             elif history.evaluations > 1:
                 history.margins.append(margin(x, y))
         last, self._last_tie = self._last_tie, None

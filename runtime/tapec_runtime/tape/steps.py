@@ -125,7 +125,7 @@ class ElementwiseStep(RuleStep):
                     product = kernels.absorb(product, g)
                     if has_poles and not is_probing:
                         self.report()
-                if is_probing and self.singularity and self.singularity.has_value:
+                if is_probing and self.singularity and self.singularity.is_edge_for(position):
                     product = rebound(past_pole)(product, self.ans, self.singular_elements())
                 cotangents[position] = fit(product, self.values[position])
         return cotangents

@@ -132,7 +132,7 @@ def _product(
     if rule.discards or arg in tangents.overflowed or tangents.t.probes:
         slope = tangents.number(tangents.apply(partial, [Const(1.0), *primals], {}))
         product = tangents.call(kernels.absorb, product, slope)
-    return tangents.past_poles(product, rule, primals)
+    return tangents.past_poles(product, rule, primals, call.args.index(arg))
 
 
 def _as_wide(tangents: Tangents, tangent: Operand, call: Call) -> Operand:

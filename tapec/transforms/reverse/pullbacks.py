@@ -91,7 +91,7 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
     ):
         g = sweep.call(kernels.cast, g, ans.type.dtype)
     primals = sweep.for_partials(rule, [sweep.as_read(each, call) for each in (ans, *call.args)])
-    for value, partial in zip(call.args, rule.partials, strict=True):
+    for at, (value, partial) in enumerate(zip(call.args, rule.partials, strict=True)):
         if partial is None or not sweep.is_active(value):
             continue
         start = len(t.block.statements)
@@ -102,7 +102,7 @@ def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> Non
             and rule.function is not np.where
             and not used.isdisjoint(primals)
         ):
-            product = sweep.past_poles(sweep.call(kernels.absorb, product, g), rule, primals)
+            product = sweep.past_poles(sweep.call(kernels.absorb, product, g), rule, primals, at)
         sweep.contribute(value, sweep.unbroadcast(sweep.spread(product, ans), value))
 
 

@@ -89,6 +89,7 @@ elementwise(
     special.kl_div,
     lambda g, ans, x, y: g * np.log(x / y),
     lambda g, ans, x, y: g * (1 - ratio(x, y)),
+    singularity=EDGE_AT_ZERO,
     samples=over(POSITIVE, POSITIVE),
 )
 elementwise(
@@ -107,6 +108,7 @@ elementwise(
     special.boxcox,
     lambda g, ans, x, power: g * np.power(x, power - 1.0),
     lambda g, ans, x, power: g * _boxcox_power(np.log(x), ans, power),
+    singularity=EDGE_AT_ZERO,
     samples=over(POSITIVE, REAL),
 )
 elementwise(

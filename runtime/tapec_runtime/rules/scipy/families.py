@@ -73,7 +73,7 @@ def _bent(z: Any, c: Any) -> Any:
     u = c * z
     small = np.abs(u) < 1e-3
     series = 1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6))))
-    return z * np.where(small, series, np.log1p(u) / np.where(small, 1.0, u))
+    return np.where(small, z * series, np.log1p(u) / np.where(small, 1.0, c))
 
 
 def _end(c: Any, bounded: Any, otherwise: float) -> Any:
