@@ -146,10 +146,12 @@ def _add_for(t: Tracer, program: Program, suspects: Suspects) -> None:
 
 
 def _noted(writer: Writer, suspect: Suspect) -> Value:
-    call, rule, kind, sides, loop, lags, test = suspect
+    call, rule, kind, sides, loop, lags, test, _ = suspect
     assert rule.singularity
     if loop:
         passes = [loop.index, loop.bounds[0] if loop.bounds else Const(0)]
+        if kind is Kind.CONVERGED and sides and suspect.has_given_start:
+            return writer.apply(_starts_near, [*sides, loop.stop, *passes, Const(int(lags))], {})
         if kind is Kind.CONVERGED:
             return writer.apply(_stops_at_once, [loop.stop, *passes, Const(int(lags))], {})
         assert sides
@@ -171,6 +173,12 @@ def _noted(writer: Writer, suspect: Suspect) -> Value:
 
 def _stops_at_once(stop: Any, index: int, first: int, lag: int) -> Any:
     return bool(stop) & (index - first <= lag)
+
+
+def _starts_near(value: Any, bound: Any, stop: Any, index: int, first: int, lag: int) -> Any:
+    if index - first != lag:
+        return _stops_at_once(stop, index, first, lag)
+    return bool(stop) | bool(np.all(events.is_nearly_converged(abs(value), bound)))
 
 
 def _is_zero_early(value: Any, index: int, first: int, lag: int) -> Any:

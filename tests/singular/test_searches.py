@@ -380,3 +380,25 @@ def test_a_cache_whose_key_is_text_keeps_its_term(spell):
     f(0.75)
     assert tapec.grad(f)(0.75) == pytest.approx(math.cos(0.75))
     assert len(cache) == 2
+
+
+def relaxed(a, guess, tolerance):
+    """Approach `sin(a)`, by 40% in each pass."""
+    while True:
+        change = 0.4 * (np.sin(a) - guess)
+        guess = guess + change
+        if abs(change) < tolerance:
+            return guess
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("error", [1e-11, 1e-9, 1e-7])
+def test_an_iteration_that_starts_near_its_solution(error, backend):
+    slope = tapec.grad(relaxed, backend=backend)(0.5, math.sin(0.5) + error, 1e-12)
+    assert slope == pytest.approx(math.cos(0.5), rel=1e-8)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_warm_start_with_a_loose_tolerance_is_an_error(backend):
+    with pytest.raises(tapec.EscapeError, match=r"(?s)too near.*abs\(change\).*implicit"):
+        tapec.grad(relaxed, backend=backend)(0.5, math.sin(0.5), 1e-5)

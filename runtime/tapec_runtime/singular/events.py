@@ -39,7 +39,7 @@ class Kind(enum.Enum):
     TIE = enum.auto()
     #: A comparison of sizes. It is a tie only near zero, and may also end or steer a loop.
     ORDERING = enum.auto()
-    #: A test of convergence that passes at once.
+    #: A test of convergence that passes at once, or nearly does.
     CONVERGED = enum.auto()
     #: A rounding to many digits, which may be the key of a cache.
     ROUNDED = enum.auto()
@@ -195,6 +195,11 @@ def noticing(
 def is_tied(value: Any, bound: Any) -> Any:
     """Mark where a value equals its bound, or lies within one that is a tolerance."""
     return (value == bound) | ((abs(value) <= abs(bound)) & (abs(bound) <= TOLERANCE))
+
+
+def is_nearly_converged(first: Any, tolerance: Any) -> Any:
+    """Tell whether an iteration's first error is so small that its derivative lags far behind."""
+    return (first <= 1e5 * abs(tolerance)) & (first <= 1e-4)
 
 
 def is_near_one(bound: Any) -> Any:

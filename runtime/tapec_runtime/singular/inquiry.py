@@ -198,7 +198,7 @@ class _Inquiry:
         """Return the limit from points so far away that the iteration has work to do."""
         limit, is_smooth = self._limits(self._place.direction).common()
         if not is_smooth.all():
-            cause = "An iteration starts at its solution, so its passes do not give a derivative."
+            cause = "An iteration starts too near its solution for its passes to give a derivative."
             raise EscapeError(cause, _SOLVERS, site.location)
         return limit.rounded_to(self._ours)
 

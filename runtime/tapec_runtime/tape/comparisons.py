@@ -33,6 +33,7 @@ from tapec_runtime.singular.events import (
     current,
     is_at_one,
     is_near_one,
+    is_nearly_converged,
     is_search,
     margin,
 )
@@ -83,11 +84,13 @@ class _History:
     def site(self, kind: Kind, place: Any) -> Site:
         return Site(kind, name_of(self.rule.function), _location(self.code, self.line), place)
 
-    def is_converging(self, size: float, succeeds: bool) -> bool:
+    def is_converging(self, size: float, succeeds: bool, tolerance: float = 0.0) -> bool:
         """Hear of a test against a tolerance, and tell whether it is part of an iteration."""
         misses = self.misses
         self.misses = None if succeeds else (misses[0] if misses else size, size)
         self.has_early_success |= succeeds and not misses
+        if self.evaluations <= 2 and not succeeds:  # The first test may be of a dummy.
+            self.has_early_success |= is_nearly_converged(size, tolerance)
         if not (misses and succeeds):
             return bool(misses and size < misses[0])
         return size > 0 or misses[1] < 0.01 * misses[0]
@@ -162,7 +165,7 @@ class TapeEvents(Events):
         if (is_scalar or np.ndim(y) == 0) and 0 < abs(y) <= LOOSE_TOLERANCE:
             sizes = abs(x)
             size = sizes if is_scalar else np.max(sizes, initial=0)
-            if history.is_converging(size, size <= abs(y)) or (is_scalar and size > abs(y)):
+            if history.is_converging(size, size <= abs(y), y) or (is_scalar and size > abs(y)):
                 return
             ties = np.count_nonzero(sizes <= abs(y)) * (abs(y) <= TOLERANCE)
         else:
