@@ -44,6 +44,7 @@ from tapec_runtime.singular.events import (
     is_at_one,
     is_near_one,
     is_tied,
+    is_within_tolerance,
 )
 from tapec_runtime.singular.sizes import Making, is_size
 
@@ -187,9 +188,11 @@ class Suspects:
         if not selects and self._may_be_near_one(bound) and self._has_edges:
             yield Suspect(call, rule, Kind.TIE, sides, test=is_at_one)
         is_small = size is None or size <= TOLERANCE
-        is_special = (is_small and is_thin) or self._has_two_cases(call, sides, is_small)
-        if self._order > 1 or is_special or (not loop and self._clips_last_pass(call)):
+        is_special = self._order > 1 or self._has_two_cases(call, sides, is_small)
+        if is_special or (not loop and self._clips_last_pass(call)):
             yield Suspect(call, rule, Kind.TIE, sides)
+        elif is_small and is_thin:  # Away from zero, a size has two sides like any other value.
+            yield Suspect(call, rule, Kind.TIE, sides, test=is_within_tolerance)
 
     def _sides(self, call: Call, rule: Rule) -> tuple[Operand, Operand]:
         assert rule.singularity

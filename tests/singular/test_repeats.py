@@ -144,3 +144,20 @@ def test_threads_settle_their_own_calls():
     for thread in threads:
         thread.join()
     assert found == pytest.approx({1: 3, 2: 6, 3: 9})
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("far", [1e10, np.inf])
+def test_a_tie_between_sentinels_is_no_cause_for_a_repeat(far, backend, monkeypatch):
+    def warping(x, y):
+        cost = np.full((len(x) + 1, len(y) + 1), far)
+        cost[0, 0] = 0.0
+        for i in range(len(x)):
+            for j in range(len(y)):
+                least = min(cost[i, j], cost[i, j + 1], cost[i + 1, j])
+                cost[i + 1, j + 1] = (x[i] - y[j]) ** 2 + least
+        return cost[-1, -1]
+
+    monkeypatch.delattr("tapec.derivatives.settling._Case")
+    x, y = np.array([0.0, 1.0, 2.0]), np.array([0.1, 1.2, 2.3])
+    np.testing.assert_allclose(tapec.grad(warping, wrt=0, backend=backend)(x, y), 2 * (x - y))

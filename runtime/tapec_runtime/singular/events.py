@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import math
 import operator
 import threading
 from collections import Counter
@@ -192,9 +193,13 @@ def noticing(
         current.events, current.step, current.budget = former
 
 
+def is_within_tolerance(value: Any, bound: Any) -> Any:
+    """Mark where a value lies within a bound that is small enough to stand for zero."""
+    return (abs(value) <= abs(bound)) & (abs(bound) <= TOLERANCE)
+
+
 def is_tied(value: Any, bound: Any) -> Any:
-    """Mark where a value equals its bound, or lies within one that is a tolerance."""
-    return (value == bound) | ((abs(value) <= abs(bound)) & (abs(bound) <= TOLERANCE))
+    return (value == bound) | is_within_tolerance(value, bound)
 
 
 def is_nearly_converged(first: Any, tolerance: Any) -> Any:
@@ -229,6 +234,7 @@ def margin(value: Any, bound: Any) -> float:
 
 def is_search(margins: Sequence[float]) -> bool:
     """Tell whether the signed margins of a comparison shrink as those of a bisection do."""
+    margins = [*filter(math.isfinite, margins)]
     if len(margins) < 9:
         return False
     sizes = [*map(abs, margins)]

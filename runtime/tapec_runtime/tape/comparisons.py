@@ -35,6 +35,7 @@ from tapec_runtime.singular.events import (
     is_near_one,
     is_nearly_converged,
     is_search,
+    is_within_tolerance,
     margin,
 )
 from tapec_runtime.singular.sizes import Making, is_size
@@ -80,6 +81,8 @@ class _History:
         self.has_early_success = False
         #: One of the values that were tied, unless a tie is suspect whatever the value is.
         self.witness: Node | None = None
+        #: The witness was tied at zero, or within a tolerance.
+        self.is_at_zero = False
 
     def site(self, kind: Kind, place: Any) -> Site:
         return Site(kind, name_of(self.rule.function), _location(self.code, self.line), place)
@@ -173,8 +176,10 @@ class TapeEvents(Events):
         if not ties:
             return
         faces_down = (history.rule.function in _FACING_DOWN) != is_turned
-        if not history.ties and len(context.traces) < 2:
-            history.witness = read(value)[1]
+        is_at_zero = bool(np.any(is_within_tolerance(x, y)))
+        is_better = is_at_zero and not history.is_at_zero and history.witness is not None
+        if (is_better or not history.ties) and len(context.traces) < 2:
+            history.witness, history.is_at_zero = read(value)[1], is_at_zero
         if not isinstance(history.rule, Elementwise):
             # As in `k > 0 or k < 0`, and in `a > b or b > a`.
             if last and (last[1] != faces_down) != (last[0] is right and right is not value):
@@ -215,7 +220,7 @@ class _Makers:
         splits_ties = isinstance(history.rule, Elementwise) and history.rule.discards
         is_symmetric = splits_ties and isinstance(history.rule.function, np.ufunc)
         has_kink = not is_symmetric and any(map(_is_at_kink, self._steps))
-        return has_kink or is_size(history.witness, self._making_of)
+        return has_kink or (history.is_at_zero and is_size(history.witness, self._making_of))
 
     def _making_of(self, node: Node | None) -> Iterator[Making]:
         step = self._by_node.get(node)

@@ -139,7 +139,8 @@ class Iteration:
         # An element that every pass adds to is a reduction.
         is_total = not target.axes and may_regroup(self._loop, target)
         added = increment(value, target) if is_total else None
-        self.writes[target] = Write(target, value) if added is None else Write(target, added, "add")
+        add = ex.operation_for("add", target.dtype)
+        self.writes[target] = Write(target, value) if added is None else Write(target, added, add)
 
 
 def may_regroup(loop: nodes.Loop, total: Expr) -> bool:
@@ -153,10 +154,8 @@ def guards_memory(check: nodes.Check) -> bool:
 
 
 def increment(expr: Expr, total: Expr) -> Expr | None:
-    """Return what `expr` adds to `total`, if it does nothing else with it."""
-    if total.dtype.kind == "b":
-        return None
-    zero = ex.constant(0, total.dtype)
+    """Return what `expr` adds to `total`, if it does nothing else with it. A flag adds by `|`."""
+    zero, add = ex.constant(0, total.dtype), ex.operation_for("add", total.dtype)
     added: dict[Expr, Expr | None] = {total: zero}
     for node in ex.walk([expr], lambda node: node is not total and node.serial > total.serial):
         uses = [arg in added for arg in node.args]
@@ -165,15 +164,15 @@ def increment(expr: Expr, total: Expr) -> Expr | None:
         parts = [added.get(arg, arg) for arg in node.args]
         is_sum = node.op == "sum" and sum(uses) == 1 and node.data[1 + uses.index(True)] == 1
         is_linear = is_sum or (node.op, uses) in (
-            ("add", [True, False]),
-            ("add", [False, True]),
+            (add, [True, False]),
+            (add, [False, True]),
             ("subtract", [True, False]),
             ("select", [False, True, True]),
         )
         known = [part for part in parts if part is not None]
         if not is_linear or len(known) < len(parts):
             added[node] = None
-        elif node.op == "add" and zero in known:
+        elif node.op == add and zero in known:
             added[node] = known[known[0] is zero]
         else:
             added[node] = ex.rebuilt(node, known)

@@ -87,7 +87,7 @@ class Surroundings:
         total = self.array(start.dtype, ())
         self.before.append(Kernel((), [Write(total, start)]))
         self.after.insert(0, nodes.Let(result, total))  # What comes after may store the result.
-        return Write(total, value, combine)
+        return Write(total, value, ex.operation_for(combine, start.dtype))
 
     def replayed(self, totals: Sequence[Carried], shape: Shape) -> list[Write]:
         """Return writes that keep each pass's terms, for loops to add up afterwards, in order."""

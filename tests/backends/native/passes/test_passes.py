@@ -115,6 +115,41 @@ def test_a_dynamic_program_runs_along_its_diagonals(shape):
     assert [loop.count.known for loop in loops_of(derivative)] == [sum(shape) - 1] * 2
 
 
+def test_a_dynamic_program_that_looks_out_for_ties_runs_along_its_diagonals():
+    def f(x, y):
+        cost = np.full((len(x) + 1, len(y) + 1), 1e10)
+        cost[0, 0] = 0.0
+        for i in range(len(x)):
+            for j in range(len(y)):
+                least = min(cost[i, j], cost[i, j + 1], cost[i + 1, j])
+                cost[i + 1, j + 1] = np.log1p((x[i] - y[j]) ** 2) + least
+        return cost[-1, -1]
+
+    derivative = agree(f, (normal(30), normal(14)))
+    assert [loop.count.known for loop in loops_of(derivative)] == [43, 43]
+
+
+@pytest.mark.parametrize("place", ["variable", "element"])
+def test_a_flag_that_passes_only_raise_is_a_reduction(place):
+    def in_variable(x):
+        y, is_large = np.zeros(len(x)), False
+        for i in range(len(x)):
+            y[i] = np.sin(x[i])
+            is_large |= bool(x[i] > 5.0)
+        return np.sum(y) * (2.0 if is_large else 1.0)
+
+    def in_element(x):
+        y, is_large = np.zeros(len(x)), np.zeros(1, bool)
+        for i in range(len(x)):
+            y[i] = np.sin(x[i])
+            is_large[0] |= x[i] > 5.0
+        return np.sum(y) * (2.0 if is_large[0] else 1.0)
+
+    spikes = [(normal(50) + 9.0 * (np.arange(50) == at),) for at in (0, 31, 49)]
+    derivative = agree(in_variable if place == "variable" else in_element, (normal(50),), *spikes)
+    assert not loops_of(derivative)
+
+
 def test_a_stencils_adjoint_gathers():
     def f(u):
         return np.sum((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) ** 2)
