@@ -46,7 +46,7 @@ from tapec_runtime.singular.events import (
     is_tied,
     is_within_tolerance,
 )
-from tapec_runtime.singular.sizes import Making, is_size
+from tapec_runtime.singular.sizes import Making, is_size, makes_size
 
 #: These take infinite data to a finite value, with a slope of zero.
 _BOUNDED = (np.tanh, np.arctan, math.erf, math.erfc)
@@ -191,7 +191,8 @@ class Suspects:
         is_special = self._order > 1 or self._has_two_cases(call, sides, is_small)
         if is_special or (not loop and self._clips_last_pass(call)):
             yield Suspect(call, rule, Kind.TIE, sides)
-        elif is_small and is_thin:  # Away from zero, a size has two sides like any other value.
+        elif is_small and is_thin and not self._is_rival(bound):
+            # Away from zero, a size has two sides like any other value.
             yield Suspect(call, rule, Kind.TIE, sides, test=is_within_tolerance)
 
     def _sides(self, call: Call, rule: Rule) -> tuple[Operand, Operand]:
@@ -210,6 +211,11 @@ class Suspects:
             )
         else:
             yield Making(None, self._dependences.sources[value])
+
+    def _is_rival(self, bound: Operand) -> bool:
+        """Tell whether a bound is no tolerance but a second size, as in `abs(a) < abs(b)`."""
+        makings = self._making_of(bound) if isinstance(bound, Var) else ()
+        return self._activity.is_varied(bound) and any(map(makes_size, makings))
 
     def _has_given_start(self, loop: Loop) -> bool:
         activity, pairs = self._activity, zip(loop.carried, loop.initial, strict=True)

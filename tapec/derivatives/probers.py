@@ -18,6 +18,7 @@ from tapec.transforms import suspicion
 from tapec_runtime import registry
 from tapec_runtime.singular import vectors
 from tapec_runtime.singular.events import (
+    GAPS,
     MOST_MARGINS,
     Events,
     Kind,
@@ -25,6 +26,7 @@ from tapec_runtime.singular.events import (
     Site,
     budget_after,
     is_search,
+    margins_from,
 )
 from tapec_runtime.singular.neighbourhood import CLEAR_STEP
 
@@ -78,7 +80,7 @@ class Counter:
     def __call__(self, inputs: Sequence[Any], budget: float) -> tuple[dict[Site, int], int]:
         """Return the count of each site that has events, and the passes. May raise `Runaway`."""
         tally = np.zeros(len(self.sites) + 2, np.int64)
-        margins = np.zeros((len(self.sites), MOST_MARGINS + 1))
+        margins = np.zeros((len(self.sites), MOST_MARGINS + 1, GAPS))
         tally[-1] = min(budget, 2**62)
         try:
             self._code(*inputs[: self._inputs], tally, margins)
@@ -86,7 +88,7 @@ class Counter:
             raise Runaway from None
         *counts, passes, _ = tally.tolist()
         for at in self._searches:
-            counts[at] *= is_search(margins[at, : min(counts[at], MOST_MARGINS)].tolist())
+            counts[at] *= is_search(margins_from(margins[at, : min(counts[at], MOST_MARGINS)]))
         return {site: n for site, n in zip(self.sites, counts, strict=True) if n}, passes
 
 
@@ -122,6 +124,7 @@ def has_only_usual_events(
     inputs, watched = prober.inputs_of(function, args, kwargs), conduct_of(prober).watched
     if inputs is MISS or len(watched) < len(prober.compiled.primal.watched):
         return False
+    prober.is_native |= found.is_native
     # Only a prober's result is right at a pole.
     doubtful = {Kind.SEARCH, Kind.ROUNDED} | (set() if found.probes else {Kind.POLE})
     try:

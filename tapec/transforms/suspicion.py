@@ -65,11 +65,12 @@ NANS, QUIET, PASS = (Site(Kind.POLE, name) for name in ("a NaN", "no warnings", 
 
 _INT = types.Num(np.dtype(np.int64), 0, types.Form.NUMPY)
 _COUNTS = types.Num(np.dtype(np.int64), 1, types.Form.ARRAY)
-_MARGINS = types.Num(np.dtype(np.float64), 2, types.Form.ARRAY)
+_GAPS = types.Num(np.dtype(np.float64), 1, types.Form.ARRAY)
+_MARGINS = types.Num(np.dtype(np.float64), 3, types.Form.ARRAY)
 
 
 def note(site: Site, value: Any) -> NoReturn:
-    """Marks an event. The value is a mask of the singular elements, or a search's margin."""
+    """Marks an event. The value is a mask of the singular elements, or a search's gaps."""
     raise AssertionError("a marker never runs")
 
 
@@ -158,10 +159,11 @@ def _noted(writer: Writer, suspect: Suspect) -> Value:
         return writer.apply(_is_zero_early, [sides[0], *passes, Const(int(lags))], {})
     if kind is Kind.SEARCH:
         assert sides
-        is_scalar = all(types.is_scalar(each.type) and types.is_real(each.type) for each in sides)
-        margin = operator.sub if is_scalar else events.margin
+        if not all(types.is_real(each.type) for each in sides):
+            return writer.t.emit(events.any_gaps, sides, _GAPS)
+        is_scalar = all(types.is_scalar(each.type) for each in sides)
         return (
-            writer.call(margin, *sides) if is_scalar else writer.t.emit(margin, sides, types.FLOAT)
+            writer.call(operator.sub, *sides) if is_scalar else writer.apply(events.gaps, sides, {})
         )
     if sides:
         return writer.apply(test, sides, {})
@@ -308,7 +310,7 @@ def counting(program: Program, moves_inputs: bool = False) -> tuple[Function, li
     """Return code that only counts a traced function's events, and the site of each count.
 
     It has two more parameters. `counts` has an element for each site, and then the passes made and
-    the most that are allowed. `margins` has a row for each site, in which a search's are kept.
+    the most that are allowed. `margins` keeps the gaps of each search, by site and then by pass.
     """
     program = program.copy()
     entry = program.function

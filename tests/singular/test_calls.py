@@ -8,6 +8,7 @@ import pytest
 from scipy import integrate, linalg
 
 import tapec
+from tapec_runtime.singular.extrapolation import limits
 from tests.singular import oracle
 from tests.singular.programs import PROGRAMS
 
@@ -176,3 +177,14 @@ def test_a_riccati_solution_with_a_slow_pole_has_its_slope():
         return linalg.solve_continuous_are(np.diag([-1e-8, -10]), PUSH, q * np.eye(2), ONE)[0, 0]
 
     assert tapec.grad(f)(1.0) == pytest.approx(1 / 2e-8)
+
+
+def test_a_limit_is_accurate_however_the_rounding_errors_fall():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+
+        def sample(step, rng=rng):
+            return np.exp([step]) + 5e-17 * rng.normal() / step
+
+        limit, is_smooth = limits(sample, 1, 2.0**-52, 2.0**-46).common()
+        assert is_smooth.all() and abs(limit.value[0] - 1) < 1e-10, seed

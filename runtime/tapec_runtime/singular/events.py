@@ -21,6 +21,8 @@ TOLERANCE = 1e-6
 LOOSE_TOLERANCE = 1e-3
 #: How many of a comparison's first margins are kept, to tell whether it steers a search.
 MOST_MARGINS = 64
+#: How many elements stand for a comparison of arrays.
+GAPS = 16
 NUMBERS = (np.ndarray, np.number, float, int)
 #: The functions and methods that only give output, which a repeated call leaves out.
 OUTPUT_NAMES = frozenset(
@@ -222,14 +224,24 @@ def past_pole(product: Any, ans: Any, is_pole: Any) -> Any:
     return np.where(is_pole & np.isfinite(ans), 0, product)
 
 
+def gaps(value: Any, bound: Any) -> Any:
+    """Return how far a comparison of arrays is from going the other way, at a few elements."""
+    every = np.ravel(value - bound)
+    return every[np.arange(GAPS) * len(every) // GAPS] if len(every) else np.zeros(GAPS)
+
+
 @np.errstate(all="ignore")
-def margin(value: Any, bound: Any) -> float:
-    """Return how far a comparison is from going the other way. For arrays it is a typical one."""
-    if not (isinstance(value, NUMBERS) and isinstance(bound, NUMBERS)):
-        return 0.0
-    gaps = np.ravel(np.real(value - bound))
-    gaps = gaps[:: len(gaps) // 32 + 1]
-    return float(gaps[np.argsort(np.abs(gaps))[len(gaps) // 3]]) if len(gaps) else 0.0
+def any_gaps(value: Any, bound: Any) -> Any:
+    """The same for sides that may be no real arrays."""
+    is_numeric = isinstance(value, NUMBERS) and isinstance(bound, NUMBERS)
+    return np.real(gaps(value, bound)) if is_numeric else np.zeros(GAPS)
+
+
+def margins_from(rows: Any) -> list[float]:
+    """Return a typical one of the gaps in each row."""
+    rows = np.reshape(rows, (-1, GAPS))
+    typical = rows[np.arange(len(rows)), np.argsort(np.abs(rows))[:, GAPS // 3]]
+    return list(typical.tolist())
 
 
 def is_search(margins: Sequence[float]) -> bool:

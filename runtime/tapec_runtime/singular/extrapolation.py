@@ -170,15 +170,18 @@ class _Table:
         #: The largest of the samples behind the best value.
         self._size = self._value
         self._idle_rows = 0
+        #: The smallest error in the latest row.
+        self._latest = self._error
 
     def add(self, sample: np.ndarray) -> None:
-        row, has_gained = [sample], False
+        row, has_gained, least = [sample], False, np.full(len(sample), np.inf)
         for column, inner in enumerate(self._row[:_MOST_COLUMNS], start=1):
             row.append(inner + (inner - row[-1]) / (self._ratio**column - 1))
         for column in range(1, len(self._row)):
             value = row[column]
             error = np.maximum(np.abs(value - row[column - 1]), np.abs(value - self._row[column]))
             error = error + self._eps * np.abs(value)
+            least = np.fmin(least, error)
             # Far out, the function may level off at some other value.
             is_far = np.abs(value - self._value) > 100 * self._error + 10 * self._noise
             is_better = (error < self._error) & ~is_far
@@ -186,7 +189,10 @@ class _Table:
             self._value = np.where(is_better, value, self._value)
             self._error = np.where(is_better, error, self._error)
             self._size = np.where(is_better, np.abs(sample), self._size)
-        self._row, self._idle_rows = row, 0 if has_gained else self._idle_rows + 1
+        # Among rounding errors, the best so far may be a fluke. What counts is that they abate.
+        has_gained |= bool(np.any((self._noise > 0) & (least < self._latest)))
+        self._row, self._latest = row, least
+        self._idle_rows = 0 if has_gained else self._idle_rows + 1
 
     def is_done(self) -> bool:
         return self._idle_rows > 3

@@ -42,7 +42,7 @@ def is_size(value: V, making_of: Callable[[V], Iterable[Making]]) -> bool:
     layer, seen = [value], {value}
     for _ in range(_DEEPEST):
         makings = [making for each in layer for making in making_of(each)]
-        if any(map(_makes_size, makings)):
+        if any(map(makes_size, makings)):
             return True
         passing = (m for m in makings if not (m.rule and m.rule.function in _SIGNED))
         layer = [each for making in passing for each in making.operands if each not in seen]
@@ -50,7 +50,7 @@ def is_size(value: V, making_of: Callable[[V], Iterable[Making]]) -> bool:
     return False
 
 
-def _makes_size(making: Making) -> bool:
+def makes_size(making: Making) -> bool:
     if (rule := making.rule) is None:
         return False
     is_product = rule.function is np.multiply or isinstance(rule, Linear)

@@ -30,13 +30,14 @@ from tapec_runtime.singular.events import (
     Kind,
     Runaway,
     Site,
+    any_gaps,
     current,
     is_at_one,
     is_near_one,
     is_nearly_converged,
     is_search,
     is_within_tolerance,
-    margin,
+    margins_from,
 )
 from tapec_runtime.singular.sizes import Making, is_size
 from tapec_runtime.tape.access import is_active, read
@@ -152,7 +153,7 @@ class TapeEvents(Events):
             if is_scalar:
                 history.margins.append(float(x) - float(y))
             elif history.evaluations > 1:
-                history.margins.append(margin(x, y))
+                history.margins += margins_from(any_gaps(x, y))
         last, self._last_tie = self._last_tie, None
         if type(right) in _SCALARS and is_near_one(y) and not isinstance(history.rule, Elementwise):
             history.ties += int(is_at_one(x, y) if is_scalar else np.sum(is_at_one(x, y)))
