@@ -63,8 +63,6 @@ class Suspect(NamedTuple):
     lags: bool = False
     #: For a tie of an ordering: marks the tied elements, given the sides.
     test: Callable[[Any, Any], Any] = is_tied
-    #: The iteration may start from a guess that has no derivative.
-    has_given_start: bool = False
 
 
 def singular_calls(program: Program) -> Iterator[tuple[Call, Rule]]:
@@ -174,15 +172,9 @@ class Suspects:
         if loop and (is_thin if size is None else 0 < size <= LOOSE_TOLERANCE):
             is_fresh = call in self._dependences.exit_tests(loop, across_passes=False)
             lags = not is_fresh or self._is_from_earlier_pass(value, loop)
-            yield Suspect(
-                call,
-                rule,
-                Kind.CONVERGED,
-                sides,
-                loop,
-                lags,
-                has_given_start=self._has_given_start(loop),
-            )
+            yield Suspect(call, rule, Kind.CONVERGED, None, loop, lags)
+            if self._has_given_start(loop):
+                yield Suspect(call, rule, Kind.CONVERGED, sides, loop, lags)
             yield Suspect(call, rule, Kind.TIE, sides, loop, lags)
             return
         if not selects and self._may_be_near_one(bound) and self._has_edges:
@@ -218,6 +210,7 @@ class Suspects:
         return self._activity.is_varied(bound) and any(map(makes_size, makings))
 
     def _has_given_start(self, loop: Loop) -> bool:
+        """Tell whether an iteration may start from a guess that has no derivative."""
         activity, pairs = self._activity, zip(loop.carried, loop.initial, strict=True)
         guesses = [x for each, x in pairs if activity.is_active(each) and x is not UNDEFINED]
         is_outermost = not self.layout.loops(self.layout.points[loop])

@@ -126,18 +126,18 @@ def add_notes(t: Tracer, program: Program, is_delayed: bool) -> None:
 def _add_for(t: Tracer, program: Program, suspects: Suspects) -> None:
     found = list(suspects)
     writer, outer = Writer(t, program) if found else None, (t.block, t.span)
-    for place, suspect in enumerate(found):
+    places: dict[tuple[Call, Kind], int] = {}
+    for suspect in found:
         assert writer
-        call, loop = suspect.call, suspect.loop
+        call, loop, name = suspect.call, suspect.loop, registry.name_of(suspect.rule.function)
         t.block, t.span = Block(), derived(call.span)
-        site = Site(
-            suspect.kind, registry.name_of(suspect.rule.function), call.span.location, place
-        )
+        place = places.setdefault((call, suspect.kind), len(places))
+        site = Site(suspect.kind, name, call.span.location, place)
         value = _noted(writer, suspect)
         if is_constant(value, False):
             continue
         added = [*t.block.statements, _note(site, operands.operand(t, value), call.span)]
-        if loop and suspect.kind is Kind.CONVERGED:
+        if loop and not suspect.sides:  # It reads `stop`, which is known only at the end of a pass.
             loop.body.statements += added
         else:
             block = suspects.layout.points[call].blocks[-1].statements
@@ -147,15 +147,14 @@ def _add_for(t: Tracer, program: Program, suspects: Suspects) -> None:
 
 
 def _noted(writer: Writer, suspect: Suspect) -> Value:
-    call, rule, kind, sides, loop, lags, test, _ = suspect
+    call, rule, kind, sides, loop, lags, test = suspect
     assert rule.singularity
     if loop:
         passes = [loop.index, loop.bounds[0] if loop.bounds else Const(0)]
-        if kind is Kind.CONVERGED and sides and suspect.has_given_start:
-            return writer.apply(_starts_near, [*sides, loop.stop, *passes, Const(int(lags))], {})
-        if kind is Kind.CONVERGED:
+        if not sides:
             return writer.apply(_stops_at_once, [loop.stop, *passes, Const(int(lags))], {})
-        assert sides
+        if kind is Kind.CONVERGED:
+            return writer.apply(_starts_near, [*sides, *passes, Const(int(lags))], {})
         return writer.apply(_is_zero_early, [sides[0], *passes, Const(int(lags))], {})
     if kind is Kind.SEARCH:
         assert sides
@@ -177,10 +176,11 @@ def _stops_at_once(stop: Any, index: int, first: int, lag: int) -> Any:
     return bool(stop) & (index - first <= lag)
 
 
-def _starts_near(value: Any, bound: Any, stop: Any, index: int, first: int, lag: int) -> Any:
+def _starts_near(value: Any, bound: Any, index: int, first: int, lag: int) -> Any:
     if index - first != lag:
-        return _stops_at_once(stop, index, first, lag)
-    return bool(stop) | bool(np.all(events.is_nearly_converged(abs(value), bound)))
+        return False
+    is_near = bool(np.all(events.is_nearly_converged(abs(value), bound)))
+    return is_near & bool(np.any(abs(value) > abs(bound)))
 
 
 def _is_zero_early(value: Any, index: int, first: int, lag: int) -> Any:

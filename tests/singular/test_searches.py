@@ -391,10 +391,18 @@ def relaxed(a, guess, tolerance):
             return guess
 
 
+def relaxed_at_most(a, guess, tolerance):
+    passes = 0
+    while passes < 200 and abs(0.4 * (np.sin(a) - guess)) > tolerance:
+        guess, passes = guess + 0.4 * (np.sin(a) - guess), passes + 1
+    return guess
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("error", [1e-11, 1e-9, 1e-7])
-def test_an_iteration_that_starts_near_its_solution(error, backend):
-    slope = tapec.grad(relaxed, backend=backend)(0.5, math.sin(0.5) + error, 1e-12)
+@pytest.mark.parametrize("f", [relaxed, relaxed_at_most])
+def test_an_iteration_that_starts_near_its_solution(f, error, backend):
+    slope = tapec.grad(f, backend=backend)(0.5, math.sin(0.5) + error, 1e-12)
     assert slope == pytest.approx(math.cos(0.5), rel=1e-8)
 
 
