@@ -203,3 +203,15 @@ def test_a_filter_of_an_array_whose_rank_is_known_only_at_run_time(backend):
         return np.sum(ndimage.uniform_filter1d(scaled, 3, 0) * ndimage.correlate1d(scaled, x, 0))
 
     assert_agrees(f, backend)
+
+
+def test_reduceat_has_a_hessian_and_checks_its_indices(backend):
+    def f(x, starts):
+        return np.sum(np.add.reduceat(x, starts, axis=1) ** 2)
+
+    hessian = tapec.hessian(f, wrt=0, backend=backend)
+    found = hessian(np.ones((1, 4)), [0, 3])
+    np.testing.assert_allclose(found[0, :, 0], 2 * np.equal.outer([0, 0, 0, 1], [0, 0, 0, 1]))
+    for outside in 4, -1:
+        with pytest.raises(IndexError):
+            hessian(np.ones((1, 4)), [0, outside])

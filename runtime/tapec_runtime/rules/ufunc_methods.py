@@ -118,9 +118,8 @@ def _accumulate(ufunc: np.ufunc, left: Function | None, right: Function | None) 
 
 @nondifferentiable
 def _segments(indices: Any, length: int) -> tuple[Any, Any]:
+    """It checks no bounds, since the compiler learns its types by trying it on a small length."""
     starts = np.asarray(indices, np.intp)
-    if np.any((starts < 0) | (starts >= length)):
-        raise IndexError(f"an index of reduceat is out of bounds for an axis of size {length}")
     return starts, np.maximum(np.append(starts[1:], length), starts + 1)
 
 
@@ -129,6 +128,8 @@ def _reduceat(ufunc: np.ufunc) -> None:
     def reduceat(array: Any, indices: Any, axis: int = 0) -> Any:
         array, axis = as_array(array), _only_axis(axis)
         starts, stops = _segments(indices, np.shape(array)[axis])
+        if np.any((starts < 0) | (starts >= np.shape(array)[axis])):
+            raise IndexError("an index of reduceat is out of bounds for its axis")
         if ufunc is np.add:
             sizes = stops - starts
             targets = np.repeat(np.arange(len(starts)), sizes)
