@@ -21,6 +21,8 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.analysis.texts import Texts
+from tapec.artifacts.checks import MISS, Check
+from tapec.artifacts.guards import Term
 from tapec.derivatives.derivative import Suspicion
 from tapec.derivatives.probers import counted
 from tapec.derivatives.specialisation import Specialisation, checked
@@ -46,11 +48,11 @@ _specialisations: weakref.WeakKeyDictionary[CodeType, list[_Callee]] = weakref.W
 
 
 class _Callee(Specialisation):
-    """`inputs(function, args, kwargs)` gives the tensors and objects read, or None on a miss."""
+    """`inputs(function, args, kwargs)` gives the tensors and objects read, or `MISS`."""
 
     def __init__(self, request: Request) -> None:
         outcome: compiler.Compiled | CompileError
-        objects: list[str] = []
+        objects: list[Term] = []
         try:
             outcome = checked(compiler.pullback, request)
             assert request.tracer
@@ -58,7 +60,7 @@ class _Callee(Specialisation):
             aliases = Aliases(program, Layout(program.function))
             activity = Activity(program, aliases)
             _check(t, program, aliases, activity)
-            objects = [each.local for each in _taken_as_constants(t, program, aliases.layout)]
+            objects = [each.term for each in _taken_as_constants(t, program, aliases.layout)]
             self.has_effects = any(map(is_outward, aliases.layout.statements))
             results = program.function.body.yields
             self.varied = list(map(activity.is_varied, results[: program.outputs]))
@@ -72,8 +74,10 @@ class _Callee(Specialisation):
             outcome.__context__ = outcome.__cause__ = None
         assert request.tracer
         super().__init__(request.tracer, outcome, "auto")
-        tensors = [tensor.local for tensor, _ in request.tracer.externals.tensors or ()]
-        self.inputs = self._guarded(f"[{', '.join(tensors)}], [{', '.join(objects)}]", "None")
+        tensors = [tensor.term for tensor, _ in request.tracer.externals.tensors or ()]
+        count, check = len(tensors), Check(self.guard, [*tensors, *objects])
+        check.forward_to(lambda *values: (values[:count], values[count:]))
+        self.inputs = check.enter
 
     def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Return the result and the pullback, and pass any events on to the tape's call."""
@@ -115,7 +119,8 @@ def _callee_for(
     with compiling:
         known = _specialisations.setdefault(function.__code__, [])
         for callee in known:
-            if callee.probes == probes and (inputs := callee.inputs(function, args, kwargs)):
+            inputs = callee.inputs(function, args, kwargs) if callee.probes == probes else MISS
+            if inputs is not MISS:
                 break
         else:
             if len(known) == _MOST_SPECIALISATIONS:

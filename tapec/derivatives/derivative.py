@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tapec import arguments
 from tapec.arguments import Slot, Wrt
+from tapec.artifacts.checks import MISS
 from tapec.backends import collector
 from tapec.frontend import source
 from tapec.locks import compiling
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
 BACKENDS = ("auto", "numpy", "native", "tape")
 #: How many specialisations one function keeps, and how many functions keep theirs.
 _MOST_SPECIALISATIONS, _MOST_FUNCTIONS = 32, 512
-#: What a specialisation's entry returns for a call that it was not compiled for.
-MISS: Any = object()
 
 # Until this module is imported, nothing can be recording.
 _TAPE = "tapec_runtime.tape"

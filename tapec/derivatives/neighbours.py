@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tapec.artifacts.checks import MISS
 from tapec.derivatives import directions
 from tapec.derivatives.calls import Call, chain_of, moved_slots
-from tapec.derivatives.derivative import MISS, Derivative, Suspicion
+from tapec.derivatives.derivative import Derivative, Suspicion
 from tapec.derivatives.directional import TANGENT, Directional, JacobianVectorProduct
 from tapec.derivatives.gradients import Gradient
 from tapec.derivatives.probers import counted, prober_for

@@ -9,8 +9,9 @@ import numpy as np
 
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
+from tapec.artifacts.checks import MISS
 from tapec.derivatives.calls import Call
-from tapec.derivatives.derivative import MISS, Derivative
+from tapec.derivatives.derivative import Derivative
 from tapec.derivatives.specialisation import Specialisation
 from tapec.locks import compiling
 from tapec.pipeline.compiler import deep_recursion

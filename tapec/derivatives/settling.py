@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tapec.artifacts.checks import MISS
 from tapec.derivatives.calls import Call
-from tapec.derivatives.derivative import MISS, Derivative, Suspicion
+from tapec.derivatives.derivative import Derivative, Suspicion
 from tapec.derivatives.pullbacks import VectorJacobianProduct
 from tapec_runtime import kernels, nans, nests
 from tapec_runtime.errors import NonFiniteError

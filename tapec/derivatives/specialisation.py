@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tapec.analysis import effects, singularities
+from tapec.artifacts.checks import MISS, Check
+from tapec.artifacts.guards import Guard, Term
 from tapec.backends import python
-from tapec.derivatives.derivative import MISS, Suspicion
-from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
+from tapec.derivatives.derivative import Suspicion
 from tapec.inspection import provenance
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Function, Loop, functions_of, walk
@@ -23,7 +24,6 @@ from tapec.locks import compiling
 from tapec.pipeline.compiler import Compiled, deep_recursion
 from tapec.transforms import suspicion
 from tapec.transforms.dead_code import remove_dead_code
-from tapec_runtime import registry
 from tapec_runtime.errors import CompileError, InternalError, Location, TapecError
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
 CALLS_BEFORE_NATIVE = 32
 
-Entry = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 _reported: set[str] = set()
 
 
@@ -43,8 +42,8 @@ _reported: set[str] = set()
 class Capture:
     """A parameter of the compiled code."""
 
-    #: The guard's name for its value, and the user's.
-    local: str
+    #: How the guard gets its value, and the user's name for it.
+    term: Term
     name: str
     #: It is one of the call's own arguments, and not a global, a cell or an attribute.
     is_argument: bool
@@ -84,7 +83,7 @@ class Specialisation:
     def __init__(self, tracer: Tracer, outcome: Compiled | CompileError, backend: str) -> None:
         self.guard: Guard = tracer.externals.guard
         self.captures = [
-            Capture(each.local, each.hint, each.is_argument)
+            Capture(each.term, each.hint, each.is_argument)
             for each in tracer.externals.inputs.values()
         ]
         #: The lines of each file from which a function was inlined, by the function's code.
@@ -111,11 +110,14 @@ class Specialisation:
         self._calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
         self._has_been_mended = False
         self._installed: tuple[bool, ...] = ()
-        self._namespace = {**self.guard.constants, "MISS": MISS, "revision": registry.revision}
-        self._namespace |= {"__name__": __name__, "run": self._first_run}
-        inputs = ", ".join(each.local for each in self.captures)
-        self.entry = self._guarded(f"run({inputs})", "MISS")
-        self.accepts = self._guarded("True", "False")
+        self._check = Check(self.guard, [each.term for each in self.captures])
+        self._check.forward_to(self._first_run)
+        self.entry = self._check.enter
+        #: Gives the arguments of the compiled code for a call, or `MISS`.
+        self.inputs_of = self._check.values
+
+    def accepts(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        return self.inputs_of(function, args, kwargs) is not MISS
 
     def give_up(self, error: CompileError) -> None:
         """Leave these calls to the tape. That is worth a warning if the reason is a bug."""
@@ -157,24 +159,6 @@ class Specialisation:
         functions = functions_of(self.compiled.careful) if self.compiled else []
         return any(isinstance(each, Loop) for function in functions for each in walk(function.body))
 
-    def _guarded(self, success: str, failure: str) -> Entry:
-        lines = [f"if revision[0] != {registry.revision[0]}: return {failure}"]
-        for step, is_test in self.guard.steps.items():
-            lines.append(f"if not ({step}): return {failure}" if is_test else step)
-        text = "\n".join(
-            [
-                f"def entry({FUNCTION}, {ARGS}, {KWARGS}):",
-                "    try:",
-                *(f"        {line}" for line in lines),
-                "    except (AttributeError, LookupError, TypeError, ValueError):",
-                f"        return {failure}",
-                f"    return {success}",
-            ]
-        )
-        defined: dict[str, Entry] = {}
-        exec(compile(text, "<tapec guard>", "exec"), self._namespace, defined)
-        return defined["entry"]
-
     @property
     def function(self) -> Function:
         """The IR that runs, without its tests for NaN and for singular points."""
@@ -202,11 +186,6 @@ class Specialisation:
         """Run the careful code, and note where each NaN or inf in it comes from."""
         ledger = provenance.Ledger()
         return self._with_ledger(ledger, *self.inputs_of(function, args, kwargs)), ledger
-
-    @functools.cached_property
-    def inputs_of(self) -> Entry:
-        """Gives the arguments of the compiled code for a call, or `MISS`."""
-        return self._guarded(f"[{', '.join(each.local for each in self.captures)}]", "MISS")
 
     @functools.cached_property
     def _with_ledger(self) -> Callable[..., Any]:
@@ -246,7 +225,7 @@ class Specialisation:
     def _first_run(self, *inputs: Any) -> Any:
         with compiling:
             self._install()
-        return self._namespace["run"](*inputs)
+        return self._check.code(*inputs)
 
     def _install(self) -> None:
         """Have the entry call the code that suits the back end and the data seen so far.
@@ -271,7 +250,7 @@ class Specialisation:
             run = self._hopefully(self.code)
         else:
             run = self._warily(self.code) if is_flagged else self.code
-        self._namespace["run"] = functools.partial(self._counting, run) if self._calls_left else run
+        self._check.forward_to(functools.partial(self._counting, run) if self._calls_left else run)
         self._installed = state
 
     def _give_way(self, *inputs: Any) -> Any:

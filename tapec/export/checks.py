@@ -7,154 +7,158 @@ is read now, and so frozen, and the conditions on that alone are dropped.
 from __future__ import annotations
 
 import ast
-import re
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from tapec.artifacts import guards
+from tapec.artifacts.checks import MISS, Check, python_of
+from tapec.artifacts.guards import (
+    ARGS,
+    FUNCTION,
+    KWARGS,
+    Apply,
+    Condition,
+    Equals,
+    Given,
+    Guard,
+    HasClass,
+    HasKey,
+    IsArray,
+    ItemsAre,
+    Known,
+    Read,
+    Step,
+    Term,
+)
 from tapec.backends.python.literals import call, literal, name
 from tapec.export.capture import Capture
-from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, Guard
 from tapec.ir import types as ir_types
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
 
-_CLASS = re.compile(r"type\((\w+)\) is (\w+)")
-_DTYPE = re.compile(r"(\w+)\.dtype == (\w+)")
-_RANK = re.compile(r"(\w+)\.ndim == (\d+)")
-_UNIT_AXIS = re.compile(r"(\w+)\.shape\[(\d+)\] ([=!])= 1")
-_KEY = re.compile(r"'.*' (?:not )?in (\w+)")
-_NO_UNIT_AXIS = re.compile(r"1 not in (\w+)\.shape")
+
+def slots_of(guard: Guard) -> dict[Read, int | str]:
+    """Return the reads of a call's arguments, each with its position or keyword."""
+    slots = {}
+    for step in guard:
+        match step:
+            case Read(Apply(_, [holder, Known(value=slot)])) if holder in (ARGS, KWARGS):
+                slots[step] = slot
+    return slots
 
 
-def slots_of(guard: Guard) -> Iterator[int | str]:
-    """Yield the positions and keywords of the call that a guard was made for."""
-    for step in guard.steps:
-        if found := re.fullmatch(rf"\w+ = (?:{ARGS}|{KWARGS})\[(.*)\]", step):
-            yield ast.literal_eval(found[1])
-
-
-class Checks(ast.NodeTransformer):
+class Checks:
     def __init__(
         self, guard: Guard, primal: Any, parameters: dict[int | str, str], capture: Capture
     ) -> None:
-        self._capture, self._parameters = capture, parameters
-        #: The guard's names for what comes from the arguments, and for what does not.
-        self.live: dict[str, ast.expr] = {}
-        self.frozen: dict[str, Any] = {**guard.constants, FUNCTION: primal}
+        self._capture = capture
+        #: The Python for each read that comes from the arguments.
+        self._live = {read: parameters[slot] for read, slot in slots_of(guard).items()}
+        self._conditions: list[Condition] = []
         #: How to get at run time each class of the user's that an argument has.
         self.classes: dict[type, ast.expr] = {}
-        self._tests: list[str] = []
-        for step, is_test in guard.steps.items():
-            self._take(step, is_test)
+        from_arguments: dict[Step | Term, None] = dict.fromkeys(self._live)
+        others: list[Step] = []
+        for step in guard:
+            leaves = set(guards.leaves_of(step.term if isinstance(step, Read) else step))
+            if leaves & {ARGS, KWARGS}:  # The signature stands for these steps.
+                continue
+            if leaves.isdisjoint(from_arguments):
+                others.append(step)
+            else:
+                from_arguments[step] = None
+        #: The value of each read that does not.
+        self.frozen = _evaluated(others, primal)
+        for each in from_arguments:
+            if isinstance(each, Condition):
+                self._conditions.append(each)
+            elif isinstance(each, Read) and each not in self._live:
+                self._live[each] = python_of(each.term, self._spell)
 
-    def _take(self, step: str, is_test: bool) -> None:
-        local, _, text = ("", "", step) if is_test else step.partition(" = ")
-        node = ast.parse(text, mode="eval").body
-        names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
-        if not names.isdisjoint({ARGS, KWARGS}):
-            if isinstance(node, ast.Subscript):  # The signature stands for the other such steps.
-                self.live[local] = name(self._parameters[ast.literal_eval(node.slice)])
-        elif names.isdisjoint(self.live):
-            self._freeze(local, text)
-        elif is_test:
-            self._tests.append(text)
-        else:
-            self.live[local] = self.visit(node)
+    def expression(self, part: Term | Condition) -> ast.expr:
+        """Return the Python for a term or a condition, in the exported function."""
+        node = ast.parse(python_of(part, self._spell), mode="eval").body
+        return _Literals(self._capture).visit(node)  # type: ignore[no-any-return]
 
-    def _freeze(self, local: str, text: str) -> None:
-        try:
-            value = eval(text, {}, self.frozen) if local else bool(eval(text, {}, self.frozen))
-        except (AttributeError, LookupError, TypeError, ValueError):
-            local, value = "", False
-        if local:
-            self.frozen[local] = value
-        elif not value:
-            cause = "What the function reads has changed since its latest call."
-            raise ExportError(cause, "Give export some example arguments.")
+    def _spell(self, leaf: Given | Known | Read) -> str:
+        if isinstance(leaf, Read) and leaf in self._live:
+            return self._live[leaf]
+        value = leaf.value if isinstance(leaf, Known) else self.frozen[leaf]
+        if value is kind_of:
+            return self._capture.spell(kind_of)
+        return f"({ast.unparse(self._capture.expression(value, 'expected'))})"
 
-    def statements(self, unchecked: list[str]) -> Iterator[ast.expr]:
+    def statements(self, unchecked: list[Term]) -> Iterator[ast.expr]:
         """Yield the calls that check the arguments. The `unchecked` ones are floats of any rank."""
-        for local in unchecked:
-            yield self._check(surface.check_array, local, name("np.float64"), ast.Constant(None))
-        tests = dict.fromkeys(self._tests)
-        while tests:
-            test = next(iter(tests))
-            del tests[test]
-            found = _CLASS.fullmatch(test)
-            if found and found[1] in self.live and found[2] in self.frozen:
-                yield self._class_check(found[1], self.frozen[found[2]], tests)
-            elif not self._is_implied(test):
-                condition = self.visit(ast.parse(test, mode="eval").body)
-                text = literal(ast.unparse(condition)[:300], self._capture)
-                yield call(self._capture.spell(surface.check), condition, text)
+        for term in unchecked:
+            yield self._check(surface.check_array, term, name("np.float64"), ast.Constant(None))
+        arrays = {each.subject: each for each in self._conditions if isinstance(each, IsArray)}
+        compared = {each.subject for each in self._conditions if isinstance(each, Equals)}
+        for condition in self._conditions:
+            match condition:
+                case HasClass(subject, kind) if kind.value is np.ndarray and subject in arrays:
+                    yield self._array_check(arrays.pop(subject))
+                case HasClass(subject, kind):
+                    yield self._class_check(subject, kind.value)
+                case IsArray(subject) if subject not in arrays:
+                    pass
+                case HasKey(subject) if guards.applied(tuple, subject) in compared:
+                    pass  # All of the dict's keys are checked.
+                case ItemsAre(subject, ir_types.type_of, kinds):
+                    yield self._test(ItemsAre(subject, kind_of, frozenset(map(_kind, kinds))))
+                case _:
+                    yield self._test(condition)
 
-    def _is_implied(self, test: str) -> bool:
-        """Tell whether a test is for one key of a dict whose keys are all checked."""
-        found = _KEY.fullmatch(test)
-        return bool(found) and any(
-            each.startswith(f"tuple({found and found[1]}) ==") for each in self._tests
-        )
+    def _test(self, condition: Condition) -> ast.expr:
+        test = self.expression(condition)
+        text = literal(ast.unparse(test)[:300], self._capture)
+        return call(self._capture.spell(surface.check), test, text)
 
-    def _check(self, function: Any, local: str, *details: ast.expr) -> ast.expr:
-        subject = self.live[local]
+    def _check(self, function: Any, term: Term, *details: ast.expr) -> ast.expr:
+        subject = self.expression(term)
         label = literal(ast.unparse(subject), self._capture)
         return call(self._capture.spell(function), subject, label, *details)
 
-    def _class_check(self, local: str, kind: type, tests: dict[str, None]) -> ast.expr:
-        if kind is np.ndarray and (details := self._array_details(local, tests)):
-            return self._check(surface.check_array, local, *details)
+    def _class_check(self, term: Term, kind: type) -> ast.expr:
         if kind in (types.FunctionType, types.MethodType):
             raise self._capture.refusal(
-                f"the code of the argument `{ast.unparse(self.live[local])}`, a function",
+                f"the code of the argument `{ast.unparse(self.expression(term))}`, a function",
                 "Bind it first with functools.partial, and differentiate that.",
             )
         if self._capture.locate(kind):
-            return self._check(surface.check_type, local, literal(kind, self._capture))
-        self.classes.setdefault(kind, call("type", self.live[local]))
-        return self._check(surface.check_type, local, literal(kind.__qualname__, self._capture))
+            return self._check(surface.check_type, term, literal(kind, self._capture))
+        self.classes.setdefault(kind, call("type", self.expression(term)))
+        return self._check(surface.check_type, term, literal(kind.__qualname__, self._capture))
 
-    def _array_details(self, local: str, tests: dict[str, None]) -> list[ast.expr]:
-        """Take the tests of an array's dtype, rank and axes of length one, if they come next."""
+    def _array_check(self, array: IsArray) -> ast.expr:
+        dtype = array.dtype.type if array.dtype.isbuiltin == 1 else array.dtype.str
+        units = tuple(axis for axis, is_unit in enumerate(array.unit_axes) if is_unit)
+        details = [dtype, len(array.unit_axes), *[units] * bool(units)]
+        spelled = (literal(detail, self._capture) for detail in details)
+        return self._check(surface.check_array, array.subject, *spelled)
 
-        def take(pattern: re.Pattern[str]) -> re.Match[str] | None:
-            found = pattern.fullmatch(next(iter(tests), ""))
-            if found and found[1] == local:
-                del tests[found[0]]
-                return found
-            return None
 
-        if not (dtype := take(_DTYPE)):
-            return []
-        rank, _ = take(_RANK), take(_NO_UNIT_AXIS)
-        assert rank
-        units = tuple(
-            int(axis[2]) for axis in iter(lambda: take(_UNIT_AXIS), None) if axis[3] == "="
-        )
-        kind = self.frozen[dtype[2]]
-        details = [
-            kind.type if kind.isbuiltin == 1 else kind.str,
-            int(rank[2]),
-            *[units] * bool(units),
-        ]
-        return [literal(detail, self._capture) for detail in details]
+class _Literals(ast.NodeTransformer):
+    """Spells constants as the rest of the module does."""
 
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id in self.live:
-            return self.live[node.id]
-        if node.id not in self.frozen:
-            return node
-        if self.frozen[node.id] is ir_types.type_of:
-            return name(self._capture.spell(kind_of))
-        value = self.frozen[node.id]
-        if isinstance(value, frozenset) and all(isinstance(each, ir_types.Type) for each in value):
-            value = frozenset(map(_kind, value))
-        return self._capture.expression(value, "expected")
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return literal(node.value, self._capture)
+
+
+def _evaluated(steps: list[Step], primal: Any) -> dict[Term, Any]:
+    """Return the values of the reads among some steps that need no arguments."""
+    reads: list[Term] = [FUNCTION, *(step for step in steps if isinstance(step, Read))]
+    values = Check(steps, reads).values(primal, (), {})
+    if values is MISS:
+        cause = "What the function reads has changed since its latest call."
+        raise ExportError(cause, "Give export some example arguments.")
+    return dict(zip(reads, values, strict=True))
 
 
 def kind_of(value: Any) -> Any:

@@ -101,12 +101,13 @@ def _module_text(derivative: Derivative, found: Specialisation, converted: list[
     parameters, signature = _parameters(derivative, found, capture)
     checks = Checks(found.guard, derivative.primal, parameters, capture)
     inputs = [
-        checks.live.get(each.local)
-        or name(capture.constant(_stand_in(checks.frozen[each.local], var, adjoint), each.name))
+        name(capture.constant(_stand_in(checks.frozen[each.term], var, adjoint), each.name))
+        if each.term in checks.frozen
+        else checks.expression(each.term)
         for each, var in zip(found.captures, adjoint.parameters, strict=True)
     ]
     sketched = [
-        each.local
+        each.term
         for each, var in zip(found.captures, adjoint.parameters, strict=True)
         if isinstance(var.type, ir_types.Num) and var.type.form is None
     ]
@@ -169,7 +170,7 @@ def _parameters(
     declared = arguments.parameters_of(derivative.primal).values()
     positional = [each.name for each in declared if each.kind < inspect.Parameter.VAR_POSITIONAL]
     names: dict[int | str, str] = {}
-    for slot in slots_of(found.guard):
+    for slot in slots_of(found.guard).values():
         wanted = slot if isinstance(slot, str) else [*positional[slot:], f"arg{slot}"][0]
         title = identifier(wanted) or "arg"
         while title in {*_BUILTINS, *capture.reserved, *names.values()}:

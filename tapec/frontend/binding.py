@@ -9,6 +9,8 @@ from typing import Any
 
 import gast
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Known
 from tapec.frontend import (
     classes,
     containers,
@@ -111,14 +113,19 @@ def default_of(t: Tracer, function: External, name: str) -> External | None:
     positional = code.co_varnames[: code.co_argcount]
     key: Any = positional.index(name) - len(positional) if name in positional else name
     holder = "__defaults__" if name in positional else "__kwdefaults__"
-    defaults, path = getattr(example, holder) or (), f"{function.local}.{holder}"
+    defaults, path = getattr(example, holder) or (), guards.attribute(function.term, holder)
+    is_own = isinstance(function.term, Known)  # Nothing of tapec's own is guarded.
     if not (-key <= len(defaults) if name in positional else key in defaults):
-        if function.local:
-            t.externals.require_equal(f"len({path} or ())", len(defaults))
+        if not is_own:
+            current = t.externals.read(path, getattr(example, holder), "")
+            if current.example is None:
+                t.externals.require_identity(current)
+            else:
+                t.externals.require_length(current)
         return None
-    if not function.local:  # It is tapec's own.
-        return External(defaults[key], "", name)
-    return t.externals.read(f"{path}[{key!a}]", defaults[key], name)
+    if is_own:
+        return External(defaults[key], Known(defaults[key]), name)
+    return t.externals.read(guards.item(path, key), defaults[key], name)
 
 
 def _default(t: Tracer, frame: Frame, name: str) -> Value | None:

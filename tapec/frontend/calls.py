@@ -13,6 +13,8 @@ from typing import Any
 import gast
 
 from tapec.analysis import operations
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Is, Known
 from tapec.frontend import (
     binding,
     classes,
@@ -181,7 +183,7 @@ def registered_method(t: Tracer, kind: type, name: str) -> Any:
     if not registry.lookup(function):
         return None
     if not (t.in_library or classes.is_immutable(kind)) and (part := libraries.read(t, kind, name)):
-        t.externals.require_equal(part.local, function)
+        t.externals.require_equal(part.term, function)
     return function
 
 
@@ -264,19 +266,16 @@ def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
     externals = t.externals
     if isinstance(callee, Const):
         library = outside.package_of(callee.value) in ("tapec", "tapec_runtime")
-        external = (
-            External(callee.value, "", "") if library else externals.constant(callee.value, "")
-        )
+        own = External(callee.value, Known(callee.value), "")
+        external = own if library else externals.constant(callee.value, "")
     else:
         assert callee.external
         library, external = False, callee.external
     function = external.example
     code, namespace = function.__code__, function.__globals__
     if not library:
-        externals.guard.require(f"{external.local}.__code__ is {externals.guard.name(code)}")
-        externals.guard.require(
-            f"{external.local}.__globals__ is {externals.guard.name(namespace)}"
-        )
+        for name, value in (("__code__", code), ("__globals__", namespace)):
+            externals.guard.require(Is(guards.attribute(external.term, name), Known(value)))
     unit = Unit(code, namespace, source.lines_of(code, namespace), external, library)
     if not library:
         t.units[code] = unit

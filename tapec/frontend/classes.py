@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import HasClass, Is, Known
 from tapec.frontend import outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -55,10 +57,10 @@ def admit(t: Tracer, kind: type) -> None:
         return
     guard, own = t.externals.guard, vars(kind)
     t.classes[id(kind)] = t.externals.constant(own, kind.__name__)
-    guard.require(f"tuple({guard.name(own)}) == {guard.name(tuple(own))}")
-    guard.require(f"{guard.name(kind)}.__mro__ is {guard.name(kind.__mro__)}")
+    t.externals.require_keys(t.classes[id(kind)])
+    guard.require(Is(guards.attribute(Known(kind), "__mro__"), Known(kind.__mro__)))
     if type(kind) is not type:
-        guard.require(f"type({guard.name(kind)}) is {guard.name(type(kind))}")
+        guard.require(HasClass(Known(kind), Known(type(kind))))
     for other in (*kind.__bases__, type(kind)):
         admit(t, other)
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tapec.analysis.operations import rule_of
+from tapec.artifacts import guards
 from tapec.frontend import classes, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -33,9 +34,9 @@ def keys(t: Tracer, ref: Ref) -> list[Any]:
     record = t.heap.get(ref, {})
     if ref.external is None:
         return list(record)
-    example, local = ref.external.example, ref.external.local
+    example = ref.external.example
     if ref.kind is not list:
-        t.externals.require_equal(f"tuple({local})", tuple(example))
+        t.externals.require_keys(ref.external)
     if may_have_changed(t, ref):
         size = t.emit(len, [t.externals.variable(ref.external)], types.INT, Effect.ORDERED)
         known = len(example) + sum(key not in example for key in record if ref.kind is not list)
@@ -48,9 +49,9 @@ def require_same_keys(t: Tracer, mapping: External) -> None:
     known, externals = tuple(mapping.example), t.externals
     if all(type(key) is str for key in known):
         return
-    current = externals.read(f"tuple({mapping.local})", known, "")
+    current = externals.read(guards.applied(tuple, mapping.term), known, "")
     if _is_literal(known):
-        externals.require_equal(f"repr({current.local})", repr(known))
+        externals.require_equal(guards.applied(repr, current.term), repr(known))
         return
     for position, key in enumerate(known):
         classes.admit(t, type(key))
@@ -109,7 +110,7 @@ def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
         return _has_slot(t, external, key)
     if not ref.kind.__dictoffset__:
         return False
-    own = externals.read(f"{external.local}.__dict__", vars(external.example), "")
+    own = externals.read(guards.attribute(external.term, "__dict__"), vars(external.example), "")
     if key not in own.example or classes.defines(ref.kind, [key, "__getattr__"]):
         externals.require_key(own, key, key in own.example)
     return key in own.example
@@ -118,7 +119,7 @@ def has_field(t: Tracer, ref: Ref, key: Any) -> bool:
 def _has_slot(t: Tracer, holder: External, name: str) -> bool:
     is_filled = _is_filled(holder.example, name)
     if not is_filled and isinstance(holder.example, builtin_types.CellType):
-        t.externals.require_equal(holder.local, builtin_types.CellType())
+        t.externals.require_equal(holder.term, builtin_types.CellType())
     elif not is_filled:
         if classes.defines(type(holder.example), ["__getattr__"]):
             t.refuse(f"The compiler cannot tell whether this object has `{name}`.")
@@ -212,7 +213,7 @@ def require_distinct(t: Tracer) -> None:
             if other is changed or type(other.example) is not type(changed.example):
                 continue
             if other.example is not changed.example:
-                t.externals.guard.require(f"{other.local} is not {changed.local}")
+                t.externals.require_sameness(other, changed)
             elif t.outside[other] is not t.outside[changed]:
                 t.refuse("The function changes an object that it was given under two names.")
 

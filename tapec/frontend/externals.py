@@ -1,37 +1,48 @@
 """The objects that a function gets from outside, and the guard that keeps them from going stale.
 
 Tracing looks at the real arguments, globals, cells and attributes of one call. Whatever it assumes
-of them is added to the guard, as Python that reads them afresh at each call. The user's own text
-enters the guard only as a quoted string or a plain identifier.
+of them is added to the guard, which reads them afresh at each call.
 """
 
 from __future__ import annotations
 
-import keyword
 import operator
 from collections import Counter
-from dataclasses import field
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tapec.artifacts.guards import (
+    Equals,
+    Guard,
+    HasClass,
+    HasKey,
+    Is,
+    IsArray,
+    Known,
+    Read,
+    Term,
+    Truth,
+    applied,
+    attribute,
+    known,
+)
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
 from tapec.lean import dataclass
 from tapec_runtime.errors import NestError
 
-#: The names that the guard expects: the primal, and the call's arguments and keywords.
-FUNCTION, ARGS, KWARGS = "function", "args", "kwargs"
 # The time to trace a nest grows faster than its depth.
 _DEEPEST = 400
 
 
 @dataclass(eq=False)
 class External:
-    """An object of the call being compiled, and the guard's name for it."""
+    """An object of the call being compiled, and how the guard gets it."""
 
     example: Any
-    local: str
+    term: Term
     #: The user's name for it.
     hint: str
     #: How the compiled code reads it from an argument: `read(parent, key)`.
@@ -42,26 +53,6 @@ class External:
     watched: bool = False
     #: How many containers and objects it was read through.
     depth: int = 0
-
-
-@dataclass
-class Guard:
-    """Statements that bind locals, and conditions that must all hold, in order."""
-
-    steps: dict[str, bool] = field(default_factory=dict)
-    constants: dict[str, Any] = field(default_factory=dict)
-
-    def name(self, value: Any) -> str:
-        """Return the guard's name for a constant."""
-        name = f"c{id(value):x}"
-        self.constants[name] = value
-        return name
-
-    def bind(self, local: str, expression: str) -> None:
-        self.steps[f"{local} = {expression}"] = False
-
-    def require(self, condition: str) -> None:
-        self.steps[condition] = True
 
 
 class Externals:
@@ -78,79 +69,89 @@ class Externals:
         #: Each tensor that was met, with the variable of its data. None if tensors are refused.
         self.tensors: list[tuple[External, Var]] | None = None
         self._span = span
-        self._by_expression: dict[str, External] = {}
+        self._by_read: dict[Read, External] = {}
         self._variable_of: dict[External, Var] = {}
         self._numbered: set[Var] = set()
         self._christened: Counter[str] = Counter()
-        self._compared: set[str] = set()
+        self._compared: set[Term] = set()
 
-    def read(self, expression: str, example: Any, hint: str, **traits: Any) -> External:
-        """Return the object that a guard expression evaluates to."""
-        if expression not in self._by_expression:
-            local = f"v{len(self._by_expression)}"
-            self.guard.bind(local, expression)
-            self._by_expression[expression] = External(example, local, hint, **traits)
-        return self._by_expression[expression]
+    def read(self, term: Term, example: Any, hint: str, **traits: Any) -> External:
+        """Return the object that a term evaluates to."""
+        read = self.guard.read(term)
+        if read not in self._by_read:
+            self._by_read[read] = External(example, read, hint, **traits)
+        return self._by_read[read]
 
     def constant(self, value: Any, hint: str) -> External:
         """Return an object that is the same at every call, though its contents may not be."""
-        return self.read(self.guard.name(value), value, hint)
+        return self.read(Known(value), value, hint)
 
     def item(self, parent: External, key: Any) -> External:
         """Return `parent[key]`."""
         is_name = isinstance(key, str) and key.isidentifier()
         hint = key if is_name else f"{parent.hint}_{key}" if type(key) is int else parent.hint
-        expression = f"{parent.local}[{self._key(key)}]"
-        return self._part(parent, operator.getitem, key, expression, parent.example[key], hint)
+        return self._part(parent, operator.getitem, key, hint)
 
     def attribute(self, parent: External, name: str) -> External:
         """Return `parent.name`, which must run none of the user's code."""
-        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        expression = f"{parent.local}.{name}" if is_plain else f"getattr({parent.local}, {name!a})"
-        return self._part(parent, getattr, name, expression, getattr(parent.example, name), name)
+        return self._part(parent, getattr, name, name)
 
-    def _part(
-        self, parent: External, read: Any, key: Any, expression: str, example: Any, hint: str
-    ) -> External:
+    def _part(self, parent: External, read: Any, key: Any, hint: str) -> External:
+        example = read(parent.example, key)
         if parent.depth > _DEEPEST:
             raise NestError(f"The compiler cannot follow a nest more than {_DEEPEST} levels deep.")
         path = (read, parent, key) if parent.is_argument else None
         traits = {"is_argument": parent.is_argument, "watched": parent.watched}
-        return self.read(expression, example, hint, path=path, depth=parent.depth + 1, **traits)
-
-    def _key(self, key: Any) -> str:
-        return ascii(key) if type(key) in (int, str) else self.guard.name(key)
+        term = applied(read, parent.term, key)
+        return self.read(term, example, hint, path=path, depth=parent.depth + 1, **traits)
 
     def require_identity(self, external: External) -> None:
-        self.guard.require(f"{external.local} is {self.guard.name(external.example)}")
+        self.guard.require(Is(external.term, Known(external.example)))
 
     def require_class(self, external: External) -> None:
-        self.guard.require(f"type({external.local}) is {self.guard.name(type(external.example))}")
+        self.guard.require(HasClass(external.term, Known(type(external.example))))
 
-    def require_equal(self, expression: str, value: Any) -> None:
-        if expression not in self._compared:
-            self._compared.add(expression)
-            self.guard.require(f"{expression} == {self._key(value)}")
+    def require_equal(self, term: Term, value: Any) -> None:
+        if term not in self._compared:
+            self._compared.add(term)
+            self.guard.require(Equals(term, known(value)))
+
+    def require_length(self, external: External) -> None:
+        self.require_equal(applied(len, external.term), len(external.example))
+
+    def require_keys(self, external: External) -> None:
+        """Hold a dict to its keys, and their order."""
+        self.require_equal(applied(tuple, external.term), tuple(external.example))
+
+    def require_settings(self, external: External, *names: str) -> None:
+        """Hold some attributes of one of tapec's own objects to their values."""
+        for name in names:
+            self.require_equal(attribute(external.term, name), getattr(external.example, name))
 
     def require_attribute(self, external: External, name: str, present: bool) -> None:
-        test = f"hasattr({external.local}, {self._key(name)})"
-        self.guard.require(test if present else f"not {test}")
+        self.guard.require(Truth(applied(hasattr, external.term, name), present))
 
     def require_key(self, external: External, key: Any, present: bool) -> None:
-        self.guard.require(f"{self._key(key)} {'in' if present else 'not in'} {external.local}")
+        self.guard.require(HasKey(external.term, known(key), present))
+
+    def require_outcome(self, test: Callable[..., Any], *operands: External) -> bool:
+        """Return the outcome of a test on outside objects, and hold them to it."""
+        outcome = bool(test(*(each.example for each in operands)))
+        self.guard.require(Truth(applied(test, *(each.term for each in operands)), outcome))
+        return outcome
+
+    def require_sameness(self, first: External, second: External) -> bool:
+        """Tell whether two objects are one, and hold them to that."""
+        are_one = first.example is second.example
+        self.guard.require(Is(first.term, second.term, are_one))
+        return are_one
 
     def require_type(self, external: External) -> None:
         """Hold an object to its class, and an array to its dtype, rank and axes of length one."""
         self.require_class(external)
-        array, local = external.example, external.local
-        if isinstance(array, np.ndarray):
-            self.guard.require(f"{local}.dtype == {self.guard.name(array.dtype)}")
-            self.guard.require(f"{local}.ndim == {array.ndim}")
-            if 1 not in array.shape:
-                self.guard.require(f"1 not in {local}.shape")
-            else:
-                for axis, size in enumerate(array.shape):
-                    self.guard.require(f"{local}.shape[{axis}] {'==' if size == 1 else '!='} 1")
+        if isinstance(array := external.example, np.ndarray):
+            unit_axes = tuple(size == 1 for size in array.shape)
+            self.guard.require(IsArray(external.term, array.dtype, unit_axes))
 
     def new_list(self, name: str) -> Var:
         """Return an empty list that is made as each call starts."""

@@ -10,6 +10,8 @@ import types as builtin_types
 import typing
 from typing import Any
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Truth
 from tapec.frontend import (
     calls,
     classes,
@@ -110,8 +112,7 @@ def _is_subclass(t: Tracer, kind: type, wanted: Any) -> bool:
         return True
     for abstract in _members(wanted):
         if isinstance(abstract, abc.ABCMeta) and not t.in_library:  # It may be registered yet.
-            guard = t.externals.guard
-            guard.require(f"not issubclass({guard.name(kind)}, {guard.name(abstract)})")
+            t.externals.guard.require(Truth(guards.applied(issubclass, kind, abstract), False))
     return False
 
 
@@ -201,9 +202,7 @@ def _same_immutable(t: Tracer, left: Value, right: Value) -> Operand:
         return Const(left is right)
     first, second = (_origin(t, side) for side in (left, right))
     if isinstance(first, External) and isinstance(second, External):
-        holds = first.example is second.example
-        t.externals.guard.require(f"{first.local} is {'' if holds else 'not '}{second.local}")
-        return Const(holds)
+        return Const(t.externals.require_sameness(first, second))
     if first is None or second is None:
         t.refuse_whole("The compiler cannot tell whether these are one object.")
     return FALSE

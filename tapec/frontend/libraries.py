@@ -43,7 +43,7 @@ def attribute(t: Tracer, owner: Any, name: str) -> Value | None:
         t.externals.require_identity(part)
     elif isinstance(value, _CONSTANT) or hasattr(value, "__self__"):  # Each read makes a new one.
         t.externals.require_class(part)
-        t.externals.require_equal(part.local, value)
+        t.externals.require_equal(part.term, value)
     else:
         return _at_run_time(t, owner, name)
     return form

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Truth
 from tapec.frontend import control
 from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
 from tapec.frontend.merging import RESULT, Merger, Phi
@@ -55,12 +57,9 @@ def _peeled(t: Tracer, bounds: Bounds, body: Body, assigned: Iterable[str]) -> N
         control.unless(t, STOP, lambda: rolled(t, (second, stop, step), body, assigned))
 
     low, high = (start, stop) if step.value > 0 else (stop, start)
-    known = [
-        (repr(end.value), end.value) if isinstance(end, Const) else t.guardable.get(end)
-        for end in (low, high)
-    ]
-    if known[0] and known[1] and known[0][1] < known[1][1]:
-        t.externals.guard.require(f"{known[0][0]} < {known[1][0]}")
+    first, last = t.as_term(low), t.as_term(high)
+    if first and last and first[1] < last[1]:
+        t.externals.guard.require(Truth(guards.applied(operator.lt, first[0], last[0])))
         passes()
     else:
         control.branch(t, t.emit(operator.lt, [low, high], types.BOOL), passes)

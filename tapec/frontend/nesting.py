@@ -81,8 +81,7 @@ def opened(t: Tracer, callee: Var) -> Partial | None:
     if outside.package_of(type(example)) != "tapec" or getattr(example, "_name", "") not in _NAMES:
         return None
     options = {name: getattr(example, name) for name in ("_wrt", "_has_aux", "_backend")}
-    for name, value in options.items():
-        externals.require_equal(f"{external.local}.{name}", value)
+    externals.require_settings(external, *options)
     primal = outside.traced(t, externals.attribute(external, "primal"))
     return Partial(Const(applied), (Const(example._name), primal, *map(constant, options.values())))
 

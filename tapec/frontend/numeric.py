@@ -12,6 +12,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations, powers
 from tapec.arguments import parameters_of
+from tapec.artifacts import guards
 from tapec.frontend import calls, labelled, mutators, opaque, operands, rejections, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
@@ -56,7 +57,8 @@ _SETTINGS = frozenset(
     ]
 )
 _RANGE = types.Object(range)
-_INTEGER_OPERATORS = {operator.add: "+", operator.sub: "-", operator.mul: "*"}
+_INTEGER_OPERATORS = {operator.add, operator.sub, operator.mul}
+_MOST_LEAVES = 32
 
 # The passes take these operations' operands for granted. A function need not be hashable.
 _OPERAND_COUNTS = {id(len): 1, id(operator.getitem): 2, id(operator.contains): 2}
@@ -336,18 +338,19 @@ def _is_unchanged_by_asarray(t: Tracer, args: Sequence[Value], kwargs: dict[str,
 
 def _note_guardable(t: Tracer, result: Var, function: Any, args: Sequence[Operand]) -> None:
     """Record how the guard could compute a size, in case it has to be held fixed."""
-    known = [(repr(a.value), a.value) if isinstance(a, Const) else t.guardable.get(a) for a in args]
+    known = list(map(t.as_term, args))
     if not known or not all(known):
         return
-    texts, examples = zip(*known, strict=True)
+    terms, examples = zip(*known, strict=True)
     is_array = isinstance(examples[0], np.ndarray) and examples[0].ndim > 0
     if len(args) == 1 and is_array and function in (len, np.shape, np.size):
-        text = f"len({texts[0]})" if function is len else f"{texts[0]}.{function.__name__}"
+        name = function.__name__
+        term = guards.applied(len, *terms) if function is len else guards.attribute(terms[0], name)
     elif function in _INTEGER_OPERATORS and all(type(each) is int for each in examples):
-        text = f"({texts[0]} {_INTEGER_OPERATORS[function]} {texts[1]})"
+        term = guards.applied(function, *terms)
     elif function is operator.getitem and type(examples[0]) is tuple and isinstance(args[1], Const):
-        text = f"{texts[0]}[{int(examples[1])}]"
+        term = guards.item(terms[0], int(examples[1]))
     else:
         return
-    if len(text) < 200:
-        t.guardable[result] = (text, function(*examples))
+    if len(list(guards.leaves_of(term))) <= _MOST_LEAVES:
+        t.guardable[result] = (term, function(*examples))

@@ -77,10 +77,10 @@ def literal(t: Tracer, value: Value, guard: bool = False) -> Any:
         case Const(constant):
             return constant if classes.is_inert(type(constant)) else DYNAMIC
         case Var() if guard and value in t.guardable:
-            expression, example = t.guardable[value]
+            term, example = t.guardable[value]
             if isinstance(example, np.ndarray):
                 return DYNAMIC
-            t.externals.require_equal(expression, example)
+            t.externals.require_equal(term, example)
             return example
         case Fixed(items, kind) if classes.is_inert(kind):
             parts = [literal(t, item, guard) for item in items]

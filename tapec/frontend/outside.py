@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import ItemsAre, Truth
 from tapec.frontend import classes, hooks
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -78,7 +80,7 @@ def _classify(t: Tracer, external: External) -> Value:
         externals.require_type(external)
         variable = externals.variable(external, types.type_of(example))
         if not isinstance(example, float | complex | np.inexact):
-            t.guardable[variable] = (external.local, example)
+            t.guardable[variable] = (external.term, example)
         return variable
     if kind is builtin_types.MethodType and not is_fixed(example):
         externals.require_class(external)
@@ -93,13 +95,13 @@ def _classify(t: Tracer, external: External) -> Value:
         return Fixed(tuple(_end(t, _detached(end)) for end in ends), kind, external)
     if isinstance(example, np.dtype):
         externals.require_class(external)
-        externals.require_equal(external.local, example)
+        externals.require_equal(external.term, example)
         return constant(example)
     if is_fixed(example):
         bound = isinstance(example, builtin_types.MethodType | builtin_types.BuiltinMethodType)
         if bound:  # Each lookup of a method makes a new object.
             externals.require_class(external)
-            externals.require_equal(external.local, example)
+            externals.require_equal(external.term, example)
         else:
             externals.require_identity(external)
         return NONE if example is None else Const(example)
@@ -117,7 +119,7 @@ def _end(t: Tracer, end: External) -> Value:
     if not isinstance(end.example, int | np.integer):
         return traced(t, end)
     t.externals.require_class(end)
-    t.externals.require_equal(end.local, end.example)
+    t.externals.require_equal(end.term, end.example)
     return Const(end.example)
 
 
@@ -132,14 +134,14 @@ def _is_just_its_fields(t: Tracer, record: External) -> bool:
     if not hasattr(record.example, "__dict__"):
         return True
     is_bare = not vars(record.example)
-    t.externals.guard.require(f"{'not ' * is_bare}{record.local}.__dict__")
+    t.externals.guard.require(Truth(guards.attribute(record.term, "__dict__"), not is_bare))
     return is_bare
 
 
 def _tensor_data(t: Tracer, tensor: External) -> Value:
     """Return a tensor's data, which is differentiated if it is floating-point."""
-    expression, bare = f"{tensor.local}._bare", tensor.example._bare
-    data = traced(t, t.externals.read(expression, bare, tensor.hint, watched=True))
+    term, bare = guards.attribute(tensor.term, "_bare"), tensor.example._bare
+    data = traced(t, t.externals.read(term, bare, tensor.hint, watched=True))
     if isinstance(data, Var) and types.is_differentiable(data.type):
         assert t.externals.tensors is not None
         t.externals.tensors.append((tensor, data))
@@ -175,8 +177,8 @@ def _partial(t: Tracer, external: External) -> Value:
     function, args, keywords = (
         _detached(externals.attribute(external, name)) for name in ("func", "args", "keywords")
     )
-    externals.require_equal(f"len({args.local})", len(args.example))
-    externals.require_equal(f"tuple({keywords.local})", tuple(keywords.example))
+    externals.require_length(args)
+    externals.require_keys(keywords)
     return Partial(
         traced(t, function),
         tuple(traced(t, externals.item(args, i)) for i in range(len(args.example))),
@@ -189,7 +191,7 @@ def _tuple(t: Tracer, external: External) -> Value:
     example = external.example
     if len(example) > LONGEST_UNPACKED and not external.watched and type(example) is tuple:
         return _sequence_variable(t, external)
-    t.externals.require_equal(f"len({external.local})", len(example))
+    t.externals.require_length(external)
     parts = [t.externals.item(external, position) for position in range(len(example))]
     for part, name in zip(parts, getattr(example, "_fields", ()), strict=False):
         part.hint = name
@@ -201,7 +203,7 @@ def _mutable(t: Tracer, external: External) -> Value:
     kind, site = type(example), ("outside", id(example))
     first = t.identities.setdefault(id(example), external)
     if first is not external and not (external.watched or first.watched):
-        externals.guard.require(f"{external.local} is {first.local}")
+        externals.require_sameness(external, first)
         return traced(t, first)
     is_container = kind is list or kind in DICTS
     if is_container and not external.watched:
@@ -211,7 +213,7 @@ def _mutable(t: Tracer, external: External) -> Value:
         if site in t.facts.real or (kind is list and len(example) > LONGEST_UNPACKED):
             return _sequence_variable(t, external)
     if kind is list:
-        externals.require_equal(f"len({external.local})", len(example))
+        externals.require_length(external)
     return Ref(kind, frozenset([site]), external)
 
 
@@ -220,16 +222,12 @@ def _sequence_variable(t: Tracer, external: External) -> Var:
     example, guard = external.example, t.externals.guard
     is_dict = isinstance(example, dict)
     items = list(example.values() if is_dict else example)
-    expression = f"{external.local}.values()" if is_dict else external.local
+    term = guards.applied(dict.values, external.term) if is_dict else external.term
     item = types.join_all(map(types.type_of, items))
     if types.is_scalar(item):
-        kinds = frozenset(map(type, items))
-        guard.require(f"{guard.name(kinds)}.issuperset(map(type, {expression}))")
+        guard.require(ItemsAre(term, type, frozenset(map(type, items))))
     elif isinstance(item, types.Num | types.Tuple) and _is_numeric(item):
-        found = frozenset(map(types.type_of, items))
-        guard.require(
-            f"{guard.name(found)}.issuperset(map({guard.name(types.type_of)}, {expression}))"
-        )
+        guard.require(ItemsAre(term, types.type_of, frozenset(map(types.type_of, items))))
     else:
         item = types.ANY
         t.hooks |= hooks.within(example)
@@ -255,10 +253,11 @@ def namespace(t: Tracer, variables: dict[str, Any]) -> Ref:
 def cell(t: Tracer, function: External, position: int, name: str) -> Ref:
     """Return a cell of a real function's closure, as an object with `cell_contents`."""
     example = function.example.__closure__[position]
-    external = t.externals.read(f"{function.local}.__closure__[{position}]", example, name)
+    term = guards.item(guards.attribute(function.term, "__closure__"), position)
+    external = t.externals.read(term, example, name)
     first = t.identities.setdefault(id(example), external)
     if first is not external:
-        t.externals.guard.require(f"{external.local} is {first.local}")
+        t.externals.require_sameness(external, first)
     if first not in t.outside:
         t.outside[first] = Ref(builtin_types.CellType, external=first)
     ref = t.outside[first]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tapec.artifacts import guards
 from tapec.frontend import containers, opaque, operands, surveying
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Value
@@ -36,7 +37,7 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
         isinstance(kind, types.Num) or not types.is_mutable(kind) for kind in kinds
     ):
         t.refuse("A custom gradient compiles only if it gets its numbers and arrays by position.")
-    surveying.require_same(t, f"{external.local}.function", function)
+    surveying.require_same(t, guards.attribute(external.term, "function"), function)
     form, _ = surveying.survey(t, function, args, kwargs, _value_in)
     if form is surveying.ANY_NUMBER:
         t.refuse("The compiler cannot tell what this function with a custom gradient returns.")

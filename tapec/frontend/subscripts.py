@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Term
 from tapec.frontend import calls, containers, labelled, numeric, objects, operands
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Fixed, Value, is_tuple
@@ -51,11 +53,11 @@ def _may_be_label(index: Operand) -> bool:
     return index.type in (types.ANY, types.Object(str))
 
 
-def _note_guardable_view(t: Tracer, view: Var, expression: str, example: Any, index: Any) -> None:
+def _note_guardable_view(t: Tracer, view: Var, array: Term, example: Any, index: Any) -> None:
     """Record how the guard could take a constant view of an outside array, to learn its length."""
     if index is not DYNAMIC:
         with contextlib.suppress(IndexError, TypeError):
-            t.guardable[view] = (f"{expression}[{t.externals.guard.name(index)}]", example[index])
+            t.guardable[view] = (guards.item(array, index), example[index])
 
 
 def is_view(t: Tracer, base: Value, index: Value, item: Value) -> bool:

@@ -17,6 +17,8 @@ import numpy as np
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Is, Known, Term
 from tapec.frontend import containers, objects, operands, outside, tracing
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple
@@ -62,13 +64,13 @@ def survey(
     return found[0], _is_pure(trace)
 
 
-def require_same(t: Tracer, expression: str, function: Any) -> None:
+def require_same(t: Tracer, term: Term, function: Any) -> None:
     """Guard that a function is the surveyed one. Closures of one definition may differ in type."""
     guard = t.externals.guard
     if not isinstance(function, FunctionType) or function.__closure__ or function.__defaults__:
-        guard.require(f"{expression} is {guard.name(function)}")
+        guard.require(Is(term, Known(function)))
     if isinstance(function, FunctionType):
-        guard.require(f"getattr({expression}, '__code__', None) is {guard.name(function.__code__)}")
+        guard.require(Is(guards.attribute(term, "__code__"), Known(function.__code__)))
 
 
 def _is_pure(trace: tracing.Trace) -> bool:

@@ -14,6 +14,7 @@ from dataclasses import field
 from typing import Any, NoReturn, TypeVar
 
 from tapec.analysis import operations
+from tapec.artifacts.guards import Term, known
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
@@ -119,8 +120,8 @@ class Tracer:
         #: The shared functions that have been traced, and how often each other one was inlined.
         self.definitions: dict[Any, Any] = {}
         self.inlinings: Counter[Any] = Counter()
-        #: Values that the guard can compute, as its expression and the value in this call.
-        self.guardable: dict[Operand, tuple[str, Any]] = {}
+        #: Values that the guard can compute, as its term and the value in this call.
+        self.guardable: dict[Operand, tuple[Term, Any]] = {}
         #: The traced form of each outside object, and the first one found with each identity.
         self.outside: dict[External, Value] = {}
         self.identities: dict[int, External] = {}
@@ -175,6 +176,12 @@ class Tracer:
     def reached_by_active(self) -> bool:
         """An active value is known to reach the current call, or may inside a rule."""
         return self.in_library or self.span.derived or self.site in self.facts.active
+
+    def as_term(self, value: Operand) -> tuple[Term, Any] | None:
+        """Return how the guard could compute a value, and what it is in this call."""
+        if isinstance(value, Const):
+            return known(value.value), value.value
+        return self.guardable.get(value)
 
     def add(self, statement: Statement) -> None:
         self.size += 1

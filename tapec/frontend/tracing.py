@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import linecache
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
 from typing import Any
@@ -17,9 +18,11 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import can_run_twice
 from tapec.analysis.layout import Layout
 from tapec.arguments import Slot, parameters_of
+from tapec.artifacts import guards, overlaps
+from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Term, Truth
 from tapec.frontend import calls, contents, label_checks, nesting, operands, outside
 from tapec.frontend.effort import Effort
-from tapec.frontend.externals import ARGS, FUNCTION, KWARGS, External
+from tapec.frontend.externals import External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types, verifier
@@ -67,8 +70,8 @@ class Request:
     reads_tensors: bool = False
     #: Keywords that are the transform's own, and are not passed on.
     reserved: tuple[str, ...] = ()
-    #: How the guard gets from the transform's primal to `function`.
-    route: str = ""
+    #: How the guard gets `function`, which may be inside the transform's primal.
+    term: Term = FUNCTION
     #: How many transforms will be applied to the trace.
     order: int = 1
     #: The code may take a power of Python's floats for real, and raise if it is not.
@@ -174,7 +177,7 @@ def _guard_signs(t: Tracer, values: set[Operand]) -> bool:
     if len(usable) < len(values):
         return False
     for each in usable:
-        t.externals.guard.require(f"0 <= {each.local}")
+        t.externals.guard.require(Truth(guards.applied(operator.le, 0, each.term)))
     return True
 
 
@@ -204,19 +207,20 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     externals = t.externals
     externals.tensors = [] if request.reads_tensors else None
-    externals.require_equal(f"len({ARGS})", len(request.args))
-    externals.guard.require(
-        f"tuple({KWARGS}) == {tuple(request.kwargs)!a}" if request.kwargs else f"not {KWARGS}"
-    )
+    externals.require_equal(guards.applied(len, ARGS), len(request.args))
+    if request.kwargs:
+        externals.require_equal(guards.applied(tuple, KWARGS), tuple(request.kwargs))
+    else:
+        externals.guard.require(Truth(KWARGS, False))
     kwargs = {name: v for name, v in request.kwargs.items() if name not in request.reserved}
     names = _parameter_names(request.function, len(request.args))
-    sources: list[tuple[Slot, str, Any, str]] = [
+    sources: list[tuple[Slot, Term, Any, str]] = [
         *((i, ARGS, value, names[i]) for i, value in enumerate(request.args)),
         *((name, KWARGS, value, name) for name, value in kwargs.items()),
     ]
     arguments = {
         slot: externals.read(
-            f"{holder}[{slot!a}]", value, name, is_argument=True, watched=slot in request.slots
+            guards.item(holder, slot), value, name, is_argument=True, watched=slot in request.slots
         )
         for slot, holder, value, name in sources
     }
@@ -224,9 +228,7 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
         externals.variable(external)
     watched = [_watch(t, arguments[slot]) for slot in request.slots]
     values = {slot: outside.traced(t, external) for slot, external in arguments.items()}
-    function = outside.traced(
-        t, externals.read(FUNCTION + request.route, request.function, "function")
-    )
+    function = outside.traced(t, externals.read(request.term, request.function, "function"))
 
     args = [values[position] for position in range(len(request.args))]
     try:
@@ -279,7 +281,7 @@ def _watch(t: Tracer, external: External) -> Nest:
     if isinstance(value, Var):
         t.refuse(f"The compiler cannot look inside a {type(example).__name__}.")
     if isinstance(example, dict):
-        externals.require_equal(f"tuple({external.local})", tuple(example))
+        externals.require_keys(external)
     read = externals.item if isinstance(example, list | tuple | dict) else externals.attribute
     return Nest(type(example), {key: _watch(t, read(external, key)) for key in parts})
 
@@ -314,42 +316,11 @@ def _is_settled(t: Tracer, program: Program) -> bool:
 def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:
     """Find the input arrays that overlap a written one, and guard that just those do."""
     arrays = {v: e for v, e in t.externals.variables.items() if isinstance(e.example, np.ndarray)}
-    pairs = []
+    pairs, holds = [], t.externals.require_outcome
     for written in [each for each in arrays if aliases.is_written(each)]:
-        test = f"{t.externals.guard.name(_overlaps_itself)}({arrays[written].local})"
-        is_folded = _overlaps_itself(arrays[written].example)
-        t.externals.guard.require(test if is_folded else f"not {test}")
-        if is_folded:
+        if holds(overlaps.overlaps_itself, arrays[written]):
             t.refuse(f"`{arrays[written].hint}` is written, and its elements share memory.")
         for other, external in arrays.items():
-            if other is not written:
-                overlap = _overlap(arrays[written].example, external.example)
-                test = (
-                    f"{t.externals.guard.name(_overlap)}({arrays[written].local}, {external.local})"
-                )
-                t.externals.guard.require(test if overlap else f"not {test}")
-                pairs += [(written, other)] * overlap
+            if other is not written and holds(overlaps.overlap, arrays[written], external):
+                pairs.append((written, other))
     return pairs
-
-
-def _overlaps_itself(array: Any) -> bool:
-    """Tell whether a write to one element could change another, as `as_strided` allows."""
-    flags = array.flags
-    # Reading `writeable` itself would warn, for the arrays that `np.broadcast_arrays` makes.
-    if flags.forc or not flags.num & 0x400:
-        return False
-    extent = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if size > 1 and stride < extent:
-            return True
-        extent += stride * (size - 1)
-    return False
-
-
-def _overlap(a: Any, b: Any) -> bool:
-    if not np.may_share_memory(a, b):
-        return False
-    try:
-        return np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tapec.artifacts import guards
+from tapec.artifacts.guards import KWARGS, Equals
 from tapec.derivatives.directional import TANGENT
 from tapec.frontend import outside
-from tapec.frontend.externals import KWARGS, External
+from tapec.frontend.externals import External
 from tapec.frontend.tracing import Nest, Request
 from tapec.ir.nodes import Operand, Pack, Var
 from tapec.pipeline import compiler, jacobian_compiler, stages
@@ -44,7 +46,7 @@ def _along_tangent(request: Request, has_aux: bool, layers: list[Layer]) -> tupl
     watched, externals = stage.watch(layer), stage.t.externals
     example = request.kwargs.get(TANGENT)
     seeds = _read(
-        stage, stage.arguments(layer), externals.read(f"{KWARGS}[{TANGENT!r}]", example, "")
+        stage, stage.arguments(layer), externals.read(guards.item(KWARGS, TANGENT), example, "")
     )
     for seed, like in zip(seeds, watched, strict=True):
         stage.add_parameter(seed, like)
@@ -64,16 +66,17 @@ def _read(stage: Stage, nest: Nest, tangent: External) -> list[Var]:
             return [externals.variable(tangent, tangent_type(nest.leaf.type))]
         seed = outside.traced(stage.t, tangent)
         if isinstance(example, np.ndarray):
-            externals.guard.require(f"{tangent.local}.shape == {primal.local}.shape")
+            shapes = (guards.attribute(each.term, "shape") for each in (tangent, primal))
+            externals.guard.require(Equals(*shapes))
         assert isinstance(seed, Var)
         return [seed]
     if nest.kind is None:
         return []
     externals.require_class(tangent)
     if issubclass(nest.kind, dict):
-        externals.require_equal(f"tuple({tangent.local})", tuple(nest.parts))
+        externals.require_equal(guards.applied(tuple, tangent.term), tuple(nest.parts))
     elif not dataclasses.is_dataclass(nest.kind):
-        externals.require_equal(f"len({tangent.local})", len(nest.parts))
+        externals.require_equal(guards.applied(len, tangent.term), len(nest.parts))
     return [
         seed
         for key, part in nest.parts.items()
@@ -84,6 +87,6 @@ def _read(stage: Stage, nest: Nest, tangent: External) -> list[Var]:
 def _part(stage: Stage, tangent: External, key: Any) -> External:
     externals = stage.t.externals
     if tangent.example is None:
-        return externals.read(f"{tangent.local}[{key}]", None, "")
+        return externals.read(guards.item(tangent.term, key), None, "")
     is_attribute = dataclasses.is_dataclass(tangent.example)
     return externals.attribute(tangent, key) if is_attribute else externals.item(tangent, key)

@@ -16,8 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tapec.analysis.effects import can_run_twice
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Term, Truth
 from tapec.backends import python
 from tapec.derivatives import sweeps
+from tapec.frontend.externals import External
 from tapec.frontend.tracing import Nest, Request
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -96,12 +99,13 @@ def _plans(stage: Stage, layer: Layer) -> list[Plan]:
         raise sweeps.complex_to_complex()
     given = [externals.variables[each] for each in watched]
     n = sum(np.size(each.example) for each in given)
-    size = " + ".join(
-        f"{e.local}.size" if isinstance(e.example, np.ndarray) else "1" for e in given
-    )
-    externals.guard.require(
-        f"0 < {size} <= {_FEW}" if 0 < n <= _FEW else f"({size}).bit_length() == {n.bit_length()}"
-    )
+    arrays = [each for each in given if isinstance(each.example, np.ndarray)]
+    size = guards.applied(operator.add, *map(_size_of, arrays), len(given) - len(arrays))
+    if 0 < n <= _FEW:
+        externals.guard.require(Truth(size))
+        externals.guard.require(Truth(guards.applied(operator.le, size, _FEW)))
+    else:
+        externals.require_equal(guards.applied(int.bit_length, size), n.bit_length())
     is_pure = can_run_twice(stage.primal)
     most = None if not is_pure else _FEW if n <= _FEW else _most_at_once(stage)
     forwards = [] if from_complex or not n else _widths(n, most, is_reverse=False)
@@ -117,13 +121,17 @@ def _plans(stage: Stage, layer: Layer) -> list[Plan]:
     return plans
 
 
+def _size_of(array: External) -> Term:
+    return guards.attribute(array.term, "size")
+
+
 def _most_at_once(stage: Stage) -> int:
     """Return how many directions may share a pass, and guard the sizes that decide that."""
     externals, largest = stage.t.externals, 1
     for each in externals.variables.values():
         if isinstance(each.example, np.ndarray):
             bits = each.example.size.bit_length()
-            externals.require_equal(f"{each.local}.size.bit_length()", bits)
+            externals.require_equal(guards.applied(int.bit_length, _size_of(each)), bits)
             largest = max(largest, 1 << bits)
     statements = (each for f in functions_of(stage.function) for each in walk(f.body))
     loops = any(isinstance(each, Loop) for each in statements)

@@ -13,9 +13,10 @@ import numpy as np
 
 from tapec import arguments
 from tapec.arguments import Slot
+from tapec.artifacts import guards
+from tapec.artifacts.guards import Term
 from tapec.derivatives.gradients import Gradient, ValueAndGradient
 from tapec.derivatives.jacobians import Hessian, Jacobian
-from tapec.frontend.externals import FUNCTION
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Request, Trace
 from tapec.frontend.values import NONE, Value
@@ -127,9 +128,8 @@ def layers_of(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Req
             break
         several = isinstance(inner._wrt, tuple)
         layers = [*(Layer(name, slots, several) for name in _TRANSPARENT[type(inner)]), *layers]
-        request = dataclasses.replace(
-            request, function=inner.primal, route=f"{request.route}.primal"
-        )
+        term = guards.attribute(request.term, "primal")
+        request = dataclasses.replace(request, function=inner.primal, term=term)
     return request, list(layers)
 
 
@@ -160,7 +160,7 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
         trace = compiler.traced(inner, outputs)
     finally:
         request.tracer = inner.tracer
-        _guard_layers(request, inner.route)
+        _guard_layers(request, inner.term)
     if not is_gradient:
         compiler.check_result(trace)
     t, program = trace.tracer, trace.program
@@ -174,14 +174,14 @@ def traced(request: Request, has_aux: bool, layers: list[Layer]) -> tuple[Stage,
     return stage, layers
 
 
-def _guard_layers(request: Request, route: str) -> None:
+def _guard_layers(request: Request, innermost: Term) -> None:
     assert request.tracer
-    externals, function, place = request.tracer.externals, request.function, FUNCTION
-    for _ in range(route.count(".")):
-        externals.guard.require(f"type({place}) is {externals.guard.name(type(function))}")
-        for option in ("_wrt", "_has_aux", "_backend"):
-            externals.require_equal(f"{place}.{option}", getattr(function, option))
-        function, place = function.primal, f"{place}.primal"
+    externals, function, term = request.tracer.externals, request.function, request.term
+    while term != innermost:
+        layer = externals.read(term, function, "")
+        externals.require_class(layer)
+        externals.require_settings(layer, "_wrt", "_has_aux", "_backend")
+        function, term = function.primal, guards.attribute(term, "primal")
 
 
 def pull_back(stage: Stage, seeds: list[Operand]) -> list[Operand]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.artifacts import guards
 from tapec.frontend import calls, numeric, opaque, operands, outside
 from tapec.frontend.surveying import (
     ANY_NUMBER,
@@ -38,14 +39,14 @@ def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]
         named: dict[str, Value] = {name: passed(arg) for name, arg in kwargs.items()}
         return opaque.call(t, Const(decorator.solution), [held, *map(passed, args)], named)
     problem: Problem = external.example
-    externals.require_equal(f"{external.local}.routing", problem.routing)
-    externals.require_equal(f"tuple({external.local}.defaults)", tuple(problem.defaults))
+    externals.require_settings(external, "routing")
+    defaults = externals.read(guards.attribute(external.term, "defaults"), problem.defaults, "")
+    externals.require_keys(defaults)
     residual = outside.traced(t, externals.attribute(external, "residual"))
-    require_same(t, f"{external.local}.solver", problem.solver)
+    require_same(t, guards.attribute(external.term, "solver"), problem.solver)
 
     def default(name: str) -> Value:
-        expression = f"{external.local}.defaults[{name!a}]"
-        return outside.traced(t, externals.read(expression, problem.defaults[name], name))
+        return outside.traced(t, externals.item(defaults, name))
 
     try:
         given, keywords = problem.routing.arguments(args, kwargs, default)
