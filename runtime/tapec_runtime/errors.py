@@ -8,8 +8,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-# Frames in these packages are never the line that a user has to change.
-_LIBRARIES = frozenset({"tapec", "tapec_runtime", "numpy", "scipy", "contextlib", "functools"})
+from tapec_runtime import packages
 
 #: What a `MemoryError` says, on every back end.
 OUT_OF_MEMORY = (
@@ -40,7 +39,7 @@ class Location(NamedTuple):
 def caller_location() -> Location | None:
     """Return the innermost line on the call stack that belongs to the user."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+    while frame and packages.package_named(frame.f_globals.get("__name__")) in packages.BLAMELESS:
         frame = frame.f_back
     if frame is None:
         return None

@@ -17,12 +17,8 @@ import numpy as np
 from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Pack
 from tapec.ir.types import ANY, FLOAT, INT, Container, Form, Num, Object, Tuple, Type
-from tapec_runtime import nests, registry
+from tapec_runtime import nests, packages, registry
 
-# Functions of these packages have no effects, so they can be run on stand-ins.
-_TRUSTED = frozenset(
-    {"numpy", "scipy", "math", "cmath", "_operator", "builtins", "tapec", "tapec_runtime"}
-)
 _LARGEST_SIZE = 64
 # What a real number of unknown dtype is tried as. The character for int64 depends on the platform.
 _REAL_DTYPES = f"df{np.dtype(np.int64).char}"
@@ -116,7 +112,8 @@ def is_trusted(function: Any) -> bool:
         return True
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or getattr(owner, "__module__", None)
-    return isinstance(owner, np.ufunc) or str(module).partition(".")[0] in _TRUSTED
+    package = packages.package_named(module)
+    return isinstance(owner, np.ufunc) or package in packages.NUMERICAL or package in packages.OWN
 
 
 def _leaf_types(operand: Operand) -> Iterator[Type]:

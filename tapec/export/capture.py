@@ -22,13 +22,13 @@ from tapec.backends.python import layout
 from tapec.backends.python.literals import call, literal, name, quoted
 from tapec.backends.python.namespace import Namespace, locate
 from tapec.export import callees
+from tapec_runtime import packages
 from tapec_runtime.errors import ExportError, Location, SpeculationError
 from tapec_runtime.exported import v1 as surface
 from tapec_runtime.tape.custom import stop_gradient
 
 # A larger array is packed, since nobody would read it.
 _MOST_ELEMENTS = 200
-_OWN_PACKAGES = ("tapec", "tapec_runtime")
 
 
 class Capture(Namespace):
@@ -64,11 +64,11 @@ class Capture(Namespace):
     def can_import(module: str) -> bool:
         """Tell whether a module is a library, and not the user's own code or the compiler."""
         package = module.partition(".")[0]
-        if package in _OWN_PACKAGES or package == "__main__":
+        if package in packages.OWN or package == "__main__":
             return False
-        file = getattr(sys.modules.get(package), "__file__", None)
         if package in sys.stdlib_module_names:
-            return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
+            return packages.is_standard(package)
+        file = getattr(sys.modules.get(package), "__file__", None)
         installed = (*site.getsitepackages(), site.getusersitepackages())
         return package in ("numpy", "scipy") or (file is not None and file.startswith(installed))
 

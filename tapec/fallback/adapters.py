@@ -26,7 +26,6 @@ from tapec.fallback.calls import callee
 from tapec.fallback.containers import append, attribute, getitem, iterable
 from tapec.fallback.draws import DRAWS
 from tapec.fallback.operators import OPERATOR_HOOKS
-from tapec.fallback.reach import package_of
 from tapec.fallback.routes import (
     Function,
     as_callback,
@@ -38,6 +37,7 @@ from tapec.fallback.routes import (
 )
 from tapec.fallback.session import current, note
 from tapec.fallback.standard import adapted
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import context
@@ -247,7 +247,7 @@ def _random_method(method: Any) -> Function | None:
 
 
 def _is_library_method(method: Any) -> bool:
-    return isinstance(method, MethodType) and package_of(method.__func__) is not None
+    return isinstance(method, MethodType) and library_of(method.__func__) is not None
 
 
 @_adapts(threading.Thread)

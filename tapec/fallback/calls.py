@@ -31,11 +31,13 @@ from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
 from tapec.fallback.instrument import instrumented, nested_codes, origins
 from tapec.fallback.operands import DISPATCHER
-from tapec.fallback.reach import OWN_PACKAGES, library_named, package_of, used_by
+from tapec.fallback.reach import used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
 from tapec.fallback.session import Path, Session, current, note, running
 from tapec.reflection import reads_frames, reads_its_caller
+from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
@@ -55,15 +57,6 @@ _DISPLAY_MODULES = (
     *("matplotlib.pyplot", "matplotlib.axes", "matplotlib.figure"),
 )
 _OUTPUT = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log", "pprint"})
-# These would take a tensor for an object of no numeric type, and go wrong some time later.
-_FOREIGN = {
-    *("pandas", "sklearn", "statsmodels", "sympy", "matplotlib", "json", "pickle"),
-    *("numba", "jax", "torch", "tensorflow"),
-}
-_UNINSTRUMENTED = {
-    *_FOREIGN,
-    *("dask", "concurrent", "multiprocessing", "threading", "asyncio", "unittest", "tqdm"),
-}
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 _routes: dict[Any, tuple[Any, int, Function]] = {}
 
@@ -98,7 +91,7 @@ def unreplaced(function: Any) -> Any:
     if cls is FunctionType:
         return _python_function(function, session)
     if cls is MethodType:
-        if has_labels(function.__self__) and package_of(function.__func__) == "pandas":
+        if has_labels(function.__self__) and library_of(function.__func__) == "pandas":
             return functools.partial(_pandas_method, function)
         adapt = _adapter_for(function.__self__)
         return (adapt and adapt(function)) or MethodType(
@@ -139,7 +132,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
     code = function.__code__
     if id(code) in origins or is_rebound(function):
         return function
-    package = package_of(function)
+    package = library_of(function)
     if package is None:
         twin = _twin(function)
         if id(code) not in session.paths:
@@ -147,7 +140,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         twin = twin or _without_source(function)
         may_compile = session.compiler and not reads_frames(code)
         return compiled_or(twin, function, session) if may_compile else twin
-    if package in OWN_PACKAGES:
+    if package in packages.OWN:
         is_rule = str(function.__module__).startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
     if str(function.__module__).startswith(_DISPLAY_MODULES):
@@ -157,8 +150,8 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         return lambda values: function(unwrapped(values))
     if reads_its_caller(function) and (caller := _instrumented_frame()):
         return opaque(called_from(caller, function), takes_tensors=False)
-    if package in _UNINSTRUMENTED:
-        return opaque(function, takes_tensors=package not in _FOREIGN)
+    if package in packages.UNINSTRUMENTED:
+        return opaque(function, takes_tensors=package not in packages.WITHOUT_TENSORS)
     return functools.partial(_library_call, function)
 
 
@@ -191,7 +184,9 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     if not carries((*arguments, function.__closure__)):
         return opaque(function, takes_tensors=True)(*args, **kwargs)
     name, caller = name_of(function), _instrumented_frame()
-    is_outermost = caller is not None and library_named(caller.f_globals.get("__name__")) is None
+    is_outermost = (
+        caller is not None and packages.library_named(caller.f_globals.get("__name__")) is None
+    )
     # Its iterations may have a derivative, but that need not be the derivative of its solution.
     is_solver = function.__module__.startswith(("scipy.optimize", "scipy.integrate"))
     is_fixed_sum = function.__name__ == "fixed_quad"
@@ -206,7 +201,7 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     except (EscapeError, NoRuleError) as error:
         # The user can change neither a line of the library nor what that line calls.
         is_own_line = error.location and error.location.file == function.__code__.co_filename
-        if not is_outermost or not (is_own_line or package_of(function) in ("numpy", "scipy")):
+        if not is_outermost or not (is_own_line or library_of(function) in ("numpy", "scipy")):
             raise
         cause = f"{name} has no rule, and its own code cannot be followed. {error.cause}"
         restated = NoRuleError(cause, advice_for(function))
@@ -316,13 +311,13 @@ def _class(cls: type) -> Function:
     call = special(cls, "__call__")
     if isinstance(call, FunctionType):
         return MethodType(callee(call), cls)
-    if package_of(cls) in OWN_PACKAGES:
+    if packages.is_own(cls):
         return cls
     if any(isinstance(each, FunctionType) for each in (cls.__new__, cls.__init__)):  # type: ignore[misc]
         return functools.partial(_construct, cls)
     if issubclass(cls, BaseException):
         return cls
-    if package_of(cls) is None:
+    if library_of(cls) is None:
         return routes.exposing(cls)
     return opaque(cls, takes_tensors=False)
 
@@ -331,7 +326,7 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     new = cls.__new__
     if not isinstance(new, FunctionType):
         new = routes.exposing(new)
-    elif package_of(new) != "collections":  # A named tuple's only keeps its arguments.
+    elif library_of(new) != "collections":  # A named tuple's only keeps its arguments.
         new = callee(new)
     instance = new(cls, *args, **kwargs)
     if isinstance(instance, cls):
@@ -377,14 +372,14 @@ def _instance(function: Any) -> Function:
     adapted = adapt and adapt(function)
     if adapted:
         return adapted
-    if package_of(cls) in OWN_PACKAGES:
+    if packages.is_own(cls):
         primal = _primal_if_recursive(function)
         if primal is not function:
             return callee(primal)  # type: ignore[no-any-return]
     call = special(function, "__call__")
     if isinstance(call, FunctionType):
         return MethodType(callee(call), function)
-    if package_of(cls) in OWN_PACKAGES:
+    if packages.is_own(cls):
         return routes.exposing(function)
     return opaque(function, takes_tensors=False)
 

@@ -20,7 +20,6 @@ from tapec.fallback import buffers, parsing
 from tapec.fallback.calls import callee, special
 from tapec.fallback.leftovers import Appended
 from tapec.fallback.operands import as_operand
-from tapec.fallback.reach import package_of
 from tapec.fallback.routes import (
     carries,
     is_float_array,
@@ -30,6 +29,7 @@ from tapec.fallback.routes import (
     standin,
 )
 from tapec.fallback.session import note
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup
 from tapec_runtime.singular.events import Kind
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
@@ -267,7 +267,7 @@ def iterable(source: Any, shape: Any = None) -> Any:
             source = _Rows(source) if source.ndim else source
         elif cls is memoryview or (buffers.is_ctypes(source) and hasattr(cls, "__len__")):
             source = buffers.elements(source)
-        elif package_of(cls) is None:
+        elif library_of(cls) is None:
             source = _own_iterator(source)
         else:
             buffers.require_no_window(source)
@@ -338,7 +338,7 @@ class _Managed:
 def manager(original: Any, shape: Any) -> Any:
     """Return what to enter for `with original as target`, given the `shape` of the target."""
     is_manager = special(original, "__enter__") and special(original, "__exit__")
-    is_followed = package_of(type(original)) is None or type(original) is contextlib.suppress
+    is_followed = library_of(type(original)) is None or type(original) is contextlib.suppress
     if is_manager and (shape is not None or is_followed):
         return _Managed(original, shape)
     return original
@@ -348,5 +348,5 @@ def contains(element: Any, container: Any) -> bool:
     if isinstance(container, (set, frozenset)) and plain(element) in container:
         notice(lookup(operator.contains), True, (container, element))  # type: ignore[arg-type]
         return True
-    method = in_python(container, "__contains__") if package_of(type(container)) is None else None
+    method = in_python(container, "__contains__") if library_of(type(container)) is None else None
     return bool(method(element)) if method else element in container

@@ -7,7 +7,7 @@ from typing import Any
 from tapec.fallback import parsing, routes
 from tapec.fallback.calls import special
 from tapec.fallback.containers import in_python
-from tapec.fallback.reach import package_of
+from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import exposed, is_active
 from tapec_runtime.tape.digits import formatted
 from tapec_runtime.tape.graph import Value, with_digits
@@ -54,7 +54,7 @@ class _Output:
 
 def shown(value: Any) -> Any:
     """Return what to format in place of `value`."""
-    return _Shown(value) if package_of(type(value)) is None else exposed(value)
+    return _Shown(value) if library_of(type(value)) is None else exposed(value)
 
 
 def output(value: Any) -> Any:

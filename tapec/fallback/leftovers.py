@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec.fallback.reach import package_of
 from tapec_runtime.dispatch import Transient
+from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS
 from tapec_runtime.tape.graph import Value, context
 from tapec_runtime.tape.labels import has_labels
@@ -121,7 +121,7 @@ class Scrubber:
         elif isinstance(holder, MethodType):
             self._replaced(holder.__self__)
         elif isinstance(holder, FunctionType):
-            if package_of(holder) is None:
+            if library_of(holder) is None:
                 self._replaced((holder.__closure__, vars(holder)))
                 holder.__defaults__ = self._replaced(holder.__defaults__)
         elif isinstance(holder, type):
@@ -135,7 +135,7 @@ class Scrubber:
 
     def _attributes(self, holder: Any) -> None:
         cls = type(holder)
-        if package_of(cls) not in _HOLDING_PACKAGES:
+        if library_of(cls) not in _HOLDING_PACKAGES:
             return
         self._replaced(getattr(holder, "__dict__", None) if cls.__dictoffset__ else None)
         spaces = (vars(base).values() for base in cls.__mro__ if "__slots__" in vars(base))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback.reach import package_of
+from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.tensor import Standin
@@ -28,7 +28,7 @@ def _own_method(instance: Any, name: str) -> FunctionType | None:
     if not isinstance(method, FunctionType):
         return None
     is_substitute = type(instance).__module__.startswith("tapec_runtime.rules")
-    return method if is_substitute or package_of(type(instance)) is None else None
+    return method if is_substitute or library_of(type(instance)) is None else None
 
 
 def as_operand(argument: Any, resolve: Resolve) -> Any:

@@ -22,7 +22,6 @@ from tapec.fallback.containers import (
     target_of,
 )
 from tapec.fallback.operands import as_operand, overridden
-from tapec.fallback.reach import package_of
 from tapec.fallback.routes import (
     carries,
     is_float_array,
@@ -34,6 +33,7 @@ from tapec.fallback.routes import (
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
 from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
@@ -125,7 +125,7 @@ def _runs_python(method: Any, own: Any) -> bool:
     """Tell whether a special method is Python that should run, rather than the tensor's own."""
     if type(method) is not FunctionType or isinstance(own, Value):
         return False
-    return package_of(type(own)) is None or not is_numeric(own) or lookup(method) is not None
+    return library_of(type(own)) is None or not is_numeric(own) or lookup(method) is not None
 
 
 def _with_array(function: Binary, a: Any, b: Any) -> Any:
@@ -201,7 +201,7 @@ def _comparison(stem: str, reflection: str) -> Binary:
             if x is not a or y is not b or (written and type(result) is np.ndarray):
                 notice(rule, result, (a, b))
             return result
-        if package_of(type(a)) is None or package_of(type(b)) is None:
+        if library_of(type(a)) is None or library_of(type(b)) is None:
             return _between_objects(function, stem, reflection, a, b)
         return function(a, b)
 

@@ -1,11 +1,9 @@
-"""Whose code a function is, and which active values it could get at if it were called."""
+"""Finds the active values that a function could get at if it were called."""
 
 from __future__ import annotations
 
 import functools
 import gc
-import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -13,40 +11,13 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.instrument import nested_codes
+from tapec_runtime import packages
+from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS, is_active
 from tapec_runtime.tape.graph import Node, Trace, Value
 from tapec_runtime.tape.variables import Variable
 
-OWN_PACKAGES = frozenset({"tapec", "tapec_runtime"})
-# Instrumenting changes no behaviour, so a package that is missing here only runs more slowly.
-_LIBRARIES = OWN_PACKAGES | {
-    *("numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "sympy", "dask"),
-    *("numba", "jax", "torch", "tensorflow", "tqdm", "pytest", "_pytest", "IPython"),
-}
 _LEAVES = ATOMS - {type} | {CodeType, FrameType, Trace, Node, np.ufunc}
-
-
-def package_of(thing: Any) -> str | None:
-    """Return the library that a function, class or module belongs to. None: it is the user's."""
-    if isinstance(thing, FunctionType):
-        module = thing.__globals__.get("__name__")
-    else:
-        module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-    return library_named(module) if isinstance(module, str) else None
-
-
-@functools.lru_cache(maxsize=4096)
-def library_named(module: str | None) -> str | None:
-    """Return the library that has a module of this name, or None if the module is the user's."""
-    name = (module or "").partition(".")[0]
-    if name in _LIBRARIES:
-        return name
-    if name.startswith("namedtuple_"):
-        return "collections"
-    # The user may have a module of their own called `signal` or `statistics`.
-    file = getattr(sys.modules.get(name), "__file__", None)
-    is_standard = not file or file.startswith(sysconfig.get_path("stdlib")) or "lib-dynload" in file
-    return name if name in sys.stdlib_module_names and is_standard else None
 
 
 def active_within(roots: Iterable[Any]) -> Iterator[Any]:
@@ -69,7 +40,7 @@ def active_within(roots: Iterable[Any]) -> Iterator[Any]:
         elif cls is FunctionType:
             pending += used_by(thing)
         elif issubclass(cls, type):
-            if package_of(thing) is None:
+            if library_of(thing) is None:
                 pending += [*vars(thing).values(), *thing.__bases__]
         elif not issubclass(cls, ModuleType):
             parts = gc.get_referents(thing)
@@ -79,8 +50,8 @@ def active_within(roots: Iterable[Any]) -> Iterator[Any]:
 
 def used_by(function: FunctionType) -> list[Any]:
     """Return what a function can get at other than through its arguments."""
-    package = package_of(function)
-    if package in OWN_PACKAGES:
+    package = library_of(function)
+    if package in packages.OWN:
         return [getattr(function, "__wrapped__", None)]
     used = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
     if package is None:
@@ -90,7 +61,7 @@ def used_by(function: FunctionType) -> list[Any]:
             for value in [space[name] for name in names if name in space]:
                 if not isinstance(value, ModuleType):
                     used.append(value)
-                elif value not in seen and package_of(value) is None:
+                elif value not in seen and library_of(value) is None:
                     seen.add(value)
                     spaces.append(vars(value))
     return used

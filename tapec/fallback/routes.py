@@ -17,10 +17,11 @@ import numpy as np
 
 from tapec.fallback import buffers, parsing
 from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
-from tapec.fallback.reach import active_within, package_of
+from tapec.fallback.reach import active_within
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, ORDINARY_ARRAYS, exposed, is_active, read
@@ -190,7 +191,7 @@ def on_constants(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 def _is_callback(argument: Any) -> bool:
     return isinstance(argument, _FUNCTIONS) or (
         callable(argument)
-        and package_of(type(argument)) is None
+        and library_of(type(argument)) is None
         and not hasattr(argument, "__array__")
     )
 

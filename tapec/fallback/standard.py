@@ -39,10 +39,10 @@ from tapec.fallback.containers import (
 from tapec.fallback.formatting import shown
 from tapec.fallback.instrument import instrumented_text
 from tapec.fallback.operators import OPERATOR_HOOKS
-from tapec.fallback.reach import package_of
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
+from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.graph import plain
@@ -158,7 +158,7 @@ def _converting(builtin: Function, name: str) -> None:
             if type(args[0]) in (str, bytes) and builtin in (float, complex):
                 return routes.on_constants(builtin, args, kwargs)
             return builtin(*args, **kwargs)
-        if args and package_of(type(args[0])) is None and (method := in_python(args[0], name)):
+        if args and library_of(type(args[0])) is None and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
         if builtin in (float, complex, divmod, pow):
             return _ruled(builtin)(*args, **kwargs)

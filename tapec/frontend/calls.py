@@ -32,7 +32,6 @@ from tapec.frontend import (
     objects,
     opaque,
     operands,
-    outside,
     prelude,
     randomness,
     recursion,
@@ -56,7 +55,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Var
-from tapec_runtime import nests, registry
+from tapec_runtime import nests, packages, registry
 from tapec_runtime.errors import USE_AUTO, CompileError
 
 #: Calls are inlined to this depth at most.
@@ -101,7 +100,7 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return result
     if registry.lookup(function):
         return numeric.apply(t, function, args, kwargs)
-    if outside.package_of(function) == "tapec" and (own := getattr(function, "_trace", None)):
+    if packages.package_of(function) == "tapec" and (own := getattr(function, "_trace", None)):
         # What is built on the compiler, as `implicit` is, says itself how it is traced.
         return own(t, args, kwargs)  # type: ignore[no-any-return]
     if function is nesting.applied:
@@ -129,7 +128,7 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
 
 def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
     """Tell whether to inline a library's Python function that has no rule."""
-    if outside.package_of(function) in ("tapec", "tapec_runtime"):
+    if packages.is_own(function):
         # A method of what a rule made, such as a frozen distribution, is part of that rule.
         receiver = args[0] if args else None
         return t.in_library or (
@@ -147,7 +146,7 @@ def _has_custom_gradient(t: Tracer, callee: Var) -> bool:
 
 
 def _is_logging(function: Any) -> bool:
-    return outside.package_of(function) == "logging" and function.__name__ in _LOGGING
+    return packages.package_of(function) == "logging" and function.__name__ in _LOGGING
 
 
 def _method(
@@ -265,7 +264,7 @@ def _code_of(callee: Ref | Const) -> Any:
 def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
     externals = t.externals
     if isinstance(callee, Const):
-        library = outside.package_of(callee.value) in ("tapec", "tapec_runtime")
+        library = packages.is_own(callee.value)
         own = External(callee.value, Known(callee.value), "")
         external = own if library else externals.constant(callee.value, "")
     else:

@@ -18,6 +18,7 @@ from tapec.frontend import outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.lean import dataclass
+from tapec_runtime import packages
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 _HARMLESS = ("__init__", "__new__", "__new_member__", "__str__", "__repr__", "__format__")
@@ -48,7 +49,7 @@ def is_immutable(kind: type) -> bool:
 
 
 def is_users(kind: type) -> bool:
-    return not is_immutable(kind) and not outside.is_library(kind)
+    return not is_immutable(kind) and not packages.is_stable(kind)
 
 
 def admit(t: Tracer, kind: type) -> None:
@@ -89,7 +90,7 @@ def defines(kind: type, names: Iterable[str]) -> bool:
 def is_inert(kind: type) -> bool:
     """Tell whether an instance runs none of the user's code in any builtin but those for text."""
     return not is_users(kind) or not any(
-        name[:2] == "__" and name not in _HARMLESS and callable(raw) and not outside.is_library(raw)
+        name[:2] == "__" and name not in _HARMLESS and callable(raw) and not packages.is_stable(raw)
         for name, raw in members(kind).items()
     )
 

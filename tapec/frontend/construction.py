@@ -18,6 +18,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NEW, Fixed, Maybe, Ref, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import Const
+from tapec_runtime import packages
 
 
 def instantiate(
@@ -28,7 +29,7 @@ def instantiate(
         return None
     if classes.is_record(kind):
         return _record(t, kind, args, kwargs)
-    is_ours = outside.package_of(kind) == "tapec_runtime" and t.in_library
+    is_ours = packages.package_of(kind) == "tapec_runtime" and t.in_library
     if t.site in t.facts.real or not (is_ours or classes.is_plain(kind)):
         return None
     if kind is builtin_types.SimpleNamespace:

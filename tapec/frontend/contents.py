@@ -19,7 +19,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Ref, Value
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Operand, Store, Var, operands_of, variables_in, walk
-from tapec_runtime import kernels
+from tapec_runtime import kernels, packages
 
 
 def may_have_changed(t: Tracer, ref: Ref) -> bool:
@@ -162,7 +162,7 @@ def _load(t: Tracer, ref: Ref, key: Any) -> Value:
 def _is_import(holder: Ref, part: External) -> bool:
     """Tell whether a variable is a library's module or function as `import` has bound it."""
     value = part.example
-    if not outside.is_fixed(value) or value is None or not outside.is_library(value):
+    if not outside.is_fixed(value) or value is None or not packages.is_stable(value):
         return False
     is_variable = not holder.sites and holder.kind in (dict, builtin_types.CellType)
     is_named = getattr(value, "__name__", None) == part.hint

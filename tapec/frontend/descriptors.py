@@ -14,6 +14,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand
+from tapec_runtime import packages
 
 SLOT = builtin_types.MemberDescriptorType
 _RECORD: Any = typing.cast(Any, collections).namedtuple("Record", "field")
@@ -42,7 +43,7 @@ def get(
         return _inner(t, member, "__func__")
     if wrapper is classmethod and isinstance(raw.__func__, builtin_types.FunctionType):
         return Partial(_inner(t, member, "__func__"), (Const(kind),), is_method=True)
-    if not outside.is_library(wrapper):
+    if not packages.is_stable(wrapper):
         got = objects.special(t, _value(t, member), "__get__", instance or NONE, Const(kind))
         return got or _refuse(t, member)
     if instance is None:
@@ -73,7 +74,7 @@ def put(t: Tracer, member: classes.Member, instance: Value, value: Value) -> Non
 
 def is_builtin(member: classes.Member) -> bool:
     """Tell whether a member is a library's own, so that reading it runs no code of the user's."""
-    return member.external is None and outside.package_of(member.owner) != "tapec_runtime"
+    return member.external is None and packages.package_of(member.owner) != "tapec_runtime"
 
 
 def runs_code(member: classes.Member) -> bool:

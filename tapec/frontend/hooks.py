@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.frontend import classes, effort, mutators, outside, source
+from tapec.frontend import classes, effort, mutators, source
+from tapec_runtime import packages
 from tapec_runtime.errors import CompileError
 
 # The special methods that a library calls on what it is given, and those that a program asks for.
@@ -60,7 +61,7 @@ def _hooks_of(kind: type) -> set[str]:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
     members = {} if effort.installed_package(file) else classes.members(kind)
     # A library's class may call any method of a subclass.
-    is_driven = any(outside.package_of(base) in mutators.FUNCTIONAL for base in kind.__mro__)
+    is_driven = any(packages.package_of(base) in packages.FUNCTIONAL for base in kind.__mro__)
     unasked = {
         name
         for name in members
@@ -110,7 +111,7 @@ class _Search:
         if not isinstance(raw, builtin_types.FunctionType):
             has_getter = hasattr(type(raw), "__get__") and classes.is_users(type(raw))
             return has_getter or type(raw).__name__ == "cached_property"
-        if outside.is_library(raw):
+        if packages.is_stable(raw):
             return False
         try:
             body = source.definition_of(raw.__code__, raw.__globals__).body
@@ -145,6 +146,6 @@ class _Search:
         is_global = root not in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         found = function.__globals__.get(root, function.__builtins__.get(root))
         if (is_global and isinstance(found, builtin_types.ModuleType)) or (is_global and not path):
-            is_functional = outside.package_of(found) in (*mutators.FUNCTIONAL, "builtins")
+            is_functional = packages.package_of(found) in (*packages.FUNCTIONAL, "builtins")
             return found is not None and is_functional and (path or [root])[0] not in mutators.NAMES
         return bool(path) and path[0] in mutators.READERS

@@ -25,7 +25,6 @@ from tapec.frontend import (
     numeric,
     objects,
     operands,
-    outside,
     subscripts,
 )
 from tapec.frontend.tracer import Tracer
@@ -42,7 +41,7 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Operand, Var
 from tapec.lean import dataclass
-from tapec_runtime import kernels
+from tapec_runtime import kernels, packages
 from tapec_runtime.errors import USE_AUTO, CompileError
 
 _USED = "used"
@@ -177,7 +176,7 @@ def _list_items(t: Tracer, items: Ref) -> Items:
 def _real_items(t: Tracer, buffered: Var, kind: types.Type) -> Items:
     """Return the items of an iterator that exists at run time."""
     real = getattr(kind, "kind", None)
-    is_inert = real is not None and outside.is_library(real) and not hasattr(real, "__next__")
+    is_inert = real is not None and packages.is_stable(real) and not hasattr(real, "__next__")
 
     def has(position: Value) -> Operand:
         if not is_inert:

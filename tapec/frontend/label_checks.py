@@ -43,7 +43,7 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec.lean import dataclass
-from tapec_runtime import kernels, registry
+from tapec_runtime import kernels, packages, registry
 from tapec_runtime.errors import USE_AUTO, CompileError, EscapeError
 from tapec_runtime.kernels import pandas_checks as checks
 
@@ -70,7 +70,6 @@ _RELABELLING = frozenset(
     | {"trim_zeros", "reshape", "swapaxes", "moveaxis"}
 )
 _TRIED_EARLY = (checks.require_aligned, checks.require_complete, checks.require_rank_below)
-_LIBRARIES = ("numpy", "scipy", "math", "cmath", "builtins", "tapec")
 _HARMLESS = (len, bool, float, int, complex, operator.not_, operator.is_)
 # The methods of pandas that write, draw or call back.
 _EFFECTS = (
@@ -119,9 +118,9 @@ def insert(program: Program, labels: Var, inputs: Tables, returns_arrays: bool) 
         _rewrite(block, flow, additions, labels, block is program.function.body)
 
 
-def is_library(function: Any) -> bool:
+def ignores_labels(function: Any) -> bool:
     """Tell whether a function with a rule is not the user's, which might look at labels."""
-    return str(getattr(function, "__module__", None) or "numpy").startswith(_LIBRARIES)
+    return packages.is_numerical(function) or packages.is_own(function)
 
 
 def _is_of_pandas(function: Any) -> bool:
@@ -275,7 +274,7 @@ class _Flow:
                 yield checks.require_rank_below, first, 1, f"has its own {name}"
         elif operations.is_operator(function) or (is_known and name in _ELEMENTWISE):
             yield from self._for_elementwise(marked, call)
-        elif rule is None or not is_library(function):
+        elif rule is None or not ignores_labels(function):
             yield checks.require_rank_below, sources, 1, "gives an object, and this code may know"
         elif name in ("asarray", "asanyarray", "ravel"):
             self._note_view(marked, *given)

@@ -96,7 +96,7 @@ def expand(
     if (
         t.labels
         and not t.span.derived
-        and label_checks.is_library(function)
+        and label_checks.ignores_labels(function)
         and not takes_code
         and not isinstance(result, Ref)
     ):

@@ -20,6 +20,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect
+from tapec_runtime import packages
 
 _CONSTANT = builtin_types.ModuleType | float | int | str | tuple | np.generic | None
 
@@ -32,7 +33,7 @@ def attribute(t: Tracer, owner: Any, name: str) -> Value | None:
     if part is None:
         return None
     value = part.example
-    if isinstance(value, np.ndarray) or not outside.is_library(value):
+    if isinstance(value, np.ndarray) or not packages.is_stable(value):
         return outside.traced(t, part)
     form = _form(t, owner, name, value)
     if not _is_compiled_in(value):
@@ -79,7 +80,7 @@ def _never_changes(owner: Any) -> bool:
 
 
 def _is_compiled_in(value: Any) -> bool:
-    is_numpys = outside.package_of(type(value)) in ("numpy", "scipy")
+    is_numpys = packages.package_of(type(value)) in ("numpy", "scipy")
     return callable(value) or isinstance(value, _CONSTANT) or is_numpys or outside.is_fixed(value)
 
 

@@ -19,9 +19,7 @@ NAMES = frozenset(
     | {"setfield", "setflags", "byteswap", "fill_diagonal", "put_along_axis", "next", "readinto"}
     | {"setitem", "delitem", "setattr", "delattr", "exec", "eval"}
 )
-#: Packages whose other functions change an argument only when an option says so.
-FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
-#: How the names of such options start.
+#: How the names start of the options that make a function write.
 OPTIONS = ("out", "overwrite", "inplace")
 
 # The methods by which the objects of those packages change themselves.
@@ -50,7 +48,7 @@ def is_mutator(value: Value) -> bool:
 
 
 def may_write(function: Any, args: Sequence[Value], keywords: Collection[str]) -> bool:
-    """Tell whether a call of a function of a `FUNCTIONAL` package may change an argument."""
+    """Tell whether a call of a function of one of `packages.FUNCTIONAL` may change an argument."""
     name, module = (str(getattr(function, each, "")) for each in ("__name__", "__module__"))
     if name in NAMES or module.startswith(_WRITING_MODULES):
         return True

@@ -27,6 +27,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Operand, Var
+from tapec_runtime import packages
 from tapec_runtime.errors import CompileError
 
 _NAMES = ("grad", "value_and_grad")
@@ -78,7 +79,7 @@ def opened(t: Tracer, callee: Var) -> Partial | None:
     if not external or t.site not in t.facts.active:
         return None
     example = external.example
-    if outside.package_of(type(example)) != "tapec" or getattr(example, "_name", "") not in _NAMES:
+    if packages.package_of(type(example)) != "tapec" or getattr(example, "_name", "") not in _NAMES:
         return None
     options = {name: getattr(example, name) for name in ("_wrt", "_has_aux", "_backend")}
     externals.require_settings(external, *options)

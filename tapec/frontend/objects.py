@@ -45,7 +45,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var
-from tapec_runtime import registry
+from tapec_runtime import packages, registry
 
 _SLOTS = (builtin_types.MemberDescriptorType, builtin_types.GetSetDescriptorType)
 #: What to do with an attribute's value, and what to do if there is none. None raises.
@@ -75,7 +75,7 @@ def special_member(t: Tracer, value: Value, name: str) -> classes.Member | None:
     if not member or classes.is_immutable(member.owner):
         return None
     # `Enum` copies its own methods into the user's class.
-    is_librarys = member.raw is not None and outside.is_library(member.raw)
+    is_librarys = member.raw is not None and packages.is_stable(member.raw)
     return None if isinstance(value, Const) and is_librarys else member
 
 
@@ -204,7 +204,7 @@ def _is_users(t: Tracer, value: Any) -> bool:
     if isinstance(value, type):
         return classes.is_users(value)
     is_module = isinstance(value, builtin_types.ModuleType)
-    return not outside.is_library(value) if is_module else classes.is_users(type(value))
+    return not packages.is_stable(value) if is_module else classes.is_users(type(value))
 
 
 def _fail(t: Tracer, holder: Value, name: str) -> Value:

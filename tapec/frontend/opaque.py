@@ -17,11 +17,12 @@ import numpy as np
 
 from tapec import reflection
 from tapec.analysis import operations
-from tapec.frontend import classes, containers, frames, mutators, names, operands, outside
+from tapec.frontend import classes, containers, frames, mutators, names, operands
 from tapec.frontend.tracer import Tracer, Unavoidable
 from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
 from tapec.ir.nodes import Const, Effect, Method, Operand, Var
+from tapec_runtime import packages
 from tapec_runtime.errors import USE_AUTO, CompileError
 
 _FUNCTIONAL_BUILTINS = frozenset({"sorted", "set", "frozenset", "hash", "id", "ord", "chr", "type"})
@@ -47,10 +48,10 @@ def call(
     function = callee.value if isinstance(callee, Const) else None
     if function is None:
         return _emit(t, operator.call, [callee, *args], kwargs, Effect.OPAQUE, True, reason)
-    name, package = getattr(function, "__name__", ""), outside.package_of(function)
+    name, package = getattr(function, "__name__", ""), packages.package_of(function)
     if _needs_the_frame(function, len(args)):
         _refuse_reflection(t, name)
-    functional = package in mutators.FUNCTIONAL or package.removeprefix("_") == "bisect"
+    functional = package in packages.FUNCTIONAL or package.removeprefix("_") == "bisect"
     functional |= package == "builtins" and name in _FUNCTIONAL_BUILTINS
     may_write = may_write or not functional or name.startswith("insort")
     may_write = may_write or mutators.may_write(function, args, kwargs)
@@ -58,7 +59,7 @@ def call(
     if args and (name.startswith(("insort", "heap")) or name in mutators.NAMES):
         containers.expect_change(t, args[0])
     # These change an object's attributes, or give the dict that does.
-    unknown = not outside.is_library(function) or name.strip("_") in ("setattr", "delattr", "vars")
+    unknown = not packages.is_stable(function) or name.strip("_") in ("setattr", "delattr", "vars")
     if isinstance(function, np.ufunc):  # One from `np.frompyfunc` calls Python.
         unknown |= all("O" in each for each in function.types)
     if functional and not isinstance(function, type):  # It calls what it is given, and forgets it.
@@ -83,8 +84,8 @@ def method(
     if args and name in mutators.NAMES:
         containers.expect_change(t, args[0])
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else np.ndarray
-    functional = kind is not None and outside.package_of(kind) in mutators.FUNCTIONAL
-    unknown = name not in mutators.READERS if kind is None else not outside.is_library(kind)
+    functional = kind is not None and packages.package_of(kind) in packages.FUNCTIONAL
+    unknown = name not in mutators.READERS if kind is None else not packages.is_stable(kind)
     args = [receiver, *args]
     may_write = not (functional or name in mutators.READERS)
     may_write = may_write or mutators.method_may_write(kind or np.ndarray, name, args, kwargs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import enum
 import functools
-import sys
 import types as builtin_types
 from typing import Any
 
@@ -19,43 +18,15 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Const, Var
-from tapec_runtime import registry
+from tapec_runtime import packages, registry
 from tapec_runtime.dispatch import Traced
 
 #: An outside list, tuple or dict longer than this is read at run time, unless it is watched.
 LONGEST_UNPACKED = 16
 DICTS = (dict, collections.OrderedDict)
-_LIBRARIES = frozenset(
-    {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "tapec", "tapec_runtime"}
-)
 #: Stands in a `functools.partial` for an argument that is yet to come, from Python 3.14.
 PLACEHOLDER = getattr(functools, "Placeholder", object())
 _SINGLETONS = (None, Ellipsis, NotImplemented, PLACEHOLDER)
-
-
-def package_of(thing: Any) -> str:
-    """Return the top-level package that defines a module, class or function."""
-    if isinstance(thing, builtin_types.ModuleType):
-        name: str | None = thing.__name__
-    elif isinstance(thing, builtin_types.FunctionType):
-        name = thing.__globals__.get("__name__")
-    else:
-        owner = getattr(thing, "__objclass__", None) or getattr(thing, "__self__", None)
-        name = (
-            getattr(thing, "__module__", None) or type(thing if owner is None else owner).__module__
-        )
-    return str(name).partition(".")[0]
-
-
-def is_library(thing: Any) -> bool:
-    """Tell whether a module, class or function is taken as it is, and not looked into."""
-    package = package_of(thing)
-    if package in _LIBRARIES:
-        return True
-    # A user's own module may have the name of a standard one.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    standard = file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
-    return package in sys.stdlib_module_names and standard
 
 
 def traced(t: Tracer, external: External) -> Value:
@@ -156,13 +127,13 @@ def is_fixed(example: Any) -> bool:
         return True
     if isinstance(example, builtin_types.MethodType | builtin_types.BuiltinMethodType):
         return isinstance(example.__self__, builtin_types.ModuleType | type | None) and (
-            is_library(example)
+            packages.is_stable(example)
         )
-    is_numpys = package_of(type(example)) == "numpy" and type(example).__name__.endswith(
+    is_numpys = packages.package_of(type(example)) == "numpy" and type(example).__name__.endswith(
         ("Dispatcher", "Class", "IndexExpression")
     )
     is_function = isinstance(example, builtin_types.FunctionType)
-    return is_numpys or (is_function and is_library(example) and not example.__closure__)
+    return is_numpys or (is_function and packages.is_stable(example) and not example.__closure__)
 
 
 def _detached(external: External) -> External:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
-from tapec.frontend import mutators, operands, outside
+from tapec.frontend import mutators, operands
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NONE, Value
 from tapec.ir import types
 from tapec.ir.nodes import Effect, Method, Operand
 from tapec.lean import dataclass
+from tapec_runtime import packages
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class _Draw:
 
 def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value | None:
     """Trace a function of `np.random`. Returns None for any other."""
-    if outside.package_of(function) != "numpy":
+    if packages.package_of(function) != "numpy":
         return None
     name = getattr(function, "__name__", "")
     if name in ("default_rng", "RandomState", "Generator"):
@@ -46,7 +47,7 @@ def method(
 ) -> Value | None:
     """Trace a method of a generator. Returns None if the receiver is not known to be one."""
     kind = receiver.type.kind if isinstance(receiver.type, types.Object) else None
-    if kind is None or outside.package_of(kind) != "numpy":
+    if kind is None or packages.package_of(kind) != "numpy":
         return None
     if kind not in (np.random.Generator, np.random.RandomState):
         return None

@@ -18,6 +18,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var
 from tapec.lean import dataclass
 from tapec.transforms.simplify import key_of
+from tapec_runtime import packages
 
 _MOST_PASSES = 12
 # Past this many statements, a function inlined more than this often has all repeated ones shared.
@@ -40,7 +41,7 @@ class Recursion:
 def primal_behind(t: Tracer, callee: Var) -> Value | None:
     """Inside a decorated function, its own name means the primal. Other callees give None."""
     external = t.externals.variables.get(callee)
-    if not external or outside.package_of(type(external.example)) != "tapec" or not t.frames:
+    if not external or packages.package_of(type(external.example)) != "tapec" or not t.frames:
         return None
     if t.frame.unit.code not in getattr(external.example, "_own_code", ()):
         return None

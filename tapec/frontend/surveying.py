@@ -19,12 +19,12 @@ from tapec.analysis.effects import is_outward
 from tapec.analysis.layout import Layout
 from tapec.artifacts import guards
 from tapec.artifacts.guards import Is, Known, Term
-from tapec.frontend import containers, objects, operands, outside, tracing
+from tapec.frontend import containers, objects, operands, tracing
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Operand, Pack, Var, walk
-from tapec_runtime import nests
+from tapec_runtime import nests, packages
 from tapec_runtime.detaching import detached
 from tapec_runtime.errors import TapecError
 
@@ -142,7 +142,7 @@ def _from_scipy(t: Tracer, value: Value) -> types.Type:
     source, ranks = made.get(value), _RANKS  # type: ignore[arg-type]
     if source and source.function is getattr and getattr(source.args[1], "value", "") == "x":
         source, ranks = made.get(source.args[0]), _RANKS_OF_X  # type: ignore[arg-type, assignment]
-    if not source or outside.package_of(source.function) != "scipy":
+    if not source or packages.package_of(source.function) != "scipy":
         return types.ANY
     name = getattr(source.function, "__name__", "")
     is_known = name in ranks and "full_output" not in source.kwargs

@@ -17,6 +17,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from tapec_runtime import packages
 from tapec_runtime.errors import Location
 from tapec_runtime.registry import Elementwise, Rule, name_of
 from tapec_runtime.singular.events import (
@@ -48,13 +49,12 @@ from tapec_runtime.tape.steps import RuleStep, Step
 
 _SCALARS = (float, np.float64, int, np.float32)
 _HUGE = sys.float_info.max
-_OWN_PACKAGES = ("tapec.", "tapec_runtime.")
 _AT_SPECIAL_VALUES = (ZeroDivisionError, FloatingPointError, np.linalg.LinAlgError)
 _FACING_DOWN = (np.less, np.less_equal)
 
 
 def _users_frame(frame: FrameType) -> FrameType:
-    while frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES) and frame.f_back:
+    while packages.package_named(frame.f_globals.get("__name__")) in packages.OWN and frame.f_back:
         frame = frame.f_back
     return frame
 

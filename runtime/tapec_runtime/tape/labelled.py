@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import nests
+from tapec_runtime import nests, packages
 from tapec_runtime.dispatch import ARITHMETIC, COMPARISONS
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, name_of
@@ -30,7 +30,6 @@ from tapec_runtime.tape.graph import Value, escaped, plain, wrap
 from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
 from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
-from tapec_runtime.tape.plans import is_library
 from tapec_runtime.tape.tensor import Standin, Tensor
 
 Function = Callable[..., Any]
@@ -383,12 +382,12 @@ def call_function(
         if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
             return args[0].to_numpy() if type(args[0]) is Labelled else array_of(args[0])
     arguments = (*args, *kwargs.values())
-    if isinstance(rule, Composite) and not is_library(function):
+    if isinstance(rule, Composite) and not packages.is_numerical(function):
         return unlabelled_apply(function, args, kwargs, rule)
     if getattr(rule, "writes", None) or any(callable(a) and type(a) is not type for a in arguments):
         return unlabelled_apply(function, *_without_labels(args, kwargs, rule), rule)
     result = function(*unwrapped(tuple(args)), **unwrapped(kwargs))
-    if not is_library(function):  # The user's own rule is for the user's own function.
+    if not packages.is_numerical(function):  # The user's own rule is for the user's own function.
         given = _without_labels(args, kwargs, rule, only_recorded=True)
         numbers = numbers_of(result) if has_labels(result) else result
         array = unlabelled_apply(lambda *args, **kwargs: numbers, *given, rule)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import kernels, validation
+from tapec_runtime import kernels, packages, validation
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import (
     NOT_GIVEN,
@@ -53,7 +53,7 @@ from tapec_runtime.tape.graph import (
     wrap,
 )
 from tapec_runtime.tape.memory import WHOLE, memory_of, written
-from tapec_runtime.tape.plans import Plan, is_library, plan_for
+from tapec_runtime.tape.plans import Plan, plan_for
 from tapec_runtime.tape.rebinding import first_traced, rebound
 from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
 from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, list_leaves, parts_of
@@ -118,7 +118,7 @@ def apply(
 def _takes_only_numbers(function: Function, arguments: Sequence[Any]) -> bool:
     """Tell whether a function is a library's, and hands none of its arguments to a callback."""
     has_callback = any(callable(each) and not isinstance(each, type) for each in arguments)
-    return is_library(function) and not has_callback
+    return packages.is_numerical(function) and not has_callback
 
 
 def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:

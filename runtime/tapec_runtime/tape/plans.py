@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tapec_runtime import packages
 from tapec_runtime.registry import Elementwise, Linear, Rule
 
 
@@ -28,7 +29,7 @@ class Plan:
     def __init__(self, rule: Rule, count: int, keywords: tuple[str, ...]) -> None:
         self.rule = rule = rule.fitting(count, keywords)
         self.count, self.keywords = count, keywords
-        self.is_library = is_library(rule.function)
+        self.is_library = packages.is_numerical(rule.function)
         self.roles: list[Role] = []
         #: Why the call does not fit the rule's signature, if it does not.
         self.misfit = ""
@@ -48,12 +49,6 @@ class Plan:
         if not self.keywords:
             return values, {}
         return values[: self.count], dict(zip(self.keywords, values[self.count :], strict=True))
-
-
-def is_library(function: Any) -> bool:
-    """Tell whether a function with a rule is NumPy's, SciPy's or Python's, and not the user's."""
-    package = str(getattr(function, "__module__", None) or "numpy").partition(".")[0]
-    return package in ("numpy", "scipy", "math", "cmath", "builtins", "_operator")
 
 
 plan_for = functools.lru_cache(maxsize=4096)(Plan)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import packages
 from tapec_runtime.tape.access import store
 from tapec_runtime.tape.graph import Node, Trace, is_inexact, plain, wrap
 from tapec_runtime.tape.memory import UNWRITTEN, LoadStep, StoreStep
@@ -25,7 +26,7 @@ from tapec_runtime.tape.steps import (
     SequenceStep,
     Step,
 )
-from tapec_runtime.tape.stretches import Stretch, is_pure
+from tapec_runtime.tape.stretches import Stretch
 from tapec_runtime.tape.tensor import Standin
 
 
@@ -83,7 +84,7 @@ class Replay:
 
 def _can_replay(step: Step) -> bool:
     if isinstance(step, RuleStep | SequenceStep):
-        return is_pure(step.plan.rule.function) or step.plan.is_library
+        return packages.is_elementary(step.plan.rule.function) or step.plan.is_library
     return isinstance(step, PickStep | PartStep | SameStep | LoadStep | StoreStep | FormulaStep)
 
 

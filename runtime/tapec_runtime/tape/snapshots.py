@@ -10,7 +10,6 @@ import io
 import operator
 import pickle
 import random
-import sys
 from collections.abc import Callable, Sequence
 from types import (
     BuiltinFunctionType,
@@ -24,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import packages
 from tapec_runtime.tape.access import ATOMS, copied, read, store
 from tapec_runtime.tape.graph import Value, plain, wrap
 from tapec_runtime.tape.tensor import Standin
@@ -32,16 +32,6 @@ from tapec_runtime.tape.tensor import Standin
 _LARGEST = 4096
 # Functions that name more globals and attributes than this are a whole library, which is not saved.
 _MOST_PLACES = 100_000
-_LIBRARIES = frozenset(
-    {"tapec", "tapec_runtime", "numpy", "scipy", "pandas", "matplotlib", "pytest", "_pytest"}
-)
-# Nothing in these packages changes the world outside the process, or its output can be held back.
-_CONTAINED = (_LIBRARIES - {"matplotlib"}) | {
-    *("builtins", "abc", "bisect", "cmath", "collections", "contextlib", "copy", "dataclasses"),
-    *("datetime", "decimal", "enum", "fractions", "functools", "heapq", "itertools", "logging"),
-    *("math", "numbers", "operator", "pprint", "random", "re", "statistics", "string", "sys"),
-    *("time", "types", "typing", "warnings"),
-}
 _ABSENT: Any = object()
 
 
@@ -151,9 +141,9 @@ class Snapshot:
         self._spaces.setdefault(id(holder), (holder, set()))
 
     def _is_users(self, module: Any) -> bool:
-        package = str(module).partition(".")[0]
-        if package in _LIBRARIES or package in sys.stdlib_module_names:
-            self.reaches_outside |= package.lstrip("_") not in _CONTAINED
+        package = packages.package_named(module)
+        if package in packages.UNSAVED or packages.is_standard(package):
+            self.reaches_outside |= package.lstrip("_") not in packages.CONTAINED
             return False
         return True
 

@@ -14,18 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import packages
 from tapec_runtime.tape.access import snapshot
 from tapec_runtime.tape.graph import Node, Trace, root_of
 from tapec_runtime.tape.memory import LoadStep, StoreStep
 from tapec_runtime.tape.steps import PickStep, RuleStep, SequenceStep, Step
-
-# The functions of these packages have no effects. A user's own, with a rule, is not called again.
-_PURE = ("numpy", "_operator", "tapec_runtime")
-
-
-def is_pure(function: Any) -> bool:
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    return isinstance(function, np.ufunc) or package in _PURE
 
 
 class _Gap(Step):
@@ -161,7 +154,7 @@ class _Thinning:
         return [self._all_held(part, (*path, i), nodes, is_read) for i, part in enumerate(held)]
 
     def _tried(self, thin: Any) -> Any:
-        if not is_pure(thin.plan.rule.function):
+        if not packages.is_elementary(thin.plan.rule.function):  # It may not be called again.
             return None
         try:
             self._replay.run(thin)

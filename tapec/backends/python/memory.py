@@ -16,7 +16,7 @@ from tapec.backends.python.operators import entry, is_elementwise
 from tapec.ir import nodes
 from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Var
 from tapec.ir.types import Num, Stack, is_array, is_mutable
-from tapec_runtime import kernels
+from tapec_runtime import kernels, packages
 
 #: The bit of the memory that the caller, and unknown code, can reach.
 OUTSIDE = 1
@@ -123,10 +123,6 @@ class Memory:
         elif any(is_mutable(var.type) for var in call.results) and not allocates(
             call.function, operands, call.kwargs
         ):
-            self._share([*call.results, *operands], outside=not _keeps_nothing(call.function))
-
-
-def _keeps_nothing(function: Any) -> bool:
-    """Tell whether a function's result is either new or made of its arguments."""
-    library = str(getattr(function, "__module__", "")).partition(".")[0]
-    return isinstance(function, np.ufunc) or library in ("numpy", "_operator", "tapec_runtime")
+            self._share(
+                [*call.results, *operands], outside=not packages.is_elementary(call.function)
+            )

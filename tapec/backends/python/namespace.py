@@ -19,9 +19,8 @@ import numpy as np
 
 from tapec.backends.python.hints import identifier
 from tapec.ir.nodes import Function
-from tapec_runtime import kernels
+from tapec_runtime import kernels, packages
 
-_LIBRARIES = frozenset({"numpy", "scipy", "tapec_runtime"}) | sys.stdlib_module_names
 # Where to look for what does not name a public module as its own, such as a ufunc.
 _HOMES = ("builtins", "numpy", "math", "operator", "scipy.special", "tapec_runtime.kernels")
 # What the back end itself may write, whichever functions the IR calls.
@@ -135,7 +134,7 @@ def locate(value: Any) -> tuple[str, str] | None:
 
 def _modules_to_try(value: Any) -> Iterator[str]:
     parts = str(getattr(value, "__module__", None)).split(".")
-    if parts[0] in _LIBRARIES:
+    if parts[0] in packages.NUMERICAL | packages.ELEMENTARY or packages.is_standard(parts[0]):
         parts[0] = parts[0].lstrip("_")  # `_operator` is the inside of `operator`.
         for length in range(1, len(parts) + 1):
             if not parts[length - 1].startswith("_"):

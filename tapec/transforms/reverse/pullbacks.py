@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.frontend import operands, outside
+from tapec.frontend import operands
 from tapec.frontend.values import NONE, Fixed, Value, is_constant
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -23,7 +23,7 @@ from tapec.ir.nodes import (
     variables_in,
 )
 from tapec.transforms.reverse.sweep import Sweep
-from tapec_runtime import kernels, registry
+from tapec_runtime import kernels, packages, registry
 from tapec_runtime.registry import Adjoint, Elementwise, Linear
 
 
@@ -172,7 +172,7 @@ def _adjoint(sweep: Sweep, call: Call, rule: Adjoint, cotangents: list[Operand |
     kwargs = {name: sweep.as_read(each, call) for name, each in call.kwargs.items()}
     several = len(rule.operands) > 1
     found = sweep.apply(rule.pullback, args, kwargs, is_sequence=several)
-    is_built_in = outside.package_of(rule.pullback) in ("tapec", "tapec_runtime")
+    is_built_in = packages.is_own(rule.pullback)
     if several and not is_built_in:
         given = [
             operands.operand(sweep.t, found),

@@ -21,7 +21,6 @@ from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.discards import absorbing_calls
 from tapec.analysis.layout import Layout
 from tapec.analysis.shapes import ONE, covers
-from tapec.frontend import outside
 from tapec.frontend.tracer import Tracer
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -39,7 +38,7 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
 from tapec.transforms.writing import ZERO, Writer, cotangent_type, derived, in_dtype_of
-from tapec_runtime import kernels
+from tapec_runtime import kernels, packages
 
 #: Views that can be taken of a shadow just as they were of the array.
 REPLAYED = (
@@ -108,7 +107,7 @@ class Sweep(Writer):
     def as_read(self, value: Operand, statement: Statement) -> Operand:
         """Return a forward value as a statement saw or left it, copied if it changes later."""
 
-        for_numpy = not isinstance(statement, Call) or outside.is_library(statement.function)
+        for_numpy = not isinstance(statement, Call) or packages.is_stable(statement.function)
 
         def preserved(variable: Var) -> Operand:
             if not self.aliases.is_overwritten(variable, self.layout.points[statement]):
