@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tapec.backends.threads import set_num_threads
-from tapec.checkpoints import checkpoint
-from tapec.derivatives.directional import hvp, jvp
-from tapec.derivatives.gradients import grad, value_and_grad
-from tapec.derivatives.jacobians import hessian, jacobian
-from tapec.derivatives.pullbacks import vjp
+from tapec.api.directional import hvp, jvp
+from tapec.api.gradients import grad, value_and_grad
+from tapec.api.jacobians import hessian, jacobian
+from tapec.api.pullbacks import vjp
+from tapec.frontend.markers import checkpoint
+from tapec.system import stored_names
+from tapec.system.threads import set_num_threads
 from tapec_runtime import __version__
 from tapec_runtime.errors import (
     ArgumentError,
@@ -29,8 +30,8 @@ from tapec_runtime.errors import (
 
 if TYPE_CHECKING:
     from tapec import dask, rules, tf
+    from tapec.api.functions import function
     from tapec.checking import check_grad
-    from tapec.functions import function
     from tapec.optimize import minimize
     from tapec.solvers.decorator import implicit
     from tapec_runtime.nans import debug_nans
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from tapec_runtime.tape.gradient_tape import GradientTape, UnconnectedGradients
     from tapec_runtime.tape.tensor import Tensor, constant
     from tapec_runtime.tape.variables import Module, Variable
+
+stored_names.install()
 
 # Names that are imported when first used, by their module, to keep `import tapec` quick.
 _LAZY = {
@@ -51,7 +54,7 @@ _LAZY = {
     "custom_gradient": "tapec_runtime.tape.custom",
     "dask": "tapec.dask",
     "debug_nans": "tapec_runtime.nans",
-    "function": "tapec.functions",
+    "function": "tapec.api.functions",
     "implicit": "tapec.solvers.decorator",
     "minimize": "tapec.optimize",
     "rules": "tapec.rules",

@@ -134,7 +134,7 @@ def test_threads_do_not_share_what_the_loss_captures(threaded, backend):
 
 def test_each_task_starts_from_the_captured_state_and_is_not_compiled_anew(threaded):
     def compilations():
-        from tapec.derivatives import derivative
+        from tapec.api import derivative
 
         return sum(map(len, derivative._specialisations.values()))
 

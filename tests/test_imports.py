@@ -1,61 +1,44 @@
 """Imports go one way, and importing tapec loads nothing heavy."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
 
 import gast
-import pytest
 
 ROOT = Path(__file__).parents[1]
 
-# The passes that tidy a trace. Unlike the transforms, they inline nothing.
-PASSES = [
-    f"tapec.transforms.{name}"
-    for name in ("dead_code", "lifting", "overlaps", "simplify", "updates")
+# The parts of tapec, from the lowest. Each may import only those in earlier rows, and the runtime.
+LAYERS = [
+    ["system"],
+    ["ir"],
+    ["analysis", "artifacts"],
+    ["passes", "backends"],
+    ["frontend", "autodiff"],
+    ["pipeline", "fallback"],
+    ["export", "inspection"],
+    ["api"],
+    ["checking", "dask", "optimize", "rules", "solvers", "tf"],
+    ["__init__"],
+    ["cli"],
+    ["__main__"],
 ]
-
-# What each part may import of the compiler, besides itself. The other parts of tapec/ put these
-# together behind the public names. They may import anything, and nothing here imports them.
-BELOW = {
-    "tapec_runtime": [],
-    "tapec.ir": [],
-    "tapec.analysis": ["tapec.ir"],
-    "tapec.tracebacks": ["tapec.ir"],
-    **{name: ["tapec.ir", "tapec.analysis", *PASSES] for name in PASSES},
-    "tapec.arguments": ["tapec.ir"],
-    "tapec.artifacts": [],
-    "tapec.checkpoints": [],
-    "tapec.lean": [],
-    "tapec.locks": [],
-    "tapec.reflection": [],
-    "tapec.frontend": [
-        "tapec.ir",
-        "tapec.analysis",
-        "tapec.arguments",
-        "tapec.artifacts",
-        "tapec.checkpoints",
-        "tapec.reflection",
-        *PASSES,
-    ],
-    "tapec.transforms": ["tapec.ir", "tapec.analysis", "tapec.frontend"],
-    "tapec.backends": ["tapec.ir", "tapec.analysis", "tapec.tracebacks"],
-    "tapec.fallback": ["tapec.frontend.source", "tapec.reflection"],
-}
 
 
 def within(name, package):
     return f"{name}.".startswith(f"{package}.")
 
 
+def folder_of(package):
+    return (ROOT / "runtime" if package == "tapec_runtime" else ROOT) / package
+
+
 def imports(package):
     """Yield each module of a package with each name that it imports, in a function or not."""
-    root = ROOT / "runtime" if package == "tapec_runtime" else ROOT
-    place = root.joinpath(*package.split("."))
-    paths = sorted(place.rglob("*.py")) if place.is_dir() else [place.with_suffix(".py")]
-    for path in paths:
-        parts = path.relative_to(root).with_suffix("").parts
+    for path in sorted(folder_of(package).rglob("*.py")):
+        parts = path.relative_to(folder_of(package).parent).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from ((".".join(parts), alias.name) for alias in node.names)
@@ -64,14 +47,32 @@ def imports(package):
                 yield from ((".".join(parts), f"{origin}.{alias.name}") for alias in node.names)
 
 
-@pytest.mark.parametrize("package", BELOW)
-def test_imports_go_one_way(package):
-    allowed = [package, *BELOW[package]] + ["tapec.lean", "tapec.locks"] * within(package, "tapec")
-    assert [
-        f"{module} imports {name}"
-        for module, name in imports(package)
-        if within(name, "tapec") and not any(within(name, lower) for lower in allowed)
-    ] == []
+def parts(package):
+    """Return the parts of a package, each with the others that it imports."""
+    folder = folder_of(package)
+    names = {path.relative_to(folder).with_suffix("").parts[0] for path in folder.rglob("*.py")}
+    graph = {name: set() for name in names}
+    for module, name in imports(package):
+        if within(name, package):
+            source, target = module.split(".")[1], [*name.split("."), None][1]
+            graph[source] |= {target if target in names else "__init__"} - {source}
+    return graph
+
+
+def test_imports_go_down_the_layers():
+    height = {part: row for row, names in enumerate(LAYERS) for part in names}
+    graph = parts("tapec")
+    assert graph.keys() == height.keys()
+    assert [(a, b) for a in graph for b in graph[a] if height[b] >= height[a]] == []
+
+
+def test_the_runtime_has_no_cycle_and_never_imports_the_compiler():
+    graphlib.TopologicalSorter(parts("tapec_runtime")).prepare()
+    assert [module for module, name in imports("tapec_runtime") if within(name, "tapec")] == []
+
+
+def test_the_top_of_the_package_holds_only_folders():
+    assert {path.name for path in folder_of("tapec").glob("*.py")} == {"__init__.py", "__main__.py"}
 
 
 def test_only_the_front_end_imports_gast():

@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from tapec import lean
+from tapec.system import lean
 
 pytestmark = pytest.mark.parametrize("decorator", [dataclasses.dataclass, lean.dataclass])
 

@@ -140,3 +140,18 @@ class CheckpointError(TapecError, RuntimeError):
             "Move the printing, the unseeded generator or the change of outside state out of it.",
             location,
         )
+
+
+def complex_to_complex() -> ResultError:
+    return ResultError(
+        "A complex function of complex arguments has no one Jacobian unless it is holomorphic.",
+        "Use tapec.jvp or tapec.vjp, or pass the real and imaginary parts as separate arguments.",
+    )
+
+
+def crash(error: Exception, location: Location) -> InternalError:
+    cause = f"The compiler failed on this function, which is a bug in tapec: {error!r}"
+    advice = 'Please report it. Meanwhile backend="auto" runs the function on the tape.'
+    failure = InternalError(cause, advice, location)
+    failure.__cause__ = error
+    return failure

@@ -18,9 +18,20 @@ from tapec.analysis.graphs import reached
 from tapec.analysis.operations import Access
 from tapec.analysis.texts import Texts
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Method, Operand, Pack, Statement, Store, Var, variables_in
+from tapec.ir.nodes import (
+    Call,
+    Differentiate,
+    Effect,
+    Method,
+    Operand,
+    Pack,
+    Statement,
+    Store,
+    Var,
+    variables_in,
+)
 from tapec.ir.program import Program
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime import kernels, registry
 from tapec_runtime.errors import USE_AUTO, CompileError, MissingRuleError
 from tapec_runtime.registry import Elementwise, Nondifferentiable
@@ -78,6 +89,8 @@ class Activity:
             self._edge([source], target)
         if isinstance(statement, Store):
             self._edge([statement.value], statement.target)
+        elif isinstance(statement, Differentiate):
+            self._edge(statement.args, *statement.results)
         elif isinstance(statement, Call) and statement.results[0] not in self._program.inputs:
             access = operations.access_of(statement)
             if access in (Access.APPEND, Access.INSERT):

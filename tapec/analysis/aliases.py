@@ -28,10 +28,11 @@ from tapec.ir.nodes import (
     Statement,
     Store,
     Var,
+    Watch,
     variables_in,
 )
 from tapec.ir.program import Program
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime.registry import Composite
 
 
@@ -60,7 +61,7 @@ class Group:
 
 
 def phi_edges(statement: Statement) -> Iterator[tuple[Operand, Var]]:
-    """Yield each value that a branch, loop or invocation hands over, with what it becomes."""
+    """Yield each value that a statement hands over unchanged, with what it becomes."""
     match statement:
         case If():
             for arm in (statement.then, statement.orelse):
@@ -72,6 +73,8 @@ def phi_edges(statement: Statement) -> Iterator[tuple[Operand, Var]]:
         case Invoke():
             yield from zip(statement.args, statement.callee.parameters, strict=True)
             yield from zip(statement.callee.body.yields, statement.results, strict=True)
+        case Watch():
+            yield from zip(statement.args, statement.results, strict=True)
 
 
 def handovers(statement: Statement, layout: Layout) -> Iterable[tuple[Operand, Var]]:

@@ -13,6 +13,7 @@ from tapec.analysis.graphs import reached
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
+    Differentiate,
     Effect,
     If,
     Loop,
@@ -62,6 +63,9 @@ class Dependences:
                 self._choosers[self._outside] += self._regions_around(statement)
                 for result in statement.results:
                     self._choosers[result].append(self._outside)
+        elif isinstance(statement, Differentiate):
+            for result in statement.results:
+                self.sources[result] += variables_in(*statement.args)
         elif isinstance(statement, If | Loop):
             self._choosers[statement] += variables_in(*_deciding(statement))
             for result in statement.results:

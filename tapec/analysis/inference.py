@@ -321,3 +321,12 @@ def _as_array_type(part: Operand) -> Type:
     if isinstance(part, Pack) and part.kind is not slice:
         return result_type(np.array, [part], {})
     return part.type
+
+
+def may_overrun(target: Operand, index: Operand, value: Operand) -> bool:
+    """Tell whether `np.add.at` into a vector may broadcast a vector over a table of indices.
+
+    There NumPy reads past the end of the vector instead.
+    """
+    is_table = not is_basic(index) and index.type.ndim != 1
+    return is_table and all(each.type.ndim in (1, None) for each in (target, value))

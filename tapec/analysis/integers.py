@@ -21,6 +21,7 @@ from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
     Const,
+    Differentiate,
     Effect,
     Loop,
     Operand,
@@ -67,8 +68,8 @@ def keep_exact(statements: Sequence[Statement], differentiated: Sequence[Operand
     for statement in statements:
         for source, target in _choices(statement):
             sources[target].append(source)
-        if isinstance(statement, Call | Store):
-            for made in statement.results if isinstance(statement, Call) else [statement.target]:
+        if isinstance(statement, Call | Store | Differentiate):
+            for made in [statement.target] if isinstance(statement, Store) else statement.results:
                 sources[made] += variables_in(*operands_of(statement))
     for value in doubtful - reached(differentiated, sources):
         if isinstance(value, Var) and isinstance(value.type, types.Num):

@@ -197,3 +197,9 @@ def may_convert(call: Call) -> bool:
     """Tell whether a call makes numbers, and is given what may be their dtype."""
     is_given = any(isinstance(each.type, types.Object) for each in operands_of(call))
     return is_given and isinstance(call.results[0].type, types.Num)
+
+
+def parameter_names(rule: Rule, count: int) -> list[str]:
+    parameters = list(rule.signature.parameters.values()) if rule.signature else []
+    names = [each.name for each in parameters if each.kind <= inspect.Parameter.VAR_POSITIONAL]
+    return (names + names[-1:] * count + [""] * count)[:count]

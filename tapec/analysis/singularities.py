@@ -46,7 +46,7 @@ from tapec_runtime.singular.events import (
     is_tied,
     is_within_tolerance,
 )
-from tapec_runtime.singular.sizes import Making, is_size, makes_size
+from tapec_runtime.sizes import Making, is_size, makes_size
 
 #: These take infinite data to a finite value, with a slope of zero.
 _BOUNDED = (np.tanh, np.arctan, math.erf, math.erfc)

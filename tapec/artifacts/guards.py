@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 @dataclass(frozen=True)

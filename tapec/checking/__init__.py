@@ -14,14 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from tapec import arguments
-from tapec.arguments import Slot, Wrt
+from tapec.api import arguments
+from tapec.api.arguments import Wrt
+from tapec.api.directional import jvp
+from tapec.api.directions import is_inexact
+from tapec.api.gradients import grad
+from tapec.api.pullbacks import vjp
 from tapec.checking import vectors
 from tapec.checking.differences import Differences
-from tapec.derivatives.directional import jvp
-from tapec.derivatives.directions import is_inexact
-from tapec.derivatives.gradients import grad
-from tapec.derivatives.pullbacks import vjp
+from tapec.system.signatures import Slot, parameters_of
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, GradientCheckError, OptionError, ResultError
 
@@ -86,7 +87,7 @@ class _Point:
         self._given: dict[Slot, Any] = dict([*enumerate(args), *kwargs.items()])
         self.inputs = tuple(self._given[slot] for slot in slots)
         self.vector = vectors.vector_of(self.inputs, self.inputs)
-        parameters = arguments.parameters_of(f).items()
+        parameters = parameters_of(f).items()
         self._names = [name for name, each in parameters if each.kind < each.VAR_POSITIONAL]
 
     def call(self, function: Any, at: np.ndarray | None = None, **more: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.derivatives.directions import is_inexact
+from tapec.api.directions import is_inexact
 from tapec_runtime import nests
 
 

@@ -8,12 +8,12 @@ from argparse import Namespace
 from collections.abc import Callable
 
 import tapec
+from tapec.api.derivative import Derivative
+from tapec.api.gradients import Gradient, ValueAndGradient
 from tapec.backends.python.hints import identifier
 from tapec.cli.options import Status, UsageError, message_of
 from tapec.cli.outputs import watching_reads
 from tapec.cli.target import Target, load
-from tapec.derivatives.derivative import Derivative
-from tapec.derivatives.gradients import Gradient, ValueAndGradient
 from tapec.inspection.explanation import Explanation
 from tapec.ir.printer import format_function
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tapec import files
 from tapec.cli.options import UsageError
+from tapec.system import files
 
 #: The files that the running command has opened to read.
 _read: set[str] | None = None

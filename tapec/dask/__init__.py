@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-import tapec
+from tapec.api import gradients
 from tapec_runtime import nests
 from tapec_runtime.detaching import detached
 from tapec_runtime.errors import ArgumentError
@@ -45,7 +45,7 @@ def value_and_grad(
     except ImportError as error:
         error.add_note("tapec.dask needs the `dask` extra: pip install 'dask[distributed]'")
         raise
-    derivative = tapec.value_and_grad(f, wrt, has_aux=has_aux, backend=backend)
+    derivative = gradients.value_and_grad(f, wrt, has_aux=has_aux, backend=backend)
     try:
         client = client or distributed.get_client()
     except ValueError:

@@ -10,26 +10,25 @@ import os
 import re
 import sys
 import types
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from tapec import arguments, files
-from tapec.arguments import Slot
+from tapec.analysis.effects import can_run_twice
+from tapec.artifacts.outcomes import Compiled, Outcome
+from tapec.autodiff import suspicion
 from tapec.backends import python
 from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
 from tapec.backends.python.literals import call, name
-from tapec.derivatives.calls import moved_slots
-from tapec.derivatives.derivative import Derivative
-from tapec.derivatives.specialisation import Specialisation
 from tapec.export.capture import Capture
 from tapec.export.checks import Checks, slots_of
 from tapec.ir import nodes
 from tapec.ir import types as ir_types
 from tapec.ir.copying import copy_function
+from tapec.ir.limits import deep_recursion
 from tapec.ir.nodes import Call, Const, Function, Method, Operand, Pack, Var
-from tapec.pipeline.compiler import deep_recursion
-from tapec.transforms import suspicion
+from tapec.system import files
+from tapec.system.signatures import Slot, parameters_of
 from tapec_runtime import __version__
 from tapec_runtime.errors import ExportError
 from tapec_runtime.exported import v1 as surface
@@ -55,47 +54,40 @@ Exported by tapec {version}. The constants below are as they were at the time.
 It runs on this and every later release of tapec_runtime."""
 
 
-def export(
-    derivative: Derivative,
-    path: str | os.PathLike[str],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> None:
-    found = derivative._described(args, kwargs)
-    if error := found.error:
-        cause = f"Only a function that compiles whole can be exported. {error.cause}"
-        raise ExportError(cause, "Rewrite that line, or keep using tapec itself.", error.location)
+class Subject(NamedTuple):
+    """A derivative, as its module describes and calls it."""
+
+    transform: str
+    primal: Any
+    #: The options of the transform, as they would be written.
+    options: str
+    #: The arguments whose examples hold whole numbers, which a derivative takes as floats.
+    converted: list[Slot]
+    #: Gives the arguments of a call in which it, or a derivative inside it, differentiates.
+    moved: Callable[[Sequence[Any], dict[str, Any]], list[Slot]]
+    #: Where the derivative is in the result, if only that part is a derivative.
+    position: int | None
+
+
+def export(derivative: Subject, found: Outcome, path: str | os.PathLike[str]) -> None:
     with deep_recursion():
-        text = _module_text(derivative, found, _converted(derivative, args, kwargs))
+        text = _module_text(derivative, found)
     files.write_whole(path, text.encode(), [code.co_filename for code in found.sources])
 
 
-def _converted(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Slot]:
-    """Return the slots whose example holds whole numbers, which a derivative takes as floats."""
-    if not args and not kwargs:
-        return []
-    new_args, new_kwargs, slots = arguments.bind(derivative.primal, derivative._wrt, args, kwargs)
-    given = dict([*enumerate(args), *kwargs.items()])
-    bound = dict([*enumerate(new_args), *new_kwargs.items()])
-    return [slot for slot in slots if slot in given and bound[slot] is not given[slot]]
-
-
-def _module_text(derivative: Derivative, found: Specialisation, converted: list[Slot]) -> str:
-    assert found.compiled
-    kinds = _settled_kinds(found)
-    careful = found.compiled.careful
+def _module_text(derivative: Subject, found: Outcome) -> str:
+    compiled = found.result
+    assert isinstance(compiled, Compiled)
+    kinds = _settled_kinds(compiled)
+    careful = compiled.careful
     adjoint = (
         suspicion.flagged(careful) if kinds else copy_function(suspicion.without_notes(careful))
     )
-    first = next(nodes.walk(found.compiled.primal.function.body), None)
+    first = next(nodes.walk(compiled.primal.function.body), None)
     capture = Capture(first.span.location if first else None)
-    if found.compiled.backward:
+    if compiled.backward:
         raise capture.refusal("a pullback", "Export grad or value_and_grad.")
-    if any(
-        not found.compiled.primal.inputs[v].is_argument
-        for p in found.compiled.primal.overlaps
-        for v in p
-    ):
+    if any(not compiled.primal.inputs[v].is_argument for p in compiled.primal.overlaps for v in p):
         raise capture.refusal("a constant that shares memory with an array that is written")
     title, adjoint.name = capture.fresh(adjoint.name), f"_{adjoint.name}"
     parameters, signature = _parameters(derivative, found, capture)
@@ -114,16 +106,15 @@ def _module_text(derivative: Derivative, found: Specialisation, converted: list[
     statements = list(checks.statements(sketched))
     inputs += _take_classes(adjoint, checks.classes)
     listing = python.listing_of(adjoint, namespace=capture)
-    primal = adjoint.name.removeprefix(f"_{derivative._name}_")
-    options = f"wrt={derivative._wrt!r}" + ", has_aux=True" * derivative._has_aux
-    subject = f"{derivative._name}({primal}, {options})"
+    primal = adjoint.name.removeprefix(f"_{derivative.transform}_")
+    subject = f"{derivative.transform}({primal}, {derivative.options})"
     entry = [
         *_decorator(derivative, parameters, kinds, capture),
         *layout.wrap("def ", call(title, *map(name, signature)), ":", 0),
         *layout.docstring(f"Return what `tapec.{subject}` did.", 1),
         *(
             f"    {parameters[slot]} = {capture.spell(surface.floating)}({parameters[slot]})"
-            for slot in converted
+            for slot in derivative.converted
         ),
         *(line for each in statements for line in layout.wrap("", each, "", 1)),
         *layout.wrap("return ", call(listing.name, *inputs), "", 1),
@@ -138,36 +129,34 @@ def _module_text(derivative: Derivative, found: Specialisation, converted: list[
     return text
 
 
-def _settled_kinds(found: Specialisation) -> list[str]:
+def _settled_kinds(compiled: Compiled) -> list[str]:
     """Return the kinds of singular point that the module is to look out for, if it safely can."""
-    assert found.compiled
-    kinds = {site.kind for site in found.sites}
-    functions = nodes.functions_of(found.compiled.primal.function)
+    kinds = {site.kind for site in suspicion.sites_in(compiled.careful)}
+    functions = nodes.functions_of(compiled.primal.function)
     loops = [each for each in nodes.walk(functions[0].body) if isinstance(each, nodes.Loop)]
     always_ends = len(functions) == 1 and all(loop.bounds for loop in loops)
-    if kinds <= {Kind.POLE, Kind.SEARCH} or not (always_ends and found.can_run_twice):
+    if kinds <= {Kind.POLE, Kind.SEARCH} or not (always_ends and can_run_twice(compiled.primal)):
         return []
     return sorted(kind.name for kind in kinds - {Kind.SEARCH})
 
 
 def _decorator(
-    derivative: Derivative, parameters: dict[Slot, str], kinds: list[str], capture: Capture
+    derivative: Subject, parameters: dict[Slot, str], kinds: list[str], capture: Capture
 ) -> list[str]:
     if not kinds:
         return []
     count = sum(isinstance(slot, int) for slot in parameters)
     given = [0.0] * count, {slot: 0.0 for slot in parameters if isinstance(slot, str)}
-    moved = tuple(parameters[slot] for slot in moved_slots(derivative, *given))
-    position = None if isinstance(derivative.primal, Derivative) else derivative._position
+    moved = tuple(parameters[slot] for slot in derivative.moved(*given))
     alias = capture.module(v2.__name__)
-    return [f"@{alias}.settling({moved!r}, {position}, {tuple(kinds)!r})"]
+    return [f"@{alias}.settling({moved!r}, {derivative.position}, {tuple(kinds)!r})"]
 
 
 def _parameters(
-    derivative: Derivative, found: Specialisation, capture: Capture
+    derivative: Subject, found: Outcome, capture: Capture
 ) -> tuple[dict[int | str, str], list[str]]:
     """Name each argument of the call, and return those names with the signature that takes them."""
-    declared = arguments.parameters_of(derivative.primal).values()
+    declared = parameters_of(derivative.primal).values()
     positional = [each.name for each in declared if each.kind < inspect.Parameter.VAR_POSITIONAL]
     names: dict[int | str, str] = {}
     for slot in slots_of(found.guard).values():

@@ -34,7 +34,7 @@ from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
 from tapec.fallback.session import Path, Session, current, note, running
-from tapec.reflection import reads_frames, reads_its_caller
+from tapec.frontend.reflection import reads_frames, reads_its_caller
 from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.packages import library_of
@@ -395,7 +395,7 @@ def _for_custom(function: Function) -> Function:
 
 def _primal_if_recursive(function: Any) -> Any:
     """Inside a function that is decorated with a transform, its own name means the primal."""
-    derivative, frame = sys.modules.get("tapec.derivatives.derivative"), _instrumented_frame()
+    derivative, frame = sys.modules.get("tapec.api.derivative"), _instrumented_frame()
     if derivative is None or frame is None:
         return function
     for code in (frame.f_code, origins[id(frame.f_code)]()):

@@ -18,7 +18,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from tapec.frontend.source import definition_of, enclosing_class
-from tapec.locks import compiling
+from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.

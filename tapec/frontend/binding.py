@@ -19,17 +19,8 @@ from tapec.frontend import (
 from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    NONE,
-    Closure,
-    Fixed,
-    Partial,
-    Ref,
-    Value,
-    constant,
-    is_constant,
-)
-from tapec.ir.nodes import Const
+from tapec.frontend.values import Closure, Fixed, Partial, Ref, Value, constant
+from tapec.ir.nodes import NONE, Const, is_constant
 
 
 def completed(t: Tracer, first: Sequence[Value], more: Sequence[Value]) -> list[Value]:

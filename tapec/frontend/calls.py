@@ -41,20 +41,11 @@ from tapec.frontend import (
 from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.merging import RESULT
-from tapec.frontend.tracer import TooLarge, Tracer
-from tapec.frontend.values import (
-    DYNAMIC,
-    FALSE,
-    NONE,
-    Closure,
-    Fixed,
-    Partial,
-    Ref,
-    Value,
-    constant,
-)
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import DYNAMIC, FALSE, Closure, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Method, Var
+from tapec.ir.limits import TooLarge
+from tapec.ir.nodes import NONE, Const, Effect, Method, Var
 from tapec_runtime import nests, packages, registry
 from tapec_runtime.errors import USE_AUTO, CompileError
 

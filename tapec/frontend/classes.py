@@ -17,7 +17,7 @@ from tapec.artifacts.guards import HasClass, Is, Known
 from tapec.frontend import outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime import packages
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9

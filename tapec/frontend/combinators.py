@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from tapec.checkpoints import checkpoint
 from tapec.frontend import (
     binding,
     calls,
@@ -26,21 +25,11 @@ from tapec.frontend import (
     operands,
     prelude,
 )
+from tapec.frontend.markers import checkpoint
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    DYNAMIC,
-    FALSE,
-    NEW,
-    NONE,
-    TRUE,
-    Closure,
-    Fixed,
-    Lazy,
-    Value,
-    is_tuple,
-)
+from tapec.frontend.values import DYNAMIC, FALSE, NEW, TRUE, Closure, Fixed, Lazy, Value, is_tuple
 from tapec.ir import types
-from tapec.ir.nodes import Const, Operand
+from tapec.ir.nodes import NONE, Const, Operand
 
 
 def source_of_lazy(

@@ -15,9 +15,9 @@ from typing import Any
 from tapec.frontend import binding, calls, classes, containers, descriptors, objects, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NEW, Fixed, Maybe, Ref, Value, is_constant
+from tapec.frontend.values import NEW, Fixed, Maybe, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const
+from tapec.ir.nodes import Const, is_constant
 from tapec_runtime import packages
 
 

@@ -18,7 +18,6 @@ from tapec.frontend.values import (
     DYNAMIC,
     FALSE,
     NEW,
-    NONE,
     TRUE,
     Closure,
     Fixed,
@@ -29,8 +28,8 @@ from tapec.frontend.values import (
     is_tuple,
 )
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Method, Operand, Pack, Store, Var
-from tapec.transforms.simplify import key_of
+from tapec.ir.nodes import NONE, Const, Effect, Method, Operand, Pack, Store, Var
+from tapec.passes.simplify import key_of
 
 _LONGEST_FIXED, _LONGEST_UNROLLED = 256, 32
 #: The name of the method that makes each class of view.

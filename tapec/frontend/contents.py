@@ -16,9 +16,20 @@ from tapec.artifacts import guards
 from tapec.frontend import classes, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Ref, Value
+from tapec.frontend.values import Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Operand, Store, Var, operands_of, variables_in, walk
+from tapec.ir.nodes import (
+    NONE,
+    Call,
+    Const,
+    Effect,
+    Operand,
+    Store,
+    Var,
+    operands_of,
+    variables_in,
+    walk,
+)
 from tapec_runtime import kernels, packages
 
 

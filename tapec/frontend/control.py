@@ -11,9 +11,9 @@ from typing import Any
 
 from tapec.frontend.merging import RESULT, Merger
 from tapec.frontend.tracer import Tracer, Unreachable
-from tapec.frontend.values import FALSE, TRUE, Heap, Value, is_constant
-from tapec.ir.nodes import UNDEFINED, Block, Const, If, Operand, Var
-from tapec.lean import dataclass
+from tapec.frontend.values import FALSE, TRUE, Heap, Value
+from tapec.ir.nodes import UNDEFINED, Block, Const, If, Operand, Var, is_constant
+from tapec.system.lean import dataclass
 
 #: The rest of the pass, or of the function, is skipped.
 SKIP = "<skipped>"

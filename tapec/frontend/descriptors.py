@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from tapec.frontend import calls, classes, contents, libraries, objects, operands, outside
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
+from tapec.frontend.values import Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Method, Operand
+from tapec.ir.nodes import NONE, Const, Effect, Method, Operand
 from tapec_runtime import packages
 
 SLOT = builtin_types.MemberDescriptorType

@@ -24,18 +24,8 @@ from tapec.frontend import (
     subscripts,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    FALSE,
-    NEW,
-    NONE,
-    TRUE,
-    Fixed,
-    Lazy,
-    Maybe,
-    Value,
-    constant,
-)
-from tapec.ir.nodes import Const, Method, Operand
+from tapec.frontend.values import FALSE, NEW, TRUE, Fixed, Lazy, Maybe, Value, constant
+from tapec.ir.nodes import NONE, Const, Method, Operand
 
 _WORDS = {"SetComp": "set", "Set": "set"}
 

@@ -30,7 +30,7 @@ from tapec.artifacts.guards import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime.errors import NestError
 
 # The time to trace a nest grows faster than its depth.

@@ -12,7 +12,7 @@ import gast
 from tapec.frontend import source
 from tapec.frontend.externals import External
 from tapec.frontend.values import Ref, Value
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)

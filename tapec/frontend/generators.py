@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from tapec.frontend import calls, control, statements
 from tapec.frontend.frames import Consumer
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import FALSE, NONE, Closure, Value
-from tapec.ir.nodes import Const
-from tapec.lean import dataclass
+from tapec.frontend.values import FALSE, Closure, Value
+from tapec.ir.nodes import NONE, Const
+from tapec.system.lean import dataclass
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tapec import checkpoints
 from tapec.frontend import (
     calls,
     checkpointing,
@@ -26,6 +25,7 @@ from tapec.frontend import (
     introspection,
     iteration,
     iterators,
+    markers,
     names,
     numeric,
     objects,
@@ -37,21 +37,9 @@ from tapec.frontend import (
     symbols,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    DYNAMIC,
-    FALSE,
-    NONE,
-    Fixed,
-    Lazy,
-    Maybe,
-    Partial,
-    Ref,
-    Value,
-    is_constant,
-    is_tuple,
-)
+from tapec.frontend.values import DYNAMIC, FALSE, Fixed, Lazy, Maybe, Partial, Ref, Value, is_tuple
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Var
+from tapec.ir.nodes import NONE, Const, Effect, Var, is_constant
 
 #: Takes the tracer and the call's own arguments. None leaves the call to its rule, if any.
 Intrinsic = Callable[..., Value | None]
@@ -157,17 +145,17 @@ def _unchanged(t: Tracer, value: Value, /) -> Value:
     return value
 
 
-@_intrinsic(checkpoints.checkpoint)
+@_intrinsic(markers.checkpoint)
 def _checkpoint(t: Tracer, target: Value, /) -> Value | None:
     is_callable = introspection.is_callable(t, target)
     if not isinstance(is_callable, Const) and not isinstance(target, Lazy):
         return None
     if isinstance(is_callable, Const) and is_callable.value:
-        return Partial(Const(checkpoints.recomputed), (target,))
-    return iterators.lazy(t, checkpoints.checkpoint, [target])
+        return Partial(Const(markers.recomputed), (target,))
+    return iterators.lazy(t, markers.checkpoint, [target])
 
 
-@_intrinsic(checkpoints.recomputed)
+@_intrinsic(markers.recomputed)
 def _recomputed(t: Tracer, function: Value, /, *args: Value, **kwargs: Value) -> Value:
     return checkpointing.call(t, function, args, kwargs)
 

@@ -29,7 +29,6 @@ from tapec.frontend.values import (
     DYNAMIC,
     FALSE,
     NEW,
-    NONE,
     TRUE,
     Closure,
     Fixed,
@@ -38,10 +37,9 @@ from tapec.frontend.values import (
     Partial,
     Ref,
     Value,
-    is_constant,
 )
 from tapec.ir import types
-from tapec.ir.nodes import Const, Operand, Var
+from tapec.ir.nodes import NONE, Const, Operand, Var, is_constant
 from tapec_runtime.dispatch import Transient
 
 _BY_CLASS_ALONE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from tapec.checkpoints import checkpoint
 from tapec.frontend import (
     calls,
     checkpointing,
@@ -26,6 +25,7 @@ from tapec.frontend import (
     prelude,
     subscripts,
 )
+from tapec.frontend.markers import checkpoint
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import DYNAMIC, TRUE, Fixed, Lazy, Ref, Value
 from tapec.ir import types

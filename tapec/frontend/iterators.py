@@ -28,19 +28,10 @@ from tapec.frontend import (
     subscripts,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    FALSE,
-    NEW,
-    TRUE,
-    Fixed,
-    Lazy,
-    Ref,
-    Value,
-    is_constant,
-)
+from tapec.frontend.values import FALSE, NEW, TRUE, Fixed, Lazy, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Operand, Var
-from tapec.lean import dataclass
+from tapec.ir.nodes import Const, Effect, Operand, Var, is_constant
+from tapec.system.lean import dataclass
 from tapec_runtime import kernels, packages
 from tapec_runtime.errors import USE_AUTO, CompileError
 

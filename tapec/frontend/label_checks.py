@@ -37,12 +37,13 @@ from tapec.ir.nodes import (
     Statement,
     Store,
     Var,
+    Watch,
     operands_of,
     variables_in,
     walk,
 )
 from tapec.ir.program import Program
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime import kernels, packages, registry
 from tapec_runtime.errors import USE_AUTO, CompileError, EscapeError
 from tapec_runtime.kernels import pandas_checks as checks
@@ -209,6 +210,8 @@ class _Flow:
                 self.lasting |= self.of(value)
         if isinstance(statement, Store):
             return list(self._for_store(statement))
+        if isinstance(statement, Watch) and (sources := self.of(*statement.args)):
+            return [(checks.require_rank_below, sources, 1, "cannot be differentiated")]
         if not isinstance(statement, Call):
             return []
         function = statement.function

@@ -17,9 +17,9 @@ import numpy as np
 from tapec.frontend import classes, contents, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Value, constant
+from tapec.frontend.values import Value, constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect
+from tapec.ir.nodes import NONE, Const, Effect
 from tapec_runtime import packages
 
 _CONSTANT = builtin_types.ModuleType | float | int | str | tuple | np.generic | None

@@ -13,9 +13,9 @@ from tapec.frontend import control
 from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
 from tapec.frontend.merging import RESULT, Merger, Phi
 from tapec.frontend.tracer import Restart, Tracer
-from tapec.frontend.values import FALSE, Heap, Maybe, is_constant, may_be_unbound
+from tapec.frontend.values import FALSE, Heap, Maybe, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var
+from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var, is_constant
 
 Bounds = tuple[Operand, Operand, Operand]
 #: Traces one pass, given its index.

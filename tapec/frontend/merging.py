@@ -10,7 +10,6 @@ from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
     FALSE,
-    NONE,
     TRUE,
     UNBOUND,
     Closure,
@@ -22,11 +21,10 @@ from tapec.frontend.values import (
     Partial,
     Ref,
     Value,
-    is_constant,
     same,
 )
 from tapec.ir import types
-from tapec.ir.nodes import UNDEFINED, Const, Operand, Pack, Var
+from tapec.ir.nodes import NONE, UNDEFINED, Const, Operand, Pack, Var, is_constant
 
 #: The key under which a scope holds the value to return.
 RESULT = "<result>"

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec.arguments import parameters_of
 from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.nodes import Const
+from tapec.system.signatures import parameters_of
 
 #: Functions and methods that change an argument whatever their options.
 NAMES = frozenset(

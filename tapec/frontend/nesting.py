@@ -1,14 +1,14 @@
 """Traces a `grad` that is called inside the function being differentiated.
 
-The inner function is inlined between two markers, `watch` and `differentiate`, which
-`transforms.nested` later replaces by the inner derivative's own code.
+The inner function is inlined between a `Watch` and a `Differentiate`, which
+`autodiff.nested` later replaces by the inner derivative's own code.
 """
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -26,27 +26,11 @@ from tapec.frontend.values import (
     is_tuple,
 )
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Operand, Var
+from tapec.ir.nodes import Const, Differentiate, Operand, Var, Watch
 from tapec_runtime import packages
 from tapec_runtime.errors import CompileError
 
 _NAMES = ("grad", "value_and_grad")
-
-
-def watch(*arguments: Any) -> NoReturn:
-    """Marks where an inner function starts. Its results stand for the differentiated leaves."""
-    raise AssertionError("a marker never runs")
-
-
-def differentiate(value: Any, *watched: Any) -> NoReturn:
-    """Marks where an inner function ends. Its results are the gradients of the watched leaves."""
-    raise AssertionError("a marker never runs")
-
-
-def is_marker(statement: object) -> bool:
-    return isinstance(statement, Call) and (
-        statement.function is watch or statement.function is differentiate
-    )
 
 
 def applied(
@@ -62,7 +46,7 @@ def transformed(
 ) -> Value | None:
     """Trace `grad(f, ...)` itself. Returns None for any other call."""
     name = getattr(function, "__name__", None)
-    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.derivatives.gradients":
+    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.api.gradients":
         return None
     given: dict[str, Value] = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
     given |= dict(zip(("f", "wrt"), args, strict=False)) | kwargs
@@ -111,7 +95,8 @@ def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Val
     originals = Fixed(tuple(_as_float(t, arguments[slot]) for slot in slots))
     leaves: list[Operand] = []
     _mapped(t, originals, leaves.append)  # type: ignore[arg-type]
-    watched = _marked(t, watch, leaves, [Var(leaf.type) for leaf in leaves])
+    watched = [Var(leaf.type) for leaf in leaves]
+    t.add(Watch(list(watched), leaves, t.span))
     standins = _filled(t, originals, iter(watched))
     before = [t.heap.get(each) for each in _containers(t, standins)]
     arguments |= zip(slots, standins.items, strict=True)
@@ -125,17 +110,12 @@ def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Val
     if pair is None or len(pair) != 1 + bool(has_aux) or not isinstance(pair[0], Var | Const):
         t.refuse("The compiler cannot tell the structure of the inner function's result.")
     results = [Var(_gradient_type(each.type), each.name and f"d{each.name}") for each in watched]
-    gradients = _filled(t, originals, iter(_marked(t, differentiate, [pair[0], *watched], results)))
+    t.add(Differentiate(results, [pair[0], *watched], t.span))
+    gradients = _filled(t, originals, iter(results))
     found = gradients if several else gradients.items[0]
     if name == "value_and_grad":
         return Fixed((Fixed(tuple(pair)) if has_aux else pair[0], found))
     return Fixed((found, pair[1])) if has_aux else found
-
-
-def _marked(t: Tracer, marker: Any, args: list[Operand], results: list[Var]) -> list[Var]:
-    t.emit(marker, args, types.NONE, Effect.ORDERED)
-    t.last_call.results, t.last_call.unpacks = results, True
-    return results
 
 
 def _gradient_type(kind: types.Type) -> types.Type:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import operator
 from collections.abc import Sequence
@@ -11,23 +10,15 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference, operations, powers
-from tapec.arguments import parameters_of
 from tapec.artifacts import guards
 from tapec.frontend import calls, labelled, mutators, opaque, operands, rejections, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    DYNAMIC,
-    Closure,
-    Fixed,
-    Partial,
-    Ref,
-    Value,
-    constant,
-    is_constant,
-)
+from tapec.frontend.values import DYNAMIC, Closure, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
+from tapec.ir.nodes import Const, Operand, Pack, Var, is_constant
+from tapec.passes.typed_calls import add_call
+from tapec.system.signatures import parameters_of
 from tapec_runtime import kernels, registry, validation
 from tapec_runtime.errors import USE_AUTO, CompileError
 from tapec_runtime.registry import (
@@ -95,21 +86,16 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     if function in (np.asarray, np.asanyarray) and _is_unchanged_by_asarray(t, args, kwargs):
         return args[0]
 
-    names = _parameter_names(rule, len(args))
+    names = operations.parameter_names(rule, len(args))
     if getattr(function, "__self__", None) is math:
         pairs = zip(names, args, strict=True)
         args = [_as_math_reads(t, arg) if name in rule.operands else arg for name, arg in pairs]
     given = [_argument(t, rule, name, arg) for name, arg in zip(names, args, strict=True)]
     keywords = {name: _argument(t, rule, name, arg) for name, arg in kwargs.items()}
     if isinstance(rule, Elementwise) and any(each.type == _RANGE for each in given):
-        is_numpys = isinstance(function, np.ufunc) or any(map(_is_numpy_value, given))
+        is_numpys = isinstance(function, np.ufunc) or any(types.is_numpys(x.type) for x in given)
         given = [as_array(t, each) if is_numpys and each.type == _RANGE else each for each in given]
     return emit(t, function, given, keywords)
-
-
-def _is_numpy_value(value: Operand) -> bool:
-    kind = value.type
-    return isinstance(kind, types.Num) and kind.form in (types.Form.NUMPY, types.Form.ARRAY)
 
 
 def _as_math_reads(t: Tracer, value: Value) -> Value:
@@ -142,32 +128,15 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
             else arg
             for arg in args
         ]
-    if t.span.derived:
-        function = _without_exceptions(function, args)
-    kind, rule = inference.result_type(function, args, kwargs), registry.lookup(function)
+    result = add_call(t, function, args, kwargs)
     if t.site in t.facts.complex_powers and powers.is_power(function) and not t.span.derived:
-        kind = types.Num(None, kind.ndim, kind.form)
-    is_foreign = any(map(_is_foreign, (*args, *kwargs.values())))
-    if kind == types.ANY and isinstance(rule, Elementwise | Linear):
-        kind = kind if any(map(_is_foreign, _operands(rule, args, kwargs))) else types.Num()
-    result = t.emit(function, args, kind, Effect.ORDERED if is_foreign else Effect.PURE, kwargs)
+        result.type = types.Num(None, result.type.ndim, result.type.form)
+    kind = result.type
     _note_guardable(t, result, function, args)
     t.note_dependence(result, args)
     if not isinstance(kind, types.Tuple) or function in (np.shape, np.broadcast_shapes):
         return result
-    if not kind.items:
-        return Fixed((), kind.kind)
-    call = t.last_call
-    call.results, call.unpacks = [Var(item) for item in kind.items], True
-    return Fixed(tuple(call.results), kind.kind)
-
-
-def _operands(rule: Rule, args: Sequence[Operand], kwargs: dict[str, Operand]) -> list[Operand]:
-    """Return the arguments that a rule differentiates in."""
-    if isinstance(rule, Elementwise):
-        return list(args)
-    named = [*zip(_parameter_names(rule, len(args)), args, strict=True), *kwargs.items()]
-    return [value for name, value in named if name in rule.operands]
+    return Fixed(tuple(t.unpack(kind.items)) if kind.items else (), kind.kind)
 
 
 def emit_item(t: Tracer, container: Var, index: Operand, kind: types.Type) -> Var:
@@ -176,31 +145,6 @@ def emit_item(t: Tracer, container: Var, index: Operand, kind: types.Type) -> Va
     if kind == types.INT:
         _note_guardable(t, item, operator.getitem, [container, index])
     return item
-
-
-def _is_foreign(value: Operand) -> bool:
-    """Tell whether a value may be an object that gives NumPy's functions a meaning of its own."""
-    if isinstance(value, Pack):
-        return any(map(_is_foreign, value.items))
-    kind = value.type
-    if isinstance(kind, types.Container):
-        kind = kind.item
-    return isinstance(value, Var) and isinstance(kind, types.Object) and types.is_mutable(kind)
-
-
-def _without_exceptions(function: Any, args: Sequence[Operand]) -> Any:
-    """Spell a derivative's arithmetic so that it gives inf or NaN where Python's would raise."""
-    if function is operator.truediv:
-        divisor = args[1]
-        if isinstance(divisor, Const) and divisor.value != 0:
-            return function
-    elif function is not operator.pow:
-        return function
-    if any(map(_is_numpy_value, args)):
-        return function
-    if function is operator.pow and all(types.has_dtype(arg.type, "iub") for arg in args):
-        return function
-    return np.divide if function is operator.truediv else np.power
 
 
 def _is_code(value: Value) -> bool:
@@ -222,7 +166,7 @@ def _expand(
         cause = f"{registry.name_of(function)} can be differentiated only on the tape."
         reason = CompileError(cause, USE_AUTO, t.span.location)
         return opaque.call(t, Const(function), args, kwargs, reason)
-    names = _parameter_names(rule, len(args))
+    names = operations.parameter_names(rule, len(args))
     args = [*(operands.not_none(t, arg) for arg in args[:1]), *args[1:]]
     args = [_setting(t, name, arg) for name, arg in zip(names, args, strict=True)]
     kwargs = {name: _setting(t, name, arg) for name, arg in kwargs.items()}
@@ -242,12 +186,6 @@ def _expand(
 def _is_own_method(function: Any, receiver: Value) -> bool:
     kind = getattr(getattr(receiver, "type", None), "kind", None)
     return kind is not None and getattr(kind, getattr(function, "__name__", ""), None) is function
-
-
-def _parameter_names(rule: Rule, count: int) -> list[str]:
-    parameters = list(rule.signature.parameters.values()) if rule.signature else []
-    names = [each.name for each in parameters if each.kind <= inspect.Parameter.VAR_POSITIONAL]
-    return (names + names[-1:] * count + [""] * count)[:count]
 
 
 def _setting(t: Tracer, name: str, value: Value) -> Value:

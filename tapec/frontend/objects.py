@@ -33,18 +33,9 @@ from tapec.frontend import (
     outside,
 )
 from tapec.frontend.tracer import Restart, Tracer
-from tapec.frontend.values import (
-    Closure,
-    Fixed,
-    Maybe,
-    Partial,
-    Ref,
-    Value,
-    is_constant,
-    may_be_unbound,
-)
+from tapec.frontend.values import Closure, Fixed, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var
+from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var, is_constant
 from tapec_runtime import packages, registry
 
 _SLOTS = (builtin_types.MemberDescriptorType, builtin_types.GetSetDescriptorType)

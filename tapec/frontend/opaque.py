@@ -15,13 +15,13 @@ from typing import Any, NoReturn
 import gast
 import numpy as np
 
-from tapec import reflection
 from tapec.analysis import operations
-from tapec.frontend import classes, containers, frames, mutators, names, operands
-from tapec.frontend.tracer import Tracer, Unavoidable
-from tapec.frontend.values import NONE, UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
+from tapec.frontend import classes, containers, frames, mutators, names, operands, reflection
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import UNBOUND, Closure, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Method, Operand, Var
+from tapec.ir.limits import Unavoidable
+from tapec.ir.nodes import NONE, Const, Effect, Method, Operand, Var
 from tapec_runtime import packages
 from tapec_runtime.errors import USE_AUTO, CompileError
 

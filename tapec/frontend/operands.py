@@ -27,7 +27,6 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import (
     DYNAMIC,
     FALSE,
-    NONE,
     TRUE,
     UNBOUND,
     Closure,
@@ -41,7 +40,7 @@ from tapec.frontend.values import (
     may_be_unbound,
 )
 from tapec.ir import types
-from tapec.ir.nodes import Const, Effect, Operand, Pack, Var
+from tapec.ir.nodes import NONE, Const, Effect, Operand, Pack, Var
 from tapec_runtime import nests
 
 
@@ -168,20 +167,7 @@ def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     )
     if ref.kind is list:
         return Pack(list, parts)
-    return built(t, ref.kind, tuple(record), parts)
-
-
-def built(t: Tracer, kind: type, keys: tuple[Any, ...], parts: tuple[Operand, ...]) -> Operand:
-    """Return a new container of the given class."""
-    if kind in (list, tuple):
-        return Pack(kind, parts)
-    result = types.Object(kind)
-    if kind is dict:
-        pairs = (Pack(tuple, (Const(key), part)) for key, part in zip(keys, parts, strict=True))
-        return t.emit(dict, [Pack(list, tuple(pairs))], result)
-    if issubclass(kind, tuple) and hasattr(kind, "_make"):
-        return t.emit(kind._make, [Pack(tuple, parts)], result)
-    return t.emit(nests.build, [Const(kind), Const(keys), Pack(list, parts)], result)
+    return t.container(ref.kind, tuple(record), parts)
 
 
 def truth(t: Tracer, value: Value) -> Operand:

@@ -15,9 +15,9 @@ from tapec.artifacts.guards import ItemsAre, Truth
 from tapec.frontend import classes, hooks
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Fixed, Partial, Ref, Value, constant
+from tapec.frontend.values import Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
-from tapec.ir.nodes import Const, Var
+from tapec.ir.nodes import NONE, Const, Var
 from tapec_runtime import packages, registry
 from tapec_runtime.dispatch import Traced
 

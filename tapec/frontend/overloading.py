@@ -19,9 +19,9 @@ from tapec.frontend import (
     symbols,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Fixed, Ref, Value, is_constant
+from tapec.frontend.values import Fixed, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Var
+from tapec.ir.nodes import Const, Var, is_constant
 from tapec_runtime.errors import USE_AUTO, CompileError
 
 _EQUALITIES = ("eq", "ne")

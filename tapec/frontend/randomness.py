@@ -10,10 +10,10 @@ import numpy as np
 from tapec.analysis import inference
 from tapec.frontend import mutators, operands
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, Value
+from tapec.frontend.values import Value
 from tapec.ir import types
-from tapec.ir.nodes import Effect, Method, Operand
-from tapec.lean import dataclass
+from tapec.ir.nodes import NONE, Effect, Method, Operand
+from tapec.system.lean import dataclass
 from tapec_runtime import packages
 
 

@@ -16,8 +16,8 @@ from tapec.frontend.tracer import Restart, Tracer, Unreachable
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple, same
 from tapec.ir import types
 from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var
-from tapec.lean import dataclass
-from tapec.transforms.simplify import key_of
+from tapec.passes.simplify import key_of
+from tapec.system.lean import dataclass
 from tapec_runtime import packages
 
 _MOST_PASSES = 12

@@ -28,7 +28,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from tapec.locks import compiling
+from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda

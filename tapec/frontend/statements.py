@@ -30,9 +30,9 @@ from tapec.frontend import (
 from tapec.frontend.control import BROKE, FLAGS, SKIP, STOP
 from tapec.frontend.merging import RESULT
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import NONE, TRUE, UNBOUND, Value, is_constant
+from tapec.frontend.values import TRUE, UNBOUND, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Operand, Var
+from tapec.ir.nodes import NONE, Const, Operand, Var, is_constant
 
 _WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class"}
 # What follows a jump is nested in the other arm, until that would be too deep for Python.

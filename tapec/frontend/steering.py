@@ -53,12 +53,12 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
         Effect.OPAQUE,
         is_sink=True,
     )
-    values, pullback = surveying.results(t, [types.ANY, types.ANY], "value")
+    values, pullback = t.unpack([types.ANY, types.ANY], "value")
     pullback.name = "pullback"
     t.first_unknown_code = t.first_unknown_code or t.span
     sources = Pack(tuple, tuple(operands.operand(t, leaf) for leaf in inputs))
     t.emit(linked, [values, pullback, sources], types.ANY)
-    return surveying.filled(t, form, iter(surveying.results(t, leaves, "")))
+    return surveying.filled(t, form, iter(t.unpack(leaves, "")))
 
 
 def _value_in(t: Tracer, result: Value) -> Value:

@@ -91,19 +91,10 @@ def add_at(t: Tracer, array: Value, index: Value, value: Value) -> bool:
     if target.dtype is None or terms.dtype is None or not np.can_cast(terms.dtype, target.dtype):
         return False
     where = operands.operand(t, index)
-    if may_overrun(array, where, value):
+    if inference.may_overrun(array, where, value):
         return False
     t.add(Store(array, where, value, t.span, accumulate=True))
     return True
-
-
-def may_overrun(target: Operand, index: Operand, value: Operand) -> bool:
-    """Tell whether `np.add.at` into a vector may broadcast a vector over a table of indices.
-
-    There NumPy reads past the end of the vector instead.
-    """
-    is_table = not inference.is_basic(index) and index.type.ndim != 1
-    return is_table and all(each.type.ndim in (1, None) for each in (target, value))
 
 
 def _numbers(t: Tracer, value: Value) -> Operand:

@@ -23,7 +23,7 @@ from tapec.frontend import containers, objects, operands, tracing
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Operand, Pack, Var, walk
+from tapec.ir.nodes import Call, Const, Effect, Operand, Pack, walk
 from tapec_runtime import nests, packages
 from tapec_runtime.detaching import detached
 from tapec_runtime.errors import TapecError
@@ -54,7 +54,7 @@ def survey(
     try:
         sketches = [_sketch(t, arg) for arg in args]
         keywords = {name: _sketch(t, arg) for name, arg in kwargs.items()}
-        trace = tracing.trace(tracing.Request(function, sketches, keywords, ()), outputs)
+        trace = tracing.trace(tracing.Subject(function, sketches, keywords), outputs)
     except TapecError:
         return ANY_NUMBER, False
     if not found:
@@ -102,12 +102,6 @@ def argument(t: Tracer, value: Value, is_sink: bool) -> Operand:
 def described(kinds: Sequence[types.Num]) -> Const:
     """Return the dtype and the rank of each leaf, for the compiled code's check."""
     return Const(tuple((None if k.dtype is None else k.dtype.name, k.ndim) for k in kinds))
-
-
-def results(t: Tracer, kinds: Sequence[types.Type], name: str) -> list[Var]:
-    """Have the latest call give a tuple of values of these types."""
-    t.last_call.results, t.last_call.unpacks = [Var(kind, name) for kind in kinds], True
-    return list(t.last_call.results)
 
 
 def types_in(form: Any) -> list[types.Num]:

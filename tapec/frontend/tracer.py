@@ -20,6 +20,8 @@ from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.values import Heap, Ref, Site, Value
 from tapec.ir import types
+from tapec.ir.builder import Builder
+from tapec.ir.limits import TooLarge, Unavoidable
 from tapec.ir.nodes import (
     Block,
     Call,
@@ -28,7 +30,6 @@ from tapec.ir.nodes import (
     Invoke,
     Method,
     Operand,
-    Origin,
     Raise,
     Span,
     Statement,
@@ -36,13 +37,11 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime.errors import USE_AUTO, CompileError, Location
 
 T = TypeVar("T")
 
-#: A trace that grows past this many statements is given up.
-MOST_STATEMENTS = 50_000
 _DEEPEST_TYPE = 16
 # A run-time value of one of these types may be an outside container that is traced as its items.
 _MAY_BE_FIXED = [types.Object(kind) for kind in (None, list, dict, OrderedDict)]
@@ -84,21 +83,12 @@ class Unreachable(BaseException):
     """The path being traced always raises."""
 
 
-class Unavoidable(CompileError):
-    """Running some part of the function as plain Python would not help, so nothing is retried."""
-
-
-class TooLarge(Unavoidable):
-    """A limit was passed, and no smaller part of the function is to blame."""
-
-
-class Tracer:
+class Tracer(Builder):
     def __init__(self, facts: Facts, span: Span) -> None:
+        super().__init__(span)
         self.facts = facts
         self.externals = Externals(span)
-        self.block = Block()
         self.heap: Heap = {}
-        self.span = span
         self.frames: list[Frame] = []
         #: The call nodes that lead to the current frame, and the node being traced.
         self.path: Site = ()
@@ -153,11 +143,6 @@ class Tracer:
         self.order, self.relies_on_order = 1, False
         #: The program takes a power for real, and checks that as it runs.
         self.speculates = False
-        #: Every zero absorbs an inf, and a pole passes no derivative on.
-        self.probes = False
-        #: The function calls a derivative itself.
-        self.is_nested = False
-        self.size = 0
 
     @property
     def frame(self) -> Frame:
@@ -183,16 +168,6 @@ class Tracer:
             return known(value.value), value.value
         return self.guardable.get(value)
 
-    def add(self, statement: Statement) -> None:
-        self.size += 1
-        if self.size > MOST_STATEMENTS:
-            raise TooLarge(
-                f"The function has more than {MOST_STATEMENTS:,} operations once it is inlined.",
-                'Use backend="auto", or write repeated code as a loop over an array.',
-                self.span.location,
-            )
-        self.block.statements.append(statement)
-
     def spend(self) -> None:
         """Count a statement of the current frame against the limits on effort."""
         effort, unit = self.facts.effort, self.frame.unit
@@ -210,8 +185,9 @@ class Tracer:
         kwargs: Mapping[str, Operand] | None = None,
         **origin: Any,
     ) -> Var:
-        """Add a call with one result."""
-        call = Call([Var(kind)], function, list(args), dict(kwargs or {}), self.span, effect)
+        """Add a call, and note what it may do to the objects that the trace follows."""
+        result = super().emit(function, args, kind, effect, kwargs, site=self.site, **origin)
+        call = self.last_call
         if self.hooks and not self.hooks.isdisjoint(operations.members_reached(call)):
             call.effect = effect = Effect.OPAQUE
             self.first_unknown_code = self.first_unknown_code or self.span
@@ -221,15 +197,7 @@ class Tracer:
             self._note_growth(self.iterated)
             kinds = (each.type for each in variables_in(*args, *(kwargs or {}).values()))
             self.has_blind_write |= any(kind in _MAY_BE_FIXED for kind in kinds)
-        call.origin = Origin(self.site, **origin)
-        self.add(call)
-        return call.results[0]
-
-    @property
-    def last_call(self) -> Call:
-        call = self.block.statements[-1]
-        assert isinstance(call, Call)
-        return call
+        return result
 
     def throw(self, exception: Operand) -> NoReturn:
         self.add(Raise(exception, self.span))
@@ -238,9 +206,6 @@ class Tracer:
     def fail(self, kind: type[Exception], message: Any) -> NoReturn:
         """Have the compiled code raise here, as the plain function would."""
         self.throw(self.emit(kind, [Const(message)], types.Object(kind)))
-
-    def refuse(self, cause: str, advice: str = USE_AUTO) -> NoReturn:
-        raise CompileError(cause, advice, self.span.location)
 
     def refuse_whole(self, cause: str) -> NoReturn:
         """Refuse what would still be wrong if just this statement were run as plain Python."""

@@ -17,19 +17,21 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.effects import can_run_twice
 from tapec.analysis.layout import Layout
-from tapec.arguments import Slot, parameters_of
 from tapec.artifacts import guards, overlaps
-from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Term, Truth
-from tapec.frontend import calls, contents, label_checks, nesting, operands, outside
+from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Condition, Term, Truth
+from tapec.frontend import calls, contents, label_checks, outside
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
-from tapec.frontend.values import NONE, Value
+from tapec.frontend.values import Value
 from tapec.ir import types, verifier
+from tapec.ir.builder import Builder
 from tapec.ir.nodes import (
+    NONE,
     Block,
     Call,
     Const,
+    Differentiate,
     Effect,
     Function,
     If,
@@ -39,14 +41,16 @@ from tapec.ir.nodes import (
     Span,
     Statement,
     Var,
+    Watch,
     functions_of,
     results_of,
     walk,
 )
 from tapec.ir.program import Input, Program
-from tapec.lean import dataclass
-from tapec.transforms import lifting, simplify, updates
-from tapec.transforms.overlaps import guard_overlapping_stores
+from tapec.passes import lifting, simplify, updates
+from tapec.passes.overlaps import guard_overlapping_stores
+from tapec.system.lean import dataclass
+from tapec.system.signatures import Slot, parameters_of
 from tapec_runtime import kernels, nests
 from tapec_runtime.errors import CompileError, Location, caller_location
 
@@ -57,27 +61,26 @@ Outputs = Callable[[Tracer, Value], tuple[list[Operand], list[Operand]]]
 
 
 @dataclass
-class Request:
-    """One call, and the arguments of it to differentiate."""
+class Subject:
+    """The call to trace, and the arguments of it to differentiate."""
 
     function: Any
     args: Sequence[Any]
     kwargs: dict[str, Any]
-    slots: Sequence[Slot]
-    #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
-    tracer: Tracer | None = None
+    slots: Sequence[Slot] = ()
+    #: How the guard gets `function`, and what it must check first.
+    term: Term = FUNCTION
+    premises: Sequence[Condition] = ()
     #: Also differentiate in every tensor that the function reads, as if each were one more slot.
     reads_tensors: bool = False
     #: Keywords that are the transform's own, and are not passed on.
     reserved: tuple[str, ...] = ()
-    #: How the guard gets `function`, which may be inside the transform's primal.
-    term: Term = FUNCTION
     #: How many transforms will be applied to the trace.
     order: int = 1
     #: The code may take a power of Python's floats for real, and raise if it is not.
     speculates: bool = True
-    #: The code is for the points around a singular one: see `transforms.suspicion`.
-    probes: bool = False
+    #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
+    tracer: Tracer | None = None
 
 
 @dataclass
@@ -94,12 +97,12 @@ class Nest:
         for part in self.parts.values():
             yield from part.leaves()
 
-    def filled(self, t: Tracer, values: Iterator[Operand]) -> Operand:
+    def filled(self, b: Builder, values: Iterator[Operand]) -> Operand:
         """Add the code that builds the same containers around other values."""
         if self.kind is None:
             return next(values) if self.leaf else NONE
-        parts = tuple(part.filled(t, values) for part in self.parts.values())
-        return operands.built(t, self.kind, tuple(self.parts), parts)
+        parts = tuple(part.filled(b, values) for part in self.parts.values())
+        return b.container(self.kind, tuple(self.parts), parts)
 
 
 @dataclass
@@ -110,15 +113,15 @@ class Trace:
     nests: list[Nest]
 
 
-def trace(request: Request, outputs: Outputs) -> Trace:
+def trace(subject: Subject, outputs: Outputs) -> Trace:
     """Return a program in which nothing stands in the way of differentiation, or raise."""
-    location = _location_of(request.function)
+    location = _location_of(subject.function)
     facts = Facts(Effort(location.file))
     while True:
-        t = request.tracer = Tracer(facts, Span(location))
-        t.order, t.probes = request.order, request.probes
+        t = subject.tracer = Tracer(facts, Span(location))
+        t.order = subject.order
         try:
-            traced = _trace_once(t, request, outputs)
+            traced = _trace_once(t, subject, outputs)
         except Restart:
             continue
         program = traced.program
@@ -128,7 +131,7 @@ def trace(request: Request, outputs: Outputs) -> Trace:
         for tidy in (simplify.simplify, updates.lower_updates):
             tidy(program)
             verifier.after_pass(program.function)
-        if _is_settled(t, program) and _check_powers(t, program, request.speculates):
+        if _is_settled(t, program) and _check_powers(t, program, subject.speculates):
             integers.keep_exact(
                 _statements(program), program.function.body.yields[: program.outputs]
             )
@@ -204,33 +207,35 @@ def _parameter_names(function: Any, count: int) -> list[str]:
     return [*names, *(f"arg{position}" for position in range(len(names), count))][:count]
 
 
-def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
+def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
     externals = t.externals
-    externals.tensors = [] if request.reads_tensors else None
-    externals.require_equal(guards.applied(len, ARGS), len(request.args))
-    if request.kwargs:
-        externals.require_equal(guards.applied(tuple, KWARGS), tuple(request.kwargs))
+    for premise in subject.premises:
+        externals.guard.require(premise)
+    externals.tensors = [] if subject.reads_tensors else None
+    externals.require_equal(guards.applied(len, ARGS), len(subject.args))
+    if subject.kwargs:
+        externals.require_equal(guards.applied(tuple, KWARGS), tuple(subject.kwargs))
     else:
         externals.guard.require(Truth(KWARGS, False))
-    kwargs = {name: v for name, v in request.kwargs.items() if name not in request.reserved}
-    names = _parameter_names(request.function, len(request.args))
+    kwargs = {name: v for name, v in subject.kwargs.items() if name not in subject.reserved}
+    names = _parameter_names(subject.function, len(subject.args))
     sources: list[tuple[Slot, Term, Any, str]] = [
-        *((i, ARGS, value, names[i]) for i, value in enumerate(request.args)),
+        *((i, ARGS, value, names[i]) for i, value in enumerate(subject.args)),
         *((name, KWARGS, value, name) for name, value in kwargs.items()),
     ]
     arguments = {
         slot: externals.read(
-            guards.item(holder, slot), value, name, is_argument=True, watched=slot in request.slots
+            guards.item(holder, slot), value, name, is_argument=True, watched=slot in subject.slots
         )
         for slot, holder, value, name in sources
     }
     for external in arguments.values():
         externals.variable(external)
-    watched = [_watch(t, arguments[slot]) for slot in request.slots]
+    watched = [_watch(t, arguments[slot]) for slot in subject.slots]
     values = {slot: outside.traced(t, external) for slot, external in arguments.items()}
-    function = outside.traced(t, externals.read(request.term, request.function, "function"))
+    function = outside.traced(t, externals.read(subject.term, subject.function, "function"))
 
-    args = [values[position] for position in range(len(request.args))]
+    args = [values[position] for position in range(len(subject.args))]
     try:
         result = calls.call(t, function, args, {name: values[name] for name in kwargs})
         with calls.as_caller(t):
@@ -248,7 +253,7 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     contents.require_unread(t)
 
     body = Block([*externals.prologue.statements, *t.block.statements], [*differentiated, *passed])
-    name = getattr(request.function, "__name__", None) or type(request.function).__name__.lower()
+    name = getattr(subject.function, "__name__", None) or type(subject.function).__name__.lower()
     program = Program(
         Function(name if name.isidentifier() else "f", list(externals.inputs), body),
         {variable: _input(external) for variable, external in externals.variables.items()},
@@ -262,7 +267,7 @@ def _trace_once(t: Tracer, request: Request, outputs: Outputs) -> Trace:
     )
     if t.labels:
         inputs = {name: external.example for name, external in externals.variables.items()}
-        label_checks.insert(program, t.labels, inputs, returns_arrays=not request.reads_tensors)
+        label_checks.insert(program, t.labels, inputs, returns_arrays=not subject.reads_tensors)
     return Trace(program, t, watched)
 
 
@@ -293,10 +298,10 @@ def _is_settled(t: Tracer, program: Program) -> bool:
     program.overlaps = _overlaps(t, aliases)
     if program.overlaps:
         aliases = Aliases(program, layout)
-    markers = [each for each in layout.statements if nesting.is_marker(each)]
+    markers = [each for each in layout.statements if isinstance(each, Watch | Differentiate)]
     inner = [variable for each in markers for variable in results_of(each)]
     activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
-    obstacles = [each for each in activity.obstacles() if each.statement not in markers]
+    obstacles = activity.obstacles()
     written = (
         call
         for call in aliases.unexpanded

@@ -10,7 +10,7 @@ from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from tapec.ir.nodes import Const, Operand, Pack, Var
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime import nests
 
 if TYPE_CHECKING:
@@ -98,7 +98,6 @@ Heap = dict[Ref, dict[Any, Value]]
 #: Stands for the Python value of something that is known only at run time.
 DYNAMIC: Any = object()
 UNBOUND = Const(object())
-NONE = Const(None)
 TRUE = Const(True)
 FALSE = Const(False)
 
@@ -110,11 +109,6 @@ def constant(value: Any) -> Value:
     if isinstance(value, slice | range):
         return Fixed((Const(value.start), Const(value.stop), Const(value.step)), type(value))
     return Const(value)
-
-
-def is_constant(value: Value, expected: Any) -> bool:
-    """Tell whether a value is certainly the singleton `expected`."""
-    return isinstance(value, Const) and value.value is expected
 
 
 def is_tuple(value: Value) -> bool:

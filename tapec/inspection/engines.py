@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tapec.derivatives.specialisation import CALLS_BEFORE_NATIVE, Specialisation
+from tapec.artifacts.outcomes import Compiled
 from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
 from tapec.ir import nodes
@@ -25,23 +25,29 @@ class Placement(NamedTuple):
     facts: dict[str, str]
 
 
-def compiled_placement(found: Specialisation, backend: str) -> Placement:
-    assert found.compiled
+class Code(NamedTuple):
+    """A derivative that has been compiled."""
+
+    compiled: Compiled
+    #: The IR that runs, as the user reads it, and whether that is reverse mode alone.
+    shown: nodes.Function
+    is_reverse: bool
+    #: Why it runs in NumPy. Empty for machine code.
+    why_numpy: str
+    #: Gives the IR that the next call runs, and its code.
+    built: Callable[[], tuple[nodes.Function, Callable[..., Any]]]
+
+
+def compiled_placement(found: Code) -> Placement:
     functions = nodes.functions_of(found.compiled.primal.function)
     statements = (statement for each in functions for statement in nodes.walk(each.body))
     places = [_place(statement) for statement in statements if statement.span.extent[0]]
-    if found.is_native:
+    if not (why := found.why_numpy):
         return _native_placement(found, places)
-    if backend == "numpy":
-        why = 'backend="numpy" asks for it'
-    elif found._calls_left:
-        why = f"it has no loop; it becomes machine code at call {CALLS_BEFORE_NATIVE}"
-    else:
-        why = "llvmlite could not be loaded"
     return Placement(dict.fromkeys(places, (Engine.NUMPY, "")), {"Runs": f"in NumPy, since {why}"})
 
 
-def _native_placement(found: Specialisation, places: list[Place]) -> Placement:
+def _native_placement(found: Code, places: list[Place]) -> Placement:
     from tapec.backends.native import report
 
     verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from tapec import files
 from tapec.inspection.markup import as_fragment, as_page
 from tapec.inspection.report import Report
 from tapec.inspection.text import as_text
+from tapec.system import files
 
 
 class Explanation(str):

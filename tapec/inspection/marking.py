@@ -13,7 +13,7 @@ from dataclasses import field
 
 from tapec.frontend.source import Definition
 from tapec.inspection.report import Mark
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 #: A file, and a `Span.extent` in it.
 Extent = tuple[str, tuple[int, int, int]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import field
 
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 #: A statement of the user's, as its file and first line.
 Place = tuple[str, int]

@@ -8,10 +8,10 @@ import re
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.inspection.quoting import expression_at
 from tapec.inspection.report import Place
 from tapec.ir import nodes, types
 from tapec.ir.nodes import Block, Call, Function, Statement, Var
+from tapec.ir.quoting import expression_at
 from tapec_runtime import kernels
 
 

@@ -1,92 +1,89 @@
-"""Gathers the report on a derivative from its specialisation. None of the user's code runs."""
+"""Gathers the report on a derivative from its IR. None of the user's code runs."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import functools
-import inspect
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import tapec
-import tapec_runtime
-from tapec import arguments
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.layout import Layout
+from tapec.artifacts.outcomes import Compiled
 from tapec.backends import python
-from tapec.derivatives.derivative import Derivative
-from tapec.derivatives.gradients import Gradient
-from tapec.derivatives.specialisation import Specialisation
 from tapec.frontend import source as finder
-from tapec.inspection.engines import Placement, compiled_placement, tape_placement
+from tapec.inspection.engines import Code, Placement, compiled_placement, tape_placement
 from tapec.inspection.explanation import Explanation
 from tapec.inspection.marking import Extent, Marker, Source
 from tapec.inspection.report import AdjointRow, Excerpt, Place, Report, Row
 from tapec.inspection.residuals import saved_values
 from tapec.ir import nodes
-from tapec.pipeline.compiler import Compiled, deep_recursion
+from tapec.ir.limits import deep_recursion
+from tapec.system.signatures import Slot, parameters_of
+from tapec_runtime import packages
 from tapec_runtime.errors import CompileError
 
+if TYPE_CHECKING:
+    from tapec.fallback import Path
 
-def explain(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
-    is_taped = derivative._backend == "tape" or (
-        not (args or kwargs or derivative._latest) and derivative._paths is not None
-    )
-    found = None if is_taped else derivative._described(args, kwargs)
+_OWN_FOLDERS = tuple(folder for name in packages.OWN for folder in sys.modules[name].__path__)
+
+
+class Subject(NamedTuple):
+    """A derivative, and what is known of how one kind of call of it runs."""
+
+    title: str
+    #: The callable that is differentiated, and the Python function inside it.
+    primal: Any
+    function: Any
+    wrt: tuple[Slot, ...]
+    backend: str
+    #: How each function ran, if the latest call was of this kind and went to the tape.
+    paths: Sequence[Path]
+    #: The functions that the compiler inlined, and its code or its reason for making none.
+    inlined: Sequence[CodeType]
+    code: Code | None
+    error: CompileError | None
+
+
+def explain(subject: Subject) -> Explanation:
     with deep_recursion():
-        return Explanation(_report(derivative, found))
+        return Explanation(_report(subject))
 
 
-def _report(derivative: Derivative, found: Specialisation | None) -> Report:
-    function = _plain_function(derivative.primal)
-    paths = (derivative._paths or ()) if found is None or found is derivative._latest else ()
+def _report(subject: Subject) -> Report:
+    function, paths, code = subject.function, subject.paths, subject.code
     codes = [getattr(function, "__code__", None), *(path.code for path in paths)]
-    sources = _sources(
-        [*codes, *(found.sources if found else ())], getattr(function, "__globals__", {})
-    )
-    watched = _watched_parameters(derivative)
+    sources = _sources([*codes, *subject.inlined], getattr(function, "__globals__", {}))
+    watched = _watched_parameters(subject)
     if sources and codes[0] in sources:
         sources[codes[0]].watched.update(watched)
     facts = {"With respect to": ", ".join(watched)}
     saved: dict[Place, list[str]] = {}
-    if found and (compiled := found.compiled):
-        placement = compiled_placement(found, derivative._backend)
-        if compiled.backward or isinstance(derivative, Gradient):  # The others mix the two modes.
-            saved = saved_values(found.function, returns_residuals=compiled.backward is not None)
-        verdicts, adjoint = _verdicts(compiled), _adjoint_rows(found.function, compiled.backward)
+    if code:
+        compiled, placement = code.compiled, compiled_placement(code)
+        if code.is_reverse:
+            saved = saved_values(code.shown, returns_residuals=compiled.backward is not None)
+        verdicts, adjoint = _verdicts(compiled), _adjoint_rows(code.shown, compiled.backward)
         facts["With respect to"] = _inputs(compiled) or facts["With respect to"]
     else:
-        placement = tape_placement(
-            derivative._backend, found.error if found else None, paths, sources
-        )
+        placement = tape_placement(subject.backend, subject.error, paths, sources)
         verdicts, adjoint = {}, []
     marker = Marker(list(sources.values()), verdicts)
     excerpts = [_excerpt(each, marker, placement, saved) for each in sources.values()]
     facts |= placement.facts
     if not excerpts:
         facts["Source"] = "not available"
-    return Report(repr(derivative)[1:-1], facts, excerpts, adjoint)
+    return Report(subject.title, facts, excerpts, adjoint)
 
 
-def _plain_function(function: Any) -> Any:
-    """Return the Python function inside a method, a partial, a derivative or a callable object."""
-    while not inspect.isfunction(function):
-        if isinstance(function, Derivative | functools.partial):
-            function = function.primal if isinstance(function, Derivative) else function.func
-        elif inspect.ismethod(function):
-            function = function.__func__
-        else:
-            return inspect.getattr_static(type(function), "__call__", None)
-    return inspect.unwrap(function)
-
-
-def _watched_parameters(derivative: Derivative) -> list[str]:
-    wrt = derivative._wrt if isinstance(derivative._wrt, tuple) else (derivative._wrt,)
-    parameters = arguments.parameters_of(derivative.primal).values()
+def _watched_parameters(subject: Subject) -> list[str]:
+    wrt = subject.wrt
+    parameters = parameters_of(subject.primal).values()
     names = dict(enumerate(each.name for each in parameters if each.kind <= each.VAR_POSITIONAL))
     return [each if isinstance(each, str) else names.get(each, f"argument {each}") for each in wrt]
 
@@ -95,7 +92,7 @@ def _sources(codes: Iterable[CodeType | None], scope: dict[str, Any]) -> dict[Co
     """Return those of the user's functions whose source is known, leaving out the nested ones."""
     sources: dict[CodeType, Source] = {}
     for code in dict.fromkeys(filter(None, codes)):
-        if _is_tapecs(code):
+        if code.co_filename.startswith(_OWN_FOLDERS):
             continue
         with contextlib.suppress(CompileError):
             definition, lines = finder.definition_of(code, scope), finder.lines_of(code, scope)
@@ -103,10 +100,6 @@ def _sources(codes: Iterable[CodeType | None], scope: dict[str, Any]) -> dict[Co
             if not any(definition.lineno in _line_numbers(each) for each in known):
                 sources[code] = Source(code.co_filename, code.co_name, definition, lines)
     return sources
-
-
-def _is_tapecs(code: CodeType) -> bool:
-    return code.co_filename.startswith((*tapec.__path__, *tapec_runtime.__path__))
 
 
 def _line_numbers(source: Source) -> range:

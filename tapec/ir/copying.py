@@ -15,6 +15,7 @@ from tapec.ir.nodes import (
     Raise,
     Statement,
     Store,
+    SweepBoundary,
     Var,
     replace_operands,
     substituted,
@@ -68,6 +69,6 @@ class _Copier:
                 made.stop = made.stop and substituted(made.stop, self.used)
             case Invoke():
                 made.callee = self.function(made.callee)
-        if not isinstance(made, Store | Push | Raise):
+        if not isinstance(made, Store | Push | Raise | SweepBoundary):
             made.results = self.defined(made.results)
         return made

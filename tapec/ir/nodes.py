@@ -14,7 +14,7 @@ from dataclasses import field
 from typing import Any
 
 from tapec.ir.types import NEVER, Object, Tuple, Type, type_of
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime.errors import Location
 
 
@@ -53,6 +53,7 @@ class Const:
 
 #: Stands for a value on a path that never reads it.
 UNDEFINED = Const(None)
+NONE = Const(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +216,37 @@ class Invoke:
     span: Span
 
 
-Statement = Call | Store | If | Loop | Push | Pop | Raise | Invoke
+@dataclass(eq=False)
+class Watch:
+    """Starts a function that the traced one differentiates. The results stand for the `args`."""
+
+    results: list[Var]
+    args: list[Operand]
+    span: Span
+
+
+@dataclass(eq=False)
+class Differentiate:
+    """Ends such a function, whose value and `Watch` results are the `args`. Gives the gradients.
+
+    Both are replaced by the code of those gradients before any transform runs.
+    """
+
+    results: list[Var]
+    args: list[Operand]
+    span: Span
+
+
+@dataclass(eq=False)
+class SweepBoundary:
+    """Parts an unfinished adjoint's forward sweep from its backward one. Nothing moves past it."""
+
+    span: Span
+
+
+Statement = (
+    Call | Store | If | Loop | Push | Pop | Raise | Invoke | Watch | Differentiate | SweepBoundary
+)
 
 
 @dataclass(eq=False)
@@ -227,9 +258,14 @@ class Function:
     body: Block
 
 
+def is_constant(value: object, expected: Any) -> bool:
+    """Tell whether a value is certainly the singleton `expected`."""
+    return isinstance(value, Const) and value.value is expected
+
+
 def results_of(statement: Statement) -> list[Var]:
     """Return the values that a statement defines for the rest of its block."""
-    return [] if isinstance(statement, Store | Push | Raise) else statement.results
+    return [] if isinstance(statement, Store | Push | Raise | SweepBoundary) else statement.results
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -258,8 +294,10 @@ def operands_of(statement: Statement) -> list[Operand]:
             return [statement.stack]
         case Raise():
             return [statement.exception]
-        case Invoke():
+        case Invoke() | Watch() | Differentiate():
             return list(statement.args)
+        case SweepBoundary():
+            return []
 
 
 def exits_of(statement: Statement) -> list[Operand]:
@@ -332,7 +370,7 @@ def replace_operands(statement: Statement, replace: Callable[[Var], Operand]) ->
             statement.stack = new(statement.stack)
         case Raise():
             statement.exception = new(statement.exception)
-        case Invoke():
+        case Invoke() | Watch() | Differentiate():
             statement.args = [new(arg) for arg in statement.args]
 
 

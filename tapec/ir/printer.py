@@ -17,6 +17,7 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
+    Differentiate,
     Effect,
     Function,
     If,
@@ -30,7 +31,9 @@ from tapec.ir.nodes import (
     Raise,
     Statement,
     Store,
+    SweepBoundary,
     Var,
+    Watch,
     functions_of,
     results_of,
 )
@@ -108,6 +111,10 @@ class Printer:
                 return f"raise {self.operand(exception)}"
             case Invoke(_, callee, args):
                 return f"invoke {callee.name}({self._operands(args)})"
+            case Watch(_, args) | Differentiate(_, args):
+                return f"{type(statement).__name__.lower()} {self._operands(args)}"
+            case SweepBoundary():
+                return "sweep boundary"
 
     def _loop_header(self, loop: Loop) -> str:
         source = f"range({self._operands(loop.bounds)})" if loop.bounds else "count()"

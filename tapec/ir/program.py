@@ -18,7 +18,7 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 class Form(enum.Enum):
@@ -276,3 +276,8 @@ def is_differentiable(kind: Type) -> bool:
         case Container(_, item):
             return is_differentiable(item)
     return is_mutable(kind)
+
+
+def is_numpys(kind: Type) -> bool:
+    """Tell whether a value is certainly an array or one of NumPy's scalars."""
+    return isinstance(kind, Num) and kind.form in (Form.NUMPY, Form.ARRAY)

@@ -13,6 +13,7 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
+    Differentiate,
     Effect,
     Function,
     If,
@@ -26,6 +27,7 @@ from tapec.ir.nodes import (
     Span,
     Statement,
     Var,
+    Watch,
     functions_of,
     operands_of,
     results_of,
@@ -145,6 +147,10 @@ class _Verifier:
             case Invoke(results, callee, args):
                 self.same_count(args, callee.parameters, "arguments", "parameters")
                 self.same_count(results, callee.body.yields, "results", "returned values")
+            case Watch(results, args):
+                self.same_count(results, args, "results", "watched values")
+            case Differentiate(results, args):
+                self.same_count(results, args[1:], "gradients", "watched values")
         self.define(results_of(statement))
 
     def loop(self, loop: Loop) -> None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tapec.arguments import parameters_of
 from tapec.optimize.objective import Objective
 from tapec.optimize.packing import Packing
+from tapec.system.signatures import parameters_of
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 

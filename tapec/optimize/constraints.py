@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import tapec
-from tapec.derivatives import directions
+from tapec.api import directions, pullbacks
 from tapec.optimize.packing import Packing
 from tapec_runtime import nests
 from tapec_runtime.errors import OptionError, ResultError
@@ -68,7 +67,7 @@ def _entries(value: Any) -> np.ndarray:
 def _exact_jacobian(
     function: Callable[..., Any], packing: Packing, backend: str, is_sparse: bool
 ) -> Callable[..., Any]:
-    vjp = tapec.vjp(function, backend=backend)
+    vjp = pullbacks.vjp(function, backend=backend)
 
     def jacobian(vector: np.ndarray, *args: Any) -> Any:
         from scipy import sparse

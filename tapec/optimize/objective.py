@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import tapec
-from tapec.derivatives.directions import outline
+from tapec.api.directional import hvp
+from tapec.api.directions import outline
+from tapec.api.gradients import value_and_grad
 from tapec.optimize.packing import Packing
 from tapec_runtime.errors import OptionError, ResultError
 
@@ -116,8 +117,8 @@ class Objective:
         if self._jac is True:
             return {"value_and_grad": f}
         return {
-            "value_and_grad": tapec.value_and_grad(f, backend=self._backend),
-            "hvp": tapec.hvp(f, backend=self._backend),
+            "value_and_grad": value_and_grad(f, backend=self._backend),
+            "hvp": hvp(f, backend=self._backend),
         }
 
     def _derivative(self, name: str, vector: np.ndarray, **tangent: Any) -> Any:

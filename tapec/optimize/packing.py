@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.derivatives.directions import outline
+from tapec.api.directions import outline
 from tapec_runtime import nests
 from tapec_runtime.errors import MismatchError, OptionError
 

@@ -17,7 +17,6 @@ from tapec.frontend.surveying import (
     filled,
     leaves_of,
     require_same,
-    results,
     survey,
     types_in,
 )
@@ -104,6 +103,6 @@ def _solved(
         t.first_unknown_code = t.first_unknown_code or t.span
     is_real = all(types.has_dtype(kind, "biuf") for kind in kinds)
     inverse = types.Num(np.dtype(float) if is_real else None, 2, types.Form.ARRAY)
-    found = results(t, [*kinds, inverse], "solution")
+    found = t.unpack([*kinds, inverse], "solution")
     found[-1].name = "inverse"
     return list(found)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tapec.arguments import parameters_of
-from tapec.derivatives.jacobians import jacobian
+from tapec.api.jacobians import jacobian
 from tapec.solvers.routing import routing
+from tapec.system.signatures import parameters_of
 from tapec_runtime import nests
 from tapec_runtime.detaching import detached, expected_leaves, is_number
 from tapec_runtime.errors import ResultError, SolutionError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple, TypeVar
 
-from tapec.arguments import parameters_of
+from tapec.system.signatures import parameters_of
 from tapec_runtime.errors import ArgumentError
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tapec.backends import collector
+from tapec.system import collector
 
 
 def test_a_pause_ends_even_with_an_error():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tapec
-from tapec.backends import threads
+from tapec.system import threads
 
 
 def test_the_former_limit_is_returned():

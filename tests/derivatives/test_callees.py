@@ -8,7 +8,7 @@ import pytest
 
 import tapec
 from tapec import GradientTape, Module, Variable, fallback
-from tapec.derivatives.callees import compiled_call
+from tapec.api.callees import compiled_call
 from tests.agreement import differences
 from tests.fallback import test_python
 from tests.fallback.checks import POINT, check_gradient

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tapec
+from tapec.api import specialisation
 from tapec.backends import python
-from tapec.derivatives import specialisation
-from tapec.transforms import simplify
+from tapec.passes import simplify
 from tapec_runtime.errors import InternalError
 
 
@@ -17,8 +17,8 @@ def f(request, monkeypatch, crashes):
     """Give a function that has not been compiled, and a compiler with a bug."""
     monkeypatch.setattr(*request.param, lambda *args: 1 / 0)
     monkeypatch.setattr(specialisation, "_reported", set())
-    monkeypatch.setattr("tapec.derivatives.derivative._specialisations", {})
-    monkeypatch.setattr("tapec.derivatives.callees._specialisations", {})
+    monkeypatch.setattr("tapec.api.derivative._specialisations", {})
+    monkeypatch.setattr("tapec.api.callees._specialisations", {})
     yield lambda x: np.sum(x**2)
     assert crashes
     crashes.clear()

@@ -14,9 +14,10 @@ import warnings
 import numpy as np
 
 import tapec
-from tapec.frontend.tracing import Request
 from tapec.ir.verifier import verify
-from tapec.pipeline import compiler
+from tapec.pipeline import driver
+from tapec.pipeline.request import Layer, Request
+from tapec_runtime.errors import InternalError
 
 _SKIPPED = ("test", "conftest", "f2py", "distutils", "__main__", "_pyinstaller", "setup")
 
@@ -45,9 +46,10 @@ def outcome(function, argument):
     own = types.FunctionType(code, namespace, None, function.__defaults__, function.__closure__)
     own.__kwdefaults__ = function.__kwdefaults__
     args = [argument] * max(code.co_argcount - len(function.__defaults__ or ()), 1)
-    try:
-        compiled = compiler.pullback(Request(own, args, {}, (0,)))
-    except tapec.CompileError:
+    compiled = driver.compile(Request(own, args, {}, (Layer("vjp", (0,)),))).result
+    if isinstance(compiled, InternalError):
+        raise compiled.__cause__
+    if isinstance(compiled, tapec.CompileError):
         return "refused"
     verify(compiled.careful)
     verify(compiled.backward)

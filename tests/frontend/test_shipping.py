@@ -12,7 +12,7 @@ pytest.importorskip("cloudpickle")
 
 SCRIPT = """
 import sys, cloudpickle
-from tapec.frontend.shipping import Sources
+from tapec.frontend.pickled_source import Sources
 
 class Model:
     def loss(self, x):

@@ -8,7 +8,7 @@ import pytest
 import scipy.optimize
 
 import tapec
-from tapec.frontend import effort, tracer
+from tapec.frontend import effort
 from tests.agreement import POINT, assert_agrees
 from tests.frontend import survey
 
@@ -48,7 +48,7 @@ def test_a_tree_of_callees_is_not_inlined_whole(define):
 
 
 def test_past_the_limit_auto_takes_the_tape(define, monkeypatch):
-    monkeypatch.setattr(tracer, "MOST_STATEMENTS", 20)
+    monkeypatch.setattr("tapec.ir.builder.MOST_STATEMENTS", 20)
     f = define("def f(x):", *["    x = np.sin(x)"] * 30, "    return np.sum(x)")
     with pytest.raises(tapec.CompileError, match="more than 20 operations"):
         tapec.grad(f, backend="numpy")(POINT)

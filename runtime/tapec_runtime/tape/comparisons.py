@@ -40,7 +40,7 @@ from tapec_runtime.singular.events import (
     is_within_tolerance,
     margins_from,
 )
-from tapec_runtime.singular.sizes import Making, is_size
+from tapec_runtime.sizes import Making, is_size
 from tapec_runtime.tape.access import is_active, read
 from tapec_runtime.tape.graph import Node, Trace, context, plain
 from tapec_runtime.tape.memory import LoadStep, StoreStep

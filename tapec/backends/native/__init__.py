@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tapec.backends import collector, python
+from tapec.backends import python
 from tapec.ir.nodes import Function
+from tapec.system import collector
 
 
 def is_available() -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tapec.locks import compiling
+from tapec.system.locks import compiling
 
 # The text comes vectorised and unrolled, with its invariants hoisted and nothing computed twice. On
 # the benchmark, LLVM's -O2 made compiling 1.7 times as slow as these passes do, and gained nothing.

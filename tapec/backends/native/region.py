@@ -24,7 +24,7 @@ from tapec.backends.native.lowering import Refusal
 from tapec.backends.native.signature import ANY_OBJECT, Items, Kind, generalised, kind_of, outline
 from tapec.backends.native.versions import Signature, Version
 from tapec.ir import nodes as ir
-from tapec.locks import compiling
+from tapec.system.locks import compiling
 from tapec_runtime.errors import InternalError
 
 Run = Callable[..., Any]

@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tapec import tracebacks
-from tapec.backends import python
+from tapec.backends import python, tracebacks
 from tapec.backends.native import records
 from tapec.backends.native.codegen import frame, objects
 from tapec.backends.native.library import special

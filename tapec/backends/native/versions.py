@@ -6,13 +6,13 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tapec.backends import collector
 from tapec.backends.native import cache, library, limits, table
 from tapec.backends.native.codegen import objects, runtime
 from tapec.backends.native.inventory import Inventory
 from tapec.backends.native.lowering import lower
 from tapec.backends.native.signature import Kind, parameter_for
 from tapec.ir import nodes as ir
+from tapec.system import collector
 
 
 class Signature(NamedTuple):

@@ -30,7 +30,7 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import UNDEFINED, Span, Var
 from tapec.ir.types import Num, has_dtype
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 # How many operations and operands one line may hold. The user's own expressions get more room,
 # since a break in them needs a name that the user never chose.

@@ -15,7 +15,7 @@ from tapec.backends.python.statements import TextLine, write_function
 from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
 from tapec.ir.nodes import Const, Function, Span, functions_of, results_of, walk
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime.errors import CompileError
 
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from tapec import tracebacks
+from tapec.backends import tracebacks
 from tapec.backends.python.listing import Listing, listing_of, too_deep
 from tapec.ir.nodes import Function, Span
 

@@ -150,6 +150,7 @@ class _Lowering:
                 kind = results[0].type if len(results) == 1 else ANY
                 call = Apply(callee, operands, kind, span, Effect.OPAQUE)
                 return [Assign(list(results), [call], span, unpacks=len(results) > 1)]
+        raise AssertionError(f"{type(statement).__name__} is left in finished code")
 
     def call(self, call: nodes.Call, args: list[Expr]) -> Line:
         results, function, span = list(call.results), call.function, call.span

@@ -14,7 +14,7 @@ from tapec.backends.python.liveness import Liveness
 from tapec.backends.python.operators import IN_PLACE, entry
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, lines_in, reads_of
 from tapec.ir.nodes import Var
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 # How many names of a family are tried before a new one is made, which keeps the time linear.
 _ATTEMPTS = 8

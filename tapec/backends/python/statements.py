@@ -34,7 +34,7 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import Const, Effect, Function, Span, Var
 from tapec.ir.types import Container, Stack, is_array, is_scalar
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 from tapec_runtime import kernels
 from tapec_runtime.errors import Location
 

@@ -16,7 +16,7 @@ from typing import Any
 from tapec.analysis import operations
 from tapec.ir.nodes import Const, Effect, Span, Var
 from tapec.ir.types import ANY, BOOL, Type
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 class Syntax(enum.Enum):

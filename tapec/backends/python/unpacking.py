@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, If, Operand, Raise, Span, Statement, Var
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 @dataclass(eq=False)

@@ -228,7 +228,7 @@ def test_threads_share_a_derivative_from_its_first_call():
 
 
 def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
-    from tapec.backends import threads
+    from tapec.system import threads
 
     derivative, x = native(lambda x: np.log(np.sum(np.exp(x - x.max())))), normal(400_000)
     results = []

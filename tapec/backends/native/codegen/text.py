@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 class Code(NamedTuple):

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tapec.backends.native.jit import Target
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 
 class Type(NamedTuple):

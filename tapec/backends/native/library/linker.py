@@ -12,10 +12,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from tapec.backends import threads
 from tapec.backends.native import cache, jit
 from tapec.backends.native.library import blas, elementary, linalg, matmul, pool, special
 from tapec.backends.native.library.builder import I32, I64, POINTER, VOID, Type
+from tapec.system import threads
 
 _SYMBOL = re.compile(r"@(tapec\.[\w.]+)")
 _DEFINED = re.compile(r"^define [^@]*@(tapec\.[\w.]+)", re.MULTILINE)

@@ -13,7 +13,6 @@ from __future__ import annotations
 import ctypes
 import os
 
-from tapec.backends import threads
 from tapec.backends.native.jit import Target
 from tapec.backends.native.library.builder import (
     I32,
@@ -27,6 +26,7 @@ from tapec.backends.native.library.builder import (
     at_most,
     select,
 )
+from tapec.system import threads
 
 # The state is lines of 64-bit words, far enough apart not to share a cache line.
 _LINE_WORDS = 16

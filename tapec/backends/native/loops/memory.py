@@ -14,7 +14,7 @@ import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 Shape = tuple[Expr, ...]
 #: A buffer of this dtype stands for one Python object, and has no elements.

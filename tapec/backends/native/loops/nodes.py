@@ -18,7 +18,7 @@ from tapec.backends.native.loops.expressions import COMPLEX, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.backends.native.records import tag_of
 from tapec.ir import nodes as ir
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 Target = Expr | Buffer
 #: None fills a buffer's slot on a path that never reads it.

@@ -33,7 +33,7 @@ from tapec.backends.native.lowering.operands import UNDEFINED
 from tapec.backends.native.lowering.ufuncs import passes_for_float
 from tapec.backends.native.records import tag_of
 from tapec.ir import types
-from tapec.lean import dataclass
+from tapec.system.lean import dataclass
 
 _SIZE = (0, ex.LONGEST)
 #: For each sample, whether it is undefined.

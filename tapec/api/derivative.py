@@ -1,0 +1,464 @@
+"""What a transform returns: a callable that finds, or makes, the code for each call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import traceback
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from tapec.api import arguments
+from tapec.api.arguments import Wrt
+from tapec.artifacts import guards
+from tapec.artifacts.checks import MISS
+from tapec.artifacts.guards import Equals, HasClass, Known
+from tapec.frontend import source
+from tapec.pipeline.request import Layer, Request
+from tapec.system import collector
+from tapec.system.locks import compiling
+from tapec.system.signatures import Slot
+from tapec_runtime import nans, nests
+from tapec_runtime.dispatch import Traced
+from tapec_runtime.errors import (
+    OUT_OF_MEMORY,
+    ArgumentError,
+    CompileError,
+    EscapeError,
+    OptionError,
+    SpeculationError,
+)
+
+if TYPE_CHECKING:
+    from tapec.api.specialisation import Specialisation, Wrap
+    from tapec.fallback import Path, Recording
+    from tapec.inspection.explanation import Explanation
+
+BACKENDS = ("auto", "numpy", "native", "tape")
+#: How many specialisations one function keeps, and how many functions keep theirs.
+_MOST_SPECIALISATIONS, _MOST_FUNCTIONS = 32, 512
+
+# Until this module is imported, nothing can be recording.
+_TAPE = "tapec_runtime.tape"
+# Closures of one definition share their specialisations, so a new lambda is not compiled anew.
+_specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
+_debugs_nans = nans.watching.get
+
+
+class Suspicion(Exception):
+    """Compiled code has met a point where its result may be wrong. With `MISS`, it gave up."""
+
+    def __init__(self, found: Specialisation, result: Any) -> None:
+        self.found, self.result = found, result
+
+
+class Derivative:
+    """A transformed function. A subclass names its layers, and says how to tape it."""
+
+    #: The name of the transform.
+    _name: str
+    #: What the compiler applies to the primal, from the innermost.
+    _layers: tuple[str, ...]
+    #: A transform of it can be compiled as those layers and one more.
+    _is_transparent = False
+
+    def __init__(self, primal: Any, wrt: Wrt, has_aux: bool, backend: str) -> None:
+        if not callable(primal):
+            raise ArgumentError(f"{self._name} takes a function, not {primal!r:.60}.")
+        if backend not in BACKENDS:
+            raise OptionError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+        functools.update_wrapper(self, primal, updated=())
+        #: The function that is differentiated.
+        self.primal = primal
+        self._wrt, self._has_aux, self._backend = (
+            arguments.checked_wrt(primal, wrt),
+            bool(has_aux),
+            backend,
+        )
+        self._own_code = frozenset(_code_that_names_itself(primal))
+        self._latest: Specialisation | None = None
+        self._compilations = 0
+        self._entry: Callable[..., Any] = _miss
+        #: How each function ran in the latest call, if that went to the tape.
+        self._paths: Sequence[Path] | None = None
+        #: Whether a call has been seen to change outside state. None before the first.
+        self._changes_state: bool | None = None
+        source.remember(primal)
+
+    def _own_layers(self, slots: Sequence[Slot]) -> tuple[Layer, ...]:
+        several = isinstance(self._wrt, tuple)
+        return tuple(Layer(name, tuple(slots), several) for name in self._layers)
+
+    def _wrap(self) -> Wrap | None:
+        """Return what gives a compiled pullback its public form, if this transform has one."""
+        return None
+
+    def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _position(self) -> int | None:
+        """Where the derivative is in the result, if that is a pair."""
+        return 0 if self._has_aux else None
+
+    def _taped(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        found: Specialisation | None = None,
+    ) -> Any:
+        """Make a call on the tape or, under `debug_nans`, by the code that was `found`."""
+        from tapec.api import settling
+
+        call = settling.Call(args, kwargs, slots)
+        if _debugs_nans():
+            return settling.debugged(self, call, found)
+        return settling.on_tape(self, call)
+
+    def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        from tapec.api import settling
+
+        return settling.after_compiled(self, suspicion, args, kwargs)
+
+    def _debugged(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Any:
+        """Make a call under `debug_nans`, which the tape can always do."""
+        return self._on_tape(args, kwargs, slots)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._own_code and sys._getframe(1).f_code in self._own_code:
+            return self.primal(*args, **kwargs)
+        try:
+            if (_TAPE not in sys.modules or not _is_recording()) and not _debugs_nans():
+                try:
+                    result = self._entry(self.primal, args, kwargs)
+                except Suspicion as raised:
+                    result = raised.with_traceback(None)
+                else:
+                    if result is not MISS:
+                        return result
+                if result is not MISS:
+                    return self._settled(result, args, kwargs)
+            return self._dispatch(args, kwargs)
+        except EscapeError as error:
+            needs_tape, error.needs_tape = error.needs_tape, False  # A caller may have had effects.
+            if not needs_tape or self._backend != "auto":
+                raise
+            return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        except SpeculationError:
+            if not self._revise(args, kwargs):
+                raise
+        except MemoryError as error:
+            _let_go_of_frames(error)
+            if str(error).startswith(OUT_OF_MEMORY):
+                raise
+            raise MemoryError(f"{OUT_OF_MEMORY} {error}".strip()) from error
+        return self._rerun(args, kwargs)
+
+    def _revise(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Compile again without speculation, and tell whether the call can be made once more."""
+        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+        with compiling:
+            found = self._known(args, kwargs, slots)
+            if not (found and found.can_run_twice):
+                return False
+            if found.speculates:
+                kept = self._kept(slots)
+                kept[kept.index(found)] = self._new_specialisation(args, kwargs, slots, False)
+        return True
+
+    def _rerun(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._dispatch(args, kwargs)
+        except SpeculationError:  # It is machine code itself that cannot hold the number.
+            if self._backend != "auto":
+                raise
+        return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
+
+    def _record(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        delayed: bool,
+        compiles: bool = True,
+    ) -> Recording:
+        """Run the primal on the tape. With `delayed`, the pullback may be called much later.
+
+        A pullback that is itself to be recorded needs `compiles` off.
+        """
+        from tapec import fallback
+
+        recording = fallback.record(
+            self.primal,
+            args,
+            kwargs,
+            slots,
+            has_aux=self._has_aux,
+            compile_callees=_compiled_call
+            if compiles and self._backend == "auto" and not _debugs_nans()
+            else None,
+            delayed=delayed,
+        )
+        self._paths = recording.paths
+        return recording
+
+    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+        if self._backend == "tape" or (_TAPE in sys.modules and _is_nested(args, kwargs)):
+            self._latest, self._entry = None, _miss
+            return self._taped(args, kwargs, slots)
+        if (
+            self._backend == "auto"
+            and self._compilations >= _MOST_SPECIALISATIONS
+            and not self._known(args, kwargs, slots)
+        ):
+            return self._taped(args, kwargs, slots)  # Compiling for every call costs more.
+        found = self._latest = self._specialise(args, kwargs, slots)
+        try:
+            if not found.error:
+                found.built()
+        except CompileError as error:  # Python itself cannot compile code that is nested so deeply.
+            if self._backend != "auto":
+                raise
+            found.give_up(error)
+        if found.error:
+            self._entry = _miss
+            return self._taped(args, kwargs, slots)
+        self._entry = entry = self._entry_of(found, args, kwargs, slots)
+        self._paths = None
+        if _debugs_nans():
+            return self._taped(args, kwargs, slots, found)
+        try:
+            result = entry(self.primal, args, kwargs)
+        except Suspicion as raised:
+            result = raised.with_traceback(None)
+        if result is MISS:  # Another thread has changed something that the guard reads.
+            return self._taped(args, kwargs, slots)
+        return self._settled(result, args, kwargs) if type(result) is Suspicion else result
+
+    def _entry_of(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Callable[..., Any]:
+        if not (found.needs_prober or (found.sites and not found.can_run_twice)):
+            return found.entry
+        from tapec.api import settling
+
+        return settling.entry_for(self, found, settling.Call(args, kwargs, slots))
+
+    def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
+        """Return the specialisations that may serve this derivative, newest first."""
+        options = (self._wrt, tuple(slots), self._has_aux, self._backend)
+        key = (type(self), _definition_of(self.primal), *options)
+        with compiling:
+            kept = _specialisations[key] = _specialisations.pop(key, [])
+            if len(_specialisations) > _MOST_FUNCTIONS:
+                _specialisations.popitem(last=False)
+            return kept
+
+    def _known(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+    ) -> Specialisation | None:
+        return next(
+            (each for each in self._kept(slots) if each.accepts(self.primal, args, kwargs)), None
+        )
+
+    def _specialise(
+        self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
+    ) -> Specialisation:
+        """Return the specialisation for a call, compiling it if need be. No user code runs."""
+        with compiling:
+            if known := self._known(args, kwargs, slots):
+                return known
+            with collector.paused():
+                made = self._new_specialisation(args, kwargs, slots)
+            self._compilations += 1
+            kept = self._kept(slots)
+            kept[:] = [made, *kept[: _MOST_SPECIALISATIONS - 1]]
+            return made
+
+    def _new_specialisation(
+        self,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+        speculates: bool = True,
+        probes: bool = False,
+    ) -> Specialisation:
+        with collector.importing():
+            from tapec.api.specialisation import Specialisation
+            from tapec.pipeline import driver
+
+        request = Request(self.primal, args, kwargs, self._own_layers(slots), self._has_aux)
+        request = _looked_through(request)._replace(speculates=speculates, probes=probes)
+        outcome = driver.compile(request)
+        is_required = self._backend in ("numpy", "native") and not probes
+        if is_required and isinstance(error := outcome.result, CompileError):
+            raise error.with_traceback(None) from error.__cause__
+        return Specialisation(outcome, self._backend, probes, self._wrap())
+
+    def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
+        """Return the specialisation for these arguments or, given none, for the latest call."""
+        if args or kwargs:
+            return self._specialise(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        return self._latest or self._new_specialisation(*arguments.sketch(self.primal, self._wrt))
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return the derivative as Python, for these arguments or else for the latest call.
+
+        Before any call, it is for floating-point arguments of unknown rank.
+        """
+        return self._described(args, kwargs).source()
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Show the function's source with what is watched, what is saved, and where lines run.
+
+        The arguments are as for `source`. The result is text, and HTML in a notebook; its
+        `write_html` gives a page with the adjoint alongside.
+        """
+        from tapec.api.explaining import explain
+
+        return explain(self, args, kwargs)
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Write a module that computes this derivative with NumPy and `tapec_runtime` alone.
+
+        The arguments are as for `source`, and the module checks that it gets the same types.
+        """
+        from tapec.api.exporting import export
+
+        export(self, path, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """As a method, count positions from the argument after `self`, as for any bound method."""
+        if instance is None or not hasattr(self.primal, "__get__"):
+            return self
+        first = next(iter(inspect.signature(self.primal).parameters), None)
+        if first in (self._wrt if isinstance(self._wrt, tuple) else (self._wrt,)):
+            return types.MethodType(self, instance)
+        return type(self)(
+            self.primal.__get__(instance, owner), self._wrt, self._has_aux, self._backend
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self._name} of {getattr(self.primal, '__qualname__', self.primal)}>"
+
+    def __reduce__(self) -> Any:
+        from tapec.api.pickling import reduce_derivative
+
+        return reduce_derivative(self)
+
+
+def transform(kind: type[Derivative], function: Any, wrt: Wrt, has_aux: bool, backend: str) -> Any:
+    """Apply a transform, or without a function yet, return the decorator that will."""
+    if function is None:
+        return functools.partial(kind, wrt=wrt, has_aux=has_aux, backend=backend)
+    return kind(function, wrt, has_aux, backend)
+
+
+def _looked_through(request: Request) -> Request:
+    """Take the derivatives that a request's function is as more layers, where forward mode can."""
+    inner, args, kwargs = request[:3]
+    is_forward = request.layers[0].name in ("jvp", "jacobian")
+    if not (is_forward and isinstance(inner, Derivative) and inner._is_transparent):
+        return request
+    new_args, new_kwargs, slots = arguments.bind(inner.primal, inner._wrt, args, kwargs)
+    given, bound = [*args, *kwargs.values()], [*new_args, *new_kwargs.values()]
+    hides_aux = request.has_aux and inner._name == "value_and_grad"
+    if (
+        list(map(id, given)) != list(map(id, bound))
+        or inner._has_aux != request.has_aux
+        or hides_aux
+        or inner._backend == "tape"
+    ):
+        return request
+    settings = (
+        Equals(guards.attribute(request.term, name), guards.known(getattr(inner, name)))
+        for name in ("_wrt", "_has_aux", "_backend")
+    )
+    return _looked_through(
+        request._replace(
+            function=inner.primal,
+            layers=inner._own_layers(slots) + request.layers,
+            term=guards.attribute(request.term, "primal"),
+            premises=(*request.premises, HasClass(request.term, Known(type(inner))), *settings),
+        )
+    )
+
+
+def _miss(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+def _let_go_of_frames(error: BaseException | None) -> None:
+    """Free what a failed sweep had saved, which would otherwise live as long as the exception."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__ if isinstance(error.__context__, MemoryError) else None
+
+
+def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    from tapec.api.callees import compiled_call
+
+    return compiled_call(function, args, kwargs)
+
+
+def _is_recording() -> bool:
+    global _is_recording
+    with compiling:  # A child that was forked during the import would wait for it for ever.
+        from tapec.fallback import is_recording
+
+    _is_recording = is_recording  # Importing again would cost more than the rest of a call.
+    return is_recording()
+
+
+def _is_nested(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return _is_recording() or any(
+        isinstance(leaf, Traced) for leaf in nests.reachable((args, kwargs))
+    )
+
+
+def _definition_of(function: Any) -> object:
+    """Return what callables have in common if the same specialisations may serve them."""
+    if isinstance(function, functools.partial):
+        return _definition_of(function.func)
+    if isinstance(function, Derivative):
+        return type(function), _definition_of(function.primal)
+    if code := getattr(function, "__code__", None):
+        return code, code.co_filename, id(getattr(function, "__globals__", None))
+    return getattr(function, "__name__", None) or type(function)
+
+
+def _code_that_names_itself(function: Any) -> Iterator[types.CodeType]:
+    """Yield the code of a function, and of the closures in it, if it refers to its own name."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or isinstance(function, Derivative):
+        return
+    found = [code]
+    for each in found:
+        found += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    if any(code.co_name in each.co_names + each.co_freevars for each in found):
+        yield from found
+
+
+def primal_for(callee: Any, caller_code: types.CodeType) -> Any:
+    """Inside a decorated function its own name means the primal. Other callees are unchanged."""
+    return (
+        callee.primal
+        if isinstance(callee, Derivative) and caller_code in callee._own_code
+        else callee
+    )

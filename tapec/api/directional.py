@@ -1,0 +1,101 @@
+"""`jvp` and `hvp`: derivatives along one direction, which the call gives as `tangent=`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tapec.api import arguments, directions
+from tapec.api.arguments import Wrt
+from tapec.api.derivative import Derivative, transform
+from tapec.pipeline.request import TANGENT
+from tapec.system.signatures import Slot
+from tapec_runtime import nests
+from tapec_runtime.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from tapec.api.specialisation import Specialisation
+
+
+class Directional(Derivative):
+    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if TANGENT not in kwargs:
+            raise ArgumentError(
+                f"{self._name} needs the direction in which to differentiate.",
+                "Pass it by keyword, as `tangent=v`, with v shaped like the argument.",
+            )
+        return super()._dispatch(*self._matched(args, kwargs))
+
+    def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
+        return super()._described(*(self._matched(args, kwargs) if args or kwargs else ((), {})))
+
+    def _matched(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """Return a call with its tangent checked, and in the form of the arguments."""
+        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+        primals = tuple(kwargs[slot] if isinstance(slot, str) else args[slot] for slot in slots)
+        primal, owner = (
+            (primals, "arguments") if isinstance(self._wrt, tuple) else (primals[0], "argument")
+        )
+        tangent = directions.matched(kwargs.get(TANGENT), primal, TANGENT, owner)
+        return args, kwargs | {TANGENT: tangent}
+
+    def _without_tangent(self, kwargs: dict[str, Any]) -> tuple[dict[str, Any], tuple[Any, ...]]:
+        """Return the primal's keywords, and each slot's tangent in memory that it cannot write."""
+        own = dict(kwargs)
+        tangent = nests.map_leaves(
+            lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, own.pop(TANGENT)
+        )
+        return own, tangent if isinstance(self._wrt, tuple) else (tangent,)
+
+
+class JacobianVectorProduct(Directional):
+    _name = "jvp"
+    _layers = ("jvp",)
+
+    @property
+    def _position(self) -> int | None:
+        return 1
+
+    def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        from tapec.api import sweeps
+
+        kwargs, tangents = self._without_tangent(kwargs)
+        recording = self._record(args, kwargs, slots, delayed=False, compiles=False)
+        derivative = sweeps.pushed_forward(recording, tangents)
+        return ((recording.value, recording.aux) if self._has_aux else recording.value), derivative
+
+
+class HessianVectorProduct(Directional):
+    _name = "hvp"
+    _layers = ("grad", "hvp")
+
+    def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        from tapec.api import sweeps
+
+        kwargs, tangents = self._without_tangent(kwargs)
+        recording, self._paths = sweeps.recorded_gradient(self, args, kwargs, slots)
+        products = recording.pullback(tangents)  # The Hessian is its own transpose.
+        product = products if isinstance(self._wrt, tuple) else products[0]
+        return (product, recording.aux) if self._has_aux else product
+
+
+def jvp(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
+    """Return a function of `(*args, tangent=v)` that gives `(value, derivative)` by forward mode.
+
+    `v` is shaped like the argument that `wrt` names, or is a tuple if `wrt` is. The derivative is
+    shaped like the value. With `has_aux` the result is `((value, aux), derivative)`.
+    """
+    return transform(JacobianVectorProduct, f, wrt, has_aux, backend)
+
+
+def hvp(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
+    """Return a function of `(*args, tangent=v)` that gives the Hessian of `f` times `v`.
+
+    `v` and the product are shaped like the gradient, and the Hessian is never formed. With
+    `has_aux` the result is `(product, aux)`.
+    """
+    return transform(HessianVectorProduct, f, wrt, has_aux, backend)

@@ -1,0 +1,63 @@
+"""Pickles a derivative as its primal and its options. It is compiled again where it is loaded.
+
+Stored pickles name `restore` and `restore_by_name`, so their signatures never change.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+from tapec.api.derivative import Derivative
+from tapec.api.directional import hvp, jvp
+from tapec.api.gradients import grad, value_and_grad
+from tapec.api.jacobians import hessian, jacobian
+from tapec.api.pullbacks import vjp
+from tapec.frontend.pickled_source import Sources
+
+_TRANSFORMS = {f.__name__: f for f in (grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian)}
+
+
+def reduce_derivative(derivative: Derivative) -> tuple[Any, ...]:
+    primal = derivative.primal
+    options = (derivative._name, derivative._wrt, derivative._has_aux, derivative._backend)
+    module, name = getattr(primal, "__module__", None), getattr(primal, "__qualname__", "")
+    # A decorator has taken the primal's name, so pickle cannot find it there.
+    by_name = _is_behind_its_name(primal, module, name) and not (
+        module == "__main__" and _is_cloudpickle()
+    )
+    if by_name:
+        return restore_by_name, (module, name, *options)
+    return restore, (Sources(primal), primal, *options)
+
+
+def restore(
+    sources: None, primal: Any, transform: str, wrt: Any, has_aux: bool, backend: str
+) -> Any:
+    return _TRANSFORMS[transform](primal, wrt, has_aux=has_aux, backend=backend)
+
+
+def restore_by_name(module: str, name: str, *options: Any) -> Any:
+    found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    while isinstance(found, Derivative):
+        found = found.primal
+    return restore(None, found, *options)
+
+
+def _is_behind_its_name(primal: Any, module: str | None, name: str) -> bool:
+    found: Any = sys.modules.get(module or "")
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not isinstance(found, Derivative):
+        return False
+    while isinstance(found, Derivative):
+        found = found.primal
+    return found is primal
+
+
+def _is_cloudpickle() -> bool:
+    """Tell whether the pickler can send a function by value, which `__reduce__` is not told."""
+    frame = sys._getframe(3)
+    return "cloudpickle" in str(frame.f_globals.get("__name__"))

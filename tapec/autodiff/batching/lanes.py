@@ -1,0 +1,190 @@
+"""Which values depend on the seeds, and the stacked form of each while the code is rewritten."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NoReturn
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.analysis.aliases import Aliases, handovers
+from tapec.analysis.graphs import reached
+from tapec.analysis.layout import Layout
+from tapec.autodiff.builder import DerivativeBuilder
+from tapec.autodiff.writing import Writer
+from tapec.ir import types
+from tapec.ir.nodes import (
+    NONE,
+    UNDEFINED,
+    Call,
+    Const,
+    Effect,
+    Invoke,
+    Operand,
+    Pack,
+    Statement,
+    Store,
+    Var,
+    operands_of,
+    variables_in,
+)
+from tapec.ir.program import Program
+from tapec.ir.types import Form, Num
+from tapec_runtime import kernels
+
+WHOLE = Pack(slice, (NONE, NONE, NONE))
+#: These read no more of their first argument than its shape and dtype.
+SHAPED_LIKE = (
+    *operations.SHAPE_QUERIES,
+    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, kernels.shadow, kernels.blank),
+)
+
+
+def stacked_type(kind: types.Type) -> types.Type:
+    match kind:
+        case Num(dtype, ndim, _):
+            return Num(dtype, None if ndim is None else ndim + 1, Form.ARRAY)
+        case types.Container(cls, item):
+            return types.Container(cls, stacked_type(item))
+        case types.Tuple(items, cls):
+            return types.Tuple(tuple(map(stacked_type, items)), cls)
+    return kind
+
+
+def extended_shape(writer: Writer, shape: Operand, *more: Operand) -> Operand:
+    """Return a shape, given as NumPy takes one, with further axes at its end."""
+    kind = shape.type
+    if isinstance(shape, Pack):
+        sizes = list(shape.items)
+    elif types.is_scalar(kind):
+        sizes = [shape]
+    elif isinstance(kind, types.Tuple):
+        positions = map(Const, range(len(kind.items)))
+        sizes = [writer.b.emit(operator.getitem, [shape, each], types.INT) for each in positions]
+    else:
+        sizes = writer.b.emit(tuple, [shape], types.Object(tuple))  # type: ignore[assignment]
+        return writer.b.emit(operator.add, [sizes, Pack(tuple, more)], types.Object(tuple))  # type: ignore[list-item]
+    return Pack(tuple, (*sizes, *more))
+
+
+def shape_of(writer: Writer, value: Operand) -> Operand:
+    is_scalar = getattr(value.type, "ndim", None) == 0
+    return Pack(tuple, ()) if is_scalar else writer.call(np.shape, value)
+
+
+def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Operand]]:
+    yield from handovers(statement, layout)
+    if isinstance(statement, Store):
+        yield statement.value, statement.target
+    elif isinstance(statement, Call) and statement.function is not kernels.any_nan:
+        given = operands_of(statement)
+        if operations.is_one_of(statement.function, SHAPED_LIKE):
+            given = given[1:]
+        elif operations.is_one_of(
+            statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)
+        ):
+            given = given[:1]
+        targets = [*statement.results, *statement.args[: statement.effect is Effect.MUTATES]]
+        yield from ((source, target) for source in given for target in targets)
+
+
+class Lanes(Writer):
+    def __init__(
+        self, b: DerivativeBuilder, program: Program, seeds: Mapping[Var, Operand], width: Operand
+    ) -> None:
+        super().__init__(b, program)
+        self.layout = Layout(program.function)
+        self.aliases = Aliases(program, self.layout)
+        self.rows: dict[Operand, Operand] = dict(seeds.items())
+        self._width = width
+        feeds: dict[Hashable, list[Hashable]] = defaultdict(list)
+        for statement in self.layout.statements:
+            for source, target in _flows(statement, self.layout):
+                for variable in variables_in(source):
+                    feeds[self._node(variable)].append(self._node(target))
+        self._batched = reached(map(self._node, seeds), feeds)
+
+    def _node(self, value: Operand) -> Hashable:
+        is_memory = isinstance(value, Var) and self.aliases.is_written(value)
+        return self.aliases.group(value) if is_memory else value  # type: ignore[arg-type]
+
+    def is_batched(self, *values: Operand) -> bool:
+        return any(self._node(each) in self._batched for each in variables_in(*values))
+
+    def refuse(self, what: str) -> NoReturn:
+        self.b.refuse(f"The compiler cannot carry many directions at once through {what}.")
+
+    @property
+    def width(self) -> Operand:
+        """How many lanes there are."""
+        layout = self.layout
+        birth = layout.births.get(self._width) if isinstance(self._width, Var) else None
+        point = layout.points[self.b.primal]
+        if layout.is_in_callee(point):  # It may run as early as the first call of any callee.
+            point = next(layout.points[s] for s in layout.statements if isinstance(s, Invoke))
+        if birth and point.position < birth.position:
+            self.refuse("memory that is made before their number is known")
+        return self._width
+
+    def phi(self, variable: Var) -> Var:
+        """Return what takes the place of a value that a region or a stack hands over."""
+        if not self.is_batched(variable):
+            return variable
+        self.rows[variable] = stacked = Var(stacked_type(variable.type), variable.name)
+        return stacked
+
+    def aligned(self, value: Operand) -> Operand:
+        """Return a value in a form that broadcasts along the lanes."""
+        if value in self.rows:
+            return self.rows[value]
+        if isinstance(value, Pack):
+            return self.call(np.array, self.stacked(value))
+        if getattr(value.type, "ndim", None) == 0:
+            return value
+        if not types.is_array(value.type):
+            return self.call(np.expand_dims, value, -1)
+        return self.call(operator.getitem, value, Pack(tuple, (Const(...), NONE)))
+
+    def stacked(self, value: Operand) -> Operand:
+        """Return a value with all the lanes, which are equal if it does not depend on the seeds."""
+        if value in self.rows:
+            return self.rows[value]
+        if isinstance(value, Pack):
+            return Pack(value.kind, tuple(map(self.stacked, value.items)))
+        if value is UNDEFINED:
+            return value
+        if not isinstance(value.type, Num):
+            self.refuse(f"a {value.type}")
+        shape, kind = (
+            extended_shape(self, shape_of(self, value), self.width),
+            stacked_type(value.type),
+        )
+        if isinstance(value, Const) and types.is_scalar(value.type):
+            return self.b.emit(np.full, [shape, value], kind)
+        return self.b.emit(np.broadcast_to, [self.aligned(value), shape], kind)
+
+    def lane(self, value: Operand, position: Operand) -> Operand:
+        """Return one lane of a value, or the value itself if it has none."""
+        if isinstance(value, Pack):
+            return Pack(value.kind, tuple(self.lane(item, position) for item in value.items))
+        if value not in self.rows:
+            return value
+        if not isinstance(value.type, Num):
+            self.refuse(f"a {value.type}")
+        index = position if value.type.ndim == 0 else Pack(tuple, (Const(...), position))
+        return self.call(operator.getitem, self.rows[value], index)
+
+    def index(self, index: Operand) -> Operand:
+        """Return a subscript that leaves the last axis alone."""
+        parts = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+        kinds = index.type.items if isinstance(index.type, types.Tuple) else (index.type,)
+        if self.is_batched(index) or types.ANY in kinds or types.Object(tuple) in kinds:
+            self.refuse("this subscript")
+        if types.Object(type(...)) not in kinds or len(kinds) == 1:
+            return index
+        if len(parts) != len(kinds):
+            self.refuse("this subscript")
+        return Pack(tuple, (*parts, WHOLE))

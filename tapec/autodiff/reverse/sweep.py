@@ -1,0 +1,299 @@
+"""The state of a backward sweep while it is being written: who has which cotangent, and where.
+
+A cotangent is an SSA value, and absent while it is zero. It may be shared, so it is never written
+to. An array that is indexed, or used in a loop, also collects into a buffer of its own, so that
+each contribution costs only its own size. The buffer of a written array is its shadow.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tapec.analysis import operations
+from tapec.analysis.activity import Activity
+from tapec.analysis.aliases import Aliases, Group
+from tapec.analysis.discards import absorbing_calls
+from tapec.analysis.layout import Layout
+from tapec.analysis.shapes import ONE, covers
+from tapec.autodiff.builder import DerivativeBuilder, derived
+from tapec.autodiff.writing import ZERO, Writer, cotangent_type, in_dtype_of
+from tapec.ir import types
+from tapec.ir.nodes import (
+    Block,
+    Call,
+    Const,
+    Function,
+    Loop,
+    Operand,
+    Pack,
+    Statement,
+    Var,
+    substituted,
+)
+from tapec.ir.program import Program
+from tapec.ir.types import Form, Num
+from tapec_runtime import kernels, packages
+
+#: Views that can be taken of a shadow just as they were of the array.
+REPLAYED = (
+    operator.getitem,
+    np.transpose,
+    np.swapaxes,
+    np.moveaxis,
+    np.expand_dims,
+    np.squeeze,
+    np.real,
+)
+
+
+class Sweep(Writer):
+    def __init__(self, b: DerivativeBuilder, program: Program, repeatable: bool) -> None:
+        super().__init__(b, program)
+        self.repeatable = repeatable
+        self.layout = Layout(program.function)
+        self.aliases = Aliases(program, self.layout, outlives_call=repeatable)
+        self.activity = Activity(program, self.aliases)
+        self.absorbing = absorbing_calls(program, self.aliases, repeatable)
+        self.closing_span = b.span = derived(b.span)
+        self.cotangents: dict[Var, Operand] = {}
+        self.buffers: dict[Operand, Operand] = {}
+        #: The values whose buffer is a view of another's, and those whose shadow is made forwards.
+        self.viewing: set[Var] = set()
+        self.carried: set[Var] = set()
+        #: Values that are handed to a shadowed one without being so themselves, with their shadows.
+        self.boxes: dict[Block | Statement, list[tuple[Operand, Operand]]] = defaultdict(list)
+        #: The memory in which overlapping inputs have their shadows.
+        self.pools: dict[Group, Var] = {}
+        #: The parallel container of each of the values that a statement puts in or takes out.
+        self.item_shadows: dict[Statement, Operand] = {}
+        #: The backward block of each forward one; the forward region of each backward one.
+        self.mirrors: dict[Block, Block] = {}
+        self.reversed_from: dict[Statement | Function, Any] = {}
+        self.backward_functions: dict[Function, Function] = {}
+        #: The loops being reversed, and what each copy was taken of.
+        self.loops: list[Loop] = []
+        self.originals: dict[Var, Var] = {}
+        self._additions: dict[tuple[Statement, bool], Block] = defaultdict(Block)
+        self._copies: dict[tuple[Var, Statement], Var] = {}
+
+    # Writing code.
+
+    @contextlib.contextmanager
+    def forwards(self, statement: Statement, after: bool = False) -> Iterator[None]:
+        """Write code into the forward sweep, beside a statement."""
+        with self.b.inside(self._additions[statement, after]):
+            yield
+
+    def complete_forward(self) -> None:
+        """Put in place the code that `forwards` has collected."""
+        empty = Block()
+        for block in self.layout.ends:
+            block.statements = [
+                each
+                for statement in block.statements
+                for each in (
+                    *self._additions.get((statement, False), empty).statements,
+                    statement,
+                    *self._additions.get((statement, True), empty).statements,
+                )
+            ]
+
+    def as_read(self, value: Operand, statement: Statement) -> Operand:
+        """Return a forward value as a statement saw or left it, copied if it changes later."""
+
+        for_numpy = not isinstance(statement, Call) or packages.is_stable(statement.function)
+
+        def preserved(variable: Var) -> Operand:
+            if not self.aliases.is_overwritten(variable, self.layout.points[statement]):
+                return variable
+            if (variable, statement) not in self._copies:
+                with self.forwards(
+                    statement, after=self.layout.definitions.get(variable) is statement
+                ):
+                    copy = self._copies[variable, statement] = self.copy(variable, for_numpy)
+                self.shapes.assume(copy, variable)
+                self.originals[copy] = variable
+            return self._copies[variable, statement]
+
+        return substituted(value, preserved)
+
+    def copy(self, value: Var, for_numpy: bool = False) -> Var:
+        """Add a copy of an array or container that later writes do not reach."""
+        function: Any = np.copy if types.is_array(value.type) else kernels.snapshot
+        if for_numpy and isinstance(value.type, types.Object):
+            function = kernels.as_read
+        copy = self.b.emit(function, [value], value.type)
+        copy.name = value.name and f"{value.name}_then"
+        return copy
+
+    # Cotangents.
+
+    def is_active(self, value: Operand) -> bool:
+        return isinstance(value, Var) and self.activity.is_active(value)
+
+    def is_value(self, value: Operand) -> bool:
+        """Tell whether a value is active, with a cotangent that is not kept in a shadow."""
+        return self.is_active(value) and not self.aliases.is_shadowed(value)
+
+    def named(self, cotangent: Operand, primal: Var) -> Operand:
+        if isinstance(cotangent, Var) and not cotangent.name and primal.name:
+            cotangent.name, cotangent.primal = f"d{primal.name}", primal
+        return cotangent
+
+    def accumulate(self, value: Operand, cotangent: Operand) -> None:
+        """Add to a value's cotangent something of the value's own shape and dtype."""
+        if not isinstance(value, Var) or not self.is_active(value):
+            return
+        self.shapes.assume(cotangent, value)
+        in_inner_loop = (
+            bool(self.loops) and self.loops[-1].body not in self.layout.births[value].blocks
+        )
+        is_buffered = value in self.buffers or (in_inner_loop and types.is_mutable(value.type))
+        if is_buffered or self.aliases.is_shadowed(value):
+            self.store(
+                self.buffer(value), Const(...), self.thin.get(cotangent, cotangent), accumulate=True
+            )
+        elif value in self.cotangents:
+            self.cotangents[value] = self._sum(self.cotangents[value], cotangent, value)
+        else:
+            self.cotangents[value] = cotangent
+
+    def _sum(self, a: Operand, b: Operand, primal: Var) -> Operand:
+        if b in self.thin:
+            b = self.thin[b]
+        elif a in self.thin:
+            a = self.thin[a]
+        total = self.call(operator.add, a, b)
+        self.shapes.assume(total, primal)
+        return total
+
+    def take(self, value: Var) -> Operand | None:
+        """Return a value's whole cotangent, once all its uses have been reversed. None is zero."""
+        cotangent = self.cotangents.pop(value, None)
+        if value not in self.buffers or value in self.viewing:
+            return cotangent and self.named(cotangent, value)
+        buffer = self.buffers[value]
+        if cotangent:
+            self.store(buffer, Const(...), self.thin.get(cotangent, cotangent), accumulate=True)
+        if self.repeatable and value in self.carried:  # The next sweep finds the same shadow.
+            copy = self.call(np.copy, buffer)
+            self.store(buffer, Const(...), ZERO)
+            return copy
+        return buffer
+
+    def zeros(self, value: Var) -> Operand:
+        return ZERO if types.is_scalar(value.type) else self.new_buffer(value)
+
+    def new_buffer(self, value: Operand, same_layout: bool = False) -> Operand:
+        """Add the allocation of zeros that can collect a value's cotangent."""
+        kind = value.type if isinstance(value.type, Num) else Num()
+        result = Num(kind.dtype if types.has_dtype(kind, "fc") else None, kind.ndim, Form.ARRAY)
+        if same_layout or result.dtype is None:
+            buffer = self.b.emit(kernels.shadow, [value], result)
+        elif value in self.program.inputs or self.b.block is self.mirrors.get(
+            self.program.function.body
+        ):
+            buffer = self.b.emit(np.zeros_like, [value], result)
+        else:  # So that only its shape has to be saved.
+            dtype = [] if result.dtype == np.float64 else [Const(result.dtype)]
+            buffer = self.b.emit(np.zeros, [self.call(np.shape, value), *dtype], result)
+        self.shapes.assume(buffer, value)
+        return self.named(buffer, value) if isinstance(value, Var) else buffer
+
+    def buffer(self, value: Var) -> Operand:
+        """Return the memory that collects a value's cotangent, making it on first demand."""
+        if value not in self.buffers:
+            maker = self.layout.definitions.get(value)
+            with self.b.inside(self.mirrors[self.layout.births[value].blocks[-1]]):
+                if operations.is_container(value.type):
+                    self.buffers[value] = self.new_parallel(value)
+                elif isinstance(maker, Call) and (base := self.replayed_base(maker)):
+                    self.buffers[value] = self.replay(maker, self.buffer(base))
+                else:
+                    self.buffers[value] = self.new_buffer(value)
+        return self.buffers[value]
+
+    def replayed_base(self, call: Call) -> Var | None:
+        """Return the array of which a call takes a view that can be taken of a buffer too."""
+        view, rule = operations.view_of(call), operations.rule_of(call)
+        if view and rule and view[1] == "always" and operations.is_one_of(rule.function, REPLAYED):
+            return (
+                view[0]
+                if isinstance(view[0], Var) and call.args and view[0] is call.args[0]
+                else None
+            )
+        return None
+
+    def replay(self, call: Call, buffer: Operand) -> Operand:
+        (result,) = call.results
+        view = self.b.emit(call.function, [buffer, *call.args[1:]], result.type, kwargs=call.kwargs)
+        self.viewing.add(result)
+        self.shapes.assume(view, result)
+        return self.named(view, result)
+
+    def parallel_type(self, container: Var) -> types.Container:
+        kind = container.type
+        assert isinstance(kind, types.Tuple | types.Container)
+        items = kind.items if isinstance(kind, types.Tuple) else [kind.item]
+        own = cotangent_type(items[0]) if len(set(items)) == 1 else Num()
+        # The items start as Python's zero, which takes the precision of what is added to it.
+        zero = Num(own.dtype, 0, types.Form.PYTHON) if types.has_dtype(own, "f") else types.FLOAT
+        item = types.join(zero, own)
+        return types.Container(dict if issubclass(kind.kind, dict) else list, item)
+
+    def new_parallel(self, container: Var) -> Operand:
+        """Add the allocation of zero cotangents for the items that a container has now."""
+        kind = self.parallel_type(container)
+        if kind.kind is dict:
+            parallel = self.b.emit(defaultdict, [Const(float)], kind)
+        else:
+            size = self.b.emit(len, [container], types.INT)
+            parallel = self.b.emit(operator.mul, [Pack(list, (ZERO,)), size], kind)
+        return self.named(parallel, container)
+
+    # From the cotangent of a result to that of an operand.
+
+    def unbroadcast(self, cotangent: Operand, value: Operand) -> Operand:
+        """Sum away the axes along which a value was broadcast."""
+        if self.shapes.fills(value, cotangent):
+            return cotangent
+        mine, whole = self.shapes.of(value), self.shapes.of(cotangent)
+        if mine == ():
+            return self.call(np.sum, cotangent)
+        if isinstance(mine, tuple) and isinstance(whole, tuple) and len(mine) <= len(whole):
+            extra = len(whole) - len(mine)
+            stretched = [
+                axis for axis, length in enumerate(mine) if not covers(length, whole[extra + axis])
+            ]
+            if all(mine[axis] == ONE for axis in stretched):
+                if extra:
+                    cotangent = self.call(np.sum, cotangent, axis=_axes(range(extra)))
+                if stretched:
+                    cotangent = self.call(np.sum, cotangent, axis=_axes(stretched), keepdims=True)
+                return cotangent
+        shape = self.call(np.shape, value)
+        summed = self.b.emit(kernels.unbroadcast, [cotangent, shape], in_dtype_of(cotangent, value))
+        self.shapes.assume(summed, value)
+        return summed
+
+    def contribute(self, value: Operand, cotangent: Operand) -> None:
+        """Add a cotangent of the value's shape, in whatever dtype it came out."""
+        if not self.is_active(value):
+            return
+        thin = self.thin.get(cotangent)
+        converted = self.converted(thin or cotangent, value)
+        if thin and converted is not thin:
+            converted = self.spread(converted, value)
+        elif thin:
+            converted = cotangent
+        self.accumulate(value, converted)
+
+
+def _axes(axes: Any) -> Operand:
+    return Const(axes[0]) if len(axes) == 1 else Pack(tuple, tuple(map(Const, axes)))

@@ -1,0 +1,1 @@
+"""IR passes that keep a function's meaning, and inline no rule."""

@@ -1,0 +1,69 @@
+"""The pipeline: from one call of a function to the IR of its derivative, for every transform.
+
+A stage is a function that changes a `Job`. In tests, the IR is verified after each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tapec.artifacts.outcomes import Capture, Outcome
+from tapec.ir import verifier
+from tapec.ir.limits import deep_recursion
+from tapec.pipeline import stages
+from tapec.pipeline.job import Job, Retry
+from tapec.pipeline.request import Request
+from tapec_runtime.errors import CompileError, TapecError, crash
+
+STAGES: tuple[Callable[[Job], None], ...] = (
+    stages.trace,
+    stages.note_singular_points,
+    stages.expand_inner_derivatives,
+    stages.differentiate,
+    stages.add_optimistic_form,
+    stages.silence_absorbed_values,
+    stages.own_gradients,
+    stages.cut_at_boundary,
+    stages.check_tape_step,
+)
+
+
+def compile(request: Request) -> Outcome:
+    """Return the derivative or, since the tape may still do, why there is none."""
+    job = Job(request)
+    try:
+        with deep_recursion():
+            while not _run(job):
+                job = Job(request, job.attempt + 1)
+    except CompileError as error:
+        return _outcome(job, error)
+    except (TapecError, MemoryError):
+        raise
+    except Exception as error:
+        if job.subject.tracer is None:
+            raise
+        return _outcome(job, crash(error, job.location))
+    return _outcome(job, None)
+
+
+def _run(job: Job) -> bool:
+    try:
+        for stage in STAGES:
+            stage(job)
+            verifier.after_pass(job.function, job.optimistic, job.backward)
+    except Retry:
+        return False
+    return True
+
+
+def _outcome(job: Job, error: CompileError | None) -> Outcome:
+    inputs = job.tracer.externals.inputs.values()
+    return Outcome(
+        job.tracer.externals.guard,
+        [Capture(each.term, each.hint, each.is_argument) for each in inputs],
+        job.location,
+        list(job.tracer.units),
+        job.tracer.speculates,
+        job.is_nested,
+        error or job.compiled(),
+    )
