@@ -18,7 +18,7 @@ from benchmarks.processes import in_fresh_process, workload, workload_names
 
 
 def machine() -> dict[str, str]:
-    from tapec.backends.native import jit
+    from tapec.backends.native.loading import jit
 
     cpu = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):

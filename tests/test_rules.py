@@ -37,7 +37,7 @@ def test_one_rule_serves_the_tape_the_source_and_the_machine_code():
     for df in found.values():
         np.testing.assert_allclose(df(X), np.cosh(X))
     assert "np.cosh(" in found["numpy"].source()
-    placed = report.placements(found["native"]._latest.code)
+    placed = report.placements(found["native"]._latest.built().run)
     assert [why for each, why in placed.items() if getattr(each, "function", None) is np.cosh] == [
         None
     ]

@@ -31,6 +31,7 @@ import numpy as np
 
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.locks import loading
+from tapec_runtime.packages import OWN, package_named
 from tapec_runtime.singular.events import Singularity
 
 Function = Callable[..., Any]
@@ -171,8 +172,10 @@ _unhashable: dict[int, tuple[Any, Rule]] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
 _depth = 0
-#: Counts the rules that were replaced, or added from outside, so that compiled code can expire.
+#: Counts the rules that users have given, so that compiled code can expire.
 revision = [0]
+# Those rules, with their spellings.
+_added: dict[Rule, list[Any]] = {}
 
 
 def when_imported(library: str, family: str) -> None:
@@ -227,13 +230,34 @@ def register(rule: Rule, also: Iterable[Any] = (), method: str | None = None) ->
     """File a rule under its function, the spellings in `also`, and the array method `method`."""
     _load_families()
     methods = [getattr(np.ndarray, method)] if method else []
-    for spelling in (rule.function, *also, *methods):
+    spellings = [rule.function, *also, *methods]
+    for spelling in spellings:
         try:
             _rules[spelling] = rule
         except TypeError:
             _unhashable[id(spelling)] = spelling, rule
-    if not _depth:
+    if _is_called_by_user():
+        _added.setdefault(rule, []).extend(spellings)
         revision[0] += 1
+
+
+def _is_called_by_user() -> bool:
+    frame: Any = sys._getframe()
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__")
+    return module == "tapec.rules" or package_named(module) not in OWN
+
+
+def added_spellings() -> list[Any]:
+    """Return the functions that users have given rules."""
+    return [each for spellings in list(_added.values()) for each in spellings]
+
+
+def added_rule(function: Any) -> Rule | None:
+    """Return a function's rule if a user gave it. Without any such rules, none are loaded."""
+    rule = lookup(function) if _added else None
+    return rule if rule in _added else None
 
 
 def name_of(function: Any) -> str:

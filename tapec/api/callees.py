@@ -19,7 +19,6 @@ from tapec.api.probers import counted
 from tapec.api.specialisation import Specialisation
 from tapec.artifacts.checks import MISS, Check
 from tapec.fallback import CompiledCall
-from tapec.pipeline import driver
 from tapec.pipeline.request import Layer, Request
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError, SpeculationError
@@ -36,7 +35,7 @@ class _Callee(Specialisation):
     """`inputs(function, args, kwargs)` gives the tensors and objects read, or `MISS`."""
 
     def __init__(self, request: Request) -> None:
-        super().__init__(driver.compile(request), "auto", request.probes)
+        super().__init__(request, "auto")
         self.step = self.compiled.step if self.compiled else None
         tensors, objects = self.step[:2] if self.step else ((), ())
         count, check = len(tensors), Check(self.outcome.guard, [*tensors, *objects])

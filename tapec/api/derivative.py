@@ -243,6 +243,7 @@ class Derivative:
             result = entry(self.primal, args, kwargs)
         except Suspicion as raised:
             result = raised.with_traceback(None)
+        found.save()
         if result is MISS:  # Another thread has changed something that the guard reads.
             return self._taped(args, kwargs, slots)
         return self._settled(result, args, kwargs) if type(result) is Suspicion else result
@@ -299,17 +300,11 @@ class Derivative:
         speculates: bool = True,
         probes: bool = False,
     ) -> Specialisation:
-        with collector.importing():
-            from tapec.api.specialisation import Specialisation
-            from tapec.pipeline import driver
+        from tapec.api.specialisation import Specialisation
 
         request = Request(self.primal, args, kwargs, self._own_layers(slots), self._has_aux)
         request = _looked_through(request)._replace(speculates=speculates, probes=probes)
-        outcome = driver.compile(request)
-        is_required = self._backend in ("numpy", "native") and not probes
-        if is_required and isinstance(error := outcome.result, CompileError):
-            raise error.with_traceback(None) from error.__cause__
-        return Specialisation(outcome, self._backend, probes, self._wrap())
+        return Specialisation(request, self._backend, self._wrap())
 
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""
@@ -393,6 +388,7 @@ def _looked_through(request: Request) -> Request:
     return _looked_through(
         request._replace(
             function=inner.primal,
+            outer=request.outer or inner,
             layers=inner._own_layers(slots) + request.layers,
             term=guards.attribute(request.term, "primal"),
             premises=(*request.premises, HasClass(request.term, Known(type(inner))), *settings),

@@ -16,6 +16,7 @@ from tapec.api.directional import Directional, JacobianVectorProduct
 from tapec.api.gradients import Gradient
 from tapec.api.probers import counted, prober_for
 from tapec.artifacts.checks import MISS
+from tapec.artifacts.outcomes import Form
 from tapec.pipeline.request import TANGENT
 from tapec_runtime import nans, nests
 from tapec_runtime.detaching import detached
@@ -102,7 +103,7 @@ class Neighbours(Neighbourhood):
             return self._given
         inputs = self._found.inputs_of(self._derivative.primal, *self._call[:2])
         with np.errstate(all="ignore"):
-            return flat_numbers(self._part(self._found.careful_code(*inputs)))
+            return flat_numbers(self._part(self._found.code_for(Form.UNCHECKED).run(*inputs)))
 
     def repeats(self, test: Callable[[Any], bool]) -> bool:
         """Tell whether a repeat of the call itself gives a result that passes a test."""

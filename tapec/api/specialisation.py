@@ -10,23 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec.analysis import effects, singularities
 from tapec.api.derivative import Suspicion
+from tapec.artifacts import store
 from tapec.artifacts.checks import MISS, Check
-from tapec.artifacts.outcomes import Outcome
-from tapec.autodiff import provenance, suspicion
-from tapec.backends import python
-from tapec.ir.copying import copy_function
-from tapec.ir.limits import deep_recursion
-from tapec.ir.nodes import Function, Loop, functions_of, walk
-from tapec.ir.types import Stack
-from tapec.passes.dead_code import remove_dead_code
+from tapec.artifacts.deferred import at_hand
+from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome
+from tapec.pipeline.request import Request
+from tapec.system import collector
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError, InternalError, TapecError, crash
 
 if TYPE_CHECKING:
     from tapec.api.probers import Conduct
-    from tapec_runtime.singular.events import Site
+    from tapec.autodiff.provenance import Ledger
+    from tapec.ir.nodes import Function
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
 CALLS_BEFORE_NATIVE = 32
@@ -49,98 +46,106 @@ def _warn_once(failure: InternalError) -> None:
         warnings.warn_explicit(text, RuntimeWarning, failure.location.file, failure.location.line)
 
 
+def _found_or_compiled(request: Request) -> tuple[Artifact, store.Slot | None]:
+    key, call = request.cache_key, request.call
+    if key and (found := store.find(key, call)):
+        return found
+    with collector.importing():
+        from tapec.pipeline import driver, forms
+
+    outcome = driver.compile(request)
+    is_kept = key and outcome.guard.is_portable and isinstance(outcome.result, Compiled)
+    return forms.artifact_of(outcome), store.slot_for(key, outcome.guard, call) if is_kept else None
+
+
 class Specialisation:
     """`entry(function, args, kwargs)` gives the derivative, or `MISS` if the guard fails.
 
-    If compiling was refused, `error` says why, and the guard says for which calls.
+    It is loaded from the cache if it is there, and then the compiler is imported only if more is
+    asked of it than was in the earlier process. If compiling was refused, `error` says why, and the
+    guard says for which calls.
     """
 
-    def __init__(
-        self, outcome: Outcome, backend: str, probes: bool, wrap: Wrap | None = None
-    ) -> None:
-        self.outcome = outcome
-        self.speculates, self.is_nested = outcome.speculates, outcome.is_nested
+    def __init__(self, request: Request, backend: str, wrap: Wrap | None = None) -> None:
+        self._artifact, self._slot = _found_or_compiled(request)
+        self._summary = summary = self._artifact.summary
+        self.speculates, self.is_nested = summary.speculates, summary.is_nested
+        self.can_run_twice, self.sites = summary.can_run_twice, summary.sites
         #: It is for the points around a singular one.
-        self.probes, self._wrap = probes, wrap or _paired
+        self.probes, self._wrap = request.probes, wrap or _paired
         #: The specialisations that probe for this one, by what they compute.
         self.probers: dict[Any, Specialisation] = {}
         #: The one that this probes for.
         self.probed: Specialisation | None = None
         self.conduct: Conduct | None = None
         self.error: CompileError | None = None
-        self.compiled = None if isinstance(outcome.result, CompileError) else outcome.result
-        if isinstance(outcome.result, CompileError):
-            self.give_up(outcome.result)
+        if not self._artifact.codes and isinstance(error := self.outcome.result, CompileError):
+            if backend in ("numpy", "native") and not self.probes:
+                raise error.with_traceback(None) from error.__cause__
+            self.give_up(error)
         #: A NaN has shown that the optimistic code will not do for this function's data.
-        self.needs_care = self.probes or not (self.compiled and self.compiled.optimistic)
+        self.needs_care = self.probes or not summary.has_optimistic_form
         self.is_native = backend == "native" or (
-            backend == "auto" and self._has_loop() and _has_native()
+            backend == "auto" and summary.has_loop and _has_native()
         )
         self.calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
-        self._has_been_mended = False
+        self._has_been_mended = self._has_new_code = False
         self._installed: tuple[bool, ...] = ()
-        self._check = Check(outcome.guard, [each.term for each in outcome.captures])
+        self._check = Check(self._artifact.guard, self._artifact.passed)
         self._check.forward_to(self._first_run)
         self.entry = self._check.enter
         #: Gives the arguments of the compiled code for a call, or `MISS`.
         self.inputs_of = self._check.values
+
+    @property
+    def outcome(self) -> Outcome:
+        return self._artifact.outcome.get()
+
+    @property
+    def compiled(self) -> Compiled | None:
+        result = self.outcome.result
+        return None if self.error or isinstance(result, CompileError) else result
 
     def accepts(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         return self.inputs_of(function, args, kwargs) is not MISS
 
     def give_up(self, error: CompileError) -> None:
         """Leave these calls to the tape. That is worth a warning if the reason is a bug."""
-        self.error, self.compiled = error.with_traceback(None), None
+        self.error, self.can_run_twice, self.sites = error.with_traceback(None), False, ()
         # Their frames would keep the arguments alive.
         error.__context__ = error.__cause__ = None
         if isinstance(error, InternalError):
             _warn_once(error)
 
-    @functools.cached_property
-    def can_run_twice(self) -> bool:
-        """Other code may take over a call that this has begun."""
-        return self.compiled is not None and effects.can_run_twice(self.compiled.primal)
-
-    @functools.cached_property
-    def sites(self) -> list[Site]:
-        """The places at which its code looks out for events."""
-        return suspicion.sites_in(self.compiled.careful) if self.compiled else []
-
     @property
     def needs_prober(self) -> bool:
         """Its careful code would not notice a pole that it absorbs, or has given a needless NaN."""
-        return self._has_been_mended or (self.needs_care and self._has_unnoted_poles)
+        misses_poles = self.needs_care and self._summary.has_unnoted_poles and not self.probes
+        return self._has_been_mended or misses_poles
 
     def note_mended(self) -> None:
         """Hear that the prober had no NaN where this code had one. It does later calls itself."""
-        if self.compiled and self.can_run_twice and not (self.probes or self.compiled.backward):
+        if self.can_run_twice and not self.probes and self._summary.stacks is None:
             with compiling:
                 self._has_been_mended = True
                 self._install()
 
-    @functools.cached_property
-    def _has_unnoted_poles(self) -> bool:
-        if self.probes or not (self.compiled and self.compiled.optimistic):
-            return False
-        return singularities.has_poles(self.compiled.primal)
-
-    def _has_loop(self) -> bool:
-        functions = functions_of(self.compiled.careful) if self.compiled else []
-        return any(isinstance(each, Loop) for function in functions for each in walk(function.body))
+    @property
+    def _form(self) -> Form:
+        return Form.CAREFUL if self.needs_care else Form.OPTIMISTIC
 
     @property
     def function(self) -> Function:
         """The IR that runs, without its tests for NaN and for singular points."""
+        from tapec.pipeline import forms
+
         assert self.compiled
-        if self.needs_care or not self.compiled.optimistic:
-            return suspicion.without_notes(self.compiled.careful)
-        with deep_recursion():
-            shown = copy_function(suspicion.without_notes(self.compiled.optimistic))
-            shown.body.yields.pop()
-            remove_dead_code(shown, set())
-        return shown
+        return forms.to_show(self.compiled, self._form)
 
     def source(self) -> str:
+        from tapec.backends import python
+        from tapec.ir.limits import deep_recursion
+
         if self.error:
             lines = (
                 f"This derivative runs on the tape, so it has no source.\n{self.error}".splitlines()
@@ -152,74 +157,83 @@ class Specialisation:
 
     def run_with_ledger(
         self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, provenance.Ledger]:
+    ) -> tuple[Any, Ledger]:
         """Run the careful code, and note where each NaN or inf in it comes from."""
-        ledger = provenance.Ledger()
+        from tapec.autodiff.provenance import Ledger
+
+        ledger = Ledger()
         return self._with_ledger(ledger, *self.inputs_of(function, args, kwargs)), ledger
 
     @functools.cached_property
     def _with_ledger(self) -> Callable[..., Any]:
-        assert self.compiled
-        careful = suspicion.without_notes(self.compiled.careful)
-        return python.compile_function(
-            provenance.with_ledger(careful, self.compiled.primal.function)
-        )
+        from tapec.backends import python
+        from tapec.pipeline import forms
 
-    @functools.cached_property
-    def careful_code(self) -> Callable[..., Any]:
-        """Gives the chain rule's result, whatever events happen."""
         assert self.compiled
-        with compiling:
-            return self.build(suspicion.without_notes(self.compiled.careful))
+        return python.compile_function(forms.with_ledger(self.compiled))
 
-    def built(self) -> tuple[Function, Callable[..., Any]]:
-        """Return the IR that the next call runs, and its code."""
-        assert self.compiled
+    def built(self) -> Code:
+        """Return the code that the next call runs."""
         with compiling:
             self._install()
-            return self._running, self.code
+            return self._running
+
+    def code_for(self, form: Form) -> Code:
+        key, codes = (form, self.is_native), self._artifact.codes
+        with compiling:
+            if key not in codes:
+                from tapec.pipeline import forms
+
+                assert self.compiled
+                function = forms.to_run(self.compiled, form)
+                codes[key], self._has_new_code = Code(self.build(function), at_hand(function)), True
+            return codes[key]
 
     def build(self, function: Function) -> Callable[..., Any]:
+        from tapec.backends import native, python
+        from tapec.ir.limits import deep_recursion
+
         try:
             with deep_recursion():
-                if not self.is_native:
-                    return python.compile_function(function)
-                from tapec.backends import native
-
-                return native.compile_function(function)
+                return (native if self.is_native else python).compile_function(function)  # type: ignore[no-any-return]
         except (TapecError, MemoryError):
             raise
         except Exception as error:
             raise crash(error, self.outcome.location) from error
 
+    def save(self) -> None:
+        """Put new code in the cache. Once it has run, that includes what became of its regions."""
+        if self._has_new_code and self._slot:
+            with compiling, collector.paused():
+                self._has_new_code = False
+                self._slot.save(self._artifact)
+
     def _first_run(self, *inputs: Any) -> Any:
         with compiling:
             self._install()
-        return self._check.code(*inputs)
+        result = self._check.code(*inputs)
+        self.save()
+        return result
 
     def _install(self) -> None:
         """Have the entry call the code that suits the back end and the data seen so far.
 
         Those change only under the lock, as this runs, so racing threads build each code once.
         """
-        assert self.compiled
         state = self.needs_care, self.needs_prober, self.is_native, self.calls_left > 0
         if state == self._installed:
             return
-        function = (None if self.needs_care else self.compiled.optimistic) or self.compiled.careful
-        is_flagged = bool(suspicion.sites_in(function))
         if not (self._installed and self.needs_prober):
-            with deep_recursion():
-                self._running = suspicion.flagged(function) if is_flagged else function
-            self.code = self.build(self._running)
+            self._running = self.code_for(self._form)
+        run = self._running.run
         if self.needs_prober:
             run = self._give_way
-        elif self.compiled.backward:
-            run = self._with_pullback(self.code, self.compiled.backward)
+        elif self._summary.stacks is not None:
+            run = self._with_pullback(run, self._summary.stacks)
         elif not self.needs_care:
-            run = self._hopefully(self.code)
-        else:
-            run = self._warily(self.code) if is_flagged else self.code
+            run = self._hopefully(run)
+        elif self.sites:
+            run = self._warily(run)
         self._check.forward_to(functools.partial(self._counting, run) if self.calls_left else run)
         self._installed = state
 
@@ -235,12 +249,12 @@ class Specialisation:
 
         return run
 
-    def _with_pullback(self, forward: Callable[..., Any], backward: Function) -> Callable[..., Any]:
+    def _with_pullback(
+        self, forward: Callable[..., Any], stacks: Sequence[int]
+    ) -> Callable[..., Any]:
         """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
-        assert self.compiled
-        code = self.build(suspicion.without_notes(backward))
-        wrap = functools.partial(self._wrap, self.compiled.seeded)
-        stacks = [i for i, each in enumerate(backward.parameters) if isinstance(each.type, Stack)]
+        code = self.code_for(Form.BACKWARD).run
+        wrap = functools.partial(self._wrap, self._summary.seeded)
 
         def run(*inputs: Any) -> Any:
             result, residuals, *flag = forward(*inputs)

@@ -9,7 +9,7 @@ checks, are both made from them.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class Known:
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+    def __reduce__(self) -> Any:
+        return Known, (self.value, self.is_literal)
 
     def __repr__(self) -> str:
         return f"Known({self.value!r:.60})"
@@ -146,9 +149,12 @@ Step = Read | Condition
 
 
 class Guard:
-    def __init__(self) -> None:
-        self._steps: dict[Step, None] = {}
-        self._reads: dict[Term, Read] = {}
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self._steps: dict[Step, None] = dict.fromkeys(steps)
+        self._reads: dict[Term, Read] = {x.term: x for x in self._steps if isinstance(x, Read)}
+        #: False if the code rests on more than this, such as the callees of a function that has a
+        #: custom derivative. That is unlikely to change in a process, but may well between two.
+        self.is_portable = True
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self._steps)

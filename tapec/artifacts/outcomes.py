@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Callable
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tapec.artifacts.deferred import Deferred
 from tapec.artifacts.guards import Guard, Term
 from tapec_runtime.errors import CompileError, Location
+from tapec_runtime.singular.events import Site
 
 if TYPE_CHECKING:
     from tapec.ir.nodes import Function
@@ -64,3 +68,49 @@ class Outcome(NamedTuple):
     #: The function calls a derivative itself.
     is_nested: bool
     result: Compiled | CompileError
+
+
+class Summary(NamedTuple):
+    """What a call needs to know of a derivative's IR."""
+
+    speculates: bool
+    is_nested: bool
+    #: Other code may take over a call that this has begun.
+    can_run_twice: bool = False
+    #: The places at which its code looks out for singular points.
+    sites: tuple[Site, ...] = ()
+    has_loop: bool = False
+    has_optimistic_form: bool = False
+    #: Its careful form would not notice a pole that it absorbs.
+    has_unnoted_poles: bool = False
+    seeded: tuple[bool, ...] = ()
+    #: Which parameters of its backward sweep are stacks. None if there is no such sweep apart.
+    stacks: tuple[int, ...] | None = None
+
+
+class Form(enum.Enum):
+    """Which of a derivative's functions is meant."""
+
+    #: These two also return whether they met a singular point, if they look out for any.
+    OPTIMISTIC = enum.auto()
+    CAREFUL = enum.auto()
+    #: The careful form, which gives the chain rule's result at a singular point too.
+    UNCHECKED = enum.auto()
+    BACKWARD = enum.auto()
+
+
+class Code(NamedTuple):
+    run: Callable[..., Any]
+    function: Deferred[Function]
+
+
+class Artifact(NamedTuple):
+    """An outcome as it is run and saved. A call needs none of its IR, once there is code."""
+
+    guard: Guard
+    #: The terms of the captures.
+    passed: list[Term]
+    summary: Summary
+    #: What has been built so far, by its form and by whether it is machine code.
+    codes: dict[tuple[Form, bool], Code]
+    outcome: Deferred[Outcome]

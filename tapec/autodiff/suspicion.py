@@ -58,11 +58,7 @@ from tapec.passes import lifting
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime import kernels, registry
 from tapec_runtime.singular import events, vectors
-from tapec_runtime.singular.events import MOST_MARGINS, OUTPUT_NAMES, Kind, Site
-
-#: Stand in a note for a NaN in the derivative, for the start of the code that may make one, and for
-#: one pass of a loop that might not end.
-NANS, QUIET, PASS = (Site(Kind.POLE, name) for name in ("a NaN", "no warnings", "a pass"))
+from tapec_runtime.singular.events import MOST_MARGINS, NANS, OUTPUT_NAMES, PASS, QUIET, Kind, Site
 
 _INT = types.Num(np.dtype(np.int64), 0, types.Form.NUMPY)
 _COUNTS = types.Num(np.dtype(np.int64), 1, types.Form.ARRAY)

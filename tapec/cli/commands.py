@@ -32,7 +32,7 @@ def _show(options: Namespace) -> Outcome:
 
     _need_arguments(options, "--llvm")
     derivative(*args, **kwargs)
-    modules = report.llvm_of(derivative._described((), {}).built()[1])
+    modules = report.llvm_of(derivative._described((), {}).built().run)
     return Status.DONE, "\n".join(modules) or "; No part of this derivative runs as machine code."
 
 
@@ -90,22 +90,22 @@ def _export(options: Namespace) -> Outcome:
 
 
 def _cache(options: Namespace) -> Outcome:
-    from tapec.backends.native import cache
+    from tapec.artifacts import disk
 
-    entries = cache.entries()
+    entries = disk.entries()
     size = sum(entry.size for entry in entries) / 2**20
     total = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {size:.1f} MiB"
     if options.action == "clear":
-        cache.clear()
-        if left := cache.entries():
+        disk.clear()
+        if left := disk.entries():
             raise UsageError(f"cannot remove {left[0].path}")
-        return Status.DONE, f"Removed {total}, from {cache.directory()}"
+        return Status.DONE, f"Removed {total}, from {disk.directory()}"
     rows = [
         f"{entry.path.name[:16]} {entry.size / 2**10:8.1f} KiB  "
         f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(entry.used))}"
         for entry in entries
     ]
-    return Status.DONE, "\n".join([*rows, f"{total}, in {cache.directory()}"])
+    return Status.DONE, "\n".join([*rows, f"{total}, in {disk.directory()}"])
 
 
 def _derivative(options: Namespace, backend: str | None) -> tuple[Derivative, Target]:

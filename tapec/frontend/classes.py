@@ -57,7 +57,9 @@ def admit(t: Tracer, kind: type) -> None:
     if id(kind) in t.classes or not is_users(kind):
         return
     guard, own = t.externals.guard, vars(kind)
-    t.classes[id(kind)] = t.externals.constant(own, kind.__name__)
+    t.classes[id(kind)] = t.externals.read(
+        guards.attribute(Known(kind), "__dict__"), own, kind.__name__
+    )
     t.externals.require_keys(t.classes[id(kind)])
     guard.require(Is(guards.attribute(Known(kind), "__mro__"), Known(kind.__mro__)))
     if type(kind) is not type:

@@ -46,6 +46,7 @@ def survey(
     Unless the source says more, the result is `ANY_NUMBER`.
     """
     found: list[Any] = []
+    t.externals.guard.is_portable = False
 
     def outputs(inner: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
         found[:] = [_sketch(inner, part(inner, result), is_result=True)]

@@ -6,8 +6,9 @@ import ast
 import collections
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from tapec.artifacts import outcomes
 from tapec.artifacts.outcomes import Compiled
 from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
@@ -34,8 +35,8 @@ class Code(NamedTuple):
     is_reverse: bool
     #: Why it runs in NumPy. Empty for machine code.
     why_numpy: str
-    #: Gives the IR that the next call runs, and its code.
-    built: Callable[[], tuple[nodes.Function, Callable[..., Any]]]
+    #: Gives the code that the next call runs.
+    built: Callable[[], outcomes.Code]
 
 
 def compiled_placement(found: Code) -> Placement:
@@ -51,7 +52,8 @@ def _native_placement(found: Code, places: list[Place]) -> Placement:
     from tapec.backends.native import report
 
     verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
-    function, code = found.built()
+    code, running = found.built()
+    function = running.get()
     known = report.placements(code)
     statements = list(nodes.walk(function.body))
     for statement in dict.fromkeys([*statements, *known]):

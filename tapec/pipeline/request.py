@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tapec.artifacts.guards import FUNCTION, Condition, Term
+from tapec.ir.types import Sketch
 from tapec.system.signatures import Slot
 
 #: The keyword by which a call gives `jvp` or `hvp` its direction.
@@ -37,3 +42,35 @@ class Request(NamedTuple):
     speculates: bool = True
     #: The code is for the points around a singular one: see `autodiff.suspicion`.
     probes: bool = False
+    #: The outermost of those other derivatives.
+    outer: Any = None
+
+    @property
+    def call(self) -> tuple[Any, Sequence[Any], dict[str, Any]]:
+        """What the guard is given."""
+        return self.outer or self.function, self.args, self.kwargs
+
+    @property
+    def cache_key(self) -> object:
+        """What to look for in the cache, or None if this is no real call.
+
+        The guard tells whether what is found will do. The function and its arguments are named only
+        so that there is little to try.
+        """
+        values = [*self.args, *self.kwargs.values()]
+        if any(type(each) is Sketch for each in values):
+            return None
+        kinds = [
+            (x.dtype.char, x.ndim) if type(x) is np.ndarray else type(x).__name__ for x in values
+        ]
+        options = self.layers, self.has_aux, len(self.premises), self.speculates, self.probes
+        return _name_of(self.function), kinds, options
+
+
+def _name_of(function: Any) -> object:
+    if isinstance(function, functools.partial):
+        return _name_of(function.func)
+    code = getattr(function, "__code__", None)
+    if isinstance(code, CodeType):
+        return code.co_filename, code.co_qualname, code.co_firstlineno
+    return type(function).__qualname__

@@ -41,8 +41,10 @@ def test_a_loop_over_both_precisions_is_machine_code(x):
     np.testing.assert_allclose(pullback(1.0), np.maximum(x, 0), rtol=1e-6)
     derivative = tapec.grad(rectified, backend="native")
     derivative(x)
-    (region,) = derivative._latest.code.plan.regions
-    assert not region.splits and [version.reasons for version in region.versions.values()] == [{}]
+    (region,) = derivative._latest.built().run.partition.get().regions
+    assert not region.compiler.splits and [
+        version.reasons for version in region.versions.values()
+    ] == [{}]
 
 
 def test_a_real_number_of_either_precision_is_not_tested_for_being_complex():

@@ -4,6 +4,7 @@ import ast
 import collections
 import inspect
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +40,7 @@ def test_every_other_kernel_can_be_copied_into_an_export():
     capture = Capture(None)
     names = [capture.spell(getattr(kernels, name)) for name in kernels.__all__]
     capture.finish()
-    scope = capture.globals()
-    for name in capture.objects:
-        del scope[name]
+    scope = {alias: sys.modules[module] for alias, module in capture.modules.items()}
     exec("\n".join(capture.definitions), scope)
     assert all(callable(eval(name, scope)) for name in names)
     assert [module for module in capture.modules.values() if "tapec" in module] == [v1.__name__]

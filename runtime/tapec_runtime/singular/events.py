@@ -125,6 +125,11 @@ class Site(NamedTuple):
     place: Any = None
 
 
+#: Stand for a NaN in the derivative, for the start of the code that may make one, and for
+#: one pass of a loop that might not end.
+NANS, QUIET, PASS = (Site(Kind.POLE, name) for name in ("a NaN", "no warnings", "a pass"))
+
+
 class Runaway(BaseException):
     """A repeated call goes on far longer than the real one did, and may never end."""
 

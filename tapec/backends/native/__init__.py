@@ -8,15 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tapec.backends import python
 from tapec.ir.nodes import Function
 from tapec.system import collector
 
 
 def is_available() -> bool:
     """Tell whether this process can make and run machine code."""
-    from tapec.backends.native import jit
-    from tapec.backends.native.codegen import objects
+    from tapec.backends.native.loading import jit, objects
 
     return objects.are_as_expected() and jit.available()
 
@@ -27,9 +25,11 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
 
     Machine code is made as each region of the function is first entered.
     """
+    from tapec.backends import python
+
     if not is_available():
         return python.compile_function(function, doc=doc)
     with collector.importing():
         from tapec.backends.native.partition import compile_host
 
-    return compile_host(function, doc, {})
+    return compile_host(function, {}, doc=doc)

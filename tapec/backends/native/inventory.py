@@ -6,6 +6,7 @@ lowering looks at, and nothing that it does not, such as names and lines.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,8 @@ from tapec.backends.native.lowering.builder import lowering_of
 from tapec.ir import nodes as ir
 from tapec_runtime import registry
 
-_PLAIN = (bool, int, float, str, type(None), type(Ellipsis), np.generic, np.dtype, type)
+_VALUES = (int, str, np.integer, np.bool_, np.dtype)
+_PLAIN = (*_VALUES, float, type(None), type(Ellipsis), np.generic, type)
 
 
 class Inventory:
@@ -23,14 +25,18 @@ class Inventory:
         #: Statements and constants, and the place of each among them by its `id`.
         self.items: list[Any] = []
         self.numbers: dict[int, int] = {}
+        self._places: dict[object, int] = {}
         self._variables: dict[ir.Var, int] = {}
         parameters = [self._operand(parameter) for parameter in function.parameters]
-        self.fingerprint = repr((parameters, self._block(function.body)))
+        described = repr((parameters, self._block(function.body)))
+        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()
 
     def _number(self, item: Any) -> int:
         if id(item) not in self.numbers:
-            self.numbers[id(item)] = len(self.items)
-            self.items.append(item)
+            # Whether equal constants are one object is an accident, which a pickle does not keep.
+            key = (type(item), repr(item)) if isinstance(item, _VALUES) else id(item)
+            self.numbers[id(item)] = self._places.setdefault(key, len(self.items))
+            self.items += [item] * (len(self._places) > len(self.items))
         return self.numbers[id(item)]
 
     def _constant(self, value: Any) -> Any:

@@ -8,21 +8,14 @@ cannot be taken back, the statements at risk stay in Python from the start.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import numpy as np
-
 from tapec.analysis import effects, magnitudes, powers
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
-from tapec.backends.native.loops.expressions import INT, LONGEST, TRUE
+from tapec.backends.native.loops.expressions import INT, TRUE
 from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.lowering import Refusal
 from tapec.ir import nodes as ir
-
-#: What a region with saved arguments returns in place of running in Python.
-GIVEN_UP = object()
 
 
 def traces(program: nodes.Program, aliasing: Aliasing) -> set[Buffer] | None:
@@ -82,28 +75,3 @@ def _magnitude(parameter: nodes.Value) -> int | None:
     bound = max(map(abs, parameter.expr.interval))
     is_telling = parameter.expr.op == "constant" or bound > LONGEST
     return bound if is_telling and parameter.python is TRUE else None
-
-
-def restoring(
-    run: Callable[..., Any], positions: Sequence[int], in_python: Callable[..., Any]
-) -> Callable[..., Any]:
-    """Wrap machine code that may give up after it has written to these arguments."""
-
-    def restored(*args: Any) -> Any:
-        arrays = (array for position in positions for array in arrays_in(args[position]))
-        saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
-        if (result := run(*args)) is not GIVEN_UP:
-            return result
-        for array, contents in saved:
-            array[...] = contents
-        return in_python(*args)
-
-    return restored
-
-
-def arrays_in(value: Any) -> Iterator[np.ndarray]:
-    if type(value) is tuple:
-        for item in value:
-            yield from arrays_in(item)
-    elif type(value) is np.ndarray:
-        yield value

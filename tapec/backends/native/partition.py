@@ -8,20 +8,23 @@ itself is not changed: host and regions share its statements.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
+from tapec.artifacts.deferred import at_hand
 from tapec.backends import python
+from tapec.backends.native.compiling import RegionCompiler
+from tapec.backends.native.loading.conventions import is_supported, packed
+from tapec.backends.native.loading.records import Records
+from tapec.backends.native.loading.region import Region
 from tapec.backends.native.lowering import data_lists, list_uses, obstacle, opens_stack
 from tapec.backends.native.lowering.builder import complex_lowering_of
-from tapec.backends.native.lowering.operands import is_supported
-from tapec.backends.native.records import Records
-from tapec.backends.native.region import Region
 from tapec.ir import nodes as ir
 from tapec.ir import types, verifier
 
@@ -31,14 +34,19 @@ _MOST_SPLITS = 24
 _WORTHWHILE, _ARRAY_OPERATION = 8, 3
 
 
-class Plan:
+class Partition(NamedTuple):
     """What became of a function's statements."""
 
+    regions: list[Region]
+    #: The statements that the host runs itself, and why.
+    reasons: dict[ir.Statement, str]
+
+
+class _Partitioner:
     def __init__(
         self, function: ir.Function, refused: Mapping[ir.Statement, str], splits: int
     ) -> None:
         self.regions: list[Region] = []
-        #: The statements that the host runs itself, and why.
         self.reasons: dict[ir.Statement, str] = {}
         self._refused, self._splits = refused, splits
         originals = ir.functions_of(function)
@@ -154,7 +162,7 @@ class Plan:
         inputs = [var for var in uses if var not in defined]
         span = ir.Span(run[0].span.location)
         packs = [
-            ir.Call([ir.Var(types.ANY)], data_lists.packed, [x], {}, span, ir.Effect.ORDERED)
+            ir.Call([ir.Var(types.ANY)], packed, [x], {}, span, ir.Effect.ORDERED)
             for x in inputs
             if x in data
         ]
@@ -167,25 +175,23 @@ class Plan:
         arrays = list({id(array): array for array in _constant_arrays(nested)}.values())
         parameters = [*inputs, *(ir.Var(types.type_of(array)) for array in arrays)]
         function = ir.Function("region", parameters, ir.Block([*pairs, *run], list(outputs)))
-        self.regions.append(region := Region(function, arrays, self._split))
+        split = functools.partial(compile_host, splits=self._splits + 1)
+        self.regions.append(region := Region(at_hand(RegionCompiler(function, arrays, split))))
         args: list[ir.Operand] = [ir.Const(region), *inputs, *map(ir.Const, arrays)]
         return [
             *packs,
             ir.Call(outputs, ir.Method("run"), args, {}, span, ir.Effect.OPAQUE, len(outputs) > 1),
         ]
 
-    def _split(self, function: ir.Function, refused: Mapping[ir.Statement, str]) -> Any:
-        return compile_host(function, "", refused, self._splits + 1)
-
 
 def compile_host(
-    function: ir.Function, doc: str, refused: Mapping[ir.Statement, str], splits: int = 0
+    function: ir.Function, refused: Mapping[ir.Statement, str], splits: int = 0, doc: str = ""
 ) -> Callable[..., Any]:
-    """Return the host as a Python function, whose `plan` says what runs where."""
-    plan = Plan(function, refused, splits)
-    verifier.after_pass(plan.host, *(region.function for region in plan.regions))
-    compiled = python.compile_function(plan.host, doc=doc)
-    vars(compiled)["plan"] = plan
+    """Return the host as a Python function, whose deferred `partition` says what runs where."""
+    parts = _Partitioner(function, refused, splits)
+    verifier.after_pass(parts.host, *(region.compiler.function for region in parts.regions))
+    compiled = python.compile_function(parts.host, doc=doc)
+    vars(compiled)["partition"] = at_hand(Partition(parts.regions, parts.reasons))
     return compiled
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tapec.backends.native.partition import Plan
+from tapec.backends.native.partition import Partition
 from tapec.ir import nodes as ir
 
 
@@ -15,23 +15,25 @@ def placements(compiled: Callable[..., Any]) -> dict[ir.Statement, str | None]:
     A region is compiled as it is entered, so the statements of one that has not run are left out.
     """
     found: dict[ir.Statement, str | None] = {}
-    for plan in _plans(compiled):
-        found.update(plan.reasons)
-        for region in plan.regions:
+    for partition in _partitions(compiled):
+        found.update(partition.reasons)
+        for region in partition.regions:
             for version in region.versions.values():
-                found.update({at: version.reasons.get(at) for at in ir.walk(region.function.body)})
+                items = region.compiler.inventory.items
+                found.update(dict.fromkeys(ir.walk(region.compiler.function.body)))
+                found.update({items[place]: why for place, why in version.reasons.items()})
     return found
 
 
 def llvm_of(compiled: Callable[..., Any]) -> list[str]:
     """Return the LLVM module, before optimisation, of the latest version of each region."""
-    regions = (region for plan in _plans(compiled) for region in plan.regions)
-    return [region.llvm(next(reversed(region.versions))) for region in regions if region.versions]
+    regions = (region for partition in _partitions(compiled) for region in partition.regions)
+    return [each.generate(next(reversed(each.versions)))[0] for each in regions if each.versions]
 
 
-def _plans(compiled: Callable[..., Any]) -> Iterator[Plan]:
-    if plan := getattr(compiled, "plan", None):
-        yield plan
-        for region in plan.regions:
-            for host in region.splits.values():
-                yield from _plans(host)
+def _partitions(compiled: Callable[..., Any]) -> Iterator[Partition]:
+    if deferred := getattr(compiled, "partition", None):
+        yield (partition := deferred.get())
+        for region in partition.regions:
+            for host in region.compiler.splits.values():
+                yield from _partitions(host)

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
+from tapec.artifacts.deferred import at_hand
+from tapec.backends import loading
 from tapec.backends.python.algebra import simplify_expressions
 from tapec.backends.python.buffers import reuse_buffers
 from tapec.backends.python.expressions import Speller
@@ -40,6 +45,18 @@ class Listing:
 def source_of(function: Function, *, doc: str = "") -> str:
     """Return a function as Python source."""
     return listing_of(function, doc=doc).source
+
+
+def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
+    """Return a Python function that does what the IR says."""
+    listing = listing_of(function, doc=doc)
+    modules, objects = listing.namespace.modules, listing.namespace.objects
+    try:
+        return loading.load(listing.name, listing.source, modules, objects, at_hand(listing.lines))
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        if isinstance(error, SyntaxError) and "too many" not in error.msg:
+            raise
+        raise too_deep(function, listing.spans.get(getattr(error, "lineno", 0))) from None
 
 
 def listing_of(function: Function, *, doc: str = "", namespace: Namespace | None = None) -> Listing:

@@ -41,10 +41,6 @@ class Namespace:
         self._spellings: dict[object, tuple[Any, str]] = {}
         self._suffixes: collections.Counter[str] = collections.Counter()
 
-    def globals(self) -> dict[str, Any]:
-        modules = {alias: sys.modules[module] for alias, module in self.modules.items()}
-        return {"__name__": "tapec.generated", **modules, **self.objects}
-
     def avoid(self, names: Iterable[str]) -> None:
         """Give none of these names, which locals have, to a module or an object from now on."""
         self._avoid.update(names)

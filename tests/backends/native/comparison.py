@@ -9,11 +9,12 @@ from unittest import mock
 import numpy as np
 
 import tapec
-from tapec.backends.native import jit, report
+from tapec.backends.native import report
+from tapec.backends.native.loading import jit
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.lowering import lower
+from tapec.backends.native.lowering.parameters import parameter_for
 from tapec.backends.native.passes import optimise
-from tapec.backends.native.signature import parameter_for
 from tapec.ir import nodes as ir
 
 _files = itertools.count()
@@ -82,12 +83,12 @@ def agree(f, *calls, wrt=0):
 
 
 def regions(derivative):
-    return derivative._latest.code.plan.regions
+    return derivative._latest.built().run.partition.get().regions
 
 
 def in_python(derivative):
     """Return the reasons why loops, or statements in them, are not machine code."""
-    placements = report.placements(derivative._latest.code)
+    placements = report.placements(derivative._latest.built().run)
     loops = [statement for statement in placements if isinstance(statement, ir.Loop)]
     return {placements.get(each) for each in ir.walk(ir.Block(loops))} - {None}
 
@@ -96,7 +97,9 @@ def optimised(derivative):
     """Return the statements of the loop IR that the only region first ran as."""
     (region,) = regions(derivative)
     signature = next(iter(region.versions))
-    program, _ = lower(region.function, region.arrays, parameter_for(signature.arguments))
+    program, _ = lower(
+        region.compiler.function, region.compiler.arrays, parameter_for(signature.arguments)
+    )
     optimise(program)
     return list(nodes.walk(program.body))
 

@@ -14,7 +14,7 @@ import warnings
 import numpy as np
 
 import tapec
-from tapec.backends.native import jit, region
+from tapec.backends.native.loading import jit, region
 from tests.backends.native.comparison import assert_same
 
 CPUS = {

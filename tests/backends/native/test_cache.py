@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from tapec.backends.native import cache
+from tapec.artifacts import disk
+from tapec.backends.native.loading import cache
+from tapec.system import versions
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
@@ -47,14 +50,14 @@ def test_text_is_made_only_on_a_miss():
 )
 def test_a_damaged_entry_is_replaced(damage):
     compiles(1)
-    [entry] = cache.entries()
+    [entry] = disk.entries()
     entry.path.write_bytes(damage(entry.path.read_bytes()))
     assert [compiles(1), compiles(1)] == [True, False]
 
 
 def test_an_entry_under_another_name_is_refused():
     compiles(1), compiles(2)
-    two, one = cache.entries()
+    two, one = disk.entries()
     os.replace(two.path, one.path)
     assert compiles(1)
 
@@ -62,18 +65,19 @@ def test_an_entry_under_another_name_is_refused():
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
     [
-        (cache.np, "__version__", "0.0"),
-        (cache.tapec_runtime, "__version__", "0.0"),
-        (cache.sys, "version", "0.0"),
+        (np, "__version__", "0.0"),
+        (versions.tapec_runtime, "__version__", "0.0"),
+        (sys, "version", "0.0"),
         (cache.jit, "versions", lambda: "0.0"),
         (cache.jit, "host", lambda host=cache.jit.host: host()._replace(cpu="generic")),
         (cache.jit, "host", lambda host=cache.jit.host: host()._replace(features="")),
-        (cache, "_SOURCE_DIGEST", ""),
+        (versions, "_files_under", lambda folder: []),
     ],
 )
 def test_another_environment_misses(monkeypatch, owner, name, value):
     compiles(1)
-    monkeypatch.setattr(cache, "_environment", cache._environment.__wrapped__)
+    for cached in "fingerprint", "stamp_of":
+        monkeypatch.setattr(versions, cached, getattr(versions, cached).__wrapped__)
     assert not compiles(1)
     monkeypatch.setattr(owner, name, value)
     assert compiles(1)
@@ -83,7 +87,7 @@ def test_a_folder_that_cannot_be_made_costs_a_recompile(root, monkeypatch):
     (root / "file").touch()
     monkeypatch.setenv("TAPEC_CACHE_DIR", str(root / "file"))
     assert [compiles(1), compiles(1)] == [True, True]
-    assert (cache.entries(), cache.clear()) == ([], 0)
+    assert (disk.entries(), disk.clear()) == ([], 0)
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
@@ -95,50 +99,50 @@ def test_a_full_or_read_only_disk_still_serves_what_it_has(monkeypatch, number):
     monkeypatch.setattr(os, "utime", fail)
     monkeypatch.setattr(os, "replace", fail)
     assert [compiles(n) for n in (1, 2, 2)] == [False, True, True]
-    assert len(os.listdir(cache.directory())) == 1
+    assert len(os.listdir(disk.directory())) == 1
 
 
 @posix
 def test_entries_are_private():
     compiles(1)
-    assert cache.directory().stat().st_mode & 0o777 == 0o700
-    assert cache.entries()[0].path.stat().st_mode & 0o777 == 0o600
+    assert disk.directory().stat().st_mode & 0o777 == 0o700
+    assert disk.entries()[0].path.stat().st_mode & 0o777 == 0o600
 
 
 @posix
 def test_what_others_could_have_written_is_not_run():
     compiles(1)
-    cache.entries()[0].path.chmod(0o666)
+    disk.entries()[0].path.chmod(0o666)
     assert [compiles(1), compiles(1)] == [True, False]
-    cache.directory().chmod(0o777)
+    disk.directory().chmod(0o777)
     assert compiles(1)
 
 
 @pytest.mark.parametrize("bound", ["MAX_ENTRIES", "MAX_BYTES"])
 def test_the_least_recently_used_entry_goes_first(monkeypatch, bound):
     compiles(1), compiles(2), compiles(1)
-    room = {"MAX_ENTRIES": 2, "MAX_BYTES": 2.5 * cache.entries()[0].size}
-    monkeypatch.setattr(cache, bound, room[bound])
+    room = {"MAX_ENTRIES": 2, "MAX_BYTES": 2.5 * disk.entries()[0].size}
+    monkeypatch.setattr(disk, bound, room[bound])
     assert [compiles(n) for n in (3, 1, 3, 2)] == [True, False, False, True]
 
 
 def test_a_full_cache_makes_room_for_several_entries(monkeypatch):
-    monkeypatch.setattr(cache, "MAX_ENTRIES", 8)
-    counts = [compiles(n) and len(cache.entries()) for n in range(11)]
+    monkeypatch.setattr(disk, "MAX_ENTRIES", 8)
+    counts = [compiles(n) and len(disk.entries()) for n in range(11)]
     assert counts == [1, 2, 3, 4, 5, 6, 7, 8, 7, 8, 7]
 
 
 def test_clear_deletes_entries_alone():
     compiles(1), compiles(2)
-    (cache.directory() / "notes.txt").touch()
-    assert cache.clear() == 2
-    assert os.listdir(cache.directory()) == ["notes.txt"]
+    (disk.directory() / "notes.txt").touch()
+    assert disk.clear() == 2
+    assert os.listdir(disk.directory()) == ["notes.txt"]
 
 
 def test_racing_processes_share_entries():
     script = """
 import ctypes
-from tapec.backends.native import cache
+from tapec.backends.native.loading import cache
 for n in range(10):
     make = lambda: (f"define i32 @f() {{ ret i32 {n} }}", {"number": (n,)})
     code, _ = cache.cached_code(f"constant {n}", make)
@@ -147,4 +151,4 @@ for n in range(10):
     racers = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(3)]
     assert [racer.wait() for racer in racers] == [0, 0, 0]
     assert not any(compiles(n) for n in range(10))
-    assert len(cache.entries()) == 10
+    assert len(disk.entries()) == 10

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tapec.backends.native import jit
+from tapec.backends.native.loading import jit
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tapec.backends.native import jit
+from tapec.backends.native.loading import jit
 
 UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 SCALE = """

@@ -102,8 +102,8 @@ def test_a_generator_that_fits_stays_in_machine_code():
 
     derivative = tapec.grad(f, backend="native")
     derivative(POINT.copy())
-    (region,) = derivative._latest.code.plan.regions
-    assert region.versions and not region.splits
+    (region,) = derivative._latest.built().run.partition.get().regions
+    assert region.versions and not region.compiler.splits
 
 
 @pytest.mark.parametrize("backend", ["numpy", "tape"])

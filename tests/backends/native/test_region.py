@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tapec
-from tapec.backends.native import region, report, versions
+from tapec.backends.native import report
+from tapec.backends.native.loading import region, versions
 from tests.backends.native.comparison import agree, define, in_python, normal, regions
 
 
@@ -42,7 +43,7 @@ def test_an_operation_with_no_lowering_is_called_back_from_its_loop():
 
     derivative = agree(f, (normal(5), normal(4, 5)), (normal(30), normal(3, 30)))
     assert len(regions(derivative)) == 1
-    placements = report.placements(derivative._latest.code)
+    placements = report.placements(derivative._latest.built().run)
     assert [statement.function for statement, why in placements.items() if why] == [np.i0]
 
 
@@ -86,7 +87,7 @@ def test_a_loop_that_cannot_be_typed_keeps_its_inner_loops_native():
                 total = 0.9 * total + np.sin(x * value)
         return total
 
-    placements = report.placements(agree(f, (0.3, 10))._latest.code)
+    placements = report.placements(agree(f, (0.3, 10))._latest.built().run)
     calls = {getattr(statement, "function", None): why for statement, why in placements.items()}
     assert calls[np.sin] is None and calls[np.cos] is None
 
@@ -118,7 +119,7 @@ def test_results_are_the_callers_own():
 
 def test_the_llvm_text_is_available():
     derivative = agree(new_decay(), (normal(50), 3))
-    (text,) = report.llvm_of(derivative._latest.code)
+    (text,) = report.llvm_of(derivative._latest.built().run)
     assert "define ptr @entry" in text and "tanh" in text
 
 

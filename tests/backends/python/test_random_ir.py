@@ -1,5 +1,6 @@
 """Random IR must give the same values, writes, effects and exceptions compiled as interpreted."""
 
+import inspect
 import operator
 import os
 import random
@@ -227,5 +228,7 @@ def test_compiled_agrees_with_interpreted(batch):
         assert format_function(function) == before
         expected = outcome(lambda *args, f=function: interpret(f, *args), generator.log)
         np.testing.assert_equal(
-            outcome(compiled, generator.log), expected, f"seed {seed}\n{compiled.listing.source}"
+            outcome(compiled, generator.log),
+            expected,
+            f"seed {seed}\n{inspect.getsource(compiled)}",
         )

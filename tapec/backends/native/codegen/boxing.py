@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from tapec.backends.native.codegen import objects, runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, Frame
+from tapec.backends.native.codegen import runtime
+from tapec.backends.native.codegen.frame import Frame
 from tapec.backends.native.codegen.text import NULL, Code, i32, i64, type_of
+from tapec.backends.native.loading import objects
+from tapec.backends.native.loading.conventions import EXHAUSTED
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, COMPLEX, FALSE, INT, ONE, TRUE, Expr

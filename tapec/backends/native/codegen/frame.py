@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tapec.backends.native.codegen import objects, runtime
+from tapec.backends.native.codegen import runtime
 from tapec.backends.native.codegen.text import NULL, Code, Writer, i64
 from tapec.backends.native.codegen.values import Values
+from tapec.backends.native.loading import objects
 from tapec.backends.native.loops.memory import Buffer
 
 #: The label that leaves with an exception that is already set.
@@ -20,8 +21,6 @@ UNWIND = "unwind"
 RAISED = "raised"
 #: The label that starts the call again in Python.
 RETRY = "retry"
-#: Labels that raise: for want of memory, an empty stack, or a callback's result of the wrong type.
-EXHAUSTED, UNDERFLOW, SURPRISED = "exhausted", "underflow", "surprised"
 #: How much work, in the units of `costs`, goes by between two polls: a millisecond or so.
 FUEL = 8_000_000
 

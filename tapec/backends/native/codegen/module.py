@@ -11,18 +11,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tapec.backends.native import library
-from tapec.backends.native.codegen import boxing, objects, operations, runtime, sharing
-from tapec.backends.native.codegen.frame import (
-    EXHAUSTED,
-    RAISED,
-    RETRY,
-    SURPRISED,
-    UNDERFLOW,
-    UNWIND,
-    Frame,
-)
+from tapec.backends.native.codegen import boxing, operations, runtime, sharing
+from tapec.backends.native.codegen.frame import RAISED, RETRY, UNWIND, Frame
 from tapec.backends.native.codegen.statements import StatementWriter
 from tapec.backends.native.codegen.text import NULL, Code, i64
+from tapec.backends.native.loading import objects
+from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED, UNDERFLOW
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing

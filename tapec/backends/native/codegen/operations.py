@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tapec.backends.native import jit, library
+from tapec.backends.native import library
 from tapec.backends.native.codegen.text import Code, Writer, literal, suffix_of, type_of, vector_of
+from tapec.backends.native.loading import jit
 
 _FLOAT_OPCODES = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _FLOAT_PREDICATES = {"less": "olt", "less_equal": "ole", "equal": "oeq", "not_equal": "une"}

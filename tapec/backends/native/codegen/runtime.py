@@ -5,10 +5,7 @@ The memory is `arena`'s business, and all that touches Python is here.
 
 from __future__ import annotations
 
-import functools
-
-from tapec.backends.native import cache, jit
-from tapec.backends.native.codegen import arena, objects
+from tapec.backends.native.codegen import arena
 from tapec.backends.native.codegen.arena import (
     CAPACITY,
     COUNT,
@@ -18,8 +15,9 @@ from tapec.backends.native.codegen.arena import (
     THREAD,
     field,
 )
+from tapec.backends.native.loading import objects
 
-__all__ = ["CAPACITY", "COUNT", "DECLARATIONS", "HEADER", "OBJECT", "symbols"]
+__all__ = ["CAPACITY", "COUNT", "DECLARATIONS", "HEADER", "OBJECT", "text"]
 
 # The GIL may take milliseconds to win back, so only so many polls look for a signal.
 _POLLS_PER_SIGNAL = 32
@@ -228,14 +226,5 @@ declare i32 @madvise(i64, i64, i32)
 """
 
 
-@functools.cache
-def _loaded() -> jit.Code:
-    text = arena.text() + _python_text()
-    known = objects.numpy_symbols()
-    return cache.cached_code("runtime", lambda: (text, None), known, hasty=True)[0]
-
-
-def symbols() -> dict[str, int]:
-    """Return the address of everything that generated code needs, beyond Python and the library."""
-    names = [line.partition("@")[2].partition("(")[0] for line in DECLARATIONS.split("\n") if line]
-    return objects.numpy_symbols() | {name: _loaded().address(name) for name in names}
+def text() -> str:
+    return arena.text() + _python_text()

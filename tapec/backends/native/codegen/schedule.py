@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tapec.backends.native import jit
 from tapec.backends.native.codegen.access import WIDEST_SPAN
+from tapec.backends.native.loading import jit
 from tapec.backends.native.loops import costs
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import is_one_to_one, loads_of

@@ -7,13 +7,15 @@ records. Pops read words that are on loan.
 
 from __future__ import annotations
 
-from tapec.backends.native.codegen import boxing, objects
-from tapec.backends.native.codegen.frame import RAISED, UNDERFLOW, Frame
+from tapec.backends.native.codegen import boxing
+from tapec.backends.native.codegen.frame import RAISED, Frame
 from tapec.backends.native.codegen.stacks import StackCode
 from tapec.backends.native.codegen.text import NULL, Code, i64
+from tapec.backends.native.loading import objects
+from tapec.backends.native.loading.conventions import UNDERFLOW
+from tapec.backends.native.loading.records import MEMORY
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.nodes import Program, Stack
-from tapec.backends.native.records import MEMORY
 
 DECLARATIONS = """
 declare ptr @PyObject_CallOneArg(ptr, ptr)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tapec.backends.native.codegen import runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, UNDERFLOW, Frame
+from tapec.backends.native.codegen.frame import Frame
 from tapec.backends.native.codegen.text import Code, i64
+from tapec.backends.native.loading.conventions import EXHAUSTED, UNDERFLOW
 
 _WORD = 8
 

@@ -10,13 +10,14 @@ from typing import Any
 
 from tapec.backends.native import limits
 from tapec.backends.native.codegen import boxing, parallel, runtime
-from tapec.backends.native.codegen.frame import EXHAUSTED, FUEL, RETRY, SURPRISED, UNWIND, Frame
+from tapec.backends.native.codegen.frame import FUEL, RETRY, UNWIND, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
 from tapec.backends.native.codegen.schedule import collapsed
 from tapec.backends.native.codegen.stacks import StackCode
 from tapec.backends.native.codegen.text import NULL, Code, i64, type_of
 from tapec.backends.native.codegen.work import brief_work, work_of
+from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from tapec.backends.native.codegen import access, operations
 from tapec.backends.native.codegen.text import Code, Writer, counting, literal, type_of
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import INT, ZERO, Expr
 from tapec.backends.native.loops.memory import Buffer, View
@@ -36,7 +37,7 @@ class Values:
 
     def counter(self, code: Code) -> Expr:
         """Return a new variable for a position along an axis."""
-        self.bind(variable := ex.variable(INT, 0, (0, ex.LONGEST)), code)
+        self.bind(variable := ex.variable(INT, 0, (0, LONGEST)), code)
         return variable
 
     @contextmanager

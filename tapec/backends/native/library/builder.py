@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tapec.backends.native.jit import Target
+from tapec.backends.native.loading.jit import Target
 from tapec.system.lean import dataclass
 
 

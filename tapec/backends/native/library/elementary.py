@@ -10,7 +10,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library import exponential, logarithmic, trigonometric
 from tapec.backends.native.library.builder import (
     F64,
@@ -20,6 +19,7 @@ from tapec.backends.native.library.builder import (
     float_literal,
     intrinsic,
 )
+from tapec.backends.native.loading.jit import Target
 
 _FUNCTIONS: list[Callable[..., Value]] = [
     *(exponential.exp, exponential.exp2, exponential.expm1, exponential.expit),

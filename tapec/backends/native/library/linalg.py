@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library import blocked, elimination
 from tapec.backends.native.library.builder import (
     BOOL,
@@ -32,6 +31,7 @@ from tapec.backends.native.library.builder import (
 )
 from tapec.backends.native.library.elimination import Grid, Registers, Size, each
 from tapec.backends.native.library.matrices import SIGNATURE, Matrix
+from tapec.backends.native.loading.jit import Target
 
 _LARGEST_UNROLLED = 6
 _STACK_WORDS = 33 * 32

@@ -6,42 +6,23 @@ there: each is a module of its own, compiled once for the machine and loaded onc
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tapec.backends.native import cache, jit
-from tapec.backends.native.library import blas, elementary, linalg, matmul, pool, special
+from tapec.backends.native.library import elementary, linalg, matmul, pool, special
 from tapec.backends.native.library.builder import I32, I64, POINTER, VOID, Type
-from tapec.system import threads
+from tapec.backends.native.loading import jit
 
 _SYMBOL = re.compile(r"@(tapec\.[\w.]+)")
 _DEFINED = re.compile(r"^define [^@]*@(tapec\.[\w.]+)", re.MULTILINE)
-
-# Each symbol's address, and whatever keeps that address valid.
-_resolved: dict[str, tuple[int, object]] = {}
 
 
 class _Routine(NamedTuple):
     result: Type
     parameters: tuple[Type, ...]
     define: Callable[[jit.Target], str]
-
-
-class Symbols(dict[str, int]):
-    """Addresses to load a linked module with: the caller's own, and the library's on demand."""
-
-    def __init__(self, own: Mapping[str, int] | None = None) -> None:
-        super().__init__(own or {})
-
-    def __contains__(self, symbol: object) -> bool:
-        return super().__contains__(symbol) or str(symbol).startswith("tapec.")
-
-    def __missing__(self, symbol: str) -> int:
-        # Racing threads may both resolve a symbol, but all of them use the first result.
-        return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
 
 
 def link(text: str, target: jit.Target | None = None) -> str:
@@ -92,26 +73,6 @@ def _routine(symbol: str) -> _Routine:
             define = functools.partial(linalg.define, symbol, routine)
             return _Routine(I32, routine.parameters, define)
     raise jit.LinkError(f"The library has no {symbol}.")
-
-
-def _resolve(symbol: str) -> tuple[int, object]:
-    match symbol.split(".")[1:]:
-        case ["data", "threads"]:
-            return ctypes.addressof(threads.count), None
-        case ["data", "pool"]:
-            return pool.new_state(), None
-        case ["data", "blas", name]:
-            cell = ctypes.c_void_p(blas.find(name))
-            return ctypes.addressof(cell), cell
-        case ["data", "special", name] if loop := special.loop_of(special.ufunc_named(name)):
-            return ctypes.addressof(loop), loop
-    code, _ = cache.cached_code(
-        symbol,
-        lambda: (routine_text(symbol, jit.host()), None),
-        Symbols(),
-        hasty=symbol == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
-    )
-    return code.address(symbol), code
 
 
 def _parse_type(suffix: str) -> Type:

@@ -7,7 +7,6 @@ first-level cache, and the pool shares out blocks of `c` without changing the or
 
 from __future__ import annotations
 
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library import blas, tiles
 from tapec.backends.native.library.builder import (
     I64,
@@ -21,6 +20,7 @@ from tapec.backends.native.library.builder import (
 )
 from tapec.backends.native.library.matrices import SIGNATURE, Matrix
 from tapec.backends.native.library.tiles import Product
+from tapec.backends.native.loading.jit import Target
 
 PARAMETERS = (I64, I64, I64, *SIGNATURE * 3, Type("i32"))
 

@@ -10,10 +10,6 @@ take the GIL.
 
 from __future__ import annotations
 
-import ctypes
-import os
-
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library.builder import (
     I32,
     I64,
@@ -26,16 +22,15 @@ from tapec.backends.native.library.builder import (
     at_most,
     select,
 )
-from tapec.system import threads
+from tapec.backends.native.loading.jit import Target
+from tapec.backends.native.loading.symbols import LINE_WORDS
 
-# The state is lines of 64-bit words, far enough apart not to share a cache line.
-_LINE_WORDS = 16
+# The state starts with two lines of words.
 _BUSY, _WORKERS, _BODY, _CONTEXT, _TEAM = range(5)
-_UNFINISHED = _LINE_WORDS
-_HEADER_WORDS = 2 * _LINE_WORDS
+_UNFINISHED = LINE_WORDS
+_HEADER_WORDS = 2 * LINE_WORDS
 # Then each thread has a line. Its next chunk is its end less its tickets.
 _TICKETS, _END, _ASLEEP, _LOCK = range(4)
-_STATE_BYTES = 8 * (_HEADER_WORDS + threads.MAX_THREADS * _LINE_WORDS)
 
 _POLLS, _PAUSES = 400, 8  # About 0.2 ms, which bridges the serial code between a function's loops.
 
@@ -50,18 +45,6 @@ declare void @PyGILState_Release(i32)
 """
 
 
-def new_state() -> int:
-    """Return the address of an empty pool. It is never freed, since workers outlive Python."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    line = 8 * _LINE_WORDS
-    if not (start := prototype(("PyMem_RawCalloc", ctypes.pythonapi))(1, _STATE_BYTES + line)):
-        raise MemoryError
-    address = start + -start % line
-    if hasattr(os, "register_at_fork"):  # A child has no workers, and starts its own when it must.
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, _STATE_BYTES))
-    return address
-
-
 def define(symbol: str, target: Target) -> str:
     parts = _parallel_for(symbol, target), _start(target), _work(target), _drain(target)
     return "\n".join([*parts, f"declare i32 @{_yield_name(target)}()", _DECLARATIONS])
@@ -71,7 +54,7 @@ class _Word:
     """A word of the state. Every access is atomic and sequentially consistent."""
 
     def __init__(self, b: Builder, field: int, thread: Value | None = None) -> None:
-        index = field if thread is None else thread * _LINE_WORDS + (_HEADER_WORDS + field)
+        index = field if thread is None else thread * LINE_WORDS + (_HEADER_WORDS + field)
         self._b, self._address = b, b.symbol("tapec.data.pool").offset(I64, index)
 
     def get(self) -> Value:

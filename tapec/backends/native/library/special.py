@@ -1,56 +1,14 @@
 """Calls the inner loops of `scipy.special`'s ufuncs, so that machine code gets SciPy's own results.
 
 `tapec.special.gammaln.f64` takes its arguments as the routines of `linalg` do, each as one column.
-The loop is found through the fields of `PyUFuncObject` that NumPy's C API publishes.
 """
 
 from __future__ import annotations
 
-import ctypes
-import sys
-from typing import Any
-
-import numpy as np
-
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library.builder import F64, I32, I64, POINTER, VOID, Builder
 from tapec.backends.native.library.matrices import Matrix
-
-_IGNORED = frozenset({"ignore"})
-
-
-class _Fields(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
-        ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("data", ctypes.POINTER(ctypes.c_void_p)),
-        ("ntypes", ctypes.c_int),
-    )
-
-
-def ufunc_named(name: str) -> Any:
-    return getattr(sys.modules.get("scipy.special"), name, None)
-
-
-def is_quiet() -> bool:
-    """Tell whether `scipy.special.errstate` lets errors pass, as machine code does."""
-    settings: dict[str, str] = getattr(sys.modules.get("scipy.special"), "geterr", dict)()
-    settings.pop("memory", None)  # By default this one raises.
-    return _IGNORED.issuperset(settings.values())
-
-
-def loop_of(ufunc: Any) -> ctypes.Array[ctypes.c_void_p] | None:
-    """Return the addresses of a ufunc's loop over doubles and of its data, if there is one."""
-    if type(ufunc) is not np.ufunc or (types := "d" * ufunc.nin + "->d") not in ufunc.types:
-        return None
-    fields, index = _Fields.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(types)
-    if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes):
-        return None
-    if not fields.functions or not fields.functions[index]:
-        return None
-    return (ctypes.c_void_p * 2)(
-        fields.functions[index], fields.data[index] if fields.data else None
-    )
+from tapec.backends.native.loading.jit import Target
+from tapec.backends.native.loading.routines import ufunc_named
 
 
 def define(symbol: str, name: str, target: Target) -> str:

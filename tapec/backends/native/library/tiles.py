@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tapec.backends.native.jit import Target
 from tapec.backends.native.library.builder import (
     I32,
     I64,
@@ -25,6 +24,7 @@ from tapec.backends.native.library.builder import (
     shuffle,
 )
 from tapec.backends.native.library.matrices import Matrix
+from tapec.backends.native.loading.jit import Target
 
 
 class Product(NamedTuple):

@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import ranges
 
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 #: No expression has this dtype: a complex number is a pair of floats.
 COMPLEX = np.dtype(np.complex128)
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
-#: No axis is longer than this, which keeps arithmetic on sizes from overflowing.
-LONGEST = 1 << 48
 
 _TESTS = COMPARISONS | {"overflows"}
 _ON_BOOLS = {

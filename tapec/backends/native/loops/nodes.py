@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec.backends.native.loading.records import tag_of
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import COMPLEX, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View
-from tapec.backends.native.records import tag_of
 from tapec.ir import nodes as ir
 from tapec.system.lean import dataclass
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis.inference import result_type
+from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import COMPLEX, FALSE, FLOAT, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, Shape, View, dense_strides
@@ -31,7 +32,7 @@ from tapec.backends.native.lowering.broadcasting import common_shape, memory_ord
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.complex_values import for_python, interleaved, planar_views
 from tapec.backends.native.lowering.indexing import snapshot
-from tapec.backends.native.lowering.operands import element_of, is_supported, shape_of
+from tapec.backends.native.lowering.operands import element_of, shape_of
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime import kernels, registry
@@ -175,7 +176,7 @@ def _result(
         if is_complex and not fresh:
             raise Unsupported("its result may be a view of a complex array")
         if shape is None:
-            shape = tuple(new(INT, (0, ex.LONGEST)) for _ in range(kind.ndim or 0))
+            shape = tuple(new(INT, (0, LONGEST)) for _ in range(kind.ndim or 0))
         if is_complex:
             value = interleaved(shape, dense_strides(shape), depth, True)
             defines += buffers_in(value.real)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FLOAT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import View, dense_strides, static_size
@@ -143,7 +144,7 @@ def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Any = 0
     label = ex.cast(element_of(labels), ex.INT)
     lowest, length = b.compute((), fewest), b.compute((), fewest)
     b.write(labels.shape, element_of(lowest), label, "minimum")
-    b.write(labels.shape, element_of(length), ex.minimum(label, ex.LONGEST) + 1, "maximum")
+    b.write(labels.shape, element_of(length), ex.minimum(label, LONGEST) + 1, "maximum")
     b.check(b.let(element_of(lowest)) >= 0, ValueError, "bincount's arguments must not be negative")
     if amounts:
         message = "The weights and list don't have the same length."

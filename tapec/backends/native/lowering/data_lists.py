@@ -9,31 +9,14 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
-
 from tapec.backends.native.loops.expressions import FALSE, TRUE
 from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering import list_uses, subscripts
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
-from tapec.backends.native.lowering.operands import integer, is_supported, python_int
+from tapec.backends.native.lowering.operands import integer, python_int
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime import kernels
-
-
-def packed(items: Any) -> tuple[np.ndarray, None] | tuple[np.ndarray] | None:
-    """Return the array, with None after it if the numbers are Python's; or None if they differ."""
-    kinds = set(map(type, items)) if type(items) is list else ()
-    if len(kinds) != 1:
-        return None
-    (kind,) = kinds
-    if kind in (bool, int, float):
-        try:
-            return np.array(items, kind), None
-        except OverflowError:
-            return None
-    is_number = issubclass(kind, np.number) and is_supported(np.dtype(kind))
-    return (np.array(items, kind),) if is_number and np.dtype(kind).type is kind else None
 
 
 def pair(items: Any, parts: Any) -> None:

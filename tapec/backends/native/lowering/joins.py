@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
+from tapec.backends.native.loading.records import tag_of
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny
@@ -31,11 +33,10 @@ from tapec.backends.native.loops.nodes import (
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 from tapec.backends.native.lowering.operands import UNDEFINED
 from tapec.backends.native.lowering.ufuncs import passes_for_float
-from tapec.backends.native.records import tag_of
 from tapec.ir import types
 from tapec.system.lean import dataclass
 
-_SIZE = (0, ex.LONGEST)
+_SIZE = (0, LONGEST)
 #: For each sample, whether it is undefined.
 _Gaps = tuple[bool, ...]
 

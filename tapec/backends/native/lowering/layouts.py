@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST, is_supported
+from tapec.backends.native.loading.records import MEMORY, Layout
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.expressions import BOOL, INT, LONGEST, Expr
+from tapec.backends.native.loops.expressions import BOOL, INT, Expr
 from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny, points
 from tapec.backends.native.loops.nodes import (
     Boxed,
@@ -25,8 +27,7 @@ from tapec.backends.native.loops.nodes import (
     Variant,
 )
 from tapec.backends.native.lowering.builder import Builder, Unsupported
-from tapec.backends.native.lowering.operands import UNDEFINED, is_supported
-from tapec.backends.native.records import MEMORY, Layout
+from tapec.backends.native.lowering.operands import UNDEFINED
 
 
 def taken_apart(b: Builder, record: tuple[Value, ...]) -> tuple[Layout, list[Source]]:

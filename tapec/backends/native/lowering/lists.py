@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
@@ -27,7 +28,6 @@ from tapec.backends.native.lowering.operands import (
     Number,
     element_of,
     integer,
-    is_supported,
     python_int,
     shape_of,
     static,
@@ -178,7 +178,7 @@ class Lists:
         if copied in self.private:
             length = self._length(copied)
         elif is_repeat:
-            length = ex.minimum(ex.maximum(integer(b, times), 0), ex.LONGEST)
+            length = ex.minimum(ex.maximum(integer(b, times), 0), LONGEST)
         elif times is None and copied is None and isinstance(source, list | tuple):
             length = ex.constant(len(source))
         else:
@@ -238,7 +238,7 @@ class Lists:
         self.values[owner] = *self.values[owner][:2], python_int(length)
 
     def _in_use(self, owner: ir.Var, view: View) -> View:
-        length = ex.minimum(ex.maximum(self._length(owner), 0), ex.LONGEST)
+        length = ex.minimum(ex.maximum(self._length(owner), 0), LONGEST)
         return view.seen_as((length, *view.shape[1:]), ex.axes(view.ndim))
 
     def _position(self, owner: ir.Var, index: Value, message: str) -> Expr:
@@ -254,8 +254,8 @@ class Lists:
             return
 
         def grown() -> tuple[View, ...]:
-            b.check(needed <= ex.LONGEST, MemoryError, "a list is too long")
-            size = ex.minimum(ex.maximum(needed, capacity * 2), ex.LONGEST)
+            b.check(needed <= LONGEST, MemoryError, "a list is too long")
+            size = ex.minimum(ex.maximum(needed, capacity * 2), LONGEST)
             views = tuple(b.allocate(view.dtype, (size, *view.shape[1:])) for view in old)
             for new, view in zip(views, old, strict=True):
                 b.assign(self._in_use(owner, new), element_of(view))

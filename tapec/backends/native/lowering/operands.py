@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, TRUE, ZERO, Expr
@@ -24,10 +25,6 @@ Number = Scalar | View
 #: Stands for a value on a path that never reads it.
 UNDEFINED = Known(NotImplemented)
 _PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float}
-
-
-def is_supported(dtype: np.dtype) -> bool:
-    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
 
 
 def value_of(constant: Any) -> Value:
@@ -130,8 +127,8 @@ def shape_from(b: Builder, value: Value) -> Shape:
     """Return the shape that an argument asks a new array to have."""
     sizes = sizes_from(b, value)
     b.check(ex.all_of(n >= 0 for n in sizes), ValueError, "negative dimensions are not allowed")
-    b.check(ex.all_of(n <= ex.LONGEST for n in sizes), ValueError, "array is too big")
-    return tuple(ex.minimum(ex.maximum(n, 0), ex.LONGEST) for n in sizes)
+    b.check(ex.all_of(n <= LONGEST for n in sizes), ValueError, "array is too big")
+    return tuple(ex.minimum(ex.maximum(n, 0), LONGEST) for n in sizes)
 
 
 def number(b: Builder, value: Value) -> Number:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from tapec.backends.native.loading.conventions import LONGEST, RAISING
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
@@ -39,9 +40,6 @@ from tapec.backends.native.lowering.lists import Item, Lists, Relower
 from tapec.backends.native.lowering.operands import UNDEFINED, integer, python_int, truth, value_of
 from tapec.ir import nodes as ir
 from tapec.ir import types
-
-#: The settings of `np.errstate` under which NumPy does more than warn.
-RAISING = ("raise", "call", "print", "log")
 
 
 class Refusal(Exception):
@@ -253,7 +251,7 @@ class _Lowerer:
         if subject in self.lists.packed and data_lists.is_reading(statement):
             return [data_lists.read(b, self.lists.packed[subject], *args[1:])]
         if statement.function is len and isinstance(args[0], Stack):
-            count = ex.variable(INT, b.depth, (0, ex.LONGEST))
+            count = ex.variable(INT, b.depth, (0, LONGEST))
             b.emit(nodes.Measure(count, args[0]))
             return [python_int(count)]
         if statement.function is tuple and statement.unpacks and isinstance(args[0], View):

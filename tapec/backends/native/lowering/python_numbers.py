@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import EXACT_IN_FLOAT
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr
 from tapec.backends.native.loops.memory import View
@@ -100,7 +101,7 @@ def _operator(ufunc: np.ufunc, b: Builder, *args: Value) -> Value:
 def _compared(ufunc: np.ufunc, rounded: Expr, x: Scalar, y: Scalar) -> Expr:
     """Compare an int with a float exactly, given the answer for the nearest float to the int."""
     whole = x.expr if x.dtype == INT else y.expr
-    if max(map(abs, whole.interval)) <= ufuncs.EXACT_IN_FLOAT:
+    if max(map(abs, whole.interval)) <= EXACT_IN_FLOAT:
         return rounded
     nearest = ex.cast(whole, FLOAT)
     is_top = nearest >= 2.0**63

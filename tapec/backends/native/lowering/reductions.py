@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, ONE, TRUE, Expr
 from tapec.backends.native.loops.memory import View
@@ -132,7 +133,7 @@ def _position_of(combine: str, b: Builder, a: Value, axis: Any = None) -> Number
     along = 0 if axis is None else axis_from(axis, view.ndim)
     best = array(b, _extreme(combine, b, view, along, keepdims=True))
     wins = element_of(view).equals(element_of(best)) | is_nan(element_of(view))
-    return reduced(b, "minimum", view, ex.select(wins, ex.axis(along), ex.LONGEST), along, False)
+    return reduced(b, "minimum", view, ex.select(wins, ex.axis(along), LONGEST), along, False)
 
 
 lowers(np.argmax)(functools.partial(_position_of, "maximum"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FALSE, FLOAT, ONE, TRUE, ZERO, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, View, dense_strides, positions
@@ -41,7 +42,7 @@ def shadow(b: Builder, value: Value) -> View:
     if repeats is not FALSE:
         raise Unsupported("the array's layout is not known")
     low, high = _reach(view)
-    memory = b.compute([ex.minimum(high - low + 1, ex.LONGEST)], ex.constant(0, dtype))
+    memory = b.compute([ex.minimum(high - low + 1, LONGEST)], ex.constant(0, dtype))
     return _linear(memory.buffer, -low, view.shape, view.strides)
 
 
@@ -78,7 +79,7 @@ def mirror(b: Builder, result: Value, base: Value, base_shadow: Value) -> View:
     is_alike = (base.index, base.buffer.strides) == (base_shadow.index, base_shadow.buffer.strides)
     if is_alike and result.buffer is base.buffer:
         return View(base_shadow.buffer, result.shape, result.index)
-    flat = Buffer(base_shadow.dtype, (ex.constant(ex.LONGEST),), (ONE,), b.depth)
+    flat = Buffer(base_shadow.dtype, (ex.constant(LONGEST),), (ONE,), b.depth)
     b.emit(Alias(flat, base_shadow))
     return _linear(flat, apart, result.shape, result.strides)
 

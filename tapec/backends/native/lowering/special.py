@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.backends.native.library import special
+from tapec.backends.native.loading import routines
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, Expr, apply
 from tapec.backends.native.loops.memory import View
@@ -38,9 +38,9 @@ _FORMULAS: dict[str, Formula] = {
 @lowers_family
 def _lowering_for(function: Any) -> Callable[..., Value] | None:
     """SciPy is imported only by its users, so its functions are recognised as they turn up."""
-    if type(function) is not np.ufunc or special.ufunc_named(function.__name__) is not function:
+    if type(function) is not np.ufunc or routines.ufunc_named(function.__name__) is not function:
         return None
-    return functools.partial(_call, function) if special.loop_of(function) else None
+    return functools.partial(_call, function) if routines.loop_of(function) else None
 
 
 def _call(ufunc: np.ufunc, b: Builder, *args: Value) -> Number:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import BOOL, INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.memory import Shape, View
@@ -186,5 +187,5 @@ def nonzero(b: Builder, a: Value, /) -> tuple[View, ...]:
         for indices, coordinate in zip(found, position, strict=True):
             b.write((), indices.at([count]), coordinate)
         b.write((), cursor.at(()), count + ex.cast(ex.cast(view.at(position), BOOL), INT))
-    count = b.let(cursor.at(()), (0, min(view.size.interval[1], ex.LONGEST)))
+    count = b.let(cursor.at(()), (0, min(view.size.interval[1], LONGEST)))
     return tuple(indices.seen_as([count], ex.axes(1)) for indices in found)

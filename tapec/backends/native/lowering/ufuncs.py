@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import EXACT_IN_FLOAT, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr, apply
@@ -25,7 +26,6 @@ from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (
     Number,
     array,
-    is_supported,
     number,
     python_type,
     shape_of,
@@ -46,8 +46,6 @@ _DIRECT = ex.COMPARISONS | {
 }
 # Beyond this, repeated multiplication loses more than `pow` does.
 _HIGHEST_PRODUCT = 8
-#: A float64 holds every integer up to this one.
-EXACT_IN_FLOAT = 2**53
 
 
 def is_nan(x: Expr) -> Expr:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tapec.backends.native import jit
 from tapec.backends.native.codegen.schedule import collapsed, cost_per_position
+from tapec.backends.native.loading import jit
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, flows

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
-from tapec.backends.native.loops.expressions import FALSE, INT, LONGEST, Expr
+from tapec.backends.native.loops.expressions import FALSE, INT, Expr
 from tapec.backends.native.loops.memory import Buffer, Shape, dense_strides
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
 from tapec.backends.native.passes.iterations import Guard, Irregular, increment

@@ -7,6 +7,7 @@ diagonal lies in one piece.
 
 from __future__ import annotations
 
+from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, loads_of
@@ -68,7 +69,7 @@ class Wavefronts:
             _lay_diagonally(buffer, skew)
 
         count = ex.select((rows > 0) & (columns > 0), (rows - 1) * skew + columns, 0)
-        diagonal = ex.variable(ex.INT, depth + 1, (0, ex.LONGEST))
+        diagonal = ex.variable(ex.INT, depth + 1, (0, LONGEST))
         first = ex.maximum((diagonal - columns + skew) // skew, 0)
         last = ex.minimum(diagonal // skew, rows - 1)
         row = first + ex.axis(0) if sum(directions.values()) >= 0 else last - ex.axis(0)

@@ -7,9 +7,11 @@ import os
 
 import numpy as np
 
-from tapec.backends.native import jit, library
+from tapec.backends.native import library
 from tapec.backends.native.library import linker
 from tapec.backends.native.library.builder import I32, Builder
+from tapec.backends.native.loading import jit
+from tapec.backends.native.loading.symbols import Symbols
 
 LAYOUTS = ("rows", "columns", "padded", "spaced", "reversed")
 
@@ -20,7 +22,7 @@ def compiled(symbol, target=None, blas=True):
     target = target or jit.host()
     code = _object(symbol, target)
     hidden = [] if blas else [name for name in code.imports if ".blas." in name]
-    return jit.load(code, library.Symbols(dict.fromkeys(hidden, ctypes.addressof(_NULL))))
+    return jit.load(code, Symbols(dict.fromkeys(hidden, ctypes.addressof(_NULL))))
 
 
 @functools.cache

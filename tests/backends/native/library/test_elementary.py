@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tapec.backends.native import jit, library
+from tapec.backends.native import library
 from tapec.backends.native.library import coefficients
 from tapec.backends.native.library.builder import I64, POINTER, VOID, Builder, Type
+from tapec.backends.native.loading import jit
 
 ULPS = 4
 BINARY = {"logaddexp", "power", "arctan2"}

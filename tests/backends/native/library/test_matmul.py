@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import tapec
-from tapec.backends.native import jit
-from tapec.backends.native.library import blas, linker
+from tapec.backends.native.library import linker
+from tapec.backends.native.loading import jit
+from tapec.backends.native.loading.routines import blas_routine
 from tests.backends.native.library.calling import LAYOUTS, call, compiled, gaps_are_intact, laid_out
 
 HOST = jit.host()
@@ -89,8 +90,10 @@ def test_the_result_does_not_depend_on_the_number_of_threads():
 def test_the_blas_of_a_numpy_wheel_is_found():
     if np.show_config("dicts")["Build Dependencies"]["blas"]["name"] != "scipy-openblas":
         pytest.skip("this NumPy has another BLAS")
-    assert all(blas.find(name) for name in ("dgemm", "sgemm", "dgetrf", "dpotrf", "dtrsm", "dtrsv"))
-    assert blas.find("no_such_routine") is None
+    assert all(
+        blas_routine(name) for name in ("dgemm", "sgemm", "dgetrf", "dpotrf", "dtrsm", "dtrsv")
+    )
+    assert blas_routine("no_such_routine") is None
 
 
 @pytest.mark.parametrize("symbol", ["tapec.matmul.f64", "tapec.parallel_for"])

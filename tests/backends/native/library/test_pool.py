@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import tapec
-from tapec.backends.native import jit, library
+from tapec.backends.native import library
+from tapec.backends.native.loading import jit
+from tapec.backends.native.loading.symbols import Symbols
 
 BODY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 TEXT = """
@@ -33,7 +35,7 @@ define void @run(ptr %body, ptr %context, i64 %chunks) {
 
 @functools.cache
 def code():
-    return jit.compile_text(library.link(TEXT), library.Symbols())
+    return jit.compile_text(library.link(TEXT), Symbols())
 
 
 def parallel_for(body, context, chunks, prototype=ctypes.CFUNCTYPE):

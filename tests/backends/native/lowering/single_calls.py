@@ -6,7 +6,9 @@ import warnings
 import numpy as np
 import pytest
 
-from tapec.backends.native.region import Region
+from tapec.artifacts.deferred import at_hand
+from tapec.backends.native.compiling import RegionCompiler
+from tapec.backends.native.loading.region import Region
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime.errors import Location
@@ -44,7 +46,8 @@ def as_machine_code(*calls):
     ]
     inputs = list(ir.variables_in(*(arg for each in statements for arg in each.args)))
     results = ir.Pack(tuple, tuple(each.results[0] for each in statements))
-    region = Region(ir.Function("f", inputs, ir.Block(statements, [results])), [], refused)
+    function = ir.Function("f", inputs, ir.Block(statements, [results]))
+    region = Region(at_hand(RegionCompiler(function, [], refused)))
     return lambda *calls: region.run(*_inputs([args for _, args, _ in calls]))
 
 

@@ -1,7 +1,7 @@
-"""Object code kept on disk, so that a later process loads what an earlier one compiled.
+"""The cache on disk: bytes under a key, for a later process to load.
 
-An entry is one file, named for a digest of everything that affects its code, and written whole by a
-rename. Its checksum covers that name too. Whatever is wrong with an entry or with the folder, the
+An entry is one file, named for a digest of its key and of the software in use, and written whole by
+a rename. Its checksum covers that name too. Whatever is wrong with an entry or with the folder, the
 cost is a recompile. Since entries are executed, none is read that another user could have written.
 """
 
@@ -9,23 +9,16 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import marshal
 import os
 import re
 import stat
 import sys
 import time
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-import numpy as np
-
-import tapec_runtime
-from tapec.backends.native import jit
-
-Metadata = TypeVar("Metadata")
+from tapec.system import versions
 
 MAX_BYTES = 256 * 2**20
 MAX_ENTRIES = 4096
@@ -46,29 +39,37 @@ class Entry(NamedTuple):
     used: float
 
 
-def cached_code(
-    key: str,
-    make: Callable[[], tuple[str, Metadata]],
-    symbols: Mapping[str, int] | None = None,
-    *,
-    hasty: bool = False,
-) -> tuple[jit.Code, Metadata]:
-    """Return the code and metadata for `key`, calling `make` for IR text and metadata on a miss.
+def read(key: object) -> bytes | None:
+    """Return what was last written under a key, whose `repr` is what counts, if it is intact."""
+    if (path := _path_for(key)) is None:
+        return None
+    try:
+        with open(path, "rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(path, payload):
+        return None
+    with suppress(OSError):
+        _mark_used(path)
+    return payload
 
-    The key must determine what `make` returns, given the CPU, the versions in use and this back
-    end's source. The metadata must be something that `marshal` can write.
-    """
-    name = hashlib.sha256(repr((_environment(), key)).encode()).hexdigest()
-    folder = _private_directory()
-    if folder and (found := _read(folder / name)):
-        with suppress(jit.LinkError):
-            return jit.load(found[0], symbols), found[1]
-    text, metadata = make()
-    compiled = jit.compile_object(text, hasty=hasty)
-    code = jit.load(compiled, symbols)
-    if folder:
-        _write(folder / name, compiled, metadata)
-    return code, metadata
+
+def write(key: object, payload: bytes) -> None:
+    if (path := _path_for(key)) is None:
+        return
+    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(_checksum(path, payload) + payload)
+        _mark_used(partial)
+        os.replace(partial, path)
+    except OSError:
+        _delete(partial)
+    if _may_be_full(path.parent):
+        _evict()
 
 
 def directory() -> Path:
@@ -101,25 +102,10 @@ def clear() -> int:
     return sum(_delete(entry.path) for entry in entries())
 
 
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for folder, inner, names in os.walk(os.path.dirname(__file__)):
-        inner[:] = sorted(set(inner) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
-                digest.update(file.read())
-    return digest.hexdigest()
-
-
-# Taken on import, so that it describes the source that is running even if the files change later.
-_SOURCE_DIGEST = _source_digest()
-
-
-@functools.cache
-def _environment() -> tuple[object, ...]:
-    python = sys.version, getattr(sys, "abiflags", ""), object.__basicsize__
-    versions = jit.versions(), np.__version__, tapec_runtime.__version__
-    return tuple(jit.host()), python, versions, _SOURCE_DIGEST
+def _path_for(key: object) -> Path | None:
+    software = versions.fingerprint()
+    folder = _private_directory() if software else None
+    return folder and folder / hashlib.sha256(repr((software, key)).encode()).hexdigest()
 
 
 def _private_directory() -> Path | None:
@@ -142,36 +128,6 @@ def _is_private(status: os.stat_result) -> bool:
 
 def _checksum(path: Path, payload: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + payload).digest()
-
-
-def _read(path: Path) -> tuple[jit.ObjectCode, Any] | None:
-    try:
-        with open(path, "rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
-                return None
-            checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
-    except OSError:
-        return None
-    if checksum != _checksum(path, payload):
-        return None
-    with suppress(OSError):
-        _mark_used(path)
-    fields, metadata = marshal.loads(payload)
-    return jit.ObjectCode(*fields), metadata
-
-
-def _write(path: Path, code: jit.ObjectCode, metadata: Any) -> None:
-    payload = marshal.dumps((tuple(code), metadata))
-    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
-            file.write(_checksum(path, payload) + payload)
-        _mark_used(partial)
-        os.replace(partial, path)
-    except OSError:
-        _delete(partial)
-    if _may_be_full(path.parent):
-        _evict()
 
 
 def _mark_used(path: Path) -> None:

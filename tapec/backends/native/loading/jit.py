@@ -73,12 +73,15 @@ class ObjectCode(NamedTuple):
 class Code:
     """Loaded machine code. Its addresses are valid for as long as this object lives."""
 
-    def __init__(self, tracker: Any) -> None:
-        self._tracker = tracker
+    def __init__(self, tracker: Any, exports: tuple[str, ...]) -> None:
+        self._tracker, self._exports = tracker, exports
         self._discard = _unused.append
 
     def address(self, name: str) -> int:
         return self._tracker[name]
+
+    def addresses(self) -> dict[str, int]:
+        return {name: self._tracker[name] for name in self._exports}
 
     def __del__(self) -> None:
         self._discard(self._tracker)
@@ -147,7 +150,7 @@ def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
         for name in code.exports:
             builder.export_symbol(name)
         try:
-            return Code(builder.link(_linker(), f"tapec{next(_library_numbers)}"))
+            return Code(builder.link(_linker(), f"tapec{next(_library_numbers)}"), code.exports)
         except RuntimeError as error:
             sought = ", ".join(name for name in code.imports if name not in given) or "nothing"
             raise LinkError(f"{error} (sought in the process: {sought})") from None

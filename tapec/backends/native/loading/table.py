@@ -8,24 +8,28 @@ import operator
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from tapec.backends import python, tracebacks
-from tapec.backends.native import records
-from tapec.backends.native.codegen import frame, objects
-from tapec.backends.native.library import special
-from tapec.backends.native.lowering.callbacks import inputs_of
-from tapec.backends.native.lowering.program import RAISING
-from tapec.backends.native.lowering.ufuncs import EXACT_IN_FLOAT
-from tapec.ir import nodes as ir
+from tapec.backends import tracebacks
+from tapec.backends.native.loading import objects, records, routines
+from tapec.backends.native.loading.conventions import (
+    EXACT_IN_FLOAT,
+    EXHAUSTED,
+    RAISING,
+    SURPRISED,
+    UNDERFLOW,
+)
 from tapec_runtime.errors import OUT_OF_MEMORY, SpeculationError
 
+if TYPE_CHECKING:
+    from tapec.backends.native.loading.region import Region
+
 _FAULTS: dict[str, tuple[type[Exception], str]] = {
-    frame.EXHAUSTED: (MemoryError, OUT_OF_MEMORY),
-    frame.UNDERFLOW: (IndexError, "pop from empty list"),
-    frame.SURPRISED: (
+    EXHAUSTED: (MemoryError, OUT_OF_MEMORY),
+    UNDERFLOW: (IndexError, "pop from empty list"),
+    SURPRISED: (
         SpeculationError,
         "A function returned another type or shape than the compiler had inferred for it, or an "
         'int beyond 64 bits. backend="numpy" makes no use of that inference.',
@@ -38,15 +42,13 @@ def is_quiet() -> bool:
     return not any(setting in RAISING for setting in np.geterr().values())
 
 
-def entry_for(
-    description: tuple[Any, ...], function: ir.Function, items: list[Any], following: types.CellType
-) -> Any:
-    """`items` is the region's inventory, and `following` holds the next version to try."""
+def entry_for(description: tuple[Any, ...], region: Region, following: types.CellType) -> Any:
+    """`following` holds the next version to try. What may never be reached is put off."""
     match description:
         case ("next",):
             return following
         case ("python",):
-            return _compiled_when_called(function)
+            return lambda *args: region.in_python()(*args)
         case ("type", "ndarray"):
             return np.ndarray
         case ("type", "records"):
@@ -64,45 +66,37 @@ def entry_for(
         case ("dtype", code):
             return np.dtype(code)
         case ("constant", place):
-            return items[place]
+            return region.constant(place)
         case ("errstate", part):
             return (*objects.error_settings(), is_quiet)[part]
         case ("special errstate",):
-            return special.is_quiet
+            return routines.is_special_quiet
         case ("fault", label):
-            return functools.partial(_fail, *_FAULTS[label], None)
+            return functools.partial(_fail, *_FAULTS[label], region, None)
         case ("failure", place, module, name, message):
             exception = getattr(sys.modules[module], name)
-            return functools.partial(_fail, exception, message, items[place].span)
+            return functools.partial(_fail, exception, message, region, place)
         case ("callback", place, forms):
-            return _callback(items[place], forms)
+            return _callback(region, place, forms)
     return None
 
 
 def _fail(
-    exception: type[Exception], message: str, span: ir.Span | None, details: bytes
+    exception: type[Exception], message: str, region: Region, place: int | None, details: bytes
 ) -> NoReturn:
     error = exception(message.format(*np.frombuffer(details, np.int64).tolist()))
-    if span is None:
+    if place is None:
         raise error
-    tracebacks.raise_at(error, span)
+    tracebacks.raise_at(error, region.compiler.inventory.items[place].span)
 
 
-def _compiled_when_called(function: ir.Function) -> Callable[..., Any]:
-    """Put off compiling what may never be reached, such as a callback that only raises."""
-    compiled = functools.cache(lambda: python.compile_function(function))
-    return lambda *args: compiled()(*args)
-
-
-def _callback(statement: ir.Statement, forms: tuple[tuple[str, str], ...]) -> Callable[..., Any]:
+def _callback(region: Region, place: int, forms: tuple[tuple[str, str], ...]) -> Callable[..., Any]:
     """Return a function that runs a statement, and gives its results as a tuple, in set forms."""
-    results = ir.Pack(tuple, tuple(ir.results_of(statement)))
-    function = ir.Function("step", inputs_of(statement), ir.Block([statement], [results]))
     conversions = [_conversion(*form) for form in forms]
-    compiled = _compiled_when_called(function)
+    compiled = functools.cache(lambda: region.in_python(place))
 
     def run(*args: Any) -> tuple[Any, ...]:
-        return tuple(map(operator.call, conversions, compiled(*args)))
+        return tuple(map(operator.call, conversions, compiled()(*args)))
 
     return run
 

@@ -11,23 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops import ranges
-from tapec.backends.native.loops.expressions import (
-    COMPLEX,
-    FALSE,
-    FLOAT,
-    INT,
-    ONE,
-    TRUE,
-    ZERO,
-    Expr,
-)
-from tapec.backends.native.loops.memory import OBJECT, Buffer, dense_strides
-from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value
-from tapec.backends.native.lowering.complex_values import interleaved
-from tapec.backends.native.lowering.operands import is_supported
-from tapec.backends.native.records import Layout, Records
+from tapec.backends.native.loading.conventions import LONGEST, is_supported
+from tapec.backends.native.loading.records import Layout, Records
 
 #: A constant, or the name of a symbol for a size of at least two.
 Size = int | str
@@ -70,15 +55,22 @@ class Saved(NamedTuple):
 
 Kind = Number | Integer | Array | Items | Saved | Other
 
+
+class Signature(NamedTuple):
+    arguments: Kind
+    #: The arrays may share memory.
+    overlapping: bool
+
+
 ANY_OBJECT = Other("object")
 # Well below the longest axis, so that a size such as `4 * n + 1` is known to be a valid one.
-_LARGEST = ex.LONGEST >> 8
-_WIDE, _LONGEST_TUPLE = "wide", 32
+LARGEST = LONGEST >> 8
+WIDE, _LONGEST_TUPLE = "wide", 32
 
 
 def kind_of(value: Any) -> Kind:
     kind = type(value)
-    if kind is int and ranges.fits((value, value), INT):
+    if kind is int and -(2**63) <= value < 2**63:
         return Integer(value)
     if kind in (bool, float, complex):
         return Number(np.dtype(kind).char, True)
@@ -96,7 +88,7 @@ def kind_of(value: Any) -> Kind:
 
 
 def _is_numeric(dtype: np.dtype) -> bool:
-    return is_supported(dtype) or dtype == COMPLEX
+    return is_supported(dtype) or dtype == np.complex128
 
 
 def _array_kind(array: np.ndarray) -> Kind:
@@ -135,8 +127,8 @@ def generalised(kind: Kind, earlier: Sequence[Kind], symbols: dict[Any, str] | N
     olds: Sequence[Any] = earlier
     match kind:
         case Integer(int(value)) if any(old.value != value for old in olds):
-            if abs(value) > _LARGEST:
-                return Integer(_WIDE)
+            if abs(value) > LARGEST:
+                return Integer(WIDE)
             is_size = value >= 2 and not any(_is_no_size(old.value) for old in olds)
             return Integer(size(value, [old.value for old in olds]) if is_size else None)
         case Array():
@@ -158,49 +150,4 @@ def generalised(kind: Kind, earlier: Sequence[Kind], symbols: dict[Any, str] | N
 
 
 def _is_no_size(value: Size | None) -> bool:
-    return value is None or value == _WIDE or (isinstance(value, int) and value < 2)
-
-
-def parameter_for(kind: Kind, symbols: dict[str, Expr] | None = None) -> Value:
-    """Return the value that stands for an argument of this kind."""
-    symbols = {} if symbols is None else symbols
-
-    def size(n: Size) -> Expr:
-        if isinstance(n, int):
-            return ex.constant(n)
-        return symbols.setdefault(n, ex.variable(INT, 0, (2, _LARGEST)))
-
-    match kind:
-        case Number(COMPLEX.char, python):
-            real, imag = (
-                Scalar(ex.variable(FLOAT, 0), TRUE if python else FALSE) for _ in range(2)
-            )
-            return Complex(real, imag)
-        case Number(code, python):
-            return Scalar(ex.variable(np.dtype(code), 0), TRUE if python else FALSE)
-        case Integer(None):
-            return Scalar(ex.variable(INT, 0, (-_LARGEST, _LARGEST)), TRUE)
-        case Integer(value) if value is not None:
-            return Scalar(ex.variable(INT, 0) if value == _WIDE else size(value), TRUE)
-        case Array(code, sizes, layout, writeable):
-            shape = tuple(map(size, sizes))
-            if isinstance(layout, str):
-                strides = dense_strides(shape, range(len(shape))[:: 1 if layout == "C" else -1])
-            else:
-                steps = (ex.variable(INT, 0) if step is None else size(step) for step in layout)
-                strides = tuple(ZERO if n is ONE else s for n, s in zip(shape, steps, strict=True))
-            if code == COMPLEX.char:
-                if not all(stride.op == "constant" for stride in strides) and layout not in (
-                    "C",
-                    "F",
-                ):
-                    return Boxed(Buffer(OBJECT, (), (), 0))
-                return interleaved(shape, strides, 0, writeable or None)
-            return Buffer(np.dtype(code), shape, strides, 0).whole(writeable or None)
-        case Items(items):
-            return tuple(parameter_for(item, symbols) for item in items)
-        case Saved(layout):
-            return Stack(0, shared=True, layout=layout)
-        case Other(name) if kind != ANY_OBJECT:
-            return None if name == "none" else Known(np.dtype(name))
-    return Boxed(Buffer(OBJECT, (), (), 0))
+    return value is None or value == WIDE or (isinstance(value, int) and value < 2)

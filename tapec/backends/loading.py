@@ -1,4 +1,4 @@
-"""Turns a listing into a real Python function, which tracebacks, `inspect` and pdb can show.
+"""Turns generated text into a real Python function, which tracebacks, `inspect` and pdb can show.
 
 An exception that passes through the function gains a frame for the user's line. The handler that
 adds it costs nothing until then, and is left out of the text.
@@ -7,44 +7,49 @@ adds it costs nothing until then, and is left out of the text.
 from __future__ import annotations
 
 import ast
+import importlib
 import itertools
 import linecache
 import sys
 import weakref
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tapec.artifacts.deferred import Deferred
 from tapec.backends import tracebacks
-from tapec.backends.python.listing import Listing, listing_of, too_deep
-from tapec.ir.nodes import Function, Span
+from tapec.ir.nodes import Span
+
+if TYPE_CHECKING:
+    from tapec.backends.python.statements import TextLine
 
 _HANDLER = "try: pass\nexcept __Exception__:\n __blame__()\n raise"
 _serials = itertools.count(1)
 
 
-def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]:
-    """Return a Python function that does what the IR says.
+def load(
+    name: str,
+    source: str,
+    modules: dict[str, str],
+    objects: dict[str, Any],
+    lines: Deferred[list[TextLine]],
+) -> Callable[..., Any]:
+    """Return the function that a text defines, given its globals. May raise `SyntaxError`.
 
-    Its `listing` attribute holds the text, and the user's code behind each line.
+    The result says how the cache is to save it, along with any attributes that it is given.
     """
-    listing = listing_of(function, doc=doc)
-    source, file = listing.source, f"<tapec {listing.name} {next(_serials)}>"
-    try:
-        code = compile(_with_handlers(ast.parse(source, file)), file, "exec", dont_inherit=True)
-    except (SyntaxError, RecursionError, MemoryError) as error:
-        if isinstance(error, SyntaxError) and "too many" not in error.msg:
-            raise
-        raise too_deep(function, listing.spans.get(getattr(error, "lineno", 0))) from None
-    scope = listing.namespace.globals()
-    scope |= {"__Exception__": Exception, "__blame__": lambda: _blame(listing)}
+    file = f"<tapec {name} {next(_serials)}>"
+    code = compile(_with_handlers(ast.parse(source, file)), file, "exec", dont_inherit=True)
+    scope: dict[str, Any] = {x: importlib.import_module(module) for x, module in modules.items()}
+    scope |= {**objects, "__name__": "tapec.generated", "__Exception__": Exception}
+    scope["__blame__"] = lambda: _blame(lines.get())
     exec(code, scope)
     # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
-    linecache.cache[file] = len(source), None, [f"{line.text}\n" for line in listing.lines], file
-    weakref.finalize(listing, linecache.cache.pop, file, None)
-    compiled: Callable[..., Any] = scope[listing.name]
-    vars(compiled)["listing"] = listing
-    return compiled
+    linecache.cache[file] = len(source), None, [f"{x}\n" for x in source.split("\n")[:-1]], file
+    function: Callable[..., Any] = scope[name]
+    weakref.finalize(function, linecache.cache.pop, file, None)
+    vars(function)["__tapec_recipe__"] = load, (name, source, modules, objects, lines)
+    return function
 
 
 def _with_handlers(module: ast.Module) -> ast.Module:
@@ -59,20 +64,20 @@ def _with_handlers(module: ast.Module) -> ast.Module:
     return module
 
 
-def _blame(listing: Listing) -> None:
+def _blame(lines: list[TextLine]) -> None:
     _, error, entry = sys.exc_info()
     # The added frame would keep the variables, and with them all the memory, for good.
-    if entry and not isinstance(error, MemoryError) and (span := _failing_span(listing, entry)):
+    if entry and not isinstance(error, MemoryError) and (span := _failing_span(lines, entry)):
         tracebacks.insert_frame(entry, span)
 
 
-def _failing_span(listing: Listing, entry: TracebackType) -> Span | None:
+def _failing_span(lines: list[TextLine], entry: TracebackType) -> Span | None:
     """Return the user's code behind the very operation that failed, among those of its line."""
-    line = listing.lines[entry.tb_lineno - 1]
+    line = lines[entry.tb_lineno - 1]
     positions = entry.tb_frame.f_code.co_positions()
     first, last, start, end = next(itertools.islice(positions, entry.tb_lasti // 2, None))
     if first and last and start is not None:
-        rows = [row.text.encode() for row in listing.lines[first - 1 : last]]
+        rows = [row.text.encode() for row in lines[first - 1 : last]]
         rows[-1] = rows[-1][:end]
         failing = _essence(b"".join(rows)[start:].decode())
         for node, span in line.origins:

@@ -1,0 +1,77 @@
+"""Finds the routines that NumPy and SciPy have already loaded, for machine code to call.
+
+No other BLAS is ever loaded, since its threads would fight NumPy's. A ufunc's inner loop is found
+through the fields of `PyUFuncObject` that NumPy's C API publishes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# NumPy's wheels, 64-bit and 32-bit; Apple's Accelerate; other builds for 64 bits; the rest.
+_SPELLINGS = ("scipy_{}_64_", "scipy_{}_", "{}$NEWLAPACK$ILP64", "{}$NEWLAPACK", "{}_64_", "{}_")
+_IGNORED = frozenset({"ignore"})
+
+
+class _Fields(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
+        ("ntypes", ctypes.c_int),
+    )
+
+
+def ufunc_named(name: str) -> Any:
+    return getattr(sys.modules.get("scipy.special"), name, None)
+
+
+def is_special_quiet() -> bool:
+    """Tell whether `scipy.special.errstate` lets errors pass, as machine code does."""
+    settings: dict[str, str] = getattr(sys.modules.get("scipy.special"), "geterr", dict)()
+    settings.pop("memory", None)  # By default this one raises.
+    return _IGNORED.issuperset(settings.values())
+
+
+def loop_of(ufunc: Any) -> ctypes.Array[ctypes.c_void_p] | None:
+    """Return the addresses of a ufunc's loop over doubles and of its data, if there is one."""
+    if type(ufunc) is not np.ufunc or (types := "d" * ufunc.nin + "->d") not in ufunc.types:
+        return None
+    fields, index = _Fields.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(types)
+    if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes):
+        return None
+    if not fields.functions or not fields.functions[index]:
+        return None
+    return (ctypes.c_void_p * 2)(
+        fields.functions[index], fields.data[index] if fields.data else None
+    )
+
+
+def blas_routine(name: str) -> int | None:
+    """Return the address of a Fortran routine such as "dgemm"."""
+    if sys.byteorder == "little":
+        for library in _libraries():
+            for spelling in _SPELLINGS:
+                with suppress(AttributeError):
+                    return ctypes.cast(library[spelling.format(name)], ctypes.c_void_p).value
+    return None
+
+
+@functools.cache
+def _libraries() -> list[ctypes.CDLL]:
+    # A search of NumPy's extension covers what it links to, except on Windows.
+    paths = [getattr(sys.modules.get("numpy.linalg._umath_linalg"), "__file__", None)]
+    if sys.platform == "win32":
+        paths += Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*.dll")
+    found = []
+    for path in filter(None, paths):
+        with suppress(OSError):
+            found.append(ctypes.CDLL(str(path)))
+    return found

@@ -1,0 +1,89 @@
+"""Gives machine code the addresses that it is linked with.
+
+The runtime, and each large routine of the library, is a module of its own, which is compiled once
+for the machine and loaded once for the process.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Mapping
+
+from tapec.backends.native.loading import cache, jit, objects, routines
+from tapec.system import threads
+
+#: The thread pool's state is lines of so many 64-bit words, which share no cache line.
+LINE_WORDS = 16
+_STATE_BYTES = 8 * LINE_WORDS * (2 + threads.MAX_THREADS)
+
+# Each symbol's address, and whatever keeps that address valid.
+_resolved: dict[str, tuple[int, object]] = {}
+
+
+class Symbols(dict[str, int]):
+    """Addresses to load a linked module with: the caller's own, and the library's on demand."""
+
+    def __init__(self, own: Mapping[str, int] | None = None) -> None:
+        super().__init__(own or {})
+
+    def __contains__(self, symbol: object) -> bool:
+        return super().__contains__(symbol) or str(symbol).startswith("tapec.")
+
+    def __missing__(self, symbol: str) -> int:
+        # Racing threads may both resolve a symbol, but all of them use the first result.
+        return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
+
+
+def for_region() -> Symbols:
+    """Return all that a region's code may need, beyond Python's own functions."""
+    return Symbols(objects.numpy_symbols() | _runtime().addresses())
+
+
+@functools.cache
+def _runtime() -> jit.Code:
+    def make() -> tuple[str, None]:
+        from tapec.backends.native.codegen import runtime
+
+        return runtime.text(), None
+
+    return cache.cached_code("runtime", make, objects.numpy_symbols(), hasty=True)[0]
+
+
+def _routine_text(symbol: str) -> tuple[str, None]:
+    from tapec.backends.native.library import linker
+
+    return linker.routine_text(symbol, jit.host()), None
+
+
+def _resolve(symbol: str) -> tuple[int, object]:
+    match symbol.split(".")[1:]:
+        case ["data", "threads"]:
+            return ctypes.addressof(threads.count), None
+        case ["data", "pool"]:
+            return _new_pool(), None
+        case ["data", "blas", name]:
+            cell = ctypes.c_void_p(routines.blas_routine(name))
+            return ctypes.addressof(cell), cell
+        case ["data", "special", name] if loop := routines.loop_of(routines.ufunc_named(name)):
+            return ctypes.addressof(loop), loop
+    code, _ = cache.cached_code(
+        symbol,
+        lambda: _routine_text(symbol),
+        Symbols(),
+        hasty=symbol == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
+    )
+    return code.address(symbol), code
+
+
+def _new_pool() -> int:
+    """Return the address of an empty pool. It is never freed, since workers outlive Python."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    line = 8 * LINE_WORDS
+    if not (start := prototype(("PyMem_RawCalloc", ctypes.pythonapi))(1, _STATE_BYTES + line)):
+        raise MemoryError
+    address = start + -start % line
+    if hasattr(os, "register_at_fork"):  # A child has no workers, and starts its own when it must.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, _STATE_BYTES))
+    return address

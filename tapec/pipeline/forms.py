@@ -1,0 +1,62 @@
+"""Takes from a compiled derivative the IR of each form that is run or shown, and its summary."""
+
+from __future__ import annotations
+
+from tapec.analysis import effects, singularities
+from tapec.artifacts.deferred import at_hand
+from tapec.artifacts.outcomes import Artifact, Compiled, Form, Outcome, Summary
+from tapec.autodiff import provenance, suspicion
+from tapec.ir.copying import copy_function
+from tapec.ir.limits import deep_recursion
+from tapec.ir.nodes import Function, Loop, functions_of, walk
+from tapec.ir.types import Stack
+from tapec.passes.dead_code import remove_dead_code
+from tapec_runtime.errors import CompileError
+
+
+def artifact_of(outcome: Outcome) -> Artifact:
+    """Return an outcome with no code built yet."""
+    summary, compiled = Summary(outcome.speculates, outcome.is_nested), outcome.result
+    if not isinstance(compiled, CompileError):
+        statements = (each for f in functions_of(compiled.careful) for each in walk(f.body))
+        summary = summary._replace(
+            can_run_twice=effects.can_run_twice(compiled.primal),
+            sites=tuple(suspicion.sites_in(compiled.careful)),
+            has_loop=any(isinstance(each, Loop) for each in statements),
+            has_optimistic_form=bool(compiled.optimistic),
+            has_unnoted_poles=bool(compiled.optimistic)
+            and singularities.has_poles(compiled.primal),
+            seeded=compiled.seeded,
+            stacks=_stacks_of(compiled.backward) if compiled.backward else None,
+        )
+    passed = [each.term for each in outcome.captures]
+    return Artifact(outcome.guard, passed, summary, {}, at_hand(outcome))
+
+
+def _stacks_of(function: Function) -> tuple[int, ...]:
+    return tuple(at for at, each in enumerate(function.parameters) if isinstance(each.type, Stack))
+
+
+@deep_recursion()
+def to_run(compiled: Compiled, form: Form) -> Function:
+    own = {Form.OPTIMISTIC: compiled.optimistic, Form.BACKWARD: compiled.backward}
+    function = own.get(form) or compiled.careful
+    if form in (Form.UNCHECKED, Form.BACKWARD):
+        return suspicion.without_notes(function)
+    return suspicion.flagged(function) if suspicion.sites_in(function) else function
+
+
+@deep_recursion()
+def to_show(compiled: Compiled, form: Form) -> Function:
+    """Return a form without its tests for NaN and for singular points."""
+    if form is not Form.OPTIMISTIC or not compiled.optimistic:
+        return suspicion.without_notes(compiled.careful)
+    shown = copy_function(suspicion.without_notes(compiled.optimistic))
+    shown.body.yields.pop()
+    remove_dead_code(shown, set())
+    return shown
+
+
+def with_ledger(compiled: Compiled) -> Function:
+    """Return the careful form, noting where each NaN or inf comes from."""
+    return provenance.with_ledger(to_run(compiled, Form.UNCHECKED), compiled.primal.function)
