@@ -14,10 +14,12 @@ import enum
 import functools
 import gc
 import hashlib
-import linecache
+import itertools
 import marshal
+import os
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -110,10 +112,8 @@ class Census:
         if follows:
             self._followed.add(id(thing))
         if kind is types.CodeType:
-            last = max((line or 0 for _, _, line in thing.co_lines()), default=0)
-            quoted = linecache.getlines(thing.co_filename)[thing.co_firstlineno - 1 : last]
             yield marshal.dumps(thing, 2)  # Later versions depend on reference counts.
-            yield "".join(quoted)
+            yield _text_of(thing)
         elif is_librarys(thing) and (address := address_of(thing)):
             yield address, _stamps(address[0]), _stamps(getattr(thing, "__module__", None))
             if issubclass(kind, types.ModuleType):
@@ -167,6 +167,15 @@ def _stamps(module: Any) -> tuple[object, ...]:
     if module is None or package in packages.OWN or packages.is_standard(package):
         return ()  # The whole cache is keyed on these.
     return stamp_of(package), stamp_of(str(module))
+
+
+def _text_of(code: types.CodeType) -> bytes:
+    """Return the lines of a function, which generated code and errors quote with their comments."""
+    last = max((line or 0 for _, _, line in code.co_lines()), default=0)
+    if os.path.isfile(code.co_filename):
+        with suppress(OSError), open(code.co_filename, "rb") as file:
+            return b"".join(itertools.islice(file, max(code.co_firstlineno - 1, 0), last))
+    return b""
 
 
 def _named_by(function: types.FunctionType) -> dict[Any, Any]:

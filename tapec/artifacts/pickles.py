@@ -110,9 +110,7 @@ class Writer(pickle.Pickler):
         if id(thing) not in self._foreign:
             address = address_of(thing) if type(thing) is dict or is_librarys(thing) else None
             if address is None:
-                raise Unportable(
-                    type(thing), getattr(thing, "__qualname__", None) if _is_class(thing) else None
-                )
+                raise Unportable(type(thing))
             self._foreign[id(thing)] = len(self._foreign), thing, address
         return "foreign", self._foreign[id(thing)][0]
 

@@ -8,12 +8,12 @@ fingerprint is the same. So the guard covers the code of every callee, and every
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import marshal
 import pickle
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tapec.artifacts import disk
@@ -51,7 +51,7 @@ class Slot:
         self._key, self._guard, self._census = key, guard, census
 
     def save(self, artifact: Artifact) -> None:
-        with _unless_unportable():
+        with suppress(*_OBSTACLES):
             writer = Writer(self._census)
             writer.dump(artifact)
             stream = writer.finish()
@@ -63,7 +63,7 @@ class Slot:
 
 def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
     """Return the place for a derivative that has been compiled for a call, and is yet to run."""
-    with _unless_unportable():
+    with suppress(*_OBSTACLES):
         walk = _Walk(call)
         writer = Writer(walk.census)
         writer.dump(walk.census.of_library_rules())
@@ -84,7 +84,7 @@ def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
 def find(key: object, call: Call) -> tuple[Artifact, Slot] | None:
     """Return a saved derivative whose guard admits a call."""
     for guard, artifact in _variants(key):
-        with contextlib.suppress(*_OBSTACLES):
+        with suppress(*_OBSTACLES):
             if census := _admitted(guard, call):
                 return Reader(artifact, census).load(), Slot(key, guard, census)
     return None
@@ -108,12 +108,6 @@ def _admitted(stream: Stream, call: Call) -> Census | None:
 def _variants(key: object) -> list[tuple[Stream, Stream]]:
     found = disk.read(key)
     return marshal.loads(found) if found else []  # type: ignore[no-any-return]
-
-
-@contextlib.contextmanager
-def _unless_unportable() -> Iterator[None]:
-    with contextlib.suppress(*_OBSTACLES):
-        yield
 
 
 def _watched_by(step: Step) -> tuple[Term | None, bool]:

@@ -65,9 +65,9 @@ def require_same_keys(t: Tracer, mapping: External) -> None:
         externals.require_equal(guards.applied(repr, current.term), repr(known))
         return
     for position, key in enumerate(known):
-        classes.admit(t, type(key))
         if type(key) is not str:
             externals.require_identity(externals.item(current, position))
+        classes.admit(t, type(key))
 
 
 def _is_literal(value: Any) -> bool:

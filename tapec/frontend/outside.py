@@ -39,7 +39,11 @@ def traced(t: Tracer, external: External) -> Value:
 def _classify(t: Tracer, external: External) -> Value:
     example, externals = external.example, t.externals
     kind = type(example)
-    classes.admit(t, example if issubclass(kind, type) else kind)  # type: ignore[arg-type]
+    if issubclass(kind, type):
+        externals.require_identity(external)
+        classes.admit(t, example)
+    elif classes.is_users(kind):
+        require_class(t, external)
     if issubclass(kind, Traced):
         externals.require_class(external)
         if externals.tensors is None:
@@ -96,8 +100,8 @@ def _end(t: Tracer, end: External) -> Value:
 
 def require_class(t: Tracer, external: External) -> None:
     """Hold an object to its class, where it gets no traced form."""
-    classes.admit(t, type(external.example))
     t.externals.require_class(external)
+    classes.admit(t, type(external.example))
 
 
 def _is_just_its_fields(t: Tracer, record: External) -> bool:
