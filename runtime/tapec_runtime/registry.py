@@ -33,6 +33,7 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.locks import loading
 from tapec_runtime.packages import OWN, package_named
 from tapec_runtime.singular.events import Singularity
+from tapec_runtime.traits import Trait
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -56,6 +57,8 @@ class Rule:
     unstable_type: bool = False
     #: The points at which the chain rule may fail on a smooth program that calls the function.
     singularity: Singularity | None = None
+    #: What else the compiler may assume of the function, under any of its spellings.
+    traits: Trait = Trait.NONE
     #: Its derivative is chosen by hand, so differences of values say nothing about it.
     steers: bool = False
     #: Inputs on which the test suite checks the rule.
@@ -169,6 +172,8 @@ class Nondifferentiable(Rule):
 _rules: dict[Any, Rule] = {}
 # Functions from ctypes cannot be hashed, so they are kept alive here and found by identity.
 _unhashable: dict[int, tuple[Any, Rule]] = {}
+# By `id`. They are facts about a function, and so outlast a rule that a user replaces.
+_traits: dict[int, Trait] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
 _depth = 0
@@ -220,6 +225,18 @@ def lookup(function: Any) -> Rule | None:
     return _rules.get(function) if rule is None else rule
 
 
+def has_trait(function: Any, traits: Trait) -> bool:
+    """Tell whether a function has any of these traits."""
+    lookup(function)
+    return id(function) in _traits and bool(_traits[id(function)] & traits)
+
+
+def declare(traits: Trait, *functions: Any) -> None:
+    """State traits apart from a rule, for kernels that have none."""
+    for function in functions if traits else ():
+        _traits[id(function)] = _traits.get(id(function), traits) | traits
+
+
 def entries() -> Iterator[tuple[Any, Rule]]:
     """Yield every registered spelling with its rule."""
     _load_families()
@@ -229,8 +246,9 @@ def entries() -> Iterator[tuple[Any, Rule]]:
 def register(rule: Rule, also: Iterable[Any] = (), method: str | None = None) -> None:
     """File a rule under its function, the spellings in `also`, and the array method `method`."""
     _load_families()
-    methods = [getattr(np.ndarray, method)] if method else []
+    also, methods = list(also), [getattr(np.ndarray, method)] if method else []
     spellings = [rule.function, *also, *methods]
+    declare(rule.traits, rule.function, *also)
     for spelling in spellings:
         try:
             _rules[spelling] = rule

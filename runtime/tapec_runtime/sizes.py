@@ -6,7 +6,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from tapec_runtime.registry import Linear, Rule
 from tapec_runtime.singular.events import Kind
+from tapec_runtime.traits import Trait
 
 V = TypeVar("V", bound=Hashable)
 
@@ -23,7 +23,6 @@ _NEVER_NEGATIVE = frozenset(
     {"square", "sqrt", "arccos", "arccosh", "std", "var", "ptp"}
     | {"norm", "vector_norm", "matrix_norm", "dist", "euclidean", "cdist", "pdist"}
 )
-_SIGNED = (np.subtract, np.negative, np.log, math.log, np.exp, np.cos)
 
 
 class Making(NamedTuple):
@@ -44,7 +43,7 @@ def is_size(value: V, making_of: Callable[[V], Iterable[Making]]) -> bool:
         makings = [making for each in layer for making in making_of(each)]
         if any(map(makes_size, makings)):
             return True
-        passing = (m for m in makings if not (m.rule and m.rule.function in _SIGNED))
+        passing = (m for m in makings if not (m.rule and Trait.SHIFTS_ZERO in m.rule.traits))
         layer = [each for making in passing for each in making.operands if each not in seen]
         seen.update(layer)
     return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +16,10 @@ from tapec.ir.nodes import Call, Effect, Statement, Watch
 from tapec.ir.program import Program
 from tapec_runtime import kernels, validation
 from tapec_runtime.kernels import pandas_checks
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
-# These are ordered only because they check or read an object of unknown class.
-_CHECKS = (
-    kernels.plain,
-    kernels.check_cast,
-    kernels.check_overlap,
-    kernels.check_power,
-    kernels.check_store_order,
-    kernels.real_scalar,
-    kernels.single_real,
-    *pandas_checks.CHECKS,
-    validation.validate,
-)
+# These are ordered only because they read an object of unknown class.
 _READS = (
     *(operator.getitem, operator.contains, operator.index, getattr, tuple, bool),
     *(kernels.still_like, kernels.unchanged),
@@ -37,7 +29,7 @@ _ITERATING = (operator.contains, tuple, list, sum, min, max, math.fsum, math.pro
 
 def is_check(statement: Statement) -> bool:
     """Tell whether a statement is ordered only because it may raise."""
-    return isinstance(statement, Call) and operations.is_one_of(statement.function, _CHECKS)
+    return isinstance(statement, Call) and _only_checks(statement.function)
 
 
 def may_consume(statement: Statement) -> bool:
@@ -57,7 +49,9 @@ def is_outward(statement: Statement) -> bool:
     if statement.effect is Effect.OPAQUE or may_consume(statement):
         return True
     only_computes = statement.origin.is_sink and statement.results[0].type != types.NONE
-    is_harmless = operations.is_one_of(statement.function, (*_CHECKS, *_READS))
+    is_harmless = _only_checks(statement.function) or operations.is_one_of(
+        statement.function, _READS
+    )
     return not (
         only_computes or is_harmless or statement.span.derived or operations.rule_of(statement)
     )
@@ -68,3 +62,8 @@ def can_run_twice(program: Program) -> bool:
     if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
         return False
     return not any(map(is_outward, aliases.layout.statements))
+
+
+def _only_checks(function: Any) -> bool:
+    checks = *pandas_checks.CHECKS, validation.validate
+    return has_trait(function, Trait.CHECKS) or operations.is_one_of(function, checks)

@@ -21,8 +21,6 @@ UPDATES = {
     getattr(operator, f"i{name}"): getattr(operator, f"__{name}__")
     for name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift")
 }
-#: These read only an array's shape or type, which no write changes.
-SHAPE_QUERIES = (np.shape, np.size, np.ndim, len, np.result_type, np.iscomplexobj, np.isrealobj)
 
 
 #: Stands for the members that any use of an object may run, such as `__str__` or `__getattr__`.

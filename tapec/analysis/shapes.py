@@ -16,7 +16,8 @@ from tapec.ir import types
 from tapec.ir.nodes import UNDEFINED, Block, Call, Const, If, Loop, Operand, Pack, Statement, Var
 from tapec.ir.program import Program
 from tapec_runtime import kernels
-from tapec_runtime.registry import Elementwise
+from tapec_runtime.registry import Elementwise, has_trait
+from tapec_runtime.traits import Trait
 
 
 class Symbol(NamedTuple):
@@ -29,21 +30,6 @@ Length = frozenset[Symbol]
 #: A length for each axis. Where the rank is unknown, one `Length` stands for the whole shape.
 Shape = tuple[Length, ...] | Length
 ONE: Length = frozenset()
-_SAME_SHAPE = (
-    np.copy,
-    np.array,
-    np.asarray,
-    np.astype,
-    kernels.cast,
-    kernels.plain,
-    kernels.snapshot,
-    np.real,
-    np.imag,
-    kernels.absorb,
-)
-_LIKE = (np.zeros_like, np.ones_like, np.empty_like, np.full_like)
-_FILLED = (np.zeros, np.ones, np.empty, np.full)
-_REDUCTIONS = (np.sum, np.mean, np.max, np.min, np.prod)
 
 
 def _length(key: Hashable, firm: bool = False) -> Length:
@@ -182,7 +168,8 @@ class Shapes:
     def _of_call(self, call: Call, result: Var) -> Shape | None:
         function, args = call.function, call.args
         if not args or (
-            isinstance(args[0], Pack) and not operations.is_one_of(function, (*_FILLED, np.array))
+            isinstance(args[0], Pack)
+            and not (has_trait(function, Trait.FILLS) or function is np.array)
         ):
             return None
         first = self.of(args[0])
@@ -199,7 +186,7 @@ class Shapes:
         if (is_ufunc or isinstance(rule, Elementwise)) and not call.kwargs:
             numeric = all(isinstance(arg.type, types.Num) for arg in args)
             return _broadcast([self.of(arg) for arg in args]) if numeric else None
-        if operations.is_one_of(function, _FILLED):
+        if has_trait(function, Trait.FILLS):
             return self._written(args[0])
         if isinstance(args[0], Pack):
             rest = self.of(args[0].items[0]) if args[0].items else ()
@@ -208,11 +195,7 @@ class Shapes:
             )
         if not isinstance(args[0].type, types.Num):
             return None
-        if (
-            operations.is_one_of(function, _SAME_SHAPE + _LIKE)
-            and "shape" not in call.kwargs
-            and len(args) <= 3
-        ):
+        if has_trait(function, Trait.SAME_SHAPE) and "shape" not in call.kwargs and len(args) <= 3:
             return first
         if not isinstance(first, tuple):
             return None
@@ -235,7 +218,7 @@ class Shapes:
                 and 1 <= min(len(first), len(second)) <= max(len(first), len(second)) <= 2
             ):
                 return (*first[:-1], *second[1:])
-        if operations.is_one_of(function, _REDUCTIONS):
+        if has_trait(function, Trait.REDUCES):
             given = operations.arguments_of(call, rule)
             return _reduced(first, given) if given and first else None
         return None

@@ -7,7 +7,6 @@ and nor is `abs(x)` in a first derivative. `if k != 0`, `if norm(x) < 1e-12` and
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -47,9 +46,7 @@ from tapec_runtime.singular.events import (
     is_within_tolerance,
 )
 from tapec_runtime.sizes import Making, is_size, makes_size
-
-#: These take infinite data to a finite value, with a slope of zero.
-_BOUNDED = (np.tanh, np.arctan, math.erf, math.erfc)
+from tapec_runtime.traits import Trait
 
 
 class Suspect(NamedTuple):
@@ -100,7 +97,7 @@ def _may_give_nan(call: Call) -> bool:
     if not isinstance(rule, Elementwise) or _is_whole_power(call, rule):
         return False
     # SciPy's poles are not all declared.
-    return _may_be_pole(call, rule) or rule.overflows or rule.widens or rule.function in _BOUNDED
+    return _may_be_pole(call, rule) or rule.overflows or rule.widens or Trait.BOUNDED in rule.traits
 
 
 def _is_whole_power(call: Call, rule: Rule) -> bool:

@@ -28,10 +28,8 @@ from tapec.ir.nodes import (
 )
 from tapec.passes.simplify import simplify_function
 from tapec_runtime import kernels
-from tapec_runtime.registry import Composite
-
-# These have rules that promise no view, but may return their argument itself.
-_PASSING = (kernels.unbroadcast, kernels.absorb, kernels.cast, kernels.unreduce, kernels.assigned)
+from tapec_runtime.registry import Composite, has_trait
+from tapec_runtime.traits import Trait
 
 
 def _boundary_of(adjoint: Function) -> int:
@@ -182,7 +180,7 @@ def _is_new(value: Operand, layout: Layout, boundary: int) -> bool:
     if (
         rule is None
         or isinstance(rule, Composite)
-        or operations.is_one_of(maker.function, _PASSING)
+        or has_trait(maker.function, Trait.MAY_PASS_THROUGH)
     ):
         return False
     is_view = operations.may_be_view(maker)

@@ -32,25 +32,9 @@ from tapec.ir.nodes import (
     operands_of,
     variables_in,
 )
-from tapec_runtime import kernels
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
-_NEVER_RAISE = (
-    *(
-        np.shape,
-        np.size,
-        np.ndim,
-        np.result_type,
-        np.iscomplexobj,
-        np.copy,
-        np.zeros_like,
-        list,
-        dict,
-    ),
-    *(operator.not_, operator.is_, isinstance, kernels.absorb),
-    *(kernels.snapshot, kernels.as_read),
-)
-_ZEROS = (np.empty, np.zeros, np.zeros_like, kernels.shadow)
-_WHOLE_ARRAY = (np.sum, np.mean, np.prod, np.transpose, np.ravel)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _SAFE_ON_NUMBERS = (
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs, min, max, bool),
@@ -60,7 +44,12 @@ _SAFE_ON_NUMBERS = (
 
 def may_raise(call: Call) -> bool:
     function, kinds = call.function, [arg.type for arg in call.args]
-    if call.span.derived or operations.is_one_of(function, _NEVER_RAISE):
+    if (
+        call.span.derived
+        or has_trait(function, Trait.NEVER_RAISES)
+        or function is list
+        or function is dict
+    ):
         return False
     if any(mode == "raise" for _, mode in call.span.errstate) or call.kwargs:
         return True
@@ -72,7 +61,7 @@ def may_raise(call: Call) -> bool:
         return not isinstance(kinds[0], types.Tuple) or not isinstance(call.args[1], Const)
     if not all(isinstance(kind, types.Num) for kind in kinds):
         return function is not tuple
-    if len(kinds) == 1 and operations.is_one_of(function, _WHOLE_ARRAY):
+    if len(kinds) == 1 and has_trait(function, Trait.TAKES_ANY_ARRAY):
         return False
     if function is float or function is bool:
         return not types.is_scalar(kinds[0])
@@ -132,19 +121,20 @@ def _has_effect(statement: Statement, live: _Liveness) -> bool:
     return not isinstance(statement, If)
 
 
+def _makes_blank(call: Call) -> bool:
+    return has_trait(call.function, Trait.ZEROS) or call.function is np.empty
+
+
 def _is_never_read(array: Var, layout: Layout) -> bool:
     """Tell whether a derivative's own zeros are only stored to and measured."""
     maker = layout.definitions.get(array)
-    if not (
-        isinstance(maker, Call)
-        and maker.span.derived
-        and operations.is_one_of(maker.function, _ZEROS)
-    ):
+    if not (isinstance(maker, Call) and maker.span.derived and _makes_blank(maker)):
         return False
-    measures = (*operations.SHAPE_QUERIES, *_ZEROS)
     return all(
         (isinstance(user, Store) and user.target is array and user.value is not array)
-        or (isinstance(user, Call) and operations.is_one_of(user.function, measures))
+        or (
+            isinstance(user, Call) and (has_trait(user.function, Trait.QUERY) or _makes_blank(user))
+        )
         for _, user in layout.uses[array]
     )
 

@@ -8,8 +8,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tapec.analysis import inference, operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases, phi_edges
@@ -18,8 +16,9 @@ from tapec.ir.nodes import Call, Effect, Operand, Origin, Pack, Store, Var
 from tapec.ir.program import Program
 from tapec.passes.simplify import key_of
 from tapec_runtime import kernels
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
-_SAME_ARRAY = (np.asarray, np.asanyarray, kernels.plain, kernels.still_like)
 _DEEPEST = 4
 
 
@@ -86,7 +85,7 @@ class _Strides:
             return None
         if call.function is operator.getitem:
             return found[0], _steps(call.args[1])
-        return found[0], () if operations.is_one_of(call.function, _SAME_ARRAY) else (call,)
+        return found[0], () if has_trait(call.function, Trait.SAME_ARRAY) else (call,)
 
     def _whole(self, view: Var) -> Var:
         """Return the array of which a value is a slice with the same strides."""

@@ -35,7 +35,8 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime import kernels
-from tapec_runtime.registry import Elementwise
+from tapec_runtime.registry import Elementwise, has_trait
+from tapec_runtime.traits import Trait
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.neg)
 
@@ -246,7 +247,7 @@ class _Folder:
             or any(isinstance(each.type, types.Stack) for each in (result, *call.args))
         ):
             return False
-        is_query = operations.is_one_of(call.function, operations.SHAPE_QUERIES) and isinstance(
+        is_query = has_trait(call.function, Trait.QUERY) and isinstance(
             call.args[0].type, types.Num
         )
         if not types.is_mutable(result.type) and (

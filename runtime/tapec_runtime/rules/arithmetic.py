@@ -21,6 +21,7 @@ from tapec_runtime.singular.events import (
     TIE_AT_ZERO,
     pole,
 )
+from tapec_runtime.traits import Trait
 from tapec_runtime.widening import as_precise_as
 
 
@@ -30,7 +31,13 @@ def nonzero(x: Any) -> Any:
 
 
 elementwise(np.positive, lambda g, ans, x: g, also=[operator.pos], samples=over(ANY))
-elementwise(np.negative, lambda g, ans, x: -g, also=[operator.neg], samples=over(ANY))
+elementwise(
+    np.negative,
+    lambda g, ans, x: -g,
+    also=[operator.neg],
+    traits=Trait.SHIFTS_ZERO,
+    samples=over(ANY),
+)
 elementwise(
     np.add,
     lambda g, ans, x, y: g,
@@ -43,6 +50,7 @@ elementwise(
     lambda g, ans, x, y: g,
     lambda g, ans, x, y: -g,
     also=[operator.sub],
+    traits=Trait.SHIFTS_ZERO,
     samples=over(ANY, ANY),
 )
 elementwise(
@@ -271,12 +279,26 @@ def _conjugate(a: Any, /) -> Any:
     return np.conj(a) if isinstance(a, (np.ndarray, np.generic)) else kernels.item(np.conj(a))
 
 
-@linear(np.real, "val", method="real", view="always", samples=over(ANY))
+@linear(
+    np.real,
+    "val",
+    method="real",
+    view="always",
+    traits=Trait.SAME_SHAPE | Trait.LANEWISE | Trait.REPLAYS,
+    samples=over(ANY),
+)
 def _real(g: Any, val: Any) -> Any:
     return g + 0j if np.iscomplexobj(val) else g
 
 
-@linear(np.imag, "val", method="imag", view="maybe", samples=over(ANY))
+@linear(
+    np.imag,
+    "val",
+    method="imag",
+    view="maybe",
+    traits=Trait.SAME_SHAPE | Trait.LANEWISE,
+    samples=over(ANY),
+)
 def _imag(g: Any, val: Any) -> Any:
     return -1j * g
 

@@ -21,6 +21,7 @@ from tapec_runtime.singular.events import (
     is_zero_float,
     tie,
 )
+from tapec_runtime.traits import Trait
 
 
 def _register(module: Any, names: str, **traits: Any) -> None:
@@ -55,8 +56,10 @@ for _ufunc, _operator in (
 ):
     nondifferentiable(_ufunc, also=[_operator])
 _register(operator, "is_not index")
-_register(operator, "is_ contains", singularity=TIE_IF_TRUE)
-_register(operator, "not_ truth", singularity=TIE_AT_ZERO)
+_register(operator, "is_", singularity=TIE_IF_TRUE, traits=Trait.NEVER_RAISES)
+_register(operator, "contains", singularity=TIE_IF_TRUE)
+_register(operator, "not_", singularity=TIE_AT_ZERO, traits=Trait.NEVER_RAISES)
+_register(operator, "truth", singularity=TIE_AT_ZERO)
 _register(np, "logical_and logical_or logical_xor", singularity=tie(_has_zero_float))
 _register(np, "logical_not all any count_nonzero bool", singularity=TIE_AT_ZERO)
 _register(np, "isclose allclose array_equal array_equiv isin in1d", singularity=TIE_IF_TRUE)
@@ -86,16 +89,26 @@ _register(np, "searchsorted digitize")
 _register(np, "diag_indices_from tril_indices_from triu_indices_from")
 
 # Shapes and types.
-_register(builtins, "len isinstance")
-_register(np, "shape ndim size iscomplexobj isrealobj isscalar iterable isfortran")
-_register(np, "zeros_like ones_like empty_like can_cast common_type min_scalar_type")
+_QUERY, _LIKE = Trait.QUERY | Trait.NEVER_RAISES, Trait.LIKE | Trait.SAME_SHAPE | Trait.ALLOCATES
+_register(builtins, "len", traits=Trait.QUERY)
+_register(builtins, "isinstance", traits=Trait.NEVER_RAISES)
+_register(np, "shape ndim size iscomplexobj", traits=_QUERY)
+_register(np, "isrealobj", traits=Trait.QUERY)
+_register(np, "isscalar iterable isfortran can_cast common_type min_scalar_type")
+_register(np, "zeros_like", traits=_LIKE | Trait.ZEROS | Trait.NEVER_RAISES)
+_register(np, "ones_like empty_like", traits=_LIKE)
 _register(np, "may_share_memory shares_memory")
-nondifferentiable(np.result_type, method="dtype")
+nondifferentiable(np.result_type, method="dtype", traits=_QUERY)
 for _attribute in ("device", "itemsize", "nbytes", "strides"):
     nondifferentiable(operator.attrgetter(_attribute), method=_attribute)
 
 # Arrays and types made from sizes alone.
-_register(np, "zeros ones empty eye identity tri indices bartlett blackman hamming hanning")
+_FILLS = Trait.FILLS | Trait.ALLOCATES
+_register(np, "zeros", traits=_FILLS | Trait.ZEROS | Trait.RAISES_VALUE_ERROR)
+_register(np, "ones", traits=_FILLS | Trait.RAISES_VALUE_ERROR)
+_register(np, "empty", traits=_FILLS)
+_register(np, "eye", traits=Trait.ALLOCATES)
+_register(np, "identity tri indices bartlett blackman hamming hanning")
 _register(np, "diag_indices tril_indices triu_indices ravel_multi_index unravel_index")
 _register(np, "broadcast_shapes finfo iinfo issubdtype promote_types")
 nondifferentiable(np.dtype)

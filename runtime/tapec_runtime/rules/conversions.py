@@ -19,6 +19,7 @@ from tapec_runtime.registry import (
 )
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, POSITIVE, REAL, Domain, case, via
+from tapec_runtime.traits import Trait
 
 elementwise(float, lambda g, ans, x: g, samples=[REAL()])
 elementwise(kernels.item, lambda g, ans, x: g, samples=[ANY()])
@@ -31,18 +32,33 @@ _LITERALS = (ANY(2, 3), ANY(), case([[ANY(), 1.0], [ANY(), ANY()]]), case((ANY(2
     "object",
     also=[kernels.array],
     sequence=True,
+    traits=Trait.SAME_SHAPE,
     samples=(*_LITERALS, case([ANY(), 2], complex)),
 )
 def _array(g: Any, object: Any, dtype: Any = None) -> Any:
     return g
 
 
-@linear(np.asarray, "a", also=[np.asanyarray], sequence=True, view="maybe", samples=_LITERALS)
+@linear(
+    np.asarray,
+    "a",
+    also=[np.asanyarray],
+    sequence=True,
+    view="maybe",
+    traits=Trait.SAME_SHAPE | Trait.SAME_ARRAY,
+    samples=_LITERALS,
+)
 def _asarray(g: Any, a: Any, dtype: Any = None, order: Any = None) -> Any:
     return g
 
 
-@linear(np.copy, "a", method="__copy__", samples=[ANY(2, 3), ANY()])
+@linear(
+    np.copy,
+    "a",
+    method="__copy__",
+    traits=Trait.SAME_SHAPE | Trait.LANEWISE | Trait.ALLOCATES | Trait.NEVER_RAISES,
+    samples=[ANY(2, 3), ANY()],
+)
 def _copy(g: Any, a: Any, order: str = "K", subok: bool = False) -> Any:
     return g
 
@@ -54,7 +70,13 @@ def _copy_method(a: Any, /, order: Any = "C") -> Any:
     return np.copy(a) if np.ndim(a) == 1 else np.copy(a, order)
 
 
-@linear(np.astype, "x", also=[kernels.cast], samples=[case(ANY(3), np.complex128)])
+@linear(
+    np.astype,
+    "x",
+    also=[kernels.cast],
+    traits=Trait.SAME_SHAPE | Trait.LANEWISE | Trait.MAY_PASS_THROUGH,
+    samples=[case(ANY(3), np.complex128)],
+)
 def _astype(g: Any, x: Any, dtype: Any, /) -> Any:
     return g
 
@@ -70,7 +92,12 @@ def _astype_method(a: Any, /, dtype: Any, *, casting: Any = "unsafe", copy: bool
     return np.astype(a, dtype) if np.ndim(a) else kernels.cast(a, dtype)
 
 
-@linear(np.full, "fill_value", samples=[case((2, 3), ANY()), case((2, 3), ANY(3))])
+@linear(
+    np.full,
+    "fill_value",
+    traits=Trait.FILLS | Trait.ALLOCATES,
+    samples=[case((2, 3), ANY()), case((2, 3), ANY(3))],
+)
 def _full(g: Any, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     return kernels.unbroadcast(g, np.shape(fill_value))
 
@@ -79,6 +106,7 @@ def _full(g: Any, shape: Any, fill_value: Any, dtype: Any = None, order: str = "
     np.full_like,
     "fill_value",
     inert=("a",),
+    traits=Trait.LIKE | Trait.SAME_SHAPE | Trait.ALLOCATES,
     samples=[case(ANY(2, 3), ANY()), case(ANY(2), ANY(3), shape=(2, 3))],
 )
 def _full_like(
@@ -198,6 +226,7 @@ def _tolist(a: Any, /) -> Any:
     "start",
     "stop",
     "step",
+    traits=Trait.ALLOCATES,
     samples=[via(lambda x, h: np.arange(x, x + 3.5 * h, h), REAL(), POSITIVE()), POSITIVE()],
 )
 def _arange(
@@ -210,6 +239,7 @@ def _arange(
 @adjoint(
     np.linspace,
     broadcasts=True,
+    traits=Trait.ALLOCATES,
     samples=[case(ANY(), ANY(), 4), case(ANY(2), ANY(3, 1), 3, False, axis=1), case(0, ANY(), 1)],
 )
 def _linspace(

@@ -12,6 +12,7 @@ from tapec_runtime.rules.axes import along, delayed, lanes, unlanes
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.reductions import as_multiplied, can_divide_by, outlined, with_zero
 from tapec_runtime.samples import ANY, case
+from tapec_runtime.traits import Trait
 
 _SCANS = (ANY(4), ANY(2, 3), case(ANY(3, 2), 0), case(ANY(2, 3), axis=-1))
 
@@ -28,7 +29,7 @@ def _shaped_as(flat: Any, a: Any) -> Any:
     return flat if np.ndim(flat) == np.ndim(a) else np.reshape(flat, np.shape(a))
 
 
-@linear(np.cumsum, "a", method="cumsum", samples=_SCANS)
+@linear(np.cumsum, "a", method="cumsum", traits=Trait.ALLOCATES, samples=_SCANS)
 def _cumsum(g: Any, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     return _shaped_as(_remaining(g, axis), a)
 

@@ -13,6 +13,7 @@ from tapec_runtime.registry import Function, composite, elementwise, overload
 from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.samples import ANY, CENTRAL, POSITIVE, REAL, RIGHT_HALF, UNIT, Domain, case, over
 from tapec_runtime.singular.events import EDGE_AT_ONE, POLE_AT_ZERO, pole
+from tapec_runtime.traits import Trait
 
 _LN2, _LN10 = math.log(2.0), math.log(10.0)
 _ABOVE_ONE = Domain(1.2, 3.0, complex=True)
@@ -24,7 +25,7 @@ def _unary(name: str, domain: Domain, partial: Function, **traits: Any) -> None:
     elementwise(getattr(np, name), partial, also=also, samples=over(domain), **traits)
 
 
-_unary("exp", ANY, lambda g, ans, x: g * ans, overflows=True)
+_unary("exp", ANY, lambda g, ans, x: g * ans, overflows=True, traits=Trait.SHIFTS_ZERO)
 _unary("exp2", ANY, lambda g, ans, x: g * ans * _LN2, overflows=True)
 # ans + 1 would lose every digit where x is very negative.
 _unary("expm1", ANY, lambda g, ans, x: g * np.exp(x), overflows=True)
@@ -33,13 +34,13 @@ _unary("log10", RIGHT_HALF, lambda g, ans, x: g / (x * _LN10), singularity=POLE_
 _unary("log1p", RIGHT_HALF, lambda g, ans, x: g / (1 + x), singularity=pole(lambda ans, x: x == -1))
 
 _unary("sin", ANY, lambda g, ans, x: g * np.cos(x))
-_unary("cos", ANY, lambda g, ans, x: -g * np.sin(x))
+_unary("cos", ANY, lambda g, ans, x: -g * np.sin(x), traits=Trait.SHIFTS_ZERO)
 _unary("tan", CENTRAL, lambda g, ans, x: g * (1 + ans * ans))
-_unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x))
+_unary("atan", CENTRAL, lambda g, ans, x: g / (1 + x * x), traits=Trait.BOUNDED)
 
 _unary("sinh", ANY, lambda g, ans, x: g * np.cosh(x), overflows=True)
 _unary("cosh", ANY, lambda g, ans, x: g * np.sinh(x), overflows=True)
-_unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans))
+_unary("tanh", ANY, lambda g, ans, x: g * (1 - ans * ans), traits=Trait.BOUNDED)
 _unary("atanh", CENTRAL, lambda g, ans, x: g / ((1 - x) * (1 + x)), singularity=EDGE_AT_ONE)
 
 
@@ -77,8 +78,10 @@ def _log(g: Any, ans: Any, x: Any) -> Any:
     return g / x
 
 
-elementwise(np.log, _log, singularity=POLE_AT_ZERO, samples=over(RIGHT_HALF))
-elementwise(math.log, _log, samples=[POSITIVE()])
+elementwise(
+    np.log, _log, traits=Trait.SHIFTS_ZERO, singularity=POLE_AT_ZERO, samples=over(RIGHT_HALF)
+)
+elementwise(math.log, _log, traits=Trait.SHIFTS_ZERO, samples=[POSITIVE()])
 elementwise(cmath.log, _log, samples=[RIGHT_HALF()])
 
 
@@ -175,8 +178,18 @@ def _continued_log_to_base(n: Any, x: Any) -> Any:
 
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
-elementwise(math.erf, lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])
-elementwise(math.erfc, lambda g, ans, x: -g * _TWO_OVER_ROOT_PI * np.exp(-x * x), samples=[REAL()])
+elementwise(
+    math.erf,
+    lambda g, ans, x: g * _TWO_OVER_ROOT_PI * np.exp(-x * x),
+    traits=Trait.BOUNDED,
+    samples=[REAL()],
+)
+elementwise(
+    math.erfc,
+    lambda g, ans, x: -g * _TWO_OVER_ROOT_PI * np.exp(-x * x),
+    traits=Trait.BOUNDED,
+    samples=[REAL()],
+)
 elementwise(
     math.lgamma, lambda g, ans, x: g * kernels.polygamma(0, x), samples=[POSITIVE(), REAL()]
 )

@@ -15,6 +15,7 @@ from tapec_runtime.rules.axes import along, count
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case, via
 from tapec_runtime.singular.events import TIE_AT_ZERO
+from tapec_runtime.traits import Trait
 
 _REPEATS = np.array([0, 2, 0])
 _MASK = np.array([True, False, True])
@@ -26,6 +27,7 @@ _MASK = np.array([True, False, True])
     method="__getitem__",
     view="maybe",
     discards=True,
+    traits=Trait.REPLAYS,
     samples=[
         case(ANY(3), -1),
         case(ANY(3, 3), np.s_[::-1, None, 1:]),

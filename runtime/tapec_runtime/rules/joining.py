@@ -12,12 +12,14 @@ from tapec_runtime.registry import composite, linear
 from tapec_runtime.rules.axes import along
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.samples import ANY, REAL, case, via
+from tapec_runtime.traits import Trait
 
 
 @linear(
     np.stack,
     "arrays",
     sequence=True,
+    traits=Trait.ALLOCATES,
     samples=[case([ANY(), 1.0, ANY()]), case((ANY(3), ANY(3)), axis=-1), case(ANY(2, 3), 1)],
 )
 def _stack(g: Any, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
@@ -28,6 +30,7 @@ def _stack(g: Any, arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
     np.concatenate,
     "arrays",
     sequence=True,
+    traits=Trait.ALLOCATES,
     samples=[
         case([ANY(2), [1.0], ANY(3), [ANY()]]),
         case((ANY(2, 1), ANY(2, 3)), axis=-1),

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
-from tapec_runtime.registry import adjoint, elementwise, linear, nondifferentiable
+from tapec_runtime.registry import adjoint, declare, elementwise, linear, nondifferentiable
 from tapec_runtime.rules.axes import delayed
 from tapec_runtime.rules.cumulative import carried_back
 from tapec_runtime.samples import ANY, REAL, case
+from tapec_runtime.traits import Trait
 
 nondifferentiable(kernels.any_nan)
-nondifferentiable(kernels.blank)
+nondifferentiable(kernels.blank, traits=Trait.LIKE)
 nondifferentiable(kernels.knot_below)
-nondifferentiable(kernels.shadow)
+nondifferentiable(kernels.shadow, traits=Trait.LIKE | Trait.ZEROS)
 nondifferentiable(kernels.slice_ends)
 nondifferentiable(kernels.surviving)
 
@@ -25,6 +26,7 @@ elementwise(
     None,
     tangents=(lambda t, ans, product, g: kernels.absorb(t, g), None),
     discards=True,
+    traits=Trait.SAME_SHAPE | Trait.MAY_PASS_THROUGH | Trait.NEVER_RAISES,
     samples=[case(ANY(3), ANY(3))],
 )
 
@@ -33,6 +35,7 @@ elementwise(
     kernels.unbroadcast,
     "g",
     view="maybe",
+    traits=Trait.MAY_PASS_THROUGH,
     samples=[case(ANY(2, 3, 2), (3, 1)), case(ANY(3), ()), case(ANY(3), (1, 3))],
 )
 def _unbroadcast(h: Any, g: Any, shape: Any) -> Any:
@@ -45,6 +48,7 @@ def _unbroadcast(h: Any, g: Any, shape: Any) -> Any:
     kernels.unreduce,
     "g",
     view="always",
+    traits=Trait.MAY_PASS_THROUGH,
     samples=[case(ANY(), (2, 3)), case(ANY(2), (2, 3), -1), case(ANY(1, 3), (2, 3), 0, True)],
 )
 def _unreduce(h: Any, g: Any, shape: Any, axis: Any = None, keepdims: bool = False) -> Any:
@@ -56,13 +60,21 @@ def _unreduce(h: Any, g: Any, shape: Any, axis: Any = None, keepdims: bool = Fal
 @linear(
     kernels.scatter,
     "g",
+    traits=Trait.ALLOCATES,
     samples=[case(ANY(3), (4,), np.array([0, 2, 0])), case(ANY(), (2, 3), np.s_[:, 1:])],
 )
 def _scatter(h: Any, g: Any, shape: Any, index: Any) -> Any:
     return kernels.unbroadcast(h[index], np.shape(g))
 
 
-@linear(kernels.assigned, "value", inert=("target",), view="maybe", samples=[case(ANY(3), ANY(3))])
+@linear(
+    kernels.assigned,
+    "value",
+    inert=("target",),
+    view="maybe",
+    traits=Trait.MAY_PASS_THROUGH,
+    samples=[case(ANY(3), ANY(3))],
+)
 def _assigned(h: Any, value: Any, target: Any) -> Any:
     return h
 
@@ -86,3 +98,14 @@ elementwise(
     overflows=True,
     samples=[case(1, REAL(3))],
 )
+
+
+# Kernels that the transforms know by name, and that have no rule.
+declare(Trait.SAME_VALUE | Trait.SAME_ARRAY | Trait.SAME_SHAPE | Trait.CHECKS, kernels.plain)
+declare(Trait.SAME_VALUE | Trait.SAME_ARRAY, kernels.still_like)
+declare(Trait.SAME_VALUE, kernels.checked, kernels.gradient)
+declare(Trait.SAME_SHAPE | Trait.LANEWISE | Trait.NEVER_RAISES, kernels.snapshot)
+declare(Trait.LANEWISE, kernels.project)
+declare(Trait.NEVER_RAISES, kernels.as_read)
+declare(Trait.CHECKS, kernels.check_cast, kernels.check_overlap, kernels.check_power)
+declare(Trait.CHECKS, kernels.check_store_order, kernels.real_scalar, kernels.single_real)

@@ -17,6 +17,7 @@ from tapec_runtime.registry import composite, elementwise, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, REAL, case, over, via
 from tapec_runtime.singular.events import ORDERING, SIGN, is_zero_float, tie
+from tapec_runtime.traits import Trait
 
 _MASK = np.array([True, False, True])
 
@@ -27,6 +28,7 @@ elementwise(
     lambda g, ans, condition, x, y: np.where(condition, 0.0, g),
     discards=True,
     singularity=tie(is_zero_float, deciding=slice(1)),
+    traits=Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
     samples=[case(_MASK, ANY(2, 3), ANY(3)), case(_MASK, ANY(), 0.0)],
 )
 

@@ -17,6 +17,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.samples import ANY, REAL, case
+from tapec_runtime.traits import Trait
 
 Axes = tuple[int, ...]
 
@@ -26,7 +27,13 @@ _RANKS = [
 _SCALARS = [case(ANY(), ANY(2, 3)), case(ANY(3), ANY())]
 
 
-@linear(np.matmul, "a", also=[operator.matmul, np.linalg.matmul], samples=_RANKS)
+@linear(
+    np.matmul,
+    "a",
+    also=[operator.matmul, np.linalg.matmul],
+    traits=Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
+    samples=_RANKS,
+)
 def matmul_a(g: Any, a: Any, b: Any) -> Any:
     if np.ndim(b) == 1:
         if np.ndim(a) == 1:
@@ -57,7 +64,13 @@ def _rows(a: Any) -> Any:
     return np.reshape(a, (math.prod(np.shape(a)[:-1]), np.shape(a)[-1]))
 
 
-@linear(np.dot, "a", method="dot", samples=_RANKS + _SCALARS)
+@linear(
+    np.dot,
+    "a",
+    method="dot",
+    traits=Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
+    samples=_RANKS + _SCALARS,
+)
 def dot_a(g: Any, a: Any, b: Any) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return kernels.unbroadcast(g * b, np.shape(a))
@@ -76,7 +89,11 @@ def dot_b(g: Any, a: Any, b: Any) -> Any:
 
 
 @linear(
-    np.outer, "a", also=[np.linalg.outer], samples=[case(ANY(2), ANY(3)), case(ANY(2, 2), ANY())]
+    np.outer,
+    "a",
+    also=[np.linalg.outer],
+    traits=Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
+    samples=[case(ANY(2), ANY(3)), case(ANY(2, 2), ANY())],
 )
 def outer_a(g: Any, a: Any, b: Any) -> Any:
     da = g @ _flat(b)

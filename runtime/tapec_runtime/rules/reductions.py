@@ -18,6 +18,7 @@ from tapec_runtime.rules.arithmetic import nonzero
 from tapec_runtime.rules.axes import count, delayed, kept, lanes, reduced, unlanes
 from tapec_runtime.rules.operands import as_array, in_dtype
 from tapec_runtime.samples import ANY, REAL, Domain, Sample, case
+from tapec_runtime.traits import Trait
 
 
 def along_axes(domain: Domain) -> tuple[Sample, ...]:
@@ -29,12 +30,24 @@ def along_axes(domain: Domain) -> tuple[Sample, ...]:
     )
 
 
-@linear(np.sum, "a", method="sum", samples=(*along_axes(ANY), ANY()))
+@linear(
+    np.sum,
+    "a",
+    method="sum",
+    traits=Trait.REDUCES | Trait.ALLOCATES | Trait.TAKES_ANY_ARRAY | Trait.RAISES_VALUE_ERROR,
+    samples=(*along_axes(ANY), ANY()),
+)
 def _sum(g: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return kernels.unreduce(g, np.shape(a), axis, keepdims)
 
 
-@linear(np.mean, "a", method="mean", samples=(*along_axes(ANY), case(ANY(2, 3), (1, 0))))
+@linear(
+    np.mean,
+    "a",
+    method="mean",
+    traits=Trait.REDUCES | Trait.ALLOCATES | Trait.TAKES_ANY_ARRAY | Trait.RAISES_VALUE_ERROR,
+    samples=(*along_axes(ANY), case(ANY(2, 3), (1, 0))),
+)
 def _mean(g: Any, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     return kernels.unreduce(g / count(a, axis), np.shape(a), axis, keepdims)
 
@@ -50,12 +63,26 @@ def _among(winners: Any, g: Any, ans: Any, axis: Any) -> Any:
 # The comparisons are negated so that a lane whose extreme is NaN still has winners.
 
 
-@adjoint(np.max, also=[np.amax], method="max", discards=True, samples=along_axes(REAL))
+@adjoint(
+    np.max,
+    also=[np.amax],
+    method="max",
+    discards=True,
+    traits=Trait.REDUCES | Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
+    samples=along_axes(REAL),
+)
 def _max(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _among(~(a < kept(ans, axis, keepdims)), kept(g, axis, keepdims), ans, axis)
 
 
-@adjoint(np.min, also=[np.amin], method="min", discards=True, samples=along_axes(REAL))
+@adjoint(
+    np.min,
+    also=[np.amin],
+    method="min",
+    discards=True,
+    traits=Trait.REDUCES | Trait.ALLOCATES | Trait.RAISES_VALUE_ERROR,
+    samples=along_axes(REAL),
+)
 def _min(g: Any, ans: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _among(~(a > kept(ans, axis, keepdims)), kept(g, axis, keepdims), ans, axis)
 
@@ -111,6 +138,7 @@ def as_multiplied(a: Any, product: Any) -> Any:
 @adjoint(
     np.prod,
     method="prod",
+    traits=Trait.REDUCES | Trait.ALLOCATES | Trait.TAKES_ANY_ARRAY,
     samples=(
         *along_axes(ANY),
         case(ANY(2, 3, prepare=with_zero)),

@@ -12,9 +12,16 @@ from tapec_runtime.registry import composite, linear, nondifferentiable, overloa
 from tapec_runtime.rules.axes import axes_of
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case, via
+from tapec_runtime.traits import Trait
 
 
-@linear(np.reshape, "a", view="maybe", samples=[case(ANY(2, 3), (3, -1)), case(ANY(), 1)])
+@linear(
+    np.reshape,
+    "a",
+    view="maybe",
+    traits=Trait.RAISES_VALUE_ERROR,
+    samples=[case(ANY(2, 3), (3, -1)), case(ANY(), 1)],
+)
 def _reshape(g: Any, a: Any, shape: Any) -> Any:
     return np.reshape(g, np.shape(a))
 
@@ -24,12 +31,20 @@ def _reshape_method(a: Any, /, *shape: Any, **options: Any) -> Any:
     return np.reshape(a, shape[0] if len(shape) == 1 else shape, **options)
 
 
-@linear(np.ravel, "a", method="ravel", view="maybe", samples=[ANY(2, 3)])
+@linear(
+    np.ravel, "a", method="ravel", view="maybe", traits=Trait.TAKES_ANY_ARRAY, samples=[ANY(2, 3)]
+)
 def _ravel(g: Any, a: Any) -> Any:
     return np.reshape(g, np.shape(a))
 
 
-@linear(np.expand_dims, "a", view="always", samples=[case(ANY(2, 3), -1), case(ANY(3), (0, 2))])
+@linear(
+    np.expand_dims,
+    "a",
+    view="always",
+    traits=Trait.REPLAYS,
+    samples=[case(ANY(2, 3), -1), case(ANY(3), (0, 2))],
+)
 def _expand_dims(g: Any, a: Any, axis: Any) -> Any:
     return np.reshape(g, np.shape(a))
 
@@ -39,6 +54,7 @@ def _expand_dims(g: Any, a: Any, axis: Any) -> Any:
     "a",
     method="T",
     view="always",
+    traits=Trait.REPLAYS | Trait.TAKES_ANY_ARRAY,
     samples=[ANY(2, 3), case(ANY(2, 3, 2), (1, -1, 0))],
 )
 def _transpose(g: Any, a: Any, axes: Any = None) -> Any:
@@ -55,7 +71,14 @@ def _transpose_method(a: Any, /, *axes: Any) -> Any:
     return np.transpose(a, axes[0] if len(axes) == 1 else axes)
 
 
-@linear(np.swapaxes, "a", method="swapaxes", view="always", samples=[case(ANY(2, 3, 2), 0, -2)])
+@linear(
+    np.swapaxes,
+    "a",
+    method="swapaxes",
+    view="always",
+    traits=Trait.REPLAYS,
+    samples=[case(ANY(2, 3, 2), 0, -2)],
+)
 def _swapaxes(g: Any, a: Any, axis1: int, axis2: int) -> Any:
     return np.swapaxes(g, axis1, axis2)
 
@@ -67,7 +90,13 @@ def _matrix_transpose(x: Any, /) -> Any:
     return np.swapaxes(as_array(x), -1, -2)
 
 
-@linear(np.moveaxis, "a", view="always", samples=[case(ANY(2, 3, 2), (0, 1), (-1, 0))])
+@linear(
+    np.moveaxis,
+    "a",
+    view="always",
+    traits=Trait.REPLAYS,
+    samples=[case(ANY(2, 3, 2), (0, 1), (-1, 0))],
+)
 def _moveaxis(g: Any, a: Any, source: Any, destination: Any) -> Any:
     return np.moveaxis(g, destination, source)
 
@@ -139,6 +168,7 @@ def _view(a: Any, /) -> Any:
     "a",
     method="squeeze",
     view="always",
+    traits=Trait.REPLAYS,
     samples=[ANY(1, 3, 1), case(ANY(1, 3, 1), -1)],
 )
 def _squeeze(g: Any, a: Any, axis: Any = None) -> Any:

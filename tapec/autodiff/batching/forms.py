@@ -17,19 +17,19 @@ from tapec.autodiff.batching.lanes import WHOLE, Lanes, extended_shape, shape_of
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Call, Const, Operand, Pack, Var
 from tapec_runtime import kernels, registry
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 Given = dict[str, Operand]
 Form = Callable[[Lanes, Call, Given], Operand | None]
 _FORMS: dict[Any, Form] = {}
-# A last axis means nothing to these, but for the first argument having one.
-_UNCHANGED = (np.copy, np.astype, np.real, np.imag, kernels.project, kernels.snapshot)
 _SCALAR_TYPES = (float, np.float64, np.float32, np.complex128, np.complex64)
 
 
 def batched(lanes: Lanes, call: Call) -> Operand | None:
     rule = operations.rule_of(call)
     function = rule.function if rule else call.function
-    if operations.is_one_of(function, _UNCHANGED):
+    if has_trait(function, Trait.LANEWISE):
         return _with(lanes, call, {0: lanes.stacked(call.args[0])})
     if operations.is_one_of(function, (kernels.gradient, kernels.assigned, *_SCALAR_TYPES)):
         return lanes.rows[call.args[0]] if _has_dtype(call.results[0]) else None

@@ -34,13 +34,10 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
 from tapec_runtime import kernels
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 WHOLE = Pack(slice, (NONE, NONE, NONE))
-#: These read no more of their first argument than its shape and dtype.
-SHAPED_LIKE = (
-    *operations.SHAPE_QUERIES,
-    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, kernels.shadow, kernels.blank),
-)
 
 
 def stacked_type(kind: types.Type) -> types.Type:
@@ -81,7 +78,7 @@ def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Oper
         yield statement.value, statement.target
     elif isinstance(statement, Call) and statement.function is not kernels.any_nan:
         given = operands_of(statement)
-        if operations.is_one_of(statement.function, SHAPED_LIKE):
+        if has_trait(statement.function, Trait.QUERY | Trait.LIKE):
             given = given[1:]
         elif operations.is_one_of(
             statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)

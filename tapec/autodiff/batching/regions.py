@@ -12,7 +12,6 @@ from tapec.analysis import operations
 from tapec.analysis.operations import Access
 from tapec.autodiff.batching import forms
 from tapec.autodiff.batching.lanes import (
-    SHAPED_LIKE,
     Lanes,
     extended_shape,
     shape_of,
@@ -39,6 +38,8 @@ from tapec.ir.nodes import (
     operands_of,
 )
 from tapec_runtime import kernels
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 
 def batch_block(lanes: Lanes, block: Block, stacked: Container[int]) -> None:
@@ -128,7 +129,7 @@ def _call(lanes: Lanes, call: Call) -> None:
         found = _on_container(lanes, call)
     elif operations.is_one_of(function, (np.zeros, np.zeros_like, kernels.shadow)):
         found = _zeros(lanes, call)
-    elif not is_given or (operations.is_one_of(function, SHAPED_LIKE) and len(call.args) == 1):
+    elif not is_given or (has_trait(function, Trait.QUERY | Trait.LIKE) and len(call.args) == 1):
         call.args = [_stand_in(lanes, arg) for arg in call.args]
         call.results = [plain := dataclasses.replace(result, name="")]
         b.block.statements.append(call)

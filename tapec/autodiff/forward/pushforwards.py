@@ -28,15 +28,9 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.types import Form
 from tapec_runtime import kernels, registry
-from tapec_runtime.registry import Adjoint, Elementwise, Linear, Nondifferentiable
+from tapec_runtime.registry import Adjoint, Elementwise, Linear, Nondifferentiable, has_trait
+from tapec_runtime.traits import Trait
 
-#: Kernels without a rule that hand an argument on, by that argument's position.
-_PASSING = {
-    kernels.plain: 0,
-    kernels.still_like: 0,
-    kernels.checked: 0,
-    kernels.gradient: 0,
-}
 #: Kernels without a rule that are linear in one argument.
 _LINEAR = {kernels.project: 0, kernels.snapshot: 0, kernels.mirror: 2}
 
@@ -72,8 +66,8 @@ def _makes_zeros(call: Call) -> bool:
 
 def _tangents_of(tangents: Tangents, call: Call, rule: Any) -> Sequence[Operand | None]:
     function = call.function
-    if operations.is_one_of(function, _PASSING):
-        return [tangents.of(call.args[_PASSING[function]])]
+    if has_trait(function, Trait.SAME_VALUE):
+        return [tangents.of(call.args[0])]
     if operations.is_one_of(function, _LINEAR):
         return [_applied(tangents, call, [_LINEAR[function]])]
     if isinstance(rule, Elementwise):

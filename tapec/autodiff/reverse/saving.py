@@ -43,9 +43,9 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
-from tapec_runtime import kernels
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
-_LIKE = (np.zeros_like, np.ones_like, kernels.shadow)
 _CHEAP = (operator.add, operator.sub, operator.mul, operator.neg)
 _LONGEST_RECOMPUTATION = 4
 
@@ -64,7 +64,7 @@ def redirect_shape_queries(sweep: Sweep, blocks: Iterable[Block]) -> None:
         asked = call.args[0] if call.args else None
         if not isinstance(asked, Var) or not isinstance(asked.type, types.Num):
             continue
-        if operations.is_one_of(call.function, (*operations.SHAPE_QUERIES, *_LIKE)):
+        if has_trait(call.function, Trait.QUERY | Trait.LIKE):
             asked = call.args[0] = sweep.originals.get(asked, asked)
         if operations.is_one_of(call.function, (np.shape, np.size, len)) and asked in layout.births:
             birth = layout.births[asked]
@@ -107,9 +107,7 @@ class _Saver:
         asked: dict[tuple[int, Var], Var] = {}
         repeats: dict[Var, Operand] = {}
         for call in list(walk(backward)):
-            if not isinstance(call, Call) or not operations.is_one_of(
-                call.function, operations.SHAPE_QUERIES
-            ):
+            if not isinstance(call, Call) or not has_trait(call.function, Trait.QUERY):
                 continue
             array = call.args[0]
             if (
@@ -313,7 +311,7 @@ class _Saver:
         if call.effect is not Effect.PURE or call.unpacks or not call.args:
             return False
         function, first, (result,) = call.function, call.args[0], call.results
-        if operations.is_one_of(function, operations.SHAPE_QUERIES):
+        if has_trait(function, Trait.QUERY):
             return isinstance(first.type, types.Num)
         if function is operator.getitem and isinstance(first.type, types.Num):
             if not inference.is_basic(call.args[1]) or not isinstance(first, Var):

@@ -39,17 +39,8 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
 from tapec_runtime import kernels, packages
-
-#: Views that can be taken of a shadow just as they were of the array.
-REPLAYED = (
-    operator.getitem,
-    np.transpose,
-    np.swapaxes,
-    np.moveaxis,
-    np.expand_dims,
-    np.squeeze,
-    np.real,
-)
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 
 class Sweep(Writer):
@@ -222,7 +213,7 @@ class Sweep(Writer):
     def replayed_base(self, call: Call) -> Var | None:
         """Return the array of which a call takes a view that can be taken of a buffer too."""
         view, rule = operations.view_of(call), operations.rule_of(call)
-        if view and rule and view[1] == "always" and operations.is_one_of(rule.function, REPLAYED):
+        if view and rule and view[1] == "always" and has_trait(rule.function, Trait.REPLAYS):
             return (
                 view[0]
                 if isinstance(view[0], Var) and call.args and view[0] is call.args[0]

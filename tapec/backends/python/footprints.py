@@ -30,6 +30,8 @@ from tapec.backends.python.tree import (
 )
 from tapec.ir.nodes import Const, Effect
 from tapec.ir.types import Form, Num, Stack, Tuple, has_dtype, is_array, is_mutable, is_scalar
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 
 class Raises(enum.IntFlag):
@@ -69,11 +71,8 @@ class Footprint(NamedTuple):
         return not (self.ordered or other.ordered) and (self.raises | other.raises).bit_count() == 1
 
 
-_MEASURES = (len, np.shape, np.size, np.ndim, np.zeros_like, np.ones_like, np.empty_like)
-_SHAPE_CHECKED = (
-    *(operator.matmul, np.matmul, np.dot, np.outer, np.where, np.sum, np.mean, np.max, np.min),
-    *(np.reshape, np.zeros, np.ones, math.sqrt, math.log, math.sin, math.cos),
-)
+# Unlike NumPy's spellings, these raise a `ValueError` outside their domains.
+_PARTIAL = (math.sqrt, math.log, math.sin, math.cos)
 
 
 def footprint_of_line(line: Line, memory: Memory) -> Footprint:
@@ -96,7 +95,7 @@ def _footprint_of(value: Apply, memory: Memory) -> Footprint:
     raises = 0 if derived else int(_raises(value))
     if value.is_one_of(Syntax.PUSH, Syntax.POP):
         return Footprint(STACKS, STACKS)
-    if value.is_one_of(*_MEASURES) and value.args and is_array(value.args[0].type):
+    if _measures(value) and value.args and is_array(value.args[0].type):
         return Footprint(raises=raises)
     reads = _groups(value.args[:1] if value.is_one_of(*LAZY) else value.args, memory)
     match value.effect:
@@ -108,6 +107,12 @@ def _footprint_of(value: Apply, memory: Memory) -> Footprint:
             target = value.args[value.is_one_of(Syntax.STORE, Syntax.SET_ATTRIBUTE)]
             return Footprint(reads, _groups([target], memory) or OUTSIDE, raises, not derived)
     return Footprint(reads | OUTSIDE | STACKS, reads | OUTSIDE | STACKS, raises, True)
+
+
+def _measures(call: Apply) -> bool:
+    """Tell whether a call reads the contents of no array."""
+    others = (each.type for each in call.args[1:])
+    return has_trait(call.function, Trait.QUERY | Trait.LIKE) and not any(map(is_array, others))
 
 
 def _groups(values: list[Expr], memory: Memory) -> int:
@@ -131,7 +136,7 @@ def _raises(call: Apply) -> Raises:
         return Raises.NOTHING
     if call.is_one_of(range) and len(args) < 3 and all(has_dtype(a.type, "iu") for a in args):
         return Raises.NOTHING
-    if call.is_one_of(*_MEASURES, np.transpose, np.copy) and len(args) == 1:
+    if (_measures(call) or call.is_one_of(np.transpose, np.copy)) and len(args) == 1:
         sized = isinstance(first, Num) and (bool(first.ndim) or call.function is not len)
         return Raises.NOTHING if sized or isinstance(first, Stack | Tuple) else Raises.ANYTHING
     if call.is_one_of(operator.getitem):
@@ -143,7 +148,7 @@ def _raises(call: Apply) -> Raises:
         return Raises.INDEX if first and is_array(first) else Raises.ANYTHING
     if any(is_mutable(arg.type) and not isinstance(arg.type, Num) for arg in args):
         return Raises.ANYTHING
-    if call.is_one_of(*_SHAPE_CHECKED):
+    if has_trait(call.function, Trait.RAISES_VALUE_ERROR) or call.is_one_of(*_PARTIAL):
         return Raises.VALUE
     if is_elementwise(call.function) and not call.keywords:
         return _elementwise_raises(call)

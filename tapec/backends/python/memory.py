@@ -12,24 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from tapec.backends.python.operators import entry, is_elementwise
+from tapec.backends.python.operators import is_elementwise
 from tapec.ir import nodes
 from tapec.ir.nodes import Call, Const, Effect, Function, Operand, Pack, Var
 from tapec.ir.types import Num, Stack, is_array, is_mutable
-from tapec_runtime import kernels, packages
+from tapec_runtime import packages
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 #: The bit of the memory that the caller, and unknown code, can reach.
 OUTSIDE = 1
 #: The bit of every stack.
 STACKS = 2
-
-_ALLOCATING: tuple[Any, ...] = (
-    *(np.zeros, np.ones, np.empty, np.full, np.eye, np.arange, np.linspace, np.copy),
-    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.where, np.outer),
-    *(np.sum, np.mean, np.max, np.min, np.prod, np.cumsum, np.dot, operator.matmul),
-    *(np.concatenate, np.stack, np.linalg.solve, np.linalg.inv, kernels.scatter),
-)
-_ALLOCATORS = dict.fromkeys(_ALLOCATING, True)
 
 
 def allocates(function: Any, operands: Iterable[Any], keywords: Iterable[str]) -> bool:
@@ -40,7 +34,7 @@ def allocates(function: Any, operands: Iterable[Any], keywords: Iterable[str]) -
     numeric = all(isinstance(each.type, Num) or not is_mutable(each.type) for each in operands)
     if is_elementwise(function):
         return numeric and len(operands) <= getattr(function, "nin", 2)
-    return bool(entry(_ALLOCATORS, function)) and (
+    return has_trait(function, Trait.ALLOCATES) and (
         numeric or function in (np.zeros, np.ones, np.empty)
     )
 

@@ -35,11 +35,11 @@ from tapec.backends.python.tree import (
 from tapec.ir.nodes import Const, Effect, Function, Span, Var
 from tapec.ir.types import Container, Stack, is_array, is_scalar
 from tapec.system.lean import dataclass
-from tapec_runtime import kernels
 from tapec_runtime.errors import Location
+from tapec_runtime.registry import has_trait
+from tapec_runtime.traits import Trait
 
 Errstate = tuple[tuple[str, str], ...]
-_ZEROS = (np.zeros, np.zeros_like, kernels.shadow, collections.defaultdict)
 
 
 @dataclass(frozen=True)
@@ -275,7 +275,9 @@ def _is_bookkeeping(line: Line) -> bool:
         case [Apply() as call]:
             if call.is_one_of(len):
                 return isinstance(call.args[0].type, Stack)
-            return call.is_one_of(Syntax.PUSH, Syntax.POP, list, *_ZEROS)
+            return call.is_one_of(
+                Syntax.PUSH, Syntax.POP, list, collections.defaultdict
+            ) or has_trait(call.function, Trait.ZEROS)
         case [Var() | Const()]:
             return True
     return False

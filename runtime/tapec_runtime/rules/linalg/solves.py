@@ -13,6 +13,7 @@ from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import identity_like, regular, spared, transposed
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.samples import ANY, case
+from tapec_runtime.traits import Trait
 
 SYSTEMS = [
     (regular(3, 3), ANY(3)),
@@ -50,7 +51,12 @@ def _solve_tangent(t: Any, ans: Any, a: Any, b: Any) -> Any:
     return system_tangent(lambda rhs: np.linalg.solve(a, rhs), t[0], t[1], ans)
 
 
-@adjoint(np.linalg.solve, tangent=_solve_tangent, samples=[case(a, b) for a, b in SYSTEMS])
+@adjoint(
+    np.linalg.solve,
+    tangent=_solve_tangent,
+    traits=Trait.ALLOCATES,
+    samples=[case(a, b) for a, b in SYSTEMS],
+)
 def _solve(g: Any, ans: Any, a: Any, b: Any) -> Any:
     return system_cotangents(lambda rhs: np.linalg.solve(transposed(a), rhs), g, ans, a, b)
 
@@ -58,6 +64,7 @@ def _solve(g: Any, ans: Any, a: Any, b: Any) -> Any:
 @adjoint(
     np.linalg.inv,
     tangent=lambda t, ans, a: -ans @ t @ ans,
+    traits=Trait.ALLOCATES,
     samples=[regular(3, 3), regular(2, 2, 2)],
 )
 def _inv(g: Any, ans: Any, a: Any) -> Any:
