@@ -131,6 +131,49 @@ def unflatten(nest: Any, new_leaves: Iterable[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), nest)
 
 
+def refill(nest: Any, new_leaves: Iterator[Any]) -> Any:
+    """Like `unflatten`, but a dataclass is changed in place, and so keeps its other attributes."""
+    parts = children(nest)
+    if parts is None:
+        return next(new_leaves)
+    filled = [refill(part, new_leaves) for part in parts.values()]
+    if isinstance(nest, list | tuple | dict):
+        return build(type(nest), parts, filled)
+    for name, part in zip(parts, filled, strict=True):
+        object.__setattr__(nest, name, part)
+    return nest
+
+
+def subscript(node: Any, key: Any) -> str:
+    """Return the Python that reads one of a container's `children`, such as `[0]` or `.w`."""
+    if hasattr(node, "_fields"):
+        return f".{node._fields[key] if type(key) is int else key}"
+    return f"[{key!r}]" if isinstance(node, list | tuple | dict) else f".{key}"
+
+
+def with_paths(nest: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf, after the subscripts that lead to it."""
+    parts = children(nest)
+    if parts is None:
+        yield path, nest
+    for key, part in (parts or {}).items():
+        yield from with_paths(part, path + subscript(nest, key))
+
+
+def list_leaves(argument: Any) -> list[Any]:
+    """Return what is in lists and tuples, which are all that NumPy looks into."""
+    if isinstance(argument, (list, tuple)):
+        return [leaf for part in argument for leaf in list_leaves(part)]
+    return [argument]
+
+
+def map_lists(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Like `map_leaves`, but only through plain lists and tuples."""
+    if type(argument) is list or type(argument) is tuple:
+        return type(argument)([map_lists(function, part) for part in argument])
+    return function(argument)
+
+
 def _too_deep(path: list[Any]) -> NestError:
     """Return the error for a path of containers that has passed the limit."""
     if len(set(map(id, path))) < len(path):

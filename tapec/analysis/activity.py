@@ -1,4 +1,4 @@
-"""Finds the active values: those that depend on a watched input and that the result depends on.
+"""Activity analysis: finds the values that depend on a watched input and affect the result.
 
 Only they get adjoint code. Activity belongs to a written group as a whole, not to a name. Whatever
 an active value reaches that the compiler does not positively understand is an obstacle.
@@ -16,7 +16,7 @@ from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, Group, handovers, phi_edges
 from tapec.analysis.graphs import reached
 from tapec.analysis.operations import Access
-from tapec.analysis.texts import Texts
+from tapec.analysis.text_escapes import Texts
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
@@ -53,7 +53,7 @@ class Activity:
         self._program, self._aliases = program, aliases
         self._feeds: dict[Node, list[Node]] = defaultdict(list)
         self._fed_by: dict[Node, list[Node]] = defaultdict(list)
-        for statement in aliases.layout.statements:
+        for statement in aliases.def_use.statements:
             self._connect(statement)
         outputs = program.function.body.yields[: program.outputs]
         self._varied = reached(self._nodes(*program.watched, *program.holders), self._feeds)
@@ -85,7 +85,7 @@ class Activity:
                 self._fed_by[target].append(source)
 
     def _connect(self, statement: Statement) -> None:
-        for source, target in handovers(statement, self._aliases.layout):
+        for source, target in handovers(statement, self._aliases.def_use):
             self._edge([source], target)
         if isinstance(statement, Store):
             self._edge([statement.value], statement.target)
@@ -105,7 +105,7 @@ class Activity:
     def obstacles(self) -> list[Obstacle]:
         """Return, in program order, all that stands in the way of a right derivative."""
         found = []
-        for statement in self._aliases.layout.statements:
+        for statement in self._aliases.def_use.statements:
             error = self._error_in(statement)
             if error:
                 found.append(Obstacle(statement, error))
@@ -139,7 +139,7 @@ class Activity:
 
     @functools.cached_property
     def _parsed_texts(self) -> set[Statement]:
-        texts = Texts(self._aliases.layout, self.is_varied)
+        texts = Texts(self._aliases.def_use, self.is_varied)
         return texts.parsed(self.is_useful)
 
     def _is_varied_key(self, store: Store) -> bool:
@@ -201,7 +201,9 @@ class Activity:
             return None
         for parameter, value in arguments.items():
             if parameter in rule.operands or isinstance(rule, Elementwise):
-                unknown = [each for each in variables_in(value) if _is_object(each.type)]
+                unknown = [
+                    each for each in variables_in(value) if types.is_mutable_object(each.type)
+                ]
                 if unknown and not _is_receiver(call, unknown[0]):
                     kind = unknown[0].type
                     met = "an object of unknown class" if kind == types.ANY else f"a {kind}"
@@ -223,10 +225,6 @@ class Activity:
 
 def _is_array_read(call: Call) -> bool:
     return call.function is operator.getitem and isinstance(call.args[0].type, types.Num)
-
-
-def _is_object(kind: types.Type) -> bool:
-    return isinstance(kind, types.Object) and types.is_mutable(kind)
 
 
 def _may_be_overloaded(call: Call) -> bool:

@@ -1,4 +1,4 @@
-"""Groups the values that may share memory, and finds where each group is written.
+"""Alias analysis: groups the values that may share memory, and finds where each is written.
 
 A group that is never written is made of plain values. A written one is memory, and gets a shadow.
 """
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import field
 
 from tapec.analysis import operations
-from tapec.analysis.layout import Layout, Point
+from tapec.analysis.def_use import DefUse, Point
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -77,10 +77,10 @@ def phi_edges(statement: Statement) -> Iterator[tuple[Operand, Var]]:
             yield from zip(statement.args, statement.results, strict=True)
 
 
-def handovers(statement: Statement, layout: Layout) -> Iterable[tuple[Operand, Var]]:
+def handovers(statement: Statement, def_use: DefUse) -> Iterable[tuple[Operand, Var]]:
     """Like `phi_edges`, for an adjoint too, whose stacks hand values over."""
     if isinstance(statement, Pop):
-        return zip(layout.pushes[statement].values, statement.results, strict=True)
+        return zip(def_use.pushes[statement].values, statement.results, strict=True)
     return phi_edges(statement)
 
 
@@ -91,9 +91,9 @@ def _has_memory(value: Operand) -> bool:
 
 
 class Aliases:
-    def __init__(self, program: Program, layout: Layout, outlives_call: bool = False) -> None:
+    def __init__(self, program: Program, def_use: DefUse, outlives_call: bool = False) -> None:
         """With `outlives_call`, inputs and results may be written between the sweeps."""
-        self.layout = layout
+        self.def_use = def_use
         self._groups: dict[Var, Group] = {}
         self._unknown_code: list[Statement] = []
         #: Inactive composites, whose results count as aliases of their arguments until expanded.
@@ -104,7 +104,7 @@ class Aliases:
                 self._items(variable).foreign = True
         for pair in program.overlaps:
             self._unite(*pair)
-        for statement in layout.statements:
+        for statement in def_use.statements:
             if not (isinstance(statement, Call) and statement.results[0] in program.inputs):
                 self._visit(statement)
         self._changed_afterwards: set[Group] = set()
@@ -154,7 +154,7 @@ class Aliases:
                 self._merge(self._items(container), self.group(value))
 
     def _visit(self, statement: Statement) -> None:
-        for source, target in handovers(statement, self.layout):
+        for source, target in handovers(statement, self.def_use):
             if _has_memory(target):
                 for variable in variables_in(source):
                     self._unite(variable, target)
@@ -265,12 +265,12 @@ class Aliases:
 
     def _is_glance(self, view: Var) -> bool:
         """Tell whether a view is last read before its memory is next written, like a copy."""
-        call = self.layout.definitions.get(view)
+        call = self.def_use.definitions.get(view)
         if not isinstance(call, Call) or not operations.view_of(call):
             return False
         if self.group(view).passed:  # A callee's positions do not say when it runs.
             return False
-        start, last = self.layout.points[call], self._last_use(view)
+        start, last = self.def_use.points[call], self._last_use(view)
         if last == math.inf:
             return not self.is_overwritten(view, start)
         writes = self._threats_to(self.group(view))[0]
@@ -280,10 +280,10 @@ class Aliases:
     def _last_use(self, view: Var) -> float:
         """Return the position at which a view, or a view of it, is last read."""
         if view not in self._last_uses:
-            layout, last = self.layout, 0.0
-            for point, user in layout.uses[view]:
-                loop = layout.loop_between(layout.births[view], point)
-                last = max(last, layout.ends[loop.body].position if loop else point.position)
+            def_use, last = self.def_use, 0.0
+            for point, user in def_use.uses[view]:
+                loop = def_use.loop_between(def_use.births[view], point)
+                last = max(last, def_use.ends[loop.body].position if loop else point.position)
                 if isinstance(user, Store):
                     if user.target is view or operations.is_container(user.target.type):
                         last = math.inf
@@ -309,10 +309,10 @@ class Aliases:
                 for other in self.groups:
                     if other.foreign or (group.foreign and (other.external or other.exposed)):
                         writes += other.writes
-            positions: list[float] = [self.layout.points[each].position for each in writes]
+            positions: list[float] = [self.def_use.points[each].position for each in writes]
             if self._outlives_call and (is_shared or group in self._changed_afterwards):
                 positions.append(math.inf)
-            births = [set(self.layout.births[member].blocks) for member in group.members]
+            births = [set(self.def_use.births[member].blocks) for member in group.members]
             is_local = not (is_shared or group.carried)
             self._threats[group] = (
                 sorted(positions),
@@ -322,14 +322,14 @@ class Aliases:
 
     def is_overwritten(self, value: Var, point: Point) -> bool:
         """Tell whether a value's memory may be written after a point has been passed."""
-        if not _has_memory(value) or value not in self.layout.births:
+        if not _has_memory(value) or value not in self.def_use.births:
             return False
         group = self.group(value)
         positions, local_to = self._threats_to(group)
         if not positions:
             return False
-        if group.passed or self.layout.is_in_callee(point):
+        if group.passed or self.def_use.is_in_callee(point):
             return True
-        repeating = (loop for loop in self.layout.loops(point) if loop.body not in local_to)
+        repeating = (loop for loop in self.def_use.loops(point) if loop.body not in local_to)
         loop = next(repeating, None)
-        return positions[-1] > (self.layout.points[loop] if loop else point).position
+        return positions[-1] > (self.def_use.points[loop] if loop else point).position

@@ -1,4 +1,4 @@
-"""Finds what each value of a program is computed from, and what chose among the candidates.
+"""Data and control dependence: what each value is computed from, and what chose it.
 
 Unlike activity, this follows integers and truth values too, and so sees through comparisons.
 """
@@ -32,12 +32,12 @@ Node = Var | Statement
 
 class Dependences:
     def __init__(self, aliases: Aliases) -> None:
-        self._aliases, self._layout = aliases, aliases.layout
+        self._aliases, self._def_use = aliases, aliases.def_use
         self.sources: dict[Node, list[Node]] = defaultdict(list)
         self._choosers: dict[Node, list[Node]] = defaultdict(list)
         #: Stands for all the state that calls with effects may write and read.
         self._outside = Var(types.ANY)
-        for statement in self._layout.statements:
+        for statement in self._def_use.statements:
             self._connect(statement)
         for group in (each for each in aliases.groups if each.writes):
             first, *others = group.members
@@ -51,7 +51,7 @@ class Dependences:
         self._causes = {each: self.sources[each] + self._choosers[each] for each in nodes}
 
     def _regions_around(self, statement: Statement) -> Iterator[Statement]:
-        return filter(None, map(self._layout.owners.get, self._layout.points[statement].blocks))
+        return filter(None, map(self._def_use.owners.get, self._def_use.points[statement].blocks))
 
     def _connect(self, statement: Statement) -> None:
         for source, target in phi_edges(statement):
@@ -85,7 +85,7 @@ class Dependences:
                     node in loop.carried and not across_passes
                 ):
                     continue
-                if isinstance(maker := self._layout.definitions.get(node), Call):
+                if isinstance(maker := self._def_use.definitions.get(node), Call):
                     yield maker
             news = [
                 each for each in (*self.sources[node], *self._choosers[node]) if each not in seen
@@ -95,9 +95,9 @@ class Dependences:
 
     def is_inside(self, node: Node, loop: Loop) -> bool:
         """Tell whether a loop computes something anew in each pass, itself or by a callee."""
-        layout = self._layout
-        blocks = (layout.births[node] if isinstance(node, Var) else layout.points[node]).blocks
-        return loop.body in blocks or blocks[0] is not layout.points[loop].blocks[0]
+        def_use = self._def_use
+        blocks = (def_use.births[node] if isinstance(node, Var) else def_use.points[node]).blocks
+        return loop.body in blocks or blocks[0] is not def_use.points[loop].blocks[0]
 
     def writes_in(self, node: Node, loop: Loop) -> list[Statement]:
         """Return a loop's writes to an array from before it."""

@@ -21,7 +21,7 @@ def absorbing_calls(program: Program, aliases: Aliases, may_drop_result: bool = 
     is_scalar = not may_drop_result and program.outputs == 1 and body.yields[0].type.ndim == 0
     _Kept(aliases, kept_calls).through(body, set(variables_in(*body.yields[:is_scalar])))
     overflowed = overflowing(aliases)
-    calls = (each for each in aliases.layout.statements if isinstance(each, Call))
+    calls = (each for each in aliases.def_use.statements if isinstance(each, Call))
     return {call for call in calls if call not in kept_calls or call.results[0] in overflowed}
 
 
@@ -81,8 +81,8 @@ def overflowing(aliases: Aliases) -> set[Var]:
     """Return the values to which the result of an overflow may flow."""
     found: set[Var] = set()
     for _ in range(2):  # The second round carries what the first found back to the loops' heads.
-        for statement in aliases.layout.statements:
-            edges = handovers(statement, aliases.layout)
+        for statement in aliases.def_use.statements:
+            edges = handovers(statement, aliases.def_use)
             found.update(phi for source, phi in edges if source in found)
             if (
                 isinstance(statement, Store)

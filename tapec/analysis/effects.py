@@ -1,4 +1,4 @@
-"""Tells whether running code a second time would show."""
+"""Effect analysis: tells whether running code a second time would show."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.ir import types
 from tapec.ir.nodes import Call, Effect, Statement, Watch
 from tapec.ir.program import Program
@@ -58,10 +58,10 @@ def is_outward(statement: Statement) -> bool:
 
 
 def can_run_twice(program: Program) -> bool:
-    aliases = Aliases(program, Layout(program.function))
+    aliases = Aliases(program, DefUse(program.function))
     if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
         return False
-    return not any(map(is_outward, aliases.layout.statements))
+    return not any(map(is_outward, aliases.def_use.statements))
 
 
 def _only_checks(function: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The type of a NumPy call's result, from the types of its operands.
+"""Type inference: the type of a NumPy call's result, from the types of its operands.
 
 NumPy's promotion and shape rules are not written out again. The function is run on tiny stand-ins
 for its operands, in several sizes, and only what all the runs agree on is believed.

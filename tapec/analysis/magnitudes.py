@@ -1,4 +1,4 @@
-"""Finds the statements whose Python ints may well outgrow 64 bits.
+"""Range analysis: finds the statements whose Python ints may well outgrow 64 bits.
 
 This is an estimate, and only decides where machine code prepares for that: the code itself checks
 every operation. Sizes and indices are taken to be moderate, and loops to make a hundred passes. So

@@ -1,4 +1,4 @@
-"""Says what a call is to the analyses and transforms: a container operation, or a rule's."""
+"""Classifies calls for the analyses and transforms: container operations, views and rules."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ def members_reached(call: Call) -> tuple[str, ...]:
         kinds = [kind.item if isinstance(kind, types.Container) else kind for kind in kinds]
     elif function is not operator.getitem or not isinstance(first[0].type, types.Num):
         return ()
-    if not any(isinstance(kind, types.Object) and types.is_mutable(kind) for kind in kinds):
+    if not any(map(types.is_mutable_object, kinds)):
         return ()
     if isinstance(function, Method):
         name = function.name

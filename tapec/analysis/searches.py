@@ -11,26 +11,26 @@ import operator
 import numpy as np
 
 from tapec.analysis.activity import Activity
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.dependences import Dependences, Node
 from tapec.analysis.graphs import reached
-from tapec.analysis.layout import Layout
 from tapec.ir.nodes import Call, Effect, Invoke, Loop, Var, functions_of, variables_in, walk
 
 
 class Searches:
-    def __init__(self, layout: Layout, activity: Activity, dependences: Dependences) -> None:
-        self._layout, self._activity, self._dependences = layout, activity, dependences
+    def __init__(self, def_use: DefUse, activity: Activity, dependences: Dependences) -> None:
+        self._def_use, self._activity, self._dependences = def_use, activity, dependences
 
     def is_steered_by(self, comparison: Call) -> bool:
-        point, dependences = self._layout.points[comparison], self._dependences
-        for loop in self._layout.loops(point):
+        point, dependences = self._def_use.points[comparison], self._dependences
+        for loop in self._def_use.loops(point):
             read = dependences.flowing_to(comparison.args, loop)
             own = (x for x in read if x in loop.carried or dependences.writes_in(x, loop))
             states = [x for x in own if isinstance(x, Var) and self._is_out_of_reach(x, loop)]
             states += self._outside_states(comparison, loop)
             if not dependences.behind(states).isdisjoint(comparison.results):
                 return True
-        return self._layout.is_in_callee(point) and self._steers_recursion(comparison)
+        return self._def_use.is_in_callee(point) and self._steers_recursion(comparison)
 
     def _is_out_of_reach(self, state: Var, loop: Loop) -> bool:
         """Tell whether a loop computes a state anew, and only from values that are not varied."""
@@ -45,7 +45,7 @@ class Searches:
 
     def _is_computed(self, node: Node) -> bool:
         """A state that only takes given values, as a switch does, narrows nothing."""
-        maker = self._layout.definitions.get(node) if isinstance(node, Var) else None
+        maker = self._def_use.definitions.get(node) if isinstance(node, Var) else None
         return isinstance(maker, Call | Invoke) and getattr(maker, "function", None) is not np.where
 
     def _outside_states(self, comparison: Call, loop: Loop) -> list[Var]:
@@ -61,8 +61,8 @@ class Searches:
         ]
 
     def _steers_recursion(self, comparison: Call) -> bool:
-        body = self._layout.points[comparison].blocks[0]
-        callee = next(each for each in functions_of(self._layout.entry) if each.body is body)
+        body = self._def_use.points[comparison].blocks[0]
+        callee = next(each for each in functions_of(self._def_use.entry) if each.body is body)
         calls = (each for each in walk(body) if isinstance(each, Invoke) and each.callee is callee)
         pairs = (pair for call in calls for pair in zip(callee.parameters, call.args, strict=True))
         read = reached(variables_in(*comparison.args), self._dependences.sources)

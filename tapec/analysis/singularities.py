@@ -16,8 +16,8 @@ import numpy as np
 from tapec.analysis import operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.dependences import Dependences, Node
-from tapec.analysis.layout import Layout
 from tapec.analysis.searches import Searches
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -122,11 +122,11 @@ class Suspects:
     def __init__(self, program: Program, order: int, with_poles: bool) -> None:
         self._order, self._with_poles = order, with_poles
         self._calls = list(singular_calls(program))
-        self.layout = layout = Layout(program.function)
-        aliases = Aliases(program, layout)
+        self.def_use = def_use = DefUse(program.function)
+        aliases = Aliases(program, def_use)
         self._activity = Activity(program, aliases)
         self._dependences = Dependences(aliases)
-        self._searches = Searches(layout, self._activity, self._dependences)
+        self._searches = Searches(def_use, self._activity, self._dependences)
         self._relevant = self._dependences.behind(program.function.body.yields[: program.outputs])
 
     def __iter__(self) -> Iterator[Suspect]:
@@ -191,7 +191,7 @@ class Suspects:
         return (left, right) if self._activity.is_varied(left) else (right, left)
 
     def _making_of(self, value: Node) -> Iterator[Making]:
-        call = self.layout.definitions.get(value) if isinstance(value, Var) else None
+        call = self.def_use.definitions.get(value) if isinstance(value, Var) else None
         if isinstance(call, Call) and call.args:
             has_twins = len(call.args) > 1 and call.args[-1] is call.args[-2]
             ends = _literal(call.args[0]), _literal(call.args[-1])
@@ -210,13 +210,13 @@ class Suspects:
         """Tell whether an iteration may start from a guess that has no derivative."""
         activity, pairs = self._activity, zip(loop.carried, loop.initial, strict=True)
         guesses = [x for each, x in pairs if activity.is_active(each) and x is not UNDEFINED]
-        is_outermost = not self.layout.loops(self.layout.points[loop])
+        is_outermost = not self.def_use.loops(self.def_use.points[loop])
         return is_outermost or not all(map(activity.is_varied, guesses))
 
     def _may_be_near_one(self, bound: Operand) -> bool:
         if isinstance(bound, Const):
             return bool(np.all(is_near_one(bound.value)))
-        maker = self.layout.definitions.get(bound)
+        maker = self.def_use.definitions.get(bound)
         is_offset = isinstance(maker, Call) and maker.function in (operator.sub, operator.add)
         return is_offset and _literal(maker.args[0]) in (1, -1)  # type: ignore[union-attr]
 
@@ -229,7 +229,7 @@ class Suspects:
         rule, (value, bound) = operations.rule_of(call), sides
         if isinstance(rule, Elementwise) and rule.function in (np.maximum, np.minimum):
             return False  # Like `abs`, these take the mean of both sides.
-        uses = self.layout.uses[value] if isinstance(value, Var) else []
+        uses = self.def_use.uses[value] if isinstance(value, Var) else []
         others = [user for _, user in uses if isinstance(user, Call) and user is not call]
         if not is_small:
             others = [x for x in others if _literal(bound) in map(_literal, x.args)]
@@ -243,7 +243,7 @@ class Suspects:
 
         At a tie the step is whole and also the last, which it is on neither side.
         """
-        loops = self.layout.loops(self.layout.points[call])
+        loops = self.def_use.loops(self.def_use.points[call])
         tests = [test for test, loop in self._loops_ended.items() if loop in loops]
         varied = [x for test in tests for x in test.args if self._activity.is_varied(x)]
         return bool(varied) and not self._dependences.behind(varied).isdisjoint(call.results)
@@ -257,19 +257,19 @@ class Suspects:
     @functools.cached_property
     def _loops_ended(self) -> dict[Call, Loop]:
         """For each test that may end the loop that it is in, that loop, if it counts up by one."""
-        layout = self.layout
-        loops = (each for each in layout.statements if isinstance(each, Loop))
+        def_use = self.def_use
+        loops = (each for each in def_use.statements if isinstance(each, Loop))
         return {
             test: loop
             for loop in loops
             if not loop.bounds or _is_one(loop.bounds[2])
             for test in self._dependences.exit_tests(loop)
-            if layout.loops(layout.points[test])[-1:] == [loop]
+            if def_use.loops(def_use.points[test])[-1:] == [loop]
         }
 
     def _is_from_earlier_pass(self, value: Operand, loop: Loop) -> bool:
         """Tell whether a tested value is carried, so that the first pass only sees a dummy."""
-        maker = self.layout.definitions.get(value)
+        maker = self.def_use.definitions.get(value)
         operands = maker.args if isinstance(maker, Call) and len(maker.args) == 1 else []
         return not set(loop.carried).isdisjoint(variables_in(value, *operands))
 

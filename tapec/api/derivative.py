@@ -113,17 +113,17 @@ class Derivative:
         found: Specialisation | None = None,
     ) -> Any:
         """Make a call on the tape or, under `debug_nans`, by the code that was `found`."""
-        from tapec.api import settling
+        from tapec.api import singular_points
 
-        call = settling.Call(args, kwargs, slots)
+        call = singular_points.Call(args, kwargs, slots)
         if _debugs_nans():
-            return settling.debugged(self, call, found)
-        return settling.on_tape(self, call)
+            return singular_points.debugged(self, call, found)
+        return singular_points.on_tape(self, call)
 
     def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        from tapec.api import settling
+        from tapec.api import singular_points
 
-        return settling.after_compiled(self, suspicion, args, kwargs)
+        return singular_points.after_compiled(self, suspicion, args, kwargs)
 
     def _debugged(
         self,
@@ -257,9 +257,9 @@ class Derivative:
     ) -> Callable[..., Any]:
         if not (found.needs_prober or (found.sites and not found.can_run_twice)):
             return found.entry
-        from tapec.api import settling
+        from tapec.api import singular_points
 
-        return settling.entry_for(self, found, settling.Call(args, kwargs, slots))
+        return singular_points.entry_for(self, found, singular_points.Call(args, kwargs, slots))
 
     def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
         """Return the specialisations that may serve this derivative, newest first."""

@@ -84,8 +84,10 @@ def _matched(given: Any, primal: Any, path: str) -> Any:
     others = dict.fromkeys(parts) if given is None else nests.children(given)
     if others is None or others.keys() != parts.keys():
         raise _Mismatch(path)
-    step = "{}[{!r}]" if isinstance(primal, list | tuple | dict) else "{}.{}"
-    found = [_matched(others[key], part, step.format(path, key)) for key, part in parts.items()]
+    found = [
+        _matched(others[key], part, path + nests.subscript(primal, key))
+        for key, part in parts.items()
+    ]
     return nests.build(kind, parts, found)
 
 

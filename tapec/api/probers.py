@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.api.calls import Call
 from tapec.api.derivative import Derivative
 from tapec.api.specialisation import Specialisation
 from tapec.artifacts.checks import MISS
-from tapec.autodiff import suspicion
+from tapec.autodiff import singular_checks
 from tapec.ir.limits import deep_recursion
 from tapec.system.locks import compiling
 from tapec_runtime import registry
@@ -38,9 +38,9 @@ class Conduct:
     def __init__(self, found: Specialisation) -> None:
         assert found.compiled
         program = found.compiled.primal
-        layout = Layout(program.function)
-        aliases, parameters = Aliases(program, layout), layout.entry.parameters
-        rules = (registry.lookup(getattr(each, "function", None)) for each in layout.statements)
+        def_use = DefUse(program.function)
+        aliases, parameters = Aliases(program, def_use), def_use.entry.parameters
+        rules = (registry.lookup(getattr(each, "function", None)) for each in def_use.statements)
         self.is_steered = any(rule and rule.steers for rule in rules)
         self.runs_unknown_code = aliases.runs_unknown_code
         #: The positions of the parameters of its code that it stores to, and that it watches.
@@ -74,7 +74,7 @@ class Counter:
     def __init__(self, prober: Specialisation, moves_inputs: bool) -> None:
         assert prober.compiled
         with compiling, deep_recursion():
-            function, self.sites = suspicion.counting(prober.compiled.primal, moves_inputs)
+            function, self.sites = singular_checks.counting(prober.compiled.primal, moves_inputs)
             self._code, self._inputs = prober.build(function), len(function.parameters) - 2
         self._searches = [at for at, site in enumerate(self.sites) if site.kind is Kind.SEARCH]
 

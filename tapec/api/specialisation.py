@@ -231,16 +231,16 @@ class Specialisation:
         elif self._summary.stacks is not None:
             run = self._with_pullback(run, self._summary.stacks)
         elif not self.needs_care:
-            run = self._hopefully(run)
+            run = self._with_careful_fallback(run)
         elif self.sites:
-            run = self._warily(run)
+            run = self._raising_suspicion(run)
         self._check.forward_to(functools.partial(self._counting, run) if self.calls_left else run)
         self._installed = state
 
     def _give_way(self, *inputs: Any) -> Any:
         raise Suspicion(self, MISS)
 
-    def _warily(self, flagged: Callable[..., Any]) -> Callable[..., Any]:
+    def _raising_suspicion(self, flagged: Callable[..., Any]) -> Callable[..., Any]:
         def run(*inputs: Any) -> Any:
             result, is_suspect = flagged(*inputs)
             if is_suspect:
@@ -278,7 +278,7 @@ class Specialisation:
                 self.is_native, run = _has_native(), self._first_run
         return run(*inputs)
 
-    def _hopefully(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
+    def _with_careful_fallback(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap the optimistic code, which has no effects, so that the careful can take over."""
         if not self.is_native:
             # A warning may be about a discarded value. If not, the careful code repeats it.

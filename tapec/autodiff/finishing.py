@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import (
@@ -48,18 +48,18 @@ def remove_boundary(adjoint: Function) -> None:
 def split_at_boundary(adjoint: Function, seeds: list[Var]) -> tuple[Function, Function]:
     """Return the two sweeps of an adjoint that yields a result and then gradients."""
     boundary, (result, gradients) = _boundary_of(adjoint), adjoint.body.yields
-    statements, layout = adjoint.body.statements, Layout(adjoint)
-    position = layout.points[statements[boundary]].position
-    end = layout.ends[adjoint.body].position
+    statements, def_use = adjoint.body.statements, DefUse(adjoint)
+    position = def_use.points[statements[boundary]].position
+    end = def_use.ends[adjoint.body].position
     returned = set(variables_in(gradients))
     residuals = [
         variable
-        for variable, birth in layout.births.items()
+        for variable, birth in def_use.births.items()
         if birth.position < position
         and variable not in seeds
         and (
             variable in returned
-            or any(position < use.point.position < end for use in layout.uses[variable])
+            or any(position < use.point.position < end for use in def_use.uses[variable])
         )
     ]
     forward = Function(
@@ -137,18 +137,18 @@ def gradients_of(adjoint: Function) -> list[Call]:
 
 def own_gradients(adjoint: Function) -> list[Operand]:
     """Copy only those gradients that are not new memory already. Returns them all."""
-    layout = Layout(adjoint)
+    def_use = DefUse(adjoint)
     renamed: dict[Var, Operand] = {}
     claimed = set(variables_in(*adjoint.body.yields))
     calls = gradients_of(adjoint)
-    boundary = layout.points[adjoint.body.statements[_boundary_of(adjoint)]].position
+    boundary = def_use.points[adjoint.body.statements[_boundary_of(adjoint)]].position
     for call in calls:
         (cotangent, _), (result,) = call.args, call.results
         kind = result.type
         if kind.dtype is None or kind.form is None or (kind.ndim == 0 and types.is_array(kind)):
             continue
         is_complex = kind.ndim == 0 and kind.dtype.kind == "c"  # A branch may give a real zero.
-        is_own = cotangent not in claimed and _is_new(cotangent, layout, boundary)
+        is_own = cotangent not in claimed and _is_new(cotangent, def_use, boundary)
         if (
             isinstance(cotangent, Var)
             and cotangent.type == kind
@@ -171,9 +171,9 @@ def own_gradients(adjoint: Function) -> list[Operand]:
     return gradients
 
 
-def _is_new(value: Operand, layout: Layout, boundary: int) -> bool:
+def _is_new(value: Operand, def_use: DefUse, boundary: int) -> bool:
     """Tell whether a value is memory that the backward sweep made."""
-    maker = layout.definitions.get(value)
+    maker = def_use.definitions.get(value)
     if not isinstance(maker, Call) or not maker.span.derived or maker.effect is not Effect.PURE:
         return False
     rule = operations.rule_of(maker)
@@ -184,4 +184,4 @@ def _is_new(value: Operand, layout: Layout, boundary: int) -> bool:
     ):
         return False
     is_view = operations.may_be_view(maker)
-    return not is_view and layout.points[maker].position > boundary
+    return not is_view and def_use.points[maker].position > boundary

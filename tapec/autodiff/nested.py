@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.autodiff import finishing, forward, reverse
 from tapec.autodiff.builder import DerivativeBuilder, derived
 from tapec.ir import types
@@ -43,14 +43,14 @@ def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> No
     """Change a settled program in place, innermost derivative first. May raise `CompileError`."""
     block, span, has_changed = b.block, b.span, False
     while True:
-        layout = Layout(program.function)
-        end = next((each for each in layout.statements if isinstance(each, Differentiate)), None)
+        def_use = DefUse(program.function)
+        end = next((each for each in def_use.statements if isinstance(each, Differentiate)), None)
         if end is None:
             break
         b.span, has_changed = derived(end.span), True
-        if relies_on_order and any(isinstance(each, Invoke) for each in layout.statements):
+        if relies_on_order and any(isinstance(each, Invoke) for each in def_use.statements):
             b.refuse("The compiler cannot tell to which order a callee is differentiated here.")
-        _resolve(b, layout, end)
+        _resolve(b, def_use, end)
     b.block, b.span = block, span
     if has_changed:
         lifting.close_callees(program.function)
@@ -59,16 +59,16 @@ def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> No
 
 
 def _checked(program: Program) -> tuple[Aliases, Activity]:
-    aliases = Aliases(program, Layout(program.function))
+    aliases = Aliases(program, DefUse(program.function))
     activity = Activity(program, aliases)
     for obstacle in activity.obstacles():
         raise obstacle.error
     return aliases, activity
 
 
-def _resolve(b: DerivativeBuilder, layout: Layout, end: Differentiate) -> None:
+def _resolve(b: DerivativeBuilder, def_use: DefUse, end: Differentiate) -> None:
     value, watched = end.args[0], [each for each in end.args[1:] if isinstance(each, Var)]
-    start, blocks = layout.definitions[watched[0]], layout.points[end].blocks
+    start, blocks = def_use.definitions[watched[0]], def_use.points[end].blocks
     statements = blocks[-1].statements
     if not types.is_real(value.type):
         b.refuse("The compiler cannot tell that the inner function returns a real scalar.")
@@ -80,12 +80,12 @@ def _resolve(b: DerivativeBuilder, layout: Layout, end: Differentiate) -> None:
         b.block = body
         b.emit(kernels.single_real, [value], types.NONE, Effect.ORDERED, is_sink=True)
         body.yields = [b.call(np.sum, value)]
-    limit = layout.points[end].position
+    limit = def_use.points[end].position
     kept = [
         variable
         for statement in body.statements
         for variable in results_of(statement)
-        if any(use.point.position > limit for use in layout.uses[variable])
+        if any(use.point.position > limit for use in def_use.uses[variable])
     ]
     body.yields += kept
     gradients = _gradients(b, body, watched)
@@ -118,7 +118,7 @@ def _gradients(b: DerivativeBuilder, body: Block, watched: list[Var]) -> list[Op
         found = [forward.add_tangents(b, each, [Const(1.0)])[0] for each in programs]
     else:
         found = reverse.append_backward(b, program, [Const(1.0)])
-    for statement in Layout(program.function).statements:
+    for statement in DefUse(program.function).statements:
         _finish(b, statement)
     return found
 

@@ -93,8 +93,10 @@ class _Point:
     def call(self, function: Any, at: np.ndarray | None = None, **more: Any) -> Any:
         given = {slot: _copied(value) for slot, value in self._given.items()}
         if at is not None:
-            leaves = iter(vectors.leaves_from(at, self.inputs))
-            given |= {slot: _refilled(given[slot], leaves) for slot in self.slots}
+            old = nests.leaves([given[slot] for slot in self.slots])
+            pairs = zip(old, vectors.leaves_from(at, self.inputs), strict=True)
+            leaves = iter([kept if new is None else new for kept, new in pairs])
+            given |= {slot: nests.refill(given[slot], leaves) for slot in self.slots}
         np.random.set_state(self.draws)
         keywords = {name: value for name, value in given.items() if isinstance(name, str)}
         return function(
@@ -278,16 +280,3 @@ def _copied(value: Any) -> Any:
         return copy.deepcopy(value)
     except (TypeError, copy.Error, RecursionError):  # It holds a file or a lock, or is deep.
         return value if nests.children(value) is None else nests.map_leaves(_copied, value)
-
-
-def _refilled(nest: Any, leaves: Iterator[Any]) -> Any:
-    """Put new leaves in a copy of an argument, keeping its settings and its other attributes."""
-    parts = nests.children(nest)
-    if parts is None:
-        return nest if (leaf := next(leaves)) is None else leaf
-    filled = [_refilled(part, leaves) for part in parts.values()]
-    if not dataclasses.is_dataclass(nest):
-        return nests.build(type(nest), parts, filled)
-    for name, part in zip(parts, filled, strict=True):
-        object.__setattr__(nest, name, part)
-    return nest

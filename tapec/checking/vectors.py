@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,7 +58,7 @@ def precision(nest: Any) -> float:
 
 def element_name(nest: Any, position: int) -> str:
     """Return the subscripts and attributes that lead to one element of the vector."""
-    for path, leaf in _paths(nest, ""):
+    for path, leaf in filter(lambda pair: is_inexact(pair[1]), nests.with_paths(nest)):
         if position < _size(leaf):
             suffix = (".real", ".imag")[position % 2] if np.iscomplexobj(leaf) else ""
             index = np.unravel_index(position // (1 + bool(suffix)), np.shape(leaf))
@@ -70,13 +69,3 @@ def element_name(nest: Any, position: int) -> str:
 
 def _size(leaf: Any) -> int:
     return int(np.size(leaf)) * (1 + np.iscomplexobj(leaf))
-
-
-def _paths(nest: Any, path: str) -> Iterator[tuple[str, Any]]:
-    parts = nests.children(nest)
-    if parts is None and is_inexact(nest):
-        yield path, nest
-    for key, part in (parts or {}).items():
-        field = nest._fields[key] if hasattr(nest, "_fields") else key
-        is_field = hasattr(nest, "_fields") or dataclasses.is_dataclass(nest)
-        yield from _paths(part, f"{path}.{field}" if is_field else f"{path}[{key!r}]")

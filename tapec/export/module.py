@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tapec.analysis.effects import can_run_twice
 from tapec.artifacts.outcomes import Compiled, Outcome
-from tapec.autodiff import suspicion
+from tapec.autodiff import singular_checks
 from tapec.backends import python
 from tapec.backends.python import layout
 from tapec.backends.python.hints import identifier
@@ -81,7 +81,9 @@ def _module_text(derivative: Subject, found: Outcome) -> str:
     kinds = _settled_kinds(compiled)
     careful = compiled.careful
     adjoint = (
-        suspicion.flagged(careful) if kinds else copy_function(suspicion.without_notes(careful))
+        singular_checks.flagged(careful)
+        if kinds
+        else copy_function(singular_checks.without_notes(careful))
     )
     first = next(nodes.walk(compiled.primal.function.body), None)
     capture = Capture(first.span.location if first else None)
@@ -131,7 +133,7 @@ def _module_text(derivative: Subject, found: Outcome) -> str:
 
 def _settled_kinds(compiled: Compiled) -> list[str]:
     """Return the kinds of singular point that the module is to look out for, if it safely can."""
-    kinds = {site.kind for site in suspicion.sites_in(compiled.careful)}
+    kinds = {site.kind for site in singular_checks.sites_in(compiled.careful)}
     functions = nodes.functions_of(compiled.primal.function)
     loops = [each for each in nodes.walk(functions[0].body) if isinstance(each, nodes.Loop)]
     always_ends = len(functions) == 1 and all(loop.bounds for loop in loops)

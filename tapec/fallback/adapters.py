@@ -36,7 +36,7 @@ from tapec.fallback.routes import (
     settled,
 )
 from tapec.fallback.session import current, note
-from tapec.fallback.standard import adapted
+from tapec.fallback.standard import adapted, as_is, pairs
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
@@ -71,11 +71,11 @@ def _container_method(method: Any) -> Function | None:
         return functools.partial(append, holder)
     if name in ("extend", "extendleft", "update", "__init__"):
         note(holder)
-        return adapted(method, "m" if isinstance(holder, dict) else "i")
+        return adapted(method, pairs if isinstance(holder, dict) else iterable)
     is_noted = session is not None and id(holder) in session.holders.places
     if name in _ADDING or (name in _MOVING and is_noted):
         note(holder)
-    return adapted(method, "-") if name == "sort" else method
+    return adapted(method, as_is) if name == "sort" else method
 
 
 @_adapts(str)

@@ -124,17 +124,4 @@ def _recorded(
     results = record_call(pull, nodes, [leaves[place] for place in places], Standin)
     for place, result in zip(places, results, strict=True):
         leaves[place] = settled(result)
-    return _filled(value, iter(leaves))
-
-
-def _filled(nest: Any, leaves: Any) -> Any:
-    """Put new leaves in a fresh result, and keep its objects with all their other attributes."""
-    parts = nests.children(nest)
-    if parts is None:
-        return next(leaves)
-    filled = [_filled(part, leaves) for part in parts.values()]
-    if isinstance(nest, (list, tuple, dict)):
-        return nests.build(type(nest), parts, filled)
-    for name, part in zip(parts, filled, strict=True):
-        object.__setattr__(nest, name, part)
-    return nest
+    return nests.refill(value, iter(leaves))

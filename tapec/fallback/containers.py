@@ -18,7 +18,6 @@ import numpy as np
 
 from tapec.fallback import buffers, parsing
 from tapec.fallback.calls import callee, special
-from tapec.fallback.leftovers import Appended
 from tapec.fallback.operands import as_operand
 from tapec.fallback.routes import (
     carries,
@@ -29,6 +28,7 @@ from tapec.fallback.routes import (
     standin,
 )
 from tapec.fallback.session import note
+from tapec.fallback.unwrapping import Appended
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup
 from tapec_runtime.singular.events import Kind

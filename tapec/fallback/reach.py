@@ -1,4 +1,4 @@
-"""Finds the active values that a function could get at if it were called."""
+"""Reachability: finds the active values that a function could get at if it were called."""
 
 from __future__ import annotations
 

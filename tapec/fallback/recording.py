@@ -32,7 +32,7 @@ from tapec_runtime.tape.graph import (
 )
 from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget, preserve
-from tapec_runtime.tape.settling import settled_sweep
+from tapec_runtime.tape.singular_points import settled_sweep
 from tapec_runtime.tape.steps import SameStep, is_foreign
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
 from tapec_runtime.tape.tensor import Standin

@@ -1,4 +1,4 @@
-"""How a call goes when its callee is not instrumented: by its rule, or checked as opaque.
+"""Dispatches a call whose callee is not instrumented: by its rule, or checked as opaque.
 
 A tensor defends itself, since converting it raises. A plain array that was given active values
 cannot, so before such a call it is wrapped as a tensor, and failing that the call raises.
@@ -21,6 +21,7 @@ from tapec.fallback.reach import active_within
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.nests import list_leaves
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
 from tapec_runtime.tape import shortcuts
@@ -35,7 +36,6 @@ from tapec_runtime.tape.object_arrays import holds_active, is_object_array
 from tapec_runtime.tape.operations import STEPS, apply
 from tapec_runtime.tape.rebinding import is_rebound
 from tapec_runtime.tape.refusals import require_stepwise
-from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.calls import callee
-from tapec.fallback.leftovers import Holders, Scrubber
 from tapec.fallback.reach import active_within
 from tapec.fallback.routes import hidden_within
 from tapec.fallback.session import Compiler, Session, current
+from tapec.fallback.unwrapping import Holders, Scrubber
 from tapec_runtime import nests
 from tapec_runtime.errors import EscapeError
 from tapec_runtime.tape.access import ATOMS, copied, is_active, read

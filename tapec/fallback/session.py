@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-from tapec.fallback.leftovers import Holders
+from tapec.fallback.unwrapping import Holders
 from tapec_runtime.errors import CompileError
 from tapec_runtime.singular import events
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context

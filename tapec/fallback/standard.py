@@ -78,23 +78,11 @@ for _each in (
     _replaces(_each)(_each)
 
 
-def adapted(function: Function, roles: str) -> Function:
-    """Return `function` with its positional arguments prepared, each as a letter of `roles` says.
-
-    `i` is an iterable, `m` a mapping or pairs, `f` a function, `h` a container that is added to,
-    and `-` anything else. The last letter repeats.
-    """
-    steps: dict[str, Function] = {
-        "i": iterable,
-        "m": _pairs,
-        "f": callee,
-        "h": _noted,
-        "-": lambda each: each,
-    }
-    prepare = [steps[role] for role in roles]
+def adapted(function: Function, *prepare: Function) -> Function:
+    """Return `function` with each positional argument prepared in turn. The last way repeats."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if roles != "m":  # A mapping's keywords are its entries.
+        if prepare != (pairs,):  # A mapping's keywords are its entries.
             for name, step in (("key", callee), ("func", callee), ("iterable", iterable)):
                 if name in kwargs:
                     kwargs[name] = step(kwargs[name])
@@ -104,33 +92,41 @@ def adapted(function: Function, roles: str) -> Function:
     return call
 
 
-def _pairs(source: Any) -> Any:
+def as_is(argument: Any) -> Any:
+    return argument
+
+
+def pairs(source: Any) -> Any:
     return source if hasattr(source, "keys") else iterable(source, (None, None))
 
 
-def _noted(holder: Any) -> Any:
+def _added_to(holder: Any) -> Any:
     note(holder)
     return holder
 
 
 for _roles, _functions in {
-    "i": [zip, heapq.merge, *_members(itertools, "chain product zip_longest compress")],
-    "i-": [
+    (iterable,): [zip, heapq.merge, *_members(itertools, "chain product zip_longest compress")],
+    (iterable, as_is): [
         *(list, tuple, set, frozenset, sorted, enumerate, any, all, collections.deque),
         *_members(itertools, "islice cycle tee pairwise batched permutations combinations"),
         itertools.combinations_with_replacement,
     ],
-    "m": [dict, collections.OrderedDict],
-    "if": [itertools.groupby],
-    "fi": [map, filter, *_members(itertools, "takewhile dropwhile filterfalse")],
-    "fi-": [functools.reduce],
-    "-i": [heapq.nsmallest, heapq.nlargest],
-    "h-": [*_members(heapq, "heappush heappushpop heapreplace"), bisect.insort, bisect.insort_left],
-    "-": [heapq.heappop, heapq.heapify, bisect.bisect, bisect.bisect_left],
-    "f": [functools.cmp_to_key],
+    (pairs,): [dict, collections.OrderedDict],
+    (iterable, callee): [itertools.groupby],
+    (callee, iterable): [map, filter, *_members(itertools, "takewhile dropwhile filterfalse")],
+    (callee, iterable, as_is): [functools.reduce],
+    (as_is, iterable): [heapq.nsmallest, heapq.nlargest],
+    (_added_to, as_is): [
+        *_members(heapq, "heappush heappushpop heapreplace"),
+        bisect.insort,
+        bisect.insort_left,
+    ],
+    (as_is,): [heapq.heappop, heapq.heapify, bisect.bisect, bisect.bisect_left],
+    (callee,): [functools.cmp_to_key],
 }.items():
     for _each in _functions:
-        _replaces(_each)(adapted(_each, _roles))
+        _replaces(_each)(adapted(_each, *_roles))
 
 for _stem, _hook in OPERATOR_HOOKS.items():
     _replaces(getattr(operator, f"__{_stem}__"))(_hook)
@@ -141,7 +137,7 @@ _replaces(setattr)(set_attribute)
 
 
 def _extreme(builtin: Function) -> Function:
-    of_iterable, of_several = adapted(builtin, "i"), adapted(builtin, "-")
+    of_iterable, of_several = adapted(builtin, iterable), adapted(builtin, as_is)
     return lambda *args, **kwargs: (of_iterable if len(args) == 1 else of_several)(*args, **kwargs)
 
 

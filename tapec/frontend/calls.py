@@ -40,7 +40,7 @@ from tapec.frontend import (
 )
 from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
-from tapec.frontend.merging import RESULT
+from tapec.frontend.heap_joins import RESULT
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, FALSE, Closure, Fixed, Partial, Ref, Value, constant
 from tapec.ir import types
@@ -78,9 +78,9 @@ def call(
         case Var() if (primal := recursion.primal_behind(t, callee)) is not None:
             return call(t, primal, args, kwargs)
         case Var() if _has_custom_gradient(t, callee):
-            from tapec.frontend import steering
+            from tapec.frontend import custom_gradient
 
-            return steering.call(t, callee, args, kwargs)
+            return custom_gradient.call(t, callee, args, kwargs)
         case Var() if inner := nesting.opened(t, callee):
             return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
@@ -240,7 +240,7 @@ def _inline_or_call(
         return opaque.call(t, callee, args, kwargs, reason)
 
     effort = t.facts.effort
-    if effort.is_wary and not t.reached_by_active and effort.is_foreign(_code_of(callee)):
+    if effort.is_over_budget and not t.reached_by_active and effort.is_foreign(_code_of(callee)):
         return opaque.call(t, callee, args, kwargs)
     return t.either(lambda: inline(t, callee, args, kwargs), unopened)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tapec.frontend.merging import RESULT, Merger
+from tapec.frontend.heap_joins import RESULT, Merger
 from tapec.frontend.tracer import Tracer, Unreachable
 from tapec.frontend.values import FALSE, TRUE, Heap, Value
 from tapec.ir.nodes import UNDEFINED, Block, Const, If, Operand, Var, is_constant

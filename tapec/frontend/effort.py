@@ -1,4 +1,4 @@
-"""Bounds the work of all the traces of one function, so that a first call never seems to hang.
+"""The tracing budget: bounds the work on one function, so that a first call never seems to hang.
 
 One call into an installed package may lead to thousands of its functions. They are inlined like the
 user's own while that is cheap, then only where an active value goes, and then not at all.
@@ -23,18 +23,18 @@ class Effort:
         self._home = installed_package(file)
 
     @property
-    def is_wary(self) -> bool:
+    def is_over_budget(self) -> bool:
         return self.visits >= CHEAP_VISITS
 
     def is_foreign(self, code: Any) -> bool:
         return installed_package(code.co_filename) not in ("", self._home)
 
     def step(self, code: Any) -> bool:
-        """Count a statement of `code`. Tells whether that has just made the tracer wary."""
-        was_wary = self.is_wary
+        """Count a statement of `code`. Tells whether that has just used up the budget."""
+        was_over_budget = self.is_over_budget
         self.steps += 1
         self.visits += self.is_foreign(code)
-        return self.is_wary and not was_wary
+        return self.is_over_budget and not was_over_budget
 
     def excess(self) -> str | None:
         """Say which limit has been passed, if any."""

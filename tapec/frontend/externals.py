@@ -1,4 +1,4 @@
-"""The objects that a function gets from outside, and the guard that keeps them from going stale.
+"""The inputs of a trace: objects from outside the function, each read under the guard.
 
 Tracing looks at the real arguments, globals, cells and attributes of one call. Whatever it assumes
 of them is added to the guard, which reads them afresh at each call.
@@ -72,7 +72,7 @@ class Externals:
         self._by_read: dict[Read, External] = {}
         self._variable_of: dict[External, Var] = {}
         self._numbered: set[Var] = set()
-        self._christened: Counter[str] = Counter()
+        self._name_counts: Counter[str] = Counter()
         self._compared: set[Term] = set()
 
     def read(self, term: Term, example: Any, hint: str, **traits: Any) -> External:
@@ -159,12 +159,12 @@ class Externals:
         self.prologue.statements.append(Call([variable], list, [], {}, self._span))
         return variable
 
-    def christen(self, value: Any, name: str) -> None:
+    def name_item(self, value: Any, name: str) -> None:
         """Give an argument's item, known so far by its position, the user's first name for it."""
         if isinstance(value, Var) and value in self._numbered and name != "_":
             self._numbered.remove(value)
-            value.name = f"{name}_{count}" if (count := self._christened[name]) else name
-            self._christened[name] += 1
+            value.name = f"{name}_{count}" if (count := self._name_counts[name]) else name
+            self._name_counts[name] += 1
 
     def variable(self, external: External, kind: types.Type | None = None) -> Var:
         """Return the IR value that holds an object when the compiled code runs."""

@@ -1,4 +1,4 @@
-"""Answers a call of a registered function while tracing, where types or constants decide it."""
+"""Constant folding: answers a call while tracing, where types or constants decide it."""
 
 from __future__ import annotations
 

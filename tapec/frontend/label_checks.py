@@ -19,8 +19,8 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, phi_edges
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import is_outward, may_consume
-from tapec.analysis.layout import Layout
 from tapec.analysis.operations import Access
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -112,10 +112,10 @@ def insert(program: Program, labels: Var, inputs: Tables, returns_arrays: bool) 
     if lost := flow.of(*results):
         additions[None].append((checks.require_rank_below, lost, 1, "returns its own object"))
     if additions:
-        for statement in _with_effects(program, flow.layout, tables):
-            loops = flow.layout.loops(flow.layout.points[statement])
+        for statement in _with_effects(program, flow.def_use, tables):
+            loops = flow.def_use.loops(flow.def_use.points[statement])
             additions[loops[0] if loops else statement].append((checks.note_effect,))
-    for block in flow.layout.ends:
+    for block in flow.def_use.ends:
         _rewrite(block, flow, additions, labels, block is program.function.body)
 
 
@@ -146,14 +146,14 @@ class _Flow:
     """The sources of every value. A source's number is that of its call among the statements."""
 
     def __init__(self, program: Program, tables: Tables) -> None:
-        self.layout = layout = Layout(program.function)
-        calls = [each for each in layout.statements if isinstance(each, Call)]
+        self.def_use = def_use = DefUse(program.function)
+        calls = [each for each in def_use.statements if isinstance(each, Call)]
         bodies = [call.function.body for call in calls if isinstance(call.function, Expansion)]
         inlined = set().union(*bodies)
-        self.statements = [each for each in layout.statements if each not in inlined]
+        self.statements = [each for each in def_use.statements if each not in inlined]
         self.numbers = {call: number for number, call in enumerate(calls, 1)}
         self.examples = {
-            self.numbers[call]: _example_of(call.args[0], layout, tables)
+            self.numbers[call]: _example_of(call.args[0], def_use, tables)
             for call in calls
             if call.function is kernels.plain
         }
@@ -218,22 +218,22 @@ class _Flow:
         call = function.call if isinstance(function, Expansion) else statement
         if function is kernels.plain:
             self._give(self.of(call.args[0]), *call.results)
-            if not _gives_array(self.layout.definitions.get(call.args[0])):
+            if not _gives_array(self.def_use.definitions.get(call.args[0])):
                 self._new(call, call)
             return []
         return list(self._for_call(statement, call)) if self.of(*operands_of(call)) else []
 
     def _start_of(self, statement: Statement) -> int:
         """Return the earliest position that may run after the statement."""
-        loops = self.layout.loops(self.layout.points[statement])
-        return self.layout.points[loops[0] if loops else statement].position
+        loops = self.def_use.loops(self.def_use.points[statement])
+        return self.def_use.points[loops[0] if loops else statement].position
 
     def _note_view(self, statement: Statement, *values: Operand) -> None:
         for source in self.of(*values):
             self._viewed.setdefault(source, self._start_of(statement))
 
     def _for_write(self, statement: Statement, target: Operand) -> Iterator[Check]:
-        position = self.layout.points[statement].position
+        position = self.def_use.points[statement].position
         shared = {each for each in self.of(target) if self._viewed.get(each, position) < position}
         if shared:
             yield checks.require_rank_below, frozenset(shared), 1, "copies what is written to"
@@ -322,7 +322,7 @@ class _Flow:
         is_function = call.args[0] not in self._receivers and name not in (*_SCANS, "reduce")
         if is_function and _pandas_version() >= 3:
             return True
-        users = [use.user for each in call.results for use in self.layout.uses.get(each, ())]
+        users = [use.user for each in call.results for use in self.def_use.uses.get(each, ())]
         return (
             name in ("all", "any", "max", "mean", "min", "prod", "sum")
             and len(users) == 1
@@ -343,9 +343,9 @@ def _only_shows(sink: Call) -> bool:
     )
 
 
-def _example_of(value: Operand, layout: Layout, tables: Tables) -> Any:
+def _example_of(value: Operand, def_use: DefUse, tables: Tables) -> Any:
     """Return what a value is in this call, if it is one of the tables or a column of one."""
-    match layout.definitions.get(value):
+    match def_use.definitions.get(value):
         case Call(function=function, args=[Var() as table, Const(str(name))]) if table in tables:
             frame = tables[table]
             is_read = function is operator.getitem or (
@@ -357,7 +357,7 @@ def _example_of(value: Operand, layout: Layout, tables: Tables) -> Any:
 
 def _refuse_if_certain(flow: _Flow, statement: Statement, check: Check) -> None:
     """Try a check on the tables as they are now, so as to choose the tape before anything runs."""
-    owners = map(flow.layout.owners.get, flow.layout.points[statement].blocks)
+    owners = map(flow.def_use.owners.get, flow.def_use.points[statement].blocks)
     kernel, *args = check
     if any(isinstance(owner, If) for owner in owners) or kernel not in _TRIED_EARLY:
         return
@@ -373,7 +373,7 @@ def _refuse_if_certain(flow: _Flow, statement: Statement, check: Check) -> None:
 
 def _placed(flow: _Flow, statement: Statement, check: Check) -> tuple[Statement, Check]:
     """Move a check out of the loops that could be machine code, making it stricter if need be."""
-    loops = flow.layout.loops(flow.layout.points[statement])
+    loops = flow.def_use.loops(flow.def_use.points[statement])
     loop = next((each for each in loops if not flow.converts_within(each)), None)
     if loop is None:
         return statement, check
@@ -391,13 +391,13 @@ def _placed(flow: _Flow, statement: Statement, check: Check) -> tuple[Statement,
     return loop, (checks.require_rank_below, sources, 1, "keeps its labels in this loop")
 
 
-def _with_effects(program: Program, layout: Layout, tables: Tables) -> Iterator[Statement]:
+def _with_effects(program: Program, def_use: DefUse, tables: Tables) -> Iterator[Statement]:
     """Yield the statements after which the function could not run again unseen."""
-    for group in Aliases(program, layout).groups:
+    for group in Aliases(program, def_use).groups:
         if group.external or group.foreign:
             yield from group.writes
     from_pandas = set(tables)
-    for call in (each for each in layout.statements if isinstance(each, Call)):
+    for call in (each for each in def_use.statements if isinstance(each, Call)):
         if _only_reads_pandas(call, from_pandas):
             from_pandas.update(call.results)
         elif is_outward(call):

@@ -11,7 +11,7 @@ from tapec.artifacts import guards
 from tapec.artifacts.guards import Truth
 from tapec.frontend import control
 from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
-from tapec.frontend.merging import RESULT, Merger, Phi
+from tapec.frontend.heap_joins import RESULT, Merger, Phi
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import FALSE, Heap, Maybe, may_be_unbound
 from tapec.ir import types

@@ -70,7 +70,7 @@ def _library_name(frame: Frame, name: str) -> Any:
 def store(t: Tracer, name: str, value: Value) -> None:
     frame = t.frame
     if not frame.unit.library:
-        t.externals.christen(value, name)
+        t.externals.name_item(value, name)
         suggest(value, name)
     if owner := frame.owner(name):
         t.write(owner.scope, name, value)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations, powers
 from tapec.artifacts import guards
-from tapec.frontend import calls, labelled, mutators, opaque, operands, rejections, subscripts
+from tapec.frontend import calls, labelled, library_errors, mutators, opaque, operands, subscripts
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Closure, Fixed, Partial, Ref, Value, constant
@@ -176,7 +176,7 @@ def _expand(
             arg if is_owner and not i else labelled.as_plain(t, arg) for i, arg in enumerate(args)
         ]
         kwargs = {name: labelled.as_plain(t, arg) for name, arg in kwargs.items()}
-    rejections.check(t, rule, function, args, kwargs)
+    library_errors.check(t, rule, function, args, kwargs)
     return t.either(
         lambda: labelled.expand(t, function, rule.body, args, kwargs),
         lambda reason: opaque.call(t, Const(function), args, kwargs, reason),

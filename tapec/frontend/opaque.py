@@ -1,4 +1,4 @@
-"""Code that the compiler has no model of. It runs once, as it is, and its results have any type.
+"""Opaque calls: code with no model, which runs once, as it is, and gives results of any type.
 
 That is right so long as no active value reaches it, which the activity analysis checks later.
 """

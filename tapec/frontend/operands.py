@@ -16,7 +16,7 @@ from tapec.frontend import (
     containers,
     contents,
     control,
-    hooks,
+    implicit_calls,
     objects,
     opaque,
     outside,
@@ -154,7 +154,7 @@ def _opaque(t: Tracer, value: Operand) -> Var:
 
 def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     is_container = ref.kind is list or ref.kind in outside.DICTS
-    if not kept and not t.in_library and hooks.write_when_converted(ref.kind):
+    if not kept and not t.in_library and implicit_calls.write_when_converted(ref.kind):
         kept = True
         t.hooks.add(operations.ANY_USE)
     if ref.external and (kept or not is_container):

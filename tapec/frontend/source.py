@@ -1,4 +1,4 @@
-"""From a code object to the syntax tree that it was compiled from.
+"""Finds the syntax tree that a code object was compiled from.
 
 No text is trusted, since a file may change after import. A text counts as a function's source only
 if compiling it gives the same bytecode, so what is differentiated is always what was loaded.

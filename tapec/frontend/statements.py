@@ -28,7 +28,7 @@ from tapec.frontend import (
     subscripts,
 )
 from tapec.frontend.control import BROKE, FLAGS, SKIP, STOP
-from tapec.frontend.merging import RESULT
+from tapec.frontend.heap_joins import RESULT
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import TRUE, UNBOUND, Value
 from tapec.ir import types

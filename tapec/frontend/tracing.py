@@ -15,8 +15,8 @@ import numpy as np
 from tapec.analysis import integers, powers
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import can_run_twice
-from tapec.analysis.layout import Layout
 from tapec.artifacts import guards, overlaps
 from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Condition, Term, Truth
 from tapec.frontend import calls, contents, label_checks, outside
@@ -157,7 +157,7 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
         if news := {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}:
             t.facts.complex_powers |= news
             return False
-    t.speculates, points = bool(doubtful), Layout(program.function).points
+    t.speculates, points = bool(doubtful), DefUse(program.function).points
     for call in doubtful:
         check = Call(
             [Var(types.NONE)],
@@ -293,12 +293,12 @@ def _watch(t: Tracer, external: External) -> Nest:
 
 def _is_settled(t: Tracer, program: Program) -> bool:
     """Tell whether a program can be differentiated. If not, learn from that, or raise."""
-    layout = Layout(program.function)
-    aliases = Aliases(program, layout)
+    def_use = DefUse(program.function)
+    aliases = Aliases(program, def_use)
     program.overlaps = _overlaps(t, aliases)
     if program.overlaps:
-        aliases = Aliases(program, layout)
-    markers = [each for each in layout.statements if isinstance(each, Watch | Differentiate)]
+        aliases = Aliases(program, def_use)
+    markers = [each for each in def_use.statements if isinstance(each, Watch | Differentiate)]
     inner = [variable for each in markers for variable in results_of(each)]
     activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
     obstacles = activity.obstacles()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.artifacts.outcomes import Compiled
 from tapec.backends import python
 from tapec.frontend import source as finder
@@ -114,10 +114,10 @@ def _inputs(compiled: Compiled) -> str:
 def _verdicts(compiled: Compiled) -> dict[Extent, bool]:
     """Tell, for each of the user's operations, whether its result depends on a watched input."""
     program = compiled.primal
-    layout = Layout(program.function)
-    activity = Activity(program, Aliases(program, layout))
+    def_use = DefUse(program.function)
+    activity = Activity(program, Aliases(program, def_use))
     verdicts: dict[Extent, bool] = {}
-    for statement in layout.statements:
+    for statement in def_use.statements:
         if isinstance(statement, nodes.Call):
             key = statement.span.location.file, statement.span.extent
             verdicts[key] = verdicts.get(key, False) or activity.is_varied(*statement.results)

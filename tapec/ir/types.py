@@ -253,6 +253,11 @@ def same_dtype(a: Type, b: Type) -> bool:
     return a.dtype == b.dtype
 
 
+def is_mutable_object(kind: Type) -> bool:
+    """Tell whether a value may be an object of the user's, which is no array or container."""
+    return isinstance(kind, Object) and is_mutable(kind)
+
+
 def is_mutable(kind: Type) -> bool:
     """Tell whether a value may refer to memory that can be written."""
     match kind:

@@ -79,7 +79,7 @@ class Packing:
 
     def fixed_integers(self) -> list[str]:
         """Return the subscripts that lead to each integer leaf."""
-        return list(_integer_paths(self._nest, ""))
+        return [path for path, leaf in nests.with_paths(self._nest) if _is_integer(leaf)]
 
 
 def _is_free(leaf: Any) -> bool:
@@ -132,15 +132,8 @@ def _rows(node: Any, given: Any) -> Iterator[np.ndarray]:
             yield from _rows(node, row)
 
 
-def _subscript(node: Any, key: Any) -> str:
-    return f"[{key!r}]" if isinstance(node, list | tuple | dict) else f".{key}"
-
-
-def _integer_paths(node: Any, path: str) -> Iterator[str]:
-    for key, part in (nests.children(node) or {}).items():
-        yield from _integer_paths(part, path + _subscript(node, key))
-    if isinstance(node, int | np.ndarray | np.generic) and np.asarray(node).dtype.kind in "iu":
-        yield path
+def _is_integer(leaf: Any) -> bool:
+    return isinstance(leaf, int | np.ndarray | np.generic) and np.asarray(leaf).dtype.kind in "iu"
 
 
 def _spread(node: Any, limit: Any, default: float, path: str) -> Iterator[np.ndarray]:
@@ -154,7 +147,7 @@ def _spread(node: Any, limit: Any, default: float, path: str) -> Iterator[np.nda
             raise OptionError(f"`{path}` has {len(limit)} entries where `x0` has {len(parts)}.")
         for key, part in parts.items():
             inner = limit if given is None else given.get(key)
-            yield from _spread(part, inner, default, path + _subscript(node, key))
+            yield from _spread(part, inner, default, path + nests.subscript(node, key))
     elif _is_free(node):
         if np.iscomplexobj(node) and limit is not None:
             raise OptionError(f"`{path}` bounds a complex parameter, which has no order.")

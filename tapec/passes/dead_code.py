@@ -1,4 +1,4 @@
-"""Removes the statements, joins and saved values that nothing needs.
+"""Dead code elimination: removes the statements, joins and saved values that nothing needs.
 
 A statement of the user's that may raise stays, so that the derivative raises as the function does.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import phi_edges
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
@@ -92,14 +92,14 @@ def _only_slices(array: Operand, index: Operand) -> bool:
 
 
 def remove_dead_code(entry: Function, keep: set[Var], keeps_errors: bool = True) -> None:
-    layout = Layout(entry)
-    live = _Liveness(layout)
+    def_use = DefUse(entry)
+    live = _Liveness(def_use)
     live.need(*entry.body.yields, *keep)
-    for statement in layout.statements:
+    for statement in def_use.statements:
         is_idle = isinstance(statement, Call) and statement.effect is Effect.PURE
         if (keeps_errors or not is_idle) and _has_effect(statement, live):
             live.need(statement)
-    for block in layout.ends:
+    for block in def_use.ends:
         block.statements = [each for each in block.statements if each in live.found]
         for statement in block.statements:
             _drop_dead_parts(statement, live)
@@ -117,7 +117,7 @@ def _has_effect(statement: Statement, live: _Liveness) -> bool:
             step = statement.bounds and statement.bounds[2]
             return not statement.span.derived and isinstance(step, Var)
         case Store(target=Var() as target) if statement.span.derived:
-            return not _is_never_read(target, live.layout)
+            return not _is_never_read(target, live.def_use)
     return not isinstance(statement, If)
 
 
@@ -125,9 +125,9 @@ def _makes_blank(call: Call) -> bool:
     return has_trait(call.function, Trait.ZEROS) or call.function is np.empty
 
 
-def _is_never_read(array: Var, layout: Layout) -> bool:
+def _is_never_read(array: Var, def_use: DefUse) -> bool:
     """Tell whether a derivative's own zeros are only stored to and measured."""
-    maker = layout.definitions.get(array)
+    maker = def_use.definitions.get(array)
     if not (isinstance(maker, Call) and maker.span.derived and _makes_blank(maker)):
         return False
     return all(
@@ -135,24 +135,24 @@ def _is_never_read(array: Var, layout: Layout) -> bool:
         or (
             isinstance(user, Call) and (has_trait(user.function, Trait.QUERY) or _makes_blank(user))
         )
-        for _, user in layout.uses[array]
+        for _, user in def_use.uses[array]
     )
 
 
 class _Liveness:
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    def __init__(self, def_use: DefUse) -> None:
+        self.def_use = def_use
         self.found: set[Var | Statement] = set()
         self.sources: dict[Var, list[Operand]] = defaultdict(list)
-        self.pushes = {each.stack: each for each in layout.statements if isinstance(each, Push)}
-        self.pops = {each.stack: each for each in layout.statements if isinstance(each, Pop)}
+        self.pushes = {each.stack: each for each in def_use.statements if isinstance(each, Push)}
+        self.pops = {each.stack: each for each in def_use.statements if isinstance(each, Pop)}
         self.passed_stacks = {
             stack
             for stack in (*self.pushes, *self.pops)
-            if stack not in layout.definitions
-            or any(not isinstance(use.user, Call | Push | Pop) for use in layout.uses[stack])  # type: ignore[index]
+            if stack not in def_use.definitions
+            or any(not isinstance(use.user, Call | Push | Pop) for use in def_use.uses[stack])  # type: ignore[index]
         }
-        for statement in layout.statements:
+        for statement in def_use.statements:
             for source, target in phi_edges(statement):
                 self.sources[target].append(source)
         for stack, pop in self.pops.items():
@@ -172,9 +172,9 @@ class _Liveness:
 
     def _needs_of(self, item: Var | Statement) -> list[Operand | Statement]:
         if isinstance(item, Var):
-            users = [self.pushes.get(item), self.pops.get(item), self.layout.definitions.get(item)]
+            users = [self.pushes.get(item), self.pops.get(item), self.def_use.definitions.get(item)]
             return [*self.sources.get(item, ()), *filter(None, users)]
-        owner = self.layout.owners.get(self.layout.points[item].blocks[-1])
+        owner = self.def_use.owners.get(self.def_use.points[item].blocks[-1])
         needs: list[Operand | Statement] = [owner] if owner else []
         match item:
             case Loop():

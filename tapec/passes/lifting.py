@@ -1,4 +1,4 @@
-"""Makes each callee closed, by passing it the outer values that it uses as further parameters."""
+"""Lambda lifting: passes each callee the outer values that it uses, as further parameters."""
 
 from __future__ import annotations
 

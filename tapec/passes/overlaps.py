@@ -24,7 +24,7 @@ _DEEPEST = 4
 
 def guard_overlapping_stores(program: Program, aliases: Aliases, activity: Activity) -> None:
     strides = functools.cache(lambda: _Strides(aliases, program.overlaps))
-    for store in aliases.layout.statements:
+    for store in aliases.def_use.statements:
         if not (isinstance(store, Store) and activity.is_active(store.target)):
             continue
         if _is_at_risk(store, aliases, strides):
@@ -45,7 +45,7 @@ def may_be_unordered(store: Store) -> bool:
 def _check_first(check: Callable[..., None], store: Store, aliases: Aliases) -> None:
     args, origin = [store.target, store.index, store.value], Origin(is_sink=True)
     call = Call([Var(types.NONE)], check, args, {}, store.span, Effect.ORDERED, origin=origin)
-    statements = aliases.layout.points[store].blocks[-1].statements
+    statements = aliases.def_use.points[store].blocks[-1].statements
     statements.insert(statements.index(store), call)
 
 
@@ -59,7 +59,7 @@ class _Strides:
     def __init__(self, aliases: Aliases, overlaps: Sequence[tuple[Var, Var]]) -> None:
         self._aliases, self._overlaps = aliases, {frozenset(pair) for pair in overlaps}
         self._sources: dict[Var, list[Operand]] = defaultdict(list)
-        for statement in aliases.layout.statements:
+        for statement in aliases.def_use.statements:
             for source, target in phi_edges(statement):
                 self._sources[target].append(source)
 
@@ -78,7 +78,7 @@ class _Strides:
 
     def _viewed(self, view: Var) -> tuple[Var, tuple[object, ...]] | None:
         """Return the array that a value is a view of, and what that does to the strides."""
-        call = self._aliases.layout.definitions.get(view)
+        call = self._aliases.def_use.definitions.get(view)
         if not isinstance(call, Call) or not (found := operations.view_of(call)):
             return None
         if not isinstance(found[0], Var):
@@ -110,7 +110,7 @@ class _Strides:
         return found
 
     def _is_item(self, array: Var) -> bool:
-        call = self._aliases.layout.definitions.get(array)
+        call = self._aliases.def_use.definitions.get(array)
         return isinstance(call, Call) and operations.access_of(call) is not None
 
     def _has_strided_view(self, array: Var, steps: tuple[object, ...]) -> bool:

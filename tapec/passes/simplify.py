@@ -1,4 +1,4 @@
-"""Tidies the IR: folds constants and trivial joins, shares repeated work, and drops dead code.
+"""Simplification: constant folding, common subexpressions, trivial joins and dead code.
 
 The user's own arithmetic is never rearranged. Only what a transform made is.
 """

@@ -43,7 +43,7 @@ def _is_foreign(value: Operand) -> bool:
     kind = value.type
     if isinstance(kind, types.Container):
         kind = kind.item
-    return isinstance(value, Var) and isinstance(kind, types.Object) and types.is_mutable(kind)
+    return isinstance(value, Var) and types.is_mutable_object(kind)
 
 
 def _without_exceptions(function: Any, args: Sequence[Operand]) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tapec.analysis import inference, operations
 from tapec.analysis.aliases import phi_edges
-from tapec.analysis.layout import Layout, Use
+from tapec.analysis.def_use import DefUse, Use
 from tapec.analysis.shapes import Shapes
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -39,12 +39,12 @@ from tapec_runtime.registry import Composite
 
 
 def lower_updates(program: Program) -> None:
-    layout = Layout(program.function)
-    updates = [each for each in layout.statements if _is_update(each)]
+    def_use = DefUse(program.function)
+    updates = [each for each in def_use.statements if _is_update(each)]
     renamed: dict[Var, Operand] = {}
     if updates:
-        shapes, private = Shapes(program), _private_values(program, layout)
-        for block in layout.ends:
+        shapes, private = Shapes(program), _private_values(program, def_use)
+        for block in def_use.ends:
             statements, block.statements = block.statements, []
             for statement in statements:
                 if not (_is_update(statement)):
@@ -53,8 +53,8 @@ def lower_updates(program: Program) -> None:
                     block.statements += _as_value(statement, shapes)
                 else:
                     block.statements += _as_store(statement, renamed)
-    for block in layout.ends:
-        _fuse_element_updates(block, layout)
+    for block in def_use.ends:
+        _fuse_element_updates(block, def_use)
     simplify.simplify(program, renamed)
 
 
@@ -130,7 +130,7 @@ def _accumulation(
     return []
 
 
-def _fuse_element_updates(block: Block, layout: Layout) -> None:
+def _fuse_element_updates(block: Block, def_use: DefUse) -> None:
     """Turn `a[i] = a[i] + b` into one accumulating store, whose adjoint leaves the shadow alone."""
     replaced: dict[Statement, list[Statement]] = {}
     recent: dict[Operand, Call] = {}  # What has been computed since the last write.
@@ -139,27 +139,27 @@ def _fuse_element_updates(block: Block, layout: Layout) -> None:
             recent[statement.results[0]] = statement
             continue
         if isinstance(statement, Store) and not statement.accumulate:
-            replaced |= _fused(statement, recent, layout)
+            replaced |= _fused(statement, recent, def_use)
         recent.clear()
     block.statements = [each for old in block.statements for each in replaced.get(old, [old])]
 
 
 def _fused(
-    store: Store, recent: dict[Operand, Call], layout: Layout
+    store: Store, recent: dict[Operand, Call], def_use: DefUse
 ) -> dict[Statement, list[Statement]]:
     """Return what takes the place of a store, and of the sum and the read that led to it."""
     computed = recent.get(store.value)
     load = recent.get(computed.args[0]) if computed and len(computed.args) == 2 else None
     if (
         not (computed and load and _rereads(load, store))
-        or len(layout.uses[computed.results[0]]) > 1
+        or len(def_use.uses[computed.results[0]]) > 1
     ):
         return {}
     accumulation = _accumulation(computed, store.target, store.index, computed.args[1])
     if not accumulation:
         return {}
     is_only_for_this = (
-        len(layout.uses[load.results[0]]) == 1 and load.span.location == store.span.location
+        len(def_use.uses[load.results[0]]) == 1 and load.span.location == store.span.location
     )
     # A bad index raises before the operand is computed, which may raise something else.
     later = itertools.dropwhile(lambda each: each is not load, recent.values())
@@ -184,10 +184,10 @@ def _rereads(load: Call, store: Store) -> bool:
     )
 
 
-def _private_values(program: Program, layout: Layout) -> set[Var]:
+def _private_values(program: Program, def_use: DefUse) -> set[Var]:
     """Return the values that are each, while they live, the only name for their memory."""
     neighbours: dict[Var, list[Operand]] = defaultdict(list)
-    for statement in layout.statements:
+    for statement in def_use.statements:
         edges = list(phi_edges(statement))
         if _is_update(statement):
             edges.append((statement.args[0], statement.results[0]))
@@ -201,8 +201,8 @@ def _private_values(program: Program, layout: Layout) -> set[Var]:
         if types.is_mutable(variable.type)
         and (
             variable in program.inputs
-            or not _is_fresh(variable, layout)
-            or not _has_one_name(variable, layout)
+            or not _is_fresh(variable, def_use)
+            or not _has_one_name(variable, def_use)
             or any(
                 isinstance(each, Const | Pack) and types.is_mutable(each.type)
                 for each in neighbours[variable]
@@ -218,8 +218,8 @@ def _private_values(program: Program, layout: Layout) -> set[Var]:
     return neighbours.keys() - shared
 
 
-def _is_fresh(variable: Var, layout: Layout) -> bool:
-    maker = layout.definitions.get(variable)
+def _is_fresh(variable: Var, def_use: DefUse) -> bool:
+    maker = def_use.definitions.get(variable)
     if not isinstance(maker, Call):
         return isinstance(maker, If | Loop) and isinstance(variable.type, types.Num)
     if _is_update(maker) or maker.origin.is_fresh:
@@ -234,14 +234,14 @@ def _is_fresh(variable: Var, layout: Layout) -> bool:
     return known and not is_load and not operations.may_be_view(maker)
 
 
-def _has_one_name(variable: Var, layout: Layout) -> bool:
+def _has_one_name(variable: Var, def_use: DefUse) -> bool:
     """Tell whether a value is handed on at most once on any path, and never read after that."""
     handed_on: list[Use] = []
-    reads = _reads(variable, layout, handed_on)
+    reads = _reads(variable, def_use, handed_on)
     if reads is None:
         return False
     for handing in handed_on:
-        if layout.loop_between(layout.births[variable], handing.point):
+        if def_use.loop_between(def_use.births[variable], handing.point):
             return False
         for other in (*reads, *handed_on):
             is_own_operand = other.user is handing.user and isinstance(other.user, Call)
@@ -249,18 +249,18 @@ def _has_one_name(variable: Var, layout: Layout) -> bool:
             if (
                 is_later
                 and not is_own_operand
-                and not layout.are_exclusive(handing.point, other.point)
+                and not def_use.are_exclusive(handing.point, other.point)
             ):
                 return False
     return True
 
 
-def _reads(variable: Var, layout: Layout, handed_on: list[Use] | None) -> list[Use] | None:
+def _reads(variable: Var, def_use: DefUse, handed_on: list[Use] | None) -> list[Use] | None:
     """Return the uses that read a value or its views, or None if one writes or keeps it."""
     reads = []
-    for use in layout.uses[variable]:
+    for use in def_use.uses[variable]:
         user = use.user
-        if user is layout.entry.body:
+        if user is def_use.entry.body:
             reads.append(use)
         elif isinstance(user, Block | Loop) or (_is_update(user) and user.args[0] is variable):
             if handed_on is None:
@@ -271,7 +271,7 @@ def _reads(variable: Var, layout: Layout, handed_on: list[Use] | None) -> list[U
                 return None
             reads.append(use)
         elif isinstance(user, Call) and (view := operations.view_of(user)) and view[0] is variable:
-            further = _reads(user.results[0], layout, None)
+            further = _reads(user.results[0], def_use, None)
             if further is None:
                 return None
             reads += [use, *further]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tapec.analysis import effects, singularities
 from tapec.artifacts.deferred import at_hand
 from tapec.artifacts.outcomes import Artifact, Compiled, Form, Outcome, Summary
-from tapec.autodiff import provenance, suspicion
+from tapec.autodiff import provenance, singular_checks
 from tapec.ir.copying import copy_function
 from tapec.ir.limits import deep_recursion
 from tapec.ir.nodes import Function, Loop, functions_of, walk
@@ -21,7 +21,7 @@ def artifact_of(outcome: Outcome) -> Artifact:
         statements = (each for f in functions_of(compiled.careful) for each in walk(f.body))
         summary = summary._replace(
             can_run_twice=effects.can_run_twice(compiled.primal),
-            sites=tuple(suspicion.sites_in(compiled.careful)),
+            sites=tuple(singular_checks.sites_in(compiled.careful)),
             has_loop=any(isinstance(each, Loop) for each in statements),
             has_optimistic_form=bool(compiled.optimistic),
             has_unnoted_poles=bool(compiled.optimistic)
@@ -42,16 +42,16 @@ def to_run(compiled: Compiled, form: Form) -> Function:
     own = {Form.OPTIMISTIC: compiled.optimistic, Form.BACKWARD: compiled.backward}
     function = own.get(form) or compiled.careful
     if form in (Form.UNCHECKED, Form.BACKWARD):
-        return suspicion.without_notes(function)
-    return suspicion.flagged(function) if suspicion.sites_in(function) else function
+        return singular_checks.without_notes(function)
+    return singular_checks.flagged(function) if singular_checks.sites_in(function) else function
 
 
 @deep_recursion()
 def to_show(compiled: Compiled, form: Form) -> Function:
     """Return a form without its tests for NaN and for singular points."""
     if form is not Form.OPTIMISTIC or not compiled.optimistic:
-        return suspicion.without_notes(compiled.careful)
-    shown = copy_function(suspicion.without_notes(compiled.optimistic))
+        return singular_checks.without_notes(compiled.careful)
+    shown = copy_function(singular_checks.without_notes(compiled.optimistic))
     shown.body.yields.pop()
     remove_dead_code(shown, set())
     return shown

@@ -6,7 +6,7 @@ import itertools
 
 from tapec.analysis import singularities
 from tapec.analysis.effects import can_run_twice
-from tapec.autodiff import finishing, nested, suspicion
+from tapec.autodiff import finishing, nested, singular_checks
 from tapec.autodiff.builder import DerivativeBuilder, derived
 from tapec.frontend import operands, results, tracing
 from tapec.frontend.rule_inliner import RuleInliner
@@ -60,7 +60,7 @@ def trace(job: Job) -> None:
 def note_singular_points(job: Job) -> None:
     statements = (each for f in functions_of(job.function) for each in walk(f.body))
     job.is_nested = any(isinstance(each, Watch) for each in statements)
-    suspicion.add_notes(job.b, job.program, len(job.request.layers), job.is_delayed)
+    singular_checks.add_notes(job.b, job.program, len(job.request.layers), job.is_delayed)
 
 
 def expand_inner_derivatives(job: Job) -> None:
@@ -97,7 +97,7 @@ def own_gradients(job: Job) -> None:
     """Give each gradient memory of its own, and look out for a NaN in it that may be needless."""
     found = finishing.own_gradients(job.function)
     if not job.is_delayed and singularities.may_give_nan(job.primal):
-        suspicion.note_nans(job.function, found)
+        singular_checks.note_nans(job.function, found)
 
 
 def cut_at_boundary(job: Job) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 from tapec.analysis import integers, operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import is_outward
-from tapec.analysis.layout import Layout
-from tapec.analysis.texts import Texts
+from tapec.analysis.text_escapes import Texts
 from tapec.artifacts.outcomes import TapeStep
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
@@ -26,8 +26,8 @@ _TENSOR_METHODS = frozenset({"numpy", "assign", "assign_add", "assign_sub", "tra
 
 
 def checked(t: Tracer, program: Program) -> TapeStep:
-    aliases = Aliases(program, Layout(program.function))
-    activity, statements = Activity(program, aliases), aliases.layout.statements
+    aliases = Aliases(program, DefUse(program.function))
+    activity, statements = Activity(program, aliases), aliases.def_use.statements
     _check(t, program, aliases, activity)
     results, has_effects = program.function.body.yields, any(map(is_outward, statements))
     may_give_ints = not integers.maybe_integers(statements).isdisjoint(variables_in(*results))
@@ -35,7 +35,7 @@ def checked(t: Tracer, program: Program) -> TapeStep:
         t.refuse("The function has effects, and may return either an int or a float.")
     return TapeStep(
         [tensor.term for tensor, _ in t.externals.tensors or ()],
-        [each.term for each in _taken_as_constants(t, program, aliases.layout)],
+        [each.term for each in _taken_as_constants(t, program, aliases.def_use)],
         list(map(activity.is_varied, results[: program.outputs])),
         has_effects,
         may_give_ints,
@@ -59,13 +59,13 @@ def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) ->
             is_shared = types.is_mutable(result.type) and (group.external or group.foreign)
         if is_shared:
             t.refuse("The function returns memory that is not its own.")
-    if Texts(aliases.layout, activity.is_varied).leave(program.function.body.yields):
+    if Texts(aliases.def_use, activity.is_varied).leave(program.function.body.yields):
         t.refuse("The function writes out an active value, whose text the tape has to see.")
     for group in aliases.groups:
         if group.writes and (group.external or group.foreign):
             t.span = group.writes[0].span
             t.refuse("The function writes to an array that the tape may read later.")
-    for call in aliases.layout.statements:
+    for call in aliases.def_use.statements:
         if not isinstance(call, Call):
             continue
         t.span = call.span
@@ -75,11 +75,11 @@ def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) ->
             t.refuse("The function puts an active value in an exception.")
 
 
-def _taken_as_constants(t: Tracer, program: Program, layout: Layout) -> list[External]:
+def _taken_as_constants(t: Tracer, program: Program, def_use: DefUse) -> list[External]:
     """Return the arrays, and the objects read as the code runs, that must hold nothing active."""
 
     def is_read(variable: Var) -> bool:
-        users = [use.user for use in layout.uses.get(variable, ())]
+        users = [use.user for use in def_use.uses.get(variable, ())]
         is_unpacked = all(isinstance(u, Call) and u.results[0] in program.inputs for u in users)
         return not (is_unpacked or isinstance(variable.type, types.Num))
 
@@ -89,16 +89,16 @@ def _taken_as_constants(t: Tracer, program: Program, layout: Layout) -> list[Ext
     for parameter, root in zip(
         program.function.parameters, t.externals.inputs.values(), strict=False
     ):
-        if any(map(is_read, _parts_of(parameter, layout, program))):
+        if any(map(is_read, _parts_of(parameter, def_use, program))):
             found.append(root)
     return found
 
 
-def _parts_of(variable: Var, layout: Layout, program: Program) -> list[Var]:
+def _parts_of(variable: Var, def_use: DefUse, program: Program) -> list[Var]:
     """Return an input, and the inputs that are read out of it."""
     parts = [variable]
     for part in parts:
-        users = [use.user for use in layout.uses.get(part, ())]
+        users = [use.user for use in def_use.uses.get(part, ())]
         parts += [
             u.results[0] for u in users if isinstance(u, Call) and u.results[0] in program.inputs
         ]

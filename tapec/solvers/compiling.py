@@ -10,7 +10,7 @@ import numpy as np
 
 from tapec.artifacts import guards
 from tapec.frontend import calls, numeric, opaque, operands, outside
-from tapec.frontend.surveying import (
+from tapec.frontend.result_types import (
     ANY_NUMBER,
     argument,
     described,

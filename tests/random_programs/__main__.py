@@ -30,8 +30,8 @@ _LIFETIME = 2000
 _FORKING = multiprocessing.get_context("fork")
 
 
-def _judged(text, expected, backend, mode, hasty):
-    with unoptimised(hasty):
+def _judged(text, expected, backend, mode, is_unoptimised):
+    with unoptimised(is_unoptimised):
         return judge(text, expected, backend, mode)
 
 
@@ -155,8 +155,10 @@ def _sweep(options, job):
         if not expected:
             outcomes["programs", "skipped as ill-conditioned"] += 1
             continue
-        hasty = options.brief and zlib.crc32(name.encode()) % _OPTIMISED_ONE_IN > 0
-        verdicts = {b: _isolated(text, expected, b, options.mode, hasty) for b in options.backends}
+        is_unoptimised = options.brief and zlib.crc32(name.encode()) % _OPTIMISED_ONE_IN > 0
+        verdicts = {
+            b: _isolated(text, expected, b, options.mode, is_unoptimised) for b in options.backends
+        }
         if all(verdict.outcome == "agreed" for verdict in verdicts.values()):
             raises = all(point.error for point in expected)
             outcomes["programs", "agreed everywhere" + " on an exception alone" * raises] += 1
@@ -171,7 +173,7 @@ def _sweep(options, job):
                 print(f"{name} {verdict.outcome} on {backend}: {verdict.symptom}", flush=True)
                 path = options.save / f"{name}_{options.mode}_{backend}.py"
                 shrinks = symptoms[key] <= options.shrink
-                _save(text, verdict, (backend, options.mode, hasty), path, shrinks)
+                _save(text, verdict, (backend, options.mode, is_unoptimised), path, shrinks)
     _isolated.stop()
     return outcomes, symptoms
 

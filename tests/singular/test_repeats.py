@@ -158,7 +158,7 @@ def test_a_tie_between_sentinels_is_no_cause_for_a_repeat(far, backend, monkeypa
                 cost[i + 1, j + 1] = (x[i] - y[j]) ** 2 + least
         return cost[-1, -1]
 
-    monkeypatch.delattr("tapec.api.settling._Case")
+    monkeypatch.delattr("tapec.api.singular_points._Case")
     x, y = np.array([0.0, 1.0, 2.0]), np.array([0.1, 1.2, 2.3])
     np.testing.assert_allclose(tapec.grad(warping, wrt=0, backend=backend)(x, y), 2 * (x - y))
 
@@ -169,6 +169,6 @@ def test_a_limiter_on_a_gentle_slope_is_no_cause_for_a_repeat(backend, monkeypat
         a, b = u[1:-1] - u[:-2], u[2:] - u[1:-1]
         return np.sum(np.where(np.abs(a) < np.abs(b), a, b))
 
-    monkeypatch.delattr("tapec.api.settling._Case")
+    monkeypatch.delattr("tapec.api.singular_points._Case")
     found = tapec.grad(limited, backend=backend)(1e-8 * np.array([0.0, 1.0, 3.0, 7.0]))
     np.testing.assert_allclose(found, [-1, 0, 1, 0])

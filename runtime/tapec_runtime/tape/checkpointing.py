@@ -1,4 +1,4 @@
-"""Divides what `tapec.checkpoint` marks into stretches, on every trace that is recording."""
+"""Divides what `tapec.checkpoint` marks into segments, on every trace that is recording."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.tape import stretches
+from tapec_runtime.tape import checkpoint_segments
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import Value, context
 
@@ -50,7 +50,7 @@ class _Sequence:
 
 
 def _passes(source: Any) -> Iterator[Any]:
-    """End a stretch at each square number of passes, which needs no knowledge of their count."""
+    """End a segment at each square number of passes, which needs no knowledge of their count."""
     ends = _begin()
     for count, element in enumerate(source, 1):
         yield element
@@ -61,4 +61,4 @@ def _passes(source: Any) -> Iterator[Any]:
 
 
 def _begin() -> list[Callable[[], None]]:
-    return [stretches.begin(trace) for trace in context.traces]
+    return [checkpoint_segments.begin(trace) for trace in context.traces]

@@ -19,6 +19,7 @@ import numpy as np
 
 from tapec_runtime import packages
 from tapec_runtime.errors import Location
+from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import Elementwise, Rule, name_of
 from tapec_runtime.singular.events import (
     COMPARING,
@@ -44,7 +45,6 @@ from tapec_runtime.sizes import Making, is_size
 from tapec_runtime.tape.access import is_active, read
 from tapec_runtime.tape.graph import Node, Trace, context, plain
 from tapec_runtime.tape.memory import LoadStep, StoreStep
-from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.steps import RuleStep, Step
 
 _SCALARS = (float, np.float64, int, np.float32)

@@ -1,4 +1,4 @@
-"""Steering a derivative by hand: `stop_gradient` blocks it and `custom_gradient` replaces it."""
+"""Custom derivatives: `stop_gradient` blocks one and `custom_gradient` replaces it."""
 
 from __future__ import annotations
 

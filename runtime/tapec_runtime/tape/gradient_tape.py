@@ -16,7 +16,7 @@ from tapec_runtime.tape.access import read
 from tapec_runtime.tape.graph import Node, Trace, Value, is_inexact, plain, wrap
 from tapec_runtime.tape.jacobians import pull_rows
 from tapec_runtime.tape.memory import forget
-from tapec_runtime.tape.settling import settled, settled_sweep
+from tapec_runtime.tape.singular_points import settled, settled_sweep
 from tapec_runtime.tape.steps import Step
 from tapec_runtime.tape.sweep import owned, seed_for
 from tapec_runtime.tape.variables import Variable

@@ -1,4 +1,4 @@
-"""Follows values through writes to arrays, whichever views of them are read later.
+"""Shadow memory: follows values through writes to arrays, whichever views are read later.
 
 The data always stays in the user's own memory. Beside an allocation that was written, each trace
 keeps a layer of cell numbers, one for each real element. A store gives the elements of its value

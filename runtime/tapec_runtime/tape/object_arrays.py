@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.nests import map_lists
 from tapec_runtime.registry import Linear, Nondifferentiable, Rule
 from tapec_runtime.tape.access import ATOMS, exposed, is_active, read
 from tapec_runtime.tape.graph import Value, is_inexact, plain, wrap
@@ -93,14 +94,10 @@ def unboxed(objects: np.ndarray) -> Any:
 
 def _for_loops(argument: Any) -> Any:
     """Return an argument as NumPy's loops over objects can take it."""
-    if type(argument) is list or type(argument) is tuple:
-        return type(argument)(map(_for_loops, argument))
     return boxed(argument) if isinstance(argument, Value) or is_active(argument) else argument
 
 
 def _for_rules(argument: Any) -> Any:
-    if type(argument) is list or type(argument) is tuple:
-        return type(argument)(map(_for_rules, argument))
     if _is_object_dtype(argument):
         return None
     return unboxed(argument) if is_object_array(argument) else argument
@@ -112,7 +109,8 @@ def call(
     """`apply`, where arrays of objects are involved."""
 
     def given(convert: Function) -> tuple[list[Any], dict[str, Any]]:
-        return [*map(convert, args)], {name: convert(each) for name, each in kwargs.items()}
+        keywords = {name: map_lists(convert, each) for name, each in kwargs.items()}
+        return map_lists(convert, list(args)), keywords
 
     def by_numpy(convert: Function) -> Any:
         positional, named = given(convert)
@@ -136,7 +134,7 @@ def call(
             return boxed(first, result.shape)
     positional, named = given(_for_rules)
     if name in _JOINS and positional and is_object_array(positional[0]):
-        positional[0] = _for_rules(list(positional[0]))
+        positional[0] = map_lists(_for_rules, list(positional[0]))
     if are_involved((*positional, *named.values())):
         return by_numpy(lambda argument: _for_loops(_with_exposed(argument)))
     return _like(result, apply(function, positional, named, rule))
@@ -144,8 +142,6 @@ def call(
 
 def _with_exposed(argument: Any) -> Any:
     """NumPy's loops would read unseen an element that is an array with active values in it."""
-    if type(argument) is list or type(argument) is tuple:
-        return type(argument)(map(_with_exposed, argument))
     return _mapped(exposed, argument) if is_object_array(argument) else argument
 
 

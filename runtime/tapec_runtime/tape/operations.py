@@ -15,6 +15,7 @@ import numpy as np
 
 from tapec_runtime import kernels, packages, validation
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import (
     NOT_GIVEN,
     Adjoint,
@@ -56,7 +57,7 @@ from tapec_runtime.tape.memory import WHOLE, memory_of, written
 from tapec_runtime.tape.plans import Plan, plan_for
 from tapec_runtime.tape.rebinding import first_traced, rebound
 from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
-from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, list_leaves, parts_of
+from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, parts_of
 from tapec_runtime.tape.steps import AdjointStep, ElementwiseStep, LinearStep, SequenceStep, like
 from tapec_runtime.widening import follows_dtype
 

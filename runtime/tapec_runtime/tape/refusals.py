@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import ArgumentError, EscapeError, NoRuleError
+from tapec_runtime.nests import list_leaves, map_lists
 from tapec_runtime.registry import advice_for, name_of
 from tapec_runtime.tape.access import is_active, read
 from tapec_runtime.tape.graph import Node, Value, escaped, is_inexact, plain, recorders, root_of
 from tapec_runtime.tape.plans import Plan
-from tapec_runtime.tape.results import Kind, as_constants, kind_of, list_leaves, record_call
+from tapec_runtime.tape.results import Kind, as_constants, kind_of, record_call
 from tapec_runtime.tape.steps import Parts, like
 
 Function = Callable[..., Any]
@@ -49,8 +50,6 @@ def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: s
     lent: list[tuple[np.ndarray, np.ndarray]] = []
 
     def unpack(argument: Any) -> Any:
-        if type(argument) is list or type(argument) is tuple:
-            return type(argument)(map(unpack, argument))
         data, node = read(argument)
         nodes.append(node)
         if type(data) is np.ndarray and (is_inexact(data) or isinstance(argument, Value)):
@@ -61,7 +60,9 @@ def without_rule(function: Function, args: Any, kwargs: dict[str, Any], cause: s
     kind = kind_of((*args, *kwargs.values()))
     if kind._mutable and not any(map(is_active, list_leaves([*args, *kwargs.values()]))):
         return as_constants(kind, function(*plain(args), **plain(kwargs)))
-    ans = function(*map(unpack, args), **{key: unpack(value) for key, value in kwargs.items()})
+    ans = function(
+        *map_lists(unpack, list(args)), **{key: map_lists(unpack, x) for key, x in kwargs.items()}
+    )
     # A write would be lost, whether the function made it or it is yet to come through the result.
     shared = {id(root_of(each)) for each in list_leaves(ans) if type(each) is np.ndarray}
     for copy, original in lent:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tapec_runtime import packages
 from tapec_runtime.tape.access import store
+from tapec_runtime.tape.checkpoint_segments import Segment
 from tapec_runtime.tape.graph import Node, Trace, is_inexact, plain, wrap
 from tapec_runtime.tape.memory import UNWRITTEN, LoadStep, StoreStep
 from tapec_runtime.tape.operations import apply
@@ -26,7 +27,6 @@ from tapec_runtime.tape.steps import (
     SequenceStep,
     Step,
 )
-from tapec_runtime.tape.stretches import Stretch
 from tapec_runtime.tape.tensor import Standin
 
 
@@ -43,7 +43,7 @@ class Replay:
     def __init__(self, trace: Trace, steps: list[Step], targets: Sequence[Node | None]) -> None:
         steps = list(steps)
         for step in reversed(steps):
-            if type(step) is Stretch:
+            if type(step) is Segment:
                 step.refill(steps)
         needed, self._steps = set(targets), []
         for step in reversed(steps):

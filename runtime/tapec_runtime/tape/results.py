@@ -88,9 +88,3 @@ def tripwire(value: Any, orders: int, error: Exception) -> Any:
         return [parts[0] * tripwire(wrap(Value._standin, data, node), orders - 1, error)]
 
     return record_call(pull, [node], [np.zeros_like(data)[()]], kind_of([value]))[0]
-
-
-def list_leaves(argument: Any) -> list[Any]:
-    if isinstance(argument, (list, tuple)):
-        return [leaf for part in argument for leaf in list_leaves(part)]
-    return [argument]

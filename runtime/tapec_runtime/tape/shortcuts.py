@@ -1,4 +1,4 @@
-"""Quick forms of `apply` for the usual call: one or two operands, under a single transform.
+"""Fast paths of `apply` for the usual call: one or two operands, under a single transform.
 
 They record exactly the step that `apply` would, and leave every other case to it.
 """

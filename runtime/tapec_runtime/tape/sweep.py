@@ -16,9 +16,10 @@ from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch, from_last_axis, row_by_row, sparing_last_axis
+from tapec_runtime.tape.checkpoint_segments import Segment
 from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
-from tapec_runtime.tape.inquiry import Inquiry
 from tapec_runtime.tape.memory import StoreStep, release
+from tapec_runtime.tape.nan_origins import Inquiry
 from tapec_runtime.tape.steps import (
     AdjointStep,
     CallStep,
@@ -30,7 +31,6 @@ from tapec_runtime.tape.steps import (
     conjugate,
     fit,
 )
-from tapec_runtime.tape.stretches import Stretch
 from tapec_runtime.tape.tensor import Standin
 
 _FLOAT64 = np.dtype(np.float64)
@@ -118,7 +118,7 @@ def sweep(
             step = steps.pop()
             node = step.node
             if node not in pending:
-                if type(step) is Stretch:
+                if type(step) is Segment:
                     step.refill(steps)
                 elif step.singularity and step.singularity.kind is Kind.POLE:
                     _examine_unused(step)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The unit directions of some values laid end to end, and the way from lanes to their shapes."""
+"""Seeds a Jacobian with the standard basis, and reshapes its lanes into blocks."""
 
 from __future__ import annotations
 

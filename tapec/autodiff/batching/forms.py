@@ -1,4 +1,4 @@
-"""The form that a call takes when some of its arguments have lanes.
+"""Batching rules: what a call becomes when some of its arguments have lanes.
 
 A form gets the call and its arguments by name. It gives None for a case that it does not cover.
 """

@@ -1,4 +1,4 @@
-"""Which values depend on the seeds, and the stacked form of each while the code is rewritten."""
+"""Batching's state: which values depend on the seeds, and the stacked form of each."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, handovers
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.graphs import reached
-from tapec.analysis.layout import Layout
 from tapec.autodiff.builder import DerivativeBuilder
 from tapec.autodiff.writing import Writer
 from tapec.ir import types
@@ -72,8 +72,8 @@ def shape_of(writer: Writer, value: Operand) -> Operand:
     return Pack(tuple, ()) if is_scalar else writer.call(np.shape, value)
 
 
-def _flows(statement: Statement, layout: Layout) -> Iterator[tuple[Operand, Operand]]:
-    yield from handovers(statement, layout)
+def _flows(statement: Statement, def_use: DefUse) -> Iterator[tuple[Operand, Operand]]:
+    yield from handovers(statement, def_use)
     if isinstance(statement, Store):
         yield statement.value, statement.target
     elif isinstance(statement, Call) and statement.function is not kernels.any_nan:
@@ -93,13 +93,13 @@ class Lanes(Writer):
         self, b: DerivativeBuilder, program: Program, seeds: Mapping[Var, Operand], width: Operand
     ) -> None:
         super().__init__(b, program)
-        self.layout = Layout(program.function)
-        self.aliases = Aliases(program, self.layout)
+        self.def_use = DefUse(program.function)
+        self.aliases = Aliases(program, self.def_use)
         self.rows: dict[Operand, Operand] = dict(seeds.items())
         self._width = width
         feeds: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for statement in self.layout.statements:
-            for source, target in _flows(statement, self.layout):
+        for statement in self.def_use.statements:
+            for source, target in _flows(statement, self.def_use):
                 for variable in variables_in(source):
                     feeds[self._node(variable)].append(self._node(target))
         self._batched = reached(map(self._node, seeds), feeds)
@@ -117,11 +117,11 @@ class Lanes(Writer):
     @property
     def width(self) -> Operand:
         """How many lanes there are."""
-        layout = self.layout
-        birth = layout.births.get(self._width) if isinstance(self._width, Var) else None
-        point = layout.points[self.b.primal]
-        if layout.is_in_callee(point):  # It may run as early as the first call of any callee.
-            point = next(layout.points[s] for s in layout.statements if isinstance(s, Invoke))
+        def_use = self.def_use
+        birth = def_use.births.get(self._width) if isinstance(self._width, Var) else None
+        point = def_use.points[self.b.primal]
+        if def_use.is_in_callee(point):  # It may run as early as the first call of any callee.
+            point = next(def_use.points[s] for s in def_use.statements if isinstance(s, Invoke))
         if birth and point.position < birth.position:
             self.refuse("memory that is made before their number is known")
         return self._width

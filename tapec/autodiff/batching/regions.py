@@ -61,7 +61,7 @@ def _positions(lanes: Lanes, values: Sequence[Var]) -> set[int]:
 
 
 def batched_results(lanes: Lanes, callee: Function) -> set[int]:
-    invokes = (each for each in lanes.layout.statements if isinstance(each, Invoke))
+    invokes = (each for each in lanes.def_use.statements if isinstance(each, Invoke))
     return _positions(lanes, next(each for each in invokes if each.callee is callee).results)
 
 

@@ -1,7 +1,7 @@
 """Forward mode: follows each statement of a program with the one that gives its tangent.
 
 Nothing is saved, and no stack is made. The program may itself be an adjoint, whose stacks then
-carry tangents beside their values. `tangents` holds the state; `regions`, `memory` and
+carry tangents beside their values. `tangents` holds the state; `regions`, `stores` and
 `pushforwards` treat each kind of statement, and `transposition` the rules that have only a
 pullback.
 """

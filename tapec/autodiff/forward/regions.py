@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapec.analysis.operations import access_of
-from tapec.autodiff.forward import memory, pushforwards
+from tapec.autodiff.forward import pushforwards, stores
 from tapec.autodiff.forward.tangents import Tangents
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -73,7 +73,7 @@ def _follow(tangents: Tangents, statement: Statement) -> None:
         case Invoke():
             _invoke(tangents, statement)
         case Push():
-            pops = [pop for pop, push in tangents.layout.pushes.items() if push is statement]
+            pops = [pop for pop, push in tangents.def_use.pushes.items() if push is statement]
             lanes = _active(tangents, pops[0].results) if pops else []
             statement.values += [tangents.filled(statement.values[lane]) for lane in lanes]
         case Pop():
@@ -82,11 +82,11 @@ def _follow(tangents: Tangents, statement: Statement) -> None:
     tangents.b.block.statements.append(statement)
     match statement:
         case Store():
-            memory.follow_store(tangents, statement)
+            stores.follow_store(tangents, statement)
         case Call() if statement.results and statement.results[0] in tangents.program.inputs:
             _open(tangents, statement.results[0])
         case Call() if access_of(statement):
-            memory.follow_access(tangents, statement)
+            stores.follow_access(tangents, statement)
         case Call():
             pushforwards.follow_call(tangents, statement)
 
@@ -104,7 +104,7 @@ def _invoke(tangents: Tangents, invoke: Invoke) -> None:
 def _follow_function(tangents: Tangents, callee: Function) -> None:
     invokes = [
         each
-        for each in tangents.layout.statements
+        for each in tangents.def_use.statements
         if isinstance(each, Invoke) and each.callee is callee
     ]
     inputs = _active(tangents, callee.parameters)

@@ -15,8 +15,8 @@ import numpy as np
 from tapec.analysis import operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.discards import overflowing
-from tapec.analysis.layout import Layout
 from tapec.autodiff.builder import DerivativeBuilder
 from tapec.autodiff.writing import ZERO, Writer, cotangent_type
 from tapec.ir import types
@@ -55,8 +55,8 @@ class Tangents(Writer):
     ) -> None:
         super().__init__(b, program)
         self.seeds, self._naming = seeds, naming
-        self.layout = Layout(program.function)
-        self.aliases = Aliases(program, self.layout)
+        self.def_use = DefUse(program.function)
+        self.aliases = Aliases(program, self.def_use)
         self.activity = Activity(program, self.aliases)
         self.overflowed = overflowing(self.aliases)
         #: The values whose tangent is never zero merely for being left out of the direction.
@@ -69,7 +69,7 @@ class Tangents(Writer):
         # Such a twin lies in memory as its primal does, so that it is copied just when that is.
         self._strided = {
             self.aliases.group(call.results[0])
-            for call in filter(depends_on_layout, self.layout.statements)
+            for call in filter(depends_on_layout, self.def_use.statements)
             if isinstance(call, Call) and self.aliases.is_shadowed(call.results[0])
         }
         if any(self.is_active(each) for pair in program.overlaps for each in pair):
@@ -154,7 +154,7 @@ class Tangents(Writer):
     def _maker(self, value: Operand) -> Call | None:
         """Return the call that made a value, if that was for the statement being followed."""
         for statement in reversed(self.b.block.statements):
-            if statement in self.layout.points:
+            if statement in self.def_use.points:
                 break
             if isinstance(statement, Call) and value in statement.results:
                 return statement
@@ -169,7 +169,7 @@ class Tangents(Writer):
         sources += [
             each for each in getattr(statement, "kwargs", {}).values() if isinstance(each, Var)
         ]
-        point = self.layout.points.get(statement)
+        point = self.def_use.points.get(statement)
         if point is None or not any(self.aliases.is_overwritten(each, point) for each in sources):
             return False
         maker = self._maker(tangent)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.autodiff import finishing, reverse
 from tapec.autodiff.forward.tangents import Tangents
 from tapec.autodiff.writing import cotangent_type
@@ -43,7 +43,7 @@ def transposed_pullback(
     finishing.make_optimistic(program.function)  # There is no zero among the ones to absorb.
     updates.lower_updates(program)
     seeds, body.yields = body.yields[len(seeds) :], body.yields[: len(seeds)]
-    if Activity(program, Aliases(program, Layout(program.function))).obstacles():
+    if Activity(program, Aliases(program, DefUse(program.function))).obstacles():
         b.refuse(
             f"The rule of {registry.name_of(call.function)} has no forward mode that compiles.",
             'Give the rule a `tangent=`, or use backend="auto".',

@@ -1,6 +1,6 @@
 """Reverse mode: appends to a program the backward sweep that gives its watched inputs' cotangents.
 
-`sweep` holds the cotangents while the backward code is written. `regions`, `pullbacks` and `memory`
+`sweep` holds the cotangents while the backward code is written. `regions`, `pullbacks` and `stores`
 reverse each kind of statement, referring freely to forward values; `saving` then makes those
 values available, by a stack or by computing them again.
 """

@@ -59,11 +59,11 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
     saving, restoring, putting_back = Block(), Block(), Block()
     substitutes = _generators(sweep, again, set(renamed.values()), saving, restoring)
     written = _written_groups(sweep, forward)
-    start = sweep.layout.births[forward.index]
+    start = sweep.def_use.births[forward.index]
     restores = []
     for value in used_in(Block(again.statements)):
         if (
-            value in sweep.layout.births
+            value in sweep.def_use.births
             and value not in substitutes
             and sweep.aliases.is_overwritten(value, start)
         ):
@@ -156,7 +156,7 @@ def _unread_writes(sweep: Sweep, loop: Loop, again: Block, local: set[Var]) -> s
         elif isinstance(statement, Call) and _makes_container(statement):
             made.add(statement.results[0])
         read.update(variables_in(*operands))
-    known = sweep.layout.births
+    known = sweep.def_use.births
     read_groups = {sweep.aliases.group(each) for each in read if each in known}
     unread = set()
     for statement, target in writes.items():

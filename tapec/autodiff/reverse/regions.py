@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tapec.analysis.operations import access_of
-from tapec.autodiff.reverse import memory, pullbacks
+from tapec.autodiff.reverse import pullbacks, stores
 from tapec.autodiff.reverse.sweep import Sweep
 from tapec.autodiff.writing import ZERO, cotangent_type
 from tapec.ir import types
@@ -32,18 +32,18 @@ def reverse_block(sweep: Sweep, block: Block) -> None:
     """Write the adjoint of a block's statements, whose yields have their cotangents already."""
     _unbox(sweep, block)
     for statement in reversed(block.statements):
-        if statement not in sweep.layout.points:  # It belongs to a shadow.
+        if statement not in sweep.def_use.points:  # It belongs to a shadow.
             continue
         sweep.b.move_to(statement)
         match statement:
             case Call() if statement.results[0] in sweep.program.inputs:
                 pass
             case Call() if access_of(statement):
-                memory.reverse_access(sweep, statement)
+                stores.reverse_access(sweep, statement)
             case Call():
                 pullbacks.reverse_call(sweep, statement)
             case Store():
-                memory.reverse_store(sweep, statement)
+                stores.reverse_store(sweep, statement)
             case If():
                 _branch(sweep, statement)
             case Loop():
@@ -108,7 +108,7 @@ def _outer_scalars(sweep: Sweep, loop: Loop) -> list[Var]:
         for variable in dict.fromkeys(used)
         if not types.is_mutable(variable.type)
         and sweep.is_value(variable)
-        and loop.body not in sweep.layout.births[variable].blocks
+        and loop.body not in sweep.def_use.births[variable].blocks
     ]
 
 

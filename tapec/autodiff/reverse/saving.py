@@ -2,6 +2,21 @@
 
 A value from a loop is computed again if that is cheap, and is otherwise pushed on the loop's stack.
 Nothing else is saved. Of an array that is wanted only for its shape, only the shape is.
+
+Reversing leaves the backward loop reading `b` and `s`, which are out of its scope:
+
+    for i in range(n):                      for i in range(n):
+        a = x[i]                                a = x[i]
+        b = np.exp(a)                           b = np.exp(a)
+        s_1 = s * b + a                         push(stack, s, b)
+                                    ->          s_1 = s * b + a
+    for i in reversed(range(n)):            for i in reversed(range(n)):
+        db = ds_1 * s                           s, b = pop(stack)
+        ds = ds_1 * b                           db = ds_1 * s
+        dx[i] += ds_1 + db * b                  ...
+
+`s` is carried and `b` is costly, so they are pushed. Had a rule needed `a`, the backward loop would
+read `x[i]` again, since nothing writes to `x`.
 """
 
 from __future__ import annotations
@@ -14,7 +29,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tapec.analysis import inference, operations
-from tapec.analysis.layout import Layout
+from tapec.analysis.def_use import DefUse
 from tapec.autodiff.builder import derived
 from tapec.autodiff.reverse import recomputing
 from tapec.autodiff.reverse.sweep import Sweep
@@ -52,11 +67,11 @@ _LONGEST_RECOMPUTATION = 4
 
 def redirect_shape_queries(sweep: Sweep, blocks: Iterable[Block]) -> None:
     """Have the backward sweep ask for each shape from the earliest array that has it."""
-    layout, shapes = sweep.layout, sweep.shapes
+    def_use, shapes = sweep.def_use, sweep.shapes
     with_shape: dict[object, list[Var]] = defaultdict(list)
     for variable in sorted(
-        layout.births,
-        key=lambda each: layout.births[each].position * (each not in sweep.program.inputs),
+        def_use.births,
+        key=lambda each: def_use.births[each].position * (each not in sweep.program.inputs),
     ):
         if isinstance(variable.type, types.Num) and not variable.type.is_scalar:
             with_shape[shapes.of(variable)].append(variable)
@@ -66,13 +81,16 @@ def redirect_shape_queries(sweep: Sweep, blocks: Iterable[Block]) -> None:
             continue
         if has_trait(call.function, Trait.QUERY | Trait.LIKE):
             asked = call.args[0] = sweep.originals.get(asked, asked)
-        if operations.is_one_of(call.function, (np.shape, np.size, len)) and asked in layout.births:
-            birth = layout.births[asked]
+        if (
+            operations.is_one_of(call.function, (np.shape, np.size, len))
+            and asked in def_use.births
+        ):
+            birth = def_use.births[asked]
             for earlier in with_shape[shapes.of(asked)]:
                 if earlier is asked:
                     break
                 if (
-                    layout.births[earlier].blocks[-1] in birth.blocks
+                    def_use.births[earlier].blocks[-1] in birth.blocks
                     and earlier.type.form is asked.type.form
                 ):
                     call.args[0] = earlier
@@ -82,7 +100,9 @@ def redirect_shape_queries(sweep: Sweep, blocks: Iterable[Block]) -> None:
 def save_values(sweep: Sweep, entry: Function, backward: list[Statement]) -> None:
     """`backward` lists those of the entry's own statements that belong to the backward sweep."""
     saver = _Saver(sweep, entry)
-    callees = [each for each in sweep.backward_functions.values() if each.body in saver.layout.ends]
+    callees = [
+        each for each in sweep.backward_functions.values() if each.body in saver.def_use.ends
+    ]
     for block in (Block(backward), *(each.body for each in callees)):
         saver.hoist_shape_queries(block)
     for statement in backward:
@@ -97,13 +117,13 @@ def save_values(sweep: Sweep, entry: Function, backward: list[Statement]) -> Non
 
 class _Saver:
     def __init__(self, sweep: Sweep, entry: Function) -> None:
-        self.sweep, self.entry, self.layout = sweep, entry, Layout(entry)
+        self.sweep, self.entry, self.def_use = sweep, entry, DefUse(entry)
         self.stacks: list[Statement] = []
         self.in_callee = False
 
     def hoist_shape_queries(self, backward: Block) -> None:
         """Move each query about an array of an inner forward block to beside that array."""
-        layout, mirrored = self.layout, self.sweep.mirrors
+        def_use, mirrored = self.def_use, self.sweep.mirrors
         asked: dict[tuple[int, Var], Var] = {}
         repeats: dict[Var, Operand] = {}
         for call in list(walk(backward)):
@@ -116,19 +136,19 @@ class _Saver:
                 or not isinstance(array.type, types.Num)
             ):
                 continue
-            home = layout.births[array].blocks[-1]
+            home = def_use.births[array].blocks[-1]
             if (
                 home is self.entry.body
                 or home not in mirrored
-                or home is layout.points[call].blocks[-1]
+                or home is def_use.points[call].blocks[-1]
             ):
                 continue
-            layout.points[call].blocks[-1].statements.remove(call)
+            def_use.points[call].blocks[-1].statements.remove(call)
             first = asked.setdefault((id(call.function), array), call.results[0])
             if first is not call.results[0]:
                 repeats[call.results[0]] = first
                 continue
-            maker = layout.definitions.get(array)
+            maker = def_use.definitions.get(array)
             position = home.statements.index(maker) + 1 if maker in home.statements else 0
             home.statements.insert(position, call)
             first.name = array.name and f"{array.name}_{call.function.__name__}"
@@ -177,7 +197,7 @@ class _Saver:
         return stack
 
     def _span_of(self, block: Block) -> Span:
-        owner = self.layout.owners.get(block)
+        owner = self.def_use.owners.get(block)
         return derived(owner.span) if owner else self.sweep.closing_span
 
     def _loop(self, forward: Loop, backward: Loop, parent: Block, repeats: bool) -> None:
@@ -211,7 +231,7 @@ class _Saver:
             forward.carried.append(passes)
             forward.results.append(count)
         elif repeats:  # The stack also holds the passes of this loop's earlier runs.
-            home = self.layout.points[forward].blocks[-1]
+            home = self.def_use.points[forward].blocks[-1]
             before, after = Var(types.INT, "earlier"), Var(types.INT)
             count.name, position = "passes", home.statements.index(forward)
             home.statements[position : position + 1] = [
@@ -316,7 +336,7 @@ class _Saver:
         if function is operator.getitem and isinstance(first.type, types.Num):
             if not inference.is_basic(call.args[1]) or not isinstance(first, Var):
                 return False
-            point = self.sweep.layout.points.get(call)
+            point = self.sweep.def_use.points.get(call)
             is_view = types.is_array(result.type)
             return is_view or (
                 point is not None and not self.sweep.aliases.is_overwritten(first, point)

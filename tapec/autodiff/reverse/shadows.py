@@ -56,7 +56,7 @@ class _Carrier:
         self.sweep, self.b, self.aliases = sweep, sweep.b, sweep.aliases
         #: Groups with a view that has to be mirrored by its strides.
         self.strided: set[Group] = set()
-        for call in sweep.layout.statements:
+        for call in sweep.def_use.statements:
             if (
                 isinstance(call, Call)
                 and self._is_member(call.results[0])
@@ -75,7 +75,7 @@ class _Carrier:
     def _measured(self) -> set[Var]:
         """Return the joins that are active or written, and the values that are handed to them."""
         sources: dict[Var, list[Var]] = defaultdict(list)
-        for statement in self.sweep.layout.statements:
+        for statement in self.sweep.def_use.statements:
             for source, target in phi_edges(statement):
                 sources[target] += variables_in(source)
         pending = [x for x in sources if self.sweep.is_active(x) or self.aliases.is_written(x)]
@@ -158,7 +158,7 @@ class _Carrier:
     def _results_of(self, callee: Function) -> list[Var]:
         calls = (
             each
-            for each in self.sweep.layout.statements
+            for each in self.sweep.def_use.statements
             if isinstance(each, Invoke) and each.callee is callee
         )
         return next(calls).results[: len(self.results[callee])]

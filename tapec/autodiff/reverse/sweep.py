@@ -18,8 +18,8 @@ import numpy as np
 from tapec.analysis import operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases, Group
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.discards import absorbing_calls
-from tapec.analysis.layout import Layout
 from tapec.analysis.shapes import ONE, covers
 from tapec.autodiff.builder import DerivativeBuilder, derived
 from tapec.autodiff.writing import ZERO, Writer, cotangent_type, in_dtype_of
@@ -47,8 +47,8 @@ class Sweep(Writer):
     def __init__(self, b: DerivativeBuilder, program: Program, repeatable: bool) -> None:
         super().__init__(b, program)
         self.repeatable = repeatable
-        self.layout = Layout(program.function)
-        self.aliases = Aliases(program, self.layout, outlives_call=repeatable)
+        self.def_use = DefUse(program.function)
+        self.aliases = Aliases(program, self.def_use, outlives_call=repeatable)
         self.activity = Activity(program, self.aliases)
         self.absorbing = absorbing_calls(program, self.aliases, repeatable)
         self.closing_span = b.span = derived(b.span)
@@ -84,7 +84,7 @@ class Sweep(Writer):
     def complete_forward(self) -> None:
         """Put in place the code that `forwards` has collected."""
         empty = Block()
-        for block in self.layout.ends:
+        for block in self.def_use.ends:
             block.statements = [
                 each
                 for statement in block.statements
@@ -101,11 +101,11 @@ class Sweep(Writer):
         for_numpy = not isinstance(statement, Call) or packages.is_stable(statement.function)
 
         def preserved(variable: Var) -> Operand:
-            if not self.aliases.is_overwritten(variable, self.layout.points[statement]):
+            if not self.aliases.is_overwritten(variable, self.def_use.points[statement]):
                 return variable
             if (variable, statement) not in self._copies:
                 with self.forwards(
-                    statement, after=self.layout.definitions.get(variable) is statement
+                    statement, after=self.def_use.definitions.get(variable) is statement
                 ):
                     copy = self._copies[variable, statement] = self.copy(variable, for_numpy)
                 self.shapes.assume(copy, variable)
@@ -143,7 +143,7 @@ class Sweep(Writer):
             return
         self.shapes.assume(cotangent, value)
         in_inner_loop = (
-            bool(self.loops) and self.loops[-1].body not in self.layout.births[value].blocks
+            bool(self.loops) and self.loops[-1].body not in self.def_use.births[value].blocks
         )
         is_buffered = value in self.buffers or (in_inner_loop and types.is_mutable(value.type))
         if is_buffered or self.aliases.is_shadowed(value):
@@ -200,8 +200,8 @@ class Sweep(Writer):
     def buffer(self, value: Var) -> Operand:
         """Return the memory that collects a value's cotangent, making it on first demand."""
         if value not in self.buffers:
-            maker = self.layout.definitions.get(value)
-            with self.b.inside(self.mirrors[self.layout.births[value].blocks[-1]]):
+            maker = self.def_use.definitions.get(value)
+            with self.b.inside(self.mirrors[self.def_use.births[value].blocks[-1]]):
                 if operations.is_container(value.type):
                     self.buffers[value] = self.new_parallel(value)
                 elif isinstance(maker, Call) and (base := self.replayed_base(maker)):

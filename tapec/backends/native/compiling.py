@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec.backends import python
-from tapec.backends.native import limits
+from tapec.backends.native import deoptimisation
 from tapec.backends.native.inventory import Inventory
 from tapec.backends.native.loading.signature import ANY_OBJECT, Items, Signature
 from tapec.backends.native.lowering import Refusal, lower
@@ -52,7 +52,7 @@ class RegionCompiler:
         program, reasons = lower(self.function, self.arrays, parameter_for(signature.arguments))
         program.overlapping = signature.overlapping
         optimise(program)
-        program.saved = limits.arguments_to_save(self.function, program)
+        program.saved = deoptimisation.arguments_to_save(self.function, program)
         text, descriptions = module_of(program, self.inventory.numbers)
         numbered = {self.inventory.numbers[id(at)]: why for at, why in reasons.items()}
         return text, (descriptions, numbered, program.saved)

@@ -13,7 +13,7 @@ import operator
 import numpy as np
 
 from tapec.analysis.shapes import Shapes
-from tapec.backends.python.memory import allocates
+from tapec.backends.python.alias_groups import allocates
 from tapec.backends.python.operators import entry
 from tapec.backends.python.tree import (
     Apply,

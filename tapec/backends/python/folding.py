@@ -9,8 +9,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator
 
+from tapec.backends.python.alias_groups import Memory
 from tapec.backends.python.footprints import Footprint, footprint_of_line
-from tapec.backends.python.memory import Memory
 from tapec.backends.python.operators import BINARY, IN_PLACE, entry
 from tapec.backends.python.tree import (
     LAZY,

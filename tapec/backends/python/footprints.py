@@ -1,4 +1,4 @@
-"""What evaluating an expression reads, writes and may raise, and so which two may change places.
+"""Effect summaries: what an expression reads, writes and may raise, and so which two commute.
 
 Two operations that can only raise the same class of exception may be reordered, since the caller
 sees that class either way. Nothing that may raise moves past an effect.
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tapec.backends.python.memory import OUTSIDE, STACKS, Memory
+from tapec.backends.python.alias_groups import OUTSIDE, STACKS, Memory
 from tapec.backends.python.operators import COMPARISONS, entry, is_elementwise
 from tapec.backends.python.tree import (
     DISPLAYS,

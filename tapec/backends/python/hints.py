@@ -1,4 +1,4 @@
-"""The name that each variable would like: the user's, or one made up from what it holds."""
+"""Name hints: for each variable the user's name, or one made up from what it holds."""
 
 from __future__ import annotations
 

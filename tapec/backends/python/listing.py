@@ -8,11 +8,11 @@ from typing import Any
 from tapec.artifacts.deferred import at_hand
 from tapec.backends import loading
 from tapec.backends.python.algebra import simplify_expressions
+from tapec.backends.python.alias_groups import Memory
 from tapec.backends.python.buffers import reuse_buffers
 from tapec.backends.python.expressions import Speller
 from tapec.backends.python.folding import fold
 from tapec.backends.python.lowering import lower
-from tapec.backends.python.memory import Memory
 from tapec.backends.python.namespace import Namespace, locate
 from tapec.backends.python.naming import choose_names
 from tapec.backends.python.scheduling import schedule

@@ -6,9 +6,9 @@ is made just before the loop that fills it.
 
 from __future__ import annotations
 
+from tapec.backends.python.alias_groups import Memory
 from tapec.backends.python.footprints import footprint_of_line
 from tapec.backends.python.hints import namesakes
-from tapec.backends.python.memory import Memory
 from tapec.backends.python.tree import Apply, Assign, Copy, Line, Syntax, lines_in, reads_of
 from tapec.ir.nodes import Var
 from tapec.ir.types import Stack

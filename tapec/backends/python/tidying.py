@@ -1,4 +1,4 @@
-"""Cleans up a tree whose variables have their names.
+"""Peephole clean-ups on a tree whose variables have their names.
 
 Copies of a name to itself go, the others are put in an order that needs no temporary, and branches
 and loops take the shape that a person would give them: `while`, `continue`, no empty arm.

@@ -41,7 +41,7 @@ def unoptimised(is_wanted=True):
     """
     machine = jit._machine
     return mock.patch.object(
-        jit, "_machine", lambda target, hasty: machine(target, hasty or is_wanted)
+        jit, "_machine", lambda target, is_unoptimised: machine(target, is_unoptimised or is_wanted)
     )
 
 

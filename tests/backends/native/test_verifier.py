@@ -6,8 +6,8 @@ import pytest
 import tapec
 from tapec.backends.native import passes
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.expressions import BOOL, FLOAT, ONE, TRUE, ZERO
-from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.loops.nodes import (
     Allocate,
     Block,

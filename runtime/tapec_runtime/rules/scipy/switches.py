@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import Nondifferentiable, lookup
 from tapec_runtime.tape import decisions
 from tapec_runtime.tape.access import exposed, is_active
 from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.operations import as_array
-from tapec_runtime.tape.results import list_leaves
 from tapec_runtime.tape.tensor import is_numeric
 
 

@@ -13,8 +13,8 @@ from tapec.backends.native.loading import objects
 from tapec.backends.native.loading.conventions import EXHAUSTED
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
+from tapec.backends.native.loops.buffers import Buffer, View
 from tapec.backends.native.loops.expressions import BOOL, COMPLEX, FALSE, INT, ONE, TRUE, Expr
-from tapec.backends.native.loops.memory import Buffer, View
 from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value, Variant
 
 

@@ -13,7 +13,7 @@ from tapec.backends.native.codegen import runtime
 from tapec.backends.native.codegen.text import NULL, Code, Writer, i64
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loading import objects
-from tapec.backends.native.loops.memory import Buffer
+from tapec.backends.native.loops.buffers import Buffer
 
 #: The label that leaves with an exception that is already set.
 UNWIND = "unwind"

@@ -20,7 +20,7 @@ from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED, UNDE
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
-from tapec.backends.native.loops.memory import OBJECT, Buffer, View
+from tapec.backends.native.loops.buffers import OBJECT, Buffer, View
 from tapec.backends.native.loops.nodes import Program
 
 # Beyond so many lines, LLVM's optimiser takes far more than its share of time.

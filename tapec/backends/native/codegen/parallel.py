@@ -13,8 +13,8 @@ from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import buffers_of, distinct_axes
+from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.expressions import ONE, Expr
-from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.loops.nodes import Kernel, Write
 
 # A chunk costs at least this much, some tens of microseconds, or it is not worth handing over.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tapec.backends.native.codegen.text import Code, i32, suffix_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.library import linalg
-from tapec.backends.native.loops.memory import View
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.nodes import Routine
 
 

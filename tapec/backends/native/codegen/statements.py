@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tapec.backends.native import limits
+from tapec.backends.native import deoptimisation
 from tapec.backends.native.codegen import boxing, parallel, runtime
 from tapec.backends.native.codegen.frame import FUEL, RETRY, UNWIND, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
@@ -21,8 +21,8 @@ from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.buffers import Buffer, View, dense_strides, is_tiny, static_size
 from tapec.backends.native.loops.expressions import INT, TRUE, Expr
-from tapec.backends.native.loops.memory import Buffer, View, dense_strides, is_tiny, static_size
 from tapec.backends.native.loops.nodes import Block, Program, Scalar, Source, Target, Value
 
 # The largest buffer, and the most bytes in all, that go in the function's frame.
@@ -49,7 +49,7 @@ class StatementWriter:
         written = aliasing.origins_of(at for each in statements for at in aliasing.written_by(each))
         foreign = aliasing.origins_of(aliasing.exposed - aliasing.allocated)
         self._only_reads = written.isdisjoint(foreign)
-        self._may_retry = bool(program.saved) or limits.traces(program, aliasing) == set()
+        self._may_retry = bool(program.saved) or deoptimisation.traces(program, aliasing) == set()
         self._local_bytes = 0
         #: The buffers and stacks that the current block has yet to give up.
         self._owned: dict[Buffer | nodes.Stack, None] = {}

@@ -13,8 +13,8 @@ from tapec.backends.native.codegen import access, operations
 from tapec.backends.native.codegen.text import Code, Writer, counting, literal, type_of
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Buffer, View
 from tapec.backends.native.loops.expressions import INT, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, View
 
 LANE = ex.axis(0)
 #: An integer, and its weight in a sum.

@@ -1,4 +1,4 @@
-"""How much work a statement does, which decides where the code polls for Ctrl-C."""
+"""The cost of each statement, which decides where the code polls for Ctrl-C."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ def cached_code(
     make: Callable[[], tuple[str, Metadata]],
     symbols: Mapping[str, int] | None = None,
     *,
-    hasty: bool = False,
+    unoptimised: bool = False,
 ) -> tuple[jit.Code, Metadata]:
     """Return the code and metadata for `key`, calling `make` for IR text and metadata on a miss.
 
@@ -31,7 +31,7 @@ def cached_code(
         with suppress(jit.LinkError):
             return jit.load(jit.ObjectCode(*fields), symbols), metadata
     text, metadata = make()
-    compiled = jit.compile_object(text, hasty=hasty)
+    compiled = jit.compile_object(text, unoptimised=unoptimised)
     code = jit.load(compiled, symbols)
     entry: Any = tuple(compiled), metadata
     disk.write(whole_key, marshal.dumps(entry))

@@ -20,7 +20,7 @@ _PASSES = (
     *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg"),
     *("loop_rotate", "instruction_combine", "simplify_cfg"),
 )
-_HASTY_PASSES = _PASSES[:3]
+_FEWEST_PASSES = _PASSES[:3]
 
 # A finaliser may run on any thread, under any lock, so it only queues its code for the next load.
 _unused: list[Any] = []
@@ -124,12 +124,14 @@ def compile_text(text: str, symbols: Mapping[str, int] | None = None) -> Code:
     return load(compile_object(text), symbols)
 
 
-def compile_object(text: str, target: Target | None = None, *, hasty: bool = False) -> ObjectCode:
+def compile_object(
+    text: str, target: Target | None = None, *, unoptimised: bool = False
+) -> ObjectCode:
     """Optimise a module and generate its code. It exports each function that is not internal.
 
-    A `hasty` compile hardly optimises, which suits code that does little but make calls.
+    An `unoptimised` compile suits code that does little but make calls.
     """
-    with _optimized(text, target, hasty) as (module, machine):
+    with _optimized(text, target, unoptimised) as (module, machine):
         external = _llvm().Linkage.external
         functions = [f for f in module.functions if not f.name.startswith("llvm.")]
         exports = [f.name for f in functions if not f.is_declaration and f.linkage == external]
@@ -163,13 +165,15 @@ def assembly(text: str, target: Target | None = None) -> str:
 
 
 @contextmanager
-def _optimized(text: str, target: Target | None, hasty: bool = False) -> Iterator[tuple[Any, Any]]:
+def _optimized(
+    text: str, target: Target | None, unoptimised: bool = False
+) -> Iterator[tuple[Any, Any]]:
     with compiling:
-        machine = _machine(target or host(), hasty)
+        machine = _machine(target or host(), unoptimised)
         header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
         # Where LLVM 22's SROA merges vector stores, it may put a shuffle ahead of its operand.
         # Generating code from that would abort the process, so the passes' work is verified too.
-        passes = _HASTY_PASSES if hasty else _PASSES
+        passes = _FEWEST_PASSES if unoptimised else _PASSES
         for names in (passes, [name for name in passes if name != "sroa"]):
             # A context never frees its constants and types, so each module gets one of its own.
             with (
@@ -214,7 +218,7 @@ def _llvm() -> Any:
 
 
 @functools.cache
-def _machine(target: Target, hasty: bool) -> Any:
+def _machine(target: Target, unoptimised: bool) -> Any:
     llvm, features = _llvm(), target.features
     if target.triple != host().triple:
         llvm.initialize_all_targets()
@@ -224,7 +228,7 @@ def _machine(target: Target, hasty: bool) -> Any:
     # JITLink keeps an object's sections together, so that constants are one short offset away.
     layout = {"reloc": "pic", "codemodel": "small"} if _has_jit_link(target) else {}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=features, opt=0 if hasty else 2, jit=True, **layout
+        cpu=target.cpu, features=features, opt=0 if unoptimised else 2, jit=True, **layout
     )
 
 

@@ -48,7 +48,7 @@ def _runtime() -> jit.Code:
 
         return runtime.text(), None
 
-    return cache.cached_code("runtime", make, objects.numpy_symbols(), hasty=True)[0]
+    return cache.cached_code("runtime", make, objects.numpy_symbols(), unoptimised=True)[0]
 
 
 def _routine_text(symbol: str) -> tuple[str, None]:
@@ -72,7 +72,8 @@ def _resolve(symbol: str) -> tuple[int, object]:
         symbol,
         lambda: _routine_text(symbol),
         Symbols(),
-        hasty=symbol == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
+        unoptimised=symbol
+        == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
     )
     return code.address(symbol), code
 

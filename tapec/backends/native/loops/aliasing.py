@@ -1,4 +1,4 @@
-"""Which buffers may share memory, and which of them each statement reads and writes.
+"""Alias analysis for buffers: which may share memory, and which each statement reads and writes.
 
 A buffer's origins are the allocations, parameters and callbacks' results whose memory it may have.
 """
@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.buffers import Buffer, View
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import Buffer, View
 from tapec.backends.native.loops.nodes import Program, Source, Statement, Target
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from tapec.backends.native.loading.records import tag_of
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Buffer, Shape, View
 from tapec.backends.native.loops.expressions import COMPLEX, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.ir import nodes as ir
 from tapec.system.lean import dataclass
 

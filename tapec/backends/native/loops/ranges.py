@@ -1,4 +1,4 @@
-"""What is known of an integer before it is computed, which is how bounds checks disappear.
+"""Range analysis for integers, which is how bounds checks disappear.
 
 Every integer expression has a numeric interval. `is_nonnegative` also follows symbolic bounds, such
 as a counter's being less than its loop's length. Neither trusts arithmetic that may wrap around.

@@ -13,8 +13,8 @@ from collections.abc import Iterable, Sequence
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import loads_of
+from tapec.backends.native.loops.buffers import Buffer, Shape, View
 from tapec.backends.native.loops.expressions import BOOL, INT, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.backends.native.loops.nodes import Block, Program, Source, Statement, Target
 from tapec.ir.verifier import InvalidIRError
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Shape, View
 from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Shape, View
 from tapec.backends.native.loops.nodes import Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (

@@ -19,8 +19,8 @@ import numpy as np
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import distinct_axes
+from tapec.backends.native.loops.buffers import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.expressions import FALSE, INT, ONE, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Scalar, Value, Write
 from tapec.ir import nodes as ir
 

@@ -16,8 +16,8 @@ import numpy as np
 from tapec.analysis.inference import result_type
 from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import OBJECT, Buffer, Shape, View, dense_strides
 from tapec.backends.native.loops.expressions import COMPLEX, FALSE, FLOAT, INT, TRUE, Expr
-from tapec.backends.native.loops.memory import OBJECT, Buffer, Shape, View, dense_strides
 from tapec.backends.native.loops.nodes import (
     Boxed,
     Callback,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import COMPLEX, FALSE, FLOAT, Expr, apply
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import (
     Complex,
     Known,

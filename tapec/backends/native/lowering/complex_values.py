@@ -11,8 +11,8 @@ from typing import Any
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.buffers import Buffer, Shape, View, positions
 from tapec.backends.native.loops.expressions import FLOAT, ONE, ZERO
-from tapec.backends.native.loops.memory import Buffer, Shape, View, positions
 from tapec.backends.native.loops.nodes import Complex, Program, Scalar, Value
 from tapec.backends.native.lowering.broadcasting import memory_order
 from tapec.backends.native.lowering.builder import Builder, Unsupported

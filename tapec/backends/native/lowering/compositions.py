@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import BOOL, INT, TRUE, Expr, apply
-from tapec.backends.native.loops.memory import View, dense_strides
 from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import Number, array, element_of, number, static

@@ -11,8 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View, dense_strides, static_size
 from tapec.backends.native.loops.expressions import FLOAT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View, dense_strides, static_size
 from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering.broadcasting import common_shape, stretched
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

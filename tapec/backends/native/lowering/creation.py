@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Shape, View
 from tapec.backends.native.loops.expressions import FALSE, FLOAT, INT, ZERO, Expr
-from tapec.backends.native.loops.memory import Shape, View
 from tapec.backends.native.loops.nodes import Scalar, Value
 from tapec.backends.native.lowering.broadcasting import check_fits, element_in, memory_order
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

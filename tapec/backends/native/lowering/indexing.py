@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import FLOAT, INT, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import View, dense_strides
 from tapec.backends.native.loops.nodes import Limitation, Scalar, Value
 from tapec.backends.native.lowering import subscripts
 from tapec.backends.native.lowering.broadcasting import check_fits, element_in, memory_order

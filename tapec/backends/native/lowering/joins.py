@@ -18,8 +18,8 @@ import numpy as np
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loading.records import tag_of
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import OBJECT, Buffer, View, dense_strides, is_tiny
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny
 from tapec.backends.native.loops.nodes import (
     Boxed,
     Complex,

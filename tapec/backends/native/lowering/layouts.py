@@ -14,8 +14,8 @@ import numpy as np
 from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loading.records import MEMORY, Layout
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import OBJECT, Buffer, View, dense_strides, is_tiny, points
 from tapec.backends.native.loops.expressions import BOOL, INT, Expr
-from tapec.backends.native.loops.memory import OBJECT, Buffer, View, dense_strides, is_tiny, points
 from tapec.backends.native.loops.nodes import (
     Boxed,
     Known,

@@ -14,8 +14,8 @@ from numpy.linalg import LinAlgError
 
 from tapec.backends.native.library.linalg import Status
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Routine, Value
 from tapec.backends.native.lowering.broadcasting import common_shape, stretched
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

@@ -16,8 +16,8 @@ from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.buffers import Buffer, Shape, View
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View
 from tapec.backends.native.loops.nodes import Program, Scalar, Value
 from tapec.backends.native.lowering import list_uses, subscripts
 from tapec.backends.native.lowering.broadcasting import check_fits, element_in

@@ -15,8 +15,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tapec.backends.native.loading.conventions import LONGEST, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
+from tapec.backends.native.loops.buffers import Shape, View, static_size
 from tapec.backends.native.loops.expressions import BOOL, FALSE, INT, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Shape, View, static_size
 from tapec.backends.native.loops.nodes import Complex, Known, Scalar, Value, Variant
 from tapec.backends.native.lowering.builder import Builder, Unsupported
 

@@ -18,6 +18,7 @@ from tapec.backends.native.loading.signature import (
     Size,
 )
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import OBJECT, Buffer, dense_strides
 from tapec.backends.native.loops.expressions import (
     COMPLEX,
     FALSE,
@@ -28,7 +29,6 @@ from tapec.backends.native.loops.expressions import (
     ZERO,
     Expr,
 )
-from tapec.backends.native.loops.memory import OBJECT, Buffer, dense_strides
 from tapec.backends.native.loops.nodes import Boxed, Complex, Known, Scalar, Stack, Value
 from tapec.backends.native.lowering.complex_values import interleaved
 

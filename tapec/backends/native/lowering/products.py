@@ -7,8 +7,8 @@ import operator
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View, static_size
 from tapec.backends.native.loops.expressions import BOOL, ONE
-from tapec.backends.native.loops.memory import View, static_size
 from tapec.backends.native.loops.nodes import Routine, Value
 from tapec.backends.native.lowering.broadcasting import common_shape, stretched
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

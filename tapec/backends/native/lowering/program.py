@@ -15,8 +15,8 @@ from typing import Any
 from tapec.backends.native.loading.conventions import LONGEST, RAISING
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Boxed, Program, Scalar, Stack, Value, Variant
 from tapec.backends.native.lowering import (
     callbacks,

@@ -16,8 +16,8 @@ import numpy as np
 
 from tapec.backends.native.loading.conventions import EXACT_IN_FLOAT
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Block, Boxed, If, Known, Limitation, Scalar, Value
 from tapec.backends.native.lowering import ufuncs
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

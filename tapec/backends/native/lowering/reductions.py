@@ -9,8 +9,8 @@ import numpy as np
 
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, ONE, TRUE, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Scalar, Value
 from tapec.backends.native.lowering.broadcasting import memory_order
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

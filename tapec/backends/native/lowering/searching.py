@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (

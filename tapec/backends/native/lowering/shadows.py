@@ -8,8 +8,8 @@ import numpy as np
 
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Buffer, Shape, View, dense_strides, positions
 from tapec.backends.native.loops.expressions import FALSE, FLOAT, ONE, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Alias, Known, Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import array, number, shape_of, shape_text

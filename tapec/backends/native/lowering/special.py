@@ -10,8 +10,8 @@ import numpy as np
 
 from tapec.backends.native.loading import routines
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, Expr, apply
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Routine, Value
 from tapec.backends.native.lowering.broadcasting import common_shape, element_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_family

@@ -12,8 +12,8 @@ import numpy as np
 
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Shape, View
 from tapec.backends.native.loops.expressions import BOOL, INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import Shape, View
 from tapec.backends.native.loops.nodes import Known, Scalar, Value
 from tapec.backends.native.lowering.broadcasting import check_fits, common_shape, position_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers

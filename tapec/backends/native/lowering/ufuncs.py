@@ -13,8 +13,8 @@ import numpy as np
 from tapec.backends.native.loading.conventions import EXACT_IN_FLOAT, is_supported
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import ranges
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import BOOL, FALSE, FLOAT, INT, TRUE, Expr, apply
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Scalar, Value
 from tapec.backends.native.lowering.broadcasting import (
     check_fits,

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.buffers import Buffer, Shape, View, dense_strides, static_size
 from tapec.backends.native.loops.expressions import FALSE, ONE, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View, dense_strides, static_size
 from tapec.backends.native.loops.nodes import Alias, Known, Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (

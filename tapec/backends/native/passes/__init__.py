@@ -4,11 +4,11 @@ from tapec.backends.native.loops.nodes import Program
 from tapec.backends.native.loops.verifier import Verifier
 from tapec.backends.native.passes.by_value import pass_by_value
 from tapec.backends.native.passes.dead_code import remove_dead_code
-from tapec.backends.native.passes.inlining import inline_producers
 from tapec.backends.native.passes.layout import choose_layouts
 from tapec.backends.native.passes.lifetimes import mark_lifetimes
-from tapec.backends.native.passes.merging import merge_kernels
+from tapec.backends.native.passes.loop_fusion import merge_kernels
 from tapec.backends.native.passes.overwriting import overwrite_dead_operands
+from tapec.backends.native.passes.producer_fusion import inline_producers
 from tapec.backends.native.passes.products import fold_products
 from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
 from tapec.backends.native.passes.stencils import gather_stencils

@@ -1,4 +1,4 @@
-"""Passes tiny arrays through slots as their elements, so that they can live in registers.
+"""Scalar replacement: passes tiny arrays as their elements, so that they can live in registers.
 
 A copy stands for an array only if nothing writes to the array once it has gone through a slot, and
 Python never gets to compare the two.
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, flows
-from tapec.backends.native.loops.memory import (
+from tapec.backends.native.loops.buffers import (
     OBJECT,
     Buffer,
     View,

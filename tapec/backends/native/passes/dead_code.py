@@ -11,7 +11,7 @@ from typing import Any
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
-from tapec.backends.native.loops.memory import Buffer, View
+from tapec.backends.native.loops.buffers import Buffer, View
 from tapec.backends.native.loops.nodes import Block, Program, Source, Statement, Target
 
 

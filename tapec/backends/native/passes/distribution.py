@@ -1,7 +1,13 @@
-"""Splits a loop over scalars into kernels, and a smaller loop with only what truly recurs.
+"""Loop distribution: splits a loop over scalars into kernels, and a loop with only what recurs.
 
 What no earlier pass affects can be computed for all the passes ahead, and what no later pass needs
 can be computed for all of them afterwards. If nothing recurs, the whole loop is one kernel.
+
+    for i in range(n):                      kernel i < n: t[i] = exp(x[i])
+        s = 0.9 * s + exp(x[i])     ->      for i in range(n): u[i] = s = 0.9 * s + t[i]
+        y[i] = log(s)                       kernel i < n: y[i] = log(u[i])
+
+Work moves out only if it costs more than its trip through memory.
 """
 
 from __future__ import annotations
@@ -21,7 +27,7 @@ from tapec.backends.native.passes.iterations import (
     may_regroup,
     meetings,
 )
-from tapec.backends.native.passes.linear import regrouped
+from tapec.backends.native.passes.linear_recurrences import regrouped
 from tapec.backends.native.passes.recurrences import (
     Carried,
     Surroundings,
@@ -161,14 +167,14 @@ class _Distribution:
     def statements(self) -> list[Statement]:
         following = [each.following for each in self.recurring]
         everything = [*following, *_exprs(self.writes), *self.checked]
-        ordered, late, fragile = self._dependences(ex.elements_in(everything))
+        ordered, dependent, anti_dependent = self._dependences(ex.elements_in(everything))
         # These exist only inside the remaining loop.
-        late.update(each.variable for each in self.recurring)
-        sources = set(late)
+        dependent.update(each.variable for each in self.recurring)
+        sources = set(dependent)
         for expr in ex.walk(everything):
-            if not late.isdisjoint(expr.args):
-                late.add(expr)
-        if not late.isdisjoint(self.checked):
+            if not dependent.isdisjoint(expr.args):
+                dependent.add(expr)
+        if not dependent.isdisjoint(self.checked):
             raise Irregular
         checks = [x for guard in self.ahead for x in self.around.check_ahead(guard, self.count)]
 
@@ -177,22 +183,26 @@ class _Distribution:
         if self._is_visible(inside) and self._is_visible(later):
             inside, later = list(self.writes), []  # Ctrl-C could come between the two.
         core = set(ex.walk([*following, *_exprs(inside), *sources]))
-        dear = border([*following, *_exprs(inside)], lambda expr: expr not in late)
-        early = dict.fromkeys(expr for expr in dear if self._cost([expr], set()) >= _WORTH_MOVING)
+        expensive = border([*following, *_exprs(inside)], lambda expr: expr not in dependent)
+        early = dict.fromkeys(
+            expr for expr in expensive if self._cost([expr], set()) >= _WORTH_MOVING
+        )
         if not (early or later or self._has_changed):
             raise Irregular
         # Anything else that the last kernel needs, it computes from what is still there.
-        clobbered = {load for load, write in fragile if write in inside or load is not write.target}
+        clobbered = {
+            load for load, write in anti_dependent if write in inside or load is not write.target
+        }
 
         def is_gone(expr: Expr) -> bool:
-            return expr in early or expr in clobbered or (expr in late and expr in core)
+            return expr in early or expr in clobbered or (expr in dependent and expr in core)
 
         gone = [*early, *border(_exprs(later), is_gone)]
         places = {
             expr: self.around.array(expr.dtype, (self.count,)) for expr in dict.fromkeys(gone)
         }
-        staged = {expr: place for expr, place in places.items() if expr not in late}
-        inside += [Write(place, expr) for expr, place in places.items() if expr in late]
+        staged = {expr: place for expr, place in places.items() if expr not in dependent}
+        inside += [Write(place, expr) for expr, place in places.items() if expr in dependent]
         body: list[Statement] = []
         if staged:
             body.append(Kernel((self.count,), [Write(at, expr) for expr, at in staged.items()]))
@@ -209,9 +219,9 @@ class _Distribution:
         if not recurring:
             return free
         core = set(ex.walk(recurring))
-        dear = [write for write in free if write.value not in core]
-        saving = self._cost([write.value for write in dear], core)
-        return dear if saving >= _WORTH_MOVING else []
+        expensive = [write for write in free if write.value not in core]
+        saving = self._cost([write.value for write in expensive], core)
+        return expensive if saving >= _WORTH_MOVING else []
 
     def _cost(self, roots: list[Expr], free: set[Expr]) -> int:
         """Return the cost in each pass of the roots, beyond that of what is computed anyway."""
@@ -226,19 +236,19 @@ class _Distribution:
     ) -> tuple[list[Write], set[Expr], list[tuple[Expr, Write]]]:
         """Return the writes that must keep their order, and two kinds of load.
 
-        A late load may see an earlier pass's write. A fragile one must come before a write.
+        A dependent load may see an earlier pass's write. An anti-dependent one must precede a write.
         """
         ordered: dict[Write, None] = {}
-        late, fragile = set(), []
+        dependent, anti_dependent = set(), []
         for write, other, (apart,) in meetings(self.aliasing, self.writes, loads, 1, self.depth):
             if isinstance(other, Write):
                 ordered.update({write: None} if apart != 0 else {})
             elif apart is None or apart > 0:
                 ordered[write] = None
-                late.add(other)
+                dependent.add(other)
             else:
-                fragile.append((other, write))
-        return list(ordered), late, fragile
+                anti_dependent.append((other, write))
+        return list(ordered), dependent, anti_dependent
 
     def _remaining_loop(self, writes: list[Write], following: tuple[Expr, ...]) -> nodes.Loop:
         body = Block()

@@ -1,4 +1,4 @@
-"""One pass of a scalar loop as pure expressions of the state that the pass starts from.
+"""If-conversion: one pass of a scalar loop as pure expressions of the state that it starts from.
 
 Branches become selects, short inner loops are written out, and a load of what the pass itself has
 stored becomes the stored value. In this form it is plain which passes depend on which.

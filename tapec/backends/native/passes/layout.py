@@ -17,8 +17,8 @@ from tapec.backends.native.loading import jit
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, flows
+from tapec.backends.native.loops.buffers import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import Buffer, View, dense_strides, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Loop, Program, Routine, Write
 
 _THINNEST, _WIDEST, _SHORTEST = 2, 12, 64

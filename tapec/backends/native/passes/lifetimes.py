@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import buffers_of
-from tapec.backends.native.loops.memory import Buffer
+from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.nodes import Block, Program, Source, Statement, Target
 
 

@@ -1,4 +1,4 @@
-"""Lets a kernel write its result over an operand that it is the last to read.
+"""Buffer reuse: lets a kernel write its result over an operand that it is the last to read.
 
 The result then needs no memory of its own, and finds its lines in the cache already.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, loads_of
-from tapec.backends.native.loops.memory import Buffer, positions
+from tapec.backends.native.loops.buffers import Buffer, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement
 
 # A smaller buffer stays in the cache anyway.

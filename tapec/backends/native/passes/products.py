@@ -12,8 +12,8 @@ from collections import defaultdict
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, is_one_to_one
+from tapec.backends.native.loops.buffers import Buffer, View
 from tapec.backends.native.loops.expressions import ONE, Expr
-from tapec.backends.native.loops.memory import Buffer, View
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Routine, Statement, Write
 
 

@@ -1,4 +1,4 @@
-"""What a loop's carried values and checks become when its passes no longer run one by one."""
+"""Reductions, induction variables and deferred checks, for loops that become kernels."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.buffers import Buffer, Shape, dense_strides
 from tapec.backends.native.loops.expressions import FALSE, INT, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, dense_strides
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
 from tapec.backends.native.passes.iterations import Guard, Irregular, increment
 

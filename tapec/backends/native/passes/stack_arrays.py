@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
+from tapec.backends.native.loops.buffers import Buffer, Shape, dense_strides, static_size
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, dense_strides, static_size
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
 # More arrays than this are more streams than the processor can follow.

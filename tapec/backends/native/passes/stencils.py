@@ -14,8 +14,8 @@ from typing import NamedTuple
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, loads_of
+from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.expressions import ONE, TRUE, ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
 _FARTHEST_SHIFT, _SHORTEST_ROW, _MOST_COST, _REACH = 4, 24, 60, 100

@@ -8,8 +8,8 @@ from __future__ import annotations
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.buffers import Buffer, is_tiny, points, static_size
 from tapec.backends.native.loops.expressions import Expr
-from tapec.backends.native.loops.memory import Buffer, is_tiny, points, static_size
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
 #: For each tiny buffer, the values that its elements are known to have.

@@ -1,4 +1,4 @@
-"""Finds the kernels in loops over scalars."""
+"""Loop vectorisation: turns loops over scalars into kernels."""
 
 from __future__ import annotations
 

@@ -1,8 +1,16 @@
-"""Runs two nested loops along their diagonals, when each cell needs its neighbours' results.
+"""Loop skewing: runs a nest of two loops along its diagonals, if each cell needs its neighbours.
 
 In a dynamic program or a Gauss-Seidel sweep neither loop can be vectorised, but the cells of one
 diagonal are independent. Arrays that only machine code sees are given strides under which a
 diagonal lies in one piece.
+
+    for i in range(n):                          for d in range(n + m - 1):
+        for j in range(m):              ->          kernel i in the rows that cross diagonal d:
+            a[i+1, j+1] =                               j = d - i
+                f(a[i, j+1], a[i+1, j])                 a[i+1, j+1] = f(a[i, j+1], a[i+1, j])
+
+A cell that also read `a[i, j+2]` would need each row to lag two columns behind the one above: a
+skew of two.
 """
 
 from __future__ import annotations
@@ -11,8 +19,8 @@ from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, loads_of
+from tapec.backends.native.loops.buffers import Buffer, View, dense_strides
 from tapec.backends.native.loops.expressions import ZERO, Expr
-from tapec.backends.native.loops.memory import Buffer, View, dense_strides
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 from tapec.backends.native.passes.iterations import (
     Irregular,

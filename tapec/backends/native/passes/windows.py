@@ -1,4 +1,4 @@
-"""Keeps in registers the few elements of an array that a recurrence is sliding over.
+"""Predictive commoning: keeps in registers the few elements that a recurrence slides over.
 
 In `e[t] = y[t] - a * e[t - 1]`, each pass would wait for the last one's store to come back from
 memory. Here `e[t - 1]` becomes a carried value instead. So does `y[i]` in a loop over `j` that does

@@ -1,4 +1,4 @@
-"""For a function that runs undifferentiated, on copies, and gets its derivative some other way.
+"""Infers the result types of a call that has a custom derivative.
 
 Its source is traced apart, only to learn the structure and types of its result, as a real nest of
 sketches, and whether it has effects. The compiled code checks the result against those types.
@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis.aliases import Aliases
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import is_outward
-from tapec.analysis.layout import Layout
 from tapec.artifacts import guards
 from tapec.artifacts.guards import Is, Known, Term
 from tapec.frontend import containers, objects, operands, tracing
@@ -77,11 +77,11 @@ def require_same(t: Tracer, term: Term, function: Any) -> None:
 def _is_pure(trace: tracing.Trace) -> bool:
     """Tell whether a function changes nothing but its arguments, which are copies."""
     program, sources = trace.program, trace.tracer.externals.variables
-    aliases = Aliases(program, Layout(program.function))
+    aliases = Aliases(program, DefUse(program.function))
     examples = {each: getattr(sources.get(each), "example", None) for each in program.inputs}
     others = (each for each, example in examples.items() if type(example) is not types.Sketch)
     changes_outside = any(map(aliases.is_written, others))
-    return not changes_outside and not any(map(is_outward, aliases.layout.statements))
+    return not changes_outside and not any(map(is_outward, aliases.def_use.statements))
 
 
 def argument(t: Tracer, value: Value, is_sink: bool) -> Operand:

@@ -1,4 +1,4 @@
-"""Does to a twin what the program does to a written array, or to a real list, tuple or dict."""
+"""Tangents of writes: repeats on a twin each write to an array, a list, a tuple or a dict."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Checkpoints on the tape: a stretch of steps gives up the arrays that it can compute again.
+"""Checkpoints on the tape: a segment of steps gives up the arrays that it can compute again.
 
 The user's code never runs twice. What is replayed is the recorded NumPy calls, from private copies
-of what came into the stretch, so closures, writes, random draws and effects need no care. An array
+of what came into the segment, so closures, writes, random draws and effects need no care. An array
 that a rule reads is given up only once a first replay has reproduced it exactly.
 """
 
@@ -22,7 +22,7 @@ from tapec_runtime.tape.steps import PickStep, RuleStep, SequenceStep, Step
 
 
 class _Gap(Step):
-    """Holds the place of a step, and its edges, until its stretch is replayed."""
+    """Holds the place of a step, and its edges, until its segment is replayed."""
 
     __slots__ = ()
 
@@ -31,7 +31,7 @@ class _Gap(Step):
 
 
 class _Load:
-    """A load, with its cell numbers compressed, and the elements that the stretch did not store."""
+    """A load, with its cell numbers compressed, and the elements that the segment did not store."""
 
     def __init__(self, step: LoadStep) -> None:
         self.step, self.shape = copy.copy(step), step.cells[0].shape
@@ -44,11 +44,11 @@ class _Load:
 
 
 class _Replay:
-    """One run through a stretch. In a thinned step, a node stands for the array that it names."""
+    """One run through a segment. In a thinned step, a node stands for the array that it names."""
 
     def __init__(self, cells: range) -> None:
         self.known: dict[Any, Any] = {}
-        # The first element stands for every cell from before the stretch.
+        # The first element stands for every cell from before the segment.
         self._stored, self._before = np.zeros(len(cells) + 1), cells.start - 1
 
     def stored(self, cells: np.ndarray, dtype: Any) -> np.ndarray:
@@ -88,8 +88,8 @@ class _Replay:
         return self.known[held] if type(held) is Node else held
 
 
-class Stretch(Step):
-    """Ends a stretch. A sweep that comes to it has it put the whole steps back."""
+class Segment(Step):
+    """Ends a segment. A sweep that comes to it has it put the whole steps back."""
 
     __slots__ = ("_cells", "_thin")
 
@@ -103,7 +103,7 @@ class Stretch(Step):
 
 
 class _Thinning:
-    """Makes the thin form of each step of a stretch in turn, replaying it as it goes."""
+    """Makes the thin form of each step of a segment in turn, replaying it as it goes."""
 
     def __init__(self, trace: Trace, cells: range) -> None:
         self._trace, self._cells, self._replay = trace, cells, _Replay(cells)
@@ -185,7 +185,7 @@ def _serves(found: Any, held: Any, is_read: bool) -> bool:
 
 
 def begin(trace: Trace) -> Callable[[], None]:
-    """Start a stretch, and return the function that ends it."""
+    """Start a segment, and return the function that ends it."""
     steps, start, first_cell = trace.steps, len(trace.steps), trace.cell_count
 
     def end() -> None:
@@ -198,7 +198,7 @@ def begin(trace: Trace) -> Callable[[], None]:
                 if (found := thinning.thin(step)) is not None:
                     thin[position], steps[position] = found, _Gap(step)
         if thin:
-            steps.append(Stretch(cells, thin))
+            steps.append(Segment(cells, thin))
         if trace.indexed > start:
             _unlist(trace, {whole[position - start] for position in thin})
 

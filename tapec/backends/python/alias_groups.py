@@ -1,4 +1,4 @@
-"""Which values of a function may share memory, as a bit for each group of them.
+"""Alias groups for the Python back end: a bit for each set of values that may share memory.
 
 Arguments, constants and all that unknown code has seen form one group. The answer errs only
 towards sharing, so it can say that a store leaves an expression's operands alone.

@@ -1,4 +1,4 @@
-"""Has a derivative's code look out for singular points.
+"""Instruments a derivative with run-time checks for singular points.
 
 `add_notes` follows each suspect call of a traced function with a marker, `note`, which the
 transforms carry along. Finished code then takes one of three forms:
@@ -137,7 +137,7 @@ def _add_for(b: DerivativeBuilder, program: Program, suspects: Suspects) -> None
         if loop and not suspect.sides:  # It reads `stop`, which is known only at the end of a pass.
             loop.body.statements += added
         else:
-            block = suspects.layout.points[call].blocks[-1].statements
+            block = suspects.def_use.points[call].blocks[-1].statements
             after = block.index(call) + 1
             block[after:after] = added
     b.block, b.span = outer

@@ -1,4 +1,4 @@
-"""Merges the heaps of two paths that join, with a new IR value for each field that differs."""
+"""Joins the heaps of two paths, with a new SSA value for each field that differs."""
 
 from __future__ import annotations
 

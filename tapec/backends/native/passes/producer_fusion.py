@@ -1,4 +1,4 @@
-"""Computes an array's elements where they are read, so that the array need not exist.
+"""Producer fusion: computes an array's elements where they are read, so it need not exist.
 
 A kernel that fills a fresh buffer is a producer. A load from that buffer becomes the producer's
 value, if nothing has changed what the value reads, and if that is no more work than the load.
@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, is_one_to_one, loads_of
+from tapec.backends.native.loops.buffers import Buffer, Shape, View, positions
 from tapec.backends.native.loops.expressions import ONE, Expr
-from tapec.backends.native.loops.memory import Buffer, Shape, View, positions
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Write
 
 # What may be computed again for each reader, and what may go into one expression at all.

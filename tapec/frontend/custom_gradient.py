@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapec.artifacts import guards
-from tapec.frontend import containers, opaque, operands, surveying
+from tapec.frontend import containers, opaque, operands, result_types
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Value
 from tapec.ir import types
@@ -28,27 +28,28 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
     function = external.example.function
     if t.order > 1 or "inner" in t.path or externals.tensors is not None:
         t.refuse("A custom gradient compiles only for first derivatives in reverse mode.")
-    inputs = list(surveying.leaves_of(t, Fixed(tuple(args))))
+    inputs = list(result_types.leaves_of(t, Fixed(tuple(args))))
     kinds = [getattr(leaf, "type", types.ANY) for leaf in inputs]
     others = [
-        getattr(v, "type", types.ANY) for v in surveying.leaves_of(t, Fixed(tuple(kwargs.values())))
+        getattr(v, "type", types.ANY)
+        for v in result_types.leaves_of(t, Fixed(tuple(kwargs.values())))
     ]
     if any(map(types.is_differentiable, others)) or not all(
         isinstance(kind, types.Num) or not types.is_mutable(kind) for kind in kinds
     ):
         t.refuse("A custom gradient compiles only if it gets its numbers and arrays by position.")
-    surveying.require_same(t, guards.attribute(external.term, "function"), function)
-    form, _ = surveying.survey(t, function, args, kwargs, _value_in)
-    if form is surveying.ANY_NUMBER:
+    result_types.require_same(t, guards.attribute(external.term, "function"), function)
+    form, _ = result_types.survey(t, function, args, kwargs, _value_in)
+    if form is result_types.ANY_NUMBER:
         t.refuse("The compiler cannot tell what this function with a custom gradient returns.")
     t.relies_on_order = True
 
-    leaves = surveying.types_in(form)
-    given = Pack(tuple, tuple(surveying.argument(t, arg, is_sink=True) for arg in args))
+    leaves = result_types.types_in(form)
+    given = Pack(tuple, tuple(result_types.argument(t, arg, is_sink=True) for arg in args))
     named = operands.operand(t, t.allocate(dict, dict(kwargs)))
     t.emit(
         forward,
-        [callee, surveying.described(leaves), given, named],
+        [callee, result_types.described(leaves), given, named],
         types.ANY,
         Effect.OPAQUE,
         is_sink=True,
@@ -58,7 +59,7 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
     t.first_unknown_code = t.first_unknown_code or t.span
     sources = Pack(tuple, tuple(operands.operand(t, leaf) for leaf in inputs))
     t.emit(linked, [values, pullback, sources], types.ANY)
-    return surveying.filled(t, form, iter(t.unpack(leaves, "")))
+    return result_types.filled(t, form, iter(t.unpack(leaves, "")))
 
 
 def _value_in(t: Tracer, result: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Finds the texts of differentiated values that may be parsed again.
+"""Escape analysis for text: finds where a differentiated value's text may be parsed again.
 
 Text carries no derivative. If the result depends on a call that is given such a text, or that reads
 a file after one has been written, the function is left to the tape, which can see the digits.
@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 
 from tapec.analysis import operations
 from tapec.analysis.aliases import phi_edges
+from tapec.analysis.def_use import DefUse
 from tapec.analysis.graphs import reached
-from tapec.analysis.layout import Layout
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
@@ -45,12 +45,12 @@ _LOGS = ("debug", "info", "warning", "error", "critical", "exception", "log")
 class Texts:
     """The calls that write a differentiated value out, and where their texts go."""
 
-    def __init__(self, layout: Layout, is_varied: Test) -> None:
-        self._layout = layout
-        self._calls = [each for each in layout.statements if isinstance(each, Call)]
+    def __init__(self, def_use: DefUse, is_varied: Test) -> None:
+        self._def_use = def_use
+        self._calls = [each for each in def_use.statements if isinstance(each, Call)]
         self._writers = [c for c in self._calls if _may_write(c) and is_varied(*operands_of(c))]
         self._feeds: dict[Var, list[Var]] = defaultdict(list)
-        for statement in layout.statements if self._writers else ():
+        for statement in def_use.statements if self._writers else ():
             for source, target in _flows(statement):
                 holders = [v for v in variables_in(target) if not isinstance(v.type, types.Num)]
                 for variable in variables_in(source):
@@ -61,7 +61,7 @@ class Texts:
         """Return the writers, if a useful value may have been parsed from what they write."""
         if not self._writers:
             return set()
-        given = [each for each in self._layout.statements if self._holds(*operands_of(each))]
+        given = [each for each in self._def_use.statements if self._holds(*operands_of(each))]
         stores = (each for each in given if isinstance(each, Store))
         filed = [c for c in given if isinstance(c, Call) and not _only_shows(c)]
         logged = [call for call in (*self._writers, *given) if _is_log(call)]
@@ -87,12 +87,12 @@ class Texts:
         return not self._holders.isdisjoint(variables_in(*values))
 
     def _may_follow(self, call: Call, others: list[Statement]) -> bool:
-        layout, point = self._layout, self._layout.points[call]
-        loops = layout.loops(point)
-        end = layout.ends[loops[0].body] if loops else point
+        def_use, point = self._def_use, self._def_use.points[call]
+        loops = def_use.loops(point)
+        end = def_use.ends[loops[0].body] if loops else point
         return any(
-            layout.points[other].position < end.position
-            or layout.is_in_callee(layout.points[other])
+            def_use.points[other].position < end.position
+            or def_use.is_in_callee(def_use.points[other])
             for other in others
         )
 

@@ -1,4 +1,4 @@
-"""Lets Python take over a region whose numbers machine code cannot hold.
+"""Deoptimisation: lets Python take over a region whose numbers machine code cannot hold.
 
 A Python int may outgrow 64 bits, and a power of Python floats may be complex. A region that has
 left no trace by then is simply run again in Python. For any other in which that is to be expected,
@@ -12,8 +12,8 @@ from tapec.analysis import effects, magnitudes, powers
 from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.expressions import INT, TRUE
-from tapec.backends.native.loops.memory import Buffer
 from tapec.backends.native.lowering import Refusal
 from tapec.ir import nodes as ir
 

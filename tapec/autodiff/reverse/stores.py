@@ -1,4 +1,4 @@
-"""Reverses writes, and the operations on real lists, tuples and dicts.
+"""Adjoints of writes, and of the operations on real lists, tuples and dicts.
 
 The reverse of a store is: take the shadow's slice, zero it, and pass it to the stored value. In
 that order it is right even where the value overlaps the target.

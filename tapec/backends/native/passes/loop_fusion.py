@@ -1,4 +1,4 @@
-"""Merges kernels of one shape into a single loop nest with several writes.
+"""Loop fusion: merges kernels of one shape into a single loop nest with several writes.
 
 What the later kernel would load of the earlier one's results it takes from a register. Statements
 between the two go before or after the merged kernel, as their dependences require.
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, is_one_to_one, loads_of
+from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
-from tapec.backends.native.loops.memory import View
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
 # How many statements a kernel looks back, and how many of them it tries to join.

@@ -1,4 +1,4 @@
-"""Numbers a function's statements, and finds where each value is defined and used."""
+"""Def-use chains: numbers a function's statements, and finds each value's definition and uses."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Use(NamedTuple):
     user: Statement | Block
 
 
-class Layout:
+class DefUse:
     """Covers a function and its callees, each in a range of positions of its own."""
 
     def __init__(self, entry: Function) -> None:

@@ -1,4 +1,4 @@
-"""Puts plain values back wherever a run left tensors: in objects, containers, globals and cells.
+"""Unwraps the tensors that a run has left in objects, containers, globals and cells.
 
 Only the places that were written are searched, so the cost does not grow with the user's data.
 """
