@@ -4,7 +4,7 @@ import pytest
 import tapec
 from tapec_runtime.tape.steps import RuleStep
 from tests.agreement import POINT, differences, programs_in
-from tests.transforms import checkpointed
+from tests.autodiff import checkpointed
 
 COMPILED = checkpointed.scalar_recurrence, checkpointed.argument_in_place
 

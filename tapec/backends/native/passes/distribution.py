@@ -236,7 +236,7 @@ class _Distribution:
     ) -> tuple[list[Write], set[Expr], list[tuple[Expr, Write]]]:
         """Return the writes that must keep their order, and two kinds of load.
 
-        A dependent load may see an earlier pass's write. An anti-dependent one must precede a write.
+        A dependent load may see an earlier pass's write. An anti-dependent one precedes a write.
         """
         ordered: dict[Write, None] = {}
         dependent, anti_dependent = set(), []

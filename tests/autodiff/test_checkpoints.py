@@ -5,7 +5,7 @@ import pytest
 
 import tapec
 from tests.agreement import POINT, assert_agrees, assert_left_to_the_tape, programs_in
-from tests.transforms import checkpointed
+from tests.autodiff import checkpointed
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native", "tape"])

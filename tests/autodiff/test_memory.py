@@ -3,7 +3,7 @@ import pytest
 
 import tapec
 from tests.agreement import assert_agrees, programs_in
-from tests.transforms import writes
+from tests.autodiff import writes
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native", "tape"])

@@ -7,7 +7,7 @@ import pytest
 
 import tapec
 from tests.agreement import POINT, differences, programs_in
-from tests.transforms.forward import programs
+from tests.autodiff.forward import programs
 
 PROGRAMS = programs_in(programs)
 NATIVE = {"recurrence", "swapped_buffers", "growing_list", "early_exit", "broadcasts"}
