@@ -40,6 +40,12 @@ def test_the_readme_shows_the_real_adjoint(tmp_path):
     assert run(PAGES[0], tmp_path).strip() == blocks(PAGES[0], "text")[0].strip()
 
 
+def test_the_architecture_shows_the_real_ir(tmp_path):
+    page = ROOT / "docs" / "architecture.md"
+    printed = run(page, tmp_path)
+    assert [each in printed for each in blocks(page, "text")] == [True] * 4
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)

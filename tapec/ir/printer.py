@@ -39,6 +39,7 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.types import type_of
 from tapec_runtime.registry import name_of
+from tapec_runtime.singular.events import Site
 
 
 def format_function(function: Function) -> str:
@@ -151,6 +152,8 @@ def _callable(function: Any) -> str:
 
 
 def _constant(value: Any) -> str:
+    if isinstance(value, Site):
+        return f"<{value.name}>"
     if isinstance(value, tuple):
         return f"({', '.join(map(_constant, value))}{',' * (len(value) == 1)})"
     if value is Ellipsis:

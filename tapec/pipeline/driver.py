@@ -10,12 +10,26 @@ from collections.abc import Callable
 from tapec.artifacts.outcomes import Capture, Outcome
 from tapec.ir import verifier
 from tapec.ir.limits import deep_recursion
+from tapec.ir.nodes import Function
 from tapec.pipeline import stages
 from tapec.pipeline.job import Job, Retry
 from tapec.pipeline.request import Request
 from tapec_runtime.errors import CompileError, TapecError, crash
 
-STAGES: tuple[Callable[[Job], None], ...] = (
+Stage = Callable[[Job], None]
+
+
+def on_each_form(run: Callable[[Function], object]) -> Stage:
+    """Return a pass over one function as a stage."""
+
+    def stage(job: Job) -> None:
+        for function in filter(None, job.forms):
+            run(function)
+
+    return stage
+
+
+STAGES: tuple[Stage, ...] = (
     stages.trace,
     stages.note_singular_points,
     stages.expand_inner_derivatives,
@@ -50,7 +64,7 @@ def _run(job: Job) -> bool:
     try:
         for stage in STAGES:
             stage(job)
-            verifier.after_pass(job.function, job.optimistic, job.backward)
+            verifier.after_pass(*job.forms)
     except Retry:
         return False
     return True

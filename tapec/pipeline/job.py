@@ -77,6 +77,10 @@ class Job:
         return self.program.function
 
     @property
+    def forms(self) -> tuple[Function | None, ...]:
+        return self.function, self.optimistic, self.backward
+
+    @property
     def leaves(self) -> list[Operand]:
         return self.function.body.yields[: self.program.outputs]
 
