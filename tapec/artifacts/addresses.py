@@ -9,8 +9,6 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from tapec_runtime import packages
-
 #: A module's name, and then the attributes to read.
 Address = tuple[str, ...]
 
@@ -61,18 +59,8 @@ def _modules_near(thing: Any, owner: Any) -> Iterator[str]:
     yield from _HOMES
 
 
-def own_globals() -> dict[int, Address]:
-    """Return the address of each object that a module of tapec's holds, by its `id`."""
-    names = [name for name in list(sys.modules) if packages.package_named(name) in packages.OWN]
-    return _globals_of(tuple(names))
-
-
-@functools.lru_cache(maxsize=1)
-def _globals_of(modules: tuple[str, ...]) -> dict[int, Address]:
-    # A module comes after those that it imports from, so the first that has an object defines it.
-    return {
-        id(value): (module, name)
-        for module in reversed(modules)
-        for name, value in list(vars(sys.modules[module]).items())
-        if not name.startswith("__")
-    }
+@functools.cache
+def singletons_of(kind: type) -> dict[int, Address]:
+    """Return the addresses of the instances that a class's own module holds, by their `id`s."""
+    names = vars(sys.modules[kind.__module__])
+    return {id(x): (kind.__module__, name) for name, x in names.items() if type(x) is kind}

@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.artifacts import addresses
-from tapec.artifacts.addresses import Address, address_of, resolved
+from tapec.artifacts.addresses import Address, address_of, resolved, singletons_of
 from tapec.artifacts.deferred import Deferred
 from tapec.artifacts.guards import Known
 from tapec.artifacts.identities import ATOMS, Census, Unportable, is_librarys
@@ -43,7 +42,7 @@ class Writer(pickle.Pickler):
     def __init__(self, census: Census) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, 5)
-        self._numbers, self._own = census.numbers, addresses.own_globals()
+        self._numbers = census.numbers
         self._foreign: dict[int, tuple[int, Any, Address]] = {}
         self._deferred: list[Deferred[Any]] = []
 
@@ -64,18 +63,18 @@ class Writer(pickle.Pickler):
             return "deferred", len(self._deferred) - 1
         if id(thing) in self._foreign:
             return "foreign", self._foreign[id(thing)][0]
-        if kind in _MUTABLE or kind is np.ndarray or _is_record(kind):
-            address = self._own_address(thing)
-        elif kind is types.FunctionType and "__tapec_recipe__" in vars(thing):
+        if kind in _MUTABLE or kind is np.ndarray:
             return None
-        elif packages.is_own(thing if kind is types.FunctionType or _is_class(thing) else kind):
-            address = address_of(thing) if callable(thing) else None
-            address = address or self._own_address(thing)
-            if address is None:
-                raise Unportable(f"{thing!r:.80}")
-        else:
+        if _is_record(kind):  # Such as `UNDEFINED`, which is told by its identity.
+            address = singletons_of(kind).get(id(thing))
+            return address and ("own", *address)
+        if kind is types.FunctionType and "__tapec_recipe__" in vars(thing):
+            return None
+        if not packages.is_own(thing if kind is types.FunctionType or _is_class(thing) else kind):
             return self._refer_to_foreign(thing)
-        return address and ("own", *address)
+        if address := address_of(thing):
+            return "own", *address
+        raise Unportable(thing if kind is types.FunctionType else kind)
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
@@ -92,13 +91,9 @@ class Writer(pickle.Pickler):
             return np.dtype, (thing.char,)  # Or else it would be a copy of NumPy's own.
         return NotImplemented
 
-    def _own_address(self, thing: Any) -> Address | None:
-        address = self._own.get(id(thing))
-        return address if address and resolved(*address) is thing else None
-
     def _require_shared(self, value: Any, may_change: bool) -> None:
         """Refuse a copy of an object whose changes the code or its guard has to see."""
-        if id(value) in self._numbers or self._own_address(value):
+        if id(value) in self._numbers:
             return
         if type(value) in (tuple, frozenset):
             for item in value:
