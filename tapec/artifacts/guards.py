@@ -152,8 +152,8 @@ class Guard:
     def __init__(self, steps: Iterable[Step] = ()) -> None:
         self._steps: dict[Step, None] = dict.fromkeys(steps)
         self._reads: dict[Term, Read] = {x.term: x for x in self._steps if isinstance(x, Read)}
-        #: False if the code rests on more than this, such as the callees of a function that has a
-        #: custom derivative. That is unlikely to change in a process, but may well between two.
+        #: False if the code is not to be saved for another process. It may rest on more than the
+        #: guard says, such as the callees of a function that has a custom derivative.
         self.is_portable = True
 
     def __iter__(self) -> Iterator[Step]:

@@ -145,10 +145,10 @@ class Census:
     def _namespace(self, names: dict[str, Any]) -> Any:
         """A guard reads a module's variables for itself. All that counts here is whose they are."""
         name, earlier = names.get("__name__"), self.numbers.get(id(names))
-        if not isinstance(name, str):
+        if name is None and "__builtins__" not in names:
             raise Unportable("a dict")
         self.add(names)
-        return str(name), earlier, _stamps(name) if packages.library_named(name) else None
+        return str(name), earlier, _stamps(name) if packages.library_named(str(name)) else None
 
 
 def is_librarys(thing: Any) -> bool:

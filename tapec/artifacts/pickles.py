@@ -68,6 +68,8 @@ class Writer(pickle.Pickler):
         if _is_record(kind):  # Such as `UNDEFINED`, which is told by its identity.
             address = singletons_of(kind).get(id(thing))
             return address and ("own", *address)
+        if kind is types.MethodType and thing.__name__ == "_make" and _is_class(thing.__self__):
+            return None  # A namedtuple's, which pickle finds through the class.
         if kind is types.FunctionType and "__tapec_recipe__" in vars(thing):
             return None
         if not packages.is_own(thing if kind is types.FunctionType or _is_class(thing) else kind):

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import operations
+from tapec.artifacts.guards import Guard
 from tapec.frontend import classes, effort, mutators, source
 from tapec_runtime import packages
 from tapec_runtime.errors import CompileError
@@ -45,7 +46,7 @@ def write_when_converted(kind: type) -> bool:
     return _Search(members).any_writes(filter(_CONVERSIONS.fullmatch, members))
 
 
-def within(example: Any) -> set[str]:
+def within(example: Any, guard: Guard) -> set[str]:
     """Return the names of the members that may write, of an object and of those that it holds."""
     parts = _parts(example)
     names = set().union(*map(_hooks_of, set(map(type, parts))))
@@ -54,6 +55,8 @@ def within(example: Any) -> set[str]:
     held = {
         str(id(f)): f for f in functions if not effort.installed_package(f.__code__.co_filename)
     }
+    # No step of the guard covers the code that is read here.
+    guard.is_portable &= not (held or any(map(classes.is_users, set(map(type, parts)))))
     return names | {operations.ANY_USE} if _Search(held).any_writes(held) else names
 
 

@@ -106,12 +106,12 @@ def _asks_class_alone(wanted: Any) -> bool:
 
 
 def _is_subclass(t: Tracer, kind: type, wanted: Any) -> bool:
-    if issubclass(kind, wanted):
-        return True
     for abstract in _members(wanted):
-        if isinstance(abstract, abc.ABCMeta) and not t.in_library:  # It may be registered yet.
-            t.externals.guard.require(Truth(guards.applied(issubclass, kind, abstract), False))
-    return False
+        # It may be registered yet or, in another process, not at all.
+        if isinstance(abstract, abc.ABCMeta) and abstract not in kind.__mro__ and not t.in_library:
+            outcome = issubclass(kind, abstract)
+            t.externals.guard.require(Truth(guards.applied(issubclass, kind, abstract), outcome))
+    return issubclass(kind, wanted)
 
 
 def exact_class(t: Tracer, value: Value, /) -> Value:

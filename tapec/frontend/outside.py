@@ -85,7 +85,7 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
-    t.hooks |= implicit_calls.within(example)
+    t.hooks |= implicit_calls.within(example, t.externals.guard)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
 
@@ -205,7 +205,7 @@ def _sequence_variable(t: Tracer, external: External) -> Var:
         guard.require(ItemsAre(term, types.type_of, frozenset(map(types.type_of, items))))
     else:
         item = types.ANY
-        t.hooks |= implicit_calls.within(example)
+        t.hooks |= implicit_calls.within(example, t.externals.guard)
     site = ("outside", id(example))
     item = types.join(item, t.facts.items.get(site, types.NEVER))
     return t.externals.variable(external, types.Container(type(example), item, frozenset([site])))

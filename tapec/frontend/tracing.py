@@ -135,6 +135,8 @@ def trace(subject: Subject, outputs: Outputs) -> Trace:
             integers.keep_exact(
                 _statements(program), program.function.body.yields[: program.outputs]
             )
+            # Such code serves positive inputs too, and would shut out their quicker code for good.
+            t.externals.guard.is_portable &= not facts.complex_powers
             return traced
         # The rest may have been due to what is now opened up.
         facts = Facts(facts.effort, active=facts.active, complex_powers=facts.complex_powers)

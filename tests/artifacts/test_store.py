@@ -153,6 +153,12 @@ EDITS = {
         "= 2",
         "= 3",
     ),
+    "a registration": (
+        "import numbers\nclass A: pass\nnumbers.Real.register(A)\na = A()\n"
+        "def f(x): return np.sum(x**2 if isinstance(a, numbers.Real) else x)",
+        "numbers.Real.register(A)",
+        "pass",
+    ),
     "a class's name": (
         "class A: pass\na = A()\ndef f(x): return np.sum(x ** len(type(a).__name__))",
         "class A: pass\na = A()",
@@ -194,6 +200,21 @@ def test_new_data_needs_no_compile(project):
     project.edit("model", "np.ones(3), 2.0", "np.arange(1.0, 4), 3.0")
     project.slope()
     assert project.compiles == 0
+
+
+def test_a_gradient_is_of_this_runs_classes(project):
+    project.write(
+        model="""
+        Pair = typing.NamedTuple("Pair", [("a", float), ("b", object)])
+        Fit = dataclasses.make_dataclass("Fit", ["pair"], namespace={"__module__": __name__})
+        def f(fit): return fit.pair.a * fit.pair.b
+        """
+    )
+    for compiles in 1, 0:
+        model = project.start()
+        found = tapec.grad(model.f)(model.Fit(model.Pair(2.0, 3.0)))
+        assert found == model.Fit((3.0, 2.0)) and type(found.pair) is model.Pair
+        assert project.compiles == compiles
 
 
 def test_loaded_code_sees_later_changes(project):

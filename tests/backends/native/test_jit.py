@@ -143,7 +143,7 @@ def test_vector_stores_that_fill_a_cell_out_of_order():
 def test_without_llvmlite_it_imports_and_is_unavailable():
     script = (
         "import sys; sys.modules['llvmlite'] = None\n"
-        "from tapec.backends.native import cache, jit\n"
+        "from tapec.backends.native.loading import cache, jit\n"
         "assert not jit.available()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
