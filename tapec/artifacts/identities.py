@@ -14,6 +14,7 @@ import enum
 import functools
 import gc
 import hashlib
+import inspect
 import itertools
 import marshal
 import os
@@ -92,8 +93,10 @@ class Census:
             raise Unportable("too many objects")
         if kind in ATOMS:
             return thing
-        if issubclass(kind, np.generic | np.dtype):
+        if issubclass(kind, np.dtype):
             return repr(thing)
+        if issubclass(kind, np.generic):
+            return repr(thing.dtype), thing.tobytes()
         if issubclass(kind, np.ndarray):
             self._vague.add(id(thing))
             return kind.__name__, repr(thing.dtype), thing.shape
@@ -135,7 +138,7 @@ class Census:
         elif issubclass(kind, registry.Rule):
             names = (each.name for each in dataclasses.fields(thing) if each.name != "samples")
             yield kind, {name: getattr(thing, name) for name in names}
-        elif kind in _HOLDERS or (follows and (packages.is_own(kind) or not is_librarys(kind))):
+        elif kind in _HOLDERS or (follows and (packages.is_own(kind) or not is_librarys(thing))):
             yield kind, gc.get_referents(thing)
         else:
             if not follows:
@@ -156,10 +159,18 @@ def is_librarys(thing: Any) -> bool:
     kind = type(thing)
     if kind is types.MethodType:
         return is_librarys(thing.__self__)
+    if _is_wrapper_of_users(thing):
+        return False
     if issubclass(kind, types.FunctionType | types.ModuleType):
         return packages.is_stable(thing)
     owner = thing if issubclass(kind, type) else kind
     return bool(owner.__flags__ & _IMMUTABLE_TYPE) or packages.is_stable(owner)
+
+
+def _is_wrapper_of_users(thing: Any) -> bool:
+    """Tell whether a library's decorator has put an object in the place of a user's function."""
+    inner = inspect.getattr_static(thing, "__wrapped__", None)
+    return type(inner) is types.FunctionType and not is_librarys(inner)
 
 
 def _stamps(module: Any) -> tuple[object, ...]:

@@ -74,7 +74,8 @@ class Writer(pickle.Pickler):
             return None
         if not packages.is_own(thing if kind is types.FunctionType or _is_class(thing) else kind):
             return self._refer_to_foreign(thing)
-        if address := address_of(thing):
+        address = address_of(thing)
+        if address and packages.package_named(address[0]) in packages.OWN:
             return "own", *address
         raise Unportable(thing if kind is types.FunctionType else kind)
 

@@ -4,20 +4,21 @@ An entry of the cache lists the derivatives of one function for one kind of argu
 Each has two pickles: its guard, and its artifact. Loading checks the guard a step at a time against
 the call, and a step that holds an object to its identity takes the one that is there now, if its
 fingerprint is the same. So the guard covers the code of every callee, and every constant.
+
+Whatever stands in the way of saving or loading, the cost is a compile.
 """
 
 from __future__ import annotations
 
 import functools
 import marshal
-import pickle
 import types
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from tapec.artifacts import disk
-from tapec.artifacts.checks import FAILURES, python_of
+from tapec.artifacts.checks import python_of
 from tapec.artifacts.guards import (
     ARGS,
     FUNCTION,
@@ -33,13 +34,11 @@ from tapec.artifacts.guards import (
     Term,
     applied,
 )
-from tapec.artifacts.identities import Census, Unportable
+from tapec.artifacts.identities import Census
 from tapec.artifacts.outcomes import Artifact
 from tapec.artifacts.pickles import Reader, Stream, Writer
 
 _MOST_VARIANTS, _MOST_BYTES = 8, 16 * 2**20
-# A derivative that cannot be saved or loaded is compiled.
-_OBSTACLES = (Unportable, RecursionError, pickle.PicklingError, ImportError, *FAILURES)
 
 Call = tuple[Any, Sequence[Any], dict[str, Any]]
 
@@ -51,7 +50,7 @@ class Slot:
         self._key, self._guard, self._census = key, guard, census
 
     def save(self, artifact: Artifact) -> None:
-        with suppress(*_OBSTACLES):
+        with suppress(Exception):
             writer = Writer(self._census)
             writer.dump(artifact)
             stream = writer.finish()
@@ -63,7 +62,7 @@ class Slot:
 
 def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
     """Return the place for a derivative that has been compiled for a call, and is yet to run."""
-    with suppress(*_OBSTACLES):
+    with suppress(Exception):
         walk = _Walk(call)
         writer = Writer(walk.census)
         writer.dump(walk.census.of_library_rules())
@@ -84,7 +83,7 @@ def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
 def find(key: object, call: Call) -> tuple[Artifact, Slot] | None:
     """Return a saved derivative whose guard admits a call."""
     for guard, artifact in _variants(key):
-        with suppress(*_OBSTACLES):
+        with suppress(Exception):
             if census := _admitted(guard, call):
                 return Reader(artifact, census).load(), Slot(key, guard, census)
     return None

@@ -283,6 +283,27 @@ def test_a_function_with_a_rule_whose_callee_gives_another_rank(project):
     assert project.compiles == 1
 
 
+@pytest.mark.parametrize("decorator", ["tapec.checkpoint", "tapec.function", "np.errstate()"])
+def test_a_wrapped_function_from_another_module(project, decorator):
+    project.write(
+        parts="def g(x): return x**2",
+        model=f"import parts\ng = {decorator}(parts.g)\ng.__module__ = __name__\n"
+        "def f(x): return np.sum(g(x))",
+    )
+    before = project.slope("auto")
+    project.edit("parts", "**2", "**3")
+    assert not np.allclose(project.slope("auto"), before)
+
+
+def test_a_set_has_the_order_of_this_process(project, monkeypatch):
+    project.write(model="def f(x): return sum(x[i] * len(k) for i, k in enumerate({'a', 'bb'}))")
+    code = REPORT.format("auto") + "print(*map(model.f, np.eye(3)))"
+    for seed in "123":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        printed = project.run(code)
+        assert printed[:3] == printed[4:]
+
+
 def test_a_custom_gradient_whose_callee_is_edited(project):
     project.write(
         model="""
