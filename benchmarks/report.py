@@ -68,7 +68,7 @@ def summary(results: Results) -> str:
             ["First call, empty cache: tapec / JAX", mean(ratio(t, "cold", "jax") for t in first)]
         )
         lines.append(
-            ["First call, full cache: the slowest, s", figure(max(t["warm"] for t in first))]
+            ["First call, full cache: tapec / JAX", mean(ratio(t, "warm", "jax") for t in first)]
         )
     lines.append(["`import tapec` after `import numpy`, s", figure(results.get("import"))])
     lines.append(["A whole call on three tiny arrays, µs", figure(results.get("dispatch"), 1e6)])
