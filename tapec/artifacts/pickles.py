@@ -13,6 +13,7 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -116,11 +117,13 @@ class Writer(pickle.Pickler):
 class Reader(pickle.Unpickler):
     """Raises `Unportable` if a library's object is not as it was."""
 
-    def __init__(self, stream: Stream, census: Census) -> None:
-        super().__init__(io.BytesIO(stream[1]))
-        self._objects = census.objects
-        self._foreign = [_checked(*each) for each in stream[0]]
-        self._deferred: list[Any] = []
+    def __init__(self, stream: Stream, census: Census, foreign: Sequence[Any] = ()) -> None:
+        self._file = io.BytesIO(stream[1])
+        super().__init__(self._file)
+        self._stream, self._census = stream, census
+        self._foreign = foreign or [_checked(*each) for each in stream[0]]
+        self._deferred: list[Any] | None = None
+        self._has_begun_deferred = False
 
     def persistent_load(self, reference: Any) -> Any:
         match reference:
@@ -130,13 +133,20 @@ class Reader(pickle.Unpickler):
                 return self._foreign[place]
             case "own", *address:
                 return resolved(*address)
-        return self._objects[reference]
+        return self._census.objects[reference]
 
     def _undeferred(self, place: int) -> Any:
         with compiling:
-            while len(self._deferred) <= place:
-                self._deferred.append(self.load())
-        return self._deferred[place]
+            if self._deferred is None:
+                reader = self
+                if self._has_begun_deferred:  # Ctrl-C has left this one in the middle of a record.
+                    reader = Reader(self._stream, self._census, self._foreign)
+                    reader.load()
+                self._has_begun_deferred, found = True, []
+                while reader._file.tell() < len(self._stream[1]):
+                    found.append(reader.load())
+                self._deferred = reader._deferred = found
+            return self._deferred[place]
 
 
 def _is_class(thing: Any) -> bool:

@@ -375,6 +375,25 @@ def test_loaded_code_does_all_that_compiled_code_does(project, backend):
     np.testing.assert_allclose(df(np.array([4.0, -1.0, 1.0]), 3), [0.25, 0, 0.5])
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ctrl_c_while_the_ir_is_loaded(project, backend, monkeypatch):
+    project.write(model=PICKY)
+    source = (first := tapec.grad(project.start().f, wrt=0, backend=backend)).source(X, 3)
+    first(X, 3)
+    df = tapec.grad(project.start().f, wrt=0, backend=backend)
+    df(X, 3)
+
+    def interrupt(*address):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("tapec.artifacts.pickles.resolved", interrupt)
+        df.source()
+    assert df.source() == source
+    np.testing.assert_allclose(df(np.full(5, 4.0), 5), 0.25)
+    assert project.compiles == 0
+
+
 def test_an_edited_comment_is_quoted_as_it_is_now(project):
     project.write(model="def f(x):\n  return np.sum(x**2)  # old")
     project.slope()
