@@ -269,12 +269,9 @@ def results_of(statement: Statement) -> list[Var]:
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
-    match statement:
-        case If():
-            return statement.then, statement.orelse
-        case Loop():
-            return (statement.body,)
-    return ()
+    if type(statement) is If:
+        return statement.then, statement.orelse
+    return (statement.body,) if type(statement) is Loop else ()
 
 
 def operands_of(statement: Statement) -> list[Operand]:
@@ -318,12 +315,13 @@ def walk(block: Block) -> Iterator[Statement]:
     """Yield every statement in program order, each before those nested in it."""
     pending = [iter(block.statements)]
     while pending:
-        statement = next(pending[-1], None)
-        if statement is None:
-            pending.pop()
-        else:
+        for statement in pending[-1]:
             yield statement
-            pending.extend(iter(inner.statements) for inner in reversed(blocks_of(statement)))
+            if blocks := blocks_of(statement):
+                pending.extend(iter(inner.statements) for inner in reversed(blocks))
+                break
+        else:
+            pending.pop()
 
 
 def functions_of(entry: Function) -> list[Function]:

@@ -56,6 +56,10 @@ class Values:
     def find(self, root: Expr) -> tuple[Code, int]:
         """Return an expression's operand, and the level of the scope that defines it."""
         known = self.w.known
+        if root.op == "constant":
+            return literal(root.data, root.dtype), 0
+        if root is LANE:
+            return counting(range(self.lanes), "i64"), 0
 
         def enter(expr: Expr) -> bool:
             if expr.op == "element" and expr not in known:
@@ -65,9 +69,7 @@ class Values:
         for expr in ex.walk([root], enter):
             if expr not in known:  # It may have been needed for an address in the meantime.
                 self._compute(expr)
-        if root.op == "constant":
-            return literal(root.data, root.dtype), 0
-        return (counting(range(self.lanes), "i64"), 0) if root is LANE else known[root]
+        return known[root]
 
     def vector(self, expr: Expr) -> Code:
         return self._find_vector(expr)[0]

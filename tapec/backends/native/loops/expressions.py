@@ -8,6 +8,7 @@ Operations have the names and the meaning of NumPy's ufuncs.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -34,6 +35,8 @@ _FOLDED = COMPARISONS | {
 }
 serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+# Index arithmetic makes the same few expressions again and again.
+_remembered = functools.lru_cache(maxsize=1024)
 
 
 class Definition(NamedTuple):
@@ -151,10 +154,15 @@ def _intern(op: str, dtype: np.dtype, args: tuple[Expr, ...] = (), data: Any = N
     return expr
 
 
+@_remembered
+def _integer(value: int, dtype: np.dtype) -> Expr:
+    low, high = ranges.limits(dtype)
+    return _intern("constant", dtype, (), (value - low) % (high - low + 1) + low)
+
+
 def constant(value: Any, dtype: np.dtype = INT) -> Expr:
     if dtype.kind in "iu":
-        low, high = ranges.limits(dtype)
-        return _intern("constant", dtype, (), (int(value) - low) % (high - low + 1) + low)
+        return _integer(int(value), dtype)
     if dtype.kind == "b" or dtype == FLOAT:
         return _intern("constant", dtype, (), bool(value) if dtype.kind == "b" else float(value))
     with np.errstate(all="ignore"):
@@ -176,6 +184,7 @@ def variable(
     return expr
 
 
+@_remembered
 def axis(number: int) -> Expr:
     """Return the position along one axis of a kernel or a view."""
     return _intern("axis", INT, (), number)
@@ -255,6 +264,7 @@ def operation_for(op: str, dtype: np.dtype) -> str:
     return _ON_BOOLS.get(op, op) if dtype == BOOL else op
 
 
+@_remembered
 def apply(op: str, *args: Expr) -> Expr:
     """Return the ufunc `op` of operands that all have one dtype."""
     dtype = args[0].dtype
@@ -321,7 +331,7 @@ def _simplify_integers(op: str, a: Expr, b: Expr = ZERO) -> Expr | None:
 def rebuilt(expr: Expr, args: Sequence[Expr]) -> Expr:
     """Return the same operation on other operands."""
     match expr.op:
-        case _ if all(new is old for new, old in zip(args, expr.args, strict=True)):
+        case _ if tuple(args) == expr.args:
             return expr
         case "sum":
             return _sum(expr.data[0], zip(args, expr.data[1:], strict=True))
@@ -345,9 +355,12 @@ def walk(roots: Iterable[Expr], enter: Callable[[Expr], Any] = lambda _: True) -
         for expr in operands:
             if expr not in seen:
                 seen.add(expr)
-                if enter(expr):
+                if not enter(expr):
+                    continue
+                if expr.args:
                     pending.append((expr, iter(expr.args)))
                     break
+                yield expr
         else:
             pending.pop()
             if parent is not None:
@@ -372,6 +385,8 @@ def rewritten(
 def at_position(roots: Sequence[Expr], position: Sequence[Expr]) -> tuple[Expr, ...]:
     """Return the expressions with `position[k]` in place of axis `k`."""
     moved = sum(1 << k for k, new in enumerate(position) if new.op != "axis" or new.data != k)
+    if not any(root.axes & moved for root in roots):
+        return tuple(roots)
     return rewritten(roots, lambda expr: expr.axes & moved, axis=lambda old: position[old.data])
 
 
@@ -387,6 +402,7 @@ def replaced(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[
     return tuple(new[root] for root in roots)
 
 
+@_remembered
 def slope(expr: Expr, number: int) -> Expr | None:
     """Return how much an integer grows with each step along an axis, if that is always the same."""
     if not expr.axes >> number & 1:

@@ -302,12 +302,9 @@ class Program:
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
-    match statement:
-        case If():
-            return statement.then, statement.orelse
-        case Loop():
-            return (statement.body,)
-    return ()
+    if type(statement) is If:
+        return statement.then, statement.orelse
+    return (statement.body,) if type(statement) is Loop else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
