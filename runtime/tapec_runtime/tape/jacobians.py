@@ -58,7 +58,7 @@ def pull_rows(
         largest = max(math.prod(np.shape(each._data)[shared_axes:]) for each in (target, *sources))
         chunk = chunk or max(1, _BATCH_ELEMENTS // max(largest, 1))
         starts = range(0, count, chunk)
-        passes = [pulled(Batch(seeds(start, min(start + chunk, count)))) for start in starts]
+        passes = [pulled(Batch.of_rows(seeds(at, min(at + chunk, count)))) for at in starts]
         sizes = [(min(chunk, count - start),) for start in starts]
         passes = [{key: g.rows for key, g in found.items()} for found in passes]
         join = np.concatenate

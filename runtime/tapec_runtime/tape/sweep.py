@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels, nans
+from tapec_runtime.batching import sparing_lanes
 from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
-from tapec_runtime.tape.batches import Batch, from_last_axis, row_by_row, sparing_last_axis
+from tapec_runtime.tape.batches import Batch, row_by_row
 from tapec_runtime.tape.checkpoint_segments import Segment
 from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
 from tapec_runtime.tape.memory import StoreStep, release
@@ -43,12 +44,12 @@ class Shadow:
 
     def __init__(self, first: Picked) -> None:
         self.is_batch = type(first.g) is Batch
-        shape = (*first.shape, len(first.g.rows)) if self.is_batch else first.shape
+        shape = (*first.shape, first.g.lanes.shape[-1]) if self.is_batch else first.shape
         self.array: Any = np.zeros(shape, first.dtype)
 
     def add(self, index: Any, g: Any) -> None:
         if self.is_batch:
-            index, g = sparing_last_axis(index), np.moveaxis(g.rows, 0, -1)
+            index, g = sparing_lanes(index), g.lanes
         elif isinstance(g, Value) and type(self.array) is np.ndarray:
             self.array = wrap(Standin, self.array, None)
         if type(index) is int or type(index) is slice or is_basic(index):
@@ -59,7 +60,7 @@ class Shadow:
     def at(self, index: Any) -> Any:
         """Return the cotangent of some elements, to which nothing is added afterwards."""
         if self.is_batch:
-            return from_last_axis(self.array[index])
+            return Batch(self.array[index])
         if type(self.array) is np.ndarray:
             return self.array[index]
         data, node = read(self.array[index])
@@ -68,7 +69,7 @@ class Shadow:
     def total(self) -> Any:
         """Return the whole cotangent. Nothing is added afterwards."""
         if type(self.array) is np.ndarray:
-            return from_last_axis(self.array) if self.is_batch else self.array
+            return Batch(self.array) if self.is_batch else self.array
         whole = self.at(...)
         release(self.array._data)
         return whole
@@ -212,8 +213,8 @@ def _add(pending: dict[Any, Any], node: Any, g: Any) -> None:
 
 def _is_zero(g: Any) -> bool:
     """Tell whether a cotangent is a constant zero, so that nothing has read what was stored."""
-    rows = g.rows if type(g) is Batch else g
-    return type(rows) is np.ndarray and not rows.any()
+    data = g.lanes if type(g) is Batch else g
+    return type(data) is np.ndarray and not data.any()
 
 
 def _pull_batch(step: Step, g: Any, wanted: set[Any], careful: bool) -> Any:
