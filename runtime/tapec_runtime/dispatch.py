@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,3 +44,13 @@ def primitive(function: F) -> F:
         return function(*args, **kwargs)
 
     return cast(F, dispatch)
+
+
+def first_traced(arguments: Iterable[Any]) -> Traced | None:
+    """Return a traced value among the arguments, or in their lists and tuples."""
+    for argument in arguments:
+        if isinstance(argument, Traced):
+            return argument
+        if isinstance(argument, (list, tuple)) and (found := first_traced(argument)) is not None:
+            return found
+    return None

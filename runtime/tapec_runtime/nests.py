@@ -11,15 +11,20 @@ import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tapec_runtime.errors import NestError
 
 # The tuples that tapec itself may put around a nest, as for a call's arguments.
 _OWN_LEVELS = 8
+_USUAL_LEAVES = frozenset({np.ndarray, np.float64, float, int, type(None)})
 
 
 def children(node: Any) -> dict[Any, Any] | None:
     """Return the parts of a container by position, key or field name, or None for a leaf."""
-    if isinstance(node, list | tuple):
+    if type(node) in _USUAL_LEAVES:
+        return None
+    if isinstance(node, (list, tuple)):
         return dict(enumerate(node))
     if isinstance(node, dict):
         return dict(node)
@@ -108,12 +113,17 @@ def _mapped(function: Callable[[Any], Any], node: Any, path: list[Any]) -> Any:
     return build(type(node), parts, mapped)
 
 
-def map_copying(function: Callable[[Any], Any], nest: Any) -> Any:
-    """Like `map_leaves`, but a container is copied if a leaf of it changes, and else is shared."""
+def map_copying(
+    function: Callable[[Any], Any], nest: Any, on_copy: Callable[[Any, Any], None] | None = None
+) -> Any:
+    """Like `map_leaves`, but a container is copied if a leaf of it changes, and else is shared.
+
+    `on_copy` is told of each mutable container that is copied, and of its copy.
+    """
     parts = children(nest)
     if parts is None:
         return function(nest)
-    mapped = [map_copying(function, part) for part in parts.values()]
+    mapped = [map_copying(function, part, on_copy) for part in parts.values()]
     if all(map(operator.is_, mapped, parts.values())):
         return nest
     if isinstance(nest, tuple):
@@ -122,6 +132,8 @@ def map_copying(function: Callable[[Any], Any], nest: Any) -> Any:
     assign: Any = operator.setitem if isinstance(nest, list | dict) else object.__setattr__
     for key, part in zip(parts, mapped, strict=True):
         assign(twin, key, part)
+    if on_copy:
+        on_copy(nest, twin)
     return twin
 
 
@@ -171,6 +183,24 @@ def map_lists(function: Callable[[Any], Any], argument: Any) -> Any:
     """Like `map_leaves`, but only through plain lists and tuples."""
     if type(argument) is list or type(argument) is tuple:
         return type(argument)([map_lists(function, part) for part in argument])
+    return function(argument)
+
+
+def builtin_leaves(argument: Any) -> Iterator[Any]:
+    """Yield what is in plain lists, tuples and dicts, which runs none of the user's code."""
+    if type(argument) in (list, tuple, dict):
+        for part in argument.values() if type(argument) is dict else argument:
+            yield from builtin_leaves(part)
+    else:
+        yield argument
+
+
+def map_builtins(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Like `map_leaves`, but only through plain lists, tuples and dicts."""
+    if type(argument) is dict:
+        return {key: map_builtins(function, part) for key, part in argument.items()}
+    if type(argument) is list or type(argument) is tuple:
+        return type(argument)([map_builtins(function, part) for part in argument])
     return function(argument)
 
 

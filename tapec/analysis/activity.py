@@ -246,8 +246,7 @@ def _sources(call: Call) -> list[Operand]:
     is_sink = call.origin.is_sink and not operations.makes_exception(call)  # That keeps its `args`.
     if is_sink or (isinstance(rule, Nondifferentiable) and not _may_be_overloaded(call)):
         return []
-    arguments = operations.arguments_of(call, rule) if rule else None
-    if rule is None or arguments is None or isinstance(rule, Nondifferentiable):
+    if rule is None or (arguments := operations.arguments_of(call, rule)) is None:
         return [*call.args, *call.kwargs.values()]
     if isinstance(rule, Elementwise):
         return [arguments[name] for name in rule.operands]

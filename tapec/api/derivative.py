@@ -32,6 +32,7 @@ from tapec_runtime.errors import (
     OptionError,
     SpeculationError,
 )
+from tapec_runtime.introspection import nested_codes
 
 if TYPE_CHECKING:
     from tapec.api.specialisation import Specialisation, Wrap
@@ -444,9 +445,7 @@ def _code_that_names_itself(function: Any) -> Iterator[types.CodeType]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None or isinstance(function, Derivative):
         return
-    found = [code]
-    for each in found:
-        found += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    found = list(nested_codes(code))
     if any(code.co_name in each.co_names + each.co_freevars for each in found):
         yield from found
 

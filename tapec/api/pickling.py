@@ -5,8 +5,6 @@ Stored pickles name `restore` and `restore_by_name`, so their signatures never c
 
 from __future__ import annotations
 
-import functools
-import importlib
 import sys
 from typing import Any
 
@@ -15,6 +13,7 @@ from tapec.api.directional import hvp, jvp
 from tapec.api.gradients import grad, value_and_grad
 from tapec.api.jacobians import hessian, jacobian
 from tapec.api.pullbacks import vjp
+from tapec.artifacts.addresses import resolved
 from tapec.frontend.pickled_source import Sources
 
 _TRANSFORMS = {f.__name__: f for f in (grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian)}
@@ -40,7 +39,7 @@ def restore(
 
 
 def restore_by_name(module: str, name: str, *options: Any) -> Any:
-    found = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    found = resolved(module, *name.split("."))
     while isinstance(found, Derivative):
         found = found.primal
     return restore(None, found, *options)

@@ -46,7 +46,7 @@ def _warn_once(failure: InternalError) -> None:
         warnings.warn_explicit(text, RuntimeWarning, failure.location.file, failure.location.line)
 
 
-def _found_or_compiled(request: Request) -> tuple[Artifact, store.Slot | None]:
+def _found_or_compiled(request: Request) -> tuple[Artifact, store.CacheSlot | None]:
     key, call = request.cache_key, request.call
     if key and (found := store.find(key, call)):
         return found

@@ -28,6 +28,7 @@ import numpy as np
 from tapec.artifacts.addresses import address_of
 from tapec.system.versions import stamp_of
 from tapec_runtime import packages, registry
+from tapec_runtime.introspection import is_immutable, names_in
 
 #: Their `repr` says all.
 ATOMS = frozenset(
@@ -39,7 +40,6 @@ _HOLDERS = (
     *(types.MethodType, types.CellType, dataclasses.Field, dataclasses._DataclassParams),  # type: ignore[attr-defined]
 )
 _MAPPINGS = (dict, collections.OrderedDict, types.MappingProxyType)
-_IMMUTABLE_TYPE = 1 << 8
 # A fingerprint of more objects than this would take as long as a compile.
 _MOST_OBJECTS = 20_000
 
@@ -164,7 +164,7 @@ def is_librarys(thing: Any) -> bool:
     if issubclass(kind, types.FunctionType | types.ModuleType):
         return packages.is_stable(thing)
     owner = thing if issubclass(kind, type) else kind
-    return bool(owner.__flags__ & _IMMUTABLE_TYPE) or packages.is_stable(owner)
+    return is_immutable(owner) or packages.is_stable(owner)
 
 
 def _is_wrapper_of_users(thing: Any) -> bool:
@@ -191,11 +191,7 @@ def _text_of(code: types.CodeType) -> bytes:
 
 def _named_by(function: types.FunctionType) -> dict[Any, Any]:
     """Return the globals that a function mentions, and the variables of the user's modules too."""
-    codes = [function.__code__]
-    for code in codes:
-        codes += [each for each in code.co_consts if type(each) is types.CodeType]
-    names = dict.fromkeys(name for code in codes for name in code.co_names)
-    scopes, found = [function.__globals__], {}
+    names, scopes, found = names_in(function.__code__), [function.__globals__], {}
     for place, scope in enumerate(scopes):
         for name in filter(scope.__contains__, names):
             value = found[place, name] = scope[name]

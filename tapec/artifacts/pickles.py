@@ -46,6 +46,8 @@ class Writer(pickle.Pickler):
         self._numbers = census.numbers
         self._foreign: dict[int, tuple[int, Any, Address]] = {}
         self._deferred: list[Deferred[Any]] = []
+        #: The classes met so far whose instances all go by value.
+        self._copied = set(_PLAIN)
 
     def finish(self) -> Stream:
         for each in self._deferred:
@@ -57,11 +59,14 @@ class Writer(pickle.Pickler):
         if (number := self._numbers.get(id(thing))) is not None:
             return number
         kind: Any = type(thing)
-        if kind in _PLAIN or issubclass(kind, _COPIED):
+        if kind in self._copied:
             return None
         if kind is Deferred:
             self._deferred.append(thing)
             return "deferred", len(self._deferred) - 1
+        if issubclass(kind, _COPIED) or (_is_record(kind) and not singletons_of(kind)):
+            self._copied.add(kind)
+            return None
         if id(thing) in self._foreign:
             return "foreign", self._foreign[id(thing)][0]
         if kind in _MUTABLE or kind is np.ndarray:

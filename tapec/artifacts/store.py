@@ -43,7 +43,7 @@ _MOST_VARIANTS, _MOST_BYTES = 8, 16 * 2**20
 Call = tuple[Any, Sequence[Any], dict[str, Any]]
 
 
-class Slot:
+class CacheSlot:
     """The place in the cache of the derivative with one guard."""
 
     def __init__(self, key: object, guard: Stream, census: Census) -> None:
@@ -60,7 +60,7 @@ class Slot:
                 disk.write(self._key, marshal.dumps(variants))
 
 
-def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
+def slot_for(key: object, guard: Guard, call: Call) -> CacheSlot | None:
     """Return the place for a derivative that has been compiled for a call, and is yet to run."""
     with suppress(Exception):
         walk = _Walk(call)
@@ -76,16 +76,16 @@ def slot_for(key: object, guard: Guard, call: Call) -> Slot | None:
                 return None
         writer.dump(None)
         walk.census.add(guard)
-        return Slot(key, writer.finish(), walk.census)
+        return CacheSlot(key, writer.finish(), walk.census)
     return None
 
 
-def find(key: object, call: Call) -> tuple[Artifact, Slot] | None:
+def find(key: object, call: Call) -> tuple[Artifact, CacheSlot] | None:
     """Return a saved derivative whose guard admits a call."""
     for guard, artifact in _variants(key):
         with suppress(Exception):
             if census := _admitted(guard, call):
-                return Reader(artifact, census).load(), Slot(key, guard, census)
+                return Reader(artifact, census).load(), CacheSlot(key, guard, census)
     return None
 
 
@@ -133,14 +133,14 @@ class _Walk:
     def fingerprint(self, term: Term | None, is_fixed: bool) -> bytes:
         if term is None:
             return b""
-        value = self._evaluate(term)
+        value = self._watched = self._evaluate(term)
         return self.census.of_rule(value) + (self.census.of_identity(value) if is_fixed else b"")
 
     def take(self, step: Step) -> bool:
-        """Make a step, and tell whether it holds."""
+        """Make the step that has just been fingerprinted, and tell whether it holds."""
         self.census.add(step)
         if isinstance(step, Read):
-            self._values[step] = self._evaluate(step.term)
+            self._values[step] = self._watched
             return True
         return bool(self._evaluate(step))
 

@@ -42,7 +42,7 @@ def load(
     code = compile(_with_handlers(ast.parse(source, file)), file, "exec", dont_inherit=True)
     scope: dict[str, Any] = {x: importlib.import_module(module) for x, module in modules.items()}
     scope |= {**objects, "__name__": "tapec.generated", "__Exception__": Exception}
-    scope["__blame__"] = lambda: _blame(lines.get())
+    scope["__blame__"] = lambda: _blame(lines)
     exec(code, scope)
     # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
     linecache.cache[file] = len(source), None, [f"{x}\n" for x in source.split("\n")[:-1]], file
@@ -64,10 +64,12 @@ def _with_handlers(module: ast.Module) -> ast.Module:
     return module
 
 
-def _blame(lines: list[TextLine]) -> None:
+def _blame(lines: Deferred[list[TextLine]]) -> None:
     _, error, entry = sys.exc_info()
     # The added frame would keep the variables, and with them all the memory, for good.
-    if entry and not isinstance(error, MemoryError) and (span := _failing_span(lines, entry)):
+    if isinstance(error, MemoryError):
+        return
+    if entry and (span := _failing_span(lines.get(), entry)):
         tracebacks.insert_frame(entry, span)
 
 

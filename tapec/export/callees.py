@@ -11,11 +11,11 @@ import builtins
 import copy
 import dis
 import types
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from tapec.frontend import source
 from tapec_runtime.errors import CompileError
+from tapec_runtime.introspection import nested_codes
 
 if TYPE_CHECKING:
     from tapec.export.capture import Capture
@@ -61,19 +61,12 @@ def _definition(function: types.FunctionType, title: str, capture: Capture) -> a
     return definition
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
 class _Rebinder(ast.NodeTransformer):
     """Points the names that a function takes from outside at the exported module's globals."""
 
     def __init__(self, function: types.FunctionType, capture: Capture) -> None:
         self.capture, self.title = capture, function.__name__
-        codes = list(_codes(function.__code__))
+        codes = list(nested_codes(function.__code__))
         self.locals = frozenset(
             name for code in codes for name in code.co_varnames + code.co_cellvars
         )

@@ -29,7 +29,7 @@ import numpy as np
 from tapec.fallback import routes
 from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
-from tapec.fallback.instrument import instrumented, nested_codes, origins
+from tapec.fallback.instrument import instrumented, origins
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import used_by
 from tapec.fallback.routes import Function, carries, opaque, settled, standin
@@ -37,6 +37,7 @@ from tapec.fallback.session import Path, Session, current, note, running
 from tapec.frontend.reflection import reads_frames, reads_its_caller
 from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.introspection import nested_codes
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed

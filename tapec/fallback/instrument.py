@@ -13,13 +13,14 @@ import dis
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from tapec.frontend.source import definition_of, enclosing_class
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError
+from tapec_runtime.introspection import nested_codes
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.
 HOOKS = ModuleType("tapec.fallback.hooks")
@@ -94,13 +95,6 @@ def instrumented_text(text: str | bytes, mode: str, caller: CodeType) -> CodeTyp
     """Return the instrumented code of a text that is given to `eval` or `exec`."""
     tree = ast.parse(text.lstrip() if mode == "eval" else text, "<string>", mode)
     return _linked(_compiled(lambda: _Rewriter(None).visit(tree), "<string>", mode, 0), caller, "")
-
-
-def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_codes(constant)
 
 
 def _rewritten_function(code: CodeType, module_globals: dict[str, Any]) -> CodeType | None:

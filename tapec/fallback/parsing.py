@@ -9,6 +9,7 @@ be. Printing and logging are never refused.
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import io
 import numbers
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
+from tapec_runtime.nests import map_builtins
 from tapec_runtime.tape.digits import NUMBER, Digits
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, with_digits
 from tapec_runtime.tape.labels import has_labels
@@ -91,7 +93,7 @@ def checked(function: Any, arguments: Sequence[Any], result: Any) -> Any:
             is_given = any(digits.are_in(text, wake=True) for text in _texts(arguments))
             digits.are_abroad |= digits.are_filed or is_given
         if _is_parsed(digits, arguments, result):
-            return _without_derivative(result, digits)
+            return map_builtins(functools.partial(_without_derivative, digits=digits), result)
     return result
 
 
@@ -134,10 +136,6 @@ def _may_keep_text(thing: Any) -> bool:
 
 
 def _without_derivative(result: Any, digits: Digits) -> Any:
-    if type(result) is list or type(result) is tuple:
-        return type(result)(_without_derivative(part, digits) for part in result)
-    if type(result) is dict:
-        return {key: _without_derivative(part, digits) for key, part in result.items()}
     if is_inexact(result) and (type(result) is np.ndarray or np.isscalar(result)):
         return refused(result, list(digits.nodes), _error())
     if next(_floats(result), None) is not None:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback.instrument import nested_codes
 from tapec_runtime import packages
+from tapec_runtime.introspection import nested_codes
 from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS, is_active
 from tapec_runtime.tape.graph import Node, Trace, Value

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback.calls import instrumented_function
-from tapec.fallback.run import Run, leaves_of, unflattened
+from tapec.fallback.run import Run
 from tapec.fallback.session import Compiler, Path, current
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, ResultError
@@ -82,7 +82,7 @@ class Recording:
             trace.release()
         return tuple(
             [
-                unflattened(
+                nests.unflatten(
                     nest, [leaf and self._gradient(leaf[0], found.get(leaf[1])) for leaf in leaves]
                 )
                 for nest, leaves in self._slots
@@ -94,7 +94,7 @@ class Recording:
         """Each slot's nest as it was on entry, with bare data for leaves and None for settings."""
         return tuple(
             [
-                unflattened(nest, [leaf and leaf[0] for leaf in leaves])
+                nests.unflatten(nest, [leaf and leaf[0] for leaf in leaves])
                 for nest, leaves in self._slots
             ]
         )
@@ -149,7 +149,7 @@ class Recording:
 
         passed = self._run.passed(argument, watch)
         # The function may change the argument's containers, but the gradient mirrors them on entry.
-        self._slots.append((unflattened(argument, itertools.repeat(None)), leaves))
+        self._slots.append((nests.unflatten(argument, itertools.repeat(None)), leaves))
         return passed
 
     def _call(self, function: Any, args: list[Any], kwargs: dict[str, Any], has_aux: bool) -> None:
@@ -161,7 +161,7 @@ class Recording:
                 value = resolved(*args, **kwargs)
                 if has_aux:
                     value, self.aux = _pair(value)
-                self._outputs = [read(leaf) for leaf in leaves_of(value)]
+                self._outputs = [read(leaf) for leaf in nests.leaves(value)]
         except BaseException as error:
             escape = trace.escape
             self._close()
@@ -174,7 +174,9 @@ class Recording:
                 raise escape from error
             raise
         self._close()
-        value = unflattened(value, [run.result(copied(data), node) for data, node in self._outputs])
+        value = nests.unflatten(
+            value, [run.result(copied(data), node) for data, node in self._outputs]
+        )
         try:
             self.value, self.aux = run.finish(value, self.aux, reachable=(function, args, kwargs))
         except RecursionError:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +32,6 @@ from tapec_runtime.tape.results import kind_of
 from tapec_runtime.tape.tensor import Standin, Tensor
 from tapec_runtime.tape.variables import Variable
 
-_LEAVES = ATOMS | {np.ndarray, Standin}
-
 
 class Run:
     """One instrumented call. Afterwards the user's objects hold no stand-ins."""
@@ -51,21 +47,11 @@ class Run:
 
     def passed(self, nest: Any, convert: Callable[[Any], Any]) -> Any:
         """Return the nest with each leaf converted. Containers that change are copied."""
-        parts = None if type(nest) in _LEAVES else nests.children(nest)
-        if parts is None:
-            return convert(nest)
-        converted = [self.passed(part, convert) for part in parts.values()]
-        if all(map(operator.is_, converted, parts.values())):
-            return nest
-        if isinstance(nest, tuple):
-            return nests.build(type(nest), parts, converted)
-        twin = copy.copy(nest)
-        assign = operator.setitem if isinstance(nest, (list, dict)) else object.__setattr__
-        for key, part in zip(parts, converted, strict=True):
-            assign(twin, key, part)
-        self._copies.append((nest, twin, _contents(twin)))
-        self._scrubber.substitute(twin, nest)
-        return twin
+        return nests.map_copying(convert, nest, self._note_copy)
+
+    def _note_copy(self, given: Any, twin: Any) -> None:
+        self._copies.append((given, twin, _contents(twin)))
+        self._scrubber.substitute(twin, given)
 
     def standin(self, tensor: Any) -> Any:
         """Return a stand-in for one of the user's tensors, whose own data must never change."""
@@ -139,20 +125,6 @@ def _contents(container: Any) -> dict[Any, Any]:
     )
 
 
-def leaves_of(nest: Any) -> Iterable[Any]:
-    return (nest,) if type(nest) in _LEAVES else nests.leaves(nest)
-
-
-def unflattened(nest: Any, leaves: Iterable[Any]) -> Any:
-    """`nests.unflatten`, but quick on the usual nests, since it runs at every call."""
-    remaining = iter(leaves)
-    if type(nest) in _LEAVES:
-        return next(remaining)
-    if type(nest) is list or type(nest) is tuple:
-        return type(nest)([unflattened(part, remaining) for part in nest])
-    return nests.unflatten(nest, remaining)
-
-
 @contextlib.contextmanager
 def _variables_as_arrays() -> Iterator[None]:
     context.kind = Standin
@@ -185,7 +157,7 @@ def call_on_tape(
         with run.session, _variables_as_arrays():
             value = callee(function)(*args, **kwargs)
             outputs = [
-                (leaf, None) if has_labels(leaf) else read(leaf) for leaf in leaves_of(value)
+                (leaf, None) if has_labels(leaf) else read(leaf) for leaf in nests.leaves(value)
             ]
         leaves = [
             wrap(run.kind, copied(data), node) if is_inexact(data) else run.kind._constant(data)
@@ -194,4 +166,4 @@ def call_on_tape(
     except BaseException as error:
         run.finish(error)
         raise
-    return run.finish(unflattened(value, leaves), reachable=(function, args, kwargs))[0]
+    return run.finish(nests.unflatten(value, leaves), reachable=(function, args, kwargs))[0]

@@ -48,6 +48,7 @@ from tapec.ir.limits import TooLarge
 from tapec.ir.nodes import NONE, Const, Effect, Method, Var
 from tapec_runtime import nests, packages, registry
 from tapec_runtime.errors import USE_AUTO, CompileError
+from tapec_runtime.introspection import is_immutable
 
 #: Calls are inlined to this depth at most.
 DEEPEST_CALL = 100
@@ -172,7 +173,7 @@ def registered_method(t: Tracer, kind: type, name: str) -> Any:
     function = getattr(kind, name, None)
     if not registry.lookup(function):
         return None
-    if not (t.in_library or classes.is_immutable(kind)) and (part := libraries.read(t, kind, name)):
+    if not (t.in_library or is_immutable(kind)) and (part := libraries.read(t, kind, name)):
         t.externals.require_equal(part.term, function)
     return function
 

@@ -19,8 +19,9 @@ from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.system.lean import dataclass
 from tapec_runtime import packages
+from tapec_runtime.introspection import is_immutable
 
-_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_HEAP_TYPE = 1 << 9
 _HARMLESS = ("__init__", "__new__", "__new_member__", "__str__", "__repr__", "__format__")
 # The modules whose base classes, such as `ABC` and `Module`, keep no state of their own.
 _STATELESS_BASES = ("abc", "typing", "tapec_runtime.tape.variables")
@@ -41,11 +42,6 @@ class Member:
         """It comes before an instance's own attribute of the same name."""
         kind = type(self.raw)
         return hasattr(kind, "__set__") or hasattr(kind, "__delete__")
-
-
-def is_immutable(kind: type) -> bool:
-    """Tell whether a class is defined in C, and its members can never change."""
-    return bool(kind.__flags__ & _IMMUTABLE_TYPE)
 
 
 def is_users(kind: type) -> bool:

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import classes, contents, outside
+from tapec.frontend import contents, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect
 from tapec_runtime import packages
+from tapec_runtime.introspection import is_immutable
 
 _CONSTANT = builtin_types.ModuleType | float | int | str | tuple | np.generic | None
 
@@ -75,7 +76,7 @@ def module(t: Tracer, name: str) -> Value:
 
 def _never_changes(owner: Any) -> bool:
     if isinstance(owner, type):
-        return classes.is_immutable(owner)
+        return is_immutable(owner)
     return isinstance(owner, np.dtype | np.generic | str | bytes | None)
 
 

@@ -33,19 +33,8 @@ from tapec_runtime.widening import follows_dtype, wide
 
 # An outside int or string given for one of these decides a rank or a formula, so it is held fixed.
 _SETTINGS = frozenset(
-    [
-        "axis",
-        "axes",
-        "axis1",
-        "axis2",
-        "source",
-        "destination",
-        "keepdims",
-        "ndmin",
-        "ord",
-        "mode",
-        "order",
-    ]
+    {"axis", "axes", "axis1", "axis2", "source", "destination"}
+    | {"keepdims", "ndmin", "ord", "mode", "order"}
 )
 _RANGE = types.Object(range)
 _INTEGER_OPERATORS = {operator.add, operator.sub, operator.mul}

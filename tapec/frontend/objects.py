@@ -37,6 +37,7 @@ from tapec.frontend.values import Closure, Fixed, Maybe, Partial, Ref, Value, ma
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var, is_constant
 from tapec_runtime import packages, registry
+from tapec_runtime.introspection import is_immutable
 
 _SLOTS = (builtin_types.MemberDescriptorType, builtin_types.GetSetDescriptorType)
 #: What to do with an attribute's value, and what to do if there is none. None raises.
@@ -63,7 +64,7 @@ def special_member(t: Tracer, value: Value, name: str) -> classes.Member | None:
     """Return a special method, if the value's class has one that can be followed."""
     kind = class_of(value)
     member = kind and classes.find(t, kind, name)
-    if not member or classes.is_immutable(member.owner):
+    if not member or is_immutable(member.owner):
         return None
     # `Enum` copies its own methods into the user's class.
     is_librarys = member.raw is not None and packages.is_stable(member.raw)

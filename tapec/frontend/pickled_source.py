@@ -10,11 +10,12 @@ import collections
 import contextlib
 import gc
 from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from tapec.frontend import source
 from tapec_runtime.errors import CompileError
+from tapec_runtime.introspection import names_in
 
 # Functions are found near the start of the search. What lies further on is data.
 _MOST_OBJECTS = 20_000
@@ -52,7 +53,7 @@ def _unimportable_functions(root: Any) -> Iterator[FunctionType]:
             parts: list[Any] = [item.__closure__, item.__defaults__, item.__kwdefaults__]
             if item.__globals__.get("__name__") == "__main__" or "<" in item.__qualname__:
                 yield item
-                parts += map(item.__globals__.get, _names(item.__code__))
+                parts += map(item.__globals__.get, names_in(item.__code__))
         elif isinstance(item, type):
             is_importable = item.__module__ != "__main__" and "<" not in item.__qualname__
             parts = [] if is_importable else [*vars(item).values(), *item.__bases__]
@@ -63,10 +64,3 @@ def _unimportable_functions(root: Any) -> Iterator[FunctionType]:
             if gc.is_tracked(part) and id(part) not in seen:
                 seen.add(id(part))
                 pending.append(part)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)

@@ -30,6 +30,7 @@ from typing import Any, NamedTuple
 
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError, Location
+from tapec_runtime.introspection import names_in, nested_codes
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -178,18 +179,18 @@ def _lines(text: str) -> Sequence[str]:
 
 def _excerpt(lines: Sequence[str], code: CodeType, module_globals: dict[str, Any]) -> str:
     """Guess which top-level statement holds the code, and return it on its own lines."""
-    codes = [code]
-    for each in codes:
-        codes += [inner for inner in each.co_consts if isinstance(inner, CodeType)]
     start = code.co_firstlineno - 1
-    end = max(start + 1, *(line or 0 for each in codes for _, _, line in each.co_lines()))
+    end = max(
+        start + 1, *(line or 0 for each in nested_codes(code) for *_, line in each.co_lines())
+    )
     while 0 < start < len(lines) and not _STATEMENT.match(lines[start]):
         start -= 1
     while end < len(lines) and not _STATEMENT.match(lines[end]):
         end += 1
     # `np.sin(x)` compiles differently if `np` is imported, anywhere in the text.
-    names = {name for each in codes for name in each.co_names}
-    modules = sorted(name for name in names if type(module_globals.get(name)) is ModuleType)
+    modules = sorted(
+        name for name in names_in(code) if type(module_globals.get(name)) is ModuleType
+    )
     return "".join(["\n" * start, *lines[start:end], *(f"\nimport {name}" for name in modules)])
 
 

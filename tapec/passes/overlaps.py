@@ -23,7 +23,7 @@ _DEEPEST = 4
 
 
 def guard_overlapping_stores(program: Program, aliases: Aliases, activity: Activity) -> None:
-    strides = functools.cache(lambda: _Strides(aliases, program.overlaps))
+    strides = _Strides(aliases, program.overlaps)
     for store in aliases.def_use.statements:
         if not (isinstance(store, Store) and activity.is_active(store.target)):
             continue
@@ -58,10 +58,14 @@ class _Strides:
 
     def __init__(self, aliases: Aliases, overlaps: Sequence[tuple[Var, Var]]) -> None:
         self._aliases, self._overlaps = aliases, {frozenset(pair) for pair in overlaps}
-        self._sources: dict[Var, list[Operand]] = defaultdict(list)
-        for statement in aliases.def_use.statements:
+
+    @functools.cached_property
+    def _sources(self) -> dict[Var, list[Operand]]:
+        sources = defaultdict(list)
+        for statement in self._aliases.def_use.statements:
             for source, target in phi_edges(statement):
-                self._sources[target].append(source)
+                sources[target].append(source)
+        return sources
 
     def may_differ(self, store: Store, target: Var, value: Var) -> bool:
         if self._whole(value) is self._whole(target) and not _steps(store.index):
@@ -118,7 +122,7 @@ class _Strides:
         return bool(steps) or any(each for _, each in views)
 
 
-def _is_at_risk(store: Store, aliases: Aliases, strides: Callable[[], _Strides]) -> bool:
+def _is_at_risk(store: Store, aliases: Aliases, strides: _Strides) -> bool:
     """Tell whether a store may copy one axis of an array onto itself with another stride."""
     target, value = store.target, store.value
     if store.accumulate or not (isinstance(target, Var) and isinstance(value, Var)):
@@ -127,7 +131,7 @@ def _is_at_risk(store: Store, aliases: Aliases, strides: Callable[[], _Strides])
         return False
     if inference.is_advanced(store.index) or aliases.group(value) is not aliases.group(target):
         return False
-    return strides().may_differ(store, target, value)
+    return strides.may_differ(store, target, value)
 
 
 def _steps(index: Operand) -> tuple[object, ...]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 
 from tapec.analysis import singularities
 from tapec.analysis.effects import can_run_twice
-from tapec.autodiff import finishing, nested, singular_checks
+from tapec.autodiff import finishing, singular_checks
 from tapec.autodiff.builder import DerivativeBuilder, derived
 from tapec.frontend import operands, results, tracing
 from tapec.frontend.rule_inliner import RuleInliner
@@ -15,21 +16,9 @@ from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Operand, Pack, Watch, functions_of, walk
-from tapec.pipeline import gradients, jacobians, steps, tangents
+from tapec.pipeline import gradients, steps
 from tapec.pipeline.job import Job
-
-# An inner transform leaves IR for the next to differentiate. The outermost makes the final result,
-# and leaves a `SweepBoundary` ahead of the statements that may meet a discarded inf.
-_INNER = {"grad": gradients.inner, "value_and_grad": gradients.inner, "jacobian": jacobians.inner}
-_OUTERMOST = {
-    "grad": gradients.gradient,
-    "value_and_grad": gradients.gradient,
-    "vjp": gradients.pullback,
-    "step": gradients.pullback,
-    "jvp": tangents.jvp,
-    "hvp": tangents.hvp,
-    "jacobian": jacobians.jacobian,
-}
+from tapec.pipeline.request import Layer
 
 
 def trace(job: Job) -> None:
@@ -65,7 +54,10 @@ def note_singular_points(job: Job) -> None:
 
 def expand_inner_derivatives(job: Job) -> None:
     """Put the code of each derivative that the function calls in its place."""
-    nested.resolve(job.b, job.program, job.tracer.relies_on_order)
+    if job.is_nested:
+        from tapec.autodiff import nested
+
+        nested.resolve(job.b, job.program, job.tracer.relies_on_order)
 
 
 def differentiate(job: Job) -> None:
@@ -75,8 +67,25 @@ def differentiate(job: Job) -> None:
         job.function.body.yields += job.program.watched  # A later transform may watch any of them.
         job.b.block, job.b.span = job.function.body, derived(job.b.span)
     for layer in inner:
-        _INNER[layer.name](job, layer)
-    _OUTERMOST[outermost.name](job, outermost)
+        _transform(layer.name, is_inner=True)(job, layer)
+    _transform(outermost.name, is_inner=False)(job, outermost)
+
+
+def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
+    """Return a transform. A gradient does not wait for the others to be imported.
+
+    An inner one leaves IR for the next to differentiate. The outermost makes the final result, and
+    leaves a `SweepBoundary` ahead of the statements that may meet a discarded inf.
+    """
+    if name in ("grad", "value_and_grad"):
+        return gradients.inner if is_inner else gradients.gradient
+    if name in ("vjp", "step"):
+        return gradients.pullback
+    from tapec.pipeline import jacobians, tangents
+
+    if name == "jacobian":
+        return jacobians.inner if is_inner else jacobians.jacobian
+    return {"jvp": tangents.jvp, "hvp": tangents.hvp}[name]
 
 
 def add_optimistic_form(job: Job) -> None:

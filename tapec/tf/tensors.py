@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels, nests
-from tapec_runtime.dispatch import ARITHMETIC
+from tapec_runtime.dispatch import ARITHMETIC, first_traced
 from tapec_runtime.errors import ArgumentError, OptionError, TapecError
 from tapec_runtime.tape import tensor, variables
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.graph import Value, plain, wrap
 from tapec_runtime.tape.operations import apply
-from tapec_runtime.tape.rebinding import first_traced
 
 string = np.dtype(object)
 

@@ -5,6 +5,7 @@ import gc
 import math
 import pickle
 import tracemalloc
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -207,3 +208,29 @@ def test_a_tape_inside_a_transform_is_recorded():
         return tape.gradient(y, x).sum()
 
     np.testing.assert_allclose(tapec.grad(slope)(X), -np.sin(X))
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object
+
+
+class Listed(list):
+    pass
+
+
+@pytest.mark.parametrize("sequence", [Pair._make, Listed])
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda pair, x: np.stack(pair), 7.0),  # x**2 + 3 x
+        (lambda pair, x: x * pair, 24.0),  # x**3 + 3 x**2
+        (lambda pair, x: np.dot(x * np.array([1.0, 2.0]), pair), 36.0),  # x**3 + 6 x**2
+        (lambda pair, x: np.polyval(pair, x), 15.0),  # x**3 + 3 x
+    ],
+)
+def test_a_subclass_of_a_sequence_may_hold_tensors(sequence, function, expected):
+    x = Variable(2.0)
+    with GradientTape() as tape:
+        y = np.sum(function(sequence([x * x, 3 * x]), x))
+    assert tape.gradient(y, x) == pytest.approx(expected)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.dispatch import Traced, primitive
+from tapec_runtime.dispatch import first_traced, primitive
 
 Shape = tuple[int, ...]
 
@@ -64,15 +64,9 @@ def cast(x: Any, dtype: Any) -> Any:
     return x.astype(dtype) if isinstance(x, np.ndarray) else np.dtype(dtype).type(x)
 
 
-def _traced_in(nest: Any) -> Traced | None:
-    if isinstance(nest, (list, tuple)):
-        return next((found for item in nest if (found := _traced_in(item)) is not None), None)
-    return nest if isinstance(nest, Traced) else None
-
-
 def array(nest: Any, dtype: Any = None) -> Any:
     """Return `np.array(nest, dtype)`, deferring to a traced value at any depth as it cannot."""
-    traced = _traced_in(nest)
+    traced = first_traced((nest,))
     if traced is None:
         return np.array(nest, dtype)
     return traced.__array_function__(array, (type(traced),), (nest, dtype), {})

@@ -11,7 +11,6 @@ import tapec_runtime.rules.cumulative
 import tapec_runtime.rules.diagonals
 import tapec_runtime.rules.einsum
 import tapec_runtime.rules.elementary
-import tapec_runtime.rules.fft
 import tapec_runtime.rules.histograms
 import tapec_runtime.rules.indexing
 import tapec_runtime.rules.joining
@@ -29,3 +28,8 @@ import tapec_runtime.rules.statistics
 import tapec_runtime.rules.ufunc_methods
 import tapec_runtime.rules.views
 import tapec_runtime.rules.writing
+from tapec_runtime.registry import when_imported
+
+# NumPy imports these only when they are asked for.
+when_imported("numpy.fft", "tapec_runtime.rules.fft")
+when_imported("numpy.polynomial", "tapec_runtime.rules.series")

@@ -11,7 +11,7 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.registry import adjoint, composite, elementwise, linear, overload
-from tapec_runtime.rules.operands import as_array, as_floats
+from tapec_runtime.rules.operands import as_array, as_complex_as, as_floats
 from tapec_runtime.samples import ANY, POSITIVE, REAL, RIGHT_HALF, case, over, via
 from tapec_runtime.singular.events import (
     EDGE_AT_ZERO,
@@ -78,27 +78,27 @@ elementwise(
 # Powers and roots.
 
 
+def _one_where(is_zero: Any, x: Any) -> Any:
+    # Adding to a complex number would lose the sign of zero that picks a side of the cut.
+    return np.where(is_zero, np.ones_like(x), x) if np.iscomplexobj(x) else x + is_zero
+
+
 def _power_base(g: Any, ans: Any, x: Any, y: Any) -> Any:
     if isinstance(y, int) and y == 2:
         return g * 2 * x
-    y = as_precise_as(y, ans)
-    if not np.iscomplexobj(x) and np.iscomplexobj(ans):  # A negative base has a complex slope.
-        x = x + 0j
+    x, y = as_complex_as(x, ans), as_precise_as(y, ans)
     if np.ndim(y) == 0 and y != 0:
         return g * y * x ** (y - 1)
     # x ** 0 is constant even at zero, where the formula gives 0 * inf.
-    if np.iscomplexobj(x):
-        return g * y * np.where((x == 0) & (y == 0), np.ones_like(x), x) ** (y - 1.0)
-    return g * y * (x + ((x == 0) & (y == 0))) ** (y - 1.0)
+    return g * y * _one_where((x == 0) & (y == 0), x) ** (y - 1.0)
 
 
 def _power_exponent(g: Any, ans: Any, x: Any, y: Any) -> Any:
     x = as_precise_as(x, ans)
-    if np.iscomplexobj(x):  # Adding to it would lose the sign of zero that picks a side of the cut.
-        return g * ans * np.log(np.where(x == 0, np.ones_like(x), x))
     if isinstance(x, int):  # NumPy has no logarithm for one beyond 64 bits.
         x = float(x)
-    return g * ans * np.log(nonzero(as_floats(x + 0j if np.iscomplexobj(ans) else x)))
+    x = as_floats(as_complex_as(x, ans))
+    return g * ans * np.log(_one_where(x == 0, x))
 
 
 def _is_zero_base(ans: Any, x: Any, y: Any) -> Any:

@@ -17,7 +17,7 @@ from tapec_runtime.registry import (
     nondifferentiable,
     overload,
 )
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_asked
 from tapec_runtime.samples import ANY, POSITIVE, REAL, Domain, case, via
 from tapec_runtime.traits import Trait
 
@@ -289,7 +289,7 @@ def _logspace(
         start, stop, base = np.broadcast_arrays(start, stop, base)
         base = np.expand_dims(base, axis)
     points = base ** np.linspace(start, stop, num, endpoint, axis=axis)
-    return points if dtype is None else kernels.cast(points, dtype)
+    return as_asked(points, dtype)
 
 
 @composite(np.geomspace, samples=[case(POSITIVE(), POSITIVE(2), 3), case(-1, Domain(-3, -2)(), 3)])
@@ -307,4 +307,4 @@ def _geomspace(
     last = [stop[None]] if endpoint and num > 1 else []
     points = np.concatenate([start[None][:num], inner[1 : num - len(last)], *last])
     points = np.moveaxis(points, 0, axis) if axis else points
-    return points if dtype is None else kernels.cast(points, dtype)
+    return as_asked(points, dtype)

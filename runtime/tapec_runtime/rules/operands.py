@@ -45,6 +45,16 @@ def in_dtype(a: Any, dtype: Any) -> Any:
     return a if np.result_type(a) == dtype else kernels.cast(a, dtype)
 
 
+def as_asked(a: Any, dtype: Any) -> Any:
+    """Return `a` as a function's `dtype=` option has it, which may be None."""
+    return a if dtype is None else kernels.cast(a, dtype)
+
+
+def as_complex_as(a: Any, ans: Any) -> Any:
+    """Return a real operand as a complex one if the result is, for its power or its logarithm."""
+    return a + 0j if np.iscomplexobj(ans) and not np.iscomplexobj(a) else a
+
+
 def as_reals(a: Any) -> Any:
     """Return an operand of a function of real numbers, with integers that do not wrap around."""
     a = as_array(a)

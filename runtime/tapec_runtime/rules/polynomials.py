@@ -8,14 +8,12 @@ import numpy as np
 
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import adjoint, composite, nondifferentiable, when_imported
+from tapec_runtime.registry import adjoint, composite, nondifferentiable
 from tapec_runtime.rules.calculus import grid
 from tapec_runtime.rules.linalg.eigen import matching
 from tapec_runtime.rules.operands import as_array, as_floats, promoted
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
-
-when_imported("numpy.polynomial", "tapec_runtime.rules.series")
 
 
 def _coefficients(p: Any) -> Any:

@@ -10,7 +10,7 @@ from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Function, composite
 from tapec_runtime.rules.axes import axes_of, count
-from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.operands import as_array, as_asked
 from tapec_runtime.rules.reductions import along_axes
 from tapec_runtime.samples import ANY, POSITIVE, REAL, Sample, case, via
 
@@ -31,10 +31,6 @@ _SPREADS = (
 )
 
 
-def _as_dtype(a: Any, dtype: Any) -> Any:
-    return a if dtype is None else kernels.cast(a, dtype)
-
-
 @composite(np.var, method="var", samples=_SPREADS)
 def _var(
     a: Any,
@@ -52,10 +48,10 @@ def _var(
         raise NoRuleError("A variance that is summed in integers has no derivative.")
     if mean is None:
         masked = {} if where is None else {"where": where}
-        mean = np.mean(_as_dtype(a, dtype), axis, keepdims=axis is not None, **masked)
+        mean = np.mean(as_asked(a, dtype), axis, keepdims=axis is not None, **masked)
     deviation = a - mean if where is None else np.where(where, a - mean, 0)
     squares = np.real(deviation * np.conj(deviation)) if np.iscomplexobj(a) else deviation**2
-    squares = _as_dtype(squares, dtype)
+    squares = as_asked(squares, dtype)
     ddof = ddof if correction is None else correction
     if where is None and isinstance(ddof, int) and ddof == 0:
         return np.mean(squares, axis, keepdims=keepdims)

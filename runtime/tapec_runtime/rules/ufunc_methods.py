@@ -19,7 +19,7 @@ from tapec_runtime.registry import (
 )
 from tapec_runtime.rules.axes import along, delayed, kept, lanes, reduced, unlanes
 from tapec_runtime.rules.cumulative import carried_back
-from tapec_runtime.rules.operands import as_array, promoted
+from tapec_runtime.rules.operands import as_array, as_asked, promoted
 from tapec_runtime.samples import POSITIVE, Domain, case
 from tapec_runtime.singular.events import KINK_AT_ZERO
 
@@ -55,7 +55,7 @@ def _only_axis(axis: Any) -> Any:
 def _reduce_as(ufunc: np.ufunc, reduction: Function) -> None:
     @composite(ufunc.reduce, samples=(*_FOLDS, case(POSITIVE(2, 3), None, keepdims=True)))
     def reduce(array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
-        array = as_array(array) if dtype is None else kernels.cast(as_array(array), dtype)
+        array = as_asked(as_array(array), dtype)
         return reduction(array, _folded_axes(array, axis), **options)
 
 

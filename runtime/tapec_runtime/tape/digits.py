@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.nests import builtin_leaves
 from tapec_runtime.tape.access import is_active, read
 from tapec_runtime.tape.graph import Node, plain, recorders, with_digits
 
@@ -113,26 +114,18 @@ def formatted_unseen(value: Any) -> None:
     _note(joined, value, True, False)
 
 
-def _active_in(values: Any) -> Iterator[Any]:
-    if type(values) in (list, tuple, dict):
-        for part in values.values() if type(values) is dict else values:
-            yield from _active_in(part)
-    elif is_active(values):
-        yield values
-
-
 def interpolated(text: str, values: Any, template: str = "") -> str:
     """Remember a text that shows these values among other things, perhaps by `template % ...`."""
     conversions = _CONVERSION.findall(template)
     is_rounded = bool(conversions) and all(map(_ROUNDING.search, conversions))
-    for value in _active_in(values):
+    for value in filter(is_active, builtin_leaves(values)):
         _note(lambda: text, value, False, is_rounded)
     return text
 
 
 def logged(arguments: tuple[Any, ...]) -> None:
     """Remember what a call that prints or logs these arguments may write."""
-    values = list(_active_in(arguments))
+    values = list(filter(is_active, builtin_leaves(arguments)))
     bare = plain(arguments) if values else ()
 
     def text() -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
+from tapec_runtime.nests import map_builtins
 from tapec_runtime.tape.graph import Value, escaped, plain
 
 
@@ -26,11 +27,10 @@ def any_has_labels(operands: Iterable[Any]) -> bool:
 
 def unwrapped(argument: Any) -> Any:
     """Like `plain`, but a recorded Series or DataFrame is pandas's own, and not an array."""
-    cls = type(argument)
-    if cls is list or cls is tuple:
-        return cls([unwrapped(part) for part in argument])
-    if cls is dict:
-        return {key: unwrapped(part) for key, part in argument.items()}
+    return map_builtins(_unwrapped, argument)
+
+
+def _unwrapped(argument: Any) -> Any:
     if isinstance(argument, Value) and has_labels(argument):
         return argument._pandas  # type: ignore[attr-defined]
     return plain(argument)

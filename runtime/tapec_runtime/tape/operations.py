@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels, packages, validation
+from tapec_runtime.dispatch import first_traced
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import (
@@ -55,7 +56,7 @@ from tapec_runtime.tape.graph import (
 )
 from tapec_runtime.tape.memory import WHOLE, memory_of, written
 from tapec_runtime.tape.plans import Plan, plan_for
-from tapec_runtime.tape.rebinding import first_traced, rebound
+from tapec_runtime.tape.rebinding import rebound
 from tapec_runtime.tape.refusals import refuse_parameter, unfollowed, without_rule, writable
 from tapec_runtime.tape.results import Kind, as_constants, converted, kind_of, parts_of
 from tapec_runtime.tape.steps import AdjointStep, ElementwiseStep, LinearStep, SequenceStep, like
@@ -135,7 +136,10 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
         if cls is range and type(rule) is Elementwise:
             argument = np.array(argument)
         elif cls not in ATOMS:
-            if (cls is list or cls is tuple) and (role.is_operand or type(rule) is Elementwise):
+            is_sequence = isinstance(argument, (list, tuple)) and (
+                cls is list or cls is tuple or first_traced(argument) is not None
+            )
+            if is_sequence and (role.is_operand or type(rule) is Elementwise):
                 if type(rule) is Linear and rule.sequence:
                     return _sequence(function, plan, arguments, len(values))
                 argument = as_array(argument)
@@ -144,7 +148,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                     kind = argument._kind
                 argument, node = read(argument) if loads else (argument._data, argument._node)
             elif isinstance(argument, np.ndarray):
-                if cls not in ORDINARY_ARRAYS and cls is not list and cls is not tuple:
+                if cls not in ORDINARY_ARRAYS:
                     raise unusual_array(argument)
                 if loads:
                     argument, node = read(argument)

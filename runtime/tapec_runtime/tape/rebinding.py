@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.dispatch import Traced
+from tapec_runtime.dispatch import first_traced
 from tapec_runtime.registry import lookup, revision
 
 Translate = Callable[[Any], Any]
@@ -119,15 +119,3 @@ def _deferring(function: Any) -> Callable[..., Any]:
         return traced.__array_function__(function, (type(traced),), args, kwargs)
 
     return route
-
-
-def first_traced(arguments: Any) -> Traced | None:
-    """Return a traced value among the arguments, or in their lists and tuples."""
-    for argument in arguments:
-        cls = type(argument)
-        if cls is list or cls is tuple:
-            if (found := first_traced(argument)) is not None:
-                return found
-        elif isinstance(argument, Traced):
-            return argument
-    return None

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.dispatch import first_traced
 from tapec_runtime.tape.access import read, record
 from tapec_runtime.tape.graph import Node, Value, is_inexact, recorders, wrap
-from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.steps import CallStep, Parts, PartStep, RefusedStep, like
 
 Kind = type[Value]
@@ -19,7 +19,7 @@ def kind_of(arguments: Any) -> Kind:
     """Return the class of a result of these arguments."""
     kind = None
     for argument in arguments:
-        if type(argument) is list or type(argument) is tuple:
+        if isinstance(argument, (list, tuple)):
             argument = first_traced(argument)
         if isinstance(argument, Value) and (kind is None or argument._kind._rank > kind._rank):
             kind = argument._kind

@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import packages
+from tapec_runtime.introspection import names_in, nested_codes
 from tapec_runtime.tape.access import ATOMS, copied, read, store
 from tapec_runtime.tape.graph import Value, plain, wrap
 from tapec_runtime.tape.tensor import Standin
@@ -235,6 +236,7 @@ def _put(holder: Any, name: str, value: Any) -> None:
 @functools.lru_cache(maxsize=256)
 def _names_in(code: CodeType) -> frozenset[str]:
     """Instrumented code has the names of attributes among its constants."""
-    inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
-    texts = [each for each in code.co_consts if type(each) is str and each.isidentifier()]
-    return frozenset(code.co_names).union(texts, *inner)
+    constants = (each for inner in nested_codes(code) for each in inner.co_consts)
+    return frozenset(
+        [*names_in(code), *(x for x in constants if type(x) is str and x.isidentifier())]
+    )

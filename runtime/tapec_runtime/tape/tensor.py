@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
+from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS, first_traced
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.singular.events import current
@@ -28,7 +28,6 @@ from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, wrap
 from tapec_runtime.tape.labels import unwrapped
 from tapec_runtime.tape.operations import apply, as_array, update
-from tapec_runtime.tape.rebinding import first_traced
 from tapec_runtime.tape.refusals import require_stepwise
 
 # Attributes that describe the memory and pass none of its contents on.

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tapec.backends.native.loading import jit
+from tests.backends.native.library.calling import compile_text
 
 UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
 SCALE = """
@@ -38,7 +39,7 @@ def run(code, x):
 
 def test_modules_with_the_same_names_stay_apart():
     assert jit.available()
-    one, two = jit.compile_text(adding(1)), jit.compile_text(adding(2))
+    one, two = compile_text(adding(1)), compile_text(adding(2))
     assert (run(one, 1.0), run(two, 1.0)) == (2.0, 3.0)
 
 
@@ -50,7 +51,7 @@ def test_symbols_come_from_the_caller_and_then_from_the_process():
 
 
 def test_data_of_the_interpreter_can_be_named():
-    code = jit.compile_text("""
+    code = compile_text("""
     @PyExc_ValueError = external global ptr
     define ptr @f() { %e = load ptr, ptr @PyExc_ValueError ret ptr %e }
     """)
@@ -59,13 +60,13 @@ def test_data_of_the_interpreter_can_be_named():
 
 def test_a_missing_symbol_is_named():
     with pytest.raises(jit.LinkError, match="no_such_function"):
-        jit.compile_text(calling("no_such_function"))
+        compile_text(calling("no_such_function"))
 
 
 def test_invalid_text_raises_and_leaves_the_compiler_usable():
     with pytest.raises(RuntimeError):
-        jit.compile_text("define double @f() { ret i64 0 }")
-    assert run(jit.compile_text(adding(1)), 0.0) == 1.0
+        compile_text("define double @f() { ret i64 0 }")
+    assert run(compile_text(adding(1)), 0.0) == 1.0
 
 
 @pytest.mark.parametrize(
@@ -79,32 +80,33 @@ def test_invalid_text_raises_and_leaves_the_compiler_usable():
 )
 def test_the_widest_vectors_are_used(target, lanes):
     assert target.vector_bytes == 8 * lanes
-    assert jit.assembly(SCALE, target).count("mul") == 16 // lanes
+    with jit._optimized(SCALE, target) as (module, machine):
+        assert machine.emit_assembly(module).count("mul") == 16 // lanes
 
 
 def test_dropped_code_is_unloaded():
-    code = jit.compile_text(adding(1))
+    code = compile_text(adding(1))
     tracker = code._tracker
     del code
     gc.collect()
-    jit.compile_text(adding(2))
+    compile_text(adding(2))
     assert tracker.closed
 
 
 def test_threads_compile_at_once():
     with ThreadPoolExecutor(8) as pool:
-        found = pool.map(lambda i: run(jit.compile_text(adding(i)), 0.0), range(24))
+        found = pool.map(lambda i: run(compile_text(adding(i)), 0.0), range(24))
     assert list(found) == list(range(24))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_during_a_compile_can_compile():
-    inherited, stop = jit.compile_text(adding(1)), threading.Event()
+    inherited, stop = compile_text(adding(1)), threading.Event()
 
     def keep_compiling():
         while not stop.wait(0.001):
-            jit.compile_text(SCALE)
+            compile_text(SCALE)
 
     thread = threading.Thread(target=keep_compiling)
     thread.start()
@@ -114,7 +116,7 @@ def test_a_child_forked_during_a_compile_can_compile():
             if (child := os.fork()) == 0:
                 total = 0
                 try:
-                    total = run(inherited, 1.0) + run(jit.compile_text(adding(2)), 1.0)
+                    total = run(inherited, 1.0) + run(compile_text(adding(2)), 1.0)
                 finally:
                     os._exit(int(total))
             assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
@@ -137,7 +139,7 @@ def test_vector_stores_that_fill_a_cell_out_of_order():
       ret double %sum
     }
     """
-    assert run(jit.compile_text(text), 3.0) == 12.0
+    assert run(compile_text(text), 3.0) == 12.0
 
 
 def test_without_llvmlite_it_imports_and_is_unavailable():

@@ -11,7 +11,7 @@ from scipy import special
 from tapec_runtime.registry import composite, elementwise, lookup
 from tapec_runtime.rules.linalg.degeneracy import ratio
 from tapec_runtime.rules.linalg.parts import real
-from tapec_runtime.rules.operands import as_array, promoted
+from tapec_runtime.rules.operands import as_array, as_complex_as, promoted
 from tapec_runtime.samples import ANY, POSITIVE, REAL, UNIT, case, over
 from tapec_runtime.singular.events import EDGE_AT_ZERO, pole
 
@@ -54,20 +54,16 @@ if hasattr(special, "softplus"):  # SciPy 1.15 added it.
         return np.logaddexp(0, as_array(x))
 
 
-def _as_complex_as(y: Any, ans: Any) -> Any:
-    return y + 0j if np.iscomplexobj(ans) and np.isrealobj(y) else y
-
-
 elementwise(
     special.xlogy,
-    lambda g, ans, x, y: g * np.log(_as_complex_as(y, ans)),
+    lambda g, ans, x, y: g * np.log(as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, y),
     singularity=pole(lambda ans, x, y: y == 0, has_value=True),
     samples=over(ANY, POSITIVE),
 )
 elementwise(
     special.xlog1py,
-    lambda g, ans, x, y: g * np.log1p(_as_complex_as(y, ans)),
+    lambda g, ans, x, y: g * np.log1p(as_complex_as(y, ans)),
     lambda g, ans, x, y: g * ratio(x, 1 + y),
     singularity=pole(lambda ans, x, y: y == -1, has_value=True),
     samples=over(REAL, POSITIVE),

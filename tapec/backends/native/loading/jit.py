@@ -119,11 +119,6 @@ def versions() -> str:
         return f"llvmlite {llvmlite.__version__}, LLVM {_llvm().llvm_version_info}"
 
 
-def compile_text(text: str, symbols: Mapping[str, int] | None = None) -> Code:
-    """Compile a module for this CPU and load it."""
-    return load(compile_object(text), symbols)
-
-
 def compile_object(
     text: str, target: Target | None = None, *, unoptimised: bool = False
 ) -> ObjectCode:
@@ -156,12 +151,6 @@ def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
         except RuntimeError as error:
             sought = ", ".join(name for name in code.imports if name not in given) or "nothing"
             raise LinkError(f"{error} (sought in the process: {sought})") from None
-
-
-def assembly(text: str, target: Target | None = None) -> str:
-    """Return a module's machine code, for reading."""
-    with _optimized(text, target) as (module, machine):
-        return machine.emit_assembly(module)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def compiled(symbol, target=None, blas=True):
 def inlined(symbol, parameters):
     b = Builder(jit.host())
     b.finish(b.call(I32, symbol, *map(b.parameter, parameters)))
-    return jit.compile_text(library.link(b.define("entry", I32, internal=False)))
+    return compile_text(library.link(b.define("entry", I32, internal=False)))
 
 
 def call(address, *arguments):
@@ -79,3 +79,7 @@ def _object(symbol, target):
 
 _NULL = ctypes.c_void_p()
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
+
+
+def compile_text(text, symbols=None):
+    return jit.load(jit.compile_object(text), symbols)

@@ -12,8 +12,8 @@ import pytest
 
 import tapec
 from tapec.backends.native import library
-from tapec.backends.native.loading import jit
 from tapec.backends.native.loading.symbols import Symbols
+from tests.backends.native.library.calling import compile_text
 
 BODY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 TEXT = """
@@ -35,7 +35,7 @@ define void @run(ptr %body, ptr %context, i64 %chunks) {
 
 @functools.cache
 def code():
-    return jit.compile_text(library.link(TEXT), Symbols())
+    return compile_text(library.link(TEXT), Symbols())
 
 
 def parallel_for(body, context, chunks, prototype=ctypes.CFUNCTYPE):
