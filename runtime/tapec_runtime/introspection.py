@@ -24,3 +24,10 @@ def names_in(code: CodeType) -> list[str]:
 def is_immutable(kind: type) -> bool:
     """Tell whether a class is defined in C, and its members can never change."""
     return bool(kind.__flags__ & _IMMUTABLE_TYPE)
+
+
+def mangled(name: str, owner: str | None) -> str:
+    """Return what a private `__name` stands for in the body of the class called `owner`."""
+    owner = (owner or "").lstrip("_")
+    is_private = owner and name.startswith("__") and not name.endswith("__")
+    return f"_{owner}{name}" if is_private else name

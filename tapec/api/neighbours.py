@@ -18,16 +18,16 @@ from tapec.api.probers import counted, prober_for
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.outcomes import Form
 from tapec.pipeline.request import TANGENT
-from tapec_runtime import nans, nests
+from tapec_runtime import nans, nests, vectors
 from tapec_runtime.detaching import detached
 from tapec_runtime.errors import CompileError
-from tapec_runtime.singular import vectors
+from tapec_runtime.singular import moves
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import Runaway, budget_after, current, noticing
 from tapec_runtime.singular.neighbourhood import Neighbourhood, View
-from tapec_runtime.singular.vectors import flat_numbers, numbers_in, with_numbers
 from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.repeats import Rewinds
+from tapec_runtime.vectors import flat_numbers, numbers_in, with_numbers
 
 if TYPE_CHECKING:
     from tapec.api.specialisation import Specialisation
@@ -162,9 +162,7 @@ class Neighbours(Neighbourhood):
     def _moved_call(self, step: float, direction: np.ndarray) -> Call:
         if not step:
             return self._call
-        moved = with_numbers(
-            self._call.at(self._moved), vectors.moved(self.point, step * direction)
-        )
+        moved = with_numbers(self._call.at(self._moved), moves.moved(self.point, step * direction))
         return self._call.replacing(self._moved, moved)
 
     def _hidden(self) -> contextlib.AbstractContextManager[None]:

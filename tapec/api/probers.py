@@ -17,7 +17,7 @@ from tapec.autodiff import singular_checks
 from tapec.ir.limits import deep_recursion
 from tapec.system.locks import compiling
 from tapec_runtime import registry
-from tapec_runtime.singular import vectors
+from tapec_runtime.singular import moves
 from tapec_runtime.singular.events import (
     GAPS,
     MOST_MARGINS,
@@ -134,7 +134,7 @@ def has_only_usual_events(
         if not here or any(site.kind in doubtful for site in here):
             return not here
         for at in watched:
-            inputs[at] = vectors.nudged(inputs[at], CLEAR_STEP, seed=at)
+            inputs[at] = moves.nudged(inputs[at], CLEAR_STEP, seed=at)
         return count(inputs, budget_after(passes))[0] == here
     except (Exception, Runaway):
         return False

@@ -11,17 +11,17 @@ from tapec.api.calls import Call
 from tapec.api.derivative import Derivative, Suspicion
 from tapec.api.pullbacks import VectorJacobianProduct
 from tapec.artifacts.checks import MISS
-from tapec_runtime import kernels, nans, nests
+from tapec_runtime import kernels, nans, nests, vectors
 from tapec_runtime.errors import NonFiniteError
-from tapec_runtime.singular import inquiry, vectors
+from tapec_runtime.singular import inquiry, moves
 from tapec_runtime.singular.events import Kind, Site, current
-from tapec_runtime.singular.vectors import flat_numbers, numbers_in, with_numbers
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.comparisons import TapeEvents
 from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.repeats import Rewinds
 from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.snapshots import Snapshot
+from tapec_runtime.vectors import flat_numbers, numbers_in, with_numbers
 
 if TYPE_CHECKING:
     from tapec.api.neighbours import Neighbours
@@ -187,7 +187,7 @@ def _has_nan(nest: Any) -> bool:
 
 def _displaced(call: Call, step: float) -> Call:
     def moved(leaf: Any) -> Any:
-        return leaf + vectors.displacement(plain(leaf), step) if numbers_in(leaf) else leaf
+        return leaf + moves.displacement(plain(leaf), step) if numbers_in(leaf) else leaf
 
     return (
         call.replacing(call.slots, nests.map_leaves(moved, call.at(call.slots))) if step else call

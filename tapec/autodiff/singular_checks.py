@@ -57,7 +57,7 @@ from tapec.ir.program import Program
 from tapec.passes import lifting
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime import kernels, registry
-from tapec_runtime.singular import events, vectors
+from tapec_runtime.singular import events, moves
 from tapec_runtime.singular.events import MOST_MARGINS, NANS, OUTPUT_NAMES, PASS, QUIET, Kind, Site
 
 _INT = types.Num(np.dtype(np.int64), 0, types.Form.NUMPY)
@@ -211,7 +211,7 @@ def _is_output(statement: Statement) -> bool:
 @registry.nondifferentiable
 def displacement(leaf: Any) -> Any:
     """Return how far the present probe moves the point of an inner derivative."""
-    return vectors.displacement(leaf, events.current.step or 0.0)
+    return moves.displacement(leaf, events.current.step or 0.0)
 
 
 def _moved(leaf: Operand, block: Block, span: Span) -> Var:

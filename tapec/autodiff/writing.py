@@ -111,6 +111,10 @@ class Writer:
         is_inexact = self.b.emit(np.issubdtype, [dtype, Const(np.inexact)], types.BOOL)
         return self.call(np.where, is_inexact, derivative, 0.0)
 
+    def conjugated(self, value: Operand) -> Operand:
+        """Pass between the rules' convention for complex cotangents and the user's."""
+        return value if types.has_dtype(value.type, "biuf") else self.call(np.conj, value)
+
     def converted(self, cotangent: Operand, value: Operand) -> Operand:
         have, want = (getattr(each.type, "dtype", None) for each in (cotangent, value))
         may_be_complex = not types.is_real(cotangent.type)

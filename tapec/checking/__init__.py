@@ -25,6 +25,7 @@ from tapec.checking.differences import Differences
 from tapec.system.signatures import Slot, parameters_of
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, GradientCheckError, OptionError, ResultError
+from tapec_runtime.vectors import numbers_in, precision
 
 _MODES = ("reverse", "forward")
 # A leaf is checked in at most this many directions, and a result under this many cotangents.
@@ -148,7 +149,7 @@ class _Check:
         self._centre = vectors.vector_of(self.value, self.value)
         if self.order == 1:
             self._require_checkable()
-        self._eps = vectors.precision(self._value(self.point.vector))
+        self._eps = precision(numbers_in(self._value(self.point.vector)))
         self._jvp, size = self._transformed(jvp), len(self._centre)
         self._weights = np.eye(size) if size <= _MOST_COTANGENTS else self._random(4, size)
         if "reverse" in self.modes:
@@ -200,7 +201,7 @@ class _Check:
         smallest = np.min(np.abs(x[span]), initial=1, where=x[span] != 0)
         shortest = max(1e-13 * smallest / scales.max(), 1e-14 * (smallest == 1))
         differences = Differences(along, shortest, self._eps, self.step)
-        eps = vectors.precision((inputs, self.value))
+        eps = precision(numbers_in((inputs, self.value)))
         rtol = self.rtol if self.rtol is not None else max(1e-6, 3 * eps**0.5)
         rounding = 32 * eps * differences.magnitude(self._centre)
         for mode in self.modes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tapec.api.directions import is_inexact
 from tapec_runtime import nests
+from tapec_runtime.vectors import width
 
 
 def vector_of(nest: Any, like: Any) -> np.ndarray:
@@ -30,7 +31,7 @@ def leaves_from(vector: np.ndarray, like: Any) -> list[Any]:
         if not is_inexact(model):
             leaves.append(None)
             continue
-        part = vector[start : (start := start + _size(model))].copy()
+        part = vector[start : (start := start + width(model))].copy()
         leaf = (part.view(complex) if np.iscomplexobj(model) else part).reshape(np.shape(model))
         is_numpys = isinstance(model, np.generic)
         leaves.append(
@@ -47,25 +48,15 @@ def spans(nest: Any) -> Iterator[range]:
     """Yield the positions in the vector of each floating-point leaf."""
     start = 0
     for leaf in filter(is_inexact, nests.leaves(nest)):
-        yield range(start, start := start + _size(leaf))
-
-
-def precision(nest: Any) -> float:
-    """Return the machine epsilon of the coarsest leaf, or of double precision."""
-    dtypes = [np.result_type(leaf) for leaf in nests.leaves(nest) if is_inexact(leaf)]
-    return max(float(np.finfo(dtype).eps) for dtype in (*dtypes, np.dtype(float)))
+        yield range(start, start := start + width(leaf))
 
 
 def element_name(nest: Any, position: int) -> str:
     """Return the subscripts and attributes that lead to one element of the vector."""
     for path, leaf in filter(lambda pair: is_inexact(pair[1]), nests.with_paths(nest)):
-        if position < _size(leaf):
+        if position < width(leaf):
             suffix = (".real", ".imag")[position % 2] if np.iscomplexobj(leaf) else ""
             index = np.unravel_index(position // (1 + bool(suffix)), np.shape(leaf))
             return path + (f"[{', '.join(map(str, index))}]" if index else "") + suffix
-        position -= _size(leaf)
+        position -= width(leaf)
     raise IndexError(position)
-
-
-def _size(leaf: Any) -> int:
-    return int(np.size(leaf)) * (1 + np.iscomplexobj(leaf))

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from tapec.frontend.source import definition_of, enclosing_class
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError
-from tapec_runtime.introspection import nested_codes
+from tapec_runtime.introspection import mangled, nested_codes
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.
 HOOKS = ModuleType("tapec.fallback.hooks")
@@ -233,7 +233,7 @@ class _Rewriter:
             case ast.Subscript(value, _, ast.Store()) | ast.Attribute(value, _, ast.Store()):
                 node.value = _hook("Storing", value, value)
             case ast.Attribute(value, name, ast.Load()):
-                return _hook("attribute", node, value, ast.Constant(self._mangled(name)))
+                return _hook("attribute", node, value, ast.Constant(mangled(name, self._owner)))
             case ast.FormattedValue(value):
                 node.value = _hook("shown", value, value)
             case ast.Starred(value, ast.Load()) | ast.YieldFrom(value):
@@ -267,8 +267,3 @@ class _Rewriter:
             return ast.copy_location(ast.Assign([target], updated), original)
         target.value = _hook("Updating", target, target.value)
         return ast.copy_location(ast.AugAssign(target, original.op, value), original)
-
-    def _mangled(self, name: str) -> str:
-        owner = (self._owner or "").lstrip("_")
-        is_private = owner and name.startswith("__") and not name.endswith("__")
-        return f"_{owner}{name}" if is_private else name

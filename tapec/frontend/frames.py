@@ -13,6 +13,7 @@ from tapec.frontend import source
 from tapec.frontend.externals import External
 from tapec.frontend.values import Ref, Value
 from tapec.system.lean import dataclass
+from tapec_runtime.introspection import mangled
 
 SCOPES = (gast.FunctionDef, gast.AsyncFunctionDef, gast.Lambda, gast.ClassDef)
 COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
@@ -32,10 +33,7 @@ class Unit:
 
     def mangled(self, name: str) -> str:
         """Return the name by which a class body knows a private `__name`."""
-        if not name.startswith("__") or name.endswith("__"):
-            return name
-        owner = (source.enclosing_class(self.code) or "").lstrip("_")
-        return f"_{owner}{name}" if owner else name
+        return mangled(name, source.enclosing_class(self.code)) if name[:2] == "__" else name
 
 
 class Consumer(NamedTuple):

@@ -109,18 +109,15 @@ def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Val
     pair = containers.fixed_items(t, result) if has_aux else [result]
     if pair is None or len(pair) != 1 + bool(has_aux) or not isinstance(pair[0], Var | Const):
         t.refuse("The compiler cannot tell the structure of the inner function's result.")
-    results = [Var(_gradient_type(each.type), each.name and f"d{each.name}") for each in watched]
+    results = [
+        Var(types.gradient_type(each.type), each.name and f"d{each.name}") for each in watched
+    ]
     t.add(Differentiate(results, [pair[0], *watched], t.span))
     gradients = _filled(t, originals, iter(results))
     found = gradients if several else gradients.items[0]
     if name == "value_and_grad":
         return Fixed((Fixed(tuple(pair)) if has_aux else pair[0], found))
     return Fixed((found, pair[1])) if has_aux else found
-
-
-def _gradient_type(kind: types.Type) -> types.Type:
-    assert isinstance(kind, types.Num)
-    return types.Num(kind.dtype, 0, types.Form.NUMPY) if kind.is_scalar else kind
 
 
 def _slot(t: Tracer, f: Value, named: Any, arguments: dict[int | str, Value]) -> int | str:

@@ -286,3 +286,9 @@ def is_differentiable(kind: Type) -> bool:
 def is_numpys(kind: Type) -> bool:
     """Tell whether a value is certainly an array or one of NumPy's scalars."""
     return isinstance(kind, Num) and kind.form in (Form.NUMPY, Form.ARRAY)
+
+
+def gradient_type(kind: Type) -> Type:
+    """Return the type in which a gradient is handed over. A scalar's is NumPy's."""
+    assert isinstance(kind, Num)
+    return Num(kind.dtype, 0, Form.NUMPY) if kind.is_scalar else kind

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec.api.directions import outline
-from tapec_runtime import nests
+from tapec_runtime import nests, vectors
 from tapec_runtime.errors import MismatchError, OptionError
 
 
@@ -60,17 +60,12 @@ class Packing:
 
     def unpack(self, vector: np.ndarray, *, settings: bool = True) -> Any:
         """Return a nest of fresh leaves. Without `settings` it has None for each, as a gradient."""
-        leaves, stop = [], 0
-        for leaf in self._leaves:
-            if not _is_free(leaf):
-                leaves.append(leaf if settings else None)
-                continue
-            start, stop = stop, stop + _width(leaf)
-            numbers: Any = np.array(vector[start:stop], np.float64).view(_wide(leaf))
-            if isinstance(leaf, np.ndarray):
-                leaves.append(numbers.reshape(leaf.shape).astype(leaf.dtype, copy=False))
-            else:
-                leaves.append(type(leaf)(numbers[0]))
+        free = [leaf for leaf in self._leaves if vectors.is_floating(leaf)]
+        found = iter(vectors.unflattened(np.asarray(vector, np.float64), free))
+        leaves = [
+            next(found) if vectors.is_floating(leaf) else leaf if settings else None
+            for leaf in self._leaves
+        ]
         return nests.unflatten(self._nest, leaves)
 
     def limits(self, limit: Any, default: float, name: str) -> np.ndarray:
@@ -82,24 +77,18 @@ class Packing:
         return [path for path, leaf in nests.with_paths(self._nest) if _is_integer(leaf)]
 
 
-def _is_free(leaf: Any) -> bool:
-    if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind in "fc"
-    return isinstance(leaf, float | complex)
-
-
 def _wide(leaf: Any) -> type:
     return np.complex128 if np.iscomplexobj(leaf) else np.float64
 
 
 def _width(leaf: Any) -> int:
-    return np.size(leaf) * (1 + np.iscomplexobj(leaf)) if _is_free(leaf) else 0
+    return vectors.width(leaf) if vectors.is_floating(leaf) else 0
 
 
 def _packed(node: Any, given: Any) -> np.ndarray:
     parts, others = nests.children(node), nests.children(given)
     if parts is None:
-        return _flat(given, _wide(node), _width(node)) if _is_free(node) else np.empty(0)
+        return _flat(given, _wide(node), _width(node)) if vectors.is_floating(node) else np.empty(0)
     if isinstance(given, dict) and hasattr(node, "_fields"):
         parts = node._asdict()
     is_sequence = isinstance(given, list | tuple)
@@ -148,7 +137,7 @@ def _spread(node: Any, limit: Any, default: float, path: str) -> Iterator[np.nda
         for key, part in parts.items():
             inner = limit if given is None else given.get(key)
             yield from _spread(part, inner, default, path + nests.subscript(node, key))
-    elif _is_free(node):
+    elif vectors.is_floating(node):
         if np.iscomplexobj(node) and limit is not None:
             raise OptionError(f"`{path}` bounds a complex parameter, which has no order.")
         try:

@@ -34,6 +34,7 @@ UNSUPPORTED = {
 # These come and go between the supported versions, so the page names them in a sentence.
 VERSIONED = """
     cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d trapz softplus fma sumprod
+    minmax top_k
 """
 PLATFORM_ALIASES = "float96 float128 complex192 complex256"
 

@@ -54,6 +54,26 @@ def _partition_in_place(a: Any, /, kth: Any, axis: int = -1) -> None:
     a[...] = np.partition(a, kth, axis)
 
 
+@nondifferentiable
+def _top_places(a: Any, k: int, axis: Any, mode: str, sorted: bool) -> Any:
+    return np.top_k(a, k, axis=axis, mode=mode, sorted=sorted)[1]  # type: ignore[attr-defined]
+
+
+if hasattr(np, "top_k"):  # NumPy 2.6 added both.
+
+    @composite(np.top_k, samples=[case(REAL(2, 4), 2), case(REAL(2, 2), 3, axis=None)])
+    def _top_k(
+        a: Any, k: int, /, *, axis: Any = -1, mode: str = "largest", sorted: bool = True
+    ) -> Any:
+        places = _top_places(a := as_array(a), k, axis, mode, sorted)
+        return np.take_along_axis(a, places, axis), places
+
+    @composite(np.minmax, samples=along_axes(REAL))  # type: ignore[attr-defined]
+    def _minmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        a = as_array(a)
+        return np.min(a, axis, keepdims=keepdims), np.max(a, axis, keepdims=keepdims)
+
+
 # A median or quantile lies on the line between two elements, which stay the same nearby.
 
 #: The plotting positions, alpha and beta, of the methods that are continuous in `q`.

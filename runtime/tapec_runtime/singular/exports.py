@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.singular import inquiry, vectors
+from tapec_runtime import vectors
+from tapec_runtime.singular import inquiry, moves
 from tapec_runtime.singular.events import Events, Kind, Site
 from tapec_runtime.singular.neighbourhood import Neighbourhood
 
@@ -33,7 +34,7 @@ class _Calls(Neighbourhood):
         # Nothing tells how many events there are, so the point itself is taken to have the most.
         found, count = self._given, 2
         if step:
-            moved = vectors.with_numbers(self._moved, vectors.moved(self.point, step * direction))
+            moved = vectors.with_numbers(self._moved, moves.moved(self.point, step * direction))
             with contextlib.suppress(ArithmeticError, AssertionError, LookupError, ValueError):
                 result, count = self._flagged(**self._call.arguments | moved)
                 found = vectors.flat_numbers(self._part(result))

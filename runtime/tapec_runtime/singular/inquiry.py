@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.singular import differences, vectors
+from tapec_runtime.singular import differences, moves
 from tapec_runtime.singular.events import Events, Kind, Site
 from tapec_runtime.singular.extrapolation import Estimate, Limits, limits
 from tapec_runtime.singular.neighbourhood import CLEAR_STEP, Neighbourhood
@@ -180,7 +180,7 @@ class _Inquiry:
 
     def _best_limits(self) -> tuple[Limits, np.ndarray]:
         """Return the limits, and the units of the coordinates in which they were found."""
-        direction, is_zero = self._place.direction, vectors.at_zero(self._place.point)
+        direction, is_zero = self._place.direction, moves.at_zero(self._place.point)
         found, units = self._limits(direction), np.ones(len(direction))
         for unit in _LARGE_UNITS if is_zero.any() else ():
             if not found.is_noisy or found.step < CLEAR_STEP:
@@ -236,7 +236,7 @@ class _Inquiry:
         """Mark the elements that another direction does not take to some other value."""
         step, point = steps.min(initial=1), self._place.point
         same, other = (
-            self._sample(step, steps / step * vectors.direction(point, seed)) for seed in (0, 1)
+            self._sample(step, steps / step * moves.direction(point, seed)) for seed in (0, 1)
         )
         if same is None or other is None:
             return np.ones(len(self._ours), bool)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.singular import vectors
+from tapec_runtime import vectors
+from tapec_runtime.singular import moves
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import Events
 
@@ -27,7 +28,7 @@ class Neighbourhood(abc.ABC):
 
     def __init__(self, point: Sequence[Any]) -> None:
         self.point = point
-        self.eps, self.direction = vectors.precision(point), vectors.direction(point)
+        self.eps, self.direction = vectors.precision(point), moves.direction(point)
         self._latest: tuple[float, np.ndarray | None, View | None] = 0.0, None, None
 
     @abc.abstractmethod

@@ -148,7 +148,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                     kind = argument._kind
                 argument, node = read(argument) if loads else (argument._data, argument._node)
             elif isinstance(argument, np.ndarray):
-                if cls not in ORDINARY_ARRAYS:
+                if type(argument) not in ORDINARY_ARRAYS:
                     raise unusual_array(argument)
                 if loads:
                     argument, node = read(argument)

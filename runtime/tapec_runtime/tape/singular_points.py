@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import kernels
-from tapec_runtime.singular import inquiry, vectors
+from tapec_runtime import kernels, vectors
+from tapec_runtime.singular import inquiry
 from tapec_runtime.singular.events import Events, Kind, Site, noticing
 from tapec_runtime.singular.neighbourhood import Neighbourhood
 from tapec_runtime.tape.access import read, record

@@ -2,8 +2,7 @@
 
 Every value that depends on a seed gains that axis, and all others are computed once as before. With
 the axis last, subscripts and broadcasting keep their meaning. `lanes` finds those values, `regions`
-rewrites the statements, `forms` has the calls that need more than that, and `bases` makes the
-seeds.
+rewrites the statements, `forms` rewrites a call, and `bases` makes the seeds.
 """
 
 from __future__ import annotations

@@ -13,7 +13,6 @@ from tapec.analysis.def_use import DefUse
 from tapec.autodiff import finishing, reverse
 from tapec.autodiff.forward.tangents import Tangents
 from tapec.autodiff.writing import cotangent_type
-from tapec.ir import types
 from tapec.ir.nodes import NONE, Block, Call, Const, Operand, Pack, Var, is_constant
 from tapec.ir.program import enclosed
 from tapec.passes import updates
@@ -50,7 +49,7 @@ def transposed_pullback(
         )
     gradients = reverse.append_backward(b, program, seeds, keeps_yields=False)
     b.block.statements += body.statements
-    by_result = {each: _conjugated(tangents, g) for each, g in zip(ones, gradients, strict=True)}
+    by_result = {each: tangents.conjugated(g) for each, g in zip(ones, gradients, strict=True)}
     return [by_result.get(each) for each in call.results]
 
 
@@ -64,12 +63,7 @@ def _ones(tangents: Tangents, like: Var) -> Var:
 
 
 def _seed(tangents: Tangents, tangent: Operand, cotangent: Operand, broadcasts: bool) -> Operand:
-    seed = _conjugated(tangents, tangents.converted(tangent, cotangent))
+    seed = tangents.conjugated(tangents.converted(tangent, cotangent))
     if not broadcasts:
         return seed
     return tangents.call(np.broadcast_to, seed, tangents.call(np.shape, cotangent))
-
-
-def _conjugated(tangents: Tangents, value: Operand) -> Operand:
-    """Undo the conjugation with which reverse mode starts and ends."""
-    return value if types.has_dtype(value.type, "biuf") else tangents.call(np.conj, value)

@@ -10,8 +10,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-import numpy as np
-
 from tapec.autodiff import finishing
 from tapec.autodiff.builder import DerivativeBuilder
 from tapec.autodiff.reverse import regions, saving, shadows
@@ -35,7 +33,7 @@ def backward(
     shadows.carry_shadows(sweep)
     b.block = sweep.mirrors[body] = Block()
     for output, seed in zip(body.yields, seeds, strict=False):
-        cotangent = _conjugated(sweep, seed)
+        cotangent = sweep.conjugated(seed)
         if isinstance(seed, Const) and sweep.is_active(output):
             cotangent = sweep.spread(cotangent, output)
             if getattr(output.type, "ndim", 0) is None:  # A loop should carry a scalar as one.
@@ -47,7 +45,9 @@ def backward(
     for variable in program.watched:
         cotangent = sweep.take(variable) or sweep.zeros(variable)
         gradient = b.emit(
-            kernels.gradient, [_conjugated(sweep, cotangent), variable], _owned(variable.type)
+            kernels.gradient,
+            [sweep.conjugated(cotangent), variable],
+            types.gradient_type(variable.type),
         )
         gradient.name = f"d{variable.name}"
         gradients.append(gradient)
@@ -81,13 +81,3 @@ def append_backward(
     b.block, b.span, b.primal = outer
     gradients, body.yields = body.yields[count:], body.yields[:count]
     return gradients
-
-
-def _conjugated(sweep: Sweep, value: Operand) -> Operand:
-    """Pass between the rules' convention for complex cotangents and the user's."""
-    return value if types.has_dtype(value.type, "biuf") else sweep.call(np.conj, value)
-
-
-def _owned(kind: types.Type) -> types.Type:
-    assert isinstance(kind, types.Num)
-    return types.Num(kind.dtype, 0, types.Form.NUMPY) if kind.is_scalar else kind

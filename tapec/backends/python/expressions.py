@@ -20,7 +20,7 @@ from tapec.backends.python.namespace import Namespace
 from tapec.backends.python.operators import BINARY, COMPARISONS, UNARY, entry
 from tapec.backends.python.tree import Apply, Expr, Syntax, is_constant, negated, operands_if
 from tapec.ir.nodes import Const, Function, Method, Span, Var
-from tapec.ir.types import Form, Num, has_dtype, is_array, is_scalar
+from tapec.ir.types import Form, Num, has_dtype, is_array, is_numpys, is_scalar
 from tapec_runtime import kernels
 
 _ATTRIBUTES: dict[Any, str] = {
@@ -201,7 +201,7 @@ class Speller:
 
     def beside(self, operand: Expr, other: Expr) -> ast.expr:
         """Spell an operand. Beside a float64, a Python float means the same and costs less."""
-        is_double = _is_numpy(other) and getattr(other.type, "dtype", None) == np.float64
+        is_double = is_numpys(other.type) and getattr(other.type, "dtype", None) == np.float64
         if isinstance(operand, Const) and type(operand.value) is np.float64:
             plain = is_double and not isinstance(other, Const)
             operand = Const(float(operand.value)) if plain else operand
@@ -233,7 +233,7 @@ class Speller:
             attribute = args[1].value
         elif isinstance(function, Method) and is_attribute_name(Const(function.name)):
             method = function.name
-        elif len(args) == 1 and _is_numpy(args[0]) and entry(_ATTRIBUTES, function):
+        elif len(args) == 1 and is_numpys(args[0].type) and entry(_ATTRIBUTES, function):
             attribute = _ATTRIBUTES[function]
         elif is_array(args[0].type):
             method = _array_method(call)
@@ -276,10 +276,6 @@ def _array_method(call: Apply) -> str | None:
 
 def _is_pair(value: Expr) -> bool:
     return len(_tuple_items(value)) == 2
-
-
-def _is_numpy(value: Expr) -> bool:
-    return isinstance(value.type, Num) and value.type.form in (Form.ARRAY, Form.NUMPY)
 
 
 def _is_singleton(constant: Const) -> bool:
