@@ -54,12 +54,11 @@ def _partition_in_place(a: Any, /, kth: Any, axis: int = -1) -> None:
     a[...] = np.partition(a, kth, axis)
 
 
-@nondifferentiable
-def _top_places(a: Any, k: int, axis: Any, mode: str, sorted: bool) -> Any:
-    return np.top_k(a, k, axis=axis, mode=mode, sorted=sorted)[1]  # type: ignore[attr-defined]
-
-
 if hasattr(np, "top_k"):  # NumPy 2.6 added both.
+
+    @nondifferentiable
+    def _top_places(a: Any, k: int, axis: Any, mode: str, sorted: bool) -> Any:
+        return np.top_k(a, k, axis=axis, mode=mode, sorted=sorted)[1]  # type: ignore[attr-defined]
 
     @composite(np.top_k, samples=[case(REAL(2, 4), 2), case(REAL(2, 2), 3, axis=None)])
     def _top_k(

@@ -10,7 +10,6 @@ import contextvars
 import ctypes
 import functools
 import sys
-import sysconfig
 from typing import Any
 
 import numpy as np
@@ -90,8 +89,9 @@ def error_settings() -> tuple[contextvars.ContextVar[Any], Any]:
 
 @functools.cache
 def are_as_expected() -> bool:
+    # An object's header is longer in a build without the GIL.
     is_plain = sys.implementation.name == "cpython" and object.__basicsize__ == 16
-    if not is_plain or sys.byteorder != "little" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if not is_plain or sys.byteorder != "little":
         return False
     if not all(hasattr(_multiarray_umath, name) for name in ("_ARRAY_API", "_extobj_contextvar")):
         return False
