@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import NestError
 
 # The tuples that tapec itself may put around a nest, as for a call's arguments.
@@ -22,7 +23,7 @@ _USUAL_LEAVES = frozenset({np.ndarray, np.float64, float, int, type(None)})
 
 def children(node: Any) -> dict[Any, Any] | None:
     """Return the parts of a container by position, key or field name, or None for a leaf."""
-    if type(node) in _USUAL_LEAVES:
+    if type(node) in _USUAL_LEAVES or isinstance(node, Traced):
         return None
     if isinstance(node, (list, tuple)):
         return dict(enumerate(node))
@@ -40,6 +41,8 @@ def is_plain_tuple(node: Any) -> bool:
 
 def build(kind: type, keys: Iterable[Any], parts: Iterable[Any]) -> Any:
     """Make a container of class `kind`. A dataclass's own validation does not run."""
+    if kind is list or kind is tuple:
+        return kind(parts)
     if issubclass(kind, list | tuple):
         return getattr(kind, "_make", kind)(parts)
     pairs = zip(keys, parts, strict=True)
@@ -140,7 +143,7 @@ def map_copying(
 def unflatten(nest: Any, new_leaves: Iterable[Any]) -> Any:
     """Return a nest of the same containers that holds `new_leaves`, in the order of `leaves`."""
     remaining = iter(new_leaves)
-    return map_leaves(lambda _: next(remaining), nest)
+    return _mapped(lambda _: next(remaining), nest, [])
 
 
 def refill(nest: Any, new_leaves: Iterator[Any]) -> Any:

@@ -7,7 +7,7 @@
 | Recording a call | rebinding, results, refusals, operations, shortcuts |
 | Values | tensor, flat, variables |
 | pandas, arrays of objects, text | labels, labelled, pandas_formulas, object_arrays, digits |
-| Going backwards | batches, sweep, jacobians, inquiry |
+| Going backwards | batches, sweep, jacobians, nan_origins |
 | The interface | gradient_tape, custom |
 
 No derivative formula is written here.
