@@ -40,6 +40,7 @@ class Project:
             return real(request)
 
         monkeypatch.setattr(driver, "compile", counted)
+        monkeypatch.setattr(registry, "_added", {})
         monkeypatch.setattr(sys, "dont_write_bytecode", True)
         monkeypatch.setenv("TAPEC_CACHE_DIR", str(folder / "cache"))
         monkeypatch.syspath_prepend(folder)
@@ -58,14 +59,18 @@ class Project:
     def forget(self):
         for name in self._modules:
             sys.modules.pop(name, None)
+        # Only the program's rules go. One of tapec's that was imported meanwhile has to stay.
+        for spelling in registry.added_spellings():
+            registry._rules.pop(spelling, None)
+            if spelling in self._rules:
+                registry._rules[spelling] = self._rules[spelling]
+        registry._added.clear()
 
     def start(self):
         """Return the module `model` as a new process would have it."""
         self.forget()
         self.compiles = 0
         self._monkeypatch.setattr("tapec.api.derivative._specialisations", OrderedDict())
-        self._monkeypatch.setattr(registry, "_rules", dict(self._rules))
-        self._monkeypatch.setattr(registry, "_added", {})
         importlib.invalidate_caches()
         return importlib.import_module("model")
 
