@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import gast
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -122,3 +123,25 @@ def test_only_the_registry_imports_the_rules():
     }
     # The back ends are imported after the front end has had the rules loaded.
     assert not {module for module in culprits if not within(module, "tapec.backends")}
+
+
+FOURIER = """
+import sys
+import numpy as np
+import tapec
+
+def power(x):
+    return np.sum(np.abs(np.fft.fft(x)) ** 2)
+
+x = np.array([1.0, 2.0, 4.0])
+tapec.grad(lambda x: np.sum(np.sin(x)), backend="numpy")(x)
+assert "tapec_runtime.rules.fft" not in sys.modules
+# By Parseval's theorem, the power is len(x) times the sum of squares.
+np.testing.assert_allclose(tapec.grad(power, backend=sys.argv[1])(x), 6 * x)
+"""
+
+
+@pytest.mark.parametrize("backend", ["numpy", "tape"])
+def test_a_family_of_rules_is_loaded_when_a_call_first_reaches_it(backend, tmp_path):
+    (script := tmp_path / "fourier.py").write_text(FOURIER)
+    subprocess.run([sys.executable, script, backend], check=True)
