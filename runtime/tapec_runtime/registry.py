@@ -176,6 +176,7 @@ _unhashable: dict[int, tuple[Any, Rule]] = {}
 _traits: dict[int, Trait] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
+_awaited = ["numpy"]
 _depth = 0
 #: Counts the rules that users have given, so that compiled code can expire.
 revision = [0]
@@ -186,6 +187,7 @@ _added: dict[Rule, list[Any]] = {}
 def when_imported(library: str, family: str) -> None:
     """Have the module `family` register its rules once the user has imported `library`."""
     _pending.append((library, family))
+    _awaited.append(library)
 
 
 def _is_importing_rules() -> bool:
@@ -209,6 +211,7 @@ def _load_families() -> None:
             while entry := next((entry for entry in _pending if entry[0] in sys.modules), None):
                 importlib.import_module(entry[1])
                 _pending.remove(entry)
+                _awaited.remove(entry[0])
         finally:
             _depth -= 1
 
@@ -219,10 +222,12 @@ def lookup(function: Any) -> Rule | None:
         rule = _rules.get(function)
     except (TypeError, AttributeError, ValueError):  # As for a half-built object or a memoryview.
         return _unhashable[id(function)][1] if id(function) in _unhashable else None
-    if rule is None and not sys.modules.keys().isdisjoint(dict(_pending)):
+    if rule is not None:
+        return rule
+    if not sys.modules.keys().isdisjoint(_awaited):
         _load_families()
     # Another thread may have finished loading since the first look.
-    return _rules.get(function) if rule is None else rule
+    return _rules.get(function)
 
 
 def has_trait(function: Any, traits: Trait) -> bool:

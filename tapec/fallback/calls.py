@@ -59,7 +59,8 @@ _DISPLAY_MODULES = (
 )
 _OUTPUT = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log", "pprint"})
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
-_routes: dict[Any, tuple[Any, int, Function]] = {}
+#: Each function that has a rule and no replacement, its route, and the registry's revision then.
+routed: dict[Any, tuple[Any, Function, int]] = {}
 
 
 def callee(function: Any) -> Any:
@@ -67,9 +68,8 @@ def callee(function: Any) -> Any:
     key = id(function)
     if key in REPLACEMENTS:
         return REPLACEMENTS[key]
-    known = _routes.get(key)
-    if known is not None and known[1] == revision[0]:
-        return known[2]
+    if key in routed and (known := routed[key])[2] == revision[0]:
+        return known[1]
     return unreplaced(function)
 
 
@@ -119,10 +119,12 @@ def _by_rule(function: Any, rule: Rule | None) -> Function:
     # A bound method is a new object at every use, but equal to the last one.
     is_bound = not isinstance(getattr(function, "__self__", None), (ModuleType, type(None)))
     key = function if is_bound else id(function)
-    known = _routes.get(key)
-    if known is None or known[1] != revision[0]:
-        known = _routes[key] = function, revision[0], routes.by_rule(function, rule, callee)
-    return known[2]
+    known = routed.get(key)
+    if known is None or known[2] != revision[0]:
+        known = function, routes.by_rule(function, rule, callee), revision[0]
+        if key not in REPLACEMENTS:
+            routed[key] = known
+    return known[1]
 
 
 def _adapter_for(instance: Any) -> Callable[[Any], Function | None] | None:

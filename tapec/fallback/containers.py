@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tapec.fallback import buffers, parsing
-from tapec.fallback.calls import callee, special
+from tapec.fallback.calls import callee, routed, special
 from tapec.fallback.operands import as_operand
 from tapec.fallback.routes import (
     carries,
@@ -30,7 +30,7 @@ from tapec.fallback.routes import (
 from tapec.fallback.session import note
 from tapec.fallback.unwrapping import Appended
 from tapec_runtime.packages import library_of
-from tapec_runtime.registry import lookup
+from tapec_runtime.registry import lookup, revision
 from tapec_runtime.singular.events import Kind
 from tapec_runtime.tape.access import ATOMS, exposed, pick, store
 from tapec_runtime.tape.comparisons import notice, notice_caught, notice_event
@@ -40,18 +40,19 @@ from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
 from tapec_runtime.tape.operations import as_array
-from tapec_runtime.tape.shortcuts import OPERANDS
+from tapec_runtime.tape.shortcuts import OPERANDS, element, stored_element
 from tapec_runtime.tape.tensor import Standin
 
 _BUILTIN = ATOMS | {list, tuple, dict, set, frozenset, slice, collections.deque, ModuleType}
 # Through these, an array's contents would leave unseen.
 _RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
+_OF_STANDINS = frozenset(dir(Standin))
 
 
 def in_python(instance: Any, name: str) -> Any:
     """Return a special method, bound and instrumented, if it is written in Python. Else None."""
-    method = special(instance, name)
-    return functools.partial(callee(method), instance) if type(method) is FunctionType else None
+    own = special(instance, name)
+    return functools.partial(callee(own), instance) if type(own) is FunctionType else None
 
 
 # Subscripts.
@@ -60,11 +61,15 @@ def in_python(instance: Any, name: str) -> Any:
 def getitem(container: Any, index: Any) -> Any:
     cls = type(container)
     if cls is Standin:
-        return settled(pick(container, index))
-    if cls is np.ndarray or cls is np.memmap:
-        if written and memory_of(container):
-            return settled(pick(wrap(Standin, container, None), index))
+        found = element(container, index)
+        return settled(pick(container, index)) if found is None else found
+    if cls is list or cls is tuple:
         return container[index]
+    if cls is np.ndarray or cls is np.memmap:
+        if not (written and memory_of(container)):
+            return container[index]
+        found = element(container, index)
+        return settled(pick(wrap(Standin, container, None), index)) if found is None else found
     if with_digits and isinstance(container, dict) and parsing.spells_active(index):
         notice_event(Kind.ROUNDED, "a key")
     if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
@@ -89,6 +94,8 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         container[index] = value
         if type(value) not in ATOMS or type(index) not in ATOMS:
             note(container, index)
+    elif written and (cls is np.ndarray or cls is Standin) and stored_element(container, index, value):
+        pass
     elif cls is Standin or cls is Flat or (issubclass(cls, Value) and has_labels(container)):
         container[index] = _stored(value)
     elif is_float_array(container) or (
@@ -100,13 +107,13 @@ def setitem(container: Any, index: Any, value: Any) -> None:
     else:
         note(container)
         buffers.require_no_window(container)
-        method = in_python(container, "__setitem__")
+        own = in_python(container, "__setitem__")
         if is_object_array(container) and carries([value]):
             store(container, index, value)
-        elif method is None and isinstance(container, (list, dict, collections.deque, np.ndarray)):
+        elif own is None and isinstance(container, (list, dict, collections.deque, np.ndarray)):
             container[index] = value
         else:
-            (method or opaque(_assigning(container), takes_tensors=True))(index, value)
+            (own or opaque(_assigning(container), takes_tensors=True))(index, value)
 
 
 def _assigning(container: Any) -> Any:
@@ -131,10 +138,10 @@ def _stored(value: Any) -> Any:
     return value
 
 
-def append(target: list[Any], element: Any) -> None:
-    if type(element) not in ATOMS:
+def append(target: list[Any], item: Any) -> None:
+    if type(item) not in ATOMS:
         note(target, Appended(len(target)))
-    list.append(target, element)
+    list.append(target, item)
 
 
 # Attributes.
@@ -142,13 +149,13 @@ def append(target: list[Any], element: Any) -> None:
 
 def attribute(instance: Any, name: str) -> Any:
     cls = type(instance)
+    if cls in _BUILTIN:
+        return getattr(instance, name)
     if cls is Standin:
-        if type(instance._data) in (float, complex):
+        if type(instance._data) in (float, complex) or name not in _OF_STANDINS:
             getattr(instance._data, name)  # It raises for what only NumPy's scalars have.
         is_raw = name in _RAW_MEMORY
         return getattr(instance._exposed(f"its .{name}") if is_raw else instance, name)
-    if cls in _BUILTIN:
-        return getattr(instance, name)
     if cls is np.ndarray:
         if name == "flat":
             return Flat(standin(instance)) if is_float_array(instance) else instance.flat
@@ -174,6 +181,15 @@ def attribute(instance: Any, name: str) -> Any:
         if missing is None:
             raise
     return callee(missing.__get__(instance, cls) if hasattr(missing, "__get__") else missing)(name)
+
+
+def method(instance: Any, name: str) -> Any:
+    """Return what to call for `instance.name`."""
+    if type(instance) is not ModuleType:
+        return callee(attribute(instance, name))
+    function = getattr(instance, name)
+    known = routed.get(id(function))
+    return known[1] if known and known[2] == revision[0] else callee(function)
 
 
 def _ordinary_attribute(instance: Any, name: str) -> Any:
@@ -348,5 +364,5 @@ def contains(element: Any, container: Any) -> bool:
     if isinstance(container, (set, frozenset)) and plain(element) in container:
         notice(lookup(operator.contains), True, (container, element))  # type: ignore[arg-type]
         return True
-    method = in_python(container, "__contains__") if library_of(type(container)) is None else None
-    return bool(method(element)) if method else element in container
+    own = in_python(container, "__contains__") if library_of(type(container)) is None else None
+    return bool(own(element)) if own else element in container

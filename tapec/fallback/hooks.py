@@ -16,11 +16,12 @@ vars(checkpointing.HOOKS).update(
     function=calls.instrumented_function,
     iterable=lambda source: containers.iterable(source) if current.session else source,
 )
-vars(HOOKS).update(
+HOOKS.update(
     operators.OPERATOR_HOOKS,
     callee=calls.callee,
     getitem=containers.getitem,
     attribute=containers.attribute,
+    method=containers.method,
     Storing=containers.Storing,
     Updating=operators.Updating,
     iterable=containers.iterable,

@@ -1,7 +1,7 @@
 """Rewrites a function so that its calls, operators, loads and stores go through `hooks`.
 
 A code object goes in, and one with the same scopes, names and line numbers comes out. It runs on
-the user's own globals and closure cells: the hooks are one of its constants.
+the user's own globals and closure cells: the hooks are among its constants.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any, NamedTuple
 
 from tapec.frontend.source import definition_of, enclosing_class
@@ -23,7 +23,7 @@ from tapec_runtime.errors import CompileError
 from tapec_runtime.introspection import mangled, nested_codes
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.
-HOOKS = ModuleType("tapec.fallback.hooks")
+HOOKS: dict[str, Any] = {}
 
 #: The name of each operator's hook, which is also the stem of its special method's name.
 OPERATORS: dict[type[ast.AST], str] = {
@@ -141,7 +141,7 @@ def _compiled(make_tree: Callable[[], Any], file: str, mode: str, flags: int) ->
 
 
 def _linked(code: CodeType, origin: CodeType, prefix: str) -> CodeType:
-    """Put the hooks in place of their placeholder, and give back the user's qualified names."""
+    """Put the hooks in place of their placeholders, and give back the user's qualified names."""
 
     def renamed(name: str) -> str:
         return (
@@ -152,7 +152,8 @@ def _linked(code: CodeType, origin: CodeType, prefix: str) -> CodeType:
         if isinstance(constant, CodeType):
             return _linked(constant, origin, prefix)
         if isinstance(constant, str):
-            return HOOKS if constant == _PLACEHOLDER else renamed(constant)
+            is_hook = constant.startswith(_PLACEHOLDER)
+            return HOOKS[constant.removeprefix(_PLACEHOLDER)] if is_hook else renamed(constant)
         return constant
 
     constants = tuple(map(linked, code.co_consts))
@@ -163,20 +164,32 @@ def _linked(code: CodeType, origin: CodeType, prefix: str) -> CodeType:
 
 
 def _hook(name: str, at: ast.AST, *args: Any) -> Any:
-    function = ast.Attribute(ast.Constant(_PLACEHOLDER), name, ast.Load())
-    return ast.copy_location(ast.Call(function, list(args), []), at)
+    return ast.copy_location(ast.Call(ast.Constant(_PLACEHOLDER + name), list(args), []), at)
 
 
-def _mark_output(call: ast.Call) -> None:
+def _name_of(node: Any) -> str | None:
+    """Return the name of the hook that a rewritten node calls."""
+    match node:
+        case ast.Call(ast.Constant(str(text))) if text.startswith(_PLACEHOLDER):
+            return text.removeprefix(_PLACEHOLDER)
+    return None
+
+
+def _callee(function: Any) -> Any:
+    if _name_of(function) == "attribute":
+        return _hook("method", function, *function.args)
+    return _hook("callee", function, function)
+
+
+def _mark_output(call: Any) -> None:
     """Have the f-strings that go straight to `print` or to a logger use the hook `output`."""
-    match call.func:
-        case ast.Name("print") | ast.Call(
-            ast.Attribute(attr="attribute"), [_, ast.Constant("debug" | "info" | "warning")]
-        ):
-            texts = [arg for arg in call.args if isinstance(arg, ast.JoinedStr)]
-            for part in (part for text in texts for part in text.values):
-                if isinstance(part, ast.FormattedValue):
-                    part.value.func.attr = "output"  # type: ignore[attr-defined]
+    is_method = _name_of(call.func) == "attribute"
+    name = call.func.args[1].value if is_method else getattr(call.func, "id", None)
+    if name in (("debug", "info", "warning") if is_method else ("print",)):
+        texts = [arg for arg in call.args if isinstance(arg, ast.JoinedStr)]
+        for part in (part for text in texts for part in text.values):
+            if isinstance(part, ast.FormattedValue):
+                part.value = _hook("output", part.value, *part.value.args)  # type: ignore[attr-defined]
 
 
 def _shape(target: ast.expr) -> Any:
@@ -219,7 +232,7 @@ class _Rewriter:
         match node:
             case ast.Call(func):
                 _mark_output(node)
-                node.func = _hook("callee", func, func)
+                node.func = _callee(func)
             case ast.BinOp(left, op, right):
                 return _hook(OPERATORS[type(op)], node, left, right)
             case ast.UnaryOp(ast.Not(), _) | ast.UnaryOp(_, ast.Constant()):

@@ -37,45 +37,44 @@ from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
-from tapec_runtime.tape.comparisons import notice
+from tapec_runtime.tape.comparisons import notice, notice_ordering
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.digits import interpolated
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, plain
+from tapec_runtime.tape.graph import Value, plain, recorders
 from tapec_runtime.tape.labels import any_has_labels, has_labels, unwrapped
 from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.object_arrays import are_involved
 from tapec_runtime.tape.operations import apply, update
+from tapec_runtime.tape.scalars import FLOATS
 from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import NUMBERS, Standin, is_numeric
 
 Binary = Callable[[Any, Any], Any]
 
+# Between two of these, an operator runs no Python and reads no array.
+_PLAIN = ATOMS - {type} | {list, tuple, dict, set}
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
 
 
 def _binary(stem: str) -> Binary:
     function = getattr(operator, f"__{stem}__")
-    record: Binary = function
-    seen = -1
 
     def hook(a: Any, b: Any) -> Any:
-        nonlocal record, seen
         left, right = type(a), type(b)
         if left not in OPERANDS or right not in OPERANDS:
+            if left in _PLAIN and right in _PLAIN and stem != "mod":
+                return function(a, b)
             return _between_objects(function, stem, f"r{stem}", a, b)
         if left is Standin or right is Standin:
-            if seen != revision[0]:
-                record, seen = shortcuts.binary(function), revision[0]
-            result = record(a, b)
-            return result._data if type(result) is Standin and result._node is None else result
+            return settled(apply(function, (a, b), {}))
         if written and (left is np.ndarray or right is np.ndarray):
             if are_involved((a, b)) and carries((a, b)):
                 return settled(apply(function, (a, b), {}))
             return settled(function(exposed(a), exposed(b)))
         return function(a, b)
 
-    return hook
+    return shortcuts.binary(function, hook)
 
 
 def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
@@ -149,7 +148,7 @@ def _in_place(stem: str, binary: Binary) -> Binary:
 
     def hook(a: Any, b: Any) -> Any:
         cls = type(a)
-        if cls in ATOMS or (cls is Standin and not isinstance(a._data, np.ndarray)):
+        if (cls is Standin and type(a._data) in ATOMS) or cls in ATOMS:
             return binary(a, b)
         b = np.ravel(b.base) if type(b) is Flat else b
         if (cls is Standin or is_float_array(a)) and is_numeric(b):
@@ -173,7 +172,7 @@ def _in_place(stem: str, binary: Binary) -> Binary:
             return binary(a, b)  # An array's reflected method comes before a list's own.
         return in_place(a, iterable(b) if isinstance(a, _SEQUENCES) else b)
 
-    return hook
+    return shortcuts.binary(function, hook, takes_arrays=False)
 
 
 def _unary(stem: str) -> Callable[[Any], Any]:
@@ -185,12 +184,13 @@ def _unary(stem: str) -> Callable[[Any], Any]:
         method = in_python(a, f"__{stem}__")
         return method() if method else settled(function(exposed(a)))
 
-    return hook
+    return shortcuts.unary(function, hook)
 
 
 def _comparison(stem: str, reflection: str) -> Binary:
     function = getattr(operator, stem)
     rule: Any = lookup(function)
+    orders = stem not in ("eq", "ne")
 
     def hook(a: Any, b: Any) -> Any:
         if type(a) in OPERANDS and type(b) in OPERANDS:
@@ -198,9 +198,15 @@ def _comparison(stem: str, reflection: str) -> Binary:
                 announce(function, a, b)
             x, y = a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
             result = function(x, y)
+            if orders and type(x) in FLOATS and (type(y) in FLOATS or (type(y) is int and y == 0)):
+                is_active = (x is not a and a._node) or (y is not b and b._node)
+                if not is_active or (recorders((is_active,)) and notice_ordering(rule, x, y)):
+                    return result
             if x is not a or y is not b or (written and type(result) is np.ndarray):
                 notice(rule, result, (a, b))
             return result
+        if type(a) in _PLAIN and type(b) in _PLAIN:
+            return function(a, b)
         if library_of(type(a)) is None or library_of(type(b)) is None:
             return _between_objects(function, stem, reflection, a, b)
         return function(a, b)

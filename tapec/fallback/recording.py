@@ -77,7 +77,7 @@ class Recording:
         if any(each.owner not in (None, EVERY_THREAD) for each in context.traces):
             found = settled_sweep(trace, steps, seeds, sources, selective)  # For a `GradientTape`.
         else:
-            found = sweep(trace, steps, seeds, sources, selective=selective)
+            found = sweep(trace, steps, seeds, sources, selective=selective, is_whole=True)
         if not keep:
             trace.release()
         return tuple(

@@ -36,7 +36,6 @@ from tapec_runtime.tape.object_arrays import holds_active, is_object_array
 from tapec_runtime.tape.operations import STEPS, apply
 from tapec_runtime.tape.rebinding import is_rebound
 from tapec_runtime.tape.refusals import require_stepwise
-from tapec_runtime.tape.shortcuts import OPERANDS
 from tapec_runtime.tape.tensor import Standin
 
 Function = Callable[..., Any]
@@ -99,7 +98,6 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     is_call = getattr(function, "__name__", None) == "__call__"
     takes_functions = isinstance(rule, Composite) and not is_call
     is_primitive = type(rule) in STEPS and lookup(function) is rule
-    on_one, on_two = shortcuts.unary(function), shortcuts.binary(function)
 
     def converted(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         # Where there is a callback, the other arguments may be meant for it and not for NumPy.
@@ -127,13 +125,6 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
 
     def route(*args: Any, **kwargs: Any) -> Any:
         positions, names = targets
-        if is_primitive and not kwargs:
-            if len(args) == 1 and type(args[0]) is Standin:
-                return settled(on_one(*args))
-            if len(args) == 2 and 1 not in positions:
-                classes = type(args[0]), type(args[1])
-                if Standin in classes and OPERANDS.issuperset(classes):
-                    return settled(on_two(*args))
         if (kwargs and not names.isdisjoint(kwargs)) or not positions.isdisjoint(range(len(args))):
             args = tuple(_room(arg) if at in positions else arg for at, arg in enumerate(args))
             kwargs = {key: _room(arg) if key in names else arg for key, arg in kwargs.items()}
@@ -177,8 +168,17 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
             parsing.require_no_digits(arguments)
         return function(*args, **kwargs)
 
+    on_two = shortcuts.binary(function, route)
+
+    def on_several(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not (kwargs or with_digits or 1 in targets[0]):
+            return on_two(args[0], args[1])
+        return route(*args, **kwargs)
+
     if isinstance(rule, Nondifferentiable):
         return on_plain_values
+    if is_primitive:
+        return shortcuts.unary(function, on_several)
     return for_writes if getattr(rule, "writes", None) else route
 
 

@@ -136,13 +136,19 @@ _replaces(operator.setitem)(setitem)
 _replaces(setattr)(set_attribute)
 
 
-def _extreme(builtin: Function) -> Function:
+def _extreme(builtin: Function, is_better: Function) -> Function:
     of_iterable, of_several = adapted(builtin, iterable), adapted(builtin, as_is)
-    return lambda *args, **kwargs: (of_iterable if len(args) == 1 else of_several)(*args, **kwargs)
+
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs:
+            return args[1] if is_better(args[1], args[0]) else args[0]
+        return (of_iterable if len(args) == 1 else of_several)(*args, **kwargs)
+
+    return extreme
 
 
-for _each in (min, max):
-    _replaces(_each)(_extreme(_each))
+_replaces(min)(_extreme(min, OPERATOR_HOOKS["lt"]))
+_replaces(max)(_extreme(max, OPERATOR_HOOKS["gt"]))
 
 
 def _converting(builtin: Function, name: str) -> None:

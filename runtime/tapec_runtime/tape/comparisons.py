@@ -54,9 +54,14 @@ _FACING_DOWN = (np.less, np.less_equal)
 
 
 def _users_frame(frame: FrameType) -> FrameType:
-    while packages.package_named(frame.f_globals.get("__name__")) in packages.OWN and frame.f_back:
+    while _is_own(frame.f_globals.get("__name__")) and frame.f_back:
         frame = frame.f_back
     return frame
+
+
+@functools.cache
+def _is_own(module: str | None) -> bool:
+    return packages.package_named(module) in packages.OWN
 
 
 @functools.lru_cache(maxsize=1024)
@@ -112,18 +117,29 @@ class TapeEvents(Events):
         #: How many solvers are running, whose own iterations their rules see through.
         self.solvers = 0
 
-    def compared(self, rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
-        assert rule.singularity
+    def _history(self, rule: Rule) -> _History:
+        """Count a comparison, and return what the same one in the source has seen."""
         self.passes += 1
         if self.passes > self.budget:
             raise Runaway
-        frame = _users_frame(sys._getframe(3))
+        frame = _users_frame(sys._getframe(4))
         instruction = id(frame.f_code), frame.f_lasti, rule
         if not (history := self._by_instruction.get(instruction)):
             key = id(frame.f_code), _position(frame.f_code, frame.f_lasti), rule
             history = self._histories.setdefault(key, _History(rule, frame))
             self._by_instruction[instruction] = history
         history.evaluations += 1
+        return history
+
+    def compared_apart(self, rule: Rule, margin: float) -> None:
+        """`compared`, for an ordering of two floats that is nowhere near a tie or a tolerance."""
+        margins, self._last_tie = self._history(rule).margins, None
+        if len(margins) < MOST_MARGINS and not self.solvers:
+            margins.append(margin)
+
+    def compared(self, rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
+        assert rule.singularity
+        history = self._history(rule)
         if rule.singularity.kind is Kind.ORDERING:
             self._ordered(history, *rule.singularity.where(ans, *arguments))
         else:
@@ -259,6 +275,18 @@ def notice(rule: Rule, ans: Any, arguments: Sequence[Any]) -> None:
         for argument in arguments[rule.singularity.deciding]:  # type: ignore[union-attr]
             if is_active(argument) or (type(argument) in (list, tuple) and _any_active(argument)):
                 return events.compared(rule, ans, arguments)
+
+
+def notice_ordering(rule: Rule, x: float, y: float) -> bool:
+    """Hear quickly of `x < y` or the like, where one is active. False: it is for `notice`."""
+    events, sizes = current.events, (abs(x), abs(y))
+    if x == y or 0 < min(sizes) <= LOOSE_TOLERANCE or max(sizes) <= LOOSE_TOLERANCE:
+        return False
+    if 1 - TOLERANCE <= sizes[1] <= 1 and abs(sizes[0] - 1) < 0.5:
+        return False
+    if type(events) is TapeEvents and not events.is_sweeping:
+        events.compared_apart(rule, float(x - y))
+    return True
 
 
 def notice_caught(error: BaseException | None) -> None:

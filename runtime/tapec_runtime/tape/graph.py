@@ -1,7 +1,7 @@
 """What a recording is made of: nodes name values, and a trace lists the steps between them.
 
-A node refers to no other node, so a long chain is freed without recursion. Several traces may
-follow one node, and each then holds the same step. That is all that nesting needs.
+Several traces may follow one node, and each then holds the same step. That is all that nesting
+needs.
 """
 
 from __future__ import annotations

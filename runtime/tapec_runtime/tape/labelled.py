@@ -77,6 +77,8 @@ class Labelled(Tensor):
             return getattr(self._pandas, name)
         raise _no_rule(f"{type(self._pandas).__name__}.{name} has no rule.")
 
+    _attribute = __getattr__
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             object.__setattr__(self, name, value)

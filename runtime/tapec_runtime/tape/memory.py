@@ -254,6 +254,13 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
     return memory
 
 
+def new_cells(trace: Trace, count: int) -> int:
+    """Return the first of some consecutive cell numbers that have not been used."""
+    with _lock:
+        trace.cell_count += count
+        return trace.cell_count - count
+
+
 def note_store(memory: Memory, view: np.ndarray, index: Any, value: Any, node: Node | None) -> None:
     """Record that `view[index] = value` has just been carried out."""
     followers = recorders((node,)) if node is not None else ()
@@ -264,9 +271,7 @@ def note_store(memory: Memory, view: np.ndarray, index: Any, value: Any, node: N
             is_complex = len(parts) == 2 and np.iscomplexobj(value)
             shape = getattr(value, "shape", ())
             count = getattr(value, "size", 1) * (1 + is_complex)
-            with _lock:
-                first = trace.cell_count
-                trace.cell_count += count
+            first = new_cells(trace, count)
             if shape or is_complex:
                 where: Any = slice(first, first + count)
                 numbers = (

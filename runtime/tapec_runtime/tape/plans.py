@@ -39,8 +39,14 @@ class Plan:
             self.misfit = str(error)
         #: The rule needs the arguments' or the result's values, and not only their shapes.
         self.reads_values = True
+        #: For a call on one or two floats: each one's partial, and that the rule needs no care.
+        self.for_scalars: tuple[Any, Any, bool] | None = None
         if isinstance(rule, Elementwise):
             self.reads_values = any(_reads_beyond_g(each) for each in rule.partials if each)
+            if count <= 2 and all(rule.partials):
+                # The partials of a sum hand on `g` itself, and need not be called.
+                first, second = (None if count == 2 and _is_g(p) else p for p in (rule.partials * 2)[:2])
+                self.for_scalars = first, second, not (rule.discards or rule.overflows)
         elif isinstance(rule, Linear):
             self.reads_values = len(rule.operands) > 1
 
@@ -74,3 +80,8 @@ def _reads_beyond_g(partial: Any) -> bool:
         return True
     used = [each.argval for each in dis.get_instructions(code) if each.opcode in dis.haslocal]
     return any(name != code.co_varnames[0] for name in used)
+
+
+def _is_g(partial: Any) -> bool:
+    code = getattr(partial, "__code__", None)
+    return code is not None and code.co_code == (lambda g: g).__code__.co_code

@@ -44,10 +44,14 @@ class Parts(dict[int, Any]):
         return Parts(self | other)
 
 
-class Step:
-    """One operation. `parents` may hold None, for an argument that no trace follows."""
+class Step(Node):
+    """One operation. `parents` may hold None, for an argument that no trace follows.
+
+    Those in `scalars` serve as their own `node`.
+    """
 
     __slots__ = ("node", "parents")
+    __init__ = object.__init__  # type: ignore[assignment]
     node: Node
     parents: Sequence[Node | None]
     #: The parents' cotangents may hold zeros that stand for dropped elements.

@@ -18,9 +18,11 @@ from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch, row_by_row
 from tapec_runtime.tape.checkpoint_segments import Segment
-from tapec_runtime.tape.graph import Node, Trace, Value, plain, recorders, wrap
+from tapec_runtime.tape.graph import Node, Trace, Value, context, plain, recorders, wrap
 from tapec_runtime.tape.memory import StoreStep, release
 from tapec_runtime.tape.nan_origins import Inquiry
+from tapec_runtime.tape.scalars import ElementStep, ScalarStep, sweep_scalars
+from tapec_runtime.tape.shadows import Shadow
 from tapec_runtime.tape.steps import (
     AdjointStep,
     CallStep,
@@ -35,44 +37,20 @@ from tapec_runtime.tape.steps import (
 from tapec_runtime.tape.tensor import Standin
 
 _FLOAT64 = np.dtype(np.float64)
+_ON_SCALARS = (ScalarStep, ElementStep)
 
 
-class Shadow:
-    """A cotangent that is added to in place, so that each addition costs only its own size."""
+class _Followed:
+    """The nodes that a trace follows, all of which depend on what it watches."""
 
-    __slots__ = ("array", "is_batch")
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
 
-    def __init__(self, first: Picked) -> None:
-        self.is_batch = type(first.g) is Batch
-        shape = (*first.shape, first.g.lanes.shape[-1]) if self.is_batch else first.shape
-        self.array: Any = np.zeros(shape, first.dtype)
+    def __contains__(self, node: Any) -> bool:
+        return node is not None and self._trace in node.traces
 
-    def add(self, index: Any, g: Any) -> None:
-        if self.is_batch:
-            index, g = sparing_lanes(index), g.lanes
-        elif isinstance(g, Value) and type(self.array) is np.ndarray:
-            self.array = wrap(Standin, self.array, None)
-        if type(index) is int or type(index) is slice or is_basic(index):
-            self.array[index] += g
-        else:
-            np.add.at(self.array, index, g)
-
-    def at(self, index: Any) -> Any:
-        """Return the cotangent of some elements, to which nothing is added afterwards."""
-        if self.is_batch:
-            return Batch(self.array[index])
-        if type(self.array) is np.ndarray:
-            return self.array[index]
-        data, node = read(self.array[index])
-        return data if node is None else wrap(Standin, data, node)
-
-    def total(self) -> Any:
-        """Return the whole cotangent. Nothing is added afterwards."""
-        if type(self.array) is np.ndarray:
-            return Batch(self.array) if self.is_batch else self.array
-        whole = self.at(...)
-        release(self.array._data)
-        return whole
+    def isdisjoint(self, nodes: Iterable[Node | None]) -> bool:
+        return not any(map(self.__contains__, nodes))
 
 
 def leading_to(trace: Trace, steps: Iterable[Step], sources: Iterable[Node]) -> set[Any]:
@@ -97,13 +75,15 @@ def sweep(
     *,
     selective: bool = False,
     silent: bool = False,
+    is_whole: bool = False,
 ) -> dict[Node, Any]:
     """Return the cotangents of the sources that the seeds reach. It empties the list `steps`.
 
     `selective` says that a zero in a seed drops that element, even if its derivative is NaN.
-    A `silent` sweep is not recorded, even by a trace that follows its steps.
+    A `silent` sweep is not recorded, even by a trace that follows its steps. With `is_whole`,
+    the sources are all that the trace watches.
     """
-    wanted = leading_to(trace, steps, sources)
+    wanted: Any = _Followed(trace) if is_whole else leading_to(trace, steps, sources)
     pending: dict[Any, Any] = {}
     found: dict[Node, Any] = {}
     for node, seed in seeds:
@@ -114,8 +94,13 @@ def sweep(
     nested = trace.owner is not None
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     is_probing = current.step is not None
+    is_usual = is_whole and not (is_batch or inquiry or is_probing or context.traces)
     with np.errstate(all="ignore"), _Sweeping():
         while steps:
+            if is_usual and type(steps[-1]) in _ON_SCALARS:
+                sweep_scalars(steps, pending, careful)
+                if not steps:
+                    break
             step = steps.pop()
             node = step.node
             if node not in pending:

@@ -98,9 +98,8 @@ class Tensor(Value):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return apply(function, args, kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
+    def _attribute(self, name: str) -> Any:
+        """Return one of the data's attributes that the class does not define. See `_Delegated`."""
         found = getattr(self._data, name)
         if name in _LAYOUT:
             return found
@@ -248,6 +247,7 @@ class Standin(Tensor):
     """
 
     __slots__ = ()
+    __init__ = object.__init__  # type: ignore[assignment]
     _rank = 2
     _mutable = True
     _advice = (
@@ -311,6 +311,21 @@ class Standin(Tensor):
         return apply(np.copy, (self,), {}) if type(self._data) is np.ndarray else self
 
 
+class _Delegated:
+    """An attribute of arrays or numbers. A `__getattr__` would slow down the read of each slot."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tensor: Tensor | None, owner: type) -> Any:
+        if tensor is None:
+            raise AttributeError(self._name)
+        return tensor._attribute(self._name)
+
+
+for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64), *dir(int)} - {*dir(Tensor)}:
+    if not _name.startswith("_"):
+        setattr(Tensor, _name, _Delegated(_name))
 Tensor._kind = Tensor
 Standin._kind = Value._standin = Standin
 
