@@ -20,11 +20,10 @@ ELEMENTARY = frozenset({"numpy", "_operator", "tapec_runtime"})
 #: Their functions change an argument only if their names or their options say so.
 FUNCTIONAL = frozenset({"numpy", "scipy", "pandas", "math", "cmath", "statistics", "time"})
 #: The compiler takes these as they are, like the standard library, and guards nothing inside them.
-STABLE = OWN | {"numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels"}
-#: They would take a tensor for an object of no numeric type, and go wrong some time later.
+STABLE = OWN | {"numpy", "scipy", "pandas", "matplotlib"}
+#: Their work is done in C, which would take a tensor for an object and go wrong some time later.
 WITHOUT_TENSORS = frozenset(
-    {"pandas", "sklearn", "statsmodels", "sympy", "matplotlib", "json", "pickle"}
-    | {"numba", "jax", "torch", "tensorflow"}
+    {"pandas", "matplotlib", "json", "pickle", "numba", "jax", "torch", "tensorflow"}
 )
 #: The tape does not follow a call into these.
 UNINSTRUMENTED = WITHOUT_TENSORS | {

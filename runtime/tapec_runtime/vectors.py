@@ -27,7 +27,7 @@ def width(leaf: Any) -> int:
 
 def _data_of(leaf: Any) -> Any:
     """Return a leaf's bare data if it is floating-point, and else None."""
-    data = leaf._data if isinstance(leaf, Traced) else leaf  # type: ignore[attr-defined]
+    data = leaf._primal if isinstance(leaf, Traced) else leaf  # type: ignore[attr-defined]
     return data if is_floating(data) else None
 
 

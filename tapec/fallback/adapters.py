@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers
+from tapec.fallback import buffers, subclasses
 from tapec.fallback.calls import callee
 from tapec.fallback.containers import append, attribute, getitem, iterable
 from tapec.fallback.draws import DRAWS
@@ -119,6 +119,10 @@ def _array_method(method: Any) -> Function | None:
         return None
     array: Any = method.__self__
     name = method.__name__
+    if name in ("view", "tobytes"):
+        return functools.partial(callee(getattr(np.ndarray, name)), array)
+    if subclasses.is_subclassed(array):
+        return _inherited_method(array, name)
     if name in ("__getitem__", "__setitem__") or name.strip("_") in OPERATOR_HOOKS:
         return functools.partial(callee(getattr(operator, name)), array)
     if name == "__iter__":
@@ -138,6 +142,36 @@ def _array_method(method: Any) -> Function | None:
         if spelling is None or hasattr(Standin, name):
             return settled(getattr(exposed(array), name)(*args, **kwargs))
         return callee(Method(spelling, array, rule))(*args, **kwargs)
+
+    return call
+
+
+def _inherited_method(array: Any, name: str) -> Function:
+    """Return the route to a method that an array of a subclass has from `np.ndarray`."""
+    real = getattr(np.ndarray, name)
+    is_update = name[:3] == "__i" and f"__{name[3:]}" in vars(np.ndarray)
+
+    def recorded(base: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if name[:3] == "__r" and name[3:-2] in OPERATOR_HOOKS:
+            return OPERATOR_HOOKS[name[3:-2]](*args, base)
+        return callee(getattr(base, name))(*args, **kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        base = subclasses.as_base(array)
+        if name == "__array_ufunc__":
+            ufunc = args[0] if args[1] == "__call__" else getattr(args[0], args[1])
+            return callee(ufunc)(*args[2:], **kwargs)
+        if name == "__array_function__":
+            return callee(getattr(args[0], "__wrapped__", args[0]))(*args[2], **args[3])
+        writes = is_update or name == "__setitem__" or getattr(lookup(real), "writes", None)
+        if not (carries((base, *args, *kwargs.values())) or (writes and is_shadowed(base))):
+            return real(array, *args, **kwargs)
+        if name.startswith("__array"):  # It returns a view, or keeps one.
+            return real(array, *map(subclasses.held, args), **kwargs)
+        if not writes:
+            return subclasses.call(real, recorded, (array, *args), kwargs)
+        result = recorded(base, *map(subclasses.as_base, args), **kwargs)
+        return array if is_update else result
 
     return call
 
@@ -204,7 +238,7 @@ def _cached(cached: Any) -> Function | None:
 def _by_identity(argument: Any) -> Any:
     """Return a key in which an active number equals only itself. A miss does a cache no harm."""
     if type(argument) is Standin:
-        hash(argument._data)
+        hash(argument._primal)
         return Standin, id(argument)
     return tuple(map(_by_identity, argument)) if type(argument) is tuple else argument
 

@@ -32,8 +32,9 @@ from tapec.fallback.compiled import compiled_or
 from tapec.fallback.instrument import instrumented, origins
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import used_by
-from tapec.fallback.routes import Function, carries, opaque, settled, standin
+from tapec.fallback.routes import Function, carries, is_float_array, is_shadowed, opaque, settled, standin
 from tapec.fallback.session import Path, Session, current, note, running
+from tapec.frontend import jitted
 from tapec.frontend.reflection import reads_frames, reads_its_caller
 from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError, NoRuleError
@@ -47,10 +48,13 @@ from tapec_runtime.tape.labels import has_labels, unwrapped
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method, Standin
 
-#: What to call for a function of the standard library, by its `id`. `hooks` fills both tables.
+#: What to call for a function of the standard library, by its `id`. `hooks` fills the tables.
 REPLACEMENTS: dict[int, Function] = {}
 #: The same for a callable of some class, or for a method of one: `adapt(callable) -> replacement`.
 ADAPTERS: dict[type, Callable[[Any], Function | None]] = {}
+
+#: What `object.__setattr__` and its kin do, with properties and descriptors instrumented.
+PROTOCOL: dict[str, Function] = {}
 
 # These show or check a value, and hand nothing of it back.
 _DISPLAY_MODULES = (
@@ -77,6 +81,8 @@ def unreplaced(function: Any) -> Any:
     """Return the route to a function itself, whether or not it has a replacement."""
     cls = type(function)
     if cls is Method:
+        if id(function.function) in REPLACEMENTS:
+            return functools.partial(REPLACEMENTS[id(function.function)], function.tensor)
         return functools.partial(_by_rule(function.function, function.rule), function.tensor)
     # A thread that a library started is in no session, but may be working for one.
     session = current.session or (Session(None) if running else None)
@@ -121,7 +127,7 @@ def _by_rule(function: Any, rule: Rule | None) -> Function:
     key = function if is_bound else id(function)
     known = routed.get(key)
     if known is None or known[2] != revision[0]:
-        known = function, routes.by_rule(function, rule, callee), revision[0]
+        known = function, routes.by_rule(function, rule, callee, _followed), revision[0]
         if key not in REPLACEMENTS:
             routed[key] = known
     return known[1]
@@ -155,7 +161,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         return opaque(called_from(caller, function), takes_tensors=False)
     if package in packages.UNINSTRUMENTED:
         return opaque(function, takes_tensors=package not in packages.WITHOUT_TENSORS)
-    return functools.partial(_library_call, function)
+    return _followed(function)
 
 
 def instrumented_function(function: Any) -> Any:
@@ -182,16 +188,20 @@ def _twin(function: FunctionType) -> Function | None:
     return twin
 
 
+def _followed(function: FunctionType) -> Function:
+    return functools.partial(_library_call, function)
+
+
 def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     arguments = (*args, *kwargs.values())
-    if not carries((*arguments, function.__closure__)):
+    # Its iterations may have a derivative, but that need not be the derivative of its solution.
+    is_solver = str(function.__module__).startswith(("scipy.optimize", "scipy.integrate"))
+    if not carries((*arguments, function.__closure__), code=not is_solver):
         return opaque(function, takes_tensors=True)(*args, **kwargs)
     name, caller = name_of(function), _instrumented_frame()
     is_outermost = (
         caller is not None and packages.library_named(caller.f_globals.get("__name__")) is None
     )
-    # Its iterations may have a derivative, but that need not be the derivative of its solution.
-    is_solver = function.__module__.startswith(("scipy.optimize", "scipy.integrate"))
     is_fixed_sum = function.__name__ == "fixed_quad"
     if is_solver and not is_fixed_sum and any(map(callable, arguments)):
         advice = "Give it the derivative of its solution with tapec.implicit."
@@ -282,9 +292,7 @@ def _translated(value: Any) -> Any:
 
 
 def _bound(method: Any, instance: Any) -> Function:
-    if type(instance) is Standin or (
-        isinstance(instance, np.ndarray) and type(instance) is not np.ndarray
-    ):
+    if type(instance) is Standin:
         return callee(getattr(instance, method.__name__))  # type: ignore[no-any-return]
     return callee(method.__get__(instance, type(instance)))  # type: ignore[no-any-return]
 
@@ -294,7 +302,9 @@ def _builtin(function: Any) -> Function:
     if isinstance(owner, np.ufunc):
         return _by_rule(function, None)
     unbound = special(owner, function.__name__)
-    if unbound is not None and (rule := lookup(unbound)) and not isinstance(owner, np.ndarray):
+    if isinstance(owner, np.ndarray) and "attr" not in function.__name__:
+        return ADAPTERS[np.ndarray](function) or function
+    if unbound is not None and (rule := lookup(unbound)):
         return functools.partial(_by_rule(unbound, rule), owner)
     if isinstance(owner, type) and function.__name__ == "__call__":
         return functools.partial(_construct, owner)
@@ -304,6 +314,8 @@ def _builtin(function: Any) -> Function:
         return adapted
     if function.__name__ in ("__new__", "__init__"):
         return routes.exposing(function)
+    if function.__name__ in PROTOCOL and getattr(function, "__objclass__", None) is object:
+        return functools.partial(PROTOCOL[function.__name__], owner)
     if function.__name__ in ("__setattr__", "__getattribute__", "__set__"):
         note(owner)
         return function  # type: ignore[no-any-return]
@@ -314,7 +326,7 @@ def _class(cls: type) -> Function:
     call = special(cls, "__call__")
     if isinstance(call, FunctionType):
         return MethodType(callee(call), cls)
-    if packages.is_own(cls):
+    if packages.is_own(cls) or jitted.is_prange(cls):
         return cls
     if any(isinstance(each, FunctionType) for each in (cls.__new__, cls.__init__)):  # type: ignore[misc]
         return functools.partial(_construct, cls)
@@ -371,6 +383,8 @@ def _instance(function: Any) -> Function:
     cls = type(function)
     if cls is CustomGradient:
         return lambda *args, **kwargs: settled(function.run(_for_custom, args, kwargs))
+    if jitted.is_jitted(function):
+        return functools.partial(_jitted_call, function)
     adapt = _adapter_for(function)
     adapted = adapt and adapt(function)
     if adapted:
@@ -385,6 +399,15 @@ def _instance(function: Any) -> Function:
     if packages.is_own(cls):
         return routes.exposing(function)
     return opaque(function, takes_tensors=False)
+
+
+def _jitted_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Run Numba's machine code, unless an active value needs its source."""
+    arguments = (*args, *kwargs.values())
+    is_followed = carries(arguments) or any(map(is_shadowed, filter(is_float_array, arguments)))
+    if is_followed and (form := jitted.python_form(function)):
+        return callee(form)(*args, **kwargs)
+    return opaque(function, takes_tensors=False)(*args, **kwargs)
 
 
 def _for_custom(function: Function) -> Function:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers, parsing
+from tapec.fallback import buffers, parsing, subclasses
 from tapec.fallback.calls import callee, routed, special
 from tapec.fallback.operands import as_operand
 from tapec.fallback.routes import (
@@ -46,13 +46,24 @@ from tapec_runtime.tape.tensor import Standin
 _BUILTIN = ATOMS | {list, tuple, dict, set, frozenset, slice, collections.deque, ModuleType}
 # Through these, an array's contents would leave unseen.
 _RAW_MEMORY = frozenset({"data", "ctypes", "__array_interface__", "__array_struct__"})
-_OF_STANDINS = frozenset(dir(Standin))
+_OF_THE_MEMORY = _RAW_MEMORY | {"flat"}
+_OF_STANDINS = frozenset(name for name in dir(Standin) if name[0] != "_" or name[:2] == "__")
 
 
 def in_python(instance: Any, name: str) -> Any:
     """Return a special method, bound and instrumented, if it is written in Python. Else None."""
     own = special(instance, name)
     return functools.partial(callee(own), instance) if type(own) is FunctionType else None
+
+
+def is_open(instance: Any) -> bool:
+    """Tell whether the Python methods of an object's class run instrumented wherever it goes."""
+    return library_of(type(instance)) is None or subclasses.is_subclassed(instance)
+
+
+def bound(array: Any, name: str) -> Any:
+    """Return the route to a special method of an array of a subclass."""
+    return callee(special(array, name).__get__(array))
 
 
 # Subscripts.
@@ -76,6 +87,8 @@ def getitem(container: Any, index: Any) -> Any:
         return container[index]
     if cls is memoryview:
         return buffers.getitem(container, index)
+    if issubclass(cls, np.ndarray):
+        return bound(container, "__getitem__")(index)
     buffers.require_no_window(container)
     return (in_python(container, "__getitem__") or _subscript(exposed(container)))(index)
 
@@ -98,6 +111,8 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         pass
     elif cls is Standin or cls is Flat or (issubclass(cls, Value) and has_labels(container)):
         container[index] = _stored(value)
+    elif subclasses.is_subclassed(container):
+        bound(container, "__setitem__")(index, value)
     elif is_float_array(container) or (
         issubclass(cls, np.ndarray) and container.dtype.kind != "O" and carries([container, value])
     ):
@@ -124,6 +139,7 @@ def _assigning(container: Any) -> Any:
 
 
 def _stored(value: Any) -> Any:
+    value = subclasses.as_base(value)
     if with_digits and type(value) is not Standin:
         parsing.require_no_digits(value)
     if is_object_array(value):
@@ -152,8 +168,8 @@ def attribute(instance: Any, name: str) -> Any:
     if cls in _BUILTIN:
         return getattr(instance, name)
     if cls is Standin:
-        if type(instance._data) in (float, complex) or name not in _OF_STANDINS:
-            getattr(instance._data, name)  # It raises for what only NumPy's scalars have.
+        if type(instance._primal) in (float, complex) or name not in _OF_STANDINS:
+            getattr(instance._primal, name)  # It raises for what only NumPy's scalars have.
         is_raw = name in _RAW_MEMORY
         return getattr(instance._exposed(f"its .{name}") if is_raw else instance, name)
     if cls is np.ndarray:
@@ -168,6 +184,9 @@ def attribute(instance: Any, name: str) -> Any:
         return getattr(instance, name)
     if written and buffers.is_ctypes(instance):
         buffers.require_no_window(instance)
+    if issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY:
+        if special(instance, name) is getattr(np.ndarray, name):
+            return attribute(np.ndarray.view(instance, np.ndarray), name)
     if cls is super:
         order = instance.__self_class__.__mro__
         later = order[order.index(instance.__thisclass__) + 1 :]
@@ -175,7 +194,9 @@ def attribute(instance: Any, name: str) -> Any:
         is_property = type(found) is property and not isinstance(instance.__self__, type)
         return callee(found.fget)(instance.__self__) if is_property else getattr(instance, name)
     try:
-        return _ordinary_attribute(instance, name)
+        if type(cls.__getattribute__) is FunctionType:
+            return callee(cls.__getattribute__)(instance, name)
+        return own_attribute(instance, name, cls.__getattribute__)
     except AttributeError:
         missing = special(instance, "__getattr__")
         if missing is None:
@@ -192,10 +213,8 @@ def method(instance: Any, name: str) -> Any:
     return known[1] if known and known[2] == revision[0] else callee(function)
 
 
-def _ordinary_attribute(instance: Any, name: str) -> Any:
-    lookup: Any = type(instance).__getattribute__
-    if type(lookup) is FunctionType:
-        return callee(lookup)(instance, name)
+def own_attribute(instance: Any, name: str, lookup: Any = object.__getattribute__) -> Any:
+    """`lookup(instance, name)`, for the `__getattribute__` of a class that is written in C."""
     found = special(instance, name)
     if found is None or type(found) is FunctionType:
         return lookup(instance, name)
@@ -219,22 +238,29 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
         setitem(attribute(instance, name), ..., value)
     elif type(instance) is Standin and name == "shape":
         reshaped: Any = np.reshape(instance, value)
-        instance._data.view().shape = value  # Raises if that takes a copy.
-        instance._data, instance._node = reshaped._data, reshaped._node
+        instance._primal.view().shape = value  # Raises if that takes a copy.
+        instance._primal, instance._node = reshaped._primal, reshaped._node
     elif type(type(instance).__setattr__) is FunctionType:
         note(instance)
         callee(type(instance).__setattr__)(instance, name, value)
-    elif _is_property(found := special(instance, name), "__set__") and found.fset is not None:
+    else:
+        assign(instance, name, value, setattr)
+
+
+def assign(instance: Any, name: str, value: Any, setter: Any = object.__setattr__) -> None:
+    """`setter(instance, name, value)`, where that runs no `__setattr__` in Python."""
+    found = special(instance, name)
+    if found is not None and _is_property(found, "__set__") and found.fset is not None:
         callee(found.fset)(instance, value)
-    elif found is not None and (setter := in_python(found, "__set__")):
-        setter(instance, value)
+    elif found is not None and (own := in_python(found, "__set__")):
+        own(instance, value)
     else:
         if written and buffers.is_ctypes(instance):
             buffers.require_no_window(instance)
-        setattr(instance, name, value)
+        setter(instance, name, value)
         if type(value) not in ATOMS:
-            own = None if isinstance(instance, type) else getattr(instance, "__dict__", None)
-            note(own, name) if type(own) is dict and name in own else note(instance)
+            space = None if isinstance(instance, type) else getattr(instance, "__dict__", None)
+            note(space, name) if type(space) is dict and name in space else note(instance)
 
 
 class Storing:
@@ -279,11 +305,11 @@ def iterable(source: Any, shape: Any = None) -> Any:
     """Return what to iterate over for `source`. Each element is then unpacked to `shape`."""
     cls = type(source)
     if cls not in _BUILTIN:
-        if is_float_array(source):
+        if is_float_array(subclasses.as_base(source)) and not in_python(source, "__iter__"):
             source = _Rows(source) if source.ndim else source
         elif cls is memoryview or (buffers.is_ctypes(source) and hasattr(cls, "__len__")):
             source = buffers.elements(source)
-        elif library_of(cls) is None:
+        elif is_open(source):
             source = _own_iterator(source)
         else:
             buffers.require_no_window(source)

@@ -11,6 +11,7 @@ from tapec_runtime.tape import checkpointing
 from tapec_runtime.tape.comparisons import notice_caught
 
 calls.ADAPTERS.update(adapters.ADAPTERS)
+calls.PROTOCOL.update(__getattribute__=containers.own_attribute, __setattr__=containers.assign)
 calls.REPLACEMENTS.update(standard.REPLACEMENTS)
 vars(checkpointing.HOOKS).update(
     function=calls.instrumented_function,

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback import subclasses
 from tapec.fallback.calls import callee, special
 from tapec.fallback.containers import (
     Storing,
     attribute,
+    bound,
     getitem,
     in_python,
     iterable,
@@ -88,6 +90,8 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
     a, b = (np.ravel(each.base) if type(each) is Flat else each for each in (a, b))
     if any_has_labels((a, b)) and is_numeric(a) and is_numeric(b) and carries((a, b)):
         return settled(apply(function, (as_operand(a, callee), as_operand(b, callee)), {}))
+    if any(map(subclasses.is_subclassed, (a, b))) and is_numeric(a) and is_numeric(b):
+        return _with_subclass(function, stem, reflection, a, b)
     sides = [(special(a, f"__{stem}__"), a, b), (special(b, f"__{reflection}__"), b, a)]
     if not any(_runs_python(method, own) for method, own, _ in sides):
         if isinstance(a, (np.ndarray, np.generic)) or isinstance(b, (np.ndarray, np.generic)):
@@ -120,6 +124,26 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
     raise TypeError("unsupported operand type(s) for {}: {!r} and {!r}".format(stem, *names))
 
 
+def _with_subclass(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:
+    """NumPy's own operators give way to those of a subclass."""
+    if not carries((a, b)):
+        return function(a, b)
+    sides = [(a, f"__{stem}__", b), (b, f"__{reflection}__", a)]
+    if subclasses.is_subclassed(b) and type(a) is not type(b):
+        ranks = [getattr(plain(each), "__array_priority__", -1) for each in (a, b)]
+        sides = sides[::-1] if isinstance(b, type(plain(a))) or ranks[0] < ranks[1] else sides
+    for own, name, other in sides:
+        if subclasses.is_subclassed(own) and type(special(own, name)) is FunctionType:
+            if (result := bound(own, name)(other)) is not NotImplemented:
+                return result
+        elif isinstance(own, np.ndarray):
+            break
+    ufunc = getattr(lookup(function), "function", None)
+    if (result := overridden(ufunc, (a, b), {}, callee)) is not NotImplemented:
+        return result
+    return subclasses.call(function, OPERATOR_HOOKS[stem], (a, b), {})
+
+
 def _runs_python(method: Any, own: Any) -> bool:
     """Tell whether a special method is Python that should run, rather than the tensor's own."""
     if type(method) is not FunctionType or isinstance(own, Value):
@@ -148,9 +172,12 @@ def _in_place(stem: str, binary: Binary) -> Binary:
 
     def hook(a: Any, b: Any) -> Any:
         cls = type(a)
-        if (cls is Standin and type(a._data) in ATOMS) or cls in ATOMS:
+        if (cls is Standin and type(a._primal) in ATOMS) or cls in ATOMS:
             return binary(a, b)
+        if subclasses.is_subclassed(a):
+            return bound(a, f"__i{stem}__")(b)
         b = np.ravel(b.base) if type(b) is Flat else b
+        b = subclasses.as_base(b) if isinstance(a, np.ndarray) else b
         if (cls is Standin or is_float_array(a)) and is_numeric(b):
             if cls is not Standin and not is_shadowed(a) and not carries([b]):
                 return in_place(a, b)
@@ -181,6 +208,8 @@ def _unary(stem: str) -> Callable[[Any], Any]:
     def hook(a: Any) -> Any:
         if type(a) in NUMBERS or isinstance(a, Value):
             return function(a)
+        if subclasses.is_subclassed(a):
+            return bound(a, f"__{stem}__")()
         method = in_python(a, f"__{stem}__")
         return method() if method else settled(function(exposed(a)))
 
@@ -196,7 +225,7 @@ def _comparison(stem: str, reflection: str) -> Binary:
         if type(a) in OPERANDS and type(b) in OPERANDS:
             if listeners:
                 announce(function, a, b)
-            x, y = a._data if type(a) is Standin else a, b._data if type(b) is Standin else b
+            x, y = a._primal if type(a) is Standin else a, b._primal if type(b) is Standin else b
             result = function(x, y)
             if orders and type(x) in FLOATS and (type(y) in FLOATS or (type(y) is int and y == 0)):
                 is_active = (x is not a and a._node) or (y is not b and b._node)
@@ -218,7 +247,7 @@ def is_same(a: Any, b: Any) -> bool:
     """`a is b`, for the values that stand-ins stand for."""
     if a is b:
         return True
-    is_same = (a._data if type(a) is Standin else a) is (b._data if type(b) is Standin else b)
+    is_same = (a._primal if type(a) is Standin else a) is (b._primal if type(b) is Standin else b)
     if is_same:
         notice(lookup(operator.is_), True, (a, b))  # type: ignore[arg-type]
     return is_same

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tapec_runtime import packages
-from tapec_runtime.introspection import nested_codes
+from tapec_runtime.introspection import is_immutable, nested_codes
 from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS, is_active
 from tapec_runtime.tape.graph import Node, Trace, Value
+from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.variables import Variable
 
 _LEAVES = ATOMS - {type} | {CodeType, FrameType, Trace, Node, np.ufunc}
+_WORD, _HEADER = np.dtype(np.uintp), object.__basicsize__
 
 
-def active_within(roots: Iterable[Any]) -> Iterator[Any]:
+def active_within(roots: Iterable[Any], code: bool = False) -> Iterator[Any]:
     """Yield the active tensors, variables and arrays that can be reached from `roots`.
 
     The search follows containers, attributes, closures and the globals that the user's code names.
+    With `code`, it yields the user's functions and classes too, and does not search them.
     """
     pending, seen = list(roots), {}
     while pending:
@@ -37,15 +41,48 @@ def active_within(roots: Iterable[Any]) -> Iterator[Any]:
                 yield thing
             elif cls is np.ndarray and thing.dtype == object:
                 pending += thing.ravel().tolist()
+        elif code and issubclass(cls, (FunctionType, type)) and library_of(thing) is None:
+            yield thing
         elif cls is FunctionType:
             pending += used_by(thing)
         elif issubclass(cls, type):
             if library_of(thing) is None:
                 pending += [*vars(thing).values(), *thing.__bases__]
         elif not issubclass(cls, ModuleType):
+            if written and _is_extension(cls):
+                yield from _pointed_at_by(thing)
             parts = gc.get_referents(thing)
             if not _LEAVES.issuperset(map(type, parts)):
                 pending += parts
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_extension(cls: type) -> bool:
+    """Tell whether a class has fields of its own in C, and is from no library that tapec knows."""
+    return any(
+        base.__basicsize__ > _HEADER and library_of(base) is None and not _is_in_python(base)
+        for base in cls.__mro__
+    )
+
+
+def _is_in_python(cls: type) -> bool:
+    """Tell whether a class adds only slots, a `__dict__` and weak references to its base."""
+    slots = sum(type(each) is MemberDescriptorType for each in vars(cls).values())
+    added = cls.__basicsize__ - (cls.__base__ or object).__basicsize__
+    return not is_immutable(cls) and added <= _WORD.itemsize * (slots + 2)
+
+
+def _pointed_at_by(instance: Any) -> Iterator[np.ndarray]:
+    """Yield the active arrays whose addresses are among an object's fields.
+
+    The collector does not see these, as for a typed memoryview of Cython's.
+    """
+    size = type(instance).__basicsize__
+    words = np.frombuffer(ctypes.string_at(id(instance), size - size % _WORD.itemsize), _WORD)
+    for memory in list(written.values()):
+        is_inside = (words >= memory.start) & (words < memory.start + memory.size * memory.unit)
+        if (is_inside | (words == id(memory.root))).any() and is_active(memory.root):
+            yield memory.root
 
 
 def used_by(function: FunctionType) -> list[Any]:
@@ -67,6 +104,6 @@ def used_by(function: FunctionType) -> list[Any]:
     return used
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=8192)
 def _names(code: CodeType) -> frozenset[str]:
     return frozenset(name for inner in nested_codes(code) for name in inner.co_names)

@@ -128,9 +128,9 @@ class Recording:
 
         def watch(leaf: Any) -> Any:
             outer = None
-            if isinstance(leaf, Value) and is_inexact(leaf._data):
+            if isinstance(leaf, Value) and is_inexact(leaf._primal):
                 leaf = self._run.standin(leaf)
-                leaf, outer = (leaf._data, leaf._node) if isinstance(leaf, Value) else (leaf, None)
+                leaf, outer = (leaf._primal, leaf._node) if isinstance(leaf, Value) else (leaf, None)
             if not is_inexact(leaf):
                 leaves.append(None)
                 return leaf

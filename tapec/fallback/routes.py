@@ -9,14 +9,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers, parsing
-from tapec.fallback.operands import DISPATCHER, USUAL, as_operand, overridden
+from tapec.fallback import buffers, digests, parsing, subclasses
+from tapec.fallback.operands import DISPATCHER, USUAL, Resolve, as_operand, overridden
 from tapec.fallback.reach import active_within
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
@@ -56,7 +56,7 @@ def settled(result: Any) -> Any:
     """Undo `standin`. Instrumented code follows plain arrays itself, and they are faster."""
     cls = type(result)
     if cls is Standin:
-        return result._data if result._node is None else result
+        return result._primal if result._node is None else result
     if (cls is tuple or cls is list) and any(type(p) is Standin and not p._node for p in result):
         return cls(map(settled, result))
     return result
@@ -70,8 +70,11 @@ def is_shadowed(array: np.ndarray) -> bool:
     return any(key in trace.lent for trace in context.traces)
 
 
-def carries(arguments: Iterable[Any]) -> bool:
-    """Tell whether a tensor, or an array that holds active values, is within the arguments."""
+def carries(arguments: Iterable[Any], code: bool = False) -> bool:
+    """Tell whether a tensor, or an array that holds active values, is within the arguments.
+
+    With `code`, any function or class of the user's is taken to lead to one, which spares a search.
+    """
     for argument in arguments:
         cls = type(argument)
         if cls in ATOMS:
@@ -84,15 +87,18 @@ def carries(arguments: Iterable[Any]) -> bool:
             ):
                 return True
         elif cls is list or cls is tuple:
-            if not ATOMS.issuperset(map(type, argument)) and carries(argument):
+            if not ATOMS.issuperset(map(type, argument)) and carries(argument, code):
                 return True
-        elif issubclass(cls, Value) or next(active_within([argument]), None) is not None:
+        elif issubclass(cls, Value) or next(active_within([argument], code), None) is not None:
             return True
     return False
 
 
-def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]) -> Function:
-    """Return the route to a function of NumPy's, or to any other that has a rule."""
+def by_rule(function: Function, rule: Rule | None, resolve: Resolve, followed: Resolve) -> Function:
+    """Return the route to a function of NumPy's, or to any other that has a rule.
+
+    `resolve` gives the route to any function, and `followed` instruments one whatever its rule.
+    """
     targets = _written_parameters(function, rule)
     # The object whose `__call__` has a rule is no callback, even if its class is the user's.
     is_call = getattr(function, "__name__", None) == "__call__"
@@ -137,8 +143,20 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
                 parsing.require_no_digits(args)
             if (result := overridden(function, args, kwargs, resolve)) is not NotImplemented:
                 return result
+            if subclasses.are_among(arguments := (*args, *kwargs.values())):
+                return with_subclasses(args, kwargs, arguments)
             args, kwargs = converted(args, kwargs)
         return settled(apply(function, args, kwargs, rule))
+
+    def with_subclasses(args: Any, kwargs: dict[str, Any], arguments: Sequence[Any]) -> Any:
+        if isinstance(function, np.ufunc) and len(args) > function.nin:
+            args, kwargs = args[: function.nin], kwargs | {"out": args[function.nin :]}
+        if source := subclasses.implementation(function, arguments):
+            return followed(source)(*args, **kwargs)
+        if getattr(rule, "writes", None):
+            named = {name: subclasses.as_base(each) for name, each in kwargs.items()}
+            return route(*map(subclasses.as_base, args), **named)
+        return subclasses.call(function, route, args, kwargs)
 
     def on_plain_values(*args: Any, **kwargs: Any) -> Any:
         if "out" in kwargs or not targets[0].isdisjoint(range(len(args))):
@@ -161,7 +179,7 @@ def by_rule(function: Function, rule: Rule | None, resolve: Callable[[Any], Any]
     def for_writes(*args: Any, **kwargs: Any) -> Any:
         arguments = (*args, *kwargs.values())
         if carries(arguments) or any(
-            is_float_array(a) and is_shadowed(a) for a in _arrays(arguments)
+            is_float_array(a) and is_shadowed(a) for a in map(subclasses.as_base, arguments)
         ):
             return route(*args, **kwargs)
         if with_digits:
@@ -248,7 +266,7 @@ def opaque(function: Function, *, takes_tensors: bool) -> Function:
     """
 
     def route(*args: Any, **kwargs: Any) -> Any:
-        args = tuple([exposed(settled(arg)) for arg in args])
+        args = tuple([exposed(settled(digests.salted(function, arg))) for arg in args])
         kwargs = {key: exposed(settled(arg)) for key, arg in kwargs.items()}
         arguments = (*args, *kwargs.values())
         if not takes_tensors and (active := _active_among(arguments)):

@@ -60,7 +60,7 @@ class Run:
         self.kind = tensor._tensor if isinstance(tensor, Variable) else tensor._kind
         if has_labels(tensor):
             return tensor._as(Standin)  # type: ignore[attr-defined]
-        data = np.array(tensor._data)
+        data = np.array(tensor._primal)
         data, node = data if data.ndim else data[()], tensor._node
         return wrap(Standin, data, node) if is_inexact(data) else data
 
@@ -114,8 +114,8 @@ class Run:
             found = self.result(np.array(data)[()], node)
             return standin if type(found) is Standin else found
         if isinstance(data, np.ndarray):
-            self.shared.append(standin._data)
-        return standin._data
+            self.shared.append(standin._primal)
+        return standin._primal
 
 
 def _contents(container: Any) -> dict[Any, Any]:

@@ -26,12 +26,13 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers, formatting, parsing, routes
-from tapec.fallback.calls import callee
+from tapec.fallback import buffers, digests, formatting, parsing, routes, subclasses
+from tapec.fallback.calls import callee, unreplaced
 from tapec.fallback.containers import (
     attribute,
     getitem,
     in_python,
+    is_open,
     iterable,
     set_attribute,
     setitem,
@@ -42,8 +43,6 @@ from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.routes import Function, carries, is_float_array, settled
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
-from tapec_runtime.packages import library_of
-from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.labels import has_labels, unwrapped
@@ -67,7 +66,7 @@ def _members(module: Any, names: str) -> list[Any]:
 
 # These pass no value on, or must see the user's own frame.
 for _each in (
-    *_members(builtins, "len issubclass delattr callable id hash dir vars"),
+    *_members(builtins, "len issubclass delattr callable id dir vars"),
     *_members(builtins, "range slice super locals globals object compile breakpoint"),
     *_members(builtins, "property staticmethod classmethod"),
     *_members(itertools, "count repeat"),
@@ -134,6 +133,8 @@ _replaces(abs)(OPERATOR_HOOKS["abs"])
 _replaces(operator.getitem)(getitem)
 _replaces(operator.setitem)(setitem)
 _replaces(setattr)(set_attribute)
+_replaces(np.ndarray.view)(subclasses.viewed)
+_replaces(np.ndarray.tobytes)(digests.tobytes)
 
 
 def _extreme(builtin: Function, is_better: Function) -> Function:
@@ -160,16 +161,14 @@ def _converting(builtin: Function, name: str) -> None:
             if type(args[0]) in (str, bytes) and builtin in (float, complex):
                 return routes.on_constants(builtin, args, kwargs)
             return builtin(*args, **kwargs)
-        if args and library_of(type(args[0])) is None and (method := in_python(args[0], name)):
+        if args and is_open(args[0]) and (method := in_python(args[0], name)):
             return method(*args[1:], *kwargs.values())
         if builtin in (float, complex, divmod, pow):
             return _ruled(builtin)(*args, **kwargs)
         return builtin(*args, **kwargs)
 
 
-@functools.cache
-def _ruled(function: Function) -> Function:
-    return routes.by_rule(function, lookup(function), callee)
+_ruled = functools.cache(unreplaced)
 
 
 for _each in (float, complex, int, bool, round, divmod, pow):
@@ -179,6 +178,23 @@ for _each in (float, complex, int, bool, round, divmod, pow):
 _replaces(print)(formatting.print_values)
 for _each in (str, format, repr, ascii):
     _replaces(_each)(lambda *args, _show=_each, **kwargs: _show(*map(shown, args), **kwargs))
+
+
+@_replaces(hash)
+def _hash(key: Any, /) -> int:
+    return hash(_for_hash(key))
+
+
+def _for_hash(key: Any) -> Any:
+    """Return a key with the same hash, whose `__hash__` methods have already run, instrumented."""
+    if type(key) is tuple:
+        return tuple(map(_for_hash, key))
+    own = type(key) not in ATOMS and is_open(key) and in_python(key, "__hash__")
+    return _Hashed(own()) if own else key
+
+
+class _Hashed(int):
+    __hash__ = int.__index__
 
 
 @_replaces(type)
@@ -194,7 +210,7 @@ def _isinstance(instance: Any, classes: Any, /) -> bool:
         return isinstance(instance, classes)
     if type(classes) is tuple:
         return any(_isinstance(instance, each) for each in classes)
-    return isinstance(instance._data, classes) or classes is Tensor
+    return isinstance(instance._primal, classes) or classes is Tensor
 
 
 @_replaces(hasattr)
@@ -300,7 +316,7 @@ def _fsum(source: Any, /) -> Any:
         return exact
     total = total.real
     total = total.item()
-    return total + (exact - total._data) if math.isfinite(exact) else total
+    return total + (exact - total._primal) if math.isfinite(exact) else total
 
 
 @_replaces(itertools.accumulate)

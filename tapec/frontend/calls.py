@@ -25,6 +25,7 @@ from tapec.frontend import (
     frames,
     intrinsics,
     iterators,
+    jitted,
     libraries,
     names,
     nesting,
@@ -32,6 +33,7 @@ from tapec.frontend import (
     objects,
     opaque,
     operands,
+    outside,
     prelude,
     randomness,
     recursion,
@@ -82,12 +84,15 @@ def call(
             from tapec.frontend import custom_gradient
 
             return custom_gradient.call(t, callee, args, kwargs)
+        case Var() if (form := _behind_numba(t, callee, args)) is not None:
+            return call(t, form, args, kwargs)
         case Var() if inner := nesting.opened(t, callee):
             return call(t, inner, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
 
 
 def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
+    function = range if jitted.is_prange(function) else function
     if (result := intrinsics.call(t, function, args, kwargs)) is not None:
         return result
     if registry.lookup(function):
@@ -135,6 +140,19 @@ def _has_custom_gradient(t: Tracer, callee: Var) -> bool:
     custom = sys.modules.get("tapec_runtime.tape.custom")
     external = t.externals.variables.get(callee)
     return bool(custom and external and type(external.example) is custom.CustomGradient)
+
+
+def _behind_numba(t: Tracer, callee: Var, args: Sequence[Value]) -> Value | None:
+    """Return the Python function that Numba has compiled, if that is to be inlined."""
+    external = t.externals.variables.get(callee)
+    if not (external and jitted.is_jitted(external.example)):
+        return None
+    kinds = (getattr(arg, "type", types.ANY) for arg in args)
+    if not (t.reached_by_active or any(map(types.is_differentiable, kinds))):
+        return None  # Numba's integers wrap around, as a hash may need them to.
+    term, form = guards.applied(jitted.python_form, external.term), jitted.python_form(external.example)
+    t.externals.guard.is_portable &= form is getattr(external.example, "py_func", None)
+    return outside.traced(t, t.externals.read(term, form, external.hint)) if form else None
 
 
 def _is_logging(function: Any) -> bool:

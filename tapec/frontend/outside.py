@@ -12,7 +12,7 @@ import numpy as np
 
 from tapec.artifacts import guards
 from tapec.artifacts.guards import ItemsAre, Truth
-from tapec.frontend import classes, implicit_calls
+from tapec.frontend import classes, implicit_calls, jitted
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Partial, Ref, Value, constant
@@ -85,7 +85,8 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
-    t.hooks |= implicit_calls.within(example, t.externals.guard)
+    if not jitted.is_jitted(example):
+        t.hooks |= implicit_calls.within(example, t.externals.guard)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
 

@@ -54,11 +54,11 @@ class Tensor(tensor.Tensor):
     _rank = 1
 
     def __init__(self, value: Any, dtype: Any = None) -> None:
-        self._data, self._node = _array(value, dtype), None
+        self._primal, self._node = _array(value, dtype), None
 
     @property
     def shape(self) -> TensorShape:
-        return TensorShape(self._data.shape)
+        return TensorShape(self._primal.shape)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         # `array * tensor` arrives here, and the array takes the tensor's dtype as a list would.
@@ -71,7 +71,7 @@ class Tensor(tensor.Tensor):
 
     def __str__(self) -> str:
         gap = "\n" if self.ndim > 1 else ""
-        return f"tf.Tensor({gap}{self._data!s}, shape={self.shape}, dtype={self.dtype})"
+        return f"tf.Tensor({gap}{self._primal!s}, shape={self.shape}, dtype={self.dtype})"
 
 
 Tensor._kind = Tensor
@@ -112,12 +112,12 @@ class Variable(variables.Variable, Tensor):
     def assign_add(
         self, delta: Any, use_locking: bool = False, name: Any = None, read_value: bool = True
     ) -> Any:
-        return self.assign(self._data + self._checked(delta), read_value=read_value)
+        return self.assign(self._primal + self._checked(delta), read_value=read_value)
 
     def assign_sub(
         self, delta: Any, use_locking: bool = False, name: Any = None, read_value: bool = True
     ) -> Any:
-        return self.assign(self._data - self._checked(delta), read_value=read_value)
+        return self.assign(self._primal - self._checked(delta), read_value=read_value)
 
     def read_value(self) -> Any:
         return convert_to_tensor(self)
@@ -136,7 +136,7 @@ class Variable(variables.Variable, Tensor):
 
 def _text(value: Tensor) -> str:
     gap = "\n" if value.ndim > 1 else ""
-    return f"{gap}{value._data!r}" if value.ndim else str(value._data)
+    return f"{gap}{value._primal!r}" if value.ndim else str(value._primal)
 
 
 def _array(value: Any, dtype: Any) -> np.ndarray:
@@ -236,7 +236,7 @@ def _strict(name: str) -> Callable[[Tensor, Any], Any]:
         if type(other) in (int, float, complex):
             _require_fit(np.dtype(type(other)).kind, self.dtype, other)
         elif isinstance(other, Value) and not other._mutable:
-            convert_to_tensor(wrap(Tensor, other._data, None), self.dtype)
+            convert_to_tensor(wrap(Tensor, other._primal, None), self.dtype)
         elif tensor.is_numeric(other) and not isinstance(other, Value):
             other = convert_to_tensor(other, self.dtype)
         return operate(self, other)

@@ -19,7 +19,7 @@ EXITS = [
     (lambda a: struct.unpack("d", struct.pack("d", a[0]))[0], "struct.pack"),
     (lambda a: array.array("d", a)[0], "passed to array"),
     (lambda a: memoryview(a)[0], "memoryview"),
-    (lambda a: np.frombuffer(a.tobytes())[0], "tobytes"),
+    (lambda a: np.frombuffer(a.tobytes())[0], "frombuffer"),
     (lambda a: np.frombuffer(a)[0], "np.frombuffer"),
     (lambda a: a.data[0], "its .data"),
     (lambda a: ctypes.c_double(a[0]).value, "c_double"),

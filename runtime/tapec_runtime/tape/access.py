@@ -38,7 +38,7 @@ _SHARED_SIZE = 4096
 
 def read(operand: Any) -> tuple[Any, Node | None]:
     """Return the bare data and the node of a value or an array, as they are now."""
-    data, node = (operand._data, operand._node) if isinstance(operand, Value) else (operand, None)
+    data, node = (operand._primal, operand._node) if isinstance(operand, Value) else (operand, None)
     if written and isinstance(data, np.ndarray) and (memory := memory_of(data)):
         node = load(memory, data, WHOLE, node)
         return data.copy("K"), node
@@ -50,7 +50,7 @@ def is_active(operand: Any) -> bool:
     if isinstance(operand, Value):
         if recorders((operand._node,)):
             return True
-        operand = operand._data
+        operand = operand._primal
     if written and isinstance(operand, np.ndarray) and (memory := memory_of(operand)):
         return memory.holds_active(operand)
     return False
@@ -118,12 +118,12 @@ def bare_index(index: Any) -> Any:
         return index
     if cls is tuple or cls is list:
         return cls([part if type(part) is int else bare_index(part) for part in index])
-    return index._data if isinstance(index, Value) else index
+    return index._primal if isinstance(index, Value) else index
 
 
 def pick(array: Value, index: Any) -> Any:
     """Return `array[index]`: a view where NumPy gives one."""
-    data, node = array._data, array._node
+    data, node = array._primal, array._node
     is_simple = type(index) is int or type(index) is slice
     index = index if is_simple else bare_index(index)
     ans = data[index]
@@ -142,7 +142,7 @@ def pick(array: Value, index: Any) -> Any:
 
 def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
     """Carry out `target[index] = value` on a mutable value or an array. `value` is no list."""
-    view, own = (target._data, target._node) if isinstance(target, Value) else (target, None)
+    view, own = (target._primal, target._node) if isinstance(target, Value) else (target, None)
     index = bare_index(index)
     if view.dtype.kind == "O":
         return _store_objects(view, index, value)

@@ -159,7 +159,7 @@ class TapeEvents(Events):
         history.ties += ties
 
     def _ordered(self, history: _History, left: Any, right: Any) -> None:
-        x, y = getattr(left, "_data", left), getattr(right, "_data", right)
+        x, y = getattr(left, "_primal", left), getattr(right, "_primal", right)
         is_scalar = type(x) in _SCALARS and type(y) in _SCALARS
         if not (is_scalar or (isinstance(x, NUMBERS) and isinstance(y, NUMBERS))):
             return

@@ -48,7 +48,7 @@ def stop_gradient(value: Any) -> Any:
         if has_labels(leaf):
             return unwrapped(leaf).copy()
         if isinstance(leaf, Value) and not leaf._kind._mutable:
-            return wrap(leaf._kind, leaf._data, None)
+            return wrap(leaf._kind, leaf._primal, None)
         return copied(plain(leaf))
 
     return nests.map_leaves(stopped, value)

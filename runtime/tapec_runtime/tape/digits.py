@@ -107,7 +107,7 @@ def formatted(text: str, value: Any, spec: str = "", *, is_output: bool = False)
 
 def formatted_unseen(value: Any) -> None:
     """Remember a number that uninstrumented code gives to `%`, with an unknown precision."""
-    number = float(value._data)
+    number = float(value._primal)
     specs = (f".{precision}{style}" for precision in range(5, 18) for style in "efg")
     texts = (format(number, spec) for spec in specs)
     joined = functools.cache(lambda: " ".join(text for text in texts if len(text) > 6))

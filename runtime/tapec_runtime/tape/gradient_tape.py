@@ -74,7 +74,7 @@ class GradientTape:
         for leaf in leaves:
             if isinstance(leaf, Variable):
                 leaf._be_watched(trace)
-            elif is_inexact(leaf._data):
+            elif is_inexact(leaf._primal):
                 leaf._node = leaf._node or Node()
                 trace.watch(leaf._node)
 
@@ -252,7 +252,7 @@ def _node_of(source: Value) -> Node | None:
 
 
 def _by_node(sources: list[Any]) -> dict[Node, Any]:
-    return {node: each._data for each in sources if (node := _node_of(each))}
+    return {node: each._primal for each in sources if (node := _node_of(each))}
 
 
 def _wants_zeros(mode: UnconnectedGradients | str) -> bool:
@@ -298,4 +298,4 @@ def _result(g: Any, source: Any, shape: Any, zeros: bool) -> Any:
     kind = source._tensor if isinstance(source, Variable) else source._kind
     if g is None:
         return wrap(kind, np.zeros(shape, source.dtype), None) if zeros else None
-    return wrap(kind, *owned(g if np.shape(g) == shape else np.reshape(g, shape), source._data))
+    return wrap(kind, *owned(g if np.shape(g) == shape else np.reshape(g, shape), source._primal))

@@ -137,8 +137,9 @@ def escaped(error: Exception, traces: Iterable[Trace] | None = None) -> Exceptio
 class Value(Traced):
     """A scalar or an array, with the node under which traces know it, if any does."""
 
-    __slots__ = ("__weakref__", "_data", "_node")
-    _data: Any
+    __slots__ = ("__weakref__", "_primal", "_node")
+    #: The bare data. Its name is not `_data`, which `np.ma` reads from whatever it is given.
+    _primal: Any
     _node: Node | None
 
     #: The class of results. Among an operation's operands, the highest `_rank` decides.
@@ -152,7 +153,7 @@ class Value(Traced):
     @property
     def _bare(self) -> Any:
         """The data as compiled code takes it: a user's tensor of rank zero is a scalar."""
-        return self._data if self._mutable else self._data[()]
+        return self._primal if self._mutable else self._primal[()]
 
     @classmethod
     def _constant(cls, result: Any) -> Any:
@@ -163,7 +164,7 @@ class Value(Traced):
 def wrap(kind: type[Value], data: Any, node: Node | None) -> Any:
     """Make a value of class `kind` around `data`, which is not copied."""
     value = object.__new__(kind)
-    value._data = data
+    value._primal = data
     value._node = node
     return value
 
@@ -177,7 +178,7 @@ def plain(argument: Any) -> Any:
         return {key: plain(part) for key, part in argument.items()}
     if cls is slice:
         return slice(plain(argument.start), plain(argument.stop), plain(argument.step))
-    return argument._data if isinstance(argument, Value) else argument
+    return argument._primal if isinstance(argument, Value) else argument
 
 
 def is_inexact(data: Any) -> bool:

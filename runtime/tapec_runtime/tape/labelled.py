@@ -46,7 +46,7 @@ unlabelled_apply = functools.partial(apply, heeds_labels=False)
 
 
 class Labelled(Tensor):
-    """`_pandas` is the real object, and `_data` its numbers. A write replaces both."""
+    """`_pandas` is the real object, and `_primal` its numbers. A write replaces both."""
 
     __slots__ = ("_kind", "_lent", "_pandas", "_tags")
     __array_priority__ = 200
@@ -139,8 +139,8 @@ class Labelled(Tensor):
         data = self._pandas.to_numpy(dtype, copy)
         array = array_of(self).astype(data.dtype)
         if isinstance(array, Value) and np.may_share_memory(data, self._pandas.to_numpy()):
-            array._data.flags.writeable = False
-            self._lent.append(weakref.ref(array._data))
+            array._primal.flags.writeable = False
+            self._lent.append(weakref.ref(array._primal))
         return array
 
     def pipe(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -154,7 +154,7 @@ class Labelled(Tensor):
         """Take the value of `result`, as the real object would in a write."""
         if not isinstance(result, Value):
             result = _labelled(result, self._kind, None)
-        self._pandas, self._data, self._node = result._pandas, result._data, result._node
+        self._pandas, self._primal, self._node = result._pandas, result._primal, result._node
         self._tags = None
 
     def _require_unshared(self) -> None:
@@ -255,7 +255,7 @@ def _viewing(owner: Any, result: Any) -> Any:
 
 def _labelled(data: Any, kind: type[Value], node: Any) -> Any:
     value = wrap(Labelled, numbers_of(data).copy(), node)
-    value._data.flags.writeable = False
+    value._primal.flags.writeable = False
     value._pandas, value._kind, value._lent, value._tags = data, kind, [], None
     return value
 
@@ -433,7 +433,7 @@ class _Constant:
     """A plain Series or DataFrame whose method is about to be given active arguments."""
 
     def __init__(self, data: Any) -> None:
-        self._data = data
+        self._primal = data
 
     def __getattr__(self, name: str) -> Any:
-        return functools.partial(call_method, name, self._data)
+        return functools.partial(call_method, name, self._primal)

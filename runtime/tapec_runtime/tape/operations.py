@@ -146,7 +146,7 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
             if isinstance(argument, Value):
                 if kind is None or argument._kind._rank > kind._rank:
                     kind = argument._kind
-                argument, node = read(argument) if loads else (argument._data, argument._node)
+                argument, node = read(argument) if loads else (argument._primal, argument._node)
             elif isinstance(argument, np.ndarray):
                 if type(argument) not in ORDINARY_ARRAYS:
                     raise unusual_array(argument)

@@ -32,7 +32,7 @@ def array_of(operand: Any) -> Any:
     if not has_labels(operand):
         return exposed(operand)
     if isinstance(operand, Value):
-        return wrap(operand._kind, operand._data, operand._node)
+        return wrap(operand._kind, operand._primal, operand._node)
     return exposed(numbers_of(operand))
 
 

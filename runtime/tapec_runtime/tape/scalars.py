@@ -52,7 +52,9 @@ class ElementStep(PickStep):
     dtype = property(lambda self: self.array.dtype)
 
 
-def sweep_scalars(steps: list[Step], pending: dict[Any, Any], careful: set[Any]) -> None:
+def sweep_scalars(
+    steps: list[Step], pending: dict[Any, Any], careful: set[Any], is_probing: bool
+) -> None:
     """Pull back through the last steps of a first-order sweep, as long as they are on floats."""
     pop, take = steps.pop, pending.pop
     try:
@@ -79,8 +81,8 @@ def sweep_scalars(steps: list[Step], pending: dict[Any, Any], careful: set[Any])
                     dy = second(g, ans, x, y)
             if type(dx) is not float64 or type(dy) is not float64:
                 break
-            if not is_plain or step in careful:
-                if isnan(dx) or isnan(dy):
+            if not is_plain or is_probing or step in careful:
+                if isnan(dx) or isnan(dy) or (is_probing and step.singularity):
                     break
                 if step in careful or step.discards:
                     careful.update((left, right))

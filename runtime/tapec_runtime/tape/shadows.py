@@ -50,5 +50,5 @@ class Shadow:
         if type(self.array) is np.ndarray:
             return Batch(self.array) if self.is_batch else self.array
         whole = self.at(...)
-        release(self.array._data)
+        release(self.array._primal)
         return whole

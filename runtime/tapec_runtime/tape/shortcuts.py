@@ -56,7 +56,7 @@ def unary(function: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:
             return function(a) if type(a) in REALS else otherwise(a)
         if seen != revision[0]:
             plan, seen = _plain_plan(function, 1), revision[0]
-        x, parent = a._data, a._node
+        x, parent = a._primal, a._node
         if parent is None or plan is None or listeners:
             return otherwise(a)
         traces = parent.traces
@@ -73,7 +73,7 @@ def unary(function: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]:
         step.left, step.right = parent, None
         trace.steps.append(step)
         result = Standin()
-        result._data, result._node = ans, step
+        result._primal, result._node = ans, step
         return result
 
     return run
@@ -88,18 +88,18 @@ def binary(
     def run(a: Any, b: Any) -> Any:
         nonlocal plan, seen
         if type(a) is Standin:
-            x, left = a._data, a._node
+            x, left = a._primal, a._node
             if left is None:
                 return otherwise(a, b)
             traces = left.traces
             if type(b) is Standin:
-                y, right = b._data, b._node
+                y, right = b._primal, b._node
                 if right is None or (right.traces is not traces and right.traces != traces):
                     return otherwise(a, b)
             else:
                 y, right = b, None
         elif type(b) is Standin and (right := b._node) is not None:
-            x, y, left = a, b._data, None
+            x, y, left = a, b._primal, None
             traces = right.traces
         else:
             return function(a, b) if type(a) in NUMBERS and type(b) in NUMBERS else otherwise(a, b)
@@ -121,7 +121,7 @@ def binary(
         step.left, step.right = left, right
         trace.steps.append(step)
         result = Standin()
-        result._data, result._node = ans, step
+        result._primal, result._node = ans, step
         return result
 
     return run
@@ -142,14 +142,14 @@ def _recorded(
         at = nodes.index(None)
         values[at] = snapshot(values[at], traces[0])
     result = Standin()
-    result._data, result._node = ans, Node(traces)
+    result._primal, result._node = ans, Node(traces)
     traces[0].steps.append(STEPS[type(plan.rule)](result._node, nodes, plan, values, ans))
     return result
 
 
 def element(array: Any, index: Any) -> Any:
     """Return `array[index]` for a stand-in or a plain array, or None if that is no usual float."""
-    data, whole = (array._data, array._node) if type(array) is Standin else (array, None)
+    data, whole = (array._primal, array._node) if type(array) is Standin else (array, None)
     if type(data) is not ndarray or (type(index) is not int and not _is_position(index)):
         return None
     if type(ans := data[index]) is not float64:
@@ -178,7 +178,7 @@ def element(array: Any, index: Any) -> Any:
         node.array, node.index = data, index
         traces[0].steps.append(node)
     result = Standin()
-    result._data, result._node = ans, node
+    result._primal, result._node = ans, node
     return result
 
 
@@ -188,8 +188,8 @@ def _is_position(index: Any) -> bool:
 
 def stored_element(array: Any, index: Any, value: Any) -> bool:
     """Carry out `array[index] = value` for one float in written memory, or tell that it is not."""
-    data, own = (array._data, array._node) if type(array) is Standin else (array, None)
-    number, node = (value._data, value._node) if type(value) is Standin else (value, None)
+    data, own = (array._primal, array._node) if type(array) is Standin else (array, None)
+    number, node = (value._primal, value._node) if type(value) is Standin else (value, None)
     if type(data) is not ndarray or data.dtype is not _FLOAT64 or type(number) not in FLOATS:
         return False
     if not (data.ndim == 1 if type(index) is int else _is_position(index) and data[index].ndim == 0):

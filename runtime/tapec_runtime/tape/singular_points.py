@@ -124,7 +124,7 @@ def _limit(
             moved = zip(parts.items(), changes[len(likes) :], strict=True)
             seeds = [(read(results[at])[1], conjugate(plain(g) + x)) for (at, g), x in moved]
             found = sweep(trace, trace.steps, seeds, {x._node for x in watched}, selective=True)
-            return [_or_zeros(found.get(x._node), x._data) for x in watched]
+            return [_or_zeros(found.get(x._node), x._primal) for x in watched]
 
         more = [plain(g) for g in parts.values()]
         with noticing(events := Events()):

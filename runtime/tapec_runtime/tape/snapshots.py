@@ -15,6 +15,7 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -31,8 +32,8 @@ from tapec_runtime.tape.tensor import Standin
 
 # Anything larger is taken for data: an array is not copied, and a container is not searched.
 _LARGEST = 4096
-# Functions that name more globals and attributes than this are a whole library, which is not saved.
-_MOST_PLACES = 100_000
+# Functions that reach more objects than this are a whole library, which is not saved.
+_MOST_OBJECTS = 5_000
 _ABSENT: Any = object()
 
 
@@ -52,33 +53,40 @@ class Snapshot:
         #: The names that the functions use, and whether they reach state that cannot be saved.
         self.names: set[str] = set()
         self.reaches_outside = False
-        #: Each module, class or instance that was reached, with the names already saved.
-        self._spaces: dict[int, tuple[Any, set[str]]] = {}
+        #: Each module, class or instance that was reached, by its `id`.
+        self._spaces: dict[int, _Space] = {}
         pending, seen = [*roots, *also], {}
         while pending:
             thing = pending.pop()
             if id(thing) not in seen and (type(thing) not in ATOMS or type(thing) is type):
                 seen[id(thing)] = thing
                 pending += self._save(thing)
-            self.reaches_outside |= len(self._spaces) * len(self.names) > _MOST_PLACES
+            self.reaches_outside |= len(self._spaces) > _MOST_OBJECTS
             if all_or_none and self.reaches_outside:
-                self._saved = {}
+                self._saved, self._spaces = {}, {}
                 return
             if not pending:
-                pending = [x for space in self._spaces.values() for x in self._save_names(*space)]
+                pending = [x for space in self._spaces.values() for x in space.named(self.names)]
 
     def changes(self) -> list[Any]:
         """Return a key for each thing that has changed. Snapshots agree on the keys."""
-        return [key for key, (is_same, _) in self._saved.items() if not is_same()]
+        spaces = self._spaces.items()
+        attributes = [(key, name) for key, x in spaces for name in x.changes() if name in self.names]
+        return [key for key, (is_same, _) in self._saved.items() if not is_same()] + attributes
 
     def covers(self, key: Any) -> bool:
+        if type(key) is tuple:
+            return key[0] in self._spaces and key[1] in self.names
         return key in self._saved
 
     def restore(self) -> bool:
         """Put back whatever has changed, and tell whether anything had."""
         changed = self.changes()
         for key in changed:
-            self._saved[key][1]()
+            if type(key) is tuple:
+                self._spaces[key[0]].restore(key[1])
+            else:
+                self._saved[key][1]()
         return bool(changed)
 
     def _keep(self, key: Any, get: Callable[[], Any], put: Any, same: Any = operator.is_) -> Any:
@@ -139,7 +147,8 @@ class Snapshot:
         return []
 
     def _add_space(self, holder: Any) -> None:
-        self._spaces.setdefault(id(holder), (holder, set()))
+        if id(holder) not in self._spaces:
+            self._spaces[id(holder)] = _Space(holder)
 
     def _is_users(self, module: Any) -> bool:
         package = packages.package_named(module)
@@ -156,7 +165,7 @@ class Snapshot:
             held, node = read(array)
             saved = wrap(Standin, copied(held), node)
             self._saved[id(array)] = (
-                lambda: data.tobytes() == saved._data.tobytes(),
+                lambda: data.tobytes() == saved._primal.tobytes(),
                 lambda: store(array, ..., saved),
             )
 
@@ -198,16 +207,48 @@ class Snapshot:
         items = self._keep(id(container), contents, refill, same)
         return items if len(items) <= _LARGEST else []
 
-    def _save_names(self, holder: Any, done: set[str]) -> list[Any]:
-        names = self.names - done
-        done |= names
-        get, put = functools.partial(_own, holder), functools.partial(_put, holder)
-        return [
-            self._keep(
-                (id(holder), name), functools.partial(get, name), functools.partial(put, name)
-            )
-            for name in names
-        ]
+
+class _Space:
+    """The variables of a module, or the attributes of a class or an instance, as they were."""
+
+    def __init__(self, holder: Any) -> None:
+        self._holder, cls = holder, type(holder)
+        bases = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
+        self._slots = [x for base in bases for x in base.values() if type(x) is MemberDescriptorType]
+        self._saved = self._now()
+        self._unvisited = set(self._saved)
+
+    def _now(self) -> dict[str, Any]:
+        """Read them, without running any of the user's code."""
+        holder = self._holder
+        if type(holder) is dict:
+            return holder.copy()
+        found = dict(vars(holder)) if type(holder).__dictoffset__ else {}
+        for slot in self._slots:
+            with contextlib.suppress(AttributeError):  # It is empty.
+                found[slot.__name__] = slot.__get__(holder)
+        return found
+
+    def named(self, names: set[str]) -> list[Any]:
+        """Return the values that have these names, each only the first time that it is asked for."""
+        fresh = self._unvisited & names
+        self._unvisited -= fresh
+        return [self._saved[name] for name in fresh]
+
+    def changes(self) -> list[str]:
+        now, saved = self._now(), self._saved
+        if len(now) == len(saved) and all(map(operator.is_, now.values(), saved.values())):
+            return []
+        return [key for key in now | saved if now.get(key, _ABSENT) is not saved.get(key, _ABSENT)]
+
+    def restore(self, name: str) -> None:
+        holder = self._holder
+        owner: Any = type if isinstance(holder, type) else object
+        if name not in self._saved:
+            (dict.pop if type(holder) is dict else owner.__delattr__)(holder, name)
+        else:
+            put = dict.__setitem__ if type(holder) is dict else owner.__setattr__
+            put(holder, name, self._saved[name])
 
 
 def _same_state(first: Any, second: Any) -> bool:
@@ -215,25 +256,7 @@ def _same_state(first: Any, second: Any) -> bool:
     return pickle.dumps(first) == pickle.dumps(second)
 
 
-def _own(holder: Any, name: str) -> Any:
-    """Return a global or an attribute, without running any of the user's code."""
-    if type(holder) is dict:
-        return holder.get(name, _ABSENT)
-    if type(getattr(type(holder), name, None)).__name__ == "member_descriptor":
-        with contextlib.suppress(AttributeError):
-            return object.__getattribute__(holder, name)
-    return vars(holder).get(name, _ABSENT) if type(holder).__dictoffset__ else _ABSENT
-
-
-def _put(holder: Any, name: str, value: Any) -> None:
-    owner: Any = type if isinstance(holder, type) else object
-    if value is _ABSENT:
-        (dict.pop if type(holder) is dict else owner.__delattr__)(holder, name)
-    else:
-        (dict.__setitem__ if type(holder) is dict else owner.__setattr__)(holder, name, value)
-
-
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=8192)
 def _names_in(code: CodeType) -> frozenset[str]:
     """Instrumented code has the names of attributes among its constants."""
     constants = (each for inner in nested_codes(code) for each in inner.co_consts)

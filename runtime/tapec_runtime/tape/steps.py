@@ -345,7 +345,7 @@ def _may_hold_nan(g: Any) -> bool:
         total = g.dot(g) if g.ndim == 1 else np.vdot(g, g)  # NaN if any term is, and quick.
         return bool(total != total)
     if isinstance(g, Value):
-        return kernels.any_nan(g._data)
+        return kernels.any_nan(g._primal)
     return cls is not float64 or bool(g != g)
 
 

@@ -94,11 +94,11 @@ def sweep(
     nested = trace.owner is not None
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     is_probing = current.step is not None
-    is_usual = is_whole and not (is_batch or inquiry or is_probing or context.traces)
+    is_usual = is_whole and not (is_batch or inquiry or context.traces)
     with np.errstate(all="ignore"), _Sweeping():
         while steps:
             if is_usual and type(steps[-1]) in _ON_SCALARS:
-                sweep_scalars(steps, pending, careful)
+                sweep_scalars(steps, pending, careful, is_probing)
                 if not steps:
                     break
             step = steps.pop()

@@ -57,7 +57,7 @@ class Tensor(Value):
     __pandas_priority__ = 5000
 
     def __init__(self, value: Any, dtype: Any = None) -> None:
-        self._data, self._node = numeric_copy(value, dtype), None
+        self._primal, self._node = numeric_copy(value, dtype), None
 
     @classmethod
     def _constant(cls, result: Any) -> Any:
@@ -67,23 +67,23 @@ class Tensor(Value):
 
     def numpy(self) -> Any:
         """Return a copy of the value as a plain array or scalar, through which nothing flows."""
-        return np.array(self._data)[()]
+        return np.array(self._primal)[()]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return getattr(self._data, "shape", ())
+        return getattr(self._primal, "shape", ())
 
     @property
     def ndim(self) -> int:
-        return getattr(self._data, "ndim", 0)
+        return getattr(self._primal, "ndim", 0)
 
     @property
     def size(self) -> int:
-        return getattr(self._data, "size", 1)
+        return getattr(self._primal, "size", 1)
 
     @property
     def dtype(self) -> np.dtype:
-        data = self._data
+        data = self._primal
         return data.dtype if hasattr(data, "dtype") else np.result_type(data)
 
     @property
@@ -100,24 +100,24 @@ class Tensor(Value):
 
     def _attribute(self, name: str) -> Any:
         """Return one of the data's attributes that the class does not define. See `_Delegated`."""
-        found = getattr(self._data, name)
+        found = getattr(self._primal, name)
         if name in _LAYOUT:
             return found
         if name == "is_integer":  # The comparison is noticed, as it may choose a shortcut.
-            return lambda: found() and bool(self == round(self._data))
+            return lambda: found() and bool(self == round(self._primal))
         spelling = getattr(np.ndarray, name, None)
         rule = lookup(spelling)
         if not callable(found):
             if rule is None:
                 return getattr(self._exposed(f"its .{name}"), name)
             return apply(rule.function, (self,), {}, rule)
-        is_array = isinstance(self._data, np.ndarray)
-        return Method(spelling if is_array else _scalar_method(name), self, rule)
+        is_array = isinstance(self._primal, np.ndarray)
+        return Method(spelling if is_array or name == "view" else _scalar_method(name), self, rule)
 
     # Containers.
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._primal)
 
     def __getitem__(self, index: Any) -> Any:
         return pick(self, index)
@@ -129,8 +129,8 @@ class Tensor(Value):
         )
 
     def __iter__(self) -> Iterator[Any]:
-        iter(self._data)
-        return (self[position] for position in range(len(self._data)))
+        iter(self._primal)
+        return (self[position] for position in range(len(self._primal)))
 
     def __contains__(self, element: Any) -> bool:
         return self._decide(operator.contains, element)
@@ -140,7 +140,7 @@ class Tensor(Value):
     def _decide(self, function: Any, *args: Any) -> Any:
         if listeners:
             announce(function, self, *args)
-        result = function(self._data, *map(unwrapped, args))
+        result = function(self._primal, *map(unwrapped, args))
         if current.events and compares(rule := lookup(function)):
             notice(rule, result, (self, *args))
         return result
@@ -152,7 +152,7 @@ class Tensor(Value):
         return self._decide(int)
 
     def __index__(self) -> int:
-        return operator.index(self._data)
+        return operator.index(self._primal)
 
     def __round__(self, digits: int | None = None) -> Any:
         return self._constant(round(self.numpy(), digits))
@@ -166,11 +166,11 @@ class Tensor(Value):
     __trunc__ = __int__
 
     def __format__(self, spec: str) -> str:
-        return formatted(format(self._data, spec), self, spec) if spec else str(self)
+        return formatted(format(self._primal, spec), self, spec) if spec else str(self)
 
     def __repr__(self) -> str:
         opening = f"{type(self).__name__}("
-        text = np.array2string(np.asarray(self._data), separator=", ", prefix=opening)
+        text = np.array2string(np.asarray(self._primal), separator=", ", prefix=opening)
         return f"{opening}{text}, shape={tuple(self.shape)}, dtype={self.dtype})"
 
     __hash__ = object.__hash__
@@ -184,7 +184,7 @@ class Tensor(Value):
                 f"A value that is being recorded escapes through {how}.", self._advice
             )
             raise escaped(error, traces)
-        return self._data
+        return self._primal
 
     _advice = (
         "Use .numpy() or tapec.stop_gradient if no gradient should flow. To record float(), math,\n"
@@ -199,7 +199,7 @@ class Tensor(Value):
         if not _is_formatting():
             return float(self._exposed("a conversion to float"))
         formatted_unseen(self)
-        return float(self._data)
+        return float(self._primal)
 
     def __complex__(self) -> complex:
         return complex(self._exposed("a conversion to complex"))
@@ -263,12 +263,12 @@ class Standin(Tensor):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override]
-        return type(self._data)
+        return type(self._primal)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if not isinstance(self._data, np.ndarray):
+        if not isinstance(self._primal, np.ndarray):
             raise TypeError(
-                f"{type(self._data).__name__!r} object does not support item assignment"
+                f"{type(self._primal).__name__!r} object does not support item assignment"
             )
         store(self, index, as_array(value) if isinstance(value, (list, tuple)) else value)
 
@@ -276,30 +276,30 @@ class Standin(Tensor):
         return self._decide(round, digits)
 
     def __repr__(self) -> str:
-        return formatted(repr(self._data), self)
+        return formatted(repr(self._primal), self)
 
     def __str__(self) -> str:
-        return formatted(str(self._data), self)
+        return formatted(str(self._primal), self)
 
     def __format__(self, spec: str) -> str:
-        return formatted(format(self._data, spec), self, spec)
+        return formatted(format(self._primal, spec), self, spec)
 
     def __hash__(self) -> int:
         from tapec_runtime.tape import keys
 
-        as_constant = hash(self._data)
-        return as_constant if self._node is None else keys.hash_of(self._data, self._node)
+        as_constant = hash(self._primal)
+        return as_constant if self._node is None else keys.hash_of(self._primal, self._node)
 
     def item(self, *index: Any) -> Any:
-        if type(self._data) is np.ndarray:
-            self._data.item(*index)
+        if type(self._primal) is np.ndarray:
+            self._primal.item(*index)
             position = index[0] if len(index) == 1 else index or 0
             scalar = self[position] if type(position) is tuple else Flat(self)[position]
         else:
             scalar = self
         if not isinstance(scalar, Value):
             return scalar.item()
-        return wrap(Standin, np.asarray(scalar._data).item(), scalar._node)
+        return wrap(Standin, np.asarray(scalar._primal).item(), scalar._node)
 
     def tolist(self) -> Any:
         return [part.tolist() for part in self] if self.ndim else self.item()
@@ -308,7 +308,7 @@ class Standin(Tensor):
         return operator.getitem, ([self._exposed("pickling")], 0)
 
     def __copy__(self) -> Any:
-        return apply(np.copy, (self,), {}) if type(self._data) is np.ndarray else self
+        return apply(np.copy, (self,), {}) if type(self._primal) is np.ndarray else self
 
 
 class _Delegated:
@@ -405,7 +405,7 @@ def _in_place(stem: str) -> Callable[[Standin, Any], Any]:
     function = getattr(operator, f"__{stem}__")
 
     def method(self: Standin, other: Any) -> Any:
-        if isinstance(self._data, np.ndarray) and is_numeric(other):
+        if isinstance(self._primal, np.ndarray) and is_numeric(other):
             return update(function, self, other)
         return NotImplemented
 

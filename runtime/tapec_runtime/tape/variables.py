@@ -42,7 +42,7 @@ class Variable(Tensor):
 
     @property
     def _node(self) -> Node | None:  # type: ignore[override]
-        if self._data.dtype.kind not in "fc":
+        if self._primal.dtype.kind not in "fc":
             return None
         if self.trainable:
             for trace in context.traces:
@@ -64,30 +64,30 @@ class Variable(Tensor):
 
     def _set(self, data: np.ndarray) -> None:
         data.flags.writeable = False  # Under tapec.function, a view of it could take a write.
-        self._data = data
+        self._primal = data
 
     def assign(self, value: Any) -> Variable:
         """Replace the value with one of the same shape, and return the variable."""
         new = numeric_copy(value)
-        if new.shape != self._data.shape:
+        if new.shape != self._primal.shape:
             raise OptionError(
                 f"Cannot assign a value of shape {new.shape} to {self.name!r}, "
-                f"which has shape {self._data.shape}."
+                f"which has shape {self._primal.shape}."
             )
-        if not np.can_cast(new.dtype, self._data.dtype, "same_kind"):
+        if not np.can_cast(new.dtype, self._primal.dtype, "same_kind"):
             raise ArgumentError(
                 f"Cannot assign a value of {new.dtype} to {self.name!r}, which is {self.dtype}."
             )
-        self._set(new.astype(self._data.dtype, copy=False))
+        self._set(new.astype(self._primal.dtype, copy=False))
         return self
 
     def assign_add(self, delta: Any) -> Variable:
         """Add to the value, and return the variable."""
-        return self.assign(self._data + np.asarray(plain(delta)))
+        return self.assign(self._primal + np.asarray(plain(delta)))
 
     def assign_sub(self, delta: Any) -> Variable:
         """Subtract from the value, and return the variable."""
-        return self.assign(self._data - np.asarray(plain(delta)))
+        return self.assign(self._primal - np.asarray(plain(delta)))
 
     def __iadd__(self, other: Any) -> Any:
         raise ArgumentError(
@@ -101,10 +101,10 @@ class Variable(Tensor):
         return f"{super().__repr__()[:-1]}, name={self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._data, self.trainable, self.name)
+        return type(self), (self._primal, self.trainable, self.name)
 
     def __copy__(self) -> Variable:
-        return type(self)(self._data, self.trainable, self.name)
+        return type(self)(self._primal, self.trainable, self.name)
 
 
 class Module:
