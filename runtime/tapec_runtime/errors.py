@@ -48,6 +48,10 @@ def caller_location() -> Location | None:
     return Location(file, line, frame.f_code.co_name, text)
 
 
+class PerformanceWarning(UserWarning):
+    """A derivative is much slower than it could be. It quotes the line to change, and says how."""
+
+
 class TapecError(Exception):
     """Says what went wrong, quotes the user's line, and advises what to do.
 
@@ -66,6 +70,11 @@ class TapecError(Exception):
 class CompileError(TapecError, NotImplementedError):
     """The compiler cannot transform this code, though the tape may be able to run it."""
 
+    #: How many statements were traced, and the line of the function's own that leads to the cause.
+    effort = blamed = 0
+    #: It is only that compiling would take longer than the calls so far have earned.
+    is_postponed = False
+
 
 class InternalError(CompileError):
     """The compiler has a bug."""
@@ -73,6 +82,14 @@ class InternalError(CompileError):
 
 class SpeculationError(CompileError):
     """Compiled code has met a number that it was not made for, such as a complex power."""
+
+
+class Unforeseen(SpeculationError):
+    """Compiled code has reached a branch that was left out, since the tape had never taken it."""
+
+    def __init__(self, arm: str) -> None:
+        super().__init__("The function takes a branch that was not compiled.")
+        self.arm = arm
 
 
 class NoRuleError(TapecError, LookupError):

@@ -197,7 +197,7 @@ class Aliases:
         if call.effect is Effect.OPAQUE:
             self._unknown_code.append(call)
         if call.effect is Effect.OPAQUE or operations.is_one_of(
-            call.function, (setattr, operator.setitem)
+            call.function, (setattr, object.__setattr__, operator.setitem)
         ):
             for variable in given:
                 self.group(variable).exposed = True

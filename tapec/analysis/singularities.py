@@ -22,10 +22,13 @@ from tapec.analysis.searches import Searches
 from tapec.ir import types
 from tapec.ir.nodes import (
     UNDEFINED,
+    Block,
     Call,
     Const,
+    If,
     Loop,
     Operand,
+    Raise,
     Var,
     functions_of,
     variables_in,
@@ -127,7 +130,8 @@ class Suspects:
         self._activity = Activity(program, aliases)
         self._dependences = Dependences(aliases)
         self._searches = Searches(def_use, self._activity, self._dependences)
-        self._relevant = self._dependences.behind(program.function.body.yields[: program.outputs])
+        results = program.function.body.yields[: program.outputs]
+        self._relevant = self._dependences.behind([*results, *_tests_that_give_way(program)])
 
     def __iter__(self) -> Iterator[Suspect]:
         for call, rule in self._calls:
@@ -272,6 +276,17 @@ class Suspects:
         maker = self.def_use.definitions.get(value)
         operands = maker.args if isinstance(maker, Call) and len(maker.args) == 1 else []
         return not set(loop.carried).isdisjoint(variables_in(value, *operands))
+
+
+def _tests_that_give_way(program: Program) -> Iterator[Operand]:
+    """Yield the conditions of the branches that raise only to have other code go on."""
+    for function in functions_of(program.function) if program.recoverable else ():
+        for branch in (each for each in walk(function.body) if isinstance(each, If)):
+            raised = (x.exception.type for x in walk(Block([branch])) if isinstance(x, Raise))
+            if any(
+                issubclass(getattr(x, "kind", None) or object, program.recoverable) for x in raised
+            ):
+                yield branch.condition
 
 
 def _literal(operand: Operand) -> Any:

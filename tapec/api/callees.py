@@ -7,8 +7,10 @@ closure, a global or an attribute.
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -16,55 +18,82 @@ import numpy as np
 
 from tapec.api.derivative import Suspicion
 from tapec.api.probers import counted
-from tapec.api.specialisation import Specialisation
+from tapec.api.specialisation import Specialisation, saved
 from tapec.artifacts.checks import MISS, Check
-from tapec.fallback import CompiledCall
+from tapec.artifacts.outcomes import Assumptions, TapeStep
+from tapec.fallback import CompiledCall, Order
+from tapec.ir import types
+from tapec.ir.nodes import walk
 from tapec.pipeline.request import Layer, Request
 from tapec.system.locks import compiling
+from tapec_runtime.detaching import detached
 from tapec_runtime.errors import CompileError, SpeculationError
 from tapec_runtime.singular.events import Events, Kind, Runaway, budget_after, current, noticing
 from tapec_runtime.singular.neighbourhood import CLEAR_STEP
 
 #: A function that needs more forms than this is cheaper to leave on the tape.
 _MOST_SPECIALISATIONS = 16
+_STEP = (Layer("step", ()),)
 
 _specialisations: weakref.WeakKeyDictionary[CodeType, list[_Callee]] = weakref.WeakKeyDictionary()
 
 
 class _Callee(Specialisation):
-    """`inputs(function, args, kwargs)` gives the tensors and objects read, or `MISS`."""
+    """`inputs(function, args, kwargs)` gives the code's arguments and the step's objects, or `MISS`."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request, "auto")
         self.step = self.compiled.step if self.compiled else None
-        tensors, objects = self.step[:2] if self.step else ((), ())
-        count, check = len(tensors), Check(self.outcome.guard, [*tensors, *objects])
-        check.forward_to(lambda *values: (values[:count], values[count:]))
+        #: What it was compiled as.
+        self.kind = request.layers, request.probes
+        self.allowance = request.allowance
+        groups = [self._artifact.passed, *(self.step[:5] if self.step else ())]
+        ends = list(itertools.accumulate(map(len, groups), initial=0))
+        parts = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
+        check = Check(self.outcome.guard, list(itertools.chain(*groups)))
+        check.forward_to(lambda *values: [values[part] for part in parts])
         self.inputs = check.enter
+        if self.compiled:
+            statements = list(walk(self.compiled.primal.function.body))
+            is_scalar = all(types.is_scalar(x.type) for x in self.compiled.primal.watched)
+            #: It does less work than it takes to call it from the tape.
+            self.is_slight = is_scalar and not self._summary.has_loop and len(statements) < 30
 
-    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Return the result and the pullback, and pass any events on to the tape's call."""
+    def _undoable(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        return run  # The tape undoes a step itself.
+
+    def run(self, inputs: Sequence[Any], call: tuple[Any, Any, dict[str, Any]]) -> Any:
+        """Return what the code gives, and pass any events on to the tape's call."""
         if self.probes and current.events:
-            inputs = self.inputs_of(function, args, kwargs)
-            current.events.merge(counted(self, inputs, current.budget))
+            with self._unseen(inputs):
+                current.events.merge(counted(self, inputs, current.budget))
         try:
-            return self.entry(function, args, kwargs)
+            return self._check.code(*inputs)
         except Suspicion as suspicion:
             result = suspicion.result
         if self.probes:
             return result
         if current.events is None:
             assert self.step
-            return (
-                result if self.step.has_effects else self._checked(result, function, args, kwargs)
-            )
+            if self.kind[0] != _STEP or self.step.written:
+                raise SpeculationError("A compiled step has met a singular point.")
+            return result if self.step.has_effects else self._checked(result, *call)
         for site in self.sites:
             current.events.add(site, 1)
         return result
 
+    @contextlib.contextmanager
+    def _unseen(self, inputs: Sequence[Any]) -> Iterator[None]:
+        undo = saved(self.restart, inputs) if self.restart else None
+        try:
+            yield
+        finally:
+            if undo:
+                undo()
+
     def _checked(self, result: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """For a `GradientTape`, which can settle a singular point only on steps of its own."""
-        prober, _ = _callee_for(function, args, kwargs, probes=True)
+        prober = _callee_for((function, args, kwargs), _STEP, True, self.allowance)[0]
         if prober.error:
             return result
         inputs = prober.inputs_of(function, args, kwargs)
@@ -76,41 +105,69 @@ class _Callee(Specialisation):
         sites = found[0].of_kind(Kind.POLE, Kind.DEGENERATE) if found else []
         if any(len(found) < 2 or found[0].counts[x] != found[1].counts[x] for x in sites):
             raise SpeculationError("A compiled step has met a singular point.")
-        return prober.run(function, args, kwargs) if sites else result
+        return prober.run(inputs, (function, args, kwargs)) if sites else result
 
 
 def _callee_for(
-    function: Any, args: Sequence[Any], kwargs: dict[str, Any], probes: bool
-) -> tuple[_Callee, Any]:
+    call: tuple[Any, Any, dict[str, Any]], layers: tuple[Layer, ...], probes: bool, allowance: float
+) -> tuple[_Callee, Any, bool]:
+    """Return the code for a call, its inputs, and whether it has only now been compiled."""
     with compiling:
-        known = _specialisations.setdefault(function.__code__, [])
+        known = _specialisations.setdefault(call[0].__code__, [])
         for callee in known:
-            inputs = callee.inputs(function, args, kwargs) if callee.probes == probes else MISS
-            if inputs is not MISS:
-                break
-        else:
-            if len(known) == _MOST_SPECIALISATIONS:
-                raise CompileError(f"{function.__name__} is called in too many different ways.")
-            callee = _Callee(Request(function, args, kwargs, (Layer("step", ()),), probes=probes))
-            known.append(callee)
-            inputs = callee.inputs(function, args, kwargs)
-    return callee, inputs
+            is_outgrown = (
+                callee.error and callee.error.is_postponed and callee.allowance < allowance
+            )
+            if callee.kind == (layers, probes) and not is_outgrown:
+                if (inputs := callee.inputs(*call)) is not MISS:
+                    return callee, inputs, False
+        if len(known) >= _MOST_SPECIALISATIONS:
+            raise CompileError(f"{call[0].__name__} is called in too many different ways.")
+        assumptions = Assumptions(no_errors=False)
+        request = Request(
+            *call, layers, assumptions=assumptions, probes=probes, allowance=allowance
+        )
+        known.append(callee := _Callee(request))
+        return callee, callee.inputs(*call), True
 
 
-def compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> CompiledCall:
+def compiled_call(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any], order: Order, allowance: float
+) -> CompiledCall:
     """Compile a call with tensors, without running it. Raises `CompileError` if it cannot be."""
-    callee, inputs = _callee_for(function, args, kwargs, probes=current.step is not None)
-    if callee.error:
-        raise callee.error.with_traceback(None)
+    call = function, args, kwargs
+    push = None if order is Order.REVERSE else _pushing(call, order, allowance)
+    callee, (inputs, *objects), is_new = _compiled(call, _STEP, current.step is not None, allowance)
     assert callee.compiled
     assert callee.step
-    seeded, varied = callee.compiled.seeded, iter(callee.step.varied)
     return CompiledCall(
-        inputs[0],
-        inputs[1],
-        seeded,
-        [is_seeded and next(varied) for is_seeded in seeded],
-        lambda: callee.run(function, args, kwargs),
-        callee.step.has_effects,
-        callee.step.may_give_ints,
+        TapeStep(*objects, *callee.step[5:]),  # type: ignore[arg-type]
+        callee.compiled.seeded,
+        functools.partial(callee.run, inputs, call),
+        callee.restart and functools.partial(saved, callee.restart, inputs),
+        push,
+        callee,
+        is_new,
     )
+
+
+def _compiled(
+    call: Any, layers: tuple[Layer, ...], probes: bool, allowance: float
+) -> tuple[_Callee, Any, bool]:
+    found = _callee_for(call, layers, probes, allowance)
+    if error := found[0].error:
+        raise error.with_traceback(None)
+    return found
+
+
+def _pushing(call: Any, order: Order, allowance: float) -> Callable[..., Sequence[Any]]:
+    """Return a step's derivative along a direction. It runs later, on copies of the inputs."""
+    layers = (Layer("step_grad", ()),) * (order is Order.SECOND) + (Layer("step_jvp", ()),)
+    callee, (inputs, *_), _ = _compiled(call, layers, False, allowance)
+    inputs = detached(inputs)
+
+    def push(seeds: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
+        given = [*inputs, *(seeds if order is Order.SECOND else ()), *tangents]
+        return callee.run(detached(given), call)  # type: ignore[no-any-return]
+
+    return push

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import os
 import sys
+import time
 import traceback
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tapec.api import arguments
+from tapec.api import arguments, policy
 from tapec.api.arguments import Wrt
 from tapec.artifacts import guards
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.guards import Equals, HasClass, Known
-from tapec.frontend import source
+from tapec.artifacts.outcomes import Assumptions
+from tapec.frontend import coverage, source
+from tapec.frontend.effort import FIRST_ALLOWANCE
 from tapec.pipeline.request import Layer, Request
 from tapec.system import collector
 from tapec.system.locks import compiling
@@ -26,11 +30,13 @@ from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import (
     OUT_OF_MEMORY,
+    USE_AUTO,
     ArgumentError,
     CompileError,
     EscapeError,
     OptionError,
     SpeculationError,
+    Unforeseen,
 )
 from tapec_runtime.introspection import nested_codes
 
@@ -48,6 +54,7 @@ _TAPE = "tapec_runtime.tape"
 # Closures of one definition share their specialisations, so a new lambda is not compiled anew.
 _specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
 _debugs_nans = nans.watching.get
+_USUAL = Assumptions()
 
 
 class Suspicion(Exception):
@@ -55,6 +62,16 @@ class Suspicion(Exception):
 
     def __init__(self, found: Specialisation, result: Any) -> None:
         self.found, self.result = found, result
+
+
+class GivenBack(SpeculationError):
+    """Compiled code has raised `error`, and the call has been undone."""
+
+    def __init__(self, found: Specialisation, error: Exception) -> None:
+        super().__init__(
+            f"Compiled code raised {type(error).__name__} inside a `try` or `with` block.", USE_AUTO
+        )
+        self.found, self.error = found, error
 
 
 class Derivative:
@@ -88,6 +105,8 @@ class Derivative:
         self._paths: Sequence[Path] | None = None
         #: Whether a call has been seen to change outside state. None before the first.
         self._changes_state: bool | None = None
+        #: How much the tape has done for it, and whether the user has been told.
+        self._work, self._has_warned = 0, False
         source.remember(primal)
 
     def _own_layers(self, slots: Sequence[Slot]) -> tuple[Layer, ...]:
@@ -156,35 +175,66 @@ class Derivative:
             if not needs_tape or self._backend != "auto":
                 raise
             return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
-        except SpeculationError:
-            if not self._revise(args, kwargs):
+        except SpeculationError as error:
+            if (again := self._second_try(error, args, kwargs)) is None:
                 raise
         except MemoryError as error:
             _let_go_of_frames(error)
             if str(error).startswith(OUT_OF_MEMORY):
                 raise
             raise MemoryError(f"{OUT_OF_MEMORY} {error}".strip()) from error
-        return self._rerun(args, kwargs)
+        return again()
 
-    def _revise(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-        """Compile again without speculation, and tell whether the call can be made once more."""
-        args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
+    def _second_try(
+        self, error: SpeculationError, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Callable[[], Any] | None:
+        """Return how to make a call that compiled code has given up, if it can be made again."""
+        call = self._bound(args, kwargs)
         with compiling:
-            found = self._known(args, kwargs, slots)
-            if not (found and found.can_run_twice):
-                return False
-            if found.speculates:
-                kept = self._kept(slots)
-                kept[kept.index(found)] = self._new_specialisation(args, kwargs, slots, False)
-        return True
+            found = self._known(*call)
+            is_undone = isinstance(error, GivenBack) and error.found is found
+            if not (found and (is_undone or found.can_run_twice)):
+                return None
+            cause = error.error if isinstance(error, GivenBack) else error
+            is_caught = bool(found.restart and isinstance(cause, found.restart.caught))
+            if isinstance(cause, Unforeseen):
+                coverage.taken.add(cause.arm)
+                found.record.misses += 1
+                if found.record.misses > 2:
+                    found.give_up(cause)
+            elif isinstance(cause, SpeculationError) or is_caught:
+                mistaken = "real_powers" if isinstance(cause, SpeculationError) else "no_errors"
+                if getattr(found.relies_on, mistaken):
+                    allowed = found.allowed._replace(**{mistaken: False})
+                    self._replace(
+                        found, call, allowed, max(found.record.allowance, FIRST_ALLOWANCE)
+                    )
+                    return functools.partial(self, *args, **kwargs)
+                if self._backend != "auto":  # It is compiled code itself that cannot do it.
+                    return None
+            self._entry = self._entry if not found.error else _miss
+        return functools.partial(self._counted, found, cause if is_caught else None, *call)
 
-    def _rerun(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        try:
-            return self._dispatch(args, kwargs)
-        except SpeculationError:  # It is machine code itself that cannot hold the number.
-            if self._backend != "auto":
-                raise
-        return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
+    def _replace(
+        self, found: Specialisation, call: Any, allowed: Assumptions, allowance: float
+    ) -> Specialisation:
+        with compiling, collector.paused():
+            made, kept = self._new_specialisation(*call, allowed, allowance), self._kept(call[2])
+            kept[:] = [made, *(each for each in kept if each is not found)]
+            self._entry = _miss
+        return made
+
+    def _counted(self, found: Specialisation | None, caught: Exception | None, *call: Any) -> Any:
+        """Make a call on the tape that `found` could not, and say so once that has cost much."""
+        before = self._work
+        result = self._taped(*call)
+        if found:
+            found.record.work += self._work - before
+        is_slow = self._work >= policy.WORK_BEFORE_WARNING and self._work - before > 1000
+        if is_slow and not self._has_warned and self._backend != "tape":
+            policy.warn_of_tape(found and found.error, self._paths or (), caught)
+            self._has_warned = True
+        return result
 
     def _record(
         self,
@@ -192,11 +242,11 @@ class Derivative:
         kwargs: dict[str, Any],
         slots: Sequence[Slot],
         delayed: bool,
-        compiles: bool = True,
+        is_forward: bool = False,
     ) -> Recording:
         """Run the primal on the tape. With `delayed`, the pullback may be called much later.
 
-        A pullback that is itself to be recorded needs `compiles` off.
+        With `is_forward`, the pullback will itself be recorded.
         """
         from tapec import fallback
 
@@ -207,10 +257,12 @@ class Derivative:
             slots,
             has_aux=self._has_aux,
             compile_callees=_compiled_call
-            if compiles and self._backend == "auto" and not _debugs_nans()
+            if self._backend == "auto" and not _debugs_nans()
             else None,
             delayed=delayed,
+            is_forward=is_forward,
         )
+        self._work += recording.work
         self._paths = recording.paths
         return recording
 
@@ -226,6 +278,29 @@ class Derivative:
         ):
             return self._taped(args, kwargs, slots)  # Compiling for every call costs more.
         found = self._latest = self._specialise(args, kwargs, slots)
+        if found.error and self._backend == "auto":
+            has_left_out = isinstance(found.error, Unforeseen)
+            if allowance := found.record.next_allowance(found.error, has_left_out):
+                allowed = found.allowed._replace(known_branches=True)
+                made = self._replace(found, (args, kwargs, slots), allowed, allowance)
+                if made.error and not (made.error.is_postponed or found.error.is_postponed):
+                    made.give_up(found.error)  # It says more than the one after a shortcut.
+                found = self._latest = made
+        if found.record.race and not found.error:
+            start = time.perf_counter()
+            result = self._run(found, args, kwargs, slots)
+            found.record.timed(time.perf_counter() - start)
+            self._entry = _miss if found.record.race or found.record.prefers_tape else self._entry
+            return result
+        return self._run(found, args, kwargs, slots)
+
+    def _run(
+        self,
+        found: Specialisation,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        slots: Sequence[Slot],
+    ) -> Any:
         try:
             if not found.error:
                 found.built()
@@ -233,9 +308,11 @@ class Derivative:
             if self._backend != "auto":
                 raise
             found.give_up(error)
-        if found.error:
+        if found.error or found.record.prefers_tape:
             self._entry = _miss
-            return self._taped(args, kwargs, slots)
+            if found.error and not found.record.work:
+                _blame(self.primal, found.error)
+            return self._counted(found, None, args, kwargs, slots)
         self._entry = entry = self._entry_of(found, args, kwargs, slots)
         self._paths = None
         if _debugs_nans():
@@ -287,7 +364,8 @@ class Derivative:
             if known := self._known(args, kwargs, slots):
                 return known
             with collector.paused():
-                made = self._new_specialisation(args, kwargs, slots)
+                allowance = FIRST_ALLOWANCE if self._backend == "auto" else math.inf
+                made = self._new_specialisation(args, kwargs, slots, allowance=allowance)
             self._compilations += 1
             kept = self._kept(slots)
             kept[:] = [made, *kept[: _MOST_SPECIALISATIONS - 1]]
@@ -298,27 +376,47 @@ class Derivative:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         slots: Sequence[Slot],
-        speculates: bool = True,
+        allowed: Assumptions = _USUAL,
+        allowance: float = math.inf,
         probes: bool = False,
     ) -> Specialisation:
         from tapec.api.specialisation import Specialisation
 
         request = Request(self.primal, args, kwargs, self._own_layers(slots), self._has_aux)
-        request = _looked_through(request)._replace(speculates=speculates, probes=probes)
+        request = _looked_through(request)._replace(
+            assumptions=allowed, allowance=allowance, probes=probes
+        )
         return Specialisation(request, self._backend, self._wrap())
 
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""
         if args or kwargs:
-            return self._specialise(*arguments.bind(self.primal, self._wrt, args, kwargs))
+            return self._specialise(*self._bound(args, kwargs))
         return self._latest or self._new_specialisation(*arguments.sketch(self.primal, self._wrt))
+
+    def _whole(
+        self, args: Sequence[Any], kwargs: dict[str, Any], stands_alone: bool
+    ) -> Specialisation:
+        """Like `_described`, however long that takes. Code that `stands_alone` has no tape."""
+        found = self._described(args, kwargs)
+        if (found.error and found.error.is_postponed) or (stands_alone and found.restart):
+            call = (
+                self._bound(args, kwargs)
+                if args or kwargs
+                else arguments.sketch(self.primal, self._wrt)
+            )
+            return self._new_specialisation(*call, Assumptions(may_restart=not stands_alone))
+        return found
+
+    def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return arguments.bind(self.primal, self._wrt, args, kwargs)
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """Return the derivative as Python, for these arguments or else for the latest call.
 
         Before any call, it is for floating-point arguments of unknown rank.
         """
-        return self._described(args, kwargs).source()
+        return self._whole(args, kwargs, stands_alone=False).source()
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Show the function's source with what is watched, what is saved, and where lines run.
@@ -408,10 +506,18 @@ def _let_go_of_frames(error: BaseException | None) -> None:
         error = error.__context__ if isinstance(error.__context__, MemoryError) else None
 
 
-def _compiled_call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _compiled_call(*call: Any) -> Any:
     from tapec.api.callees import compiled_call
 
-    return compiled_call(function, args, kwargs)
+    return compiled_call(*call)
+
+
+def _blame(primal: Any, error: CompileError) -> None:
+    """Have the tape offer the compiler what lies on each side of the line that it refused."""
+    from tapec.fallback import plan_of
+
+    if code := getattr(primal, "__code__", None):
+        plan_of(code).blame(error.blamed)
 
 
 def _is_recording() -> bool:

@@ -16,7 +16,7 @@ from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from tapec.api.specialisation import Specialisation
+    pass
 
 
 class Directional(Derivative):
@@ -28,8 +28,8 @@ class Directional(Derivative):
             )
         return super()._dispatch(*self._matched(args, kwargs))
 
-    def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
-        return super()._described(*(self._matched(args, kwargs) if args or kwargs else ((), {})))
+    def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return super()._bound(*self._matched(args, kwargs))
 
     def _matched(
         self, args: Sequence[Any], kwargs: dict[str, Any]
@@ -64,7 +64,7 @@ class JacobianVectorProduct(Directional):
         from tapec.api import sweeps
 
         kwargs, tangents = self._without_tangent(kwargs)
-        recording = self._record(args, kwargs, slots, delayed=False, compiles=False)
+        recording = self._record(args, kwargs, slots, delayed=False, is_forward=True)
         derivative = sweeps.pushed_forward(recording, tangents)
         return ((recording.value, recording.aux) if self._has_aux else recording.value), derivative
 

@@ -21,7 +21,7 @@ def export(
     args: Sequence[Any],
     kwargs: dict[str, Any],
 ) -> None:
-    found = derivative._described(args, kwargs)
+    found = derivative._whole(args, kwargs, stands_alone=True)
     if error := found.error:
         cause = f"Only a function that compiles whole can be exported. {error.cause}"
         raise ExportError(cause, "Rewrite that line, or keep using tapec itself.", error.location)

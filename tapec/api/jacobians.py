@@ -18,7 +18,7 @@ class Jacobian(Derivative):
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         from tapec.api import sweeps
 
-        recording = self._record(args, kwargs, slots, delayed=False, compiles=False)
+        recording = self._record(args, kwargs, slots, delayed=False, is_forward=True)
         found = sweeps.jacobian(recording, isinstance(self._wrt, tuple))
         return (found, recording.aux) if self._has_aux else found
 

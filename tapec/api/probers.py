@@ -17,6 +17,7 @@ from tapec.autodiff import singular_checks
 from tapec.ir.limits import deep_recursion
 from tapec.system.locks import compiling
 from tapec_runtime import registry
+from tapec_runtime.errors import SpeculationError
 from tapec_runtime.singular import moves
 from tapec_runtime.singular.events import (
     GAPS,
@@ -63,7 +64,7 @@ def prober_for(
     with compiling:
         made = found.probers.get(key)
         if not (made and made.accepts(derivative.primal, call.args, call.kwargs)):
-            made = derivative._new_specialisation(*call, found.speculates, probes=True)
+            made = derivative._new_specialisation(*call, found.allowed, probes=True)
             found.probers[key], made.probed = made, found
         return None if made.error else made
 
@@ -76,6 +77,7 @@ class Counter:
         with compiling, deep_recursion():
             function, self.sites = singular_checks.counting(prober.compiled.primal, moves_inputs)
             self._code, self._inputs = prober.build(function), len(function.parameters) - 2
+        self._caught = prober.restart.caught if prober.restart else ()
         self._searches = [at for at, site in enumerate(self.sites) if site.kind is Kind.SEARCH]
 
     def __call__(self, inputs: Sequence[Any], budget: float) -> tuple[dict[Site, int], int]:
@@ -87,6 +89,8 @@ class Counter:
             self._code(*inputs[: self._inputs], tally, margins)
         except TimeoutError:
             raise Runaway from None
+        except self._caught as error:
+            raise SpeculationError("The function catches an exception here.") from error
         *counts, passes, _ = tally.tolist()
         for at in self._searches:
             counts[at] *= is_search(margins_from(margins[at, : min(counts[at], MOST_MARGINS)]))

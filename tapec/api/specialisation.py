@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import copy
 import functools
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec.api.derivative import Suspicion
+from tapec.api.derivative import GivenBack, Suspicion
+from tapec.api.policy import Record
 from tapec.artifacts import store
 from tapec.artifacts.checks import MISS, Check
 from tapec.artifacts.deferred import at_hand
-from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome
+from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome, Undoing
 from tapec.pipeline.request import Request
 from tapec.system import collector
 from tapec.system.locks import compiling
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call.
 CALLS_BEFORE_NATIVE = 32
+_SECONDS_PER_STATEMENT = 5e-4
 
 #: Makes what a call returns from a forward sweep's result and its backward sweep, which takes a
 #: cotangent for each leaf that is marked.
@@ -44,6 +47,29 @@ def _warn_once(failure: InternalError) -> None:
         _reported.add(text)
         assert failure.location
         warnings.warn_explicit(text, RuntimeWarning, failure.location.file, failure.location.line)
+
+
+def saved(undoing: Undoing, inputs: Sequence[Any]) -> Callable[[], None]:
+    """Save the arrays and the generators that a call may change. Returns what puts them back."""
+    things = [
+        functools.reduce(lambda part, step: step[0](part, step[1]), reads, inputs[position])
+        for position, reads in undoing.saved
+    ]
+    actions = list(map(_saved, things + [np.random] * undoing.draws))
+
+    def undo() -> None:
+        for action in actions:
+            action()
+
+    return undo
+
+
+def _saved(thing: Any) -> Callable[[], None]:
+    if isinstance(thing, np.ndarray):
+        return functools.partial(np.copyto, thing, thing.copy()) if thing.flags.writeable else tuple  # type: ignore[return-value]
+    if isinstance(thing, np.random.Generator):
+        return functools.partial(setattr, thing.bit_generator, "state", thing.bit_generator.state)
+    return functools.partial(thing.set_state, thing.get_state(legacy=False))
 
 
 def _found_or_compiled(request: Request) -> tuple[Artifact, store.CacheSlot | None]:
@@ -69,7 +95,10 @@ class Specialisation:
     def __init__(self, request: Request, backend: str, wrap: Wrap | None = None) -> None:
         self._artifact, self._slot = _found_or_compiled(request)
         self._summary = summary = self._artifact.summary
-        self.speculates, self.is_nested = summary.speculates, summary.is_nested
+        self.is_nested, self.restart = summary.is_nested, summary.restart
+        #: What the compiler was allowed to take for granted, and what this code does.
+        self.allowed, self.relies_on = request.assumptions, summary.assumptions
+        self.record = Record(request.allowance, summary.has_untyped_loop and backend == "auto")
         self.can_run_twice, self.sites = summary.can_run_twice, summary.sites
         #: It is for the points around a singular one.
         self.probes, self._wrap = request.probes, wrap or _paired
@@ -86,9 +115,12 @@ class Specialisation:
         #: A NaN has shown that the optimistic code will not do for this function's data.
         self.needs_care = self.probes or not summary.has_optimistic_form
         self.is_native = backend == "native" or (
-            backend == "auto" and summary.has_loop and _has_native()
+            backend == "auto" and summary.has_loop and not summary.bulk and _has_native()
         )
         self.calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
+        #: How much longer it has to run in NumPy, if it is long, to earn its machine code.
+        self.seconds_left = summary.bulk * _SECONDS_PER_STATEMENT
+        self.calls_left = min(self.calls_left, 1) if summary.bulk else self.calls_left
         self._has_been_mended = self._has_new_code = False
         self._installed: tuple[bool, ...] = ()
         self._check = Check(self._artifact.guard, self._artifact.passed)
@@ -234,6 +266,7 @@ class Specialisation:
             run = self._with_careful_fallback(run)
         elif self.sites:
             run = self._raising_suspicion(run)
+        run = self._undoable(run) if self.restart else run
         self._check.forward_to(functools.partial(self._counting, run) if self.calls_left else run)
         self._installed = state
 
@@ -273,10 +306,32 @@ class Specialisation:
 
     def _counting(self, run: Callable[..., Any], *inputs: Any) -> Any:
         with compiling:
-            self.calls_left = max(self.calls_left - 1, 0)
+            self.calls_left = max(self.calls_left - 1, self.seconds_left > 0)
             if not self.calls_left:
                 self.is_native, run = _has_native(), self._first_run
-        return run(*inputs)
+        start = time.perf_counter()
+        try:
+            return run(*inputs)
+        finally:
+            self.seconds_left -= time.perf_counter() - start
+
+    def _undoable(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap code that may give a call back."""
+        undoing = self.restart
+        assert undoing
+
+        def run_or_undo(*inputs: Any) -> Any:
+            undo = saved(undoing, inputs) if undoing.saved or undoing.draws else None
+            try:
+                return run(*inputs)
+            except (Suspicion, MemoryError):
+                raise
+            except Exception as error:
+                if undo:
+                    undo()
+                raise GivenBack(self, error) from None
+
+        return run_or_undo
 
     def _with_careful_fallback(self, optimistic: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap the optimistic code, which has no effects, so that the careful can take over."""

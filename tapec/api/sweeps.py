@@ -37,8 +37,9 @@ def recorded_gradient(
 ) -> tuple[Recording, Sequence[Path] | None]:
     """Record the gradient of a derivative's primal, a tuple by slot, and say how it ran."""
     has_aux = derivative._has_aux
-    gradient = _InnerGradient(derivative.primal, tuple(slots), has_aux, "tape")
+    gradient = _InnerGradient(derivative.primal, tuple(slots), has_aux, derivative._backend)
     recording = fallback.record(gradient, args, kwargs, slots, has_aux=has_aux, delayed=False)
+    derivative._work += gradient._work
     return recording, gradient._paths
 
 

@@ -17,6 +17,30 @@ if TYPE_CHECKING:
     from tapec.ir.program import Program
 
 
+class Assumptions(NamedTuple):
+    """What the compiler may take for granted. The code checks each as it runs, and gives way."""
+
+    #: A power of Python's floats is real.
+    real_powers: bool = True
+    #: A `try` block catches nothing, unless the source shows that it always does.
+    no_errors: bool = True
+    #: A branch that the tape has passed by, and never taken, is not taken.
+    known_branches: bool = False
+    #: The tape is at hand to take a call over. It is not for an exported module.
+    may_restart: bool = True
+
+
+class Undoing(NamedTuple):
+    """How a call is taken back, so that other code can make it from the start."""
+
+    #: The exceptions that the function might have caught.
+    caught: tuple[type[BaseException], ...]
+    #: The arrays and generators to save: a parameter's position, and the reads that lead from it.
+    saved: tuple[tuple[int, tuple[tuple[Any, Any], ...]], ...]
+    #: It draws from NumPy's global generator.
+    draws: bool
+
+
 class Capture(NamedTuple):
     """A parameter of the compiled code."""
 
@@ -30,13 +54,23 @@ class Capture(NamedTuple):
 class TapeStep(NamedTuple):
     """What the tape must know of a compiled function to make it one step."""
 
-    #: The tensors that it reads, and the objects that must hold nothing active.
+    #: The tensors and active arrays that it reads, and the objects that must hold nothing active.
     tensors: list[Term]
     objects: list[Term]
-    #: Whether each leaf that takes a cotangent depends on a tensor.
+    #: Its arrays of floats that it only reads as constants, and those that it writes.
+    constants: list[Term]
+    written: list[Term]
+    #: Its result is the function's value, and then a new value for this key of each of these objects.
+    holders: list[Term]
+    keys: list[Any]
+    #: Whether each leaf that takes a cotangent, and then each written array, depends on a tensor.
     varied: list[bool]
+    #: Whether each such leaf may stand for an int.
+    may_be_ints: list[bool]
+    #: A leaf may be the memory of an input.
+    shares_memory: bool
+    #: It prints, logs or draws.
     has_effects: bool
-    may_give_ints: bool
 
 
 class Compiled(NamedTuple):
@@ -63,23 +97,32 @@ class Outcome(NamedTuple):
     location: Location
     #: The functions that were inlined.
     sources: list[CodeType]
-    #: The code checks as it runs that a power is real.
-    speculates: bool
+    #: Those that the code relies on.
+    assumptions: Assumptions
+    #: If it raises, the call has to be made again by other code.
+    restart: Undoing | None
     #: The function calls a derivative itself.
     is_nested: bool
     result: Compiled | CompileError
+    #: About how many statements a call runs in long loops.
+    looped: float = 0.0
 
 
 class Summary(NamedTuple):
     """What a call needs to know of a derivative's IR."""
 
-    speculates: bool
+    assumptions: Assumptions
+    restart: Undoing | None
     is_nested: bool
     #: Other code may take over a call that this has begun.
     can_run_twice: bool = False
     #: The places at which its code looks out for singular points.
     sites: tuple[Site, ...] = ()
     has_loop: bool = False
+    #: How many statements it has, if machine code for them all has to earn its cost first.
+    bulk: int = 0
+    #: A loop runs in Python, for want of the type of a value that comes from unknown code.
+    has_untyped_loop: bool = False
     has_optimistic_form: bool = False
     #: Its careful form would not notice a pole that it absorbs.
     has_unnoted_poles: bool = False

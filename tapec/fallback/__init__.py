@@ -5,8 +5,18 @@ values through plain arrays and into callees, and `record` turns one such run in
 """
 
 import tapec.fallback.hooks  # noqa: F401
+from tapec.fallback.instrument import plan_of
 from tapec.fallback.recording import Recording, is_recording, record
 from tapec.fallback.run import call_on_tape
-from tapec.fallback.session import CompiledCall, Path
+from tapec.fallback.session import CompiledCall, Order, Path
 
-__all__ = ["CompiledCall", "Path", "Recording", "call_on_tape", "is_recording", "record"]
+__all__ = [
+    "CompiledCall",
+    "Order",
+    "Path",
+    "Recording",
+    "call_on_tape",
+    "is_recording",
+    "plan_of",
+    "record",
+]

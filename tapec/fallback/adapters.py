@@ -24,7 +24,6 @@ import numpy as np
 from tapec.fallback import buffers, subclasses
 from tapec.fallback.calls import callee
 from tapec.fallback.containers import append, attribute, getitem, iterable
-from tapec.fallback.draws import DRAWS
 from tapec.fallback.operators import OPERATOR_HOOKS
 from tapec.fallback.routes import (
     Function,
@@ -42,7 +41,6 @@ from tapec_runtime.registry import lookup
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import context
 from tapec_runtime.tape.object_arrays import is_object_array
-from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.tensor import Method, Standin
 
 Adapter = Callable[[Any], Function | None]
@@ -260,19 +258,16 @@ def _vectorized(vectorized: Any) -> Function | None:
 
 @_adapts(np.random.Generator, np.random.RandomState)
 def _random_method(method: Any) -> Function | None:
+    from tapec_runtime.rules.draws import DRAWS
+
     draw = DRAWS.get(method.__name__)
     if draw is None:
         return None
 
-    def operand(argument: Any) -> Any:
-        is_list = type(argument) is list or (type(argument) is tuple and carries(argument))
-        return exposed(as_array(argument) if is_list else argument)
-
     def call(*args: Any, **kwargs: Any) -> Any:
         if not carries((*args, *kwargs.values())):
             return method(*args, **kwargs)
-        named = {name: operand(argument) for name, argument in kwargs.items()}
-        return settled(draw(method.__self__, *map(operand, args), **named))
+        return callee(draw)(method.__self__, *args, **kwargs)
 
     return call
 

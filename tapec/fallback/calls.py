@@ -29,13 +29,23 @@ import numpy as np
 from tapec.fallback import routes
 from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
-from tapec.fallback.instrument import instrumented, origins
+from tapec.fallback.instrument import instrumented
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import used_by
-from tapec.fallback.routes import Function, carries, is_float_array, is_shadowed, opaque, settled, standin
+from tapec.fallback.routes import (
+    Function,
+    carries,
+    is_float_array,
+    is_shadowed,
+    opaque,
+    settled,
+    standin,
+)
 from tapec.fallback.session import Path, Session, current, note, running
 from tapec.frontend import jitted
+from tapec.frontend.effort import installed_package
 from tapec.frontend.reflection import reads_frames, reads_its_caller
+from tapec.frontend.source import origins
 from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError, NoRuleError
 from tapec_runtime.introspection import nested_codes
@@ -62,6 +72,7 @@ _DISPLAY_MODULES = (
     *("matplotlib.pyplot", "matplotlib.axes", "matplotlib.figure"),
 )
 _OUTPUT = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log", "pprint"})
+_MOST_ROUTES = 4096
 _UNBOUND = (MethodDescriptorType, WrapperDescriptorType)
 #: Each function that has a rule and no replacement, its route, and the registry's revision then.
 routed: dict[Any, tuple[Any, Function, int]] = {}
@@ -88,6 +99,12 @@ def unreplaced(function: Any) -> Any:
     session = current.session or (Session(None) if running else None)
     if session is None or not callable(function):
         return function
+    if cls is MethodType and (known := _known_route(function.__func__, session)):
+        is_plain = not (_adapter_for(function.__self__) or has_labels(function.__self__))
+        if is_plain and lookup(function) is None:
+            return MethodType(known, function.__self__)
+    if cls is FunctionType and (known := _known_route(function, session)):
+        return known
     if cls is BuiltinFunctionType or cls is MethodWrapperType:
         adapt = ADAPTERS.get(type(function.__self__))
         if adapt is not None and (adapted := adapt(function)) is not None:
@@ -111,6 +128,15 @@ def unreplaced(function: Any) -> Any:
     if cls in _UNBOUND:
         return lambda self, /, *args, **kwargs: _bound(function, self)(*args, **kwargs)
     return _instance(function)
+
+
+def _known_route(function: Any, session: Session) -> Function | None:
+    """Return the route to one of the user's functions, if it is as when this run last called it."""
+    known = session.routes.get(id(function))
+    if known is None or known[1] is not function.__code__ or known[2] is not function.__defaults__:
+        return None
+    session.work += 1
+    return known[5] if known[3] is function.__kwdefaults__ and known[4] == revision[0] else None
 
 
 def special(instance: Any, name: str) -> Any:
@@ -147,8 +173,13 @@ def _python_function(function: FunctionType, session: Session) -> Function:
         if id(code) not in session.paths:
             session.paths[id(code)] = Path(code, "tape" if twin else "tensors")
         twin = twin or _without_source(function)
-        may_compile = session.compiler and not reads_frames(code)
-        return compiled_or(twin, function, session) if may_compile else twin
+        # A package's functions are many and shallow, so only their stretches are offered.
+        if session.compiler and not (reads_frames(code) or installed_package(code.co_filename)):
+            twin = compiled_or(twin, function, session)
+        if len(session.routes) < _MOST_ROUTES and session.compiler is session.first_compiler:
+            settings = function.__defaults__, function.__kwdefaults__, revision[0]
+            session.routes[id(function)] = function, code, *settings, twin
+        return twin
     if package in packages.OWN:
         is_rule = str(function.__module__).startswith("tapec_runtime.rules")
         return routes.exposing(rebound(function) if is_rule else function)
@@ -170,7 +201,11 @@ def instrumented_function(function: Any) -> Any:
     if session is None or session.compiler is None:
         return callee(function)
     with session.uncompiled():
-        return callee(function)
+        known, session.routes = session.routes, {}
+        try:
+            return callee(function)
+        finally:
+            session.routes = known
 
 
 def _twin(function: FunctionType) -> Function | None:

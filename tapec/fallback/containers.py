@@ -107,7 +107,11 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         container[index] = value
         if type(value) not in ATOMS or type(index) not in ATOMS:
             note(container, index)
-    elif written and (cls is np.ndarray or cls is Standin) and stored_element(container, index, value):
+    elif (
+        written
+        and (cls is np.ndarray or cls is Standin)
+        and stored_element(container, index, value)
+    ):
         pass
     elif cls is Standin or cls is Flat or (issubclass(cls, Value) and has_labels(container)):
         container[index] = _stored(value)

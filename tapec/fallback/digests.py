@@ -17,7 +17,9 @@ from tapec_runtime.tape.access import is_active, read
 from tapec_runtime.tape.graph import Node, Value, context, plain
 from tapec_runtime.tape.memory import memory_of
 
-_HASHING = frozenset({"hashlib", "_hashlib", "_blake2", "_sha3", "_md5", "xxhash", "_xxhash", "mmh3"})
+_HASHING = frozenset(
+    {"hashlib", "_hashlib", "_blake2", "_sha3", "_md5", "xxhash", "_xxhash", "mmh3"}
+)
 
 
 class ActiveBytes(Value, Transient):

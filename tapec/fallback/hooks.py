@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from tapec.fallback import adapters, calls, containers, formatting, operators, standard
+from tapec.fallback import adapters, calls, containers, formatting, offers, operators, standard
 from tapec.fallback.instrument import HOOKS
 from tapec.fallback.session import current
+from tapec.frontend import coverage
 from tapec_runtime.tape import checkpointing
 from tapec_runtime.tape.comparisons import notice_caught
 
@@ -23,6 +24,13 @@ HOOKS.update(
     getitem=containers.getitem,
     attribute=containers.attribute,
     method=containers.method,
+    offer=offers.offer,
+    resume=offers.resume,
+    count=offers.count,
+    int=int,
+    taken=coverage.taken.add,
+    setitem=containers.setitem,
+    assign=containers.assign,
     Storing=containers.Storing,
     Updating=operators.Updating,
     iterable=containers.iterable,

@@ -36,7 +36,7 @@ from tapec.fallback.session import note
 from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS
 from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.packages import library_of
-from tapec_runtime.registry import lookup, revision
+from tapec_runtime.registry import lookup
 from tapec_runtime.tape import shortcuts
 from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.comparisons import notice, notice_ordering

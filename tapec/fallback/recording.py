@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.fallback import offers
 from tapec.fallback.calls import instrumented_function
 from tapec.fallback.run import Run
 from tapec.fallback.session import Compiler, Path, current
@@ -44,8 +45,11 @@ class Recording:
     value: Any
     aux: Any = None
 
-    def __init__(self, compiler: Compiler | None) -> None:
-        self._run = Run(compiler)
+    #: How many operations and calls the tape has had to follow itself.
+    work = 0
+
+    def __init__(self, compiler: Compiler | None, is_forward: bool) -> None:
+        self._run = Run(compiler, is_forward)
         self._trace = Trace()
         #: Each differentiated argument, and for each of its leaves the data and the node, or None.
         self._slots: list[tuple[Any, list[tuple[Any, Node] | None]]] = []
@@ -130,7 +134,9 @@ class Recording:
             outer = None
             if isinstance(leaf, Value) and is_inexact(leaf._primal):
                 leaf = self._run.standin(leaf)
-                leaf, outer = (leaf._primal, leaf._node) if isinstance(leaf, Value) else (leaf, None)
+                leaf, outer = (
+                    (leaf._primal, leaf._node) if isinstance(leaf, Value) else (leaf, None)
+                )
             if not is_inexact(leaf):
                 leaves.append(None)
                 return leaf
@@ -188,6 +194,8 @@ class Recording:
     def _close(self) -> None:
         if isinstance(events := noticed.events, TapeEvents):
             events.close(self._trace)
+        self.work = len(self._trace.steps) + self._run.session.work
+        offers.earn(self.work)
         self._trace.stop()
         forget(self._trace)
 
@@ -206,13 +214,15 @@ def record(
     has_aux: bool = False,
     compile_callees: Compiler | None = None,
     delayed: bool = True,
+    is_forward: bool = False,
 ) -> Recording:
     """Call `function` on the tape, watching the arguments at the positions or keys in `slots`.
 
     `compile_callees` offers each of the user's functions that it calls to the compiler.
     Unless `delayed`, the caller promises to pull back before any of the user's code runs again.
+    With `is_forward`, the pullback will itself be recorded.
     """
-    recording = Recording(compile_callees)
+    recording = Recording(compile_callees, is_forward)
     positional, named = list(args), dict(kwargs)
     for slot in slots:
         place: Any = named if isinstance(slot, str) else positional

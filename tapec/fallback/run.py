@@ -36,8 +36,8 @@ from tapec_runtime.tape.variables import Variable
 class Run:
     """One instrumented call. Afterwards the user's objects hold no stand-ins."""
 
-    def __init__(self, compiler: Compiler | None) -> None:
-        self.session = Session(compiler)
+    def __init__(self, compiler: Compiler | None, is_forward: bool = False) -> None:
+        self.session = Session(compiler, is_forward)
         #: The class in which results go to a `GradientTape` that is recording around the call.
         self.kind: type[Value] = Tensor
         #: Arrays that the user can reach afterwards, and that steps may hold.

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
+from tapec.artifacts.outcomes import TapeStep
 from tapec.fallback.unwrapping import Holders
 from tapec_runtime.errors import CompileError
 from tapec_runtime.singular import events
@@ -22,37 +24,64 @@ class Path(NamedTuple):
     how: str
     #: Why it was not compiled, if that was tried.
     error: CompileError | None = None
+    #: The lines of one stretch of it, if this is not about the whole function.
+    lines: range | None = None
+    #: What the compiler made of it.
+    compiled: Any = None
+
+
+class Order(enum.Enum):
+    """Which derivatives of a compiled step may be asked for."""
+
+    REVERSE = enum.auto()
+    FORWARD = enum.auto()
+    SECOND = enum.auto()
 
 
 class CompiledCall(NamedTuple):
     """A call that has been compiled, but has not run."""
 
-    #: The tensors whose data it reads, and the arrays and objects that it takes as constants.
-    tensors: Sequence[Any]
-    objects: Sequence[Any]
-    #: For each leaf of the result: the pullback takes a cotangent for it; it depends on a tensor.
+    #: It has the real objects of this call in place of terms.
+    step: TapeStep
+    #: Whether the pullback takes a cotangent for each leaf of the result.
     seeded: Sequence[bool]
-    varied: Sequence[bool]
     #: Gives the result, and `pullback(*cotangents)`, which gives a gradient for each tensor.
     run: Callable[[], tuple[Any, Callable[..., Sequence[Any]]]]
-    #: It prints, logs or draws.
-    has_effects: bool
-    #: A float in its result that is a whole number may stand for an int. It then has no effects.
-    may_give_ints: bool
+    #: Saves what a run may change, and returns the way to put that back. None if there is no way.
+    save: Callable[[], Callable[[], None]] | None
+    #: `push(cotangents, tangents)` gives the tangents of the outputs and then, for the second
+    #: order, those of the gradients.
+    push: Callable[..., Sequence[Any]] | None
+    #: The specialisation, for `.explain()`, and whether it was made just now.
+    code: Any
+    is_new: bool
 
 
-#: `compiler(function, args, kwargs)` runs none of the user's code, and may raise `CompileError`.
-Compiler = Callable[[Any, Sequence[Any], dict[str, Any]], CompiledCall]
+#: `compiler(function, args, kwargs, order, allowance)` runs none of the user's code, and may raise
+#: `CompileError`.
+Compiler = Callable[[Any, Sequence[Any], dict[str, Any], Order, float], CompiledCall]
+#: How many stretches one call may wait for, unless it is itself long.
+_MOST_COMPILES = 4
 
 
 class Session:
     """Runs that are nested in one another share their holders, which the outermost cleans."""
 
-    def __init__(self, compiler: Compiler | None) -> None:
+    def __init__(self, compiler: Compiler | None, is_forward: bool = False) -> None:
+        """With `is_forward`, the run's pullback will itself be recorded, to push tangents."""
         self.outer = current.session
-        self.compiler = compiler
+        self.compiler = self.first_compiler = compiler
+        self.transposes: int = is_forward + (self.outer.transposes if self.outer else 0)
+        #: The work that no step of its own shows: calls of functions, and compiled steps.
+        self.work = 0
+        self.compiles_left = _MOST_COMPILES
+        #: What the compiler has refused in this run, and the code of the latest compiled step.
+        self.declined: set[Any] = set()
+        self.latest: Any = None
+        #: The route to each Python function that has been called, with what that was made from.
+        self.routes: dict[int, tuple[Any, ...]] = {}
         self.holders: Holders = self.outer.holders if self.outer else Holders()
-        self.paths: dict[int, Path] = {}
+        self.paths: dict[Any, Path] = {}
         #: What the user's `functools.cache` functions have returned for active arguments.
         self.cached: dict[Any, Any] = {}
         #: The functions in whose globals no tensor was found.

@@ -108,7 +108,9 @@ def _hold(array: np.ndarray, node: Any) -> None:
 
 def _joined(function: Function, result: Any, formula: Any) -> Any:
     if isinstance(result, (tuple, list)):
-        return like(result, [_joined(function, *pair) for pair in zip(result, formula, strict=True)])
+        return like(
+            result, [_joined(function, *pair) for pair in zip(result, formula, strict=True)]
+        )
     if not is_inexact(result) or result is np.ma.masked:
         return result
     numbers = as_base(result)

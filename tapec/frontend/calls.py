@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import logging
 import sys
 import types as builtin_types
@@ -21,8 +22,10 @@ from tapec.frontend import (
     construction,
     containers,
     control,
+    effort,
     expressions,
     frames,
+    frozen,
     intrinsics,
     iterators,
     jitted,
@@ -150,7 +153,10 @@ def _behind_numba(t: Tracer, callee: Var, args: Sequence[Value]) -> Value | None
     kinds = (getattr(arg, "type", types.ANY) for arg in args)
     if not (t.reached_by_active or any(map(types.is_differentiable, kinds))):
         return None  # Numba's integers wrap around, as a hash may need them to.
-    term, form = guards.applied(jitted.python_form, external.term), jitted.python_form(external.example)
+    term, form = (
+        guards.applied(jitted.python_form, external.term),
+        jitted.python_form(external.example),
+    )
     t.externals.guard.is_portable &= form is getattr(external.example, "py_func", None)
     return outside.traced(t, t.externals.read(term, form, external.hint)) if form else None
 
@@ -180,6 +186,8 @@ def _method(
         sink(t, Method(name), [receiver, *args], kwargs, types.NONE)
         return NONE
     if (result := randomness.method(t, held, name, args, kwargs)) is not None:
+        return result
+    if (result := frozen.method(t, held, name, args, kwargs)) is not None:
         return result
     if kind and (function := registered_method(t, kind, name)):
         return numeric.apply(t, function, [receiver, *args], kwargs)
@@ -258,8 +266,8 @@ def _inline_or_call(
             return opaque.call(t, callee, args, kwargs)  # Its own lack of a rule says more.
         return opaque.call(t, callee, args, kwargs, reason)
 
-    effort = t.facts.effort
-    if effort.is_over_budget and not t.reached_by_active and effort.is_foreign(_code_of(callee)):
+    spent = t.facts.effort
+    if spent.is_over_budget and not t.reached_by_active and spent.is_foreign(_code_of(callee)):
         return opaque.call(t, callee, args, kwargs)
     return t.either(lambda: inline(t, callee, args, kwargs), unopened)
 
@@ -269,6 +277,12 @@ def _code_of(callee: Ref | Const) -> Any:
         return callee.value.__code__
     assert callee.external
     return callee.external.example.__code__
+
+
+def _length_of(code: builtin_types.CodeType) -> int:
+    """Return about how many statements a function has, if none is in a loop."""
+    is_straight = dis.opmap["JUMP_BACKWARD"] not in code.co_code[::2]
+    return len(code.co_code) // 100 if is_straight or len(code.co_code) > 500_000 else 0
 
 
 def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
@@ -285,6 +299,8 @@ def _unit_of(t: Tracer, callee: Ref | Const) -> Unit:
     if not library:
         for name, value in (("__code__", code), ("__globals__", namespace)):
             externals.guard.require(Is(guards.attribute(external.term, name), Known(value)))
+    externals.guard.is_portable &= source.original(code) is code
+    code = source.original(code)
     unit = Unit(code, namespace, source.lines_of(code, namespace), external, library)
     if not library:
         t.units[code] = unit
@@ -303,17 +319,25 @@ def inline(
         node, unit, parent = callee.node, callee.frame.unit, callee.frame
     else:
         unit, parent = _unit_of(t, callee), None
+        if _length_of(unit.code) > t.facts.effort.allowance > 0 and t.repeats < effort.LONG_LOOP:
+            t.postpone()  # Even reading it would take long.
         node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
         opaque.require_no_frame_reads(t, unit)
     frame = Frame(node, unit, Ref(Frame), parent, consumer=consumer)
-    if frames.is_generator(node) and not consumer:
-        t.refuse(f"The compiler cannot differentiate through the generator `{frame.name}`.")
     variables = binding.bind(t, frame, callee, args, kwargs)
+    if frames.is_generator(node) and not consumer:
+        made = iterators.lazy(t, node, [Partial(callee, tuple(args), kwargs)])
+        return made or t.refuse(
+            f"The compiler can follow the generator `{frame.name}` only if one loop reads it."
+        )
     if unit.library and sum(outer.node is node and outer.depth < t.depth for outer in t.frames) > 4:
         t.refuse("The compiler cannot tell how deeply this call's arguments are nested.")
-    if recursion.is_needed(t, frame):
+    if consumer:
+        if not unit.library and any(x.node is node and x.depth < t.depth for x in t.frames):
+            t.refuse(f"The compiler cannot follow the generator `{frame.name}` into itself.")
+    elif recursion.is_needed(t, frame):
         return recursion.invoke(t, frame, variables)
-    if recursion.is_shared(t, frame, variables):
+    elif recursion.is_shared(t, frame, variables):
         return recursion.invoke_shared(t, frame, variables)
     return enter(t, frame, variables)
 

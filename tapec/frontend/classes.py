@@ -112,9 +112,7 @@ def is_plain(kind: type) -> bool:
     own = [base for base in kind.__mro__ if base.__module__ not in _STATELESS_BASES][:-1]
     if not own or not all(base.__flags__ & _HEAP_TYPE and is_users(base) for base in own):
         return False
-    hooks = ["__getattribute__", "__new__", "__del__", "__class__"]
-    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    return not defines(kind, hooks if is_frozen else [*hooks, "__setattr__"])
+    return not defines(kind, ["__getattribute__", "__del__", "__class__"])
 
 
 def is_record(kind: type) -> bool:

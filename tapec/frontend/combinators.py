@@ -27,14 +27,36 @@ from tapec.frontend import (
 )
 from tapec.frontend.markers import checkpoint
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, NEW, TRUE, Closure, Fixed, Lazy, Value, is_tuple
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    NEW,
+    TRUE,
+    Closure,
+    Fixed,
+    Lazy,
+    Partial,
+    Value,
+    is_tuple,
+)
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Operand
+
+_AS_GENERATORS: dict[Any, Any] = {
+    filter: prelude.filtered,
+    itertools.chain.from_iterable: prelude.flattened,
+    itertools.combinations: prelude.pairs,
+    itertools.count: prelude.counting,
+    itertools.islice: prelude.between,
+    itertools.takewhile: prelude.leading,
+}
 
 
 def source_of_lazy(
     t: Tracer, maker: Any, args: Sequence[Value]
 ) -> iterators.Items | generators.Generator:
+    if isinstance(call := args[0] if args else None, Partial) and not callable(maker):
+        return generators.Generator(call.function, call.args, kwargs=call.kwargs)  # type: ignore[arg-type]
     if not callable(maker):
         assert isinstance(args[0], Closure)
         if comprehensions.skips_or_nests(maker):
@@ -66,18 +88,14 @@ def source_of_lazy(
         case _ if maker is itertools.accumulate:
             step = calls.inline(t, Const(prelude.accumulator), args[1:], {})
             return _mapped(t, args[0], lambda item: calls.call(t, step, [item]))
-        case _ if maker is filter:
-            return generators.Generator(Const(prelude.filtered), args)
+        case _ if maker in _AS_GENERATORS:
+            return generators.Generator(Const(_AS_GENERATORS[maker]), args)
         case _ if maker is itertools.chain:
             return generators.Generator(Const(prelude.flattened), [Fixed(tuple(args))])
-        case _ if maker == itertools.chain.from_iterable:
-            return generators.Generator(Const(prelude.flattened), args)
         case _ if maker is itertools.pairwise:
             return _pairwise(t, args[0])
         case _ if maker is reversed:
             return _reversed(t, *args)
-        case _ if maker is itertools.combinations:
-            return generators.Generator(Const(prelude.pairs), args)
     if maker is np.ndindex:
         args = [Fixed((Const(0), size, Const(1)), range) for size in args]
     return _product(t, args)

@@ -12,7 +12,16 @@ import types as builtin_types
 from collections.abc import Sequence
 from typing import Any
 
-from tapec.frontend import binding, calls, classes, containers, descriptors, objects, outside
+from tapec.frontend import (
+    binding,
+    calls,
+    classes,
+    containers,
+    descriptors,
+    introspection,
+    objects,
+    outside,
+)
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import NEW, Fixed, Maybe, Ref, Value
@@ -34,7 +43,32 @@ def instantiate(
         return None
     if kind is builtin_types.SimpleNamespace:
         return None if args else t.allocate(kind, dict(kwargs))
-    instance, initialiser = t.allocate(kind, {}), classes.find(t, kind, "__init__")
+    if not classes.defines(kind, ["__new__"]):
+        return _initialised(t, t.allocate(kind, {}), args, kwargs)
+
+    def by_new() -> Value:
+        made = calls.call(
+            t, objects.attribute(t, Const(kind), "__new__"), [Const(kind), *args], kwargs
+        )
+        possible = introspection.classes_of(t, made)
+        if possible and not any(issubclass(each, kind) for each in possible):
+            return made
+        if not isinstance(made, Ref):
+            t.refuse(f"The compiler cannot tell what `{kind.__name__}.__new__` returns.")
+        return _initialised(t, made, args, kwargs)
+
+    return t.either(by_new, lambda reason: None)
+
+
+def blank(t: Tracer, kind: Value, /) -> Value | None:
+    """Trace `object.__new__(kind)`."""
+    cls = kind.value if isinstance(kind, Const) else None
+    is_plain = isinstance(cls, type) and classes.is_plain(cls) and not inspect.isabstract(cls)
+    return t.allocate(cls, {}) if is_plain and t.site not in t.facts.real else None  # type: ignore[arg-type]
+
+
+def _initialised(t: Tracer, instance: Ref, args: Sequence[Value], kwargs: dict[str, Value]) -> Ref:
+    kind, initialiser = instance.kind, classes.find(t, instance.kind, "__init__")
     assert initialiser
     if _is_generated(initialiser):
         _initialise_dataclass(t, instance, initialiser, args, kwargs)
@@ -43,7 +77,7 @@ def instantiate(
         may_be_none = isinstance(result, Maybe) or getattr(result, "type", None) == types.ANY
         if not (is_constant(result, None) or may_be_none):
             t.fail(TypeError, "__init__() should return None")
-    elif args or kwargs:
+    elif (args or kwargs) and not classes.defines(kind, ["__new__"]):
         t.fail(TypeError, f"{kind.__name__}() takes no arguments")
     return instance
 

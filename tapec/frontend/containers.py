@@ -96,6 +96,8 @@ def fixed_items(t: Tracer, value: Value) -> list[Value] | None:
 
 def fixed_mapping(t: Tracer, value: Value) -> dict[Any, Value]:
     """Return the items of a dict whose keys must be known."""
+    if isinstance(value, Ref) and value.kind is prelude.Attributes:
+        value = calls.inline(t, Const(prelude.mapping), [value], {})
     if not (isinstance(value, Ref) and value.kind in outside.DICTS):
         t.refuse("The compiler cannot unpack a mapping whose keys it does not know.")
     return contents.fields(t, value)

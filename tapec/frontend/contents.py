@@ -204,13 +204,26 @@ def _expect(t: Tracer, current: Operand, expected: Operand, what: str) -> None:
 
 
 def write_through(t: Tracer, ref: Ref, key: Any, value: Operand) -> None:
-    """Have the compiled code make a change to an outside object that the trace has made."""
+    """Have the compiled code make a change to an outside object that the trace has made.
+
+    If the call can be undone, all such changes wait for its end: see `restarts`.
+    """
     assert ref.external
-    holder = t.externals.variable(ref.external)
-    write = operator.setitem if ref.kind is list or ref.kind in outside.DICTS else setattr
-    t.emit(write, [holder, Const(key), value], types.NONE, Effect.ORDERED, is_sink=True)
+    if t.may_restart:
+        t.rely_on("may_restart")
+    else:
+        write(t, ref, key, value)
     t.first_outside_write = t.first_outside_write or t.span
     t.changed.add(ref.external)
+
+
+def write(t: Tracer, ref: Ref, key: Any, value: Operand) -> None:
+    assert ref.external
+    is_hooked = classes.defines(ref.kind, ["__setattr__"])
+    setter: Any = object.__setattr__ if is_hooked else setattr
+    setter = operator.setitem if ref.kind is list or ref.kind in outside.DICTS else setter
+    holder = t.externals.variable(ref.external)
+    t.emit(setter, [holder, Const(key), value], types.NONE, Effect.ORDERED, is_sink=True)
 
 
 def require_distinct(t: Tracer) -> None:

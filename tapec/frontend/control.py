@@ -119,7 +119,7 @@ def _forget_returned(t: Tracer, *paths: Path) -> None:
     scope = t.frame.scope
     names = [name for path in paths if path.heap for name in path.heap[scope]]
     for path in paths:
-        if path.heap and path.has(t, RETURNED) and not t.frame.captured:
+        if path.heap and path.has(t, RETURNED) and not (t.frame.captured or t.frame.catchers):
             kept = {name: path.heap[scope][name] for name in (*FLAGS, RESULT)}
             path.heap[scope] = dict.fromkeys(names, UNDEFINED) | kept
 

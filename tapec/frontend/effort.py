@@ -1,12 +1,16 @@
-"""The tracing budget: bounds the work on one function, so that a first call never seems to hang.
+"""The tracing budget: bounds the work on one function, so that a call never seems to hang.
 
 One call into an installed package may lead to thousands of its functions. They are inlined like the
 user's own while that is cheap, then only where an active value goes, and then not at all.
+
+Under `backend="auto"` there is also an *allowance*. The tape runs a statement some hundred times in
+the time that it takes to compile one, so only those in long loops are cheap at the first call.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 from typing import Any
 
@@ -14,12 +18,18 @@ from typing import Any
 MOST_STEPS = 200_000
 #: How many of those may be installed packages': before they are opened only at need, and in all.
 CHEAP_VISITS, MOST_VISITS = 2_000, 20_000
+#: The allowance of a first call, which takes about a second to use up.
+FIRST_ALLOWANCE = 2_500
+#: A statement that runs this often in a call is worth compiling at once.
+LONG_LOOP = 100
+_COST_IN_LONG_LOOP = 0.05
 
 
 class Effort:
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, allowance: float = math.inf) -> None:
         """If the differentiated function's `file` is installed, its package is the user's own."""
         self.steps = self.visits = 0
+        self.allowance = allowance
         self._home = installed_package(file)
 
     @property
@@ -29,11 +39,15 @@ class Effort:
     def is_foreign(self, code: Any) -> bool:
         return installed_package(code.co_filename) not in ("", self._home)
 
-    def step(self, code: Any) -> bool:
-        """Count a statement of `code`. Tells whether that has just used up the budget."""
+    def step(self, code: Any, repeats: float) -> bool:
+        """Count a statement of `code` that runs about so often in each call.
+
+        Tells whether that has just used up the budget.
+        """
         was_over_budget = self.is_over_budget
         self.steps += 1
         self.visits += self.is_foreign(code)
+        self.allowance -= _COST_IN_LONG_LOOP if repeats >= LONG_LOOP else 1
         return self.is_over_budget and not was_over_budget
 
     def excess(self) -> str | None:

@@ -183,13 +183,25 @@ def _pairs(t: Tracer, node: Any) -> list[tuple[Value, Value]]:
 
 
 def _call(t: Tracer, node: Any) -> Value:
-    if isinstance(node.func, gast.Attribute):
-        receiver = evaluate(t, node.func.value)
-        callee = objects.method(t, receiver, t.frame.unit.mangled(node.func.attr))
-    else:
-        callee = evaluate(t, node.func)
+    callee = _callee(t, node)
     if (reduced := comprehensions.reduced(t, callee, node)) is not None:
         return reduced
+    return calls.call(t, callee, *_arguments(t, node, callee))
+
+
+def parts_of_call(t: Tracer, node: Any) -> tuple[Value, list[Value], dict[str, Value]]:
+    """Evaluate the function of a call and its arguments."""
+    callee = _callee(t, node)
+    return callee, *_arguments(t, node, callee)
+
+
+def _callee(t: Tracer, node: Any) -> Value:
+    if not isinstance(node.func, gast.Attribute):
+        return evaluate(t, node.func)
+    return objects.method(t, evaluate(t, node.func.value), t.frame.unit.mangled(node.func.attr))
+
+
+def _arguments(t: Tracer, node: Any, callee: Value) -> tuple[list[Value], dict[str, Value]]:
     args: list[Value] = []
     # CPython unpacks a lone starred argument only once it has the keywords.
     is_lone = len(node.args) == 1 and node.keywords and isinstance(node.args[0], gast.Starred)
@@ -210,7 +222,7 @@ def _call(t: Tracer, node: Any) -> Value:
     if args and isinstance(args[0], Lazy) and comprehensions.exhausts(callee):
         with t.step("exhausted"):
             args[0] = calls.call(t, Const(list), args[:1])
-    return calls.call(t, callee, args, kwargs)
+    return args, kwargs
 
 
 def _starred_count(callee: Value, call: Any) -> int | None:

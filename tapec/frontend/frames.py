@@ -41,6 +41,8 @@ class Consumer(NamedTuple):
 
     frame: Frame
     receive: Callable[[Value], None]
+    #: It is a `with` block, whose exceptions the generator gets at its `yield`.
+    is_managed: bool = False
 
 
 @dataclass(eq=False)
@@ -56,6 +58,8 @@ class Frame:
     #: How many run-time branches and loops enclose the call.
     depth: int = 0
     consumer: Consumer | None = None
+    #: The `try` and `with` blocks that are being traced, from the outermost. See `exceptions`.
+    catchers: tuple[Any, ...] = ()
 
     @property
     def looping_scopes(self) -> list[Ref]:

@@ -21,6 +21,7 @@ from tapec.frontend import (
     combinators,
     construction,
     containers,
+    copies,
     frames,
     introspection,
     iteration,
@@ -73,6 +74,12 @@ def _handlers() -> dict[Any, Intrinsic]:
         getattr: introspection.get_attribute,
         hasattr: introspection.has_attribute,
         dataclasses.replace: construction.replace,
+        object.__new__: construction.blank,
+        copy.copy: copies.shallow,
+        copy.deepcopy: copies.deep,
+        vars: objects.attributes,
+        prelude.own_names: objects.own_names,
+        prelude.own_value: objects.own_value,
     }
 
 
@@ -284,9 +291,26 @@ _intrinsics.update(
         itertools.chain.from_iterable: lambda t, iterables, /: _iterator(
             t, itertools.chain.from_iterable, iterables
         ),
+        itertools.count: lambda t, start=Const(0), step=Const(1): iterators.lazy(
+            t, itertools.count, [start, step]
+        ),
+        itertools.takewhile: lambda t, test, iterable, /: _iterator(
+            t, itertools.takewhile, test, iterable, first=1
+        ),
         prelude.real: lambda t, value, /: operands.operand(t, value, kept=True),
     }
 )
+
+
+@_intrinsic(itertools.islice)
+def _islice(t: Tracer, iterable: Value, first: Value, stop: Value | None = None, /) -> Value | None:
+    start, stop = (NONE, first) if stop is None else (first, stop)
+    start = Const(0) if is_constant(start, None) else start
+    if not all(
+        is_constant(x, None) or getattr(x, "type", None) == types.INT for x in (start, stop)
+    ):
+        return None
+    return _iterator(t, itertools.islice, iterable, start, stop, last=1)
 
 
 @_intrinsic(collections.defaultdict)
@@ -375,16 +399,12 @@ _intrinsics[object.__setattr__] = functools.partial(_setattr, True)
 def _super(t: Tracer, /, *args: Value) -> Value:
     if not args:
         args = (names.load(t, "__class__"), names.load(t, frames.parameters_of(t.frame.node)[0]))
-    if len(args) != 2 or not objects.is_instance(args[1]):
+    is_class = len(args) == 2 and isinstance(getattr(args[1], "value", None), type)
+    if not (is_class or (len(args) == 2 and objects.is_instance(args[1]))):
         t.refuse("The compiler cannot follow this use of `super`.")
     return Partial(Const(super), args)
 
 
-@_intrinsic(copy.copy, copy.deepcopy)
-def _copy(t: Tracer, value: Value, /) -> Value | None:
-    if (
-        not (isinstance(value, Var) and isinstance(value.type, types.Num))
-        or value.type.form is None
-    ):
-        return None
-    return value if value.type.is_scalar else numeric.apply(t, np.copy, [value], {})
+@_intrinsic(np.ndarray)
+def _ndarray(t: Tracer, /, shape: Value, dtype: Value = NONE) -> Value:
+    return numeric.apply(t, np.empty, [shape], {} if dtype is NONE else {"dtype": dtype})

@@ -52,6 +52,8 @@ def classes_of(t: Tracer, value: Value) -> list[type] | None:
             return [type(constant)]
         case Ref(kind=prelude.DefaultDict):
             return [collections.defaultdict]
+        case Ref(kind=prelude.Attributes):
+            return [dict]
         case Fixed(kind=kind) | Ref(kind=kind):
             return [kind]
         case Closure():

@@ -20,7 +20,7 @@ from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var, is_const
 Bounds = tuple[Operand, Operand, Operand]
 #: Traces one pass, given its index.
 Body = Callable[[Operand], None]
-_MOST_PASSES = 30
+_MOST_PASSES, _LONGEST = 30, 2**20
 
 
 def loop(
@@ -88,11 +88,13 @@ def rolled(
     """Trace a loop's body again and again, until the types of the values it carries settle."""
     site, span, entry = t.site, t.span, t.heap
     header, initial = _first_header(t, assigned)
+    passes = _likely_passes(t, bounds)
     for _ in range(_MOST_PASSES):
         index, unbound_reads = Var(types.INT), t.unbound_reads
         t.counters[index] = frozenset([site])
         changes = t.first_unknown_code, t.has_blind_write
         t.loops.append(site)
+        t.repeats *= passes
         try:
             path = Path(Block(), dict(header), t.outcomes).extend(t, partial(body, index))
             # Without a heap, the first pass raises, if there is one.
@@ -103,6 +105,7 @@ def rolled(
             after = merger.merge()
         finally:
             t.loops.pop()
+            t.repeats /= passes
         can_peel = may_peel and bounds and isinstance(bounds[2], Const) and bounds[2].value
         if can_peel and any(map(_blurs, merger.phis)):
             t.facts.peeled.add(site)
@@ -140,6 +143,14 @@ def rolled(
     )
     record = header[t.frame.scope]
     t.settled[site] = {name: value.type for name, value in record.items() if isinstance(value, Var)}
+
+
+def _likely_passes(t: Tracer, bounds: Bounds | None) -> int:
+    """Guess how long a loop is. A package's open-ended ones are mostly short iterations."""
+    ends = [t.as_term(end) for end in bounds or ()]
+    if ends and all(end and isinstance(end[1], int) for end in ends) and ends[2][1]:  # type: ignore[index]
+        return max(len(range(*(end[1] for end in ends))[:_LONGEST]), 1)  # type: ignore[index]
+    return 8 if t.facts.effort.is_foreign(t.frame.unit.code) else 1000
 
 
 def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Operand, Operand]]:

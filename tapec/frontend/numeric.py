@@ -11,7 +11,16 @@ import numpy as np
 
 from tapec.analysis import inference, operations, powers
 from tapec.artifacts import guards
-from tapec.frontend import calls, labelled, library_errors, mutators, opaque, operands, subscripts
+from tapec.frontend import (
+    calls,
+    exceptions,
+    labelled,
+    library_errors,
+    mutators,
+    opaque,
+    operands,
+    subscripts,
+)
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Closure, Fixed, Partial, Ref, Value, constant
@@ -117,7 +126,10 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
             else arg
             for arg in args
         ]
+    is_tested = exceptions.spell_out(t, function, args)
     result = add_call(t, function, args, kwargs)
+    if is_tested:
+        t.tested.add(t.last_call)
     if t.site in t.facts.complex_powers and powers.is_power(function) and not t.span.derived:
         result.type = types.Num(None, result.type.ndim, result.type.form)
     kind = result.type
@@ -128,9 +140,12 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     return Fixed(tuple(t.unpack(kind.items)) if kind.items else (), kind.kind)
 
 
-def emit_item(t: Tracer, container: Var, index: Operand, kind: types.Type) -> Var:
-    """Add a read from a real list, tuple or dict to the IR."""
+def emit_item(t: Tracer, container: Operand, index: Operand, kind: types.Type) -> Var:
+    """Add a read from an array or a real list, tuple or dict to the IR."""
+    is_tested = exceptions.spell_out(t, operator.getitem, [container, index])
     item = t.emit(operator.getitem, [container, index], kind)
+    if is_tested:
+        t.tested.add(t.last_call)
     if kind == types.INT:
         _note_guardable(t, item, operator.getitem, [container, index])
     return item

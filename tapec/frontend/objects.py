@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec.artifacts import guards
 from tapec.frontend import (
     calls,
     classes,
@@ -31,11 +32,12 @@ from tapec.frontend import (
     opaque,
     operands,
     outside,
+    prelude,
 )
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import Closure, Fixed, Maybe, Partial, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Var, is_constant
+from tapec.ir.nodes import NONE, Call, Const, Effect, Method, Operand, Var, is_constant
 from tapec_runtime import packages, registry
 from tapec_runtime.introspection import is_immutable
 
@@ -175,6 +177,11 @@ def lookup(t: Tracer, holder: Value, name: str, found: Found, missing: Missing) 
             return (
                 _read(t, member, (instance, instance.kind), found, missing) if member else absent()
             )
+        case Partial(Const(function), (Const(owner), Const(kind))) if function is super:
+            member = classes.find(t, kind, name, after=owner)
+            if member and name == "__new__" and member.owner is object:
+                return found(Const(object.__new__))
+            return _read(t, member, (None, kind), found, missing) if member else absent()
         case Const(str() as text) if type(text) is str:
             return (
                 found(Partial(Const(Method(name)), (holder,))) if hasattr(str, name) else absent()
@@ -252,7 +259,8 @@ def _by_protocol(
 
     is_slot = member and type(member.raw) is descriptors.SLOT and isinstance(holder, Ref)
     if name == "__dict__" and isinstance(holder, Ref):
-        t.refuse("The compiler cannot follow the attribute `__dict__`.")
+        view = attributes(t, holder)
+        return found(view or t.refuse("The compiler cannot follow this use of `__dict__`."))
     if member and member.is_data_descriptor and not is_slot:
         return from_class()
     if isinstance(holder, Const) and isinstance(holder.value, type):
@@ -268,6 +276,44 @@ def _own(t: Tracer, holder: Value, name: str) -> Value | None:
     if isinstance(holder, Const) and hasattr(holder.value, "__dict__"):
         holder = outside.namespace(t, vars(holder.value))
     return contents.field(t, holder, name) if isinstance(holder, Ref) else None
+
+
+def attributes(t: Tracer, instance: Value, /) -> Value | None:
+    """Trace `vars(instance)`."""
+    if not (isinstance(instance, Ref) and is_instance(instance)) or t.site in t.facts.real:
+        return None
+    if not instance.kind.__dictoffset__ or classes.defines(instance.kind, ["__slots__"]):
+        return None
+    return t.allocate(prelude.Attributes, {"instance": instance})
+
+
+def own_names(t: Tracer, instance: Ref, /) -> Fixed:
+    record, known = t.heap.get(instance, {}), []
+    if instance.external:
+        if contents.may_have_changed(t, instance):
+            contents.refuse_absent(t)
+        space = guards.attribute(instance.external.term, "__dict__")
+        known = list(vars(instance.external.example))
+        t.externals.require_keys(t.externals.read(space, vars(instance.external.example), ""))
+    if any(map(may_be_unbound, record.values())):
+        t.refuse("The compiler cannot tell which attributes this object has.")
+    t.unbound_reads += 1
+    return Fixed(tuple(map(Const, dict.fromkeys([*known, *record]))))
+
+
+def own_value(t: Tracer, instance: Ref, key: Value, /, *value: Value) -> Value:
+    name = operands.static(t, key)
+    if not isinstance(name, str):
+        t.try_unrolling()
+    member = classes.find(t, instance.kind, name) if isinstance(name, str) else None
+    if not isinstance(name, str) or (member and member.is_data_descriptor and instance.external):
+        t.refuse("The compiler cannot follow this use of `__dict__`.")
+    if value:
+        _set_field(t, instance, name, value[0])
+        return NONE
+    if (found := contents.field(t, instance, name)) is None:
+        contents.check_absent(t, instance)
+    return operands.bound(t, found, KeyError, name)
 
 
 def _of_class(t: Tracer, kind: type, name: str, found: Found, missing: Missing) -> Value | None:
@@ -349,13 +395,19 @@ def store(t: Tracer, holder: Value, name: str, value: Value, force: bool = False
     is_hooked = (
         kind is not builtin_types.SimpleNamespace and kind.__setattr__ is not object.__setattr__
     )
-    if is_hooked and (holder.external or not force):
-        t.refuse(f"The compiler cannot follow this assignment to `{name}`.")
+    if is_hooked and not force:
+        if special(t, holder, "__setattr__", Const(name), value) is None:
+            t.refuse(f"The compiler cannot follow this assignment to `{name}`.")
+        return
     if member and member.is_data_descriptor and not is_slot:
         descriptors.put(t, member, holder, value)
         return
     if not (is_slot or kind.__dictoffset__):
         t.fail(AttributeError, f"{kind.__name__!r} object has no attribute {name!r}")
+    _set_field(t, holder, name, value)
+
+
+def _set_field(t: Tracer, holder: Ref, name: str, value: Value) -> None:
     if holder.frozen:
         t.try_unrolling()
         t.make_real(holder.sites, "is changed after paths have joined")

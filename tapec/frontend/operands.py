@@ -159,7 +159,7 @@ def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
         t.hooks.add(operations.ANY_USE)
     if ref.external and (kept or not is_container):
         return t.externals.variable(ref.external)
-    if kept or ref.kind is prelude.DefaultDict:
+    if kept or ref.kind in (prelude.DefaultDict, prelude.Attributes):
         t.make_real(ref.sites, "is handed to code that the compiler cannot see into")
     record = contents.fields(t, ref)
     parts = tuple(

@@ -56,6 +56,8 @@ def _classify(t: Tracer, external: External) -> Value:
         variable = externals.variable(external, types.type_of(example))
         if not isinstance(example, float | complex | np.inexact):
             t.guardable[variable] = (external.term, example)
+        if externals.tensors is not None and not external.watched and _is_active(t, external):
+            externals.tensors.append((external, variable))
         return variable
     if kind is builtin_types.MethodType and not is_fixed(example):
         externals.require_class(external)
@@ -112,6 +114,14 @@ def _is_just_its_fields(t: Tracer, record: External) -> bool:
     is_bare = not vars(record.example)
     t.externals.guard.require(Truth(guards.attribute(record.term, "__dict__"), not is_bare))
     return is_bare
+
+
+def _is_active(t: Tracer, array: External) -> bool:
+    """Tell whether the tape has stored active values in a plain array, and hold it to that."""
+    from tapec_runtime.tape.access import is_active
+
+    holds_floats = isinstance(array.example, np.ndarray) and array.example.dtype.kind in "fc"
+    return holds_floats and t.externals.require_outcome(is_active, array)
 
 
 def _tensor_data(t: Tracer, tensor: External) -> Value:

@@ -5,7 +5,9 @@ These are inlined, never called: an active value needs no more than the loops an
 
 from __future__ import annotations
 
+import functools
 import itertools
+import math
 from typing import Any
 
 from tapec_runtime.kernels import slice_ends
@@ -231,6 +233,98 @@ def setdefault(target: Any, key: Any, default: Any = None, /) -> Any:
 
 def pop(target: Any, key: Any, default: Any, /) -> Any:
     return target.pop(key) if key in target else default
+
+
+def divides_by_zero(x: Any, y: Any) -> Any:
+    return y == 0
+
+
+def is_negative(x: Any) -> Any:
+    return x < 0
+
+
+def is_not_positive(x: Any) -> Any:
+    return x <= 0
+
+
+def is_past_one(x: Any) -> Any:
+    return abs(x) > 1
+
+
+def overflows_exp(x: Any) -> Any:
+    return 709.782712893384 < x < math.inf
+
+
+def lacks(mapping: Any, key: Any) -> Any:
+    return key not in mapping
+
+
+def is_outside(sequence: Any, position: Any) -> Any:
+    return not -len(sequence) <= position < len(sequence)
+
+
+def between(iterable: Any, start: Any, stop: Any) -> Any:
+    """`itertools.islice`, which asks for no item past the last that it gives."""
+    if start < 0 or (stop is not None and stop < 0):
+        raise ValueError("Indices for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
+    if stop is None or max(start, stop) > 0:
+        for position, item in enumerate(iterable):
+            if position >= start:
+                yield item
+            if stop is not None and position + 1 >= max(start, stop):
+                return
+
+
+def counting(start: Any = 0, step: Any = 1) -> Any:
+    while True:
+        yield start
+        start = start + step
+
+
+def leading(test: Any, iterable: Any) -> Any:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+def own_names(instance: Any) -> Any:
+    """Stands for the keys of an instance's `__dict__`."""
+
+
+def own_value(instance: Any, name: str, *value: Any) -> Any:
+    """Stands for reading an entry of an instance's `__dict__` or, given a value, for setting it."""
+
+
+class Attributes:
+    """Stands for the `__dict__` of an instance, so long as it never leaves the compiled code."""
+
+    instance: Any
+
+    def __getitem__(self, name: Any) -> Any:
+        return own_value(self.instance, name)
+
+    def __setitem__(self, name: Any, value: Any) -> None:
+        own_value(self.instance, name, value)
+
+    def __contains__(self, name: Any) -> bool:
+        return name in own_names(self.instance)
+
+    def __len__(self) -> int:
+        return len(own_names(self.instance))
+
+    def __iter__(self) -> Any:
+        return iter(own_names(self.instance))
+
+    def __eq__(self, other: object) -> Any:
+        return real(self) == other
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("keys", "values", "items", "copy"):
+            return getattr({key: self[key] for key in self}, name)
+        if name in ("get", "setdefault", "update"):
+            return functools.partial(DICT_METHODS[name], self)
+        return getattr(real(self), name)
 
 
 def real(value: Any) -> Any:

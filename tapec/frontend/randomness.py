@@ -1,4 +1,4 @@
-"""Types for NumPy's random draws, so that a loop which draws is as well typed as any other."""
+"""Traces NumPy's random draws. They have types, so that a loop which draws compiles like any other."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import inference
-from tapec.frontend import mutators, operands
+from tapec.frontend import calls, mutators, operands
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Value
 from tapec.ir import types
-from tapec.ir.nodes import NONE, Effect, Method, Operand
+from tapec.ir.nodes import NONE, Const, Effect, Method, Operand
 from tapec.system.lean import dataclass
 from tapec_runtime import packages
 
@@ -38,7 +38,8 @@ def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Valu
         kind = np.random.RandomState if name == "RandomState" else np.random.Generator
         return _emit(t, function, [], args, kwargs, types.Object(kind))
     if type(getattr(function, "__self__", None)).__name__ == "RandomState":
-        return _emit(t, function, [], args, kwargs, _Draw(True, name))
+        found = _reparameterised(t, Const(function.__self__), name, args, kwargs)
+        return found or _emit(t, function, [], args, kwargs, _Draw(True, name))
     return None
 
 
@@ -51,8 +52,23 @@ def method(
         return None
     if kind not in (np.random.Generator, np.random.RandomState):
         return None
-    return _emit(
-        t, Method(name), [receiver], args, kwargs, _Draw(kind is np.random.RandomState, name)
+    draw = _Draw(kind is np.random.RandomState, name)
+    found = _reparameterised(t, receiver, name, args, kwargs)
+    return found or _emit(t, Method(name), [receiver], args, kwargs, draw)
+
+
+def _reparameterised(
+    t: Tracer, generator: Operand, name: str, args: Sequence[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """Trace a draw that an active value reaches as a function of one that none does."""
+    if t.in_library or t.site not in t.facts.active:
+        return None
+    from tapec_runtime.rules.draws import DRAWS
+
+    if name not in DRAWS:
+        return None
+    return t.either(
+        lambda: calls.inline(t, Const(DRAWS[name]), [generator, *args], kwargs), lambda reason: None
     )
 
 

@@ -55,6 +55,8 @@ class _Twin(NamedTuple):
 
 # Keyed on identity, because code objects from different files can compare equal.
 _matches: dict[int, _Match] = {}
+#: For each instrumented code object, nested ones too, the user's code that it was made from.
+origins: dict[int, weakref.ref[CodeType]] = {}
 _remembered_codes: set[int] = set()
 # For each file name, every text seen under it, oldest first.
 _remembered_texts: dict[str, list[str]] = {}
@@ -68,6 +70,18 @@ def definition_of(code: CodeType, module_globals: dict[str, Any]) -> Definition:
 def lines_of(code: CodeType, module_globals: dict[str, Any]) -> Sequence[str]:
     """Return the lines of the whole text in which `definition_of` found the code."""
     return _match(code, module_globals).lines
+
+
+def adopt(code: CodeType, definition: Definition, lines: Sequence[str]) -> None:
+    """Hear of a function that tapec has compiled itself, from a tree that lies on these lines."""
+    _matches[id(code)] = _Match(definition, lines)
+    weakref.finalize(code, _matches.pop, id(code), None)
+
+
+def original(code: CodeType) -> CodeType:
+    """Return the user's own code, for that of a function which the tape has instrumented."""
+    found = origins[id(code)]() if id(code) in origins else None
+    return found if found and found.co_qualname == code.co_qualname else code
 
 
 def enclosing_class(code: CodeType) -> str | None:

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib.util
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import gast
-import numpy as np
 
 from tapec.frontend import (
     calls,
     control,
+    coverage,
+    exceptions,
     expressions,
     frames,
+    generators,
     iteration,
     libraries,
     loops,
+    managers,
     names,
     objects,
     opaque,
@@ -33,8 +35,9 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import TRUE, UNBOUND, Value
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Operand, Var, is_constant
+from tapec_runtime.errors import Unforeseen
 
-_WORDS = {"Try": "try", "TryStar": "try", "With": "with", "ClassDef": "class"}
+_WORDS = {"TryStar": "except*", "ClassDef": "class"}
 # What follows a jump is nested in the other arm, until that would be too deep for Python.
 _DEEPEST_CONTINUATION = 24
 
@@ -61,17 +64,40 @@ def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
                     if is_shallow and node is not body[-1]
                     else None
                 )
-                if _branch(t, node, rest):
-                    return
-                continue
-            t.either(partial(_statement, t, node), partial(opaque.statement, t, node))
+                trace = partial(_branch, t, node, rest)
+            else:
+                plainly = partial(opaque.statement, t, node)
+                trace = partial(t.either, partial(_statement, t, node), plainly)
+            is_simple = not hasattr(node, "body")
+            if exceptions.guarded(t, trace, is_simple) if t.frame.catchers else trace():
+                return
 
 
 def _branch(t: Tracer, node: Any, rest: control.Action | None) -> bool:
     condition = _condition(t, node.test)
-    return control.branch(
-        t, condition, lambda: run(t, node.body), lambda: run(t, node.orelse), rest
-    )
+    is_open = isinstance(condition, Var) and condition not in t.outcomes
+
+    def arm(holds: bool) -> None:
+        if is_open and _is_left_out(t, node, holds):
+            t.rely_on("known_branches")
+            t.rely_on("may_restart")
+            name = coverage.arm(t.frame.unit.code.co_filename, node, holds)
+            t.throw(t.emit(Unforeseen, [Const(name)], types.Object(Unforeseen)))
+        run(t, node.body if holds else node.orelse)
+
+    return control.branch(t, condition, partial(arm, True), partial(arm, False), rest)
+
+
+def _is_left_out(t: Tracer, node: Any, holds: bool) -> bool:
+    """Tell whether an arm has never been taken, and is more than a little arithmetic."""
+    if not (t.facts.assumptions.known_branches and t.may_restart):
+        return False
+    if not coverage.is_passed_by(t.frame.unit.code.co_filename, node, holds):
+        return False
+    own, other = (node.body, node.orelse) if holds else (node.orelse, node.body)
+    has_the_rest = bool(other) and isinstance(other[-1], gast.Return)
+    parts = (part for each in own for part in gast.walk(each))
+    return has_the_rest or any(isinstance(part, gast.Call | gast.Global) for part in parts)
 
 
 def _condition(t: Tracer, node: Any) -> Operand:
@@ -89,7 +115,9 @@ def _value(t: Tracer, node: Any) -> Value:
 def _statement(t: Tracer, node: Any) -> None:
     match node:
         case gast.Expr(value=gast.Yield(value=value)) if t.frame.consumer:
-            t.frame.consumer.receive(expressions.evaluate(t, value))
+            generators.give(t, expressions.evaluate(t, value) if value else NONE)
+        case gast.Expr(value=gast.YieldFrom(value=value)) if t.frame.consumer:
+            iteration.loop(t, expressions.evaluate(t, value), partial(generators.give, t), (), None)
         case gast.Expr(value=value):
             expressions.evaluate(t, value)
         case gast.Assign(targets=targets, value=value):
@@ -121,8 +149,12 @@ def _statement(t: Tracer, node: Any) -> None:
             control.branch(t, _condition(t, test), None, lambda: _fail_assertion(t, message))
         case gast.Raise(exc=exception) if exception:
             _raise(t, exception, node.cause)
-        case gast.With(items=[item]) if item.optional_vars is None:
-            _with(t, node)
+        case gast.Raise():
+            exceptions.raise_again(t)
+        case gast.Try():
+            exceptions.statement(t, node)
+        case gast.With():
+            managers.statement(t, node)
         case gast.Match():
             patterns.match(t, _value(t, node.subject), node.cases)
         case gast.Import() | gast.ImportFrom():
@@ -244,23 +276,6 @@ def _raise(t: Tracer, exception: Any, cause: Any) -> None:
 def _fail_assertion(t: Tracer, message: Any) -> None:
     args = [operands.operand(t, _value(t, message))] if message else []
     t.throw(calls.sink(t, AssertionError, args, {}, types.Object(AssertionError)))
-
-
-def _with(t: Tracer, node: Any) -> None:
-    manager = node.items[0].context_expr
-    callee = expressions.evaluate(t, manager.func) if isinstance(manager, gast.Call) else NONE
-    if not is_constant(callee, np.errstate) or manager.args:
-        _unsupported(t, node)
-    modes = {k.arg: operands.static(t, expressions.evaluate(t, k.value)) for k in manager.keywords}
-    if not all(isinstance(mode, str) and key for key, mode in modes.items()):
-        _unsupported(t, node)
-    outer = t.span
-    settings = modes if "all" in modes else dict(outer.errstate) | modes
-    t.span = dataclasses.replace(outer, errstate=tuple(settings.items()))
-    try:
-        run(t, node.body)
-    finally:
-        t.span = outer
 
 
 def _import(t: Tracer, node: Any) -> None:

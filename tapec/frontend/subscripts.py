@@ -40,7 +40,7 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         return t.emit(operator.getitem, [array, where], array.type)
     if not isinstance(array.type, types.Num):
         return t.emit(operator.getitem, [array, where], types.ANY, Effect.ORDERED)
-    item = t.emit(operator.getitem, [array, where], inference.item_type(array.type, where))
+    item = numeric.emit_item(t, array, where, inference.item_type(array.type, where))
     if array in t.guardable and types.is_array(item.type) and inference.is_basic(where):
         _note_guardable_view(t, item, *t.guardable[array], operands.literal(t, index))
     return item

@@ -15,13 +15,14 @@ from typing import Any, NoReturn, TypeVar
 
 from tapec.analysis import operations
 from tapec.artifacts.guards import Term, known
-from tapec.frontend.effort import Effort
+from tapec.artifacts.outcomes import Assumptions, Undoing
+from tapec.frontend.effort import LONG_LOOP, Effort
 from tapec.frontend.externals import External, Externals
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.values import Heap, Ref, Site, Value
 from tapec.ir import types
 from tapec.ir.builder import Builder
-from tapec.ir.limits import TooLarge, Unavoidable
+from tapec.ir.limits import Postponed, TooLarge, Unavoidable
 from tapec.ir.nodes import (
     Block,
     Call,
@@ -52,6 +53,7 @@ class Facts:
     """What earlier traces of the same function have taught."""
 
     effort: Effort
+    assumptions: Assumptions = Assumptions()
     #: Lists, dicts and instances that must exist at run time.
     real: set[Any] = field(default_factory=set)
     #: The type of the items of each real list and dict.
@@ -141,8 +143,20 @@ class Tracer(Builder):
         self.iterated: frozenset[Any] = frozenset()
         #: How many times the trace will be differentiated, and if its code relies on that.
         self.order, self.relies_on_order = 1, False
-        #: The program takes a power for real, and checks that as it runs.
-        self.speculates = False
+        #: What the program has taken for granted, and how a call is undone if that was wrong.
+        self.relied_on = Assumptions(False, False, False, False)
+        self.restart: Undoing | None = None
+        #: The exceptions that the function might catch, though the program does not.
+        self.caught: set[type[BaseException]] = set()
+        #: The heap at each `raise` that a `try` around it might catch.
+        self.thrown: dict[Raise, Heap] = {}
+        #: The calls that a test ahead of them keeps from raising.
+        self.tested: set[Statement] = set()
+        #: About how often this point is passed in a call, and the sum of that over long loops.
+        self.repeats, self.looped = 1.0, 0.0
+        #: For each line that has been traced, the line of the outermost function that led to it.
+        self.outermost: dict[Location | None, int] = {}
+        self._outermost_line = 0
 
     @property
     def frame(self) -> Frame:
@@ -162,6 +176,11 @@ class Tracer(Builder):
         """An active value is known to reach the current call, or may inside a rule."""
         return self.in_library or self.span.derived or self.site in self.facts.active
 
+    @property
+    def may_restart(self) -> bool:
+        """The program may count on being undone. A rule is traced too late for that."""
+        return self.facts.assumptions.may_restart and not self.span.derived
+
     def as_term(self, value: Operand) -> tuple[Term, Any] | None:
         """Return how the guard could compute a value, and what it is in this call."""
         if isinstance(value, Const):
@@ -171,10 +190,20 @@ class Tracer(Builder):
     def spend(self) -> None:
         """Count a statement of the current frame against the limits on effort."""
         effort, unit = self.facts.effort, self.frame.unit
-        if not unit.library and effort.step(unit.code):
+        self.looped += self.repeats * (self.repeats >= LONG_LOOP)
+        if not unit.library and effort.step(unit.code, self.repeats):
             raise Restart
+        if effort.allowance < 0:
+            self.postpone()
         if cause := effort.excess():
             raise TooLarge(cause, USE_AUTO, self.span.location)
+
+    def postpone(self) -> NoReturn:
+        cause = "This function is long, so it is compiled once its calls have earned the wait."
+        raise Postponed(cause, 'Use backend="native" to compile it at once.', self.span.location)
+
+    def rely_on(self, assumption: str) -> None:
+        self.relied_on = self.relied_on._replace(**{assumption: True})
 
     def emit(
         self,
@@ -200,7 +229,9 @@ class Tracer(Builder):
         return result
 
     def throw(self, exception: Operand) -> NoReturn:
-        self.add(Raise(exception, self.span))
+        self.add(statement := Raise(exception, self.span))
+        if any(frame.catchers for frame in self.frames):
+            self.thrown[statement] = dict(self.heap)
         raise Unreachable
 
     def fail(self, kind: type[Exception], message: Any) -> NoReturn:
@@ -353,6 +384,8 @@ class Tracer(Builder):
             if is_statement:
                 text = _statement_text(node, unit.lines)
                 location = Location(unit.code.co_filename, line, self.frame.name, text)
+                self._outermost_line = line if len(self.frames) == 1 else self._outermost_line
+                self.outermost[location] = self._outermost_line
             last = node.end_col_offset if node.end_lineno == line else len(unit.lines[line - 1])
             extent = (line, node.col_offset, last)
             self.span = dataclasses.replace(self.span, location=location, extent=extent)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import linecache
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import field
@@ -19,7 +20,8 @@ from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import can_run_twice
 from tapec.artifacts import guards, overlaps
 from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Condition, Term, Truth
-from tapec.frontend import calls, contents, label_checks, outside
+from tapec.artifacts.outcomes import Assumptions
+from tapec.frontend import calls, contents, label_checks, outside, restarts
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
@@ -52,7 +54,7 @@ from tapec.passes.overlaps import guard_overlapping_stores
 from tapec.system.lean import dataclass
 from tapec.system.signatures import Slot, parameters_of
 from tapec_runtime import kernels, nests
-from tapec_runtime.errors import CompileError, Location, caller_location
+from tapec_runtime.errors import CompileError, Location, Unforeseen, caller_location
 
 #: Stands for the result of a function that always raises.
 NEVER_RETURNED = Const(np.nan)
@@ -77,8 +79,8 @@ class Subject:
     reserved: tuple[str, ...] = ()
     #: How many transforms will be applied to the trace.
     order: int = 1
-    #: The code may take a power of Python's floats for real, and raise if it is not.
-    speculates: bool = True
+    assumptions: Assumptions = Assumptions(may_restart=False)
+    allowance: float = math.inf
     #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
     tracer: Tracer | None = None
 
@@ -116,7 +118,12 @@ class Trace:
 def trace(subject: Subject, outputs: Outputs) -> Trace:
     """Return a program in which nothing stands in the way of differentiation, or raise."""
     location = _location_of(subject.function)
-    facts = Facts(Effort(location.file))
+    allowed = subject.assumptions
+    # Without a restart to fall back on, the program has to test ahead for what it can.
+    facts = Facts(
+        Effort(location.file, subject.allowance),
+        allowed if allowed.may_restart else _cautious(allowed),
+    )
     while True:
         t = subject.tracer = Tracer(facts, Span(location))
         t.order = subject.order
@@ -131,22 +138,43 @@ def trace(subject: Subject, outputs: Outputs) -> Trace:
         for tidy in (simplify.simplify, updates.lower_updates):
             tidy(program)
             verifier.after_pass(program.function)
-        if _is_settled(t, program) and _check_powers(t, program, subject.speculates):
+        if _is_settled(t, program) and _can_restart(t, program) and _check_powers(t, program):
             integers.keep_exact(
                 _statements(program), program.function.body.yields[: program.outputs]
             )
             # Such code serves positive inputs too, and would shut out their quicker code for good.
-            t.externals.guard.is_portable &= not facts.complex_powers
+            t.externals.guard.is_portable &= not (
+                facts.complex_powers or t.relied_on.known_branches
+            )
             return traced
         # The rest may have been due to what is now opened up.
-        facts = Facts(facts.effort, active=facts.active, complex_powers=facts.complex_powers)
+        facts = Facts(
+            facts.effort,
+            facts.assumptions,
+            active=facts.active,
+            complex_powers=facts.complex_powers,
+        )
+
+
+def _cautious(assumptions: Assumptions) -> Assumptions:
+    return assumptions._replace(no_errors=False, known_branches=False, may_restart=False)
+
+
+def _can_restart(t: Tracer, program: Program) -> bool:
+    """Work out how to undo a call, if the program needs that. Or else have it traced not to."""
+    if not t.relied_on.may_restart:
+        return True
+    t.restart = restarts.plan(t, program)
+    if not t.restart:
+        t.facts.assumptions = _cautious(t.facts.assumptions)
+    return bool(t.restart)
 
 
 def _statements(program: Program) -> list[Statement]:
     return [x for each in functions_of(program.function) for x in walk(each.body)]
 
 
-def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
+def _check_powers(t: Tracer, program: Program) -> bool:
     """Check at run time that Python's powers are real, or tell that their types must change.
 
     If such a check fails, the call starts again. So a function with effects cannot rely on one.
@@ -154,12 +182,13 @@ def _check_powers(t: Tracer, program: Program, speculates: bool) -> bool:
     doubtful = powers.taken_for_real(_statements(program))
     if not doubtful:
         return True
-    if not (speculates and can_run_twice(program)):
+    if not (t.facts.assumptions.real_powers and (t.restart or can_run_twice(program))):
         doubtful = {call: signs for call, signs in doubtful.items() if not _guard_signs(t, signs)}
         if news := {call.origin.site for call in doubtful} - t.facts.complex_powers - {None}:
             t.facts.complex_powers |= news
             return False
-    t.speculates, points = bool(doubtful), DefUse(program.function).points
+    t.relied_on = t.relied_on._replace(real_powers=bool(doubtful))
+    points = DefUse(program.function).points
     for call in doubtful:
         check = Call(
             [Var(types.NONE)],
@@ -227,7 +256,11 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
     ]
     arguments = {
         slot: externals.read(
-            guards.item(holder, slot), value, name, is_argument=True, watched=slot in subject.slots
+            guards.item(holder, slot),
+            value,
+            name,
+            is_argument=not subject.reads_tensors,  # A step's code gets each part on its own.
+            watched=slot in subject.slots,
         )
         for slot, holder, value, name in sources
     }
@@ -242,6 +275,8 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
         result = calls.call(t, function, args, {name: values[name] for name in kwargs})
         with calls.as_caller(t):
             differentiated, passed = outputs(t, result)
+            if not subject.reads_tensors:
+                restarts.commit(t)
     except Unreachable:
         # The transforms add code at the end, so the last `raise` must not look certain.
         last = t.block.statements[-1]
@@ -267,6 +302,7 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
             if external.watched and nests.children(external.example)
         ],
     )
+    program.recoverable = (*t.caught, Unforeseen)
     if t.labels:
         inputs = {name: external.example for name, external in externals.variables.items()}
         label_checks.insert(program, t.labels, inputs, returns_arrays=not subject.reads_tensors)

@@ -23,6 +23,10 @@ class TooLarge(Unavoidable):
     """A limit was passed, and no smaller part of the function is to blame."""
 
 
+class Postponed(TooLarge):
+    is_postponed = True
+
+
 @contextlib.contextmanager
 def deep_recursion() -> Iterator[None]:
     """Allow for the depth of the compiler's walks, which is a multiple of the user's nesting.

@@ -44,6 +44,8 @@ class Program:
     holders: list[Var] = field(default_factory=list)
     #: Pairs of inputs that share memory.
     overlaps: list[tuple[Var, Var]] = field(default_factory=list)
+    #: After these exceptions the function may go on, though the program does not.
+    recoverable: tuple[type[BaseException], ...] = ()
 
     def copy(self) -> Program:
         new: dict[Var, Var] = {}
@@ -55,6 +57,7 @@ class Program:
             self.outputs,
             [new[each] for each in self.holders if each in new],
             [(new[a], new[b]) for a, b in self.overlaps if a in new and b in new],
+            self.recoverable,
         )
 
 

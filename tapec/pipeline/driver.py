@@ -72,12 +72,17 @@ def _run(job: Job) -> bool:
 
 def _outcome(job: Job, error: CompileError | None) -> Outcome:
     inputs = job.tracer.externals.inputs.values()
+    if error:
+        error.effort = job.tracer.facts.effort.steps
+        error.blamed = job.tracer.outermost.get(error.location, 0)
     return Outcome(
         job.tracer.externals.guard,
         [Capture(each.term, each.hint, each.is_argument) for each in inputs],
         job.location,
         list(job.tracer.units),
-        job.tracer.speculates,
+        job.tracer.relied_on,
+        job.tracer.restart,
         job.is_nested,
         error or job.compiled(),
+        job.tracer.looped,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tapec.analysis import effects, singularities
+from tapec.analysis import effects, singularities, untyped_loops
 from tapec.artifacts.deferred import at_hand
 from tapec.artifacts.outcomes import Artifact, Compiled, Form, Outcome, Summary
 from tapec.autodiff import provenance, singular_checks
@@ -13,16 +13,25 @@ from tapec.ir.types import Stack
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime.errors import CompileError
 
+# Making machine code of this many statements takes about a second, and of each one as long as Python
+# takes to run it so many times.
+_BULKY, _RUNS_PER_COMPILE = 1000, 100
+
 
 def artifact_of(outcome: Outcome) -> Artifact:
     """Return an outcome with no code built yet."""
-    summary, compiled = Summary(outcome.speculates, outcome.is_nested), outcome.result
+    summary = Summary(outcome.assumptions, outcome.restart, outcome.is_nested)
+    compiled = outcome.result
     if not isinstance(compiled, CompileError):
-        statements = (each for f in functions_of(compiled.careful) for each in walk(f.body))
+        functions = functions_of(compiled.careful)
+        statements = [each for f in functions for each in walk(f.body)]
+        is_bulky = len(statements) > _BULKY and outcome.looped < _RUNS_PER_COMPILE * len(statements)
         summary = summary._replace(
             can_run_twice=effects.can_run_twice(compiled.primal),
             sites=tuple(singular_checks.sites_in(compiled.careful)),
-            has_loop=any(isinstance(each, Loop) for each in statements),
+            has_loop=len(functions) > 1 or any(isinstance(each, Loop) for each in statements),
+            bulk=len(statements) * is_bulky,
+            has_untyped_loop=untyped_loops.first(compiled.primal) is not None,
             has_optimistic_form=bool(compiled.optimistic),
             has_unnoted_poles=bool(compiled.optimistic)
             and singularities.has_poles(compiled.primal),

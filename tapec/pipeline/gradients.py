@@ -10,6 +10,7 @@ from tapec.autodiff.writing import cotangent_type
 from tapec.frontend.tracing import Nest
 from tapec.ir import types, verifier
 from tapec.ir.nodes import Const, Operand, Pack, SweepBoundary, Var
+from tapec.ir.program import Input
 from tapec.passes import lifting
 from tapec.passes.simplify import simplify_function
 from tapec.pipeline.job import Job
@@ -57,6 +58,15 @@ def inner(job: Job, layer: Layer) -> None:
         gradients = [*job.leaves, *gradients]
         result = Nest(tuple, {0: Nest(leaf=Var(types.FLOAT)), 1: result})
     job.advance(layer, result, gradients)
+
+
+def seeded(job: Job, layer: Layer) -> None:
+    """Have a step of the tape take seeds, and give its gradients after its outputs."""
+    job.seeds = [Var(cotangent_type(leaf.type), "seed") for leaf in job.leaves]
+    job.program.inputs |= dict.fromkeys(job.seeds, Input(is_argument=True))
+    gradients = pull_back(job, [*job.seeds])
+    finishing.remove_boundary(job.function)
+    job.advance(layer, Nest(), [*job.leaves, *gradients])
 
 
 def pull_back(job: Job, seeds: list[Operand]) -> list[Operand]:

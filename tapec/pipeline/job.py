@@ -7,6 +7,7 @@ function, and forward mode to any, so `jacobian(grad(f))` is compiled as a whole
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tapec.artifacts.outcomes import Compiled, TapeStep
 from tapec.autodiff.builder import DerivativeBuilder
@@ -36,6 +37,8 @@ class Job:
     def __init__(self, request: Request, attempt: int = 0) -> None:
         self.request, self.attempt = request, attempt
         last = request.layers[-1].name
+        #: It is for the tape: a step, or the derivative of one along a direction.
+        self.is_step = last.startswith("step")
         self.subject = Subject(
             request.function,
             request.args,
@@ -43,10 +46,11 @@ class Job:
             list(dict.fromkeys(slot for layer in request.layers for slot in layer.slots)),
             request.term,
             request.premises,
-            reads_tensors=last == "step",
+            reads_tensors=self.is_step,
             reserved=(TANGENT,) if last in ("jvp", "hvp") else (),
             order=len(request.layers),
-            speculates=request.speculates,
+            assumptions=request.assumptions,
+            allowance=request.allowance,
         )
         #: The backward sweep runs later than the call, and any number of times.
         self.is_delayed = last in ("vjp", "step")
@@ -61,6 +65,8 @@ class Job:
         self.optimistic: Function | None = None
         self.backward: Function | None = None
         self.step: TapeStep | None = None
+        #: What a step leaves in outside objects: each one, a key and the value.
+        self.changes: list[tuple[Any, Any, Any]] = []
 
     @property
     def tracer(self) -> Tracer:

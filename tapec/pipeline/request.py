@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec.artifacts.guards import FUNCTION, Condition, Term
+from tapec.artifacts.outcomes import Assumptions
 from tapec.ir.types import Sketch
 from tapec.system.signatures import Slot
 
@@ -20,7 +22,8 @@ TANGENT = "tangent"
 class Layer(NamedTuple):
     """One transform of those that are compiled together."""
 
-    #: `grad`, `value_and_grad`, `vjp`, `jvp`, `hvp` (of a `grad`), `jacobian` or `step`.
+    #: `grad`, `value_and_grad`, `vjp`, `jvp`, `hvp` (of a `grad`), `jacobian`, or for the tape
+    #: `step`, and `step_jvp` of the function or of its `step_grad`.
     name: str
     slots: tuple[Slot, ...]
     #: `wrt` was a tuple, so the derivative is one too.
@@ -38,12 +41,13 @@ class Request(NamedTuple):
     #: of them first.
     term: Term = FUNCTION
     premises: tuple[Condition, ...] = ()
-    #: The code may take a power of Python's floats for real, and raise if it is not.
-    speculates: bool = True
-    #: The code is for the points around a singular one: see `autodiff.suspicion`.
+    assumptions: Assumptions = Assumptions()
+    #: The code is for the points around a singular one: see `autodiff.singular_checks`.
     probes: bool = False
     #: The outermost of those other derivatives.
     outer: Any = None
+    #: The effort that the compiler may spend: see `frontend.effort`.
+    allowance: float = math.inf
 
     @property
     def call(self) -> tuple[Any, Sequence[Any], dict[str, Any]]:
@@ -63,7 +67,13 @@ class Request(NamedTuple):
         kinds = [
             (x.dtype.char, x.ndim) if type(x) is np.ndarray else type(x).__name__ for x in values
         ]
-        options = self.layers, self.has_aux, len(self.premises), self.speculates, self.probes
+        options = (
+            self.layers,
+            self.has_aux,
+            len(self.premises),
+            tuple(self.assumptions),
+            self.probes,
+        )
         return _name_of(self.function), kinds, options
 
 

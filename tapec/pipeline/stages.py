@@ -23,9 +23,11 @@ from tapec.pipeline.request import Layer
 
 def trace(job: Job) -> None:
     """Make IR of the function, in which nothing stands in the way of differentiation."""
-    is_scalar = job.request.layers[0].name.endswith("grad")
+    is_scalar = job.request.layers[0].name.endswith("grad") and not job.is_step
 
     def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
+        if job.is_step:
+            return steps.outputs(job, t, result)
         value, aux = results.split_aux(t, result, job.request.has_aux)
         if is_scalar:
             return [results.scalar_result(t, value)], aux
@@ -44,12 +46,16 @@ def trace(job: Job) -> None:
     job.program, job.nests = found.program, dict(zip(job.subject.slots, found.nests, strict=False))
     job.b = DerivativeBuilder(found.tracer.span, RuleInliner(found.tracer), job.request.probes)
     job.b.size = found.tracer.size
+    if job.is_step:
+        steps.describe(job)
 
 
 def note_singular_points(job: Job) -> None:
     statements = (each for f in functions_of(job.function) for each in walk(f.body))
     job.is_nested = any(isinstance(each, Watch) for each in statements)
-    singular_checks.add_notes(job.b, job.program, len(job.request.layers), job.is_delayed)
+    singular_checks.add_notes(
+        job.b, job.program, len(job.request.layers), job.is_delayed or job.is_step
+    )
 
 
 def expand_inner_derivatives(job: Job) -> None:
@@ -83,6 +89,8 @@ def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
         return gradients.pullback
     from tapec.pipeline import jacobians, tangents
 
+    if name.startswith("step"):
+        return gradients.seeded if is_inner else tangents.of_step
     if name == "jacobian":
         return jacobians.inner if is_inner else jacobians.jacobian
     return {"jvp": tangents.jvp, "hvp": tangents.hvp}[name]
@@ -90,7 +98,8 @@ def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
 
 def add_optimistic_form(job: Job) -> None:
     """Copy the derivative without its absorbing of discarded values, and with a test for NaN."""
-    if not job.is_delayed and finishing.is_careful(job.function) and can_run_twice(job.primal):
+    is_whole = not (job.is_delayed or job.is_step)
+    if is_whole and finishing.is_careful(job.function) and can_run_twice(job.primal):
         job.optimistic = copy_function(job.function)
         finishing.make_optimistic(job.optimistic)
         finishing.add_nan_flag(job.optimistic, finishing.own_gradients(job.optimistic))
@@ -118,5 +127,5 @@ def cut_at_boundary(job: Job) -> None:
 
 
 def check_tape_step(job: Job) -> None:
-    if job.request.layers[-1].name == "step":
-        job.step = steps.checked(job.tracer, job.primal)
+    if job.is_step:
+        steps.require_same_tensors(job)

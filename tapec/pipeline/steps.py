@@ -1,10 +1,15 @@
-"""Checks that a compiled function can be one step on the tape.
+"""Compiles a function as one step of the tape.
 
-A step has inputs and results and nothing else, so a function through which a value could enter or
-leave in any other way is refused, and runs instrumented.
+A step has inputs and results and nothing else. What the function leaves in outside arrays and
+objects becomes further results, which the tape then stores. A function through which a value could
+enter or leave in any other way is refused, and runs instrumented.
 """
 
 from __future__ import annotations
+
+import itertools
+import types as builtin_types
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,91 +20,125 @@ from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import is_outward
 from tapec.analysis.text_escapes import Texts
 from tapec.artifacts.outcomes import TapeStep
-from tapec.frontend.externals import External
+from tapec.frontend import operands, restarts, results
 from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import Fixed, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Var, variables_in
-from tapec.ir.program import Program
+from tapec.ir.nodes import Call, Effect, Operand, Var, variables_in
+from tapec.pipeline.job import Job
 
 # The compiler sees a tensor's data, which has none of these.
 _TENSOR_METHODS = frozenset({"numpy", "assign", "assign_add", "assign_sub", "trainable", "name"})
 
 
-def checked(t: Tracer, program: Program) -> TapeStep:
+def outputs(job: Job, t: Tracer, value: Value) -> tuple[list[Operand], list[Operand]]:
+    """Return the leaves that take cotangents, then every outside array of floats, and the result."""
+    job.changes = restarts.changes(t) if t.may_restart else []
+    if any(may_be_unbound(each) for _, _, each in job.changes):
+        t.refuse("The function gives an object an attribute on only some paths.")
+    changed = [operands.bound(t, each, AttributeError, key) for _, key, each in job.changes]
+    whole = Fixed((value, *changed))
+    refs = list(_containers_in(t, whole))
+    if len(set(refs)) < len(refs) or any(each.external for each in refs):
+        t.refuse("The function returns a container that has another name.")
+    job.result = results.result_nest(t, whole)
+    leaves: list[Operand] = list(job.result.leaves())
+    job.seeded = tuple(types.is_differentiable(leaf.type) for leaf in leaves)
+    arrays = [each for each in t.externals.variables if _is_float_array(each)]
+    return [*itertools.compress(leaves, job.seeded), *arrays], [operands.operand(t, whole)]
+
+
+def _containers_in(t: Tracer, value: Value, depth: int = 0) -> Iterator[Ref]:
+    if isinstance(value, Ref):
+        yield value
+    parts = (
+        t.heap.get(value, {}).values() if isinstance(value, Ref) else getattr(value, "items", ())
+    )
+    for part in parts if depth < 20 else ():
+        yield from _containers_in(t, part, depth + 1)
+
+
+def _is_float_array(variable: Var) -> bool:
+    return types.is_array(variable.type) and types.is_differentiable(variable.type)
+
+
+def describe(job: Job) -> None:
+    """Check the traced function, and keep as outputs only those of its arrays that it writes."""
+    t, program, count = job.tracer, job.program, sum(job.seeded)
+    aliases, yields = Aliases(program, DefUse(program.function)), program.function.body.yields
+    arrays = list(variables_in(*yields[count : program.outputs]))
+    yields[count : program.outputs] = written = list(filter(aliases.is_written, arrays))  # type: ignore[assignment]
+    program.outputs = count + len(written)
     aliases = Aliases(program, DefUse(program.function))
     activity, statements = Activity(program, aliases), aliases.def_use.statements
-    _check(t, program, aliases, activity)
-    results, has_effects = program.function.body.yields, any(map(is_outward, statements))
-    may_give_ints = not integers.maybe_integers(statements).isdisjoint(variables_in(*results))
-    if may_give_ints and has_effects:
+    t.restart = t.restart or restarts.plan(t, program)
+    _check(job, aliases, activity)
+    maybe_ints = integers.maybe_integers(statements)
+    may_be_ints = [leaf in maybe_ints for leaf in yields[:count]]
+    if any(may_be_ints) and not t.restart:
         t.refuse("The function has effects, and may return either an int or a float.")
-    return TapeStep(
+    has_effects, outside = any(map(is_outward, statements)), t.externals.variables
+    is_complex = any(types.has_dtype(x.type, "c") for x in (*program.watched, *yields[:-1]))
+    if job.request.layers[-1].name != "step" and (has_effects or is_complex):
+        t.refuse("Higher derivatives of this part are taken on the tape.")
+    groups = [aliases.group(x) for x in variables_in(*yields[:count]) if types.is_mutable(x.type)]
+    unwritten = (each for each in arrays if each not in written and each not in program.watched)
+    job.step = TapeStep(
         [tensor.term for tensor, _ in t.externals.tensors or ()],
-        [each.term for each in _taken_as_constants(t, program, aliases.def_use)],
-        list(map(activity.is_varied, results[: program.outputs])),
+        [outside[each].term for each in outside if _is_read_whole(each, aliases.def_use)],
+        [outside[each].term for each in unwritten],
+        [outside[each].term for each in written],
+        [ref.external.term for ref, _, _ in job.changes if ref.external],
+        [key for _, key, _ in job.changes],
+        list(map(activity.is_varied, yields[: program.outputs])),
+        may_be_ints,
+        any(group.external for group in groups),
         has_effects,
-        may_give_ints,
     )
 
 
-def _check(t: Tracer, program: Program, aliases: Aliases, activity: Activity) -> None:
+def _is_read_whole(variable: Var, def_use: DefUse) -> bool:
+    """Tell whether the code looks into an outside object as it runs."""
+    return not isinstance(variable.type, types.Num) and bool(def_use.uses.get(variable))
+
+
+def _check(job: Job, aliases: Aliases, activity: Activity) -> None:
     """Refuse a function through which a value could pass other than as a tensor or a result."""
-    if len(t.externals.tensors or ()) != len(program.watched):
-        t.refuse("A rule that the function uses reads a tensor.")
-    if t.changed:
+    t, program = job.tracer, job.program
+    holders = {ref.external for ref, _, _ in job.changes if ref.kind is not builtin_types.CellType}
+    if t.changed - holders:
         t.span = t.first_outside_write or t.span
-        t.refuse("The function changes an object that the tape may read later.")
-    if any(_TENSOR_METHODS.intersection(code.co_names) for code in t.units):
+        t.refuse("The function changes an object in a way that the tape cannot be told of.")
+    if any(_TENSOR_METHODS.intersection(code.co_names) for code in t.units) and _has_tensors(t):
         t.refuse("The function may use a tensor's own methods.")
-    for result in variables_in(*program.function.body.yields):
-        if not isinstance(result.type, types.Num):
-            is_shared = result in program.inputs
-        else:
-            group = aliases.group(result)
-            is_shared = types.is_mutable(result.type) and (group.external or group.foreign)
-        if is_shared:
+    if program.overlaps:
+        t.refuse("The function writes to an array that overlaps another.")
+    for call in aliases.def_use.statements:
+        if isinstance(call, Call) and call.effect is Effect.OPAQUE:
+            t.span = call.span
+            t.refuse("The function runs code that the compiler cannot see, which may use tensors.")
+        elif isinstance(call, Call) and operations.makes_exception(call):
+            if not t.restart and activity.is_varied(*call.args):
+                t.span = call.span
+                t.refuse("The function puts an active value in an exception.")
+    for result in variables_in(*program.function.body.yields[: program.outputs]):
+        if types.is_mutable(result.type) and aliases.group(result).foreign:
             t.refuse("The function returns memory that is not its own.")
     if Texts(aliases.def_use, activity.is_varied).leave(program.function.body.yields):
         t.refuse("The function writes out an active value, whose text the tape has to see.")
-    for group in aliases.groups:
-        if group.writes and (group.external or group.foreign):
+    for group in (each for each in aliases.groups if each.writes):
+        inputs = [member for member in group.members if member in program.inputs]
+        if group.foreign or not all(types.is_array(each.type) for each in inputs):
             t.span = group.writes[0].span
-            t.refuse("The function writes to an array that the tape may read later.")
-    for call in aliases.def_use.statements:
-        if not isinstance(call, Call):
-            continue
-        t.span = call.span
-        if call.effect is Effect.OPAQUE:
-            t.refuse("The function runs code that the compiler cannot see, which may use tensors.")
-        if operations.makes_exception(call) and activity.is_varied(*call.args):
-            t.refuse("The function puts an active value in an exception.")
+            t.refuse("The function changes a list or a dict that the tape may read later.")
 
 
-def _taken_as_constants(t: Tracer, program: Program, def_use: DefUse) -> list[External]:
-    """Return the arrays, and the objects read as the code runs, that must hold nothing active."""
-
-    def is_read(variable: Var) -> bool:
-        users = [use.user for use in def_use.uses.get(variable, ())]
-        is_unpacked = all(isinstance(u, Call) and u.results[0] in program.inputs for u in users)
-        return not (is_unpacked or isinstance(variable.type, types.Num))
-
-    externals = t.externals.variables.values()
-    found = [each for each in externals if type(each.example) is np.ndarray and not each.watched]
-    # The program is a copy, whose parameters come in the order of the tracer's.
-    for parameter, root in zip(
-        program.function.parameters, t.externals.inputs.values(), strict=False
-    ):
-        if any(map(is_read, _parts_of(parameter, def_use, program))):
-            found.append(root)
-    return found
+def _has_tensors(t: Tracer) -> bool:
+    """Tell whether any is the user's own tensor, and no array or stand-in for one."""
+    examples = (tensor.example for tensor, _ in t.externals.tensors or ())
+    return any(not isinstance(each, np.ndarray | np.generic | float | complex) for each in examples)
 
 
-def _parts_of(variable: Var, def_use: DefUse, program: Program) -> list[Var]:
-    """Return an input, and the inputs that are read out of it."""
-    parts = [variable]
-    for part in parts:
-        users = [use.user for use in def_use.uses.get(part, ())]
-        parts += [
-            u.results[0] for u in users if isinstance(u, Call) and u.results[0] in program.inputs
-        ]
-    return parts
+def require_same_tensors(job: Job) -> None:
+    if len(job.tracer.externals.tensors or ()) != len(job.primal.watched):
+        job.tracer.refuse("A rule that the function uses reads a tensor.")

@@ -38,6 +38,13 @@ def hvp(job: Job, layer: Layer) -> None:
     finish(job, job.with_aux(product))
 
 
+def of_step(job: Job, layer: Layer) -> None:
+    """Have a step of the tape take a tangent for each tensor, and give that of each output."""
+    seeds = [new_seed(job, each) for each in job.program.watched]
+    found = [owned(job, tangent) for tangent in push_forward(job, seeds)]
+    finish(job, Pack(tuple, tuple(found)), [*job.seeds, *seeds])
+
+
 def new_seed(job: Job, like: Var) -> Var:
     """Return a parameter for the tangent of an input."""
     seed = Var(tangent_type(like.type), _naming(job).format(like.name))
@@ -67,10 +74,13 @@ def owned(job: Job, derivative: Operand, dtype: np.dtype[np.generic] | None = No
     return copy
 
 
-def finish(job: Job, result: Operand) -> None:
+def finish(job: Job, result: Operand, seeds: Sequence[Var] = ()) -> None:
     """Have the function give `result`, whose derivatives are `owned`."""
     function = job.function
-    function.parameters = list(job.tracer.externals.inputs)  # A rule may have read globals too.
+    function.parameters = [
+        *job.tracer.externals.inputs,
+        *seeds,
+    ]  # A rule may have read globals too.
     function.body = Block([SweepBoundary(job.b.span), *function.body.statements], [result])
     lifting.close_callees(function)
     verifier.after_pass(function)

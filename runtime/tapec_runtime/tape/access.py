@@ -45,6 +45,14 @@ def read(operand: Any) -> tuple[Any, Node | None]:
     return data, node
 
 
+def node_of(operand: Any) -> Node | None:
+    """`read(operand)[1]`, without a copy of the data."""
+    data, node = (operand._primal, operand._node) if isinstance(operand, Value) else (operand, None)
+    if written and isinstance(data, np.ndarray) and (memory := memory_of(data)):
+        return load(memory, data, WHOLE, node)
+    return node
+
+
 def is_active(operand: Any) -> bool:
     """Tell whether a trace that is recording follows any element of a value or an array."""
     if isinstance(operand, Value):

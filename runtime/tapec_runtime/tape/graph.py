@@ -137,7 +137,7 @@ def escaped(error: Exception, traces: Iterable[Trace] | None = None) -> Exceptio
 class Value(Traced):
     """A scalar or an array, with the node under which traces know it, if any does."""
 
-    __slots__ = ("__weakref__", "_primal", "_node")
+    __slots__ = ("__weakref__", "_node", "_primal")
     #: The bare data. Its name is not `_data`, which `np.ma` reads from whatever it is given.
     _primal: Any
     _node: Node | None

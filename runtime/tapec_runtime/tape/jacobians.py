@@ -55,7 +55,9 @@ def pull_rows(
         found = pulled(np.zeros(shape, dtype))
         return [np.zeros((0, *np.shape(found[each]))) if each in found else None for each in nodes]
     if batched and not is_recorded(steps):
-        largest = max(math.prod(np.shape(each._primal)[shared_axes:]) for each in (target, *sources))
+        largest = max(
+            math.prod(np.shape(each._primal)[shared_axes:]) for each in (target, *sources)
+        )
         chunk = chunk or max(1, _BATCH_ELEMENTS // max(largest, 1))
         starts = range(0, count, chunk)
         passes = [pulled(Batch.of_rows(seeds(at, min(at + chunk, count)))) for at in starts]

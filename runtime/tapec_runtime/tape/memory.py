@@ -40,19 +40,22 @@ class Memory:
     """An allocation that was written, with a layer for each trace that has seen a write."""
 
     def __init__(self, root: np.ndarray) -> None:
-        self.root = root
+        self.root, self.shape = root, root.shape
         self.start, stop = byte_bounds(root)
         self.unit = root.real.itemsize
         self.size = (stop - self.start) // self.unit
         self.layers: dict[Trace, np.ndarray] = {}
         self._whole: dict[Trace, list[np.ndarray]] = {}
+        #: The node of the latest store, if that was of the whole allocation.
+        self.latest: Node | None = None
 
     def add_layer(self, trace: Trace) -> None:
-        self.layers[trace] = np.zeros(self.size, _CELL)
+        self.layers[trace], self.latest = np.zeros(self.size, _CELL), None
         self._whole[trace] = [self._cells_of(trace, part) for part in _parts(self.root)]
 
     def drop_layer(self, trace: Trace) -> None:
         del self.layers[trace], self._whole[trace]
+        self.latest = None
 
     def cells(self, trace: Trace, view: np.ndarray) -> list[np.ndarray]:
         """Return views of the cell numbers of the real part and, if any, the imaginary part."""
@@ -77,6 +80,8 @@ class Memory:
     def holds_active(self, view: np.ndarray) -> bool:
         """Tell whether a value that is being recorded was stored in the view."""
         traces = [trace for trace in list(self.layers) if trace.is_recording()]
+        if self.latest is not None and view.size and self.latest.traces == tuple(traces):
+            return True
         if view.dtype.kind not in "fc":
             view = self.root
         return any((part >= FIRST_CELL).any() for t in traces for part in self.cells(t, view))
@@ -192,6 +197,14 @@ def load(memory: Memory, view: np.ndarray, index: Any, node: Node | None) -> Nod
     """Return the node of a copy of `view[index]`. `node` is that of its unwritten elements."""
     followers = recorders((node,)) if node is not None else ()
     layered = [trace for trace in list(memory.layers) if trace.is_recording()]
+    is_whole = view is memory.root and index is WHOLE
+    if (
+        is_whole
+        and view.shape == memory.shape
+        and memory.latest is not None
+        and memory.latest.traces == tuple(layered)
+    ):
+        return memory.latest
     loaded = Node()
     for trace in layered:
         cells = [part[index] for part in memory.cells(trace, view)]
@@ -264,6 +277,9 @@ def new_cells(trace: Trace, count: int) -> int:
 def note_store(memory: Memory, view: np.ndarray, index: Any, value: Any, node: Node | None) -> None:
     """Record that `view[index] = value` has just been carried out."""
     followers = recorders((node,)) if node is not None else ()
+    is_whole = view is memory.root and index is WHOLE and type(value) is np.ndarray
+    is_alike = is_whole and value.shape == view.shape == memory.shape and value.dtype == view.dtype
+    memory.latest = node if is_alike and len(memory.layers) == 1 else None
     for trace in list(memory.layers):
         parts = memory.cells(trace, view)
         numbers: Any = (CONSTANT, CONSTANT)

@@ -45,7 +45,9 @@ class Plan:
             self.reads_values = any(_reads_beyond_g(each) for each in rule.partials if each)
             if count <= 2 and all(rule.partials):
                 # The partials of a sum hand on `g` itself, and need not be called.
-                first, second = (None if count == 2 and _is_g(p) else p for p in (rule.partials * 2)[:2])
+                first, second = (
+                    None if count == 2 and _is_g(p) else p for p in (rule.partials * 2)[:2]
+                )
                 self.for_scalars = first, second, not (rule.discards or rule.overflows)
         elif isinstance(rule, Linear):
             self.reads_values = len(rule.operands) > 1

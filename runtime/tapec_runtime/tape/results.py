@@ -59,12 +59,13 @@ def record_call(
     parents: Sequence[Node | None],
     results: Sequence[Any],
     kind: Kind,
+    make_step: type[CallStep] = CallStep,
 ) -> list[Any]:
     """Record a call with its own pullback as one step, and return its bare results as values."""
     traces = recorders(parents)
     if not traces:
         return [kind._constant(data) for data in results]
-    step = CallStep(pullback)
+    step = make_step(pullback)
     step.node, step.parents = Node(traces), parents
     record(step, traces)
     return parts_of(step.node, results, kind)

@@ -105,7 +105,11 @@ def _pulled_element(step: Any, pending: dict[Any, Any], careful: set[Any]) -> bo
         if step not in pending:
             return True
         shadow, g = pending.get(step.whole), pending[step]
-        if type(shadow) is not Shadow or type(shadow.array) is not ndarray or type(g) is not float64:
+        if (
+            type(shadow) is not Shadow
+            or type(shadow.array) is not ndarray
+            or type(g) is not float64
+        ):
             return False
         shadow.array[step.index] += pending.pop(step)
         return True

@@ -183,7 +183,7 @@ def element(array: Any, index: Any) -> Any:
 
 
 def _is_position(index: Any) -> bool:
-    return type(index) is tuple and _INTEGERS.issuperset(map(type, index)) or type(index) is intp
+    return (type(index) is tuple and _INTEGERS.issuperset(map(type, index))) or type(index) is intp
 
 
 def stored_element(array: Any, index: Any, value: Any) -> bool:
@@ -192,7 +192,9 @@ def stored_element(array: Any, index: Any, value: Any) -> bool:
     number, node = (value._primal, value._node) if type(value) is Standin else (value, None)
     if type(data) is not ndarray or data.dtype is not _FLOAT64 or type(number) not in FLOATS:
         return False
-    if not (data.ndim == 1 if type(index) is int else _is_position(index) and data[index].ndim == 0):
+    if not (
+        data.ndim == 1 if type(index) is int else _is_position(index) and data[index].ndim == 0
+    ):
         return False
     memory = memory_of(data)
     if memory is None or len(memory.layers) != 1 or len(context.traces) != 1:
@@ -202,7 +204,7 @@ def stored_element(array: Any, index: Any, value: Any) -> bool:
         return False
     if (trace := traces[0]) is not context.traces[0] or trace.owner is not EVERY_THREAD:
         return False
-    data[index] = number
+    data[index], memory.latest = number, None
     cell = CONSTANT
     if node is not None:
         cell = new_cells(trace, 1)

@@ -71,7 +71,9 @@ class Snapshot:
     def changes(self) -> list[Any]:
         """Return a key for each thing that has changed. Snapshots agree on the keys."""
         spaces = self._spaces.items()
-        attributes = [(key, name) for key, x in spaces for name in x.changes() if name in self.names]
+        attributes = [
+            (key, name) for key, x in spaces for name in x.changes() if name in self.names
+        ]
         return [key for key, (is_same, _) in self._saved.items() if not is_same()] + attributes
 
     def covers(self, key: Any) -> bool:
@@ -214,7 +216,9 @@ class _Space:
     def __init__(self, holder: Any) -> None:
         self._holder, cls = holder, type(holder)
         bases = (vars(base) for base in cls.__mro__ if "__slots__" in vars(base))
-        self._slots = [x for base in bases for x in base.values() if type(x) is MemberDescriptorType]
+        self._slots = [
+            x for base in bases for x in base.values() if type(x) is MemberDescriptorType
+        ]
         self._saved = self._now()
         self._unvisited = set(self._saved)
 

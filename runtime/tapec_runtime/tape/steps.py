@@ -274,6 +274,12 @@ class CallStep(Step):
         return [cotangent if is_asked else None for cotangent, is_asked in pairs]
 
 
+class CompiledStep(CallStep):
+    """A call whose pullback the compiler has made."""
+
+    __slots__ = ()
+
+
 class RefusedStep(Step):
     """Stands for a dependence that is not followed, and raises if a sweep has to cross it."""
 
@@ -289,7 +295,7 @@ class RefusedStep(Step):
 def is_foreign(step: Step) -> bool:
     """Tell whether a step's pullback may be the user's, which need not be differentiable."""
     if not isinstance(step, RuleStep):
-        return isinstance(step, CallStep)
+        return isinstance(step, CallStep) and type(step) is not CompiledStep
     rule: Any = step.plan.rule
     parts = getattr(rule, "partials", None) or getattr(rule, "transposes", {}).values()
     modules = (getattr(part, "__module__", "") for part in parts or [rule.pullback] if part)

@@ -12,20 +12,19 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels, nans
-from tapec_runtime.batching import sparing_lanes
-from tapec_runtime.kernels.indexing import is_basic
 from tapec_runtime.singular.events import Kind, current
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch, row_by_row
 from tapec_runtime.tape.checkpoint_segments import Segment
 from tapec_runtime.tape.graph import Node, Trace, Value, context, plain, recorders, wrap
-from tapec_runtime.tape.memory import StoreStep, release
+from tapec_runtime.tape.memory import StoreStep
 from tapec_runtime.tape.nan_origins import Inquiry
 from tapec_runtime.tape.scalars import ElementStep, ScalarStep, sweep_scalars
 from tapec_runtime.tape.shadows import Shadow
 from tapec_runtime.tape.steps import (
     AdjointStep,
     CallStep,
+    CompiledStep,
     LinearStep,
     Parts,
     Picked,
@@ -204,7 +203,7 @@ def _is_zero(g: Any) -> bool:
 
 def _pull_batch(step: Step, g: Any, wanted: set[Any], careful: bool) -> Any:
     pull = functools.partial(step.pull, wanted=wanted, careful=careful, lift=None)
-    if type(step) is not CallStep:
+    if type(step) not in (CallStep, CompiledStep):
         try:
             cotangents = pull(g)
         except (TypeError, ValueError, AttributeError):

@@ -1,0 +1,150 @@
+"""Traces `with` blocks: for the user's classes and generators, and a few of the libraries' own."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gast
+import numpy as np
+
+from tapec.frontend import (
+    calls,
+    contents,
+    exceptions,
+    expressions,
+    objects,
+    operands,
+    outside,
+    statements,
+)
+from tapec.frontend.control import Action
+from tapec.frontend.frames import Consumer
+from tapec.frontend.tracer import Tracer
+from tapec.frontend.values import DYNAMIC, Fixed, Partial, Ref, Value
+from tapec.ir import types
+from tapec.ir.nodes import NONE, Const, Operand, is_constant
+
+# The code of every function that `contextlib.contextmanager` has decorated.
+_DECORATED = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type,attr-defined]
+
+
+def statement(t: Tracer, node: Any, position: int = 0) -> None:
+    """Trace a `with` statement, from one of its items on."""
+    if position == len(node.items):
+        statements.run(t, node.body)
+        return
+    item = node.items[position]
+
+    def body(entered: Value) -> None:
+        if item.optional_vars:
+            statements.assign(t, item.optional_vars, entered)
+        statement(t, node, position + 1)
+
+    with t.at(item.context_expr):
+        if isinstance(item.context_expr, gast.Call):
+            callee, args, kwargs = expressions.parts_of_call(t, item.context_expr)
+            if _by_meaning(t, callee, args, kwargs, body):
+                return
+            manager = calls.call(t, callee, args, kwargs)
+        else:
+            manager = expressions.evaluate(t, item.context_expr)
+        _by_protocol(t, manager, body)
+
+
+def _by_meaning(
+    t: Tracer, callee: Value, args: Sequence[Value], kwargs: dict[str, Value], body: Any
+) -> bool:
+    """Trace the block if its manager comes from a function that is known. Tells whether it did."""
+    if is_constant(callee, np.errstate) and not args:
+        _with_errstate(
+            t, {key: operands.static(t, x) for key, x in kwargs.items()}, partial(body, NONE)
+        )
+    elif is_constant(callee, contextlib.nullcontext) and len(args) + len(kwargs) < 2:
+        body([*args, *kwargs.values(), NONE][0])
+    elif is_constant(callee, contextlib.suppress) and not kwargs:
+        classes = operands.literal(t, Fixed(tuple(args)))
+        if classes is DYNAMIC or not all(map(inspect.isclass, classes)):
+            return False
+        handler = exceptions.Handler(classes, lambda _: None, reads_error=False)
+        exceptions.protected(t, partial(body, NONE), [handler], lambda: None)
+    elif isinstance(callee, Partial):
+        return _by_meaning(t, callee.function, [*callee.args, *args], callee.kwargs | kwargs, body)
+    elif generator := _decorated(t, callee):
+        _with_generator(t, generator, args, kwargs, body)
+    else:
+        return False
+    return True
+
+
+def _with_errstate(t: Tracer, modes: dict[str, Any], body: Action) -> None:
+    if not all(isinstance(mode, str) for mode in modes.values()):
+        _refuse(t)
+    outer = t.span
+    settings = modes if "all" in modes else dict(outer.errstate) | modes
+    t.span = dataclasses.replace(outer, errstate=tuple(settings.items()))
+    try:
+        body()
+    finally:
+        t.span = outer
+
+
+def _decorated(t: Tracer, callee: Value) -> Ref | None:
+    """Return the generator function behind a `contextmanager`."""
+    external = callee.external if isinstance(callee, Ref) else None
+    if not external or getattr(external.example, "__code__", None) is not _DECORATED:
+        return None
+    t.externals.require_identity(t.externals.attribute(external, "__code__"))
+    found = contents.field(t, outside.cell(t, external, 0, external.hint), "cell_contents")
+    is_generator = isinstance(found, Ref) and inspect.isgeneratorfunction(
+        found.external and found.external.example
+    )
+    return found if is_generator else None  # type: ignore[return-value]
+
+
+def _with_generator(
+    t: Tracer, generator: Ref, args: Sequence[Value], kwargs: dict[str, Value], body: Any
+) -> None:
+    """Inline the generator, with the block at its one `yield`."""
+    frame, depth, place, entered = t.frame, t.depth, (list(t.frames), t.path, t.node), []
+
+    def receive(value: Value) -> None:
+        if t.depth > depth or entered:
+            _refuse(t)
+        entered.append(value)
+        inner, outer = (t.frames, t.path, t.node), frame.catchers
+        (t.frames, t.path, t.node), frame.catchers = place, (*outer, None)
+        try:
+            body(value)
+        finally:
+            (t.frames, t.path, t.node), frame.catchers = inner, outer
+
+    calls.inline(t, generator, args, kwargs, Consumer(frame, receive, is_managed=True))
+    if not entered:
+        _refuse(t)
+
+
+def _by_protocol(t: Tracer, manager: Value, body: Any) -> None:
+    enter, leave = (objects.special_method(t, manager, name) for name in ("__enter__", "__exit__"))
+    if enter is None or leave is None:
+        _refuse(t)
+    assert enter and leave
+
+    def cleanup(error: Value | None) -> Operand | None:
+        if error is None:
+            calls.call(t, leave, [NONE, NONE, NONE])
+            return None
+        kind = calls.call(t, Const(type), [error])
+        traceback = t.emit(getattr, [operands.operand(t, error), Const("__traceback__")], types.ANY)
+        return operands.truth(t, calls.call(t, leave, [kind, error, traceback]))
+
+    entered = calls.call(t, enter, [])
+    exceptions.with_cleanup(t, partial(body, entered), cleanup, may_recover=True)
+
+
+def _refuse(t: Tracer) -> None:
+    t.refuse("The compiler cannot differentiate through this `with` statement.")
