@@ -174,6 +174,8 @@ _rules: dict[Any, Rule] = {}
 _unhashable: dict[int, tuple[Any, Rule]] = {}
 # By `id`. They are facts about a function, and so outlast a rule that a user replaces.
 _traits: dict[int, Trait] = {}
+#: See `draw_named`.
+draws: dict[str, Function] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
 _awaited = ["numpy"]
@@ -228,6 +230,12 @@ def lookup(function: Any) -> Rule | None:
         _load_families()
     # Another thread may have finished loading since the first look.
     return _rules.get(function)
+
+
+def draw_named(method: str) -> Function | None:
+    """Return the differentiable form of a method of NumPy's generators, which takes one first."""
+    _load_families()
+    return draws.get(method)
 
 
 def has_trait(function: Any, traits: Trait) -> bool:

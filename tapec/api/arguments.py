@@ -14,6 +14,8 @@ from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import ArgumentError, OptionError
 
 Wrt = Slot | tuple[Slot, ...]
+#: A call's arguments, its keywords, and the slots of those that are differentiated.
+Bound = tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]
 
 
 def checked_wrt(function: Any, wrt: Any) -> Wrt:
@@ -38,9 +40,7 @@ def checked_wrt(function: Any, wrt: Any) -> Wrt:
     return wrt
 
 
-def bind(
-    function: Any, wrt: Wrt, args: Sequence[Any], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]:
+def bind(function: Any, wrt: Wrt, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound:
     """Return a call's arguments, with those named by `wrt` made floating-point, and their slots."""
     if _needs_no_change(named := wrt if isinstance(wrt, tuple) else (wrt,), args):
         return tuple(args), dict(kwargs), named
@@ -66,7 +66,7 @@ def _needs_no_change(named: tuple[Slot, ...], args: Sequence[Any]) -> bool:
     return len(set(named)) == len(named)
 
 
-def sketch(function: Any, wrt: Wrt) -> tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]:
+def sketch(function: Any, wrt: Wrt) -> Bound:
     """Like `bind`, for a call whose arguments are floating-point, of unknown rank."""
     required = [each for each in parameters_of(function).values() if each.default is each.empty]
     args = [0.0 for each in required if each.kind < each.VAR_POSITIONAL] or [0.0]

@@ -39,7 +39,7 @@ _specialisations: weakref.WeakKeyDictionary[CodeType, list[_Callee]] = weakref.W
 
 
 class _Callee(Specialisation):
-    """`inputs(function, args, kwargs)` gives the code's arguments and the step's objects, or `MISS`."""
+    """`inputs(function, args, kwargs)` gives the code's arguments and the step's, or `MISS`."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request, "auto")
@@ -118,12 +118,12 @@ def _callee_for(
             is_outgrown = (
                 callee.error and callee.error.is_postponed and callee.allowance < allowance
             )
-            if callee.kind == (layers, probes) and not is_outgrown:
-                if (inputs := callee.inputs(*call)) is not MISS:
-                    return callee, inputs, False
+            is_apt = callee.kind == (layers, probes) and not is_outgrown
+            if is_apt and (inputs := callee.inputs(*call)) is not MISS:
+                return callee, inputs, False
         if len(known) >= _MOST_SPECIALISATIONS:
             raise CompileError(f"{call[0].__name__} is called in too many different ways.")
-        assumptions = Assumptions(no_errors=False)
+        assumptions = Assumptions(no_errors=False, still_tables=False)
         request = Request(
             *call, layers, assumptions=assumptions, probes=probes, allowance=allowance
         )
@@ -141,7 +141,7 @@ def compiled_call(
     assert callee.compiled
     assert callee.step
     return CompiledCall(
-        TapeStep(*objects, *callee.step[5:]),  # type: ignore[arg-type]
+        TapeStep._make([*objects, *callee.step[5:]]),
         callee.compiled.seeded,
         functools.partial(callee.run, inputs, call),
         callee.restart and functools.partial(saved, callee.restart, inputs),

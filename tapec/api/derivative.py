@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec.api import arguments, policy
-from tapec.api.arguments import Wrt
+from tapec.api.arguments import Bound, Wrt
 from tapec.artifacts import guards
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.guards import Equals, HasClass, Known
@@ -216,7 +216,7 @@ class Derivative:
         return functools.partial(self._counted, found, cause if is_caught else None, *call)
 
     def _replace(
-        self, found: Specialisation, call: Any, allowed: Assumptions, allowance: float
+        self, found: Specialisation, call: Bound, allowed: Assumptions, allowance: float
     ) -> Specialisation:
         with compiling, collector.paused():
             made, kept = self._new_specialisation(*call, allowed, allowance), self._kept(call[2])
@@ -232,7 +232,7 @@ class Derivative:
             found.record.work += self._work - before
         is_slow = self._work >= policy.WORK_BEFORE_WARNING and self._work - before > 1000
         if is_slow and not self._has_warned and self._backend != "tape":
-            policy.warn_of_tape(found and found.error, self._paths or (), caught)
+            policy.warn_of_tape(found.error if found else None, self._paths or (), caught)
             self._has_warned = True
         return result
 
@@ -399,16 +399,15 @@ class Derivative:
     ) -> Specialisation:
         """Like `_described`, however long that takes. Code that `stands_alone` has no tape."""
         found = self._described(args, kwargs)
-        if (found.error and found.error.is_postponed) or (stands_alone and found.restart):
-            call = (
-                self._bound(args, kwargs)
-                if args or kwargs
-                else arguments.sketch(self.primal, self._wrt)
-            )
-            return self._new_specialisation(*call, Assumptions(may_restart=not stands_alone))
-        return found
+        needs_tapec = bool(found.restart) or found.relies_on.still_tables
+        if not ((found.error and found.error.is_postponed) or (stands_alone and needs_tapec)):
+            return found
+        is_given = bool(args or kwargs)
+        call = self._bound(args, kwargs) if is_given else arguments.sketch(self.primal, self._wrt)
+        allowed = Assumptions(may_restart=not stands_alone, still_tables=not stands_alone)
+        return self._new_specialisation(*call, allowed)
 
-    def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound:
         return arguments.bind(self.primal, self._wrt, args, kwargs)
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:

@@ -31,7 +31,7 @@ class Record:
     def __init__(self, allowance: float, has_rival: bool) -> None:
         """With `has_rival`, it is compiled, but the tape's stretches may be quicker."""
         self.allowance, self.work, self.misses = allowance, 0, 0
-        #: The times of its own calls, and of those that the tape made instead. None once one has won.
+        #: The times of its own calls, and of the tape's in their place. None once one has won.
         self.race: tuple[list[float], list[float]] | None = ([], []) if has_rival else None
         self.prefers_tape = False
 
@@ -64,8 +64,7 @@ def warn_of_tape(
     error: CompileError | None, paths: Sequence[Path], caught: Exception | None
 ) -> None:
     """Say which line keeps a function on the tape, and what to do."""
-    refusals = [path.error for path in paths if path.error and path.lines] or [error]
-    cause = refusals[0]
+    cause = next((path.error for path in paths if path.error and path.lines), error)
     if cause is None or cause.location is None:
         return
     place = cause.location

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Assumptions(NamedTuple):
-    """What the compiler may take for granted. The code checks each as it runs, and gives way."""
+    """What the compiler may take for granted. Where one fails, other code makes the call."""
 
     #: A power of Python's floats is real.
     real_powers: bool = True
@@ -28,6 +28,8 @@ class Assumptions(NamedTuple):
     known_branches: bool = False
     #: The tape is at hand to take a call over. It is not for an exported module.
     may_restart: bool = True
+    #: No outside DataFrame or Series changes during the call, so the guard may read from them.
+    still_tables: bool = True
 
 
 class Undoing(NamedTuple):
@@ -52,16 +54,20 @@ class Capture(NamedTuple):
 
 
 class TapeStep(NamedTuple):
-    """What the tape must know of a compiled function to make it one step."""
+    """What the tape must know of a compiled function to make it one step.
+
+    The first five fields hold terms of the guard, and for one call the objects that those give.
+    """
 
     #: The tensors and active arrays that it reads, and the objects that must hold nothing active.
-    tensors: list[Term]
-    objects: list[Term]
+    tensors: list[Any]
+    objects: list[Any]
     #: Its arrays of floats that it only reads as constants, and those that it writes.
-    constants: list[Term]
-    written: list[Term]
-    #: Its result is the function's value, and then a new value for this key of each of these objects.
-    holders: list[Term]
+    constants: list[Any]
+    written: list[Any]
+    #: Its result is the function's value and then, for a key of each of these objects, whether it
+    #: was assigned to and its value.
+    holders: list[Any]
     keys: list[Any]
     #: Whether each leaf that takes a cotangent, and then each written array, depends on a tensor.
     varied: list[bool]

@@ -37,7 +37,7 @@ from tapec.fallback.routes import (
 from tapec.fallback.session import current, note
 from tapec.fallback.standard import adapted, as_is, pairs
 from tapec_runtime.packages import library_of
-from tapec_runtime.registry import lookup
+from tapec_runtime.registry import draw_named, lookup
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.graph import context
 from tapec_runtime.tape.object_arrays import is_object_array
@@ -258,9 +258,7 @@ def _vectorized(vectorized: Any) -> Function | None:
 
 @_adapts(np.random.Generator, np.random.RandomState)
 def _random_method(method: Any) -> Function | None:
-    from tapec_runtime.rules.draws import DRAWS
-
-    draw = DRAWS.get(method.__name__)
+    draw = draw_named(method.__name__)
     if draw is None:
         return None
 

@@ -114,6 +114,8 @@ def attempt(
     if not compiled.save and (is_quiet or may_repeat):
         return DECLINED
     nodes = [node_of(tensor) for tensor in step.tensors]
+    if len({*context.traces, *recorders(nodes)}) > max(len(context.traces), 1):
+        return DECLINED  # On a library's thread, only the tensors know of the outer tape.
     owners = {id(plain(tensor)): node for tensor, node in zip(step.tensors, nodes, strict=True)}
     varied = step.varied[len(step.may_be_ints) :]
     memories = [
@@ -146,8 +148,9 @@ def attempt(
     for at, result in zip(places, results, strict=False):
         leaves[at] = leaves[at] if _is_known_memory(leaves[at], compiled) else settled(result)
     value, *changed = nests.refill(whole, iter(leaves))
-    for holder, key, each in zip(step.holders, step.keys, changed, strict=True):
-        HOOKS["setitem" if isinstance(holder, (list, dict)) else "assign"](holder, key, each)
+    for holder, key, (is_made, each) in zip(step.holders, step.keys, changed, strict=True):
+        if is_made:
+            HOOKS["setitem" if isinstance(holder, (list, dict)) else "assign"](holder, key, each)
     return value
 
 

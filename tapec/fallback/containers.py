@@ -188,9 +188,9 @@ def attribute(instance: Any, name: str) -> Any:
         return getattr(instance, name)
     if written and buffers.is_ctypes(instance):
         buffers.require_no_window(instance)
-    if issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY:
-        if special(instance, name) is getattr(np.ndarray, name):
-            return attribute(np.ndarray.view(instance, np.ndarray), name)
+    is_of_memory = issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY
+    if is_of_memory and special(instance, name) is getattr(np.ndarray, name):
+        return attribute(np.ndarray.view(instance, np.ndarray), name)
     if cls is super:
         order = instance.__self_class__.__mro__
         later = order[order.index(instance.__thisclass__) + 1 :]

@@ -230,7 +230,7 @@ def _variable(name: str, at: Any, context: Any = ast.Load) -> ast.Name:
 
 
 def _from_template(text: str, at: Any, **parts: Any) -> list[Any]:
-    """Parse statements, and put trees in the place of their names, or of statements that are one."""
+    """Parse statements, and put trees in the place of names, or of statements that are a name."""
 
     class Fill(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> Any:
@@ -301,12 +301,12 @@ class _Rewriter:
         if kind in _LEAVES or not isinstance(original, ast.AST):
             return original
         if kind is ast.ClassDef or kind is ast.FunctionDef:
-            owner = original.name if kind is ast.ClassDef else self._owner
+            owner = getattr(original, "name", "") if kind is ast.ClassDef else self._owner
             inner = _Rewriter(owner, self._file, self._plan, self._constants)
             if self._plan and kind is ast.FunctionDef:
                 inner._stretches = self._plan.stretches(original)
             return inner._copied(original)
-        if kind is ast.AugAssign:
+        if isinstance(original, ast.AugAssign):
             return self._augmented(original)
         return self._rewritten(self._copied(original))
 
@@ -355,7 +355,7 @@ class _Rewriter:
                 "test": body[0].test,
             }
             body[0].test = _from_template(test, first.test, mark=mark, **parts)[0].value
-        targets = [_variable(name, first, ast.Store) for name in stretch.outputs]
+        targets: list[ast.expr] = [_variable(name, first, ast.Store) for name in stretch.outputs]
         return hoisted + _from_template(
             _OFFER + ("return mark[0]" if stretch.is_last else "outputs = mark"),
             first,
@@ -399,8 +399,8 @@ class _Rewriter:
                 node.context_expr = _hook("manager", manager, manager, _constant(shape, manager))
             case ast.If() if self._plan:
                 for holds, arm in ((True, node.body), (False, node.orelse)):
-                    name = _constant(coverage.arm(self._file, node, holds), node)
-                    arm.insert(0, ast.Expr(_hook("taken", node, name), **_place(node)))
+                    which = _constant(coverage.arm(self._file, node, holds), node)
+                    arm.insert(0, ast.Expr(_hook("taken", node, which), **_place(node)))
             case ast.ExceptHandler():
                 node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
             case ast.Assign(targets, _) if any(_shape(each) is not None for each in targets):

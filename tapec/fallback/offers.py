@@ -1,7 +1,7 @@
 """Decides when a stretch is compiled: once its work on the tape has earned the wait.
 
-Instrumented code calls `offer` as it comes to a stretch. That gives the stretch's results, if it has
-run compiled, or else a mark, which goes to `count` when the tape is done with it.
+Instrumented code calls `offer` as it comes to a stretch. That gives the stretch's results, if it
+has run compiled, or else a mark, which goes to `count` when the tape is done with it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from tapec_runtime.tape.labels import has_labels
 #: Work is counted in operations on single numbers. The tape does this much in about a tenth of the
 #: time that a short compile takes.
 WORK_BEFORE_COMPILING = 20_000
-#: What one compiled step costs the tape, and how many elements of an array cost as much as a number.
+#: What one compiled step costs the tape, and how many elements of an array cost what a number does.
 _STEP_WORK, _ELEMENTS = 60, 500
 #: The statements that may be traced in vain for each unit of work, and what any attempt counts as.
 _CREDIT_PER_WORK, _LEAST_EFFORT = 1 / 25, 500

@@ -49,7 +49,7 @@ def active_within(roots: Iterable[Any], code: bool = False) -> Iterator[Any]:
             if library_of(thing) is None:
                 pending += [*vars(thing).values(), *thing.__bases__]
         elif not issubclass(cls, ModuleType):
-            if written and _is_extension(cls):
+            if written and _is_extension(cls):  # type: ignore[arg-type]
                 yield from _pointed_at_by(thing)
             parts = gc.get_referents(thing)
             if not _LEAVES.issuperset(map(type, parts)):

@@ -1,8 +1,8 @@
-"""Finds the parts of a taped function that can be compiled on their own, and makes functions of them.
+"""Finds the parts of a taped function that can be compiled apart, and makes functions of them.
 
-A *stretch* is a loop, or a run of statements between two that the compiler has refused. Instrumented
-code offers each one as it gets there. So one dynamic line costs its own time, and the code after it
-is compiled for the types that the line really gave.
+A *stretch* is a loop, or a run of statements between two that the compiler has refused.
+Instrumented code offers each one as it gets there. So one dynamic line costs its own time, and the
+code after it is compiled for the types that the line really gave.
 """
 
 from __future__ import annotations
@@ -60,11 +60,14 @@ class Stretch:
 
     def _hoisting(self, node: Any) -> ast.expr:
         is_lazy = type(node) is ast.Call and getattr(node.func, "id", None) in _LAZY
-        if is_lazy and not any(type(each) is ast.Starred for each in node.args):
-            if all(type(each.value) is ast.Constant for each in node.keywords):
-                node = copy.copy(node)
-                node.args = list(map(self._hoisting, node.args))
-                return node  # type: ignore[no-any-return]
+        if (
+            is_lazy
+            and not any(type(each) is ast.Starred for each in node.args)
+            and all(type(each.value) is ast.Constant for each in node.keywords)
+        ):
+            node = copy.copy(node)
+            node.args = list(map(self._hoisting, node.args))
+            return node  # type: ignore[no-any-return]
         name = f"_items_{self.lines.start}_{len(self.hoisted)}"
         self.hoisted[name] = node
         return ast.copy_location(ast.Name(name, ast.Load()), node)

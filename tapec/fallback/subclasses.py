@@ -17,11 +17,11 @@ import numpy as np
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.nests import list_leaves, map_lists
 from tapec_runtime.registry import name_of
-from tapec_runtime.tape.access import ORDINARY_ARRAYS, read
-from tapec_runtime.tape.graph import Value, escaped, is_inexact, plain, recorders, root_of, wrap
+from tapec_runtime.tape.access import ORDINARY_ARRAYS, is_active, read
+from tapec_runtime.tape.graph import escaped, is_inexact, plain, recorders, root_of, wrap
 from tapec_runtime.tape.memory import WHOLE, note_store, prepare_store
 from tapec_runtime.tape.steps import like
-from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.tape.tensor import Standin, Tensor
 
 Function = Callable[..., Any]
 
@@ -50,11 +50,11 @@ def _has_own_methods(cls: type) -> bool:
 
 
 def implementation(function: Any, arguments: Sequence[Any]) -> FunctionType | None:
-    """Return the Python behind a function of NumPy's, if that may reach an operand's own methods."""
+    """Return the Python behind a function of NumPy's, if it may reach an operand's own methods."""
     found = getattr(function, "__wrapped__", function)
     if type(found) is not FunctionType or str(found.__module__).startswith(_CONVERTING):
         return None
-    classes = {type(each) for each in list_leaves(arguments) if is_subclassed(each)}
+    classes: set[Any] = {type(each) for each in list_leaves(arguments) if is_subclassed(each)}
     is_numpys = str(found.__globals__.get("__name__")).startswith("numpy")
     return found if is_numpys and any(map(_has_own_methods, classes)) else None
 
@@ -145,7 +145,10 @@ def viewed(array: Any, *args: Any, **kwargs: Any) -> Any:
         is_same = type(data.view(*args, **kwargs)) is type(data)
         return array if is_same else array._exposed("its .view").view(*args, **kwargs)
     result = np.ndarray.view(data, *args, **kwargs)
-    if isinstance(array, Value):
+    if result.dtype != data.dtype and is_active(array):
+        cause = f"np.ndarray.view reads the bytes of an active array as {result.dtype}."
+        raise escaped(NoRuleError(cause, "Use .astype, .real and .imag, which carry derivatives."))
+    if isinstance(array, Tensor):
         if type(result) is np.ndarray and result.dtype == array.dtype:
             return array[...]
         held(array)

@@ -42,6 +42,7 @@ from tapec.frontend import (
     recursion,
     source,
     statements,
+    tables,
 )
 from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
@@ -99,7 +100,8 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
     if (result := intrinsics.call(t, function, args, kwargs)) is not None:
         return result
     if registry.lookup(function):
-        return numeric.apply(t, function, args, kwargs)
+        frozen.note(t, result := numeric.apply(t, function, args, kwargs), function, args, kwargs)
+        return result
     if packages.package_of(function) == "tapec" and (own := getattr(function, "_trace", None)):
         # What is built on the compiler, as `implicit` is, says itself how it is traced.
         return own(t, args, kwargs)  # type: ignore[no-any-return]
@@ -186,6 +188,8 @@ def _method(
         sink(t, Method(name), [receiver, *args], kwargs, types.NONE)
         return NONE
     if (result := randomness.method(t, held, name, args, kwargs)) is not None:
+        return result
+    if (result := tables.method(t, held, name, args, kwargs)) is not None:
         return result
     if (result := frozen.method(t, held, name, args, kwargs)) is not None:
         return result

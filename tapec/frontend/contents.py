@@ -16,7 +16,7 @@ from tapec.artifacts import guards
 from tapec.frontend import classes, outside
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Ref, Value
+from tapec.frontend.values import TRUE, Ref, Value
 from tapec.ir import types
 from tapec.ir.nodes import (
     NONE,
@@ -211,6 +211,7 @@ def write_through(t: Tracer, ref: Ref, key: Any, value: Operand) -> None:
     assert ref.external
     if t.may_restart:
         t.rely_on("may_restart")
+        t.write(t.pending, (ref, key), TRUE)
     else:
         write(t, ref, key, value)
     t.first_outside_write = t.first_outside_write or t.span

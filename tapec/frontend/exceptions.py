@@ -1,9 +1,9 @@
 """Traces `try` blocks. The IR has no handlers, so an exception is either a jump or a restart.
 
-A `raise` that the trace can see becomes a jump, by the flags that `return` uses. Any other exception
-leaves the compiled code, and the call is undone and made again: see `restarts`. The first program
-assumes that none will, and costs what it would without the `try`. The second tests ahead for the
-usual ones, such as a division by zero.
+A `raise` that the trace can see becomes a jump, by the flags that `return` uses. Any other
+exception leaves the compiled code, and the call is undone and made again: see `restarts`. The first
+program assumes that none will, and costs what it would without the `try`. The second tests ahead
+for the usual ones, such as a division by zero.
 """
 
 from __future__ import annotations
@@ -233,7 +233,7 @@ def _catcher_for(catchers: Sequence[Any], kind: type | None) -> tuple[_Catcher, 
 
 
 def guarded(t: Tracer, action: Callable[[], Any], is_simple: bool = False) -> Any:
-    """Trace a statement inside a `try` block, with a jump for each `raise` that the block catches."""
+    """Trace a statement inside a `try` block, with a jump for each `raise` that it catches."""
     catchers, found = t.frame.catchers, t.block.statements
     before, outcomes, start = dict(t.heap), t.outcomes, len(found)
     try:
@@ -340,6 +340,7 @@ def spell_out(t: Tracer, function: Any, args: Sequence[Operand]) -> bool:
     """Spell out when a call raises, if a `try` block is waiting for that. Tells whether it did."""
     if t.facts.assumptions.no_errors or t.span.derived or not any(x.catchers for x in t.frames):
         return False
+    kind: type[Exception]
     if function is operator.getitem:
         is_dict = operations.is_dict(args[0].type)
         is_sized = types.is_array(args[0].type) or isinstance(args[0].type, types.Container)

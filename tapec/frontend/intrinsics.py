@@ -277,6 +277,10 @@ def _accumulate(
     return _iterator(t, itertools.accumulate, iterable, func, last=1)
 
 
+def _count(t: Tracer, start: Value | None = None, step: Value | None = None) -> Value | None:
+    return iterators.lazy(t, itertools.count, [start or Const(0), step or Const(1)])
+
+
 _intrinsics.update(
     {
         map: lambda t, function, iterable, /, *more: _iterator(
@@ -291,9 +295,7 @@ _intrinsics.update(
         itertools.chain.from_iterable: lambda t, iterables, /: _iterator(
             t, itertools.chain.from_iterable, iterables
         ),
-        itertools.count: lambda t, start=Const(0), step=Const(1): iterators.lazy(
-            t, itertools.count, [start, step]
-        ),
+        itertools.count: _count,
         itertools.takewhile: lambda t, test, iterable, /: _iterator(
             t, itertools.takewhile, test, iterable, first=1
         ),

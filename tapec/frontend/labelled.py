@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.frontend import calls, label_checks
+from tapec.frontend import calls, label_checks, tables
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Closure, Fixed, Partial, Ref, Value
 from tapec.ir import types
@@ -39,10 +39,15 @@ def as_plain(t: Tracer, value: Value) -> Value:
     is_pandas = kind is not None and kind.__module__.startswith("pandas")
     if not is_pandas and (kind is not None or t.has_other_arithmetic):
         return value  # The activity analysis refuses it.
+    return converted(t, value)
+
+
+def converted(t: Tracer, value: Var) -> Var:
     if t.labels is None:
         t.labels = Var(types.Object(dict), "labels")
         t.externals.prologue.statements.append(Call([t.labels], dict, [], {}, t.span))
-    return t.emit(kernels.plain, [value, t.labels], types.Num(), Effect.ORDERED)
+    known = tables.array_type(t, value)
+    return t.emit(kernels.plain, [value, t.labels], known or types.Num(), Effect.ORDERED)
 
 
 def may_have_labels(t: Tracer, value: Value) -> bool:
@@ -52,7 +57,8 @@ def may_have_labels(t: Tracer, value: Value) -> bool:
 
 def hides_class(t: Tracer, kind: types.Num) -> bool:
     """Tell whether the user's code may see a pandas object where the type says an array."""
-    return bool(t.labels) and not (t.in_library or kind.is_scalar or kind.is_exact)
+    is_array = kind.is_exact and not t.relied_on.still_tables
+    return bool(t.labels) and not (t.in_library or kind.is_scalar or is_array)
 
 
 def as_sequence(t: Tracer, value: Value) -> Value:

@@ -110,7 +110,8 @@ def _with_generator(
     t: Tracer, generator: Ref, args: Sequence[Value], kwargs: dict[str, Value], body: Any
 ) -> None:
     """Inline the generator, with the block at its one `yield`."""
-    frame, depth, place, entered = t.frame, t.depth, (list(t.frames), t.path, t.node), []
+    frame, depth, place = t.frame, t.depth, (list(t.frames), t.path, t.node)
+    entered: list[Any] = []
 
     def receive(value: Value) -> None:
         if t.depth > depth or entered:

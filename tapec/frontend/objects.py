@@ -33,6 +33,7 @@ from tapec.frontend import (
     operands,
     outside,
     prelude,
+    tables,
 )
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import Closure, Fixed, Maybe, Partial, Ref, Value, may_be_unbound
@@ -151,6 +152,8 @@ def attribute(t: Tracer, holder: Value, name: str) -> Value:
             t.refuse_whole(_OF_A_CLOSURE)
         case Fixed() | Ref() if isinstance(getattr(holder.kind, name, None), _C_METHODS):
             return Partial(Const(Method(name)), (holder,))
+    if (value := tables.attribute(t, holder, name)) is not None:
+        return value
     held = operands.operand(t, holder, kept=not containers.is_list(holder))
     return t.emit(getattr, [held, Const(name)], types.ANY, Effect.ORDERED)
 

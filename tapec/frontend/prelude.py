@@ -363,7 +363,7 @@ class DefaultDict:
 
 
 LIST_METHODS = {"extend": extend, "reverse": reverse, "clear": clear, "sort": sort, "copy": listed}
-DICT_METHODS = {
+DICT_METHODS: dict[str, Any] = {
     "get": get,
     "setdefault": setdefault,
     "pop": pop,

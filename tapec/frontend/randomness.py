@@ -1,4 +1,4 @@
-"""Traces NumPy's random draws. They have types, so that a loop which draws compiles like any other."""
+"""Traces NumPy's random draws. They have types, so a loop that draws compiles like any other."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect, Method, Operand
 from tapec.system.lean import dataclass
-from tapec_runtime import packages
+from tapec_runtime import packages, registry
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,10 @@ def _reparameterised(
     """Trace a draw that an active value reaches as a function of one that none does."""
     if t.in_library or t.site not in t.facts.active:
         return None
-    from tapec_runtime.rules.draws import DRAWS
-
-    if name not in DRAWS:
+    if (draw := registry.draw_named(name)) is None:
         return None
     return t.either(
-        lambda: calls.inline(t, Const(DRAWS[name]), [generator, *args], kwargs), lambda reason: None
+        lambda: calls.inline(t, Const(draw), [generator, *args], kwargs), lambda _: None
     )
 
 

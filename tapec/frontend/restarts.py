@@ -8,7 +8,7 @@ and draw from generators, which are saved on entry, but must do nothing else tha
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,32 +19,39 @@ from tapec.artifacts.outcomes import Undoing
 from tapec.frontend import contents, control, operands
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Ref, Value, may_be_unbound
+from tapec.frontend.values import TRUE, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Call, Statement, Var, operands_of, variables_in
+from tapec.ir.nodes import Call, Operand, Statement, Var, operands_of, variables_in
 from tapec.ir.program import Program
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 
 
-def changes(t: Tracer) -> list[tuple[Ref, Any, Value]]:
-    """Return each outside object that the function has changed, with a key and its last value."""
-    refs = [ref for ref in t.heap if ref.external in t.changed]
-    return [(ref, key, value) for ref in refs for key, value in t.heap[ref].items()]
+class Change(NamedTuple):
+    """The last value of a field of an outside object, and whether the call has assigned to it."""
+
+    holder: Ref
+    key: Any
+    value: Value
+    is_made: Operand
+
+
+def changes(t: Tracer) -> list[Change]:
+    """Return the changes to outside objects that wait for the end of the call."""
+    found = []
+    for (holder, key), mark in t.heap[t.pending].items():
+        value = t.heap[holder][key]
+        value = value.value if may_be_unbound(value) else value
+        found.append(Change(holder, key, value, mark.present if may_be_unbound(mark) else TRUE))
+    return found
 
 
 def commit(t: Tracer) -> None:
-    """Make the changes to outside objects that have waited for the end of the call."""
+    def write(holder: Ref, key: Any, value: Value) -> None:
+        contents.write(t, holder, key, operands.operand(t, value, kept=True))
 
-    def write(ref: Ref, key: Any, value: Value) -> None:
-        held = operands.operand(t, operands.bound(t, value, NameError, ""), kept=True)
-        contents.write(t, ref, key, held)
-
-    for ref, key, value in changes(t) if t.may_restart else ():
-        if may_be_unbound(value):
-            control.branch(t, value.present, partial(write, ref, key, value.value))
-        else:
-            write(ref, key, value)
+    for holder, key, value, is_made in changes(t):
+        control.branch(t, is_made, partial(write, holder, key, value))
 
 
 def plan(t: Tracer, program: Program) -> Undoing | None:

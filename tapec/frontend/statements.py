@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -58,6 +58,7 @@ def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
             continue
         with t.at(node, is_statement=True):
             t.spend()
+            trace: Callable[[], Any]
             if isinstance(node, gast.If):
                 rest = (
                     partial(run, t, body, position + 1)

@@ -11,7 +11,7 @@ import numpy as np
 from tapec.analysis import inference
 from tapec.artifacts import guards
 from tapec.artifacts.guards import Term
-from tapec.frontend import calls, containers, labelled, numeric, objects, operands
+from tapec.frontend import calls, containers, labelled, numeric, objects, operands, tables
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Fixed, Value, is_tuple
 from tapec.ir import types
@@ -34,6 +34,11 @@ def load(t: Tracer, base: Value, index: Value) -> Value:
         is_table = isinstance(base.value, str | dict | list if t.in_library else str)
         if is_table and (key := operands.static(t, index)) is not DYNAMIC:
             return calls.folded(t, operator.getitem, (base.value, key), {})
+    if (column := tables.item(t, base, index)) is not None:
+        return column
+    is_array = isinstance(getattr(base, "type", None), types.Num)
+    if is_array and isinstance(index, Var) and tables.array_type(t, index):
+        index = labelled.converted(t, index)
     where = operands.operand(t, index)
     array = operands.operand(t, base if _may_be_label(where) else labelled.as_plain(t, base))
     if array.type == types.Object(str):

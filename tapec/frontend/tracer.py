@@ -90,7 +90,9 @@ class Tracer(Builder):
         super().__init__(span)
         self.facts = facts
         self.externals = Externals(span)
-        self.heap: Heap = {}
+        #: Has a field for each change to an outside object that waits for the end of the call.
+        self.pending = Ref(object)
+        self.heap: Heap = {self.pending: {}}
         self.frames: list[Frame] = []
         #: The call nodes that lead to the current frame, and the node being traced.
         self.path: Site = ()
@@ -137,6 +139,8 @@ class Tracer(Builder):
         self.hooks: set[str] = set()
         #: Collects the labels of the pandas objects that met an active value.
         self.labels: Var | None = None
+        #: The call that made each frozen distribution.
+        self.distributions: dict[Operand, tuple[Call, Sequence[Value], dict[str, Value]]] = {}
         #: Sparse matrices, masked arrays or the like are about, so unknown objects may be such.
         self.has_other_arithmetic = False
         #: The sites of the real lists whose lengths the enclosing loops take to be fixed.
@@ -144,7 +148,7 @@ class Tracer(Builder):
         #: How many times the trace will be differentiated, and if its code relies on that.
         self.order, self.relies_on_order = 1, False
         #: What the program has taken for granted, and how a call is undone if that was wrong.
-        self.relied_on = Assumptions(False, False, False, False)
+        self.relied_on = Assumptions._make([False] * len(Assumptions._fields))
         self.restart: Undoing | None = None
         #: The exceptions that the function might catch, though the program does not.
         self.caught: set[type[BaseException]] = set()

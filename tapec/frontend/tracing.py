@@ -21,7 +21,7 @@ from tapec.analysis.effects import can_run_twice
 from tapec.artifacts import guards, overlaps
 from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Condition, Term, Truth
 from tapec.artifacts.outcomes import Assumptions
-from tapec.frontend import calls, contents, label_checks, outside, restarts
+from tapec.frontend import calls, contents, label_checks, outside, restarts, tables
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
@@ -79,7 +79,7 @@ class Subject:
     reserved: tuple[str, ...] = ()
     #: How many transforms will be applied to the trace.
     order: int = 1
-    assumptions: Assumptions = Assumptions(may_restart=False)
+    assumptions: Assumptions = Assumptions(may_restart=False, still_tables=False)
     allowance: float = math.inf
     #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
     tracer: Tracer | None = None
@@ -303,6 +303,9 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
         ],
     )
     program.recoverable = (*t.caught, Unforeseen)
+    if t.relied_on.still_tables and tables.may_change(program):
+        t.facts.assumptions = t.facts.assumptions._replace(still_tables=False)
+        raise Restart
     if t.labels:
         inputs = {name: external.example for name, external in externals.variables.items()}
         label_checks.insert(program, t.labels, inputs, returns_arrays=not subject.reads_tensors)

@@ -13,8 +13,8 @@ from tapec.ir.types import Stack
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime.errors import CompileError
 
-# Making machine code of this many statements takes about a second, and of each one as long as Python
-# takes to run it so many times.
+# Making machine code of this many statements takes about a second, and of each one as long as
+# Python takes to run it so many times.
 _BULKY, _RUNS_PER_COMPILE = 1000, 100
 
 

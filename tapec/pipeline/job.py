@@ -7,10 +7,10 @@ function, and forward mode to any, so `jacobian(grad(f))` is compiled as a whole
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tapec.artifacts.outcomes import Compiled, TapeStep
 from tapec.autodiff.builder import DerivativeBuilder
+from tapec.frontend.restarts import Change
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Subject
 from tapec.ir.nodes import Function, Operand, Pack, Var
@@ -65,8 +65,8 @@ class Job:
         self.optimistic: Function | None = None
         self.backward: Function | None = None
         self.step: TapeStep | None = None
-        #: What a step leaves in outside objects: each one, a key and the value.
-        self.changes: list[tuple[Any, Any, Any]] = []
+        #: What a step leaves in outside objects.
+        self.changes: list[Change] = []
 
     @property
     def tracer(self) -> Tracer:

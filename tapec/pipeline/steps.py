@@ -24,7 +24,7 @@ from tapec.frontend import operands, restarts, results
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Operand, Var, variables_in
+from tapec.ir.nodes import Call, Effect, Operand, Var, operands_of, variables_in
 from tapec.pipeline.job import Job
 
 # The compiler sees a tensor's data, which has none of these.
@@ -32,12 +32,11 @@ _TENSOR_METHODS = frozenset({"numpy", "assign", "assign_add", "assign_sub", "tra
 
 
 def outputs(job: Job, t: Tracer, value: Value) -> tuple[list[Operand], list[Operand]]:
-    """Return the leaves that take cotangents, then every outside array of floats, and the result."""
-    job.changes = restarts.changes(t) if t.may_restart else []
-    if any(may_be_unbound(each) for _, _, each in job.changes):
+    """Return the leaves that take cotangents, then each outside float array, and the result."""
+    job.changes = restarts.changes(t)
+    if any(may_be_unbound(t.heap[each.holder][each.key]) for each in job.changes):
         t.refuse("The function gives an object an attribute on only some paths.")
-    changed = [operands.bound(t, each, AttributeError, key) for _, key, each in job.changes]
-    whole = Fixed((value, *changed))
+    whole = Fixed((value, *(Fixed((each.is_made, each.value)) for each in job.changes)))
     refs = list(_containers_in(t, whole))
     if len(set(refs)) < len(refs) or any(each.external for each in refs):
         t.refuse("The function returns a container that has another name.")
@@ -88,8 +87,8 @@ def describe(job: Job) -> None:
         [outside[each].term for each in outside if _is_read_whole(each, aliases.def_use)],
         [outside[each].term for each in unwritten],
         [outside[each].term for each in written],
-        [ref.external.term for ref, _, _ in job.changes if ref.external],
-        [key for _, key, _ in job.changes],
+        [each.holder.external.term for each in job.changes if each.holder.external],
+        [each.key for each in job.changes],
         list(map(activity.is_varied, yields[: program.outputs])),
         may_be_ints,
         any(group.external for group in groups),
@@ -105,7 +104,7 @@ def _is_read_whole(variable: Var, def_use: DefUse) -> bool:
 def _check(job: Job, aliases: Aliases, activity: Activity) -> None:
     """Refuse a function through which a value could pass other than as a tensor or a result."""
     t, program = job.tracer, job.program
-    holders = {ref.external for ref, _, _ in job.changes if ref.kind is not builtin_types.CellType}
+    holders = {ref.external for ref, *_ in job.changes if ref.kind is not builtin_types.CellType}
     if t.changed - holders:
         t.span = t.first_outside_write or t.span
         t.refuse("The function changes an object in a way that the tape cannot be told of.")
@@ -117,10 +116,10 @@ def _check(job: Job, aliases: Aliases, activity: Activity) -> None:
         if isinstance(call, Call) and call.effect is Effect.OPAQUE:
             t.span = call.span
             t.refuse("The function runs code that the compiler cannot see, which may use tensors.")
-        elif isinstance(call, Call) and operations.makes_exception(call):
-            if not t.restart and activity.is_varied(*call.args):
-                t.span = call.span
-                t.refuse("The function puts an active value in an exception.")
+        is_exception = isinstance(call, Call) and operations.makes_exception(call)
+        if is_exception and not t.restart and activity.is_varied(*operands_of(call)):
+            t.span = call.span
+            t.refuse("The function puts an active value in an exception.")
     for result in variables_in(*program.function.body.yields[: program.outputs]):
         if types.is_mutable(result.type) and aliases.group(result).foreign:
             t.refuse("The function returns memory that is not its own.")

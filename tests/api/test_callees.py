@@ -88,18 +88,6 @@ def discards_part_of_a_result(x):
     return np.sum(np.where(x > 0, root, 0.0)) + np.abs(z * (1 + 2j) + 1).sum()
 
 
-@pytest.mark.parametrize(
-    ("program", "callee"),
-    [
-        (changes_inputs_and_results_afterwards, "recurrence"),
-        (reads_an_attribute, "apply"),
-        (discards_part_of_a_result, "roots"),
-    ],
-)
-def test_a_callee_is_compiled(program, callee):
-    assert how_it_ran(program)[callee] == "compiled"
-
-
 def callee_writes(x):
     y = x**2
     return scaled_in_place(y, x[0]) * y[1]
@@ -139,13 +127,25 @@ def callee_raises_a_value(x):
 
 
 @pytest.mark.parametrize(
+    ("program", "callee"),
+    [
+        (changes_inputs_and_results_afterwards, "recurrence"),
+        (reads_an_attribute, "apply"),
+        (discards_part_of_a_result, "roots"),
+        (callee_returns_a_view, "first_half"),
+        (callee_changes_an_object, "remember"),
+        (callee_reads_a_stored_value, "gain_times"),
+    ],
+)
+def test_a_callee_is_compiled(program, callee):
+    assert how_it_ran(program)[callee] == "compiled"
+
+
+@pytest.mark.parametrize(
     "program",
     [
         callee_writes,
-        callee_returns_a_view,
-        callee_changes_an_object,
         callee_gets_a_long_list,
-        callee_reads_a_stored_value,
         callee_raises_a_value,
     ],
 )

@@ -229,16 +229,13 @@ def test_pickling(transform, wanted):
 
 
 def test_code_that_needs_the_tape_gets_it():
-    def guarded(x):
-        try:
-            return cubes(x)
-        except ValueError:
-            return 0.0
+    def dynamic(x):
+        return eval("cubes(x)")
 
-    assert_allclose(hessian(guarded)(X), np.diag(6 * X))
-    assert jvp(guarded)(X, tangent=V)[1] == -5.25
-    with pytest.raises(tapec.CompileError, match="`try` statement"):
-        hessian(guarded, backend="numpy")(X)
+    assert_allclose(hessian(dynamic)(X), np.diag(6 * X))
+    assert jvp(dynamic)(X, tangent=V)[1] == -5.25
+    with pytest.raises(tapec.CompileError, match="eval"):
+        hessian(dynamic, backend="numpy")(X)
 
 
 @tapec.custom_gradient

@@ -294,14 +294,11 @@ def test_rows_of_nan_that_are_masked_out_contribute_nothing(grad):
 @pytest.mark.parametrize("strict", ["numpy", "native"])
 def test_a_refusal_quotes_the_file_the_line_and_its_text(strict):
     def f(x):
-        try:
-            return 1 / x
-        except ZeroDivisionError:
-            return 0.0
+        return eval("1 / x")
 
     with pytest.raises(tapec.CompileError) as caught:
         tapec.grad(f, backend=strict)(2.0)
-    assert f'"{__file__}", line {f.__code__.co_firstlineno + 1}, in f\n    try:' in str(
+    assert f'"{__file__}", line {f.__code__.co_firstlineno + 1}, in f\n    return eval' in str(
         caught.value
     )
     assert tapec.grad(f)(2.0) == -0.25

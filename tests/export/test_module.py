@@ -218,16 +218,13 @@ def counts(x):
 
 
 def needs_the_tape(x):
-    try:
-        return x * x
-    finally:
-        pass
+    return eval("x * x")
 
 
 @pytest.mark.parametrize(
     ("derivative", "args", "message"),
     [
-        (tapec.grad(needs_the_tape), (1.0,), "compiles whole.*`try`"),
+        (tapec.grad(needs_the_tape), (1.0,), "compiles whole.*eval"),
         (tapec.grad(lambda x: x * RANDOM.normal()), (1.0,), "`RANDOM`.*Generator"),
         (tapec.grad(counts), (1.0,), "assigns a global"),
         (tapec.grad(lambda x, g: g(x)), (1.0, lambda x: x), "argument `g`, a function"),

@@ -26,9 +26,6 @@ EXITS = [
     (lambda a: pickle.loads(pickle.dumps(a))[0], "pickle.dumps"),
     (lambda a: pickle.loads(pickle.dumps({"deep": [a]}))["deep"][0][0], "pickle.dumps"),
     (lambda a: float(next(np.nditer(a))), "np.nditer"),
-    (lambda a: np.ma.masked_less(a, 0.0).sum(), "masked_less"),
-    (lambda a: np.sum(np.ma.ones(4) * a), "MaskedArray"),
-    (lambda a: np.matrix(a)[0, 0], "matrix"),
     (lambda a: pd.Series(a).rolling(2).mean().iloc[1], "Series.__init__"),
     (lambda a: pd.DataFrame({"a": a}).to_numpy(float).sum(), "DataFrame.__init__"),
     (lambda a: ndimage.median_filter(a, 3).sum(), "median_filter"),
@@ -59,7 +56,6 @@ EXITS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:the matrix subclass")
 @pytest.mark.parametrize(("leave", "cause"), EXITS)
 @pytest.mark.parametrize("is_stored", [False, True])
 @pytest.mark.parametrize("is_swallowed", [False, True])

@@ -142,5 +142,5 @@ def test_a_meaning_that_cannot_be_followed_is_refused():
         def __array_wrap__(self, result, context=None, return_scalar=False):
             return np.round(np.asarray(result)).view(Rounded)
 
-    with pytest.raises(tapec.NoRuleError, match="gives np.sin a meaning"):
+    with pytest.raises(tapec.NoRuleError, match=r"gives np\.sin a meaning"):
         tapec.grad(lambda x: np.sum(np.sin(x.view(Rounded))))(POINT)

@@ -158,13 +158,14 @@ def test_what_differs_is_left_to_the_tape(f, error, habit):
         assert caught.value.location.file == __file__
 
 
-@pytest.mark.parametrize("backend", ["auto", *COMPILED, "tape"])
-def test_a_masked_array_is_refused(backend):
-    error, cause = (
-        (tapec.CompileError, "meets a") if backend in COMPILED else (tapec.NoRuleError, "Masked")
-    )
-    with pytest.raises(error, match=cause):
-        tapec.grad(lambda k: np.sum(k * np.ma.array([1.0, 2.0], mask=[0, 1])), backend=backend)(2.0)
+def test_a_masked_array_is_left_to_the_tape():
+    def f(k):
+        return np.sum(k * np.ma.array([1.0, 2.0], mask=[0, 1]))
+
+    assert tapec.grad(f)(2.0) == tapec.grad(f, backend="tape")(2.0) == 1.0
+    for backend in COMPILED:
+        with pytest.raises(tapec.CompileError, match="meets a"):
+            tapec.grad(f, backend=backend)(2.0)
 
 
 def test_each_call_is_checked_on_its_own_data(capsys):

@@ -1,6 +1,7 @@
 """Nothing is stale: what a function gets from outside counts as it is at each call."""
 
 import functools
+import operator
 import sys
 import types
 
@@ -151,7 +152,7 @@ def test_a_global_that_unknown_code_changes_during_the_call(grad, monkeypatch):
 
 def test_a_library_function_that_unknown_code_swaps_is_noticed():
     def f(x, model):
-        vars(model).update(activation=np.sin)
+        operator.attrgetter("__dict__")(model).update(activation=np.sin)
         return np.sum(model.activation(x))
 
     with pytest.raises(tapec.EscapeError, match="`activation` was replaced during the call"):

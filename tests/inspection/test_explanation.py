@@ -19,12 +19,9 @@ def loss(x, w):
     return s
 
 
-def guarded(x):
+def dynamic(x):
     y = damped(x, 2.0)
-    try:
-        return y * y
-    except ValueError:
-        return y
+    return eval("y * y", {"y": y})
 
 
 def section(text, fragment):
@@ -69,14 +66,14 @@ def test_says_what_runs_as_machine_code_and_why_the_rest_does_not():
 
 
 def test_says_why_a_function_is_on_the_tape():
-    derivative = tapec.grad(guarded)
+    derivative = tapec.grad(dynamic)
     derivative(1.0)
     text = derivative.explain()
-    (engine, _), (_, note) = section(text, "try:")
+    (engine, _), (_, note) = section(text, "return eval")
     assert "tape" in engine
-    assert "`try`" in note
+    assert "eval" in note
     assert "compiled" in section(text, "return np.sin")[0][0]
-    assert 'backend="tape"' in tapec.grad(guarded, backend="tape").explain()
+    assert 'backend="tape"' in tapec.grad(dynamic, backend="tape").explain()
 
 
 def test_wide_characters_keep_the_marks_in_place():

@@ -27,7 +27,7 @@ def plain(value: Any, labels: Labels, source: int) -> Any:
         return value
     is_labelled = kind.__module__.partition(".")[0] == "pandas" and hasattr(value, "to_numpy")
     if is_labelled or kind in (list, tuple, range, np.memmap) or isinstance(value, numbers.Real):
-        array = np.asarray(value)
+        array = np.asarray(value.to_numpy() if is_labelled else value)
         if array.dtype.kind in "biufc":
             if hasattr(kind, "iloc"):
                 note_axes(labels, source, value.axes)

@@ -33,3 +33,4 @@ from tapec_runtime.registry import when_imported
 # NumPy imports these only when they are asked for.
 when_imported("numpy.fft", "tapec_runtime.rules.fft")
 when_imported("numpy.polynomial", "tapec_runtime.rules.series")
+when_imported("numpy.random", "tapec_runtime.rules.draws")

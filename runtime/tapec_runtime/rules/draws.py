@@ -6,12 +6,11 @@ engines use these in place of a method of a `Generator` or a `RandomState`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.registry import draws, nondifferentiable
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.traits import Trait
 
@@ -123,11 +122,8 @@ def _choice(random: Any, a: Any, size: Any = None, replace: bool = True, p: Any 
     return chosen if np.ndim(a) == 0 else a[chosen]
 
 
-#: By the name of the method.
-DRAWS: dict[str, Callable[..., Any]] = {
-    draw.__name__[1:]: draw
-    for draw in (
-        *(_normal, _lognormal, _laplace, _logistic, _gumbel, _uniform, _exponential, _rayleigh),
-        *(_gamma, _multivariate_normal, _permutation, _choice),
-    )
-}
+for _draw in (
+    *(_normal, _lognormal, _laplace, _logistic, _gumbel, _uniform, _exponential, _rayleigh),
+    *(_gamma, _multivariate_normal, _permutation, _choice),
+):
+    draws[_draw.__name__[1:]] = _draw

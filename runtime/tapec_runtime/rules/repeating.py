@@ -95,6 +95,14 @@ def _resize(a: Any, new_shape: Any) -> Any:
 )
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     arr = as_array(arr)
+    if isinstance(obj, int | np.integer) and not isinstance(obj, bool) and np.ndim(arr):
+        arr, axis = (np.ravel(arr), 0) if axis is None else (arr, axis)
+        length = np.shape(arr)[axis]
+        if not -length <= obj < length:
+            raise IndexError(f"index {obj} is out of bounds for axis {axis} with size {length}")
+        cut = obj % length
+        parts = [arr[along(axis, slice(None, cut))], arr[along(axis, slice(cut + 1, None))]]
+        return np.concatenate(parts, axis=axis)
     return gathered(arr, _positions(np.delete, count(arr, axis), obj), axis)
 
 

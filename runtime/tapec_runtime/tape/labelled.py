@@ -77,7 +77,7 @@ class Labelled(Tensor):
             return getattr(self._pandas, name)
         raise _no_rule(f"{type(self._pandas).__name__}.{name} has no rule.")
 
-    _attribute = __getattr__
+    _attribute = __getattr__  # type: ignore[assignment]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):

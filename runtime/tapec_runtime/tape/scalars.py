@@ -1,4 +1,4 @@
-"""Steps on single floats, which a loop makes by the million, and the part of a sweep that runs them.
+"""Steps on single floats, which a loop makes by the million, and the sweep over them.
 
 Each is its own node and holds its operands in slots, so that recording an operation makes one
 object. They mean just what the general steps do, and leave every unusual case to those.

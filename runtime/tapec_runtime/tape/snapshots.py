@@ -234,7 +234,7 @@ class _Space:
         return found
 
     def named(self, names: set[str]) -> list[Any]:
-        """Return the values that have these names, each only the first time that it is asked for."""
+        """Return the values that have these names, each only the first time it is asked for."""
         fresh = self._unvisited & names
         self._unvisited -= fresh
         return [self._saved[name] for name in fresh]

@@ -42,6 +42,7 @@ from tapec.ir.nodes import (
     Effect,
     Function,
     If,
+    Invoke,
     Loop,
     Operand,
     Pop,
@@ -111,8 +112,22 @@ def save_values(sweep: Sweep, entry: Function, backward: list[Statement]) -> Non
         forward = sweep.reversed_from[function]
         saver.in_callee = True
         saver.children(function.body, repeats=True)
-        saver.by_stack([forward.body], forward.parameters, function.body, f"{forward.name}_calls")
+        given = _same_in_every_call(forward, saver.def_use)
+        name = f"{forward.name}_calls"
+        saver.by_stack([forward.body], forward.parameters, function.body, name, given)
     entry.body.statements[:0] = saver.stacks
+
+
+def _same_in_every_call(callee: Function, def_use: DefUse) -> dict[Var, Operand]:
+    """Return the parameters that are always one outermost value of the entry, with that value."""
+    calls = [x for x in def_use.statements if isinstance(x, Invoke) and x.callee is callee]
+    found: dict[Var, Operand] = {}
+    for position, parameter in enumerate(callee.parameters):
+        first, *others = {call.args[position] for call in calls} - {parameter}
+        birth = def_use.births.get(first)  # type: ignore[arg-type]
+        if not others and birth and birth.blocks == (def_use.entry.body,):
+            found[parameter] = first
+    return found
 
 
 class _Saver:

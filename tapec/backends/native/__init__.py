@@ -30,6 +30,8 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
     if not is_available():
         return python.compile_function(function, doc=doc)
     with collector.importing():
+        from tapec.backends.native.lowering.draws import with_direct_draws
         from tapec.backends.native.partition import compile_host
+        from tapec.backends.native.recursion import without_recursion
 
-    return compile_host(function, {}, doc=doc)
+    return compile_host(with_direct_draws(without_recursion(function)), {}, doc=doc)

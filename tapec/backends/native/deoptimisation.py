@@ -24,13 +24,15 @@ def traces(program: nodes.Program, aliasing: Aliasing) -> set[Buffer] | None:
     A shared stack changes only as the region returns.
     """
     statements = list(nodes.walk(program.body))
-    if any(isinstance(each, nodes.Callback) and _has_effect(each) for each in statements):
+    if any(map(_has_effect, statements)):
         return None
     written = aliasing.origins_of(at for each in statements for at in aliasing.written_by(each))
     return written & aliasing.visible - aliasing.allocated
 
 
-def _has_effect(call: nodes.Callback) -> bool:
+def _has_effect(call: nodes.Statement) -> bool:
+    if not isinstance(call, nodes.Callback):
+        return isinstance(call, nodes.Routine) and call.name == nodes.DRAW
     effect = getattr(call.statement, "effect", ir.Effect.PURE)
     return call.writes or (effect != ir.Effect.PURE and not effects.is_check(call.statement))
 

@@ -229,7 +229,6 @@ def special_methods_are_looked_up_on_the_class():
     yield lambda x: x[0] * len(sized) + x[1] * sized.__len__()
 
 
-@refused("this use of `super`")
 def class_and_static_methods_by_every_route():
     class Base:
         k = 2.0

@@ -385,8 +385,8 @@ def hooks_that_write_through_a_helper():
         k += 0.25
 
     class Counted:
-        def __new__(cls):  # The trace does not follow such an object.
-            return object.__new__(cls)
+        def __del__(self):  # The trace does not follow such an object.
+            pass
 
         def __str__(self):
             bump()
@@ -483,8 +483,8 @@ def properties_that_refill_a_buffer_inside_an_array_of_objects():
 
 
 def _unfollowed(**members):
-    """Return an object that the trace does not follow, since its class has a `__new__`."""
-    return type("Unfollowed", (), {"__new__": lambda cls: object.__new__(cls), **members})()
+    """Return an object that the trace does not follow, since its class has a `__del__`."""
+    return type("Unfollowed", (), {"__del__": lambda self: None, **members})()
 
 
 def stores_and_updates_of_an_object_that_write_elsewhere():

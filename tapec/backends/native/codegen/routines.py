@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from tapec.backends.native.codegen.text import Code, i32, suffix_of
+from tapec.backends.native.codegen.text import Code, i32, suffix_of, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.library import linalg
 from tapec.backends.native.loops.buffers import View
-from tapec.backends.native.loops.nodes import Routine
+from tapec.backends.native.loops.nodes import DRAW, Routine
 
 
 def write_routine(values: Values, routine: Routine) -> None:
     def matrix(view: View) -> list[Code]:
         return [values.address(view), *map(values, view.strides)]
 
-    w, (out,) = values.w, routine.outputs
+    w, (out, *_) = values.w, routine.outputs
+    if routine.name == DRAW:
+        addresses, *inputs = routine.inputs
+        state, function = (w.load("ptr", values.address(addresses), 8 * k) for k in (0, 1))
+        args = [state, *(w.load(type_of(each.dtype), values.address(each)) for each in inputs)]
+        call = f"call {type_of(out.dtype)} {function.name}({', '.join(map(str, args))})"
+        w.store(w.new(type_of(out.dtype), call), values.address(out))
+        return
     matrices = [part for view in (*routine.inputs, out) for part in matrix(view)]
     if routine.name == "matmul":
         sizes = map(values, (*out.shape, routine.inputs[0].shape[1]))

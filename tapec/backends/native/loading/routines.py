@@ -65,6 +65,26 @@ def blas_routine(name: str) -> int | None:
 
 
 @functools.cache
+def draw_routine(name: str) -> int | None:
+    """Return the address of one of the C functions that NumPy exports for extending `Generator`."""
+    with suppress(OSError, AttributeError):
+        library = ctypes.CDLL(sys.modules[np.random.Generator.__module__].__file__)
+        return ctypes.cast(library[name], ctypes.c_void_p).value
+    return None
+
+
+_POINTER_IN = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def draw_addresses(generator: Any, name: str) -> np.ndarray:
+    """Return the address of a generator's `bitgen_t`, and that of a function that takes one."""
+    state = _POINTER_IN(generator.bit_generator.capsule, b"BitGenerator")
+    return np.array([state, draw_routine(name)], np.int64)
+
+
+@functools.cache
 def _libraries() -> list[ctypes.CDLL]:
     # A search of NumPy's extension covers what it links to, except on Windows.
     paths = [getattr(sys.modules.get("numpy.linalg._umath_linalg"), "__file__", None)]

@@ -235,6 +235,11 @@ class Measure:
     stack: Stack
 
 
+#: The routine that draws one number. It takes the addresses of a bit generator and of a C function
+#: and then that function's arguments, and gives the number. Its second output is never written.
+DRAW = "draw"
+
+
 @dataclass(eq=False)
 class Routine:
     """Calls the library. The outputs overlap nothing else that it is given."""
