@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 
 from tapec.api.derivative import Suspicion
-from tapec.api.probers import counted
+from tapec.api.probers import conduct_of, counted
 from tapec.api.specialisation import Specialisation, saved
 from tapec.artifacts.checks import MISS, Check
 from tapec.artifacts.outcomes import Assumptions, TapeStep
+from tapec.autodiff import finishing
 from tapec.fallback import CompiledCall, Order
 from tapec.ir import types
 from tapec.ir.nodes import walk
@@ -61,6 +62,12 @@ class _Callee(Specialisation):
 
     def _undoable(self, run: Callable[..., Any]) -> Callable[..., Any]:
         return run  # The tape undoes a step itself.
+
+    def _has_quick_backward(self) -> bool:
+        assert self.compiled
+        assert self.compiled.backward
+        is_repeatable = self.is_native and not (self.probes or conduct_of(self).is_steered)
+        return is_repeatable and finishing.is_careful(self.compiled.backward)
 
     def run(self, inputs: Sequence[Any], call: tuple[Any, Any, dict[str, Any]]) -> Any:
         """Return what the code gives, and pass any events on to the tape's call."""

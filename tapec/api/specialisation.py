@@ -282,21 +282,31 @@ class Specialisation:
 
         return run
 
+    def _has_quick_backward(self) -> bool:
+        """Tell whether to try a backward sweep that absorbs nothing first."""
+        return False
+
     def _with_pullback(
         self, forward: Callable[..., Any], stacks: Sequence[int]
     ) -> Callable[..., Any]:
         """Wrap a forward sweep to give `(result, pullback)`, where `pullback` takes the seeds."""
-        code = self.code_for(Form.BACKWARD).run
+        is_quick = self._has_quick_backward()
+        code = self.code_for(Form.OPTIMISTIC_BACKWARD if is_quick else Form.BACKWARD).run
         wrap = functools.partial(self._wrap, self._summary.seeded)
+
+        def sweep(code: Callable[..., Any], given: list[Any]) -> Any:
+            for position in stacks:  # A sweep uses its stacks up.
+                given[position] = copy.copy(given[position])
+            return code(*given)
 
         def run(*inputs: Any) -> Any:
             result, residuals, *flag = forward(*inputs)
 
             def pullback(*seeds: Any) -> Any:
-                given = [*residuals, *seeds]
-                for position in stacks:  # A sweep uses its stacks up.
-                    given[position] = copy.copy(given[position])
-                return code(*given)
+                found = sweep(code, [*residuals, *seeds])
+                if is_quick and found[1]:
+                    return sweep(self.code_for(Form.BACKWARD).run, [*residuals, *seeds])
+                return found[0] if is_quick else found
 
             if flag and flag[0]:
                 raise Suspicion(self, wrap(result, pullback))

@@ -146,6 +146,8 @@ class Form(enum.Enum):
     #: The careful form, which gives the chain rule's result at a singular point too.
     UNCHECKED = enum.auto()
     BACKWARD = enum.auto()
+    #: The backward sweep without its absorbing. It also returns whether a gradient holds a NaN.
+    OPTIMISTIC_BACKWARD = enum.auto()
 
 
 class Code(NamedTuple):

@@ -225,6 +225,6 @@ def _recorded(
 def _filled(forms: Sequence[Any], given: dict[int, Any]) -> list[Any]:
     """Return an array or a scalar of each shape and dtype: the one that is given, or zeros."""
     return [
-        (np.array(given[at], dtype) if at in given else np.zeros(shape, dtype))[()]
+        (np.asarray(given[at], dtype) if at in given else np.zeros(shape, dtype))[()]
         for at, (shape, dtype) in enumerate(forms)
     ]

@@ -24,7 +24,7 @@ from tapec_runtime.tape.labels import has_labels
 #: time that a short compile takes.
 WORK_BEFORE_COMPILING = 20_000
 #: What one compiled step costs the tape, and how many elements of an array cost what a number does.
-_STEP_WORK, _ELEMENTS = 60, 500
+_STEP_WORK, _ELEMENTS = 150, 500
 #: The statements that may be traced in vain for each unit of work, and what any attempt counts as.
 _CREDIT_PER_WORK, _LEAST_EFFORT = 1 / 25, 500
 # A stretch that gives way this often costs more than it saves.

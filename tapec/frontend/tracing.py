@@ -361,7 +361,8 @@ def _is_settled(t: Tracer, program: Program) -> bool:
 
 def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:
     """Find the input arrays that overlap a written one, and guard that just those do."""
-    arrays = {v: e for v, e in t.externals.variables.items() if isinstance(e.example, np.ndarray)}
+    inputs = t.externals.variables.items()  # A stand-in passes `isinstance`, but its data counts.
+    arrays = {v: e for v, e in inputs if issubclass(type(e.example), np.ndarray)}
     pairs, holds = [], t.externals.require_outcome
     for written in [each for each in arrays if aliases.is_written(each)]:
         if holds(overlaps.overlaps_itself, arrays[written]):

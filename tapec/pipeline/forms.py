@@ -5,10 +5,10 @@ from __future__ import annotations
 from tapec.analysis import effects, singularities, untyped_loops
 from tapec.artifacts.deferred import at_hand
 from tapec.artifacts.outcomes import Artifact, Compiled, Form, Outcome, Summary
-from tapec.autodiff import provenance, singular_checks
+from tapec.autodiff import finishing, provenance, singular_checks
 from tapec.ir.copying import copy_function
 from tapec.ir.limits import deep_recursion
-from tapec.ir.nodes import Function, Loop, functions_of, walk
+from tapec.ir.nodes import Function, Loop, functions_of, variables_in, walk
 from tapec.ir.types import Stack
 from tapec.passes.dead_code import remove_dead_code
 from tapec_runtime.errors import CompileError
@@ -48,6 +48,11 @@ def _stacks_of(function: Function) -> tuple[int, ...]:
 
 @deep_recursion()
 def to_run(compiled: Compiled, form: Form) -> Function:
+    if form is Form.OPTIMISTIC_BACKWARD:
+        function = copy_function(to_run(compiled, Form.BACKWARD))
+        finishing.make_optimistic(function)
+        finishing.add_nan_flag(function, list(variables_in(*function.body.yields)))
+        return function
     own = {Form.OPTIMISTIC: compiled.optimistic, Form.BACKWARD: compiled.backward}
     function = own.get(form) or compiled.careful
     if form in (Form.UNCHECKED, Form.BACKWARD):

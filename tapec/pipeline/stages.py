@@ -16,6 +16,7 @@ from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Operand, Pack, Watch, functions_of, walk
+from tapec.passes.saved_arrays import save_in_arrays
 from tapec.pipeline import gradients, steps
 from tapec.pipeline.job import Job
 from tapec.pipeline.request import Layer
@@ -121,6 +122,8 @@ def own_gradients(job: Job) -> None:
 def cut_at_boundary(job: Job) -> None:
     """Make two functions of the sweeps, if the backward one is delayed, or else join them."""
     if job.is_delayed:
+        if job.is_step:
+            save_in_arrays(job.function)
         job.program.function, job.backward = finishing.split_at_boundary(job.function, job.seeds)
     else:
         finishing.remove_boundary(job.function)

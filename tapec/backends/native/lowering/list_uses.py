@@ -26,11 +26,34 @@ def private_lists(function: ir.Function) -> set[ir.Var]:
     made, seen = set(), set(ir.variables_in(*function.body.yields))
     for statement in ir.walk(function.body):
         operands = ir.operands_of(statement)
-        seen.update(ir.variables_in(*operands[subject_of(statement) is not None :]))
+        own = 2 if addend_of(statement) else subject_of(statement) is not None
+        seen.update(ir.variables_in(*operands[own:]))
         seen.update(ir.variables_in(*ir.exits_of(statement)))
         if makes_list(statement):
             made.update(ir.results_of(statement))
     return made - seen
+
+
+def addend_of(statement: ir.Statement) -> ir.Var | None:
+    """Return the cotangents that a statement adds to a list of them, item by item."""
+    match statement:
+        case ir.Call(_, kernels.add_items, [ir.Var(), ir.Var() as addend, *_]):
+            return addend
+    return None
+
+
+def models(function: ir.Function) -> dict[ir.Operand, ir.Operand]:
+    """Return, for each list of cotangents, the list whose items they are shaped like."""
+    measured: dict[ir.Operand, ir.Operand] = {}
+    found: dict[ir.Operand, ir.Operand] = {}
+    for call in (each for each in ir.walk(function.body) if isinstance(each, ir.Call)):
+        if call.function is len:
+            measured[call.results[0]] = call.args[0]
+        elif makes_list(call) and call.span.derived and call.args and call.args[-1] in measured:
+            found[call.results[0]] = measured[call.args[-1]]
+        elif (addend := addend_of(call)) and call.args[0] in found:
+            found[addend] = found[call.args[0]]
+    return found
 
 
 def makes_list(statement: ir.Statement) -> bool:

@@ -82,7 +82,7 @@ class Lists:
         self.packed: dict[ir.Var, Value] = {}
         self._held: dict[ir.Var, Item] = {}
         self._derived: set[ir.Var] = set()
-        self._measured: dict[ir.Operand, ir.Var] = {}
+        self.models: dict[Any, Any] = {}
         self._roomy: set[ir.Var] = set()
         self._copies: list[_Copy] = []
 
@@ -170,9 +170,10 @@ class Lists:
         copied = list_uses.subject_of(call)
         if call.span.derived:
             self._derived.add(owner)
-        model = self._measured.get(call.args[-1]) if call.span.derived and times else copied
-        if model in self.private and (model is copied or self._held[model].shape):
-            item = self._held[model]
+        model = self.models.get(owner, copied)
+        known = self._held.get(model) or self._items.get(model)  # An empty list may be made first.
+        if model in self.private and known and (model is copied or known.shape):
+            item = known
         item = self._held[owner] = self._items.get(owner, item)
         is_repeat = times is not None and type(source) is list and len(source) == 1
         if copied in self.private:
@@ -207,10 +208,11 @@ class Lists:
         function = operator.setitem if isinstance(statement, ir.Store) else statement.function
         if function in list_uses.JOINS:
             return self._joined(owner, function, args, kwargs)
+        if (addend := list_uses.addend_of(statement)) in self.private:
+            args = [self._in_use(addend, args[0][0]), *args[1:]]
         operation: Any = [] if kwargs else [function, *args]
         match operation:
             case [f] if f is len:
-                self._measured[statement.results[0]] = owner
                 return python_int(length)
             case [operator.getitem, index]:
                 return self._get(owner, self._position(owner, index, "list index out of range"))

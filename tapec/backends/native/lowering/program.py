@@ -62,6 +62,7 @@ def lower(
     private, items = list_uses.private_lists(function), dict[ir.Var, Item]()
     while True:
         lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)), private, items)
+        lowerer.lists.models = list_uses.models(function)
         lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
         with suppress(Relower):
             results = [None if x is UNDEFINED else x for x in lowerer.block(function.body)]
@@ -174,8 +175,9 @@ class _Lowerer:
             return [stack]
         if list_uses.concerns(statement, self.lists.private):
             return self._on_list(statement)
-        if (subject := list_uses.subject_of(statement)) and subject in self.lists.private:
-            raise self.lists.demoted(subject)  # It is being copied into a list of Python's.
+        for source in (list_uses.subject_of(statement), list_uses.addend_of(statement)):
+            if source and source in self.lists.private:
+                raise self.lists.demoted(source)  # It is going into a list of Python's.
         if isinstance(statement, ir.Call) and statement.function is data_lists.pair:
             self.lists.pair(statement.args[0], self.value(statement.args[1]))  # type: ignore[arg-type]
             return []
