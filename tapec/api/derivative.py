@@ -68,10 +68,13 @@ class GivenBack(SpeculationError):
     """Compiled code has raised `error`, and the call has been undone."""
 
     def __init__(self, found: Specialisation, error: Exception) -> None:
-        super().__init__(
-            f"Compiled code raised {type(error).__name__} inside a `try` or `with` block.", USE_AUTO
-        )
+        super().__init__("Compiled code has given a call back.")
         self.found, self.error = found, error
+
+    def refusal(self) -> CompileError:
+        """Return the error for a back end that has no tape to make the call again."""
+        cause = f"Compiled code cannot catch this {type(self.error).__name__}: {self.error}"
+        return CompileError(cause, USE_AUTO)
 
 
 class Derivative:
@@ -177,6 +180,8 @@ class Derivative:
             return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
         except SpeculationError as error:
             if (again := self._second_try(error, args, kwargs)) is None:
+                if isinstance(error, GivenBack):
+                    raise error.refusal() from error.error
                 raise
         except MemoryError as error:
             _let_go_of_frames(error)

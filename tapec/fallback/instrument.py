@@ -72,6 +72,7 @@ if mark.__class__ is kind:
         body
     finally:
         counted
+        released
 if mark.__class__ is not kind:
     """
 
@@ -365,6 +366,10 @@ class _Rewriter:
             ),
             kind=_constant(_PLACEHOLDER + "int", first),
             body=body,
+            released=[  # A generator that the loop has left must be closed now.
+                ast.Delete([_variable(name, first, ast.Del)], **_place(first))
+                for name in stretch.hoisted
+            ],
             counted=_hook("count", first, held, _variable(mark, first)),
             outputs=ast.Tuple(targets, ast.Store(), **_place(first)),
         )

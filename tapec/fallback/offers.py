@@ -7,6 +7,7 @@ has run compiled, or else a mark, which goes to `count` when the tape is done wi
 from __future__ import annotations
 
 import sys
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,8 @@ def offer(stretch: Stretch, *iterables: Any) -> Any:
     """Return a tuple of the stretch's results, or a mark. A loop's `iterables` tell its length."""
     session = current.session
     if session is None or session.compiler is None or not context.traces or stretch.error:
+        return -1
+    if GeneratorType in map(type, iterables):  # The compiler would keep it open past the loop.
         return -1
     expected = stretch.size * _passes(iterables) if iterables else 0
     is_due = stretch.work + expected >= WORK_BEFORE_COMPILING << stretch.threshold

@@ -77,13 +77,16 @@ class Stretch:
         if self._inputs is None:
             self._inputs = sorted(Liveness().before(self.statements, self.outputs))
         variables, code = frame.f_locals, frame.f_code
+        own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
         names = tuple([name for name in self._inputs if name in variables])
+        given = [variables[name] for name in names]
+        if type(variables) is dict:  # Before Python 3.13 this copy would keep their values alive.
+            for name in own:
+                variables.pop(name, None)
         if names not in self._functions:
-            own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
             if own.intersection(self._inputs) - {*names} - assigned_in(self.statements):
                 return None  # An unbound variable would be taken for a global.
             self._functions[names] = self._outlined(names, frame.f_globals)
-        given = [variables[name] for name in names]
         return FunctionType(self._functions[names], frame.f_globals), [*given, Unforeseen]
 
     def _outlined(self, names: Sequence[str], namespace: dict[str, Any]) -> CodeType:

@@ -339,7 +339,7 @@ def inline(
     if consumer:
         if not unit.library and any(x.node is node and x.depth < t.depth for x in t.frames):
             t.refuse(f"The compiler cannot follow the generator `{frame.name}` into itself.")
-    elif recursion.is_needed(t, frame):
+    elif recursion.is_needed(t, frame, variables):
         return recursion.invoke(t, frame, variables)
     elif recursion.is_shared(t, frame, variables):
         return recursion.invoke_shared(t, frame, variables)

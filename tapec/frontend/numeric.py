@@ -81,7 +81,8 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         function = rule.function
     if (result := known_result(t, function, rule, args, kwargs)) is not None:
         return result
-    if function in (np.asarray, np.asanyarray) and _is_unchanged_by_asarray(t, args, kwargs):
+    is_conversion = function in (np.asarray, np.asanyarray) and not t.labels
+    if is_conversion and _is_unchanged_by_asarray(t, args, kwargs):
         return args[0]
 
     names = operations.parameter_names(rule, len(args))

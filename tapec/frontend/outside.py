@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import sys
 import types as builtin_types
 from typing import Any
 
@@ -147,6 +148,8 @@ def is_fixed(example: Any) -> bool:
     is_numpys = packages.package_of(type(example)) == "numpy" and type(example).__name__.endswith(
         ("Dispatcher", "Class", "IndexExpression")
     )
+    if getattr(sys.modules.get("numpy.random"), "default_rng", np) is example:
+        return True
     is_function = isinstance(example, builtin_types.FunctionType)
     return is_numpys or (is_function and packages.is_stable(example) and not example.__closure__)
 

@@ -15,7 +15,7 @@ from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Restart, Tracer, Unreachable
 from tapec.frontend.values import Fixed, Ref, Value, is_tuple, same
 from tapec.ir import types
-from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var
+from tapec.ir.nodes import Block, Const, Function, Invoke, Operand, Var, is_constant
 from tapec.passes.simplify import key_of
 from tapec.system.lean import dataclass
 from tapec_runtime import packages
@@ -48,11 +48,13 @@ def primal_behind(t: Tracer, callee: Var) -> Value | None:
     return outside.traced(t, t.externals.attribute(external, "primal"))
 
 
-def is_needed(t: Tracer, frame: Frame) -> bool:
+def is_needed(t: Tracer, frame: Frame, variables: dict[str, Value]) -> bool:
     if frame.unit.library or not getattr(frame.node, "name", True):
         return False
     if frame.node in t.facts.recursive:
-        return True
+        # A default of None is mostly for the first call alone, and would leave the others untyped.
+        is_first = all(outer.node is not frame.node for outer in t.frames)
+        return not (is_first and any(is_constant(each, None) for each in variables.values()))
     if any(outer.node is frame.node and outer.depth < t.depth for outer in t.frames):
         t.facts.recursive.add(frame.node)
         raise Restart

@@ -66,13 +66,17 @@ def _read(t: Tracer, table: External, hint: str, function: Any, *args: Any) -> V
     return outside.traced(t, t.externals.read(term, example, hint))
 
 
-def item(t: Tracer, value: Value, key: Value) -> Value | None:
+def item(t: Tracer, value: Value, key: Value, *missing: Any) -> Value | None:
     """Trace `value[key]`. Returns None unless that selects columns of an outside DataFrame."""
     if not (table := _table(t, value)) or table.example.ndim != 2:
         return None
     names = operands.static(t, key)
     if not _is_setting(names) or not all(type(each) is str for each in nests.leaves(names)):
         return None
+    if type(names) is str and names not in table.example:
+        t.externals.require_key(table, names, False)
+        t.rely_on("still_tables")
+        t.fail(*missing or (KeyError, names))
     hint = names if type(names) is str and names.isidentifier() else "columns"
     return _read(t, table, hint, operator.getitem, names)
 
@@ -82,7 +86,11 @@ def attribute(t: Tracer, value: Value, name: str) -> Value | None:
         return None
     if name in _ATTRIBUTES:
         return _read(t, table, f"{table.hint}_{name}", getattr, name)
-    return None if hasattr(type(table.example), name) else item(t, value, Const(name))
+    if hasattr(type(table.example), name):
+        return None
+    return item(
+        t, value, Const(name), AttributeError, f"'DataFrame' object has no attribute {name!r}"
+    )
 
 
 def _called(table: Any, name: str, count: int, *given: Any) -> Any:

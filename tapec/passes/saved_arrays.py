@@ -47,7 +47,12 @@ def _ends(loop: Loop) -> list[Any]:
 
 def _is_float(value: Var) -> bool:
     kind = value.type
-    return isinstance(kind, types.Num) and kind.is_scalar and kind.dtype == np.float64 and kind.is_exact
+    return (
+        isinstance(kind, types.Num)
+        and kind.is_scalar
+        and kind.dtype == np.float64
+        and kind.is_exact
+    )
 
 
 def _convert(body: Block, forward: Loop, push: Push, backward: Loop, pop: Pop) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.lowering.builder import lowering_of
+from tapec.backends.native.lowering.draws import Draw
 from tapec.ir import nodes as ir
 from tapec_runtime import registry
 
@@ -82,6 +83,6 @@ class Inventory:
 
 
 def _name_of(function: Any) -> str:
-    if isinstance(function, ir.Method):
+    if isinstance(function, ir.Method | Draw):
         return function.name
     return registry.name_of(function) if hasattr(function, "__name__") else repr(type(function))

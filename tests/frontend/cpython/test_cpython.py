@@ -8,14 +8,20 @@ from tests.frontend.cpython import (
     construction,
     containers,
     effects,
+    generators,
+    handlers,
     harness,
     iterators,
+    models,
     operators,
     overwrites,
     state,
 )
 
-MODULES = (attributes, construction, containers, effects, iterators, operators, overwrites, state)
+MODULES = (
+    *(attributes, construction, containers, effects, generators, handlers, iterators, models),
+    *(operators, overwrites, state),
+)
 SCENARIOS = [scenario for module in MODULES for scenario in programs_in(module)]
 
 

@@ -20,6 +20,7 @@ from tapec.backends.native.loops.nodes import DRAW, Routine, Scalar, Value
 from tapec.backends.native.lowering.broadcasting import check_fits, common_shape, element_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_family
 from tapec.backends.native.lowering.operands import (
+    array,
     element_of,
     integer,
     number,
@@ -32,7 +33,7 @@ from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.system.lean import dataclass
 
-_UNIT = ex.constant(1.0)
+_UNIT = ex.constant(1, FLOAT)
 # What NumPy asks of a parameter, as the test that fails and its message.
 Constraint = tuple[Callable[[Expr], Expr], str]
 _SIGNED: Constraint = lambda x: x.equals(x) & (ex.apply("copysign", _UNIT, x) < 0), "{} < 0"
@@ -87,7 +88,7 @@ def with_direct_draws(function: ir.Function) -> ir.Function:
     blocks = [function.body, *(x for each in ir.walk(function.body) for x in ir.blocks_of(each))]
     for call in _draws_in_loops(function):
         generator, name = call.args[0], call.function.name
-        addresses, symbol = ir.Var(types.Num(INT, 1)), ir.Const(_symbol(name))
+        addresses, symbol = ir.Var(types.Num(INT, 1, types.Form.ARRAY)), ir.Const(_symbol(name))
         places = (
             (block, position + 1)
             for block in blocks
@@ -130,7 +131,7 @@ def _lowering_for(function: Any) -> Callable[..., Value] | None:
 def _draw(
     name: str, b: Builder, _: Value, addresses: View, stream: View, /, *args: Any, **kwargs: Any
 ) -> Value:
-    parameters = _METHODS[name]
+    parameters, addresses = _METHODS[name], array(b, addresses)
     names = [*(each.name for each in parameters), "size"]
     given = dict(zip(names, args, strict=False)) | kwargs
     if len(given) != len(args) + len(kwargs) or not given.keys() <= {*names}:
@@ -150,7 +151,7 @@ def _draw(
     if name == "uniform":
         elements[1] -= elements[0]
     with b.loops(shape) as position:
-        _check(b, name, ex.at_position(elements, position))
+        _check(b, name, [b.let(each) for each in ex.at_position(elements, position)])
     result = b.allocate(INT if name in ("integers", "poisson") else FLOAT, shape)
     with b.loops(shape) as position:
         inputs = [b.compute((ONE, ONE), each) for each in ex.at_position(elements, position)]

@@ -75,6 +75,8 @@ class Lists:
         self.b, self.values, self.private, self._items = b, values, private, items
         #: The buffers that the program itself writes to, in order.
         self.written: list[Buffer] = []
+        #: The depth of each loop that is being lowered, and how many writes came before it.
+        self.loops: list[tuple[int, int]] = []
         self._symbols = {
             size for view in nodes.buffers_in(list(values.values())) for size in view.shape
         }
@@ -170,7 +172,7 @@ class Lists:
         copied = list_uses.subject_of(call)
         if call.span.derived:
             self._derived.add(owner)
-        model = self.models.get(owner, copied)
+        model: Any = self.models.get(owner, copied)
         known = self._held.get(model) or self._items.get(model)  # An empty list may be made first.
         if model in self.private and known and (model is copied or known.shape):
             item = known
@@ -309,7 +311,9 @@ class Lists:
             raise Relower
         if isinstance(value, Scalar):
             return value.expr, value.python
-        earlier = len(self.written) if value.buffer.depth == self.b.depth else 0
+        # A loop that repeats this, and not the array's making, also repeats the writes inside it.
+        starts = (count for depth, count in self.loops if depth >= value.buffer.depth)
+        earlier = next(starts, len(self.written))
         self._copies.append(_Copy(owner, value.buffer, False, earlier))
         return element_in(value, shape), FALSE
 

@@ -150,7 +150,11 @@ class _Lowerer:
             case ir.If():
                 return self._branch(statement)
             case ir.Loop():
-                return self._loop(statement)
+                self.lists.loops.append((b.depth, len(self.lists.written)))
+                try:
+                    return self._loop(statement)
+                finally:
+                    self.lists.loops.pop()
             case ir.Push() | ir.Pop() if self._stack(statement.stack).shared:
                 return self._share(statement, self._stack(statement.stack))
             case ir.Push():

@@ -142,7 +142,15 @@ def check(both, f, x, *rest):
     np.testing.assert_allclose(gradient, slopes, rtol=1e-5, atol=1e-6)
 
 
+def joined_rows(x):
+    rows = [np.array([x[0], 1.0])]
+    for v in x:
+        rows.append(np.sin(rows[-1] * v))
+    return np.sum(np.concatenate(rows) ** 3) + np.sum(np.vstack(rows)[:, 0] ** 2)
+
+
 KEPT = [
+    joined_rows,
     appended,
     filtered,
     until_large,
