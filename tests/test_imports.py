@@ -19,7 +19,7 @@ LAYERS = [
     ["passes", "backends"],
     ["frontend", "autodiff"],
     ["pipeline", "fallback"],
-    ["export", "inspection"],
+    ["export", "inspection", "replay"],
     ["api"],
     ["checking", "dask", "optimize", "rules", "solvers", "tf"],
     ["__init__"],

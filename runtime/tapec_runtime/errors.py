@@ -92,6 +92,14 @@ class Unforeseen(SpeculationError):
         self.arm = arm
 
 
+class Diverged(SpeculationError):
+    """A call does not take the path of a recording."""
+
+    def __init__(self, cause: str = "", advice: str = "", location: Location | None = None) -> None:
+        cause = cause or "A branch, a mask or an index changes from call to call."
+        super().__init__(cause, advice, location)
+
+
 class NoRuleError(TapecError, LookupError):
     """An active value reached a function, or a keyword of one, that has no rule."""
 

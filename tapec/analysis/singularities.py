@@ -34,8 +34,8 @@ from tapec.ir.nodes import (
     variables_in,
     walk,
 )
-from tapec.ir.program import Program
-from tapec_runtime.registry import Adjoint, Elementwise, Rule
+from tapec.ir.program import RECORDING, Program
+from tapec_runtime.registry import Adjoint, Elementwise, Nondifferentiable, Rule
 from tapec_runtime.singular.events import (
     COMPARING,
     KINK_AT_ZERO,
@@ -69,7 +69,10 @@ def singular_calls(program: Program) -> Iterator[tuple[Call, Rule]]:
     for function in functions_of(program.function):
         for call in walk(function.body):
             if isinstance(call, Call) and (rule := operations.rule_of(call)) and rule.singularity:
-                yield call, rule
+                # A recording's comparisons only check its path, whose ties were found harmless.
+                is_recorded = call.span.location.file.startswith(RECORDING)
+                if not (is_recorded and isinstance(rule, Nondifferentiable)):
+                    yield call, rule
 
 
 def may_have_suspects(program: Program, order: int, with_poles: bool) -> bool:

@@ -33,6 +33,7 @@ from tapec_runtime.errors import (
     USE_AUTO,
     ArgumentError,
     CompileError,
+    Diverged,
     EscapeError,
     OptionError,
     SpeculationError,
@@ -41,11 +42,12 @@ from tapec_runtime.errors import (
 from tapec_runtime.introspection import nested_codes
 
 if TYPE_CHECKING:
+    from tapec.api.replays import Replays
     from tapec.api.specialisation import Specialisation, Wrap
     from tapec.fallback import Path, Recording
     from tapec.inspection.explanation import Explanation
 
-BACKENDS = ("auto", "numpy", "native", "tape")
+BACKENDS = ("auto", "numpy", "native", "tape", "replay")
 #: How many specialisations one function keeps, and how many functions keep theirs.
 _MOST_SPECIALISATIONS, _MOST_FUNCTIONS = 32, 512
 
@@ -100,6 +102,9 @@ class Derivative:
             bool(has_aux),
             backend,
         )
+        #: It chooses its own way to make each call. A replay is one more way to choose from.
+        self._is_auto = backend in ("auto", "replay")
+        self._replays: Replays | None = None
         self._own_code = frozenset(_code_that_names_itself(primal))
         self._latest: Specialisation | None = None
         self._compilations = 0
@@ -175,7 +180,7 @@ class Derivative:
             return self._dispatch(args, kwargs)
         except EscapeError as error:
             needs_tape, error.needs_tape = error.needs_tape, False  # A caller may have had effects.
-            if not needs_tape or self._backend != "auto":
+            if not needs_tape or not self._is_auto:
                 raise
             return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
         except SpeculationError as error:
@@ -194,6 +199,8 @@ class Derivative:
         self, error: SpeculationError, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Callable[[], Any] | None:
         """Return how to make a call that compiled code has given up, if it can be made again."""
+        if isinstance(getattr(error, "error", error), Diverged):
+            return None
         call = self._bound(args, kwargs)
         with compiling:
             found = self._known(*call)
@@ -215,7 +222,7 @@ class Derivative:
                         found, call, allowed, max(found.record.allowance, FIRST_ALLOWANCE)
                     )
                     return functools.partial(self, *args, **kwargs)
-                if self._backend != "auto":  # It is compiled code itself that cannot do it.
+                if not self._is_auto:  # It is compiled code itself that cannot do it.
                     return None
             self._entry = self._entry if not found.error else _miss
         return functools.partial(self._counted, found, cause if is_caught else None, *call)
@@ -261,9 +268,7 @@ class Derivative:
             kwargs,
             slots,
             has_aux=self._has_aux,
-            compile_callees=_compiled_call
-            if self._backend == "auto" and not _debugs_nans()
-            else None,
+            compile_callees=_compiled_call if self._is_auto and not _debugs_nans() else None,
             delayed=delayed,
             is_forward=is_forward,
         )
@@ -277,13 +282,17 @@ class Derivative:
             self._latest, self._entry = None, _miss
             return self._taped(args, kwargs, slots)
         if (
-            self._backend == "auto"
+            self._is_auto
             and self._compilations >= _MOST_SPECIALISATIONS
             and not self._known(args, kwargs, slots)
         ):
             return self._taped(args, kwargs, slots)  # Compiling for every call costs more.
         found = self._latest = self._specialise(args, kwargs, slots)
-        if found.error and self._backend == "auto":
+        is_slow = found.error or found.record.race
+        may_replay = is_slow and self._backend == "replay" and not _debugs_nans()
+        if may_replay and (result := self._replayed(args, kwargs, slots)) is not MISS:
+            return result
+        if found.error and self._is_auto:
             has_left_out = isinstance(found.error, Unforeseen)
             if allowance := found.record.next_allowance(found.error, has_left_out):
                 allowed = found.allowed._replace(known_branches=True)
@@ -299,6 +308,21 @@ class Derivative:
             return result
         return self._run(found, args, kwargs, slots)
 
+    def _replayed(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
+        """Make a call by a recording, or on the tape and record it. `MISS` if that is no use."""
+        from tapec.api.replays import Call, Replays
+
+        replays = self._replays = self._replays or Replays(self)
+        if replays.has_given_up:
+            return MISS
+        if (result := replays.entry(self.primal, args, kwargs)) is MISS:
+            self._entry, result = _miss, self._taped(args, kwargs, slots)
+            replays.learn(Call(args, kwargs, slots), result)
+        if replays.has_given_up:
+            policy.warn_of_replay(replays.error)
+        self._entry = replays.entry if replays.kept and not replays.has_given_up else _miss
+        return result
+
     def _run(
         self,
         found: Specialisation,
@@ -310,7 +334,7 @@ class Derivative:
             if not found.error:
                 found.built()
         except CompileError as error:  # Python itself cannot compile code that is nested so deeply.
-            if self._backend != "auto":
+            if not self._is_auto:
                 raise
             found.give_up(error)
         if found.error or found.record.prefers_tape:
@@ -369,7 +393,7 @@ class Derivative:
             if known := self._known(args, kwargs, slots):
                 return known
             with collector.paused():
-                allowance = FIRST_ALLOWANCE if self._backend == "auto" else math.inf
+                allowance = FIRST_ALLOWANCE if self._is_auto else math.inf
                 made = self._new_specialisation(args, kwargs, slots, allowance=allowance)
             self._compilations += 1
             kept = self._kept(slots)
@@ -391,7 +415,7 @@ class Derivative:
         request = _looked_through(request)._replace(
             assumptions=allowed, allowance=allowance, probes=probes
         )
-        return Specialisation(request, self._backend, self._wrap())
+        return Specialisation(request, "auto" if self._is_auto else self._backend, self._wrap())
 
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""

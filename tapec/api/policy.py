@@ -73,6 +73,14 @@ def warn_of_tape(
     warnings.warn_explicit(text, PerformanceWarning, place.file, place.line)
 
 
+def warn_of_replay(error: CompileError | None) -> None:
+    if error and (place := error.location):
+        text = (
+            f'This function cannot be replayed, so backend="auto" runs it. {error.cause}\n{place}'
+        )
+        warnings.warn_explicit(text, PerformanceWarning, place.file, place.line)
+
+
 _CURE = (
     "Move that out of the loop or the function, or spell it with NumPy. If the function has no "
     'effects\nand reads nothing that changes, backend="replay" compiles it as it is. '

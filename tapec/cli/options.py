@@ -89,7 +89,9 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--value", action="store_true", help="use value_and_grad, not grad")
         if name in ("explain", "check"):
             sub.add_argument(
-                "--backend", choices=["auto", "numpy", "native", "tape"], help="(default: auto)"
+                "--backend",
+                choices=["auto", "numpy", "native", "tape", "replay"],
+                help="(default: auto)",
             )
         return sub
 

@@ -32,10 +32,10 @@ from tapec.fallback.unwrapping import Appended
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.singular.events import Kind
-from tapec_runtime.tape.access import ATOMS, exposed, pick, store
+from tapec_runtime.tape.access import ATOMS, exposed, peeked, pick, store
 from tapec_runtime.tape.comparisons import notice, notice_caught, notice_event
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, plain, with_digits, wrap
+from tapec_runtime.tape.graph import Value, with_digits, wrap
 from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.memory import memory_of, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
@@ -391,7 +391,7 @@ def manager(original: Any, shape: Any) -> Any:
 
 
 def contains(element: Any, container: Any) -> bool:
-    if isinstance(container, (set, frozenset)) and plain(element) in container:
+    if isinstance(container, (set, frozenset)) and peeked(element) in container:
         notice(lookup(operator.contains), True, (container, element))  # type: ignore[arg-type]
         return True
     own = in_python(container, "__contains__") if library_of(type(container)) is None else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -163,7 +164,7 @@ class Recording:
         trace.start(EVERY_THREAD)
         try:
             with run.session:
-                resolved = instrumented_function(function)
+                resolved = instrumented_function(_behind(function))
                 value = resolved(*args, **kwargs)
                 if has_aux:
                     value, self.aux = _pair(value)
@@ -236,6 +237,13 @@ def record(
 def is_recording() -> bool:
     """Tell whether a transform or a `GradientTape` is open on this thread."""
     return bool(context.traces) or current.session is not None
+
+
+def _behind(function: Any) -> Any:
+    """Return the function that a recording was made of, and any other as it is."""
+    return (
+        vars(function).get("in_place_of", function) if type(function) is FunctionType else function
+    )
 
 
 def _pair(result: Any) -> tuple[Any, Any]:

@@ -20,6 +20,9 @@ from tapec.ir.nodes import (
 )
 from tapec.system.lean import dataclass
 
+#: How the name of the file starts, for a function that was written from a recording.
+RECORDING = "<tapec recording"
+
 
 @dataclass(frozen=True)
 class Input:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tapec_runtime.rules.substitutes import Substitute, refusal
-from tapec_runtime.tape.access import read
-from tapec_runtime.tape.graph import is_inexact, plain, recorders, wrap
+from tapec_runtime.tape.access import peeked, read
+from tapec_runtime.tape.graph import is_inexact, recorders, wrap
 from tapec_runtime.tape.tensor import Standin
 
 
@@ -34,7 +34,7 @@ class Proxy(Substitute):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._SETTINGS:
-            setattr(self._original, name, plain(value))
+            setattr(self._original, name, peeked(value))
             if name not in vars(self):
                 return
         elif name[0] != "_" and hasattr(self._original, name):
@@ -53,7 +53,7 @@ class Proxy(Substitute):
 
 def valued(value: Any, formula: Any) -> Any:
     """Return the library's plain `value`, with the derivatives of a formula for its elements."""
-    if np.shape(plain(formula)) != np.shape(value):
+    if np.shape(peeked(formula)) != np.shape(value):
         formula = np.reshape(formula, np.shape(value))
     node = read(formula)[1]
     return wrap(Standin, value, node) if recorders((node,)) and is_inexact(value) else value

@@ -9,7 +9,8 @@ import numpy as np
 
 from tapec_runtime import kernels
 from tapec_runtime.errors import EscapeError, NoRuleError
-from tapec_runtime.tape.decisions import announce, listeners
+from tapec_runtime.nests import list_leaves
+from tapec_runtime.tape.decisions import announce, listeners, unseen
 from tapec_runtime.tape.graph import (
     Node,
     Trace,
@@ -62,6 +63,13 @@ def is_active(operand: Any) -> bool:
     if written and isinstance(operand, np.ndarray) and (memory := memory_of(operand)):
         return memory.holds_active(operand)
     return False
+
+
+def peeked(argument: Any) -> Any:
+    """Like `plain`, for a rule that goes on to decide something by the bare numbers."""
+    if listeners and any(map(is_active, list_leaves(argument))):
+        unseen("A library's own computation")
+    return plain(argument)
 
 
 def exposed(argument: Any) -> Any:

@@ -1,7 +1,8 @@
-"""Lets an integrator hear of the calls that a function makes, those with no derivative included.
+"""Lets a listener hear of the calls that a function makes, those with no derivative included.
 
 A comparison or a rounding leaves no step, and at one point it needs none. Under an integral it may
-be a jump that moves, so whatever could decide something on an active value is announced here.
+be a jump that moves, and a replay has to check it. So whatever could decide something on an active
+value is announced here.
 """
 
 from __future__ import annotations
@@ -22,6 +23,11 @@ def announce(function: Any, /, *args: Any, **kwargs: Any) -> None:
     if listener := listeners.get(threading.get_ident()):
         with listening(None):
             listener(function, args, kwargs)
+
+
+def unseen(what: str) -> None:
+    """Tell the listener of a decision that has no spelling in NumPy, such as an exception."""
+    announce(unseen, what)
 
 
 def is_heard() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.graph import plain
 
 
@@ -62,7 +63,7 @@ class Flat:
 
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Flat, Any], Any]:
-    return lambda self, other: function(np.ravel(plain(self.base)), plain(other))
+    return lambda self, other: function(np.ravel(peeked(self.base)), peeked(other))
 
 
 for _stem in ("lt", "le", "gt", "ge", "eq", "ne"):

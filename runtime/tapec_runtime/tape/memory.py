@@ -22,6 +22,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from tapec_runtime.errors import EscapeError
 from tapec_runtime.locks import freed_by_fork
+from tapec_runtime.tape.decisions import listeners
 from tapec_runtime.tape.graph import FIRST_CELL, Node, Trace, context, escaped, recorders, root_of
 from tapec_runtime.tape.steps import Lift, Picked, RuleStep, SameStep, Step, Wanted, fit, like
 
@@ -151,8 +152,10 @@ def _other_way() -> Exception:
 class LoadStep(Step):
     """Its parents are the node of what is unwritten, and the trace's cells for each part."""
 
-    __slots__ = ("cells", "trace")
+    __slots__ = ("cells", "data", "trace")
     discards = True
+    #: What was read. It is there only for a listener, and only as the step is added.
+    data: Any
 
     def __init__(self, node: Node, parent: Node | None, trace: Trace, cells: list[Any]) -> None:
         self.node, self.trace, self.cells = node, trace, cells
@@ -224,7 +227,9 @@ def load(memory: Memory, view: np.ndarray, index: Any, node: Node | None) -> Nod
         parent = node if lowest == UNWRITTEN and trace in followers else None
         if parent is not None or highest >= FIRST_CELL:
             loaded.traces += (trace,)
-            trace.steps.append(LoadStep(loaded, parent, trace, cells))
+            step = LoadStep(loaded, parent, trace, cells)
+            step.data = view[index] if listeners else None
+            trace.steps.append(step)
     for trace in followers:
         if node is not None and trace not in layered:
             loaded.traces += (trace,)

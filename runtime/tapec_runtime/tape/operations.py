@@ -42,7 +42,7 @@ from tapec_runtime.tape.access import (
     unusual_array,
 )
 from tapec_runtime.tape.comparisons import compares, notice, solving
-from tapec_runtime.tape.decisions import announce, listeners
+from tapec_runtime.tape.decisions import announce, listeners, unseen
 from tapec_runtime.tape.graph import (
     Node,
     Trace,
@@ -77,7 +77,7 @@ def apply(
     """Return `function(*args, **kwargs)`, recorded. Some argument, or list in one, has a value."""
     rule = rule or lookup(function)
     if listeners:
-        announce(function, *args, **kwargs)
+        announce(function if not rule or lookup(function) else rule.function, *args, **kwargs)
     if kwargs:
         kwargs = {name: value for name, value in kwargs.items() if value is not NOT_GIVEN}
     if kwargs and ("out" in kwargs or (type(function) is np.ufunc and _UFUNC_OPTIONS & {*kwargs})):
@@ -164,11 +164,16 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                 node = None
         values.append(argument)
         nodes.append(node)
-    if plan.keywords:
-        args, kwargs = plan.split(values)
-        ans = function(*args, **kwargs)
-    else:
-        ans = function(*values)
+    try:
+        if plan.keywords:
+            args, kwargs = plan.split(values)
+            ans = function(*args, **kwargs)
+        else:
+            ans = function(*values)
+    except (ArithmeticError, ValueError, Warning) as error:
+        if listeners and recorders(nodes):
+            unseen(f"The {type(error).__name__} of {name_of(function)}")
+        raise
     kind = kind or kind_of(arguments)
     if ans is values[0] and kind._mutable and type(arguments[0]) is kind and not loads:
         return arguments[0]

@@ -24,7 +24,7 @@ _LASTING = frozenset(
 
 
 @contextlib.contextmanager
-def _repeating() -> Iterator[None]:
+def repeating() -> Iterator[None]:
     was_repeating, context.is_repeating = context.is_repeating, True
     try:
         yield
@@ -45,7 +45,7 @@ class Repeats:
         # A function that changed nothing is left alone, so that other threads' changes stand.
         has_effects = self._before.restore()
         try:
-            with _repeating():
+            with repeating():
                 yield
         finally:
             if has_effects:
@@ -71,7 +71,7 @@ class Rewinds:
         try:
             if self._before:
                 self._before.restore()
-            with _repeating():
+            with repeating():
                 yield
         finally:
             changes = self._after.changes()

@@ -20,7 +20,7 @@ from tapec_runtime.dispatch import ARITHMETIC, BITWISE, COMPARISONS, first_trace
 from tapec_runtime.errors import ArgumentError, EscapeError
 from tapec_runtime.registry import Rule, lookup
 from tapec_runtime.singular.events import current
-from tapec_runtime.tape.access import ATOMS, is_active, pick, read, store
+from tapec_runtime.tape.access import ATOMS, is_active, peeked, pick, read, store
 from tapec_runtime.tape.comparisons import compares, notice
 from tapec_runtime.tape.decisions import announce, listeners
 from tapec_runtime.tape.digits import formatted, formatted_unseen
@@ -67,7 +67,7 @@ class Tensor(Value):
 
     def numpy(self) -> Any:
         """Return a copy of the value as a plain array or scalar, through which nothing flows."""
-        return np.array(self._primal)[()]
+        return np.array(peeked(self))[()]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -104,7 +104,7 @@ class Tensor(Value):
         if name in _LAYOUT:
             return found
         if name == "is_integer":  # The comparison is noticed, as it may choose a shortcut.
-            return lambda: found() and bool(self == round(self._primal))
+            return lambda: bool(np.isfinite(self)) and bool(self == round(self))
         spelling = getattr(np.ndarray, name, None)
         rule = lookup(spelling)
         if not callable(found):

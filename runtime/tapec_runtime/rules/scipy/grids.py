@@ -14,7 +14,7 @@ from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.samples import REAL, UNIT, case, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 _AXES = np.array([-0.5, 0.03, 1.5]), np.array([2.0, -1.0])
 _EXAMPLE = RegularGridInterpolator(_AXES, np.sin(np.arange(6.0)).reshape(3, 2))
@@ -32,7 +32,7 @@ class Grid(Proxy, of=[RegularGridInterpolator]):
 
     def __call__(self, xi: Any, method: str | None = None, *, nu: Any = None) -> Any:
         options = {} if nu is None else {"nu": nu}
-        value = RegularGridInterpolator.__call__(self._original, plain(xi), method, **options)
+        value = RegularGridInterpolator.__call__(self._original, peeked(xi), method, **options)
         if (method or self.method) != "linear" or min([len(axis) for axis in self.grid]) < 2:
             raise NoRuleError(
                 "RegularGridInterpolator has a derivative with the method 'linear', "
@@ -81,10 +81,10 @@ def _interpolator(
 ) -> Any:
     grid, values = [as_reals(axis) for axis in points], as_array(values)
     original = RegularGridInterpolator(
-        plain(grid), plain(values), method, bounds_error, plain(fill_value)
+        peeked(grid), peeked(values), method, bounds_error, peeked(fill_value)
     )
     for number, axis in enumerate(grid):
-        if plain(axis)[0] > plain(axis)[-1]:
+        if peeked(axis)[0] > peeked(axis)[-1]:
             grid[number], values = axis[::-1], np.flip(values, number)
     return Grid(original, tuple(grid), values, fill_value)
 
@@ -125,7 +125,7 @@ def _surface_value(g: Any, ans: Any, spline: Any, x: Any, y: Any, dx: int, dy: i
 def _surface(self: Any, x: Any, y: Any, dx: int = 0, dy: int = 0, grid: bool = True) -> Any:
     x, y = as_reals(x), as_reals(y)
     if grid:
-        RectBivariateSpline.__call__(self, plain(x), plain(y), dx, dy)  # SciPy checks the order.
+        RectBivariateSpline.__call__(self, peeked(x), peeked(y), dx, dy)  # SciPy checks the order.
         x, y = np.ravel(x)[:, None], np.ravel(y)
     # Beyond its knots the surface is constant, which its derivatives do not say.
     across, down = self.get_knots()

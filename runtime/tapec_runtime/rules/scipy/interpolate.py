@@ -21,7 +21,7 @@ from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.samples import POSITIVE, REAL, case, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 KNOTS = np.array([0.0, 0.7, 1.2, 2.0, 3.0])
 _BASIS = interpolate.CubicSpline(KNOTS, np.eye(5))
@@ -81,7 +81,7 @@ def _parts(spline: Any) -> tuple[Any, Any]:
 
 def unchanging(spline: Any, extrapolate: Any = None) -> Any:
     """Return the spline as it is now, in SciPy's own class and along the first axis."""
-    knots, c = (_kept(part) for part in plain(_parts(spline)))
+    knots, c = (_kept(part) for part in peeked(_parts(spline)))
     extrapolate = spline.extrapolate if extrapolate is None else extrapolate
     if isinstance(spline, BSpline):
         return BSpline.construct_fast(knots, c, spline.k, extrapolate)
@@ -122,7 +122,7 @@ def _register_call(example: Any) -> None:
         x, spline = as_reals(x), unchanging(self, extrapolate)
         # SciPy's own Python builds some splines, so theirs may hold what carries a derivative.
         if any(isinstance(part, Traced) for part in _parts(self)):
-            found = valued(spline(plain(x), nu), _in_coefficients(self, x, nu, spline.extrapolate))
+            found = valued(spline(peeked(x), nu), _in_coefficients(self, x, nu, spline.extrapolate))
         else:
             found = spline_value(spline, x, nu)
         return along(found, np.ndim(x), self.axis)
@@ -137,7 +137,7 @@ def _from_fitpack(value: Any, tck: Any, x: Any, nu: int, ext: Any) -> Any:
     knots, c, k = tck
     spline, ends = BSpline.construct_fast(_kept(knots), _kept(c), k), knots[[k, -k - 1]]
     # With this option SciPy holds the value constant, but may extrapolate a derivative.
-    if ext in (3, "const") and not (nu and _is_same(value, interpolate.splev(plain(x), tck, nu))):
+    if ext in (3, "const") and not (nu and _is_same(value, interpolate.splev(peeked(x), tck, nu))):
         x = np.clip(x, *ends)
     found = spline_value(spline, x, nu)
     if ext in (1, "zeros"):
@@ -157,7 +157,7 @@ _SMOOTHED = interpolate.UnivariateSpline(KNOTS, np.sin(KNOTS), k=4)
 )
 def _smoothing_call(self: Any, x: Any, nu: int = 0, ext: Any = None) -> Any:
     x = as_reals(x)
-    value = interpolate.UnivariateSpline.__call__(self, plain(x), nu, ext)
+    value = interpolate.UnivariateSpline.__call__(self, peeked(x), nu, ext)
     # The object has no public record of its degree.
     return _from_fitpack(value, self._eval_args, x, nu, self.ext if ext is None else ext)
 
@@ -175,7 +175,7 @@ def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     if not is_tuple or any(isinstance(part, (Traced, list)) for part in tck) or np.ndim(tck[1]) > 1:
         raise NoRuleError("splev has a derivative in the point, for one spline from splrep.")
     x, tck = as_reals(x), (np.asarray(tck[0], float), np.asarray(tck[1], float), tck[2])
-    return _from_fitpack(interpolate.splev(plain(x), tck, der, ext), tck, x, der, ext)
+    return _from_fitpack(interpolate.splev(peeked(x), tck, der, ext), tck, x, der, ext)
 
 
 class Spline(Proxy, of=[PPoly, BSpline]):
@@ -194,7 +194,7 @@ class Spline(Proxy, of=[PPoly, BSpline]):
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         x = as_reals(x)
-        value = self._original(plain(x), nu, extrapolate)
+        value = self._original(peeked(x), nu, extrapolate)
         found = np.tensordot(spline_value(self._basis_for(extrapolate), x, nu), self._values, 1)
         return valued(value, along(found, np.ndim(x), self.axis))
 
@@ -206,7 +206,7 @@ class Spline(Proxy, of=[PPoly, BSpline]):
         return Spline(original, self._basis.antiderivative(nu), self._values)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        value = self._original.integrate(plain(a), plain(b), extrapolate)
+        value = self._original.integrate(peeked(a), peeked(b), extrapolate)
         weights = spline_integral(self._basis_for(extrapolate), a, b)
         return valued(value, np.tensordot(weights, self._values, 1))
 
@@ -225,7 +225,7 @@ def _knots(x: Any, ends: Any = None) -> Any:
 
 def _through(original: Any, basis: Any, y: Any) -> Spline:
     values = np.moveaxis(y, original.axis, 0)
-    is_shared = np.may_share_memory(original.c, plain(y))  # As it is for a degree below two.
+    is_shared = np.may_share_memory(original.c, peeked(y))  # As it is for a degree below two.
     return Spline(original, basis, values if is_shared else np.copy(values))
 
 
@@ -250,7 +250,7 @@ def _cubic_spline(
     x: Any, y: Any, axis: int = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> Any:
     x, y = _knots(x, bc_type), as_array(y)
-    original = interpolate.CubicSpline(x, plain(y), axis, bc_type, extrapolate)
+    original = interpolate.CubicSpline(x, peeked(y), axis, bc_type, extrapolate)
     return _through(original, interpolate.CubicSpline(original.x, np.eye(len(x)), 0, bc_type), y)
 
 
@@ -269,5 +269,5 @@ def _make_interp_spline(
     check_finite: bool = True,
 ) -> Any:
     x, y, t = _knots(x, bc_type), as_array(y), _knots(t)
-    original = interpolate.make_interp_spline(x, plain(y), k, t, bc_type, axis, check_finite)
+    original = interpolate.make_interp_spline(x, peeked(y), k, t, bc_type, axis, check_finite)
     return _through(original, interpolate.make_interp_spline(x, np.eye(len(x)), k, t, bc_type), y)

@@ -19,7 +19,7 @@ from tapec_runtime.rules.scipy.probes import bare, unfollowed
 from tapec_runtime.rules.scipy.sparse import direct_solution
 from tapec_runtime.rules.scipy.sparse_proxy import as_operand, original
 from tapec_runtime.samples import REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.5], [0.5, 3.0]]))
 # A direct solution that is further than this from the solver's shows a singular matrix.
@@ -40,7 +40,7 @@ def _register(solver: Any) -> None:
             )
         A, b = as_operand(A), as_array(b)
         options = {name: original(option) for name, option in options.items()}
-        x, info = solver(original(A), bare(b), plain(x0), **options)
+        x, info = solver(original(A), bare(b), peeked(x0), **options)
         exact = direct_solution(A, np.ravel(b))
         if info == 0 and np.linalg.norm(bare(exact) - x) <= _AGREEMENT * np.linalg.norm(x):
             return valued(x, exact), info

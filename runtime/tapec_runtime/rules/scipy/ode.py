@@ -23,8 +23,8 @@ from tapec_runtime.rules.scipy.probes import Rate, bare, change_in, unfollowed
 from tapec_runtime.rules.scipy.roots import followed
 from tapec_runtime.rules.scipy.switches import with_deciders
 from tapec_runtime.samples import POSITIVE, UNIT, via
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.decisions import listening
-from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Repeats
 
 # The default of both of odeint's tolerances.
@@ -169,7 +169,7 @@ def _solve_ivp(
     **options: Any,
 ) -> Any:
     extra, y0, (start, end) = tuple(() if args is None else args), _state(y0), t_span
-    options, repeats = plain(options), Repeats(fun, extra, events)
+    options, repeats = peeked(options), Repeats(fun, extra, events)
 
     def function(t: Any, y: Any) -> Any:
         return (
@@ -273,7 +273,7 @@ def _event(event: Any, extra: tuple[Any, ...], attach: Any, time: Any, state: An
 
 
 def _bare_matrix(matrix: Any) -> Any:
-    return matrix._left_behind() if isinstance(matrix, Proxy) else plain(matrix)
+    return matrix._left_behind() if isinstance(matrix, Proxy) else peeked(matrix)
 
 
 @composite(
@@ -292,13 +292,13 @@ def _odeint(
     **options: Any,
 ) -> Any:
     y0, t = np.atleast_1d(_state(y0)), kernels.array(t, float)
-    options, repeats = plain(options), Repeats(func, args)
+    options, repeats = peeked(options), Repeats(func, args)
     calls = _Calls(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args), y0, t[0])
     values, report = integrate.odeint(
         calls if tfirst else lambda y, t: calls(t, y),
         bare(y0),
         bare(t),
-        () if isinstance(args, tuple) else plain(args),  # SciPy takes only a tuple.
+        () if isinstance(args, tuple) else peeked(args),  # SciPy takes only a tuple.
         Dfun=Dfun and (lambda first, second: bare(Dfun(first, second, *args))),
         col_deriv=col_deriv,
         full_output=True,

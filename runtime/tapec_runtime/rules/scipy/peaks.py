@@ -12,7 +12,7 @@ from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.scipy.probes import bare, unfollowed
 from tapec_runtime.samples import REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 
 def _sampled(x: Any) -> Any:
@@ -23,7 +23,7 @@ def _sampled(x: Any) -> Any:
 @composite(signal.find_peaks, needs_tape=True, samples=[via(_sampled, REAL(5))])
 def _find_peaks(x: Any, *args: Any, **kwargs: Any) -> Any:
     x = as_array(x)
-    peaks, found = signal.find_peaks(bare(x), *plain(args), **plain(kwargs))
+    peaks, found = signal.find_peaks(bare(x), *peeked(args), **peeked(kwargs))
     for name, values in found.items():
         if name == "peak_heights":
             found[name] = x[peaks]

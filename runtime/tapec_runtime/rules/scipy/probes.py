@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.tape.access import read
+from tapec_runtime.tape.access import peeked, read
 from tapec_runtime.tape.batches import Batch
-from tapec_runtime.tape.graph import Node, Trace, context, plain, wrap
+from tapec_runtime.tape.graph import Node, Trace, context, wrap
 from tapec_runtime.tape.memory import forget
 from tapec_runtime.tape.results import refused
 from tapec_runtime.tape.sweep import sweep
@@ -25,7 +25,7 @@ Rate = Callable[[Any, Any], Any]
 
 def bare(value: Any) -> Any:
     """Return a copy of a value's data, through which no derivative flows."""
-    return np.array(plain(value))
+    return np.array(peeked(value))
 
 
 def change_in(value: Any) -> Any:

@@ -20,8 +20,8 @@ from tapec_runtime.rules.scipy.jumps import Unfollowable, Watch
 from tapec_runtime.rules.scipy.probes import Probe, bare, unfollowed
 from tapec_runtime.rules.scipy.switches import with_deciders
 from tapec_runtime.samples import POSITIVE, REAL, via
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.decisions import listening
-from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Repeats
 from tapec_runtime.tape.results import tripwire
 
@@ -75,7 +75,7 @@ def _quad(
         inputs.extend(found := with_deciders(func, t, *extra))
         return bare(found[0])[()]
 
-    accuracy = plain((epsabs, epsrel, limit))
+    accuracy = peeked((epsabs, epsrel, limit))
     value, error = integrate.quad(on_plain_values, low, high, (), 0, *accuracy, breaks)
     edges = [_EDGE if np.isfinite(high - low) else None, 1 - _EDGE]
     with listening(None), repeats.hidden():

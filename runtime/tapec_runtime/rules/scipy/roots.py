@@ -18,8 +18,8 @@ from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import valued
 from tapec_runtime.rules.scipy.probes import bare, change_in, depth, jacobian, unfollowed
 from tapec_runtime.samples import POSITIVE, via
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.decisions import listening
-from tapec_runtime.tape.graph import plain
 from tapec_runtime.tape.repeats import Repeats
 
 Function = Callable[..., Any]
@@ -87,7 +87,7 @@ def _register(solver: Function, sampled: Function) -> None:
         unpacks = solver is optimize.newton or solver is optimize.fixed_point
         extra = tuple(extra) if unpacks or isinstance(extra, tuple) else (extra,)
         options = {
-            name: _on_plain_values(value, extra) if callable(value) else plain(value)
+            name: _on_plain_values(value, extra) if callable(value) else peeked(value)
             for name, value in given.items()
         }
         repeats = Repeats(given[first], extra)

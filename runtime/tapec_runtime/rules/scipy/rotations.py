@@ -13,7 +13,7 @@ from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.probes import bare
 from tapec_runtime.samples import REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 # `_CROSS[k] @ v` is the cross product of the `k`th axis with `v`.
 _CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).transpose(1, 2, 0)
@@ -51,7 +51,7 @@ class Matrices(Proxy, of=[Rotation]):
         return _proxy_of(other) * self if isinstance(other, Rotation) else NotImplemented
 
     def __getitem__(self, indexer: Any) -> Matrices:
-        return Matrices(self._original[plain(indexer)], self._matrices[indexer])
+        return Matrices(self._original[peeked(indexer)], self._matrices[indexer])
 
     def __iter__(self) -> Iterator[Matrices]:
         return (self[number] for number in range(len(self)))

@@ -13,7 +13,7 @@ from tapec_runtime.rules.operands import as_reals
 from tapec_runtime.rules.scipy.probes import bare
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 
 class Tree(Substitute):
@@ -23,16 +23,16 @@ class Tree(Substitute):
         self._tree, self.data, self.n, self.m = tree, data, tree.n, tree.m
 
     def query_pairs(self, *args: Any, **kwargs: Any) -> Any:
-        return self._tree.query_pairs(*plain(args), **plain(kwargs))
+        return self._tree.query_pairs(*peeked(args), **peeked(kwargs))
 
     def query_ball_point(self, *args: Any, **kwargs: Any) -> Any:
-        return self._tree.query_ball_point(*plain(args), **plain(kwargs))
+        return self._tree.query_ball_point(*peeked(args), **peeked(kwargs))
 
     def query(self, x: Any, k: Any = 1, eps: float = 0, p: Any = 2, **options: Any) -> Any:
         if self._tree.boxsize is not None:
             raise NoRuleError("The distances of a periodic k-d tree have no derivative.")
         x = as_reals(x)
-        distances, places = self._tree.query(bare(x), k, eps, p, **plain(options))
+        distances, places = self._tree.query(bare(x), k, eps, p, **peeked(options))
         # A point's distance from itself stays zero, and that of a missing neighbour infinite.
         varies = np.asarray((distances > 0) & (places < self.n))
         x = x if np.ndim(places) < np.ndim(x) else x[..., None, :]
@@ -51,7 +51,7 @@ def _register(kind: Any) -> None:
     )
     def tree(data: Any, *args: Any, **kwargs: Any) -> Any:
         data = np.copy(as_reals(data))
-        return Tree(kind(bare(data), *args, **plain(kwargs)), data)
+        return Tree(kind(bare(data), *args, **peeked(kwargs)), data)
 
 
 _register(spatial.KDTree)

@@ -17,7 +17,7 @@ from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, construct, is_sparse, proxy_of
 from tapec_runtime.rules.scipy.triplets import Triplets
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
 _LEGACY = sparse.csc_matrix(_EXAMPLE)
@@ -173,7 +173,7 @@ class Factors(Proxy):
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         b = as_array(rhs)
-        value = self._original.solve(plain(b), trans)
+        value = self._original.solve(peeked(b), trans)
         if trans in "Hh":
             return valued(value, np.conj(self._triplets.T.solve(np.conj(b))))
         return valued(value, (self._triplets.T if trans in "Tt" else self._triplets).solve(b))

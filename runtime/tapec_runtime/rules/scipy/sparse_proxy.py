@@ -24,7 +24,7 @@ from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.triplets import Triplets, flat
 from tapec_runtime.rules.substitutes import Substitute, refusal
 from tapec_runtime.samples import ANY, POSITIVE, REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.memory import memory_of
 
 KINDS = [
@@ -41,7 +41,7 @@ class Dense(Substitute, of=[np.matrix]):
         self.A, self.A1, self.shape = array, np.ravel(array), np.shape(array)
 
     def _left_behind(self) -> Any:
-        return np.matrix(plain(self.A))
+        return np.matrix(peeked(self.A))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return self.A
@@ -67,7 +67,7 @@ class _Loan:
 
     def current(self) -> Any:
         """Bring the matrix's data up to date. Return a copy of the values, if they were written."""
-        now = plain(self.values)
+        now = peeked(self.values)
         is_written = memory_of(now) is not None
         is_changed = is_written and not np.array_equal(now, self._seen, equal_nan=True)
         is_sorted_since = is_changed and not np.array_equal(self.data, self._seen, equal_nan=True)
@@ -81,7 +81,7 @@ class _Loan:
 
     def scale(self, factor: Any) -> None:
         self.values *= factor
-        self._seen[...] = plain(self.values)
+        self._seen[...] = peeked(self.values)
 
 
 def _converter(name: str) -> Any:
@@ -259,7 +259,7 @@ class Sparse(Proxy, of=KINDS):
     # Selections and sums.
 
     def __getitem__(self, index: Any) -> Any:
-        triplets, index = self._now(), plain(index)
+        triplets, index = self._now(), peeked(index)
         value, parts = self._original[index], index if isinstance(index, tuple) else (index,)
         if any(map(is_sparse, parts)):
             raise refusal("A sparse index")
@@ -317,7 +317,7 @@ class Sparse(Proxy, of=KINDS):
 
     def dot(self, other: Any) -> Any:
         other = as_operand(other)
-        return self * other if np.isscalar(plain(other)) else self @ other
+        return self * other if np.isscalar(peeked(other)) else self @ other
 
     def __neg__(self) -> Any:
         return self._result(-original(self), self._now().times(-1))
@@ -327,13 +327,13 @@ class Sparse(Proxy, of=KINDS):
         return self._result(abs(self._original), merged.holding(np.abs(merged.values)))
 
     def power(self, n: Any, dtype: Any = None) -> Any:
-        merged, value = self._now().merged(), self._original.power(plain(n), dtype)
+        merged, value = self._now().merged(), self._original.power(peeked(n), dtype)
         return self._result(value, merged.holding(merged.values**n))
 
     def __pow__(self, power: Any) -> Any:
         if not isinstance(self._original, sparse.spmatrix):
             return self.power(power)
-        triplets, value = self._now(), self._original ** plain(power)
+        triplets, value = self._now(), self._original ** peeked(power)
         total = proxy_of(sparse.identity(self.shape[0]))._now()
         for _ in range(power):
             total = total.dot(triplets).merged()
@@ -362,7 +362,7 @@ def as_operand(operand: Any) -> Any:
 def original(operand: Any) -> Any:
     """Return an operand as the plain function would have it."""
     if type(operand) is not Sparse:
-        return plain(operand)
+        return peeked(operand)
     operand._now()
     return operand._original
 
@@ -394,12 +394,12 @@ def construct(kind: Any, arg1: Any, *args: Any, **kwargs: Any) -> Any:
         source = proxy_of(arg1) if is_sparse(arg1) else as_array(arg1)
         value = kind(original(source), *args, **kwargs)
         return source._result(value, source._now()) if is_sparse(source) else _own(value, source)
-    values, structure = as_array(arg1[0]), plain(arg1[1:])
-    value = kind((plain(values), *structure), *args, **kwargs)
+    values, structure = as_array(arg1[0]), peeked(arg1[1:])
+    value = kind((peeked(values), *structure), *args, **kwargs)
     # SciPy lays out the places of the values.
     layout = sparse.coo_array if len(arg1) == 2 else kind
     coo = layout((np.arange(len(values)), *structure), value.shape).tocoo(copy=True)
-    is_lent = values is arg1[0] and np.may_share_memory(value.data, plain(values))
+    is_lent = values is arg1[0] and np.may_share_memory(value.data, peeked(values))
     own = [getattr(value, name, None) for name in ("indices", "indptr", "row", "col")]
     given = structure[0] if len(arg1) == 2 else structure
     indices = [a for a in given if any(np.may_share_memory(a, b) for b in own if b is not None)]
@@ -456,7 +456,7 @@ def _solved(middle: Any, side: Any) -> Any:
 def _diags(
     diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
 ) -> Any:
-    value = sparse.diags(plain(diagonals), offsets, shape, format, dtype)
+    value = sparse.diags(peeked(diagonals), offsets, shape, format, dtype)
     return _from_diagonals(value, diagonals, offsets)
 
 
@@ -469,4 +469,4 @@ def _diags_array(
     diagonals: Any, /, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
 ) -> Any:
     options = {"offsets": offsets, "shape": shape, "format": format, "dtype": dtype}
-    return _from_diagonals(sparse.diags_array(plain(diagonals), **options), diagonals, offsets)
+    return _from_diagonals(sparse.diags_array(peeked(diagonals), **options), diagonals, offsets)

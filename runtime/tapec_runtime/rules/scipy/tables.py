@@ -17,7 +17,7 @@ from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.interpolate import KNOTS, along, sampled, spline_value, unchanging
 from tapec_runtime.samples import REAL, via
-from tapec_runtime.tape.graph import plain
+from tapec_runtime.tape.access import peeked
 
 
 class Table(Proxy, of=[interp1d]):
@@ -46,7 +46,7 @@ class Table(Proxy, of=[interp1d]):
 
     def __call__(self, x: Any) -> Any:
         x, fill = as_reals(x), self.fill_value
-        value = interp1d.__call__(self._original, plain(x))
+        value = interp1d.__call__(self._original, peeked(x))
         trailing = (..., *[None] * (np.ndim(self.y) - 1))
         if self._basis is not None:
             found = np.tensordot(spline_value(self._basis, x, 0), self._values, 1)
@@ -64,17 +64,17 @@ class Table(Proxy, of=[interp1d]):
 
     def _linear(self, x: Any, trailing: Any) -> Any:
         knots, y = self.x, self._values
-        k, places = np.searchsorted(knots, x), plain(knots)
+        k, places = np.searchsorted(knots, x), peeked(knots)
         if np.any(places[1:] < places[:-1]):
             raise NoRuleError("interp1d has no derivative if its knots are out of order.")
         # Some tables go to np.interp, which takes the last value of a knot that is repeated.
         if self._original._call is interp1d._call_linear_np:
-            after = np.searchsorted(places, plain(x), "right")
+            after = np.searchsorted(places, peeked(x), "right")
             k = np.where(after > k + 1, after, k)
         k = np.minimum(np.maximum(k, 1), len(knots) - 1)
         start, first = knots[k - 1], y[k - 1]
         width = knots[k] - start
-        if np.any(is_point := plain(width) == 0):
+        if np.any(is_point := peeked(width) == 0):
             share = np.where(is_point, 1.0, (x - start) / np.where(is_point, 1.0, width))
         else:
             share = (x - start) / width
@@ -95,13 +95,13 @@ def _interp1d(
     assume_sorted: bool = False,
 ) -> Any:
     x, y = as_reals(x), as_array(y)
-    settings = kind, axis, copy, bounds_error, plain(fill_value), assume_sorted
-    original = interp1d(plain(x), plain(y), *settings)
+    settings = kind, axis, copy, bounds_error, peeked(fill_value), assume_sorted
+    original = interp1d(peeked(x), peeked(y), *settings)
     if not assume_sorted:
         order = np.argsort(x, kind="stable")
         x, y = x[order], np.take(y, order, axis)
     x, y = (
-        own if np.may_share_memory(theirs, plain(own)) else valued(theirs, own)
+        own if np.may_share_memory(theirs, peeked(own)) else valued(theirs, own)
         for theirs, own in ((original.x, x), (original.y, y))
     )
     return Table(original, x, y, fill_value)
