@@ -13,9 +13,17 @@ from tapec_runtime import nests
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import ArgumentError, OptionError
 
+_NUMBERS = (float, int, complex, np.ndarray, np.float64, type(None))
+
 Wrt = Slot | tuple[Slot, ...]
 #: A call's arguments, its keywords, and the slots of those that are differentiated.
 Bound = tuple[tuple[Any, ...], dict[str, Any], tuple[Slot, ...]]
+
+
+class HoldsObjects(ArgumentError):
+    """An argument is no nest of floats, but `objects` can take it apart. `call` is bound."""
+
+    call: Bound
 
 
 def checked_wrt(function: Any, wrt: Any) -> Wrt:
@@ -51,10 +59,28 @@ def bind(function: Any, wrt: Wrt, args: Sequence[Any], kwargs: dict[str, Any]) -
     )
     if len(set(slots)) < len(slots):
         raise OptionError(f"wrt={wrt!r} names one argument twice.")
+    opened = [slot for slot in slots if _holds_objects(given[slot])]
     for slot in slots:
-        given[slot] = _differentiable(given[slot], slot)
+        given[slot] = given[slot] if slot in opened else _differentiable(given[slot], slot)
     keywords = {name: value for name, value in given.items() if isinstance(name, str)}
-    return tuple(given[position] for position in range(len(args))), keywords, slots
+    call = tuple(given[position] for position in range(len(args))), keywords, slots
+    if opened:
+        kind = type(given[opened[0]]).__name__
+        error = HoldsObjects(
+            f"Argument {opened[0]!r}, a {kind}, can be differentiated only in a plain call.",
+            "For this, pass floats or float arrays, or a nest of them.",
+        )
+        error.call = call
+        raise error
+    return call
+
+
+def _holds_objects(value: Any) -> bool:
+    if all(type(each) in _NUMBERS or isinstance(each, Traced) for each in nests.leaves(value)):
+        return False
+    from tapec.api import objects
+
+    return objects.are_in(value)
 
 
 def _needs_no_change(named: tuple[Slot, ...], args: Sequence[Any]) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tapec.api import arguments, policy
-from tapec.api.arguments import Bound, Wrt
+from tapec.api.arguments import Bound, HoldsObjects, Wrt
 from tapec.artifacts import guards
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.guards import Equals, HasClass, Known
@@ -105,6 +105,8 @@ class Derivative:
         #: It chooses its own way to make each call. A replay is one more way to choose from.
         self._is_auto = backend in ("auto", "replay")
         self._replays: Replays | None = None
+        #: The derivatives that serve calls with objects, by the source of their primals.
+        self._with_objects: dict[str, Derivative] = {}
         self._own_code = frozenset(_code_that_names_itself(primal))
         self._latest: Specialisation | None = None
         self._compilations = 0
@@ -178,6 +180,8 @@ class Derivative:
                 if result is not MISS:
                     return self._settled(result, args, kwargs)
             return self._dispatch(args, kwargs)
+        except HoldsObjects as error:
+            again: Any = functools.partial(self._call_with_objects, error.call)
         except EscapeError as error:
             needs_tape, error.needs_tape = error.needs_tape, False  # A caller may have had effects.
             if not needs_tape or not self._is_auto:
@@ -194,6 +198,15 @@ class Derivative:
                 raise
             raise MemoryError(f"{OUT_OF_MEMORY} {error}".strip()) from error
         return again()
+
+    def _call_with_objects(self, bound: Bound) -> Any:
+        from tapec.api import objects
+
+        call = objects.Call(self, *bound)
+        try:
+            return call.result()
+        finally:
+            self._latest, self._paths = call.derivative._latest, call.derivative._paths
 
     def _second_try(
         self, error: SpeculationError, args: Sequence[Any], kwargs: dict[str, Any]

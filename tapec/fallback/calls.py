@@ -26,7 +26,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import routes
+from tapec.fallback import routes, tables
 from tapec.fallback.callers import called_from
 from tapec.fallback.compiled import compiled_or
 from tapec.fallback.instrument import instrumented
@@ -54,7 +54,7 @@ from tapec_runtime.registry import Rule, advice_for, lookup, name_of, revision
 from tapec_runtime.tape.access import exposed
 from tapec_runtime.tape.custom import CustomGradient
 from tapec_runtime.tape.graph import context, escaped
-from tapec_runtime.tape.labels import has_labels, unwrapped
+from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.rebinding import Routed, TranslatedModule, is_rebound, rebind, rebound
 from tapec_runtime.tape.tensor import Method, Standin
 
@@ -116,7 +116,7 @@ def unreplaced(function: Any) -> Any:
         return _python_function(function, session)
     if cls is MethodType:
         if has_labels(function.__self__) and library_of(function.__func__) == "pandas":
-            return functools.partial(_pandas_method, function)
+            return functools.partial(tables.method, callee, function)
         adapt = _adapter_for(function.__self__)
         return (adapt and adapt(function)) or MethodType(
             callee(function.__func__), function.__self__
@@ -186,8 +186,8 @@ def _python_function(function: FunctionType, session: Session) -> Function:
     if str(function.__module__).startswith(_DISPLAY_MODULES):
         shows = routes.displaying(function)
         return routes.once(shows) if function.__name__ in _OUTPUT else shows
-    if package == "pandas" and function.__name__ in ("isna", "notna"):
-        return lambda values: function(unwrapped(values))
+    if package == "pandas" and (route := tables.function(function)):
+        return route
     if reads_its_caller(function) and (caller := _instrumented_frame()):
         return opaque(called_from(caller, function), takes_tensors=False)
     if package in packages.UNINSTRUMENTED:
@@ -256,18 +256,6 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         for trace in context.traces:
             trace.escape = restated if trace.escape is error else trace.escape
         raise restated from error
-
-
-def _pandas_method(method: MethodType, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a method of a plain Series or DataFrame, whose arguments may be active."""
-    receiver, name = method.__self__, method.__name__
-    if carries((*args, *kwargs.values())):
-        from tapec_runtime.tape import labelled
-
-        if labelled.is_declared(name):
-            args, kwargs = exposed(args), exposed(kwargs)
-            return settled(labelled.call_method(name, receiver, *args, **kwargs))
-    return callee(method.__func__)(receiver, *args, **kwargs)
 
 
 def _instrumented_frame() -> FrameType | None:
@@ -363,6 +351,8 @@ def _class(cls: type) -> Function:
         return MethodType(callee(call), cls)
     if packages.is_own(cls) or jitted.is_prange(cls):
         return cls
+    if route := tables.function(cls):
+        return route
     if any(isinstance(each, FunctionType) for each in (cls.__new__, cls.__init__)):  # type: ignore[misc]
         return functools.partial(_construct, cls)
     if issubclass(cls, BaseException):

@@ -69,6 +69,8 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
             session.declined.add(code)
             plan_of(code).blame(error.blamed)
+            found = DECLINED
+        if code in session.declined and found is DECLINED:
             return twin(*args, **kwargs)
         if found is DECLINED:
             with session.uncompiled():  # Its own callees would meet the same case.

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec.fallback import buffers, parsing, subclasses
+from tapec.fallback import buffers, parsing, subclasses, tables
 from tapec.fallback.calls import callee, routed, special
 from tapec.fallback.operands import as_operand
 from tapec.fallback.routes import (
@@ -85,6 +85,8 @@ def getitem(container: Any, index: Any) -> Any:
         notice_event(Kind.ROUNDED, "a key")
     if cls in _BUILTIN or issubclass(cls, (Value, Flat)):
         return container[index]
+    if written and has_labels(container):
+        return exposed(container)[index]
     if cls is memoryview:
         return buffers.getitem(container, index)
     if issubclass(cls, np.ndarray):
@@ -115,6 +117,8 @@ def setitem(container: Any, index: Any, value: Any) -> None:
         pass
     elif cls is Standin or cls is Flat or (issubclass(cls, Value) and has_labels(container)):
         container[index] = _stored(value)
+    elif (view := tables.for_store(container, value)) is not None:
+        view[index] = _stored(value)
     elif subclasses.is_subclassed(container):
         bound(container, "__setitem__")(index, value)
     elif is_float_array(container) or (
@@ -186,6 +190,8 @@ def attribute(instance: Any, name: str) -> Any:
         )
     if issubclass(cls, (Value, type)):
         return getattr(instance, name)
+    if written and has_labels(instance) and (view := exposed(instance)) is not instance:
+        return getattr(view, name)
     if written and buffers.is_ctypes(instance):
         buffers.require_no_window(instance)
     is_of_memory = issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY
@@ -211,7 +217,12 @@ def attribute(instance: Any, name: str) -> Any:
 def method(instance: Any, name: str) -> Any:
     """Return what to call for `instance.name`."""
     if type(instance) is not ModuleType:
-        return callee(attribute(instance, name))
+        found = callee(attribute(instance, name))
+        return (
+            tables.with_callbacks(callee, found)
+            if name in tables.CALLING_BACK and tables.is_recorded(instance)
+            else found
+        )
     function = getattr(instance, name)
     known = routed.get(id(function))
     return known[1] if known and known[2] == revision[0] else callee(function)
@@ -244,6 +255,8 @@ def set_attribute(instance: Any, name: str, value: Any) -> None:
         reshaped: Any = np.reshape(instance, value)
         instance._primal.view().shape = value  # Raises if that takes a copy.
         instance._primal, instance._node = reshaped._primal, reshaped._node
+    elif has_labels(instance) and (view := tables.for_store(instance, value)) is not None:
+        setattr(view, name, value)
     elif type(type(instance).__setattr__) is FunctionType:
         note(instance)
         callee(type(instance).__setattr__)(instance, name, value)

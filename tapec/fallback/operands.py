@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.packages import library_of
-from tapec_runtime.tape.access import ATOMS
+from tapec_runtime.tape.access import ATOMS, exposed
 from tapec_runtime.tape.flat import Flat
+from tapec_runtime.tape.labels import has_labels
 from tapec_runtime.tape.tensor import Standin
 
 Resolve = Callable[[Any], Any]
@@ -41,6 +42,8 @@ def as_operand(argument: Any, resolve: Resolve) -> Any:
     if cls is list or cls is tuple:
         is_usual = USUAL.issuperset(map(type, argument))
         return argument if is_usual else cls([as_operand(part, resolve) for part in argument])
+    if has_labels(argument):
+        return exposed(argument)
     if cls is Flat:
         return np.ravel(argument.base)
     if cls.__name__ == "_CopyMode":

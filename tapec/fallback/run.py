@@ -15,7 +15,7 @@ from tapec.fallback.session import Compiler, Session, current
 from tapec.fallback.unwrapping import Holders, Scrubber
 from tapec_runtime import nests
 from tapec_runtime.errors import EscapeError
-from tapec_runtime.tape.access import ATOMS, copied, is_active, read
+from tapec_runtime.tape.access import ATOMS, copied, exposed, is_active, read
 from tapec_runtime.tape.graph import (
     EVERY_THREAD,
     Node,
@@ -157,7 +157,8 @@ def call_on_tape(
         with run.session, _variables_as_arrays():
             value = callee(function)(*args, **kwargs)
             outputs = [
-                (leaf, None) if has_labels(leaf) else read(leaf) for leaf in nests.leaves(value)
+                (exposed(leaf), None) if has_labels(leaf) else read(leaf)
+                for leaf in nests.leaves(value)
             ]
         leaves = [
             wrap(run.kind, copied(data), node) if is_inexact(data) else run.kind._constant(data)

@@ -19,7 +19,7 @@ from tapec_runtime.nests import list_leaves, map_lists
 from tapec_runtime.registry import name_of
 from tapec_runtime.tape.access import ORDINARY_ARRAYS, is_active, read
 from tapec_runtime.tape.graph import escaped, is_inexact, plain, recorders, root_of, wrap
-from tapec_runtime.tape.memory import WHOLE, note_store, prepare_store
+from tapec_runtime.tape.memory import hold
 from tapec_runtime.tape.steps import like
 from tapec_runtime.tape.tensor import Standin, Tensor
 
@@ -96,14 +96,8 @@ def held(thing: Any) -> Any:
     """Return an array's stand-in as the plain array itself, which then holds its active values."""
     if type(thing) is not Standin or type(thing._primal) is not np.ndarray:
         return thing
-    _hold(thing._primal, read(thing)[1])
+    hold(thing._primal, read(thing)[1])
     return thing._primal
-
-
-def _hold(array: np.ndarray, node: Any) -> None:
-    """Have a plain array's memory hold the value of a node, whose numbers are there already."""
-    if recorders((node,)) and (memory := prepare_store(array, (node,))):
-        note_store(memory, array, WHOLE, array, node)
 
 
 def _joined(function: Function, result: Any, formula: Any) -> Any:
@@ -130,7 +124,7 @@ def _joined(function: Function, result: Any, formula: Any) -> Any:
         formula = np.where(differs & is_hidden, numbers, formula)
     if not is_subclassed(result):
         return wrap(Standin, result, read(formula)[1])
-    _hold(numbers, read(formula)[1])
+    hold(numbers, read(formula)[1])
     return result
 
 

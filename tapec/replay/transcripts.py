@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import linecache
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tapec.fallback import Recording
 from tapec.ir.program import RECORDING
 from tapec.replay.expressions import Name, Speller
 from tapec.replay.recorder import Abandoned, Line, Recorder
+from tapec.system.generated import defined
 from tapec.system.signatures import Slot
 from tapec_runtime import nests
 from tapec_runtime.errors import CompileError, Diverged, Location
@@ -35,10 +35,7 @@ class Transcript(NamedTuple):
 
     def function(self, original: Any) -> Callable[..., Any]:
         file = f"{RECORDING} {self.digest[:12]}>"
-        linecache.cache[file] = len(self.source), None, self.source.splitlines(True), file
-        scope = {**self.globals, "Diverged": Diverged, "__name__": "recording"}
-        exec(compile(self.source, file, "exec"), scope)
-        made = scope["recorded"]
+        made = defined("recorded", self.source, file, self.globals | {"Diverged": Diverged})
         made.in_place_of = original  # The tape runs that, which needs no checks.
         return made  # type: ignore[no-any-return]
 

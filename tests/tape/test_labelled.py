@@ -121,7 +121,7 @@ def written_under_a_view(x):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: (A * x[0]).rolling(2).mean(), "rolling has no rule"),
+        (lambda x: (A * x[0]).ewm(2).mean(), "ewm has no rule"),
         (lambda x: (A * x[0]).quantile(0.3, interpolation="lower"), "`interpolation`"),
         (lambda x: (A * x[0]).set_axis(A * x[1]), "with respect to `labels`"),
         (lambda x: (A * x[0]).astype(str), "have no derivative"),

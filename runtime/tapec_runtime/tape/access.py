@@ -22,6 +22,7 @@ from tapec_runtime.tape.graph import (
     root_of,
     wrap,
 )
+from tapec_runtime.tape.labels import arrays_in, has_labels
 from tapec_runtime.tape.memory import WHOLE, load, memory_of, note_store, prepare_store, written
 from tapec_runtime.tape.steps import PickStep, Step
 
@@ -43,6 +44,8 @@ def read(operand: Any) -> tuple[Any, Node | None]:
     if written and isinstance(data, np.ndarray) and (memory := memory_of(data)):
         node = load(memory, data, WHOLE, node)
         return data.copy("K"), node
+    if written and _is_active_table(data):
+        return read(exposed(data))
     return data, node
 
 
@@ -62,7 +65,14 @@ def is_active(operand: Any) -> bool:
         operand = operand._primal
     if written and isinstance(operand, np.ndarray) and (memory := memory_of(operand)):
         return memory.holds_active(operand)
-    return False
+    return bool(written) and _is_active_table(operand)
+
+
+def _is_active_table(thing: Any) -> bool:
+    """Tell whether active values have been stored in a plain Series or DataFrame."""
+    return (
+        has_labels(thing) and not isinstance(thing, Value) and any(map(is_active, arrays_in(thing)))
+    )
 
 
 def peeked(argument: Any) -> Any:
@@ -91,6 +101,10 @@ def exposed(argument: Any) -> Any:
         if cls not in ORDINARY_ARRAYS:
             raise unusual_array(argument)
         return wrap(Value._standin, argument, None)
+    if _is_active_table(argument):
+        from tapec_runtime.tape import labelled
+
+        return labelled.view_of(argument)
     return argument
 
 

@@ -9,10 +9,12 @@ To code that does not know this class it is an array, as the real object is to `
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import operator
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,12 +26,22 @@ from tapec_runtime.dispatch import ARITHMETIC, COMPARISONS
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, name_of
 from tapec_runtime.tape import pandas_formulas as formulas
-from tapec_runtime.tape.access import is_active, read
+from tapec_runtime.tape.access import exposed, is_active, peeked, read
+from tapec_runtime.tape.decisions import announce, listeners, unseen
 from tapec_runtime.tape.digits import formatted
 from tapec_runtime.tape.graph import Value, escaped, plain, wrap
-from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
+from tapec_runtime.tape.labels import (
+    arrays_in,
+    has_labels,
+    loose_numbers_of,
+    numbers_of,
+    refusal,
+    unwrapped,
+)
+from tapec_runtime.tape.memory import hold
 from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
+from tapec_runtime.tape.pandas_tags import Pool, elements_of
 from tapec_runtime.tape.tensor import Standin, Tensor
 
 Function = Callable[..., Any]
@@ -41,6 +53,15 @@ _DELEGATED = frozenset(
         *(np.cumsum, np.cumprod, np.clip, np.take, np.repeat, np.squeeze, np.transpose),
     }
 )
+_SPLITTING = {
+    "groupby": "Grouped",
+    "resample": "Grouped",
+    "rolling": "Windows",
+    "expanding": "Windows",
+}
+_CALLING_BACK = ("apply", "map")
+_OF_MISSING = ("count", "hasnans", "isna", "isnull", "notna", "notnull")
+_LAYOUT = ("axes", "columns", "dtype", "dtypes", "empty", "index", "keys", "name", "nbytes")
 _REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 unlabelled_apply = functools.partial(apply, heeds_labels=False)
 
@@ -48,12 +69,18 @@ unlabelled_apply = functools.partial(apply, heeds_labels=False)
 class Labelled(Tensor):
     """`_pandas` is the real object, and `_primal` its numbers. A write replaces both."""
 
-    __slots__ = ("_kind", "_lent", "_pandas", "_tags")
+    __slots__ = ("_is_view", "_kind", "_lent", "_live", "_pandas", "_tags")
     __array_priority__ = 200
     __hash__ = None  # type: ignore[assignment]
     _pandas: Any
     #: The arrays and, before copy on write, the objects that may share the real one's memory.
     _lent: list[weakref.ref[Any]]
+    #: Which of its columns may hold recorded values, if not all do.
+    _live: np.ndarray | None
+    #: The real object is the user's own, which has to get each write.
+    _is_view: bool
+    #: A pool of its elements, and its twin with their tags, once a subscript has needed them.
+    _tags: tuple[Pool, Any] | None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override]
@@ -70,12 +97,13 @@ class Labelled(Tensor):
             getattr(self._pandas, name)  # Raises unless it is a label.
             return self[name]
         if name in formulas.CONSTANTS and not callable(found := getattr(self._pandas, name)):
+            _announce(name, self)
             return found
         if is_declared(name):
             return functools.partial(call_method, name, self)
         if not is_active(self):
             return getattr(self._pandas, name)
-        raise _no_rule(f"{type(self._pandas).__name__}.{name} has no rule.")
+        raise no_rule(f"{type(self._pandas).__name__}.{name} has no rule.")
 
     _attribute = __getattr__  # type: ignore[assignment]
 
@@ -85,8 +113,8 @@ class Labelled(Tensor):
         elif not hasattr(type(self._pandas), name) and name in self._pandas:
             self[name] = value
         else:
-            _require_constant(name, value)
-            twin = self._pandas.copy()
+            require_constant(name, value)
+            twin = self._pandas if self._is_view else self._pandas.copy()
             setattr(twin, name, unwrapped(value))
             self._pandas, self._tags = twin, None
 
@@ -115,8 +143,15 @@ class Labelled(Tensor):
     def __iter__(self) -> Iterator[Any]:
         if self.ndim == 2:
             return iter(self._pandas)
-        array = array_of(self)
-        return (each.item() if type(each) is Standin else each for each in array)
+        if self._live is not None:
+            return (self.iloc[position] for position in range(len(self)))
+        return (each.item() if type(each) is Standin else each for each in array_of(self))
+
+    def iterrows(self) -> Iterator[tuple[Any, Any]]:
+        return ((label, self.iloc[position]) for position, label in enumerate(self.index))
+
+    def to_dict(self) -> dict[Any, Any]:
+        return {key: part.to_dict() if self.ndim == 2 else part for key, part in self.items()}
 
     def items(self) -> Iterator[tuple[Any, Any]]:
         if self.ndim == 1:
@@ -135,7 +170,7 @@ class Labelled(Tensor):
 
     def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> Any:
         if options:
-            raise _no_rule(f"The rule of to_numpy does not cover {', '.join(options)}=.")
+            raise no_rule(f"The rule of to_numpy does not cover {', '.join(options)}=.")
         data = self._pandas.to_numpy(dtype, copy)
         array = array_of(self).astype(data.dtype)
         if isinstance(array, Value) and np.may_share_memory(data, self._pandas.to_numpy()):
@@ -148,14 +183,22 @@ class Labelled(Tensor):
 
     def _as(self, kind: type[Value]) -> Labelled:
         """Return the same value, whose elements and totals are of class `kind`."""
-        return self if kind is self._kind else _labelled(self._pandas, kind, self._node)  # type: ignore[no-any-return]
+        return self if kind is self._kind else _labelled(self._pandas, kind, self._node, self._live)  # type: ignore[no-any-return]
 
-    def _become(self, result: Any) -> None:
-        """Take the value of `result`, as the real object would in a write."""
+    def _become(self, result: Any, write: Function | None = None) -> None:
+        """Take the value of `result`, as the real object does in `write`."""
         if not isinstance(result, Value):
             result = _labelled(result, self._kind, None)
-        self._pandas, self._primal, self._node = result._pandas, result._primal, result._node
+        self._primal, self._node, self._live = result._primal, result._node, result._live
         self._tags = None
+        if not self._is_view:
+            self._pandas = result._pandas
+            return
+        if write is None:
+            self._pandas._update_inplace(result._pandas.copy())
+        else:
+            write(self._pandas)
+        _hold_in(self._pandas, result)
 
     def _require_unshared(self) -> None:
         if any(each() is not None for each in self._lent):
@@ -164,10 +207,11 @@ class Labelled(Tensor):
     # Conversions.
 
     def _decide(self, function: Any, *args: Any) -> Any:
+        _announce(function, self, *args)
         return function(self._pandas, *map(unwrapped, args))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._pandas, digits or 0)
+        return self._decide(round, digits or 0)
 
     def __repr__(self) -> str:
         return formatted(repr(self._pandas), self)
@@ -221,21 +265,20 @@ class _Indexer:
         owner, key = self._owner, self._key(key)
         result = self._through(owner._pandas)[key]
         if owner._tags is None:
-            owner._tags = formulas.tags_like(owner._pandas)
-        tags = self._through(owner._tags)[key]
-        return _viewing(owner, relabelled(result, formulas.gathered(result, tags, array_of(owner))))
+            owner._tags = (pool := Pool()), pool.tagged(owner)
+        pool, tags = owner._tags
+        return _viewing(owner, gathered(pool, result, self._through(tags)[key]))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         owner, key = self._owner, self._key(key)
         owner._require_unshared()
 
-        def stored(data: Any, value: Any) -> Any:
-            twin = data.copy()
-            self._through(twin)[key] = value
-            return twin
+        def store(data: Any, value: Any) -> Any:
+            self._through(data)[key] = value
+            return data
 
-        result = stored(owner._pandas, unwrapped(value))
-        owner._become(relabelled(result, formulas.moved(result, stored, owner, value)))
+        result = moved(lambda data, value: store(data.copy(), value), (owner, value), {})
+        owner._become(result, lambda data: store(data, unwrapped(value)))
 
 
 def _copies_on_write() -> bool:
@@ -253,19 +296,59 @@ def _viewing(owner: Any, result: Any) -> Any:
     return result
 
 
-def _labelled(data: Any, kind: type[Value], node: Any) -> Any:
-    value = wrap(Labelled, numbers_of(data).copy(), node)
+def _labelled(data: Any, kind: type[Value], node: Any, live: np.ndarray | None = None) -> Any:
+    value = wrap(Labelled, loose_numbers_of(data).copy(), node)
     value._primal.flags.writeable = False
     value._pandas, value._kind, value._lent, value._tags = data, kind, [], None
+    value._live, value._is_view = live, False
     return value
 
 
-def relabelled(result: Any, array: Any, terms: Any = 1.0) -> Any:
+def view_of(table: Any) -> Labelled:
+    """Return a plain Series or DataFrame as a recorded one, through which it can also be written.
+
+    The active values that are stored in a plain one are in the shadow memory of its columns.
+    """
+    columns = _columns(table)
+    live = np.array([is_active(each) for each in columns], bool)
+    node = None
+    if live.any():
+        numbers = loose_numbers_of(table).reshape(len(table), -1).T
+        parts = [exposed(x) if on else y for x, y, on in zip(columns, numbers, live, strict=True)]
+        node = read(parts[0] if table.ndim == 1 else apply(np.stack, (parts, 1), {}))[1]
+    view = _labelled(table, Standin, node, None if table.ndim == 1 else live)
+    view._is_view = True
+    return view  # type: ignore[no-any-return]
+
+
+def _columns(table: Any) -> list[Any]:
+    """Return each column's own memory, or None for one that is not of NumPy's floats."""
+    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+    return [
+        x.to_numpy() if isinstance(x.dtype, np.dtype) and x.dtype.kind in "fc" else None
+        for x in columns
+    ]
+
+
+def _hold_in(table: Any, value: Labelled) -> None:
+    """Have a plain table hold the recorded values of one with the same numbers."""
+    elements = elements_of(value)
+    for position, column in enumerate(_columns(table)):
+        part = elements if table.ndim == 1 else elements[:, position]
+        is_live = value._live is None or table.ndim == 1 or value._live[position]
+        if column is not None:
+            hold(column, read(part)[1] if is_live else None)
+        elif is_live and is_active(part):
+            raise refusal("keeps active values in a column that is not of NumPy's floats")
+
+
+def relabelled(result: Any, array: Any, terms: Any = 1.0, live: np.ndarray | None = None) -> Any:
     """Return pandas's result, with the derivative of an array that must have the same numbers.
 
-    They may differ by rounding, in proportion to the `terms` that were summed.
+    They may differ by rounding, in proportion to the `terms` that were summed. With `live`, only
+    those columns have a derivative, and the others need not be numbers.
     """
-    expected = numbers_of(result)
+    expected = numbers_of(result) if live is None else loose_numbers_of(result)
     if expected.dtype.kind not in "fc":
         return result
     data, node = read(array)
@@ -275,9 +358,58 @@ def relabelled(result: Any, array: Any, terms: Any = 1.0) -> Any:
     if node is None and kind._mutable:
         return result
     if has_labels(result):
-        return _labelled(result, kind, node)
+        return _labelled(result, kind, node, live)
     is_number = isinstance(result, (float, complex, np.generic, np.ndarray))
     return wrap(kind, result, node) if is_number else result
+
+
+def gathered(pool: Pool, result: Any, tags: Any, elements: Any = None) -> Any:
+    """Return pandas's result, with the derivatives of the elements that its twin has tags for."""
+    array, live = pool.gathered(result, tags, elements)
+    terms = 1.0 if elements is None else plain(pool.elements)
+    return result if array is None else relabelled(result, array, terms, live)
+
+
+def moved(
+    function: Function, args: Sequence[Any], kwargs: dict[str, Any], sees_missing: bool = False
+) -> Any:
+    """Call a function of pandas that only copies the elements of its arguments."""
+    result, pool = function(*unwrapped(list(args)), **unwrapped(kwargs)), Pool(sees_missing)
+    with warnings.catch_warnings(action="ignore"):
+        tags = function(*pool.tagged(list(args)), **pool.tagged(kwargs))
+    return gathered(pool, result, tags)
+
+
+def calling_back(table: Any, run: Function, function: Any) -> Any:
+    """Return `run(table, function)`, where pandas only splits the table and joins the results."""
+    if not callable(function):
+        raise no_rule(
+            f"pandas has no derivative here for a {type(function).__name__} of functions."
+        )
+    given, made, results = Pool(), Pool(), []
+    twin = given.tagged(table)
+
+    def on_tags(tags: Any, /, *args: Any, **kwargs: Any) -> Any:
+        results.append(function(_untagged(given, tags), *args, **kwargs))
+        return unwrapped(results[-1])
+
+    result, again = run(twin, on_tags), iter(results)
+    with warnings.catch_warnings(action="ignore"):
+        return gathered(made, result, run(twin, lambda *_, **__: made.tagged(next(again))))
+
+
+def _untagged(pool: Pool, tags: Any) -> Any:
+    """Return the part of a table that a part of its twin stands for."""
+    positions = pool.positions(tags)
+    if not (is_tag := positions >= 0).any():
+        return tags
+    numbers = plain(pool.elements)[positions]
+    if not has_labels(tags):
+        return gathered(pool, numbers if np.ndim(tags) else numbers.item(), tags)
+    part = tags.mask(is_tag, numbers)
+    with contextlib.suppress(AttributeError):  # A group's key.
+        object.__setattr__(part, "name", tags.name)
+    return gathered(pool, part, tags)
 
 
 def _agree(expected: np.ndarray, found: np.ndarray, terms: Any = 1.0) -> bool:
@@ -291,14 +423,14 @@ def _agree(expected: np.ndarray, found: np.ndarray, terms: Any = 1.0) -> bool:
     return np.allclose(expected[differs], found[differs], tolerance, tolerance * scale)
 
 
-def _no_rule(cause: str) -> Exception:
+def no_rule(cause: str) -> Exception:
     advice = "Convert the object with .to_numpy(), and go on with NumPy."
     return escaped(NoRuleError(cause, advice))
 
 
-def _require_constant(name: str, argument: Any) -> None:
+def require_constant(name: str, argument: Any) -> None:
     if any(map(is_active, nests.leaves(argument))):
-        raise _no_rule(f"pandas has no derivative with respect to `{name}`.")
+        raise no_rule(f"pandas has no derivative with respect to `{name}`.")
 
 
 # Methods.
@@ -306,7 +438,21 @@ def _require_constant(name: str, argument: Any) -> None:
 
 def is_declared(name: str) -> bool:
     """Tell whether the method of this name may be given active values."""
-    return name in formulas.FORMULAS or name in formulas.MOVES or name in formulas.CONSTANTS
+    tables = formulas.FORMULAS, formulas.MOVES, formulas.SORTS, formulas.CONSTANTS
+    return name in (*_SPLITTING, *_CALLING_BACK) or any(name in each for each in tables)
+
+
+def _announce(decision: Any, *operands: Any) -> None:
+    """Tell a listener, in NumPy's terms, what pandas is about to decide on active values."""
+    if not listeners or decision in _LAYOUT or not any(map(is_active, operands)):
+        return
+    arrays = [elements_of(exposed(each)) for each in operands]
+    if decision in _OF_MISSING:
+        announce(np.isnan, arrays[0])
+    elif callable(decision) and sum(map(has_labels, operands)) == 1 and np.ndim(operands[0]) == 1:
+        announce(decision, *arrays)
+    else:
+        unseen("A result of pandas")
 
 
 @functools.cache
@@ -317,38 +463,42 @@ def _signature(method: Function) -> inspect.Signature:
 
 def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Return `receiver.name(*args, **kwargs)`, for a Series or a DataFrame, recorded or not."""
+    receiver = exposed(receiver)
     data = unwrapped(receiver)
     method = getattr(type(data), name)
     if name in formulas.CONSTANTS:
+        _announce(name, receiver, *args)
         return method(data, *unwrapped(args), **unwrapped(kwargs))
     if kwargs.pop("inplace", False):
-        if type(receiver) is not Labelled:
-            raise refusal("stores an active value in an object that is not recorded")
+        receiver = receiver if type(receiver) is Labelled else view_of(receiver)
         receiver._require_unshared()
         return receiver._become(call_method(name, receiver, *args, **kwargs))
-    given = _signature(method).bind(receiver, *args, **kwargs).arguments
-    for parameter in {"cond", "other"}.intersection(given) if name in ("mask", "where") else ():
-        if callable(given[parameter]):
-            given[parameter] = given[parameter](receiver)
+    if name in _SPLITTING:
+        from tapec_runtime.tape import pandas_groups
 
-    def run(receiver: Any, *supplied: Any) -> Any:
-        """Make the call as it was spelled, since pandas warns of some spellings."""
-        arguments = unwrapped(given) | dict(zip(suppliers, supplied, strict=False))
-        positional = [arguments[each] for each in list(given)[1 : len(args) + 1]]
-        named = {each: arguments.get(each, unwrapped(value)) for each, value in kwargs.items()}
-        return method(receiver, *positional, **named)
-
-    suppliers = [each for each in given if each == formulas.MOVES.get(name)]
-    result = run(data)
+        require_constant(name, (args, kwargs))
+        kind = getattr(pandas_groups, _SPLITTING[name])
+        return kind(receiver, lambda table: method(table, *unwrapped(args), **unwrapped(kwargs)))
+    if name in _CALLING_BACK:
+        return _applied(method, receiver, *args, **kwargs)
+    if name in formulas.SORTS:
+        return _sorted(method, receiver, *args, **kwargs)
+    if name == "assign" and any(map(callable, kwargs.values())):
+        for key, value in kwargs.items():  # Each function sees the columns before its own.
+            receiver = call_method(
+                name, receiver, **{key: value(receiver) if callable(value) else value}
+            )
+        return receiver
+    if name in ("mask", "where"):
+        args = tuple(each(receiver) if callable(each) else each for each in args)
+        kwargs = {key: each(receiver) if callable(each) else each for key, each in kwargs.items()}
     if name in formulas.MOVES:
-        for parameter in given.keys() - {"self", *suppliers}:
-            _require_constant(parameter, given[parameter])
-        for each in suppliers:
-            if type(given[each]) is dict:
-                _require_constant(each, given[each])
-        sources = [receiver, *(given[each] for each in suppliers)]
-        array = formulas.moved(result, run, *sources, sees_missing=name in formulas.SEES_MISSING)
-        return _viewing(receiver, relabelled(result, array))
+        result = moved(method, (receiver, *args), kwargs, name in formulas.SEES_MISSING)
+        return _viewing(receiver, result)
+    given = _signature(method).bind(receiver, *args, **kwargs).arguments
+    result = method(data, *unwrapped(args), **unwrapped(kwargs))
+    if given.get("numeric_only") and data.ndim == 2:
+        receiver = call_method("select_dtypes", receiver, ["number", "bool"])
     if numbers_of(result).dtype.kind not in "fc":
         return result
     formula, accepted = formulas.FORMULAS[name]
@@ -357,9 +507,53 @@ def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         if parameter in accepted:
             options[parameter] = argument
         elif parameter not in ("self", "kwargs") and argument is not None:
-            raise _no_rule(f"The rule of {name_of(method)} does not cover `{parameter}`.")
+            raise no_rule(f"The rule of {name_of(method)} does not cover `{parameter}`.")
     with np.errstate(all="ignore"):  # pandas has given whatever warning is due.
-        return relabelled(result, formula(result, receiver, **options), numbers_of(data))
+        return relabelled(result, formula(result, receiver, **options), loose_numbers_of(data))
+
+
+def _applied(method: Function, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`apply` or `map`."""
+    if not args:
+        raise no_rule(f"The rule of {name_of(method)} takes its function by position.")
+    function, *rest = args
+    if type(function) is np.ufunc and not (rest or kwargs):
+        return function(receiver)
+    if has_labels(function) or type(function) is dict:
+        require_constant("keys", [receiver])
+        return moved(method, (receiver, *args), kwargs)
+
+    def run(table: Any, function: Any) -> Any:
+        return method(table, function, *rest, **kwargs)
+
+    return calling_back(receiver, run, function)
+
+
+def _sorted(method: Function, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    peeked(receiver)
+    data, renumbers = unwrapped(receiver), kwargs.pop("ignore_index", False)
+    order = method(data.reset_index(drop=True), *args, **kwargs).index
+    if kwargs.get("axis", 0) not in (0, "index"):
+        raise no_rule(f"The rule of {name_of(method)} does not cover `axis`.")
+    return receiver.take(order).reset_index(drop=True) if renumbers else receiver.take(order)
+
+
+def construct(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `pd.Series`, `pd.DataFrame`, `pd.concat` or `pd.merge` with active values."""
+    dtype = kwargs.pop("dtype", None)
+    result = moved(function, args, kwargs)
+    result = result if dtype is None else result.astype(dtype)
+    for source in nests.leaves((args, kwargs)):
+        if type(result) is Labelled and _shares_memory(result._pandas, source):
+            hold(plain(source), read(source)[1])  # A write to either has to show in the other.
+            _hold_in(result._pandas, result)
+            return result._pandas
+    return result
+
+
+def _shares_memory(table: Any, source: Any) -> bool:
+    is_array = type(plain(source)) is np.ndarray and not has_labels(source)
+    return is_array and any(np.may_share_memory(each, plain(source)) for each in arrays_in(table))
 
 
 # Functions.
@@ -369,7 +563,9 @@ def call_function(
     function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule: Rule | None
 ) -> Any:
     """`apply`, where an argument is a Series or a DataFrame."""
+    args, kwargs = exposed(tuple(args)), exposed(kwargs)
     if isinstance(rule, Nondifferentiable):
+        _announce(function, *args)
         return function(*unwrapped(tuple(args)), **unwrapped(kwargs))
     owner = getattr(function, "__self__", None)
     if rule is None:

@@ -53,6 +53,31 @@ def numbers_of(data: Any) -> np.ndarray:
     raise refusal(f"gives elements of dtype {array.dtype}, which have no derivative")
 
 
+def is_numeric_table(data: Any) -> bool:
+    return all(dtype.kind in "biufc" for dtype in (data.dtypes if data.ndim == 2 else [data.dtype]))
+
+
+def loose_numbers_of(data: Any) -> np.ndarray:
+    """Like `numbers_of`, with NaN for text, dates and all else that is no number."""
+    if has_labels(data) and is_numeric_table(data):
+        return numbers_of(data)
+    if np.ndim(data) == 2 and has_labels(data):
+        return np.stack([loose_numbers_of(column) for _, column in data.items()], axis=1)
+    array = np.asarray(data)
+    if array.dtype.kind in "biufc":
+        return array
+    items = array.flat if array.dtype == object else [None] * array.size
+    numbers = [
+        x + 0.0 if isinstance(x, (int, float, complex, np.number)) else np.nan for x in items
+    ]
+    return np.array(numbers).reshape(array.shape)
+
+
+def arrays_in(table: Any) -> list[np.ndarray]:
+    """Return the arrays in which a plain Series or DataFrame keeps its numbers."""
+    return [block.values for block in table._mgr.blocks if type(block.values) is np.ndarray]
+
+
 def foreign_array(operand: Any) -> np.ndarray:
     """Return an operand that is not NumPy's own as the array that it acts as."""
     array = np.asarray(operand)

@@ -308,6 +308,12 @@ def note_store(memory: Memory, view: np.ndarray, index: Any, value: Any, node: N
             part[index] = number
 
 
+def hold(array: np.ndarray, node: Node | None) -> None:
+    """Have a plain array's memory hold the value of a node, whose numbers are there already."""
+    if (recorders((node,)) or memory_of(array)) and (memory := prepare_store(array, (node,))):
+        note_store(memory, array, WHOLE, array, node)
+
+
 def forget(trace: Trace) -> None:
     """Drop the layers of a trace that has stopped, so that its arrays are plain again."""
     if written:

@@ -153,7 +153,9 @@ def _primitive(function: Function, plan: Plan, arguments: Sequence[Any]) -> Any:
                 if loads:
                     argument, node = read(argument)
             elif role.is_operand and hasattr(cls, "__array__"):
-                argument, node = read(labels.foreign_array(argument))
+                argument, node = read(
+                    argument if is_active(argument) else labels.foreign_array(argument)
+                )
             elif not role.is_inert and any(map(is_active, list_leaves(argument))):
                 return refuse_parameter(function, plan, arguments, role.name)
             else:

@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.tape.access import exposed, is_active
-from tapec_runtime.tape.graph import Value, plain, wrap
-from tapec_runtime.tape.labels import has_labels, numbers_of, refusal, unwrapped
+from tapec_runtime.tape.access import exposed
+from tapec_runtime.tape.graph import Value, plain
+from tapec_runtime.tape.labels import has_labels, is_numeric_table, numbers_of, refusal, unwrapped
 from tapec_runtime.tape.operations import apply, as_array
+from tapec_runtime.tape.pandas_tags import elements_of, missing_in
 
 Function = Callable[..., Any]
 
-# Tags count up from a number that no fill value will be.
-_FIRST_TAG = 2.0**40 + 0.3125
 _ROWS = (0, "index", "rows")
 
 
@@ -29,52 +28,14 @@ def array_of(operand: Any) -> Any:
     """Return an operand without its labels, and a list as an array."""
     if isinstance(operand, (list, tuple)):
         return as_array(operand)
+    operand = exposed(operand)
     if not has_labels(operand):
-        return exposed(operand)
-    if isinstance(operand, Value):
-        return wrap(operand._kind, operand._primal, operand._node)
-    return exposed(numbers_of(operand))
-
-
-# Selecting, moving and replacing elements.
-
-
-def tags_like(data: Any, start: int = 0, *, keeps_missing: bool = False) -> Any:
-    """Return a twin of bare data in which each element is the tag of its own position."""
-    shape = np.shape(data)
-    tags = (np.arange(start, start + np.prod(shape, dtype=int)) + _FIRST_TAG).reshape(shape)
-    if keeps_missing:
-        tags = np.where(np.isnan(numbers_of(data)), np.nan, tags)
-    if not has_labels(data):
-        return tags[()]
-    names = {"name": data.name} if data.ndim == 1 else {"columns": data.columns}
-    return data._constructor(tags, index=data.index, **names)
-
-
-def moved(result: Any, move: Function, *sources: Any, sees_missing: bool = False) -> Any:
-    """For `result = move(*sources)`, which only copies elements. Moving tags shows it where."""
-    tagged: list[Any] = []
-    arrays: list[Any] = []
-    for source in sources:
-        data = unwrapped(source)
-        if not arrays or is_active(array_of(source) if np.ndim(data) else source):
-            start = sum(np.size(plain(array)) for array in arrays)
-            data = tags_like(data, start, keeps_missing=sees_missing)
-            arrays.append(array_of(source))
-        tagged.append(data)
-    pool = arrays[0] if len(arrays) == 1 else apply(np.concatenate, ([*map(np.ravel, arrays)],), {})
-    return gathered(result, move(*tagged), pool)
-
-
-def gathered(result: Any, tags: Any, pool: Any) -> Any:
-    """Return the elements of `pool` that are tagged, and those of `result` elsewhere."""
-    pool = pool if pool.ndim == 1 else np.ravel(pool)
-    positions = numbers_of(tags) - _FIRST_TAG
-    is_tag = (positions >= 0) & (positions < len(pool)) & (positions == np.floor(positions))
-    if not is_tag.any():
-        return numbers_of(result)
-    found = pool[np.where(is_tag, positions, 0).astype(np.intp)]
-    return found if is_tag.all() else np.where(is_tag, found, numbers_of(result))
+        return operand
+    if not isinstance(operand, Value):
+        return numbers_of(operand)
+    if not is_numeric_table(operand._pandas):  # type: ignore[attr-defined]
+        numbers_of(operand._pandas)  # type: ignore[attr-defined]  # It raises, unless all are numbers.
+    return elements_of(operand)
 
 
 # Arithmetic.
@@ -107,7 +68,7 @@ def aligned(result: Any, operand: Any, axis: Any = None) -> Any:
 
 
 def _filled(array: Any, fill: Any) -> Any:
-    missing = np.isnan(plain(array))
+    missing = missing_in(array)
     return np.where(missing, fill, array) if missing.any() else array
 
 
@@ -137,8 +98,15 @@ def product(result: Any, left: Any, right: Any) -> Any:
 
 
 def differences(result: Any, data: Any, periods: int = 1, axis: Any = 0) -> Any:
-    shift = operator.methodcaller("shift", periods, axis=axis)
-    return array_of(data) - moved(shift(unwrapped(data)), shift, data)
+    return array_of(data) - array_of(exposed(data).shift(periods, axis=axis))
+
+
+def changes(result: Any, data: Any, periods: int = 1) -> Any:
+    is_padded = np.any(
+        missing_in(array_of(data)) & ~np.isnan(numbers_of(result))
+    )  # Before pandas 3.
+    data = exposed(data).ffill() if is_padded else exposed(data)
+    return array_of(data) / array_of(data.shift(periods)) - 1
 
 
 # Reductions and scans, which skip what is missing.
@@ -156,7 +124,7 @@ def folded(
 
 
 def _count(array: Any, axis: int | None, keepdims: bool = False) -> Any:
-    return np.sum(~np.isnan(plain(array)), axis, plain(array).real.dtype, keepdims=keepdims)
+    return np.sum(~missing_in(array), axis, plain(array).real.dtype, keepdims=keepdims)
 
 
 def _mean(array: Any, axis: int | None, keepdims: bool = False) -> Any:
@@ -233,24 +201,26 @@ FORMULAS: dict[str, tuple[Function, Sequence[str]]] = {
     "dot": (lambda result, data, other: product(result, data, other), ("other",)),
     "mean": (mean, _SKIPPING),
     "median": (median, _SKIPPING),
+    "pct_change": (changes, ("periods",)),
     "quantile": (quantile, ("q", "axis")),
     "sem": (standard_error, (*_SKIPPING, "ddof")),
     "std": (deviation, (*_SKIPPING, "ddof")),
     "var": (variance, (*_SKIPPING, "ddof")),
 }
 
-#: The methods that only copy elements, each with the parameter that may supply some.
-MOVES: dict[str, str | None] = {
-    **dict.fromkeys(("copy", "drop", "droplevel", "filter", "head", "reindex_like", "rename")),
-    **dict.fromkeys(("rename_axis", "repeat", "reset_index", "set_axis", "sort_index", "squeeze")),
-    **dict.fromkeys(("swaplevel", "tail", "take", "to_frame", "transpose", "truncate", "xs")),
-    **dict.fromkeys(("bfill", "dropna", "ffill", "stack")),
-    **dict.fromkeys(("reindex", "shift", "unstack"), "fill_value"),
-    **dict.fromkeys(("combine_first", "mask", "where"), "other"),
-    "fillna": "value",
-    "get": "default",
-}
-#: Those of them that look for missing elements.
+#: The methods that only copy elements, of their receiver or of their arguments.
+MOVES = frozenset(
+    {
+        *("copy", "drop", "droplevel", "filter", "head", "reindex_like", "rename", "rename_axis"),
+        *("repeat", "reset_index", "set_axis", "sort_index", "squeeze", "swaplevel", "tail"),
+        *("take", "to_frame", "transpose", "truncate", "xs", "bfill", "dropna", "ffill", "stack"),
+        *("reindex", "shift", "unstack", "combine_first", "mask", "where", "fillna", "get"),
+        *("assign", "set_index", "merge", "join", "pivot", "melt", "asfreq", "select_dtypes"),
+    }
+)
+#: These put the rows in an order that their values decide.
+SORTS = frozenset({"sort_values", "nlargest", "nsmallest"})
+#: The moves that look for missing elements.
 SEES_MISSING = frozenset({"bfill", "combine_first", "dropna", "ffill", "fillna", "stack"})
 
 #: The attributes and methods whose results have no derivative.
