@@ -313,15 +313,37 @@ def name_of(function: Any) -> str:
 
 
 def advice_for(function: Any) -> str:
-    """Return the text that shows how to give `function` a rule."""
+    """Return the text that shows the least that would let a derivative through `function`."""
     name = name_of(function)
-    return (
-        "Wrap the argument in tapec.stop_gradient if it should count as a constant, "
-        "or add a rule:\n"
-        f"    @tapec.rules.adjoint({name})\n"
-        "    def pullback(g, ans, x):\n"
-        "        return g * ...  # the cotangent of x"
+    opening = "Wrap the argument in tapec.stop_gradient if it should count as a constant"
+    if not all(part.isidentifier() and not part.startswith("_") for part in name.split(".")):
+        return (
+            f"{opening}. Otherwise put the\ncall that leads here in a function of your own, "
+            "and give that a derivative with tapec.custom_gradient."
+        )
+    first, *others = _required_parameters(function)
+    cotangents = (
+        f"g * ...  # the cotangent of {first}"
+        if not others
+        else ", ".join(["g * ..."] * (len(others) + 1)) + "  # a cotangent for each"
     )
+    return (
+        f"{opening}, or add a rule:\n"
+        f"    @tapec.rules.adjoint({name})\n"
+        f"    def pullback(g, ans, {', '.join([first, *others])}):\n"
+        f"        return {cotangents}"
+    )
+
+
+def _required_parameters(function: Any) -> list[str]:
+    if isinstance(function, np.ufunc):
+        return list("xyzw"[: function.nin]) if function.nin <= 4 else ["*args"]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return ["x"]
+    names = [x.name for x in parameters if x.default is x.empty and x.kind < x.VAR_POSITIONAL]
+    return names or ["x"]
 
 
 def _signature_after(function: Function, skipped: int) -> inspect.Signature:

@@ -14,13 +14,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tapec.api import arguments, policy
+from tapec.api import arguments, policy, slow_paths
 from tapec.api.arguments import Bound, HoldsObjects, Wrt
+from tapec.api.second_tries import GivenBack, second_try
 from tapec.artifacts import guards
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.guards import Equals, HasClass, Known
 from tapec.artifacts.outcomes import Assumptions
-from tapec.frontend import coverage, source
+from tapec.frontend import source
 from tapec.frontend.effort import FIRST_ALLOWANCE
 from tapec.pipeline.request import Layer, Request
 from tapec.system import collector
@@ -30,10 +31,8 @@ from tapec_runtime import nans, nests
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import (
     OUT_OF_MEMORY,
-    USE_AUTO,
     ArgumentError,
     CompileError,
-    Diverged,
     EscapeError,
     OptionError,
     SpeculationError,
@@ -64,19 +63,6 @@ class Suspicion(Exception):
 
     def __init__(self, found: Specialisation, result: Any) -> None:
         self.found, self.result = found, result
-
-
-class GivenBack(SpeculationError):
-    """Compiled code has raised `error`, and the call has been undone."""
-
-    def __init__(self, found: Specialisation, error: Exception) -> None:
-        super().__init__("Compiled code has given a call back.")
-        self.found, self.error = found, error
-
-    def refusal(self) -> CompileError:
-        """Return the error for a back end that has no tape to make the call again."""
-        cause = f"Compiled code cannot catch this {type(self.error).__name__}: {self.error}"
-        return CompileError(cause, USE_AUTO)
 
 
 class Derivative:
@@ -188,7 +174,7 @@ class Derivative:
                 raise
             return self._taped(*arguments.bind(self.primal, self._wrt, args, kwargs))
         except SpeculationError as error:
-            if (again := self._second_try(error, args, kwargs)) is None:
+            if (again := second_try(self, error, args, kwargs)) is None:
                 if isinstance(error, GivenBack):
                     raise error.refusal() from error.error
                 raise
@@ -208,37 +194,8 @@ class Derivative:
         finally:
             self._latest, self._paths = call.derivative._latest, call.derivative._paths
 
-    def _second_try(
-        self, error: SpeculationError, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Callable[[], Any] | None:
-        """Return how to make a call that compiled code has given up, if it can be made again."""
-        if isinstance(getattr(error, "error", error), Diverged):
-            return None
-        call = self._bound(args, kwargs)
-        with compiling:
-            found = self._known(*call)
-            is_undone = isinstance(error, GivenBack) and error.found is found
-            if not (found and (is_undone or found.can_run_twice)):
-                return None
-            cause = error.error if isinstance(error, GivenBack) else error
-            is_caught = bool(found.restart and isinstance(cause, found.restart.caught))
-            if isinstance(cause, Unforeseen):
-                coverage.taken.add(cause.arm)
-                found.record.misses += 1
-                if found.record.misses > 2:
-                    found.give_up(cause)
-            elif isinstance(cause, SpeculationError) or is_caught:
-                mistaken = "real_powers" if isinstance(cause, SpeculationError) else "no_errors"
-                if getattr(found.relies_on, mistaken):
-                    allowed = found.allowed._replace(**{mistaken: False})
-                    self._replace(
-                        found, call, allowed, max(found.record.allowance, FIRST_ALLOWANCE)
-                    )
-                    return functools.partial(self, *args, **kwargs)
-                if not self._is_auto:  # It is compiled code itself that cannot do it.
-                    return None
-            self._entry = self._entry if not found.error else _miss
-        return functools.partial(self._counted, found, cause if is_caught else None, *call)
+    def _forget_entry(self) -> None:
+        self._entry = _miss
 
     def _replace(
         self, found: Specialisation, call: Bound, allowed: Assumptions, allowance: float
@@ -255,9 +212,13 @@ class Derivative:
         result = self._taped(*call)
         if found:
             found.record.work += self._work - before
-        is_slow = self._work >= policy.WORK_BEFORE_WARNING and self._work - before > 1000
+        is_slow = (
+            self._work >= policy.WORK_BEFORE_WARNING
+            and self._work - before > policy.LEAST_SLOW_WORK
+        )
         if is_slow and not self._has_warned and self._backend != "tape":
-            policy.warn_of_tape(found.error if found else None, self._paths or (), caught)
+            error = caught or (found.error if found else None)
+            slow_paths.warn_of_tape(self.primal, error, self._paths or ())
             self._has_warned = True
         return result
 
@@ -332,7 +293,7 @@ class Derivative:
             self._entry, result = _miss, self._taped(args, kwargs, slots)
             replays.learn(Call(args, kwargs, slots), result)
         if replays.has_given_up:
-            policy.warn_of_replay(replays.error)
+            slow_paths.warn_of_replay(self.primal, replays.error)
         self._entry = replays.entry if replays.kept and not replays.has_given_up else _miss
         return result
 
@@ -430,6 +391,10 @@ class Derivative:
         )
         return Specialisation(request, "auto" if self._is_auto else self._backend, self._wrap())
 
+    def _replaying(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Derivative | None:
+        """Return the derivative of the recording for these arguments, or for the latest call."""
+        return self._replays.serving(args, kwargs) if self._replays else None
+
     def _described(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Specialisation:
         """Return the specialisation for these arguments or, given none, for the latest call."""
         if args or kwargs:
@@ -457,7 +422,8 @@ class Derivative:
 
         Before any call, it is for floating-point arguments of unknown rank.
         """
-        return self._whole(args, kwargs, stands_alone=False).source()
+        subject = self._replaying(args, kwargs) or self
+        return subject._whole(args, kwargs, stands_alone=False).source()
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Show the function's source with what is watched, what is saved, and where lines run.

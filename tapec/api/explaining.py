@@ -16,6 +16,8 @@ from tapec.inspection.explanation import Explanation
 
 
 def explain(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
+    if replay := derivative._replaying(args, kwargs):
+        return explain(replay, args, kwargs)
     is_taped = derivative._backend == "tape" or (
         not (args or kwargs or derivative._latest) and derivative._paths is not None
     )

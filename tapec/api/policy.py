@@ -6,21 +6,14 @@ with what the tape has seen, in proportion to the work that the tape has done.
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from tapec_runtime.errors import CompileError, PerformanceWarning
-
-if TYPE_CHECKING:
-    from tapec.fallback import Path
+from tapec_runtime.errors import CompileError
 
 #: The tape's work, in operations, before the second attempt, and what that may trace.
 WORK_BEFORE_RETRY, SECOND_ALLOWANCE = 25_000, 10_000
 #: The work for each statement that a later attempt may trace.
 _WORK_PER_STATEMENT = 300
-#: The tape's work, about a second of it, before it is worth a word.
-WORK_BEFORE_WARNING = 200_000
+#: The tape's work, about a second of it, before it is worth a word, and that of a slow call.
+WORK_BEFORE_WARNING, LEAST_SLOW_WORK = 200_000, 500
 # A call that takes less is not worth a trial of another engine.
 _NOTICEABLE_SECONDS = 1e-3
 
@@ -58,31 +51,3 @@ class Record:
         elif len(own) >= 2 and not taped:
             self.prefers_tape = min(own[1:][-2:]) > _NOTICEABLE_SECONDS
             del own[:-2]
-
-
-def warn_of_tape(
-    error: CompileError | None, paths: Sequence[Path], caught: Exception | None
-) -> None:
-    """Say which line keeps a function on the tape, and what to do."""
-    cause = next((path.error for path in paths if path.error and path.lines), error)
-    if cause is None or cause.location is None:
-        return
-    place = cause.location
-    cure = cause.advice if cause.is_postponed or "rule" in cause.advice else _CURE
-    text = f"This derivative runs on the tape, which is slow. {cause.cause}\n{place}\n{cure}"
-    warnings.warn_explicit(text, PerformanceWarning, place.file, place.line)
-
-
-def warn_of_replay(error: CompileError | None) -> None:
-    if error and (place := error.location):
-        text = (
-            f'This function cannot be replayed, so backend="auto" runs it. {error.cause}\n{place}'
-        )
-        warnings.warn_explicit(text, PerformanceWarning, place.file, place.line)
-
-
-_CURE = (
-    "Move that out of the loop or the function, or spell it with NumPy. If the function has no "
-    'effects\nand reads nothing that changes, backend="replay" compiles it as it is. '
-    ".explain() shows every line."
-)

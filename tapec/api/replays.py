@@ -68,6 +68,12 @@ class Replays:
             return result
         return MISS
 
+    def serving(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Derivative | None:
+        """Return the latest recording for such arguments, or with none, for any."""
+        kept = [] if self.has_given_up else self.kept
+        fits = (x for x in kept if not (args or kwargs) or _key(args, kwargs, x.varying) == x.key)
+        return next((each.derivative for each in fits), None)
+
     def learn(self, call: Call, result: Any) -> None:
         """Record a call that the tape has made, and compile it if that is likely to pay."""
         self._misses += 1

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tapec.api.derivative import GivenBack, Suspicion
+from tapec.api.derivative import Suspicion
 from tapec.api.policy import Record
+from tapec.api.second_tries import GivenBack
 from tapec.artifacts import store
 from tapec.artifacts.checks import MISS, Check
 from tapec.artifacts.deferred import at_hand
@@ -20,7 +21,7 @@ from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome, Un
 from tapec.pipeline.request import Request
 from tapec.system import collector
 from tapec.system.locks import compiling
-from tapec_runtime.errors import CompileError, InternalError, TapecError, crash
+from tapec_runtime.errors import CompileError, InternalError, PerformanceWarning, TapecError, crash
 
 if TYPE_CHECKING:
     from tapec.api.probers import Conduct
@@ -334,7 +335,7 @@ class Specialisation:
             undo = saved(undoing, inputs) if undoing.saved or undoing.draws else None
             try:
                 return run(*inputs)
-            except (Suspicion, MemoryError):
+            except (Suspicion, MemoryError, PerformanceWarning):
                 raise
             except Exception as error:
                 if undo:

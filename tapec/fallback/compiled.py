@@ -21,7 +21,7 @@ from tapec.fallback.routes import Function, carries, settled
 from tapec.fallback.session import CompiledCall, Order, Path, Session
 from tapec.frontend.effort import FIRST_ALLOWANCE
 from tapec_runtime import nests
-from tapec_runtime.errors import CompileError, EscapeError, NoRuleError
+from tapec_runtime.errors import CompileError, EscapeError, NoRuleError, PerformanceWarning
 from tapec_runtime.singular import events
 from tapec_runtime.tape.access import node_of
 from tapec_runtime.tape.decisions import is_heard
@@ -128,7 +128,7 @@ def attempt(
     try:
         whole, pullback = compiled.run()
     except Exception as error:
-        if isinstance(error, MemoryError):
+        if isinstance(error, MemoryError | PerformanceWarning):
             raise
         if not undo and not (isinstance(error, EscapeError) and error.needs_tape):
             cause = f"An exception ended `{name}` after it had printed, so it cannot be caught."

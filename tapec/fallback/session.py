@@ -13,6 +13,7 @@ from tapec.artifacts.outcomes import TapeStep
 from tapec.fallback.unwrapping import Holders
 from tapec_runtime.errors import CompileError
 from tapec_runtime.singular import events
+from tapec_runtime.tape.decisions import unseen
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context
 
 
@@ -107,6 +108,7 @@ class Session:
 
     def carried(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that runs `function` as part of this session on any thread."""
+        unseen("Work on another thread")
         traces = [trace for trace in context.traces if trace.owner is EVERY_THREAD]
         noticing = events.current.events, events.current.step, events.current.budget
 

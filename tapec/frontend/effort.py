@@ -23,13 +23,15 @@ FIRST_ALLOWANCE = 2_500
 #: A statement that runs this often in a call is worth compiling at once.
 LONG_LOOP = 100
 _COST_IN_LONG_LOOP = 0.05
+# The later stages take about as long for each operation as tracing does for this many statements.
+_COST_OF_OPERATION = 1.6
 
 
 class Effort:
     def __init__(self, file: str, allowance: float = math.inf) -> None:
         """If the differentiated function's `file` is installed, its package is the user's own."""
         self.steps = self.visits = 0
-        self.allowance = allowance
+        self.allowance = self._granted = allowance
         self._home = installed_package(file)
 
     @property
@@ -49,6 +51,11 @@ class Effort:
         self.visits += self.is_foreign(code)
         self.allowance -= _COST_IN_LONG_LOOP if repeats >= LONG_LOOP else 1
         return self.is_over_budget and not was_over_budget
+
+    def can_finish(self, operations: int, looped: float) -> bool:
+        """Tell whether a traced program is small, or runs long enough to be worth its size."""
+        is_small = operations * _COST_OF_OPERATION <= self._granted
+        return is_small or looped >= LONG_LOOP * operations / 10
 
     def excess(self) -> str | None:
         """Say which limit has been passed, if any."""

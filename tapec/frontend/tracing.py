@@ -286,6 +286,8 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
             t.block.statements[-1:] = [always, raises]
         differentiated, passed = outputs(t, NEVER_RETURNED)
     watched += [Nest(leaf=data) for _, data in externals.tensors or ()]
+    if not t.facts.effort.can_finish(t.size + len(externals.prologue.statements), t.looped):
+        t.postpone()
     contents.require_distinct(t)
     contents.require_unread(t)
 

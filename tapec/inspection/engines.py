@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +14,6 @@ from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
 from tapec.ir import nodes
 from tapec_runtime.errors import CompileError
-from tapec_runtime.nans import operation_name
 
 if TYPE_CHECKING:
     from tapec.fallback import Path
@@ -50,23 +49,31 @@ def compiled_placement(found: Code) -> Placement:
 
 def _native_placement(found: Code, places: list[Place]) -> Placement:
     from tapec.backends.native import report
+    from tapec.backends.native.reasons import in_users_words
 
     verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
     code, running = found.built()
     function = running.get()
     known = report.placements(code)
     statements = list(nodes.walk(function.body))
+    hosted: set[Place] = set()
     for statement in dict.fromkeys([*statements, *known]):
         reason = known.get(statement)
-        if reason and isinstance(statement, nodes.Call):
-            reason = reason.replace("it has no", f"{_name(statement)} has no", 1)
-        verdicts[_place(statement)].append(reason)
+        verdicts[_place(statement)].append(reason and in_users_words(statement, reason))
+        if reason and isinstance(statement, nodes.Loop):
+            hosted.update(map(_place, _outside_native_loops(statement, known)))
     lines = {}
     for place in places:
         distinct = dict.fromkeys(filter(None, verdicts[place]))
         # The other reasons of a line follow from an operation that machine code lacks.
-        reasons = "; ".join([why for why in distinct if " has no " in why] or distinct)
-        if not reasons:
+        causes = [why for why in distinct if " has no " in why or "known only" in why]
+        reasons = "; ".join(causes or distinct)
+        if place in hosted:
+            lines[place] = (
+                Engine.PYTHON,
+                f"in a loop that Python runs{': ' * bool(reasons)}{reasons}",
+            )
+        elif not reasons:
             lines[place] = Engine.MACHINE, ""
         elif None in verdicts[place]:
             lines[place] = Engine.MACHINE, f"partly in NumPy: {reasons}"
@@ -80,6 +87,15 @@ def _native_placement(found: Code, places: list[Place]) -> Placement:
     return Placement(lines, {"Runs": runs})
 
 
+def _outside_native_loops(
+    statement: nodes.Statement, reasons: Mapping[nodes.Statement, str | None]
+) -> Iterator[nodes.Statement]:
+    if not isinstance(statement, nodes.Loop) or reasons.get(statement):
+        yield statement
+        for inner in (each for block in nodes.blocks_of(statement) for each in block.statements):
+            yield from _outside_native_loops(inner, reasons)
+
+
 def tape_placement(
     backend: str,
     error: CompileError | None,
@@ -87,7 +103,7 @@ def tape_placement(
     sources: Mapping[CodeType, Source],
 ) -> Placement:
     """Place a function that is not compiled, and the callees that its latest call reached."""
-    compiled = {path.code for path in paths if path.how == "compiled"}
+    compiled = {path.code for path in paths if path.how == "compiled" and not path.lines}
     lines: dict[Place, tuple[Engine, str]] = {}
     for code, source in sources.items():
         engine = Engine.COMPILED if code in compiled else Engine.TAPE
@@ -95,24 +111,26 @@ def tape_placement(
         for node in ast.walk(ast.Module(body, []) if isinstance(body, list) else body):
             if isinstance(node, ast.stmt) or node is body:
                 lines[source.file, node.lineno] = engine, ""  # type: ignore[attr-defined]
+    for path in paths:
+        for line in path.lines or () if path.how == "compiled" else ():
+            if (place := (path.code.co_filename, line)) in lines:
+                lines[place] = Engine.COMPILED, ""
     for refusal in (*(path.error for path in paths), error):
         if refusal and refusal.location:
             place = refusal.location.file, refusal.location.line
             lines[place] = Engine.TAPE, f"on the tape: {refusal.cause}"
     if error:
         where = f" ({error.location.brief})" if error.location else ""
-        runs = f"on the tape. {error.cause}{where}"
+        but = ", but for the lines that are compiled" * (
+            Engine.COMPILED in {x for x, _ in lines.values()}
+        )
+        runs = f"on the tape{but}. {error.cause}{where}"
     elif backend == "tape":
         runs = 'on the tape, since backend="tape" asks for it'
     else:
         runs = "on the tape, since it was called on tensors or inside another transform"
     saves = "the operands and the result of each operation on a watched value"
     return Placement(lines, {"Runs": runs, "Saves": saves})
-
-
-def _name(call: nodes.Call) -> str:
-    function = call.function
-    return f".{function.name}()" if isinstance(function, nodes.Method) else operation_name(function)
 
 
 def _place(statement: nodes.Statement) -> Place:

@@ -14,8 +14,10 @@ Place = tuple[str, int]
 class Engine(enum.Enum):
     MACHINE = "machine code"
     NUMPY = "NumPy"
+    #: A loop that Python runs, though some of its lines may call machine code.
+    PYTHON = "Python"
     TAPE = "tape"
-    #: A callee that is one step of the tape, and chooses between the first two for itself.
+    #: A callee or a stretch that is one step of the tape. It is machine code or NumPy.
     COMPILED = "compiled"
 
 

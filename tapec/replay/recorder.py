@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class Recorder(list[Step]):
         self.speller, self.lines = Speller(), list[Line]()
         #: Why the lines are not the whole call.
         self.error: CompileError | None = None
+        self._thread = threading.get_ident()
         self._loads = Loads(self.speller, self._assign, self._emit)
         #: The variable of each node, and the class and dtype of its value.
         self._variables: dict[Any, tuple[Name, Any]] = {}
@@ -100,7 +102,10 @@ class Recorder(list[Step]):
 
     def append(self, step: Step) -> None:
         super().append(step)
-        self._attempt(self._write, step)
+        if threading.get_ident() == self._thread:
+            self._attempt(self._write, step)
+        else:
+            self.error = self.error or CompileError("The function works on another thread.")
 
     def _write(self, step: Step) -> None:
         match step:

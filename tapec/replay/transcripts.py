@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -103,6 +104,14 @@ def _spelled(nest: Any, leaves: Iterator[Any], speller: Speller) -> str:
     return speller.call(type(nest), [*given.values()])
 
 
+def _commented(lines: list[Line]) -> Iterator[str]:
+    """Yield the lines, with the place that each run of them came from."""
+    for location, run in itertools.groupby(lines, lambda line: line.location):
+        if location:
+            yield f"# {location.brief!r}"
+        yield from (line.text for line in run)
+
+
 def transcribe(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
 ) -> Transcript:
@@ -122,7 +131,7 @@ def transcribe(
     if recorder.error:
         raise recorder.error
     parameters = [*(f"a{position}" for position in range(len(args))), "**kwargs"]
-    body = ["same = True", *(line.text for line in recorder.lines)]
+    body = ["same = True", *_commented(recorder.lines)]
     body += ["if not same:", "    raise Diverged()", f"return {result}"]
     source = "\n    ".join([f"def recorded({', '.join(parameters)}):", *body]) + "\n"
     digest = hashlib.sha256(source.encode())

@@ -69,7 +69,7 @@ def test_says_why_a_function_is_on_the_tape():
     derivative = tapec.grad(dynamic)
     derivative(1.0)
     text = derivative.explain()
-    (engine, _), (_, note) = section(text, "return eval")
+    (engine, _), *_, (_, note) = section(text, "return eval")
     assert "tape" in engine
     assert "eval" in note
     assert "compiled" in section(text, "return np.sin")[0][0]

@@ -24,7 +24,7 @@ import numpy as np
 from tapec_runtime import nests, packages
 from tapec_runtime.dispatch import ARITHMETIC, COMPARISONS
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import Composite, Nondifferentiable, Rule, name_of
+from tapec_runtime.registry import Composite, Nondifferentiable, Rule, has_trait, lookup, name_of
 from tapec_runtime.tape import pandas_formulas as formulas
 from tapec_runtime.tape.access import exposed, is_active, peeked, read
 from tapec_runtime.tape.decisions import announce, listeners, unseen
@@ -43,6 +43,7 @@ from tapec_runtime.tape.operations import apply
 from tapec_runtime.tape.pandas_formulas import array_of
 from tapec_runtime.tape.pandas_tags import Pool, elements_of
 from tapec_runtime.tape.tensor import Standin, Tensor
+from tapec_runtime.traits import Trait
 
 Function = Callable[..., Any]
 
@@ -444,12 +445,15 @@ def is_declared(name: str) -> bool:
 
 def _announce(decision: Any, *operands: Any) -> None:
     """Tell a listener, in NumPy's terms, what pandas is about to decide on active values."""
-    if not listeners or decision in _LAYOUT or not any(map(is_active, operands)):
+    if not listeners or decision in _LAYOUT or has_trait(decision, Trait.QUERY | Trait.LIKE):
+        return
+    if not any(map(is_active, operands)):
         return
     arrays = [elements_of(exposed(each)) for each in operands]
+    is_elementwise = type(getattr(lookup(decision), "function", None)) is np.ufunc
     if decision in _OF_MISSING:
         announce(np.isnan, arrays[0])
-    elif callable(decision) and sum(map(has_labels, operands)) == 1 and np.ndim(operands[0]) == 1:
+    elif is_elementwise and [each.ndim for each in operands if has_labels(each)] == [1]:
         announce(decision, *arrays)
     else:
         unseen("A result of pandas")

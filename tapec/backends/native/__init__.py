@@ -1,4 +1,4 @@
-"""The native back end: the IR as machine code, with NumPy for whatever has no lowering.
+"""The native back end: the IR as machine code, with NumPy for whatever has no machine code.
 
 Importing this package is cheap. LLVM and the lowerings are loaded by the first compile.
 """

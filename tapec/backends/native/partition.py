@@ -21,10 +21,12 @@ from tapec.artifacts.deferred import at_hand
 from tapec.backends import python
 from tapec.backends.native.compiling import RegionCompiler
 from tapec.backends.native.loading.conventions import is_supported, packed
+from tapec.backends.native.loading.meters import Meter
 from tapec.backends.native.loading.records import Records
 from tapec.backends.native.loading.region import Region
 from tapec.backends.native.lowering import data_lists, list_uses, obstacle, opens_stack
 from tapec.backends.native.lowering.builder import complex_lowering_of
+from tapec.backends.native.reasons import in_users_words
 from tapec.ir import nodes as ir
 from tapec.ir import types, verifier
 
@@ -32,6 +34,7 @@ from tapec.ir import types, verifier
 _MOST_SPLITS = 24
 # What a run without a loop must do to be worth compiling, in operations on scalars.
 _WORTHWHILE, _ARRAY_OPERATION = 8, 3
+_TOO_LITTLE = "it is too little work to be worth compiling"
 
 
 class Partition(NamedTuple):
@@ -118,15 +121,30 @@ class _Partitioner:
                     statement, then=self._block(then), orelse=self._block(orelse)
                 )
             case ir.Loop():
-                return dataclasses.replace(statement, body=self._block(statement.body))
+                body = self._block(statement.body)
+                body.statements[:0] = self._metering(statement)
+                return dataclasses.replace(statement, body=body)
             case ir.Invoke():
                 return dataclasses.replace(statement, callee=self._hosts[statement.callee])
         return statement
 
+    def _metering(self, loop: ir.Loop) -> list[ir.Statement]:
+        """Count the passes of a user's loop, unless inner loops or large arrays do its work."""
+        inside = list(ir.walk(loop.body))
+        results = [result for each in inside for result in ir.results_of(each)]
+        has_arrays = 2 * sum(types.is_array(each.type) for each in results) > len(results)
+        if loop.span.derived or has_arrays or any(isinstance(each, ir.Loop) for each in inside):
+            return []
+        known = ((x, self._refused.get(x) or self.reasons.get(x)) for x in inside)
+        causes = ((x, in_users_words(x, why)) for x, why in known if why and why != _TOO_LITTLE)
+        culprit, cause = next((x for x in causes if x[1]), (loop, self.reasons[loop]))
+        meter = ir.Const(Meter(len(inside) + 1, str(cause), culprit.span.location))
+        return [ir.Call([], ir.Method("count"), [meter], {}, loop.span, ir.Effect.ORDERED)]
+
     def _reason(self, statement: ir.Statement) -> str | None:
         """Say why a statement cannot be in a region, as far as can be told before it runs."""
         if self._splits > _MOST_SPLITS:
-            return "too much of the code around it has no lowering"
+            return "too much of the code around it has no machine code"
         if statement in self._refused:
             return self._refused[statement]
         if list_uses.concerns(statement, self._lists):
@@ -154,9 +172,7 @@ class _Partitioner:
         run = own + run
         nested = list(ir.walk(ir.Block(run)))
         if sum(map(_weight, nested)) < _WORTHWHILE:
-            self.reasons.update(
-                dict.fromkeys(nested, "it is too little work to be worth compiling")
-            )
+            self.reasons.update(dict.fromkeys(nested, _TOO_LITTLE))
             return run
         defined = {var for statement in nested for var in _defined_by(statement)}
         inputs = [var for var in uses if var not in defined]
@@ -234,7 +250,7 @@ def _odd_dtype(statement: ir.Statement) -> str | None:
         match value.type:
             case types.Num(dtype) if dtype is not None and dtype == np.complex128:
                 if isinstance(statement, ir.Call) and not complex_lowering_of(statement.function):
-                    return "it has no lowering for complex numbers"
+                    return "it has no machine code for complex numbers"
             case types.Num(dtype) if dtype is not None and not is_supported(dtype):
                 return f"there is no machine code for {dtype}"
     return None

@@ -72,7 +72,7 @@ def test_a_raise_inside_a_loop_stays_inside_it():
     derivative = agree(f, (np.ones(20),))
     assert in_python(derivative) <= {
         "it raises",
-        "it has no lowering",
+        "it has no machine code",
         "an operand is not a real number or a plain array of them",
     }
     with pytest.raises(ValueError, match=r"^3\.0 is too large$"):

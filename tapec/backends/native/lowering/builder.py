@@ -126,9 +126,9 @@ class Builder:
         is_complex = nodes.involves_complex([*args, *kwargs.values()])
         lowering = complex_lowering_of(function) if is_complex else lowering_of(function)
         if lowering is None:
-            raise Unsupported("it has no lowering")
+            raise Unsupported("it has no machine code")
         if not _takes(lowering, len(args), *kwargs):
-            raise Unsupported("it has no lowering for these arguments")
+            raise Unsupported("it has no machine code for these arguments")
         return lowering(self, *args, **kwargs)
 
     def check(

@@ -219,7 +219,7 @@ _OPERATORS: dict[tuple[Any, ...], Formula] = {
 
 def _elementwise(formula: Formula, is_operator: bool, b: Builder, *args: Value) -> Value:
     if 2 * len(args) != formula.__code__.co_argcount:
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     pairs = [_pair(b, arg) for arg in args]
     parts = [part for z in pairs for part in (z.real, z.imag)]
     scalars = [part for part in parts if isinstance(part, Scalar)]
@@ -259,5 +259,5 @@ def _power(b: Builder, z: Value, exponent: Value, /) -> Value:
     times = static(exponent)
     is_pythons = isinstance(z, Complex) and getattr(z.real, "python", FALSE) is not FALSE
     if is_pythons or times not in range(2, _LARGEST_POWER + 1):
-        raise Unsupported("it has a lowering only for small whole powers")
+        raise Unsupported("it has machine code only for small whole powers")
     return functools.reduce(functools.partial(b.call, np.multiply), [z] * int(times))

@@ -21,7 +21,7 @@ from tapec.backends.native.lowering.ufuncs import elementwise, is_nan, loop_dtyp
 def _round(b: Builder, a: Value, decimals: Any = 0) -> Number:
     x, places = _floats(b, a), static(decimals)
     if type(places) is not int or abs(places) > 9:
-        raise Unsupported("it has no lowering for these decimals")
+        raise Unsupported("it has no machine code for these decimals")
     scale = 10.0 ** abs(places)
 
     def rounded(x: Expr) -> Expr:
@@ -85,7 +85,7 @@ def _nanmean(b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False) -
 def _meshgrid(b: Builder, *xi: Value, indexing: Any = "xy") -> tuple[View, ...]:
     vectors, order = [array(b, x) for x in xi], list(range(len(xi)))
     if static(indexing) not in ("xy", "ij") or any(x.ndim != 1 for x in vectors):
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     if static(indexing) == "xy" and len(xi) > 1:
         order[:2] = 1, 0
     shape = [vectors[k].shape[0] for k in order]
@@ -95,5 +95,5 @@ def _meshgrid(b: Builder, *xi: Value, indexing: Any = "xy") -> tuple[View, ...]:
 def _floats(b: Builder, value: Value) -> Number:
     value = number(b, value)
     if value.dtype.kind != "f":
-        raise Unsupported("it has a lowering only for floats")
+        raise Unsupported("it has machine code only for floats")
     return value

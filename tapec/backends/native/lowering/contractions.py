@@ -80,7 +80,7 @@ def _diagonals(b: Builder, a: Value, subscripts: Value) -> View:
 def _convolve(b: Builder, a: Value, v: Value, mode: Any = "full") -> View:
     x, y, mode = array(b, a), array(b, v), static(mode)
     if (x.ndim, y.ndim) != (1, 1) or mode not in ("full", "same", "valid"):
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     dtype, (n,), (m,) = _float_dtype(x, y), x.shape, y.shape
     b.check((n > 0) & (m > 0), ValueError, "an operand of convolve cannot be empty")
     most, least = ex.maximum(n, m), ex.minimum(n, m)
@@ -140,7 +140,7 @@ def _bincount(b: Builder, x: Value, /, weights: Value = None, minlength: Any = 0
     labels, fewest = array(b, x), integer(b, minlength)
     amounts = None if weights is None else array(b, weights)
     if labels.ndim != 1 or not is_index_dtype(labels.dtype) or (amounts and amounts.ndim != 1):
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     label = ex.cast(element_of(labels), ex.INT)
     lowest, length = b.compute((), fewest), b.compute((), fewest)
     b.write(labels.shape, element_of(lowest), label, "minimum")
@@ -207,5 +207,5 @@ def _paired_sizes(b: Builder, first: Value, second: Value) -> list[tuple[Expr, E
 def _float_dtype(*operands: Number) -> np.dtype:
     dtype = dtype_from(np.result_type(*(x.dtype for x in operands)))
     if dtype.kind != "f":
-        raise Unsupported("it has a lowering only for floats")
+        raise Unsupported("it has machine code only for floats")
     return dtype

@@ -40,7 +40,7 @@ def _order(option: Any, like: Number | None, shape: Shape) -> list[int]:
             return list(reversed(range(len(shape))))
         case "K" if like is not None:
             return memory_order([like], shape)
-    raise Unsupported("it has no lowering for this order")
+    raise Unsupported("it has no machine code for this order")
 
 
 def _filled(b: Builder, result: View, fill: Value) -> View:
@@ -61,7 +61,7 @@ def _new_like(
 ) -> View:
     like = number(b, a)
     if shape is not None and len(shape_of(like)) > 1:
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     sizes = shape_of(like) if shape is None else shape_from(b, shape)
     axes = _order(order if shape is None else "C", like, sizes)
     return _filled(b, b.allocate(dtype_from(dtype, like.dtype), sizes, axes), fill)
@@ -110,7 +110,7 @@ def range_length(start: Expr, stop: Expr, step: Expr) -> Expr:
 @lowers(np.arange)
 def _arange(b: Builder, *bounds: Value, dtype: Any = None) -> View:
     if not 1 <= len(bounds) <= 3 or any(getattr(x, "dtype", None) != INT for x in bounds):
-        raise Unsupported("it has a lowering only for integers")
+        raise Unsupported("it has machine code only for integers")
     given = [integer(b, bound) for bound in bounds]
     start, stop, step = (*([ZERO] if len(given) == 1 else []), *given, ex.ONE)[:3]
     b.check(step.differs(0), ZeroDivisionError, "division by zero")
@@ -121,9 +121,9 @@ def _arange(b: Builder, *bounds: Value, dtype: Any = None) -> View:
 @lowers(np.linspace)
 def _linspace(b: Builder, start: Value, stop: Value, num: Any = 50) -> View:
     if not isinstance(start, Scalar) or not isinstance(stop, Scalar):
-        raise Unsupported("it has a lowering only for scalars")
+        raise Unsupported("it has machine code only for scalars")
     if np.dtype(np.float32) in (start.dtype, stop.dtype):
-        raise Unsupported("it has a lowering only for float64")
+        raise Unsupported("it has machine code only for float64")
     (count,) = shape_from(b, Scalar(integer(b, num), FALSE))
     first, last = ex.cast(start.expr, FLOAT), ex.cast(stop.expr, FLOAT)
     step = b.let((last - first) / ex.cast(ex.maximum(count - 1, 1), FLOAT))

@@ -135,7 +135,7 @@ def _draw(
     names = [*(each.name for each in parameters), "size"]
     given = dict(zip(names, args, strict=False)) | kwargs
     if len(given) != len(args) + len(kwargs) or not given.keys() <= {*names}:
-        raise Unsupported("it has no lowering for these arguments")
+        raise Unsupported("it has no machine code for these arguments")
     values = [given.get(each.name, value_of(each.default)) for each in parameters]
     if name == "integers":
         values = _integer_range(b, *values)

@@ -79,7 +79,7 @@ def _cofactors(b: Builder, a: Value) -> View:
     a = _square(b, a)
     n = a.shape[-1]
     if n.known is None or not 0 < n.known <= _LARGEST_BY_MINORS:
-        raise Unsupported("it has a lowering only for small matrices of a fixed size")
+        raise Unsupported("it has machine code only for small matrices of a fixed size")
     result, doubles = b.allocate(FLOAT, a.shape), as_dtype(b, a, FLOAT)
     with b.loops(a.shape[:-2]) as position:
         matrix, out = matrix_at(doubles, position), matrix_at(result, position)

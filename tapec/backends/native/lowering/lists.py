@@ -350,7 +350,7 @@ class Lists:
         if function in (np.array, np.asarray):
             return b.call(np.array, rows, *args, **kwargs)
         if len(args) + len(kwargs) > 1 or kwargs.keys() - {"axis"}:
-            raise Unsupported("it has no lowering for these arguments")
+            raise Unsupported("it has no machine code for these arguments")
         axis = static(args[0] if args else kwargs.get("axis", 0))
         rank = rows.ndim - (function is np.concatenate)
         if type(axis) is not int or not -rank <= axis < rank:

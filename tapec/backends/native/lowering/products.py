@@ -76,7 +76,7 @@ def _dot(b: Builder, x1: Value, x2: Value, /) -> Value:
     if not left.ndim or not right.ndim:
         return b.call(np.multiply, left, right)
     if right.ndim > 2:
-        raise Unsupported("it has no lowering for a stack on the right")
+        raise Unsupported("it has no machine code for a stack on the right")
     return matmul(b, left, right)
 
 

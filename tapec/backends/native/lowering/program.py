@@ -83,12 +83,12 @@ def obstacle(statement: ir.Statement) -> str | None:
     if any(setting in RAISING for _, setting in statement.span.errstate):
         return "np.errstate asks NumPy to report errors"
     if isinstance(statement, ir.Invoke):
-        return "the callee is compiled on its own"
+        return "Python makes the call, and the function is compiled on its own"
     if isinstance(statement, ir.Raise):
         return "it raises"
     if isinstance(statement, ir.Call) and not opens_stack(statement):
         has_lowering = lowering_of(statement.function) or complex_lowering_of(statement.function)
-        return None if has_lowering else "it has no lowering"
+        return None if has_lowering else "it has no machine code"
     return None
 
 

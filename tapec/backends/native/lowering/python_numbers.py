@@ -215,7 +215,7 @@ def _register_math(name: str, formula: ufuncs.Formula, arity: int) -> None:
     @lowers(getattr(math, name))
     def lowering(b: Builder, *args: Value) -> Scalar:
         if len(args) != arity:
-            raise Unsupported("it has no lowering for these arguments")
+            raise Unsupported("it has no machine code for these arguments")
         return _math(formula, pole, b, *args)
 
 
@@ -305,7 +305,7 @@ def _extreme(beats: Any, b: Builder, *args: Any) -> Value:
     """Lower the builtin `min` or `max`, which keeps the earlier of two that tie."""
     items = args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
     if len(items) < 2 or not all(isinstance(item, Scalar) for item in items):
-        raise Unsupported("it has a lowering only for two or more scalars")
+        raise Unsupported("it has machine code only for two or more scalars")
     best, *others = items
     if not is_uniform(items, ir.results_of(b.statement)[0].type):
         return _chosen(b, beats, *items)

@@ -95,7 +95,7 @@ def _mean(
     view = array(b, a)
     dtype = dtype_from(dtype, view.dtype if view.dtype.kind == "f" else FLOAT)
     if dtype.kind != "f":
-        raise Unsupported("it has a lowering only for floats")
+        raise Unsupported("it has machine code only for floats")
     total = _total("add", b, view, axis, dtype, keepdims=keepdims)
     return b.call(np.divide, total, python_int(_count(view, axis)))
 

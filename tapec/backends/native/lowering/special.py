@@ -52,7 +52,7 @@ def _call(ufunc: np.ufunc, b: Builder, *args: Value) -> Number:
     if formula := _FORMULAS.get(ufunc.__name__):
         return elementwise(b, formula, operands, dtypes[:-1])
     if set(dtypes) != {FLOAT}:
-        raise Unsupported("it has a lowering only for float64")
+        raise Unsupported("it has machine code only for float64")
     shape = common_shape(b, *map(shape_of, operands))
     inputs = [b.compute(shape, ex.cast(element_in(x, shape), FLOAT)) for x in operands]
     result, status = b.allocate(FLOAT, shape), ex.variable(INT, b.depth)

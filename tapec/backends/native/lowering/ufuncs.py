@@ -236,7 +236,7 @@ def apply_ufunc(ufunc: np.ufunc, b: Builder, *args: Value, out: Value = None) ->
     operands = [number(b, arg) for arg in args]
     dtypes = loop_dtypes(ufunc, operands)
     if ufunc in _FLOATS_ONLY and dtypes[0].kind != "f":
-        raise Unsupported("it has a lowering only for floats")
+        raise Unsupported("it has machine code only for floats")
     result = elementwise(b, FORMULAS[ufunc], operands, dtypes[:-1])
     return result if out is None else in_place(b, out, result)
 

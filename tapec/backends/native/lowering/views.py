@@ -134,7 +134,7 @@ def _expand_dims(b: Builder, a: Value, axis: Any) -> View:
 @lowers(np.squeeze)
 def _squeeze(b: Builder, a: Value, axis: Value = None) -> View:
     if not isinstance(a, View):
-        raise Unsupported("it has a lowering only for arrays")
+        raise Unsupported("it has machine code only for arrays")
     named = axes_from(axis, a.ndim)
     if not all(
         a.shape[k] is ONE or (axis is None and a.shape[k].equals(1) is FALSE) for k in named
