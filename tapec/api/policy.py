@@ -9,7 +9,7 @@ from __future__ import annotations
 from tapec_runtime.errors import CompileError
 
 #: The tape's work, in operations, before the second attempt, and what that may trace.
-WORK_BEFORE_RETRY, SECOND_ALLOWANCE = 25_000, 10_000
+WORK_BEFORE_RETRY, SECOND_ALLOWANCE = 25_000, 6_000
 #: The work for each statement that a later attempt may trace.
 _WORK_PER_STATEMENT = 300
 #: The tape's work, about a second of it, before it is worth a word, and that of a slow call.

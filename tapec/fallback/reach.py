@@ -16,6 +16,7 @@ from tapec_runtime.introspection import is_immutable, nested_codes
 from tapec_runtime.packages import library_of
 from tapec_runtime.tape.access import ATOMS, is_active
 from tapec_runtime.tape.graph import Node, Trace, Value
+from tapec_runtime.tape.labels import arrays_in, has_labels
 from tapec_runtime.tape.memory import written
 from tapec_runtime.tape.variables import Variable
 
@@ -48,12 +49,21 @@ def active_within(roots: Iterable[Any], code: bool = False) -> Iterator[Any]:
         elif issubclass(cls, type):
             if library_of(thing) is None:
                 pending += [*vars(thing).values(), *thing.__bases__]
+        elif _is_of_pandas(cls):  # type: ignore[arg-type]
+            pending += arrays_in(thing) if has_labels(thing) else ()
         elif not issubclass(cls, ModuleType):
             if written and _is_extension(cls):  # type: ignore[arg-type]
                 yield from _pointed_at_by(thing)
             parts = gc.get_referents(thing)
             if not _LEAVES.issuperset(map(type, parts)):
                 pending += parts
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_of_pandas(cls: Any) -> bool:
+    """Tell a table, whose values are all in its arrays, or an index of dates or whole numbers."""
+    names = "Series", "DataFrame", "DatetimeIndex", "RangeIndex", "PeriodIndex", "TimedeltaIndex"
+    return cls.__name__ in names and library_of(cls) == "pandas"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -118,6 +118,9 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         return text(t, function, args, kwargs)
     if function is logging.getLogger:
         return sink(t, function, args, kwargs, types.Object(logging.Logger))
+    is_set = (function is set or function is frozenset) and not kwargs
+    if is_set and operands.literal(t, Fixed(tuple(args))) is not DYNAMIC:
+        return sink(t, function, args, kwargs, types.Object(function))
     if isinstance(function, type):
         if issubclass(function, BaseException):
             return sink(t, function, args, kwargs, types.Object(function))

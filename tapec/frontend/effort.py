@@ -36,7 +36,8 @@ class Effort:
 
     @property
     def is_over_budget(self) -> bool:
-        return self.visits >= CHEAP_VISITS
+        is_earned = FIRST_ALLOWANCE < self._granted < math.inf
+        return self.visits >= (self._granted if is_earned else CHEAP_VISITS)
 
     def is_foreign(self, code: Any) -> bool:
         return installed_package(code.co_filename) not in ("", self._home)

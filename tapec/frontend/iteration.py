@@ -190,8 +190,9 @@ def _is_unrolled(t: Tracer, span: Fixed) -> bool:
     if t.site in t.facts.unrolled:
         return True
     # Rules count over axes and operands, and expect the loop to fold away.
-    known = operands.literal(t, span) if t.in_library else DYNAMIC
-    return known is not DYNAMIC and len(known) <= 16
+    most = 16 if t.in_library else 6 if t.facts.unrolls_packages and t.is_in_package else -1
+    known = operands.literal(t, span) if most > 0 else DYNAMIC
+    return known is not DYNAMIC and len(known) <= most
 
 
 def _is_checkpointed(iterable: Value) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import gast
 import numpy as np
 
+from tapec.analysis import effects
 from tapec.frontend import (
     calls,
     contents,
@@ -27,16 +29,19 @@ from tapec.frontend.frames import Consumer
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import DYNAMIC, Fixed, Partial, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import NONE, Const, Operand, is_constant
+from tapec.ir.nodes import NONE, Block, Const, Operand, is_constant, walk
 
 # The code of every function that `contextlib.contextmanager` has decorated.
 _DECORATED = contextlib.contextmanager(iter).__code__  # type: ignore[arg-type,attr-defined]
+_JUMPS = (gast.Return, gast.Break, gast.Continue, gast.Yield, gast.YieldFrom)
 
 
 def statement(t: Tracer, node: Any, position: int = 0) -> None:
     """Trace a `with` statement, from one of its items on."""
     if position == len(node.items):
         statements.run(t, node.body)
+        return
+    if position == len(node.items) - 1 and _ignores_warnings(t, node):
         return
     item = node.items[position]
 
@@ -54,6 +59,32 @@ def statement(t: Tracer, node: Any, position: int = 0) -> None:
         else:
             manager = expressions.evaluate(t, item.context_expr)
         _by_protocol(t, manager, body)
+
+
+def _ignores_warnings(t: Tracer, node: Any) -> bool:
+    """Trace `with warnings.catch_warnings():` if it starts by ignoring them, and tell if so."""
+
+    def calls_to(call: Any, *functions: Any) -> bool:
+        is_named = isinstance(call, gast.Call) and isinstance(call.func, gast.Name | gast.Attribute)
+        name = is_named and (getattr(call.func, "id", None) or call.func.attr)
+        found = [each for each in functions if each.__name__ == name]
+        return bool(found) and is_constant(expressions.evaluate(t, call.func), found[0])
+
+    item, first = node.items[-1], getattr(node.body[0], "value", None)
+    if item.optional_vars or not calls_to(item.context_expr, warnings.catch_warnings):
+        return False
+    if not calls_to(first, warnings.simplefilter, warnings.filterwarnings):
+        return False
+    _, args, kwargs = expressions.parts_of_call(t, first)
+    given = operands.literal(t, Fixed((*args, *kwargs.values())))
+    if given not in (("ignore",), ("ignore", RuntimeWarning), ("ignore", Warning)):
+        return False
+    start = len(t.block.statements)
+    _with_errstate(t, {"all": "ignore"}, partial(statements.run, t, node.body[1:]))
+    # Anything but NumPy's arithmetic would need the real filter.
+    if any(map(effects.is_outward, walk(Block(t.block.statements[start:])))):
+        _refuse(t)
+    return True
 
 
 def _by_meaning(
@@ -79,6 +110,35 @@ def _by_meaning(
     else:
         return False
     return True
+
+
+def through_seterr(t: Tracer, body: Sequence[Any], start: int) -> int | None:
+    """Trace from `old = np.seterr(...)` to `np.seterr(**old)` as a block under `np.errstate`.
+
+    Returns the position after the second, or None if the statements are not of that form.
+    """
+    match body[start]:
+        case gast.Assign(targets=[gast.Name(id=name)], value=gast.Call(func=func, args=[]) as call):
+            if (getattr(func, "id", None) or getattr(func, "attr", None)) != "seterr":
+                return None
+        case _:
+            return None
+    restoring = f"{gast.unparse(func)}(**{name})"
+    ends = (at for at in range(start + 1, len(body)) if gast.unparse(body[at]) == restoring)
+    if (end := next(ends, None)) is None or not t.may_restart:
+        return None
+    inside = [node for each in body[start + 1 : end] for node in gast.walk(each)]
+    uses = [node for node in gast.walk(t.frame.node) if getattr(node, "id", None) == name]
+    if len(uses) != 2 or any(isinstance(node, _JUMPS) for node in inside):
+        return None
+    callee, _, settings = expressions.parts_of_call(t, call)
+    if not is_constant(callee, np.seterr):
+        t.refuse("The compiler cannot tell what this `seterr` is.")
+    modes = {key: operands.static(t, each) for key, each in settings.items()}
+    _with_errstate(t, modes, partial(statements.run, t, body[start + 1 : end]))
+    # An exception would have left the settings changed, so then the tape has to make the call.
+    t.rely_on("may_restart")
+    return end + 1
 
 
 def _with_errstate(t: Tracer, modes: dict[str, Any], body: Action) -> None:

@@ -58,6 +58,8 @@ def run(t: Tracer, body: Sequence[Any], start: int = 0) -> None:
             continue
         with t.at(node, is_statement=True):
             t.spend()
+            if (end := managers.through_seterr(t, body, position)) is not None:
+                return run(t, body, end)
             trace: Callable[[], Any]
             if isinstance(node, gast.If):
                 rest = (

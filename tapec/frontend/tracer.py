@@ -61,6 +61,8 @@ class Facts:
     #: Loops to unroll, and those for which that has proved impossible.
     unrolled: set[Site] = field(default_factory=set)
     rolled: set[Site] = field(default_factory=set)
+    #: Those of installed packages that run over a few components are all unrolled.
+    unrolls_packages: bool = False
     #: Loops whose first pass is traced on its own.
     peeled: set[Site] = field(default_factory=set)
     #: Names that only some passes of a loop bind, and that are read where the latest did not.
@@ -191,6 +193,11 @@ class Tracer(Builder):
             return known(value.value), value.value
         return self.guardable.get(value)
 
+    @property
+    def is_in_package(self) -> bool:
+        """The code being traced is that of an installed package."""
+        return bool(self.frames) and self.facts.effort.is_foreign(self.frame.unit.code)
+
     def spend(self) -> None:
         """Count a statement of the current frame against the limits on effort."""
         effort, unit = self.facts.effort, self.frame.unit
@@ -248,6 +255,9 @@ class Tracer(Builder):
 
     def make_real(self, sites: frozenset[Any], why: str) -> NoReturn:
         """Start again with the objects made at these sites existing at run time."""
+        if self.loops and self.is_in_package and not self.facts.unrolls_packages:
+            self.facts.unrolls_packages = True  # One restart then does for all of its short lists.
+            raise Restart
         if sites <= self.facts.real:
             self.refuse(f"The compiler cannot follow an object that {why}.")
         self.facts.real |= sites

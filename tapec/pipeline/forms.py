@@ -18,14 +18,15 @@ from tapec_runtime.errors import CompileError
 _BULKY, _RUNS_PER_COMPILE = 1000, 100
 
 
-def artifact_of(outcome: Outcome) -> Artifact:
+def artifact_of(outcome: Outcome, probes: bool) -> Artifact:
     """Return an outcome with no code built yet."""
     summary = Summary(outcome.assumptions, outcome.restart, outcome.is_nested)
     compiled = outcome.result
     if not isinstance(compiled, CompileError):
         functions = functions_of(compiled.careful)
         statements = [each for f in functions for each in walk(f.body)]
-        is_bulky = len(statements) > _BULKY and outcome.looped < _RUNS_PER_COMPILE * len(statements)
+        most = _BULKY // 10 if probes else _BULKY  # A prober may well be needed only once.
+        is_bulky = len(statements) > most and outcome.looped < _RUNS_PER_COMPILE * len(statements)
         summary = summary._replace(
             can_run_twice=effects.can_run_twice(compiled.primal),
             sites=tuple(singular_checks.sites_in(compiled.careful)),

@@ -228,7 +228,7 @@ class Windows(_Splitting):
             found = _running(name, pool.elements, np.maximum(first, 0), lengths, width)
         else:
             found = self._formula(name, _listed(pool.elements, first, lengths, width), args, kwargs)
-        numbers = np.where(is_live, found, loose_numbers_of(result).ravel())
+        numbers = np.where(is_live, found, np.where(is_live, 0, loose_numbers_of(result).ravel()))
         return labelled.relabelled(result, np.reshape(numbers, result.shape), self._table._primal)
 
 

@@ -89,7 +89,7 @@ class Pool:
         found = (self.elements if elements is None else elements)[np.maximum(positions, 0)]
         if is_tag.all():
             return found, None
-        found = np.where(is_tag, found, loose_numbers_of(result))
+        found = np.where(is_tag, found, np.where(is_tag, 0, loose_numbers_of(result)))
         if is_labelled and result.ndim == 2:
             return found, is_tag.any(axis=0)
         return found, is_tag if is_labelled and result.dtype == object else None

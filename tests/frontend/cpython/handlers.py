@@ -251,9 +251,8 @@ def a_generator_as_a_manager(x):
     return total + y @ y
 
 
-@refused("this `with` statement")
 def managers_of_libraries(x):
-    with warnings.catch_warnings(), np.errstate(all="ignore"), contextlib.nullcontext(2.0) as two:
+    with np.errstate(all="ignore"), contextlib.nullcontext(2.0) as two, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return two * np.sum(x**3)
 
@@ -265,3 +264,10 @@ def numpy_is_asked_to_raise(x):
             return np.sum(np.sqrt(x))
     except FloatingPointError:
         return np.sum(x**3)
+
+
+def settings_are_changed_and_put_back(x):
+    old = np.seterr(invalid="ignore")
+    roots = np.sqrt(x)
+    np.seterr(**old)
+    return np.sum(np.where(x > 0, roots, x)) * len(set(range(3)))

@@ -78,10 +78,19 @@ _POINTER_IN = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+class _Words(bytearray):
+    """Addresses, with the object that keeps them valid."""
+
+    owner: Any
+
+
 def draw_addresses(generator: Any, name: str) -> np.ndarray:
     """Return the address of a generator's `bitgen_t`, and that of a function that takes one."""
-    state = _POINTER_IN(generator.bit_generator.capsule, b"BitGenerator")
-    return np.array([state, draw_routine(name)], np.int64)
+    words = _Words(16)
+    words.owner = generator.bit_generator
+    addresses = np.frombuffer(words, np.int64)
+    addresses[:] = _POINTER_IN(words.owner.capsule, b"BitGenerator"), draw_routine(name) or 0
+    return addresses
 
 
 @functools.cache
