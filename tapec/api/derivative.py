@@ -273,6 +273,7 @@ class Derivative:
                 made = self._replace(found, (args, kwargs, slots), allowed, allowance)
                 if made.error and not (made.error.is_postponed or found.error.is_postponed):
                     made.give_up(found.error)  # It says more than the one after a shortcut.
+                made.seconds_left -= found.record.work * policy.SECONDS_PER_WORK
                 found = self._latest = made
         if found.record.race and not found.error:
             start = time.perf_counter()

@@ -17,10 +17,11 @@ from tapec.api.gradients import Gradient
 from tapec.api.probers import counted, prober_for
 from tapec.artifacts.checks import MISS
 from tapec.artifacts.outcomes import Form
+from tapec.frontend import coverage
 from tapec.pipeline.request import TANGENT
 from tapec_runtime import nans, nests, vectors
 from tapec_runtime.detaching import detached
-from tapec_runtime.errors import CompileError
+from tapec_runtime.errors import CompileError, Unforeseen
 from tapec_runtime.singular import moves
 from tapec_runtime.singular.differences import Line
 from tapec_runtime.singular.events import Runaway, budget_after, current, noticing
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
     from tapec.api.specialisation import Specialisation
 
 T = TypeVar("T")
+
+
+class Outgrown(Exception):
+    """A point around takes a branch that the prober left out, and that a new one would have."""
 
 
 class _Tangent(NamedTuple):
@@ -177,7 +182,11 @@ class Neighbours(Neighbourhood):
                 return run()
         except Runaway:
             self._endless.add(step > 0)
-        except CompileError:
+        except CompileError as error:
+            cause = getattr(error, "error", error)
+            if self._prober and isinstance(cause, Unforeseen) and cause.arm not in coverage.taken:
+                coverage.taken.add(cause.arm)
+                raise Outgrown from None
             if self._prober:
                 self._prober = None
                 return self._tried(step, run)

@@ -14,6 +14,8 @@ WORK_BEFORE_RETRY, SECOND_ALLOWANCE = 25_000, 6_000
 _WORK_PER_STATEMENT = 300
 #: The tape's work, about a second of it, before it is worth a word, and that of a slow call.
 WORK_BEFORE_WARNING, LEAST_SLOW_WORK = 200_000, 500
+#: About what a unit of that work takes in library code. It counts towards machine code too.
+SECONDS_PER_WORK = 2e-5
 # A call that takes less is not worth a trial of another engine.
 _NOTICEABLE_SECONDS = 1e-3
 

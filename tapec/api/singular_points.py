@@ -80,6 +80,18 @@ class _Case:
     def _settled(
         self, nest: Any, part: Callable[[Any], Any], test: Callable[[Any], bool] | None = None
     ) -> Any:
+        from tapec.api.neighbours import Outgrown
+
+        while True:
+            try:
+                return self._inquired(nest, part, test)
+            except Outgrown:
+                assert self._found
+                (self._found.probed or self._found).probers.clear()
+
+    def _inquired(
+        self, nest: Any, part: Callable[[Any], Any], test: Callable[[Any], bool] | None
+    ) -> Any:
         numbers = numbers_in(nest)
         given = vectors.flattened(numbers)
         place = self._neighbours(part, given)

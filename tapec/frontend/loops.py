@@ -20,7 +20,7 @@ from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var, is_const
 Bounds = tuple[Operand, Operand, Operand]
 #: Traces one pass, given its index.
 Body = Callable[[Operand], None]
-_MOST_PASSES, _LONGEST = 30, 2**20
+_MOST_PASSES, _FEW_PASSES, _LONGEST = 30, 8, 2**20
 
 
 def loop(
@@ -88,8 +88,9 @@ def rolled(
     """Trace a loop's body again and again, until the types of the values it carries settle."""
     site, span, entry = t.site, t.span, t.heap
     header, initial = _first_header(t, assigned)
-    passes = _likely_passes(t, bounds)
+    passes, looped = _likely_passes(t, bounds), t.looped
     for _ in range(_MOST_PASSES):
+        t.looped = looped
         index, unbound_reads = Var(types.INT), t.unbound_reads
         t.counters[index] = frozenset([site])
         changes = t.first_unknown_code, t.has_blind_write
@@ -122,6 +123,8 @@ def rolled(
     else:
         t.refuse("The types of this loop's variables keep changing from pass to pass.")
 
+    if t.is_in_package and not is_constant(stop, False):  # Its range only caps an iteration.
+        t.looped = looped + (t.looped - looped) * min(_FEW_PASSES / passes, 1)
     phis = merger.phis
     carried = [
         phi.left if phi.left in initial else Var(phi.merged.type, phi.merged.name) for phi in phis
@@ -150,7 +153,7 @@ def _likely_passes(t: Tracer, bounds: Bounds | None) -> int:
     ends = [t.as_term(end) for end in bounds or ()]
     if ends and all(end and isinstance(end[1], int) for end in ends) and ends[2][1]:  # type: ignore[index]
         return max(len(range(*(end[1] for end in ends))[:_LONGEST]), 1)  # type: ignore[index]
-    return 8 if t.facts.effort.is_foreign(t.frame.unit.code) else 1000
+    return _FEW_PASSES if t.is_in_package else 1000
 
 
 def _first_header(t: Tracer, assigned: Iterable[str]) -> tuple[Heap, dict[Operand, Operand]]:

@@ -195,8 +195,9 @@ class Tracer(Builder):
 
     @property
     def is_in_package(self) -> bool:
-        """The code being traced is that of an installed package."""
-        return bool(self.frames) and self.facts.effort.is_foreign(self.frame.unit.code)
+        """The code being traced is that of an installed package, or a rule that it has called."""
+        unit = next((x.unit for x in reversed(self.frames) if not x.unit.library), None)
+        return unit is not None and self.facts.effort.is_foreign(unit.code)
 
     def spend(self) -> None:
         """Count a statement of the current frame against the limits on effort."""

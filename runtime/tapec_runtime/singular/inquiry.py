@@ -210,6 +210,8 @@ class _Inquiry:
         if is_smooth.all() and np.array_equal(answer, self._ours):
             return answer
         plain = place.by_chain_rule()
+        if is_smooth.all() and np.allclose(answer, plain, rtol=self._eps**0.75, atol=0):
+            return plain  # Whether a tie is its own case, which is slow to tell, would not matter.
         if self._of_kind(Kind.TIE) and self._is_own_case(found.step * units.max()):
             return plain
         answer, has_value = np.where(is_smooth, answer, plain), np.isfinite(plain)
