@@ -14,7 +14,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3.13'" \
 	"gast==0.6.*" "llvmlite==0.45.*"
 
-.PHONY: example test lint cross fuzz fuzz-native installs versions clean
+.PHONY: example test lint cross fuzz fuzz-native packages installs versions clean
 
 example: $(VENV)/.examples
 	$(BIN)/python examples/nile_kalman.py
@@ -42,6 +42,12 @@ fuzz-native: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs \
 		--brief --backends native --seeds 0:30000 --jobs $(JOBS) $(FUZZ_FLAGS)
 
+# Gradients through other people's packages, which get an environment of their own.
+packages:
+	$(PYTHON) -m venv $(VENV)-packages
+	$(VENV)-packages/bin/pip install --quiet --editable . -r benchmarks/packages/requirements.txt
+	$(VENV)-packages/bin/python -m benchmarks.packages
+
 # Installs a wheel of the working tree, then the last commit, each in a bare environment.
 installs:
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
@@ -65,7 +71,7 @@ versions:
 	[ -z "$$failed" ] || { echo "Failed on:$$failed"; exit 1; }
 
 clean:
-	rm -rf $(VENV) dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(VENV)-packages dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('tapec needs Python 3.11 or later. Try: make PYTHON=python3.12')"

@@ -166,6 +166,52 @@ def checkpoints(results: Results) -> str:
     return table(["Back end", "Peak MB", "with / without", "Seconds", "with / without"], lines)
 
 
+def idioms(results: Results) -> str:
+    lines = [
+        [
+            name,
+            *(figure(t, 1e6) for t in row["seconds"].values()),
+            figure(row["ratio"]),
+            f"{row['budget']:g}",
+        ]
+        for name, row in results["idioms"].items()
+    ]
+    return table(["Idiom", "As written", "Yardstick", "Ratio", "Budget"], lines)
+
+
+def _is_cheap(row: dict[str, Any]) -> bool:
+    """Tell whether a gradient costs less than forward differences do."""
+    return "ratio" in row and row["ratio"] < row["parameters"] + 1
+
+
+def _package_cells(row: dict[str, Any]) -> list[str]:
+    if "ratio" not in row:
+        return [row["outcome"], "-"]
+    cost = figure(row["ratio"])
+    return [f"**{cost}**" if _is_cheap(row) else cost, figure(row["longest"])]
+
+
+def packages(results: Results) -> str:
+    runs, outcomes = results["packages"], ["right", "refused", "wrong", "crashed"]
+    scores = [
+        [
+            backend,
+            *(str(sum(row["outcome"] == o for row in rows.values())) for o in outcomes),
+            str(sum(map(_is_cheap, rows.values()))),
+            mean(row["ratio"] for row in rows.values() if "ratio" in row),
+        ]
+        for backend, rows in runs.items()
+    ]
+    lines = [
+        [name, str(row["parameters"])]
+        + [cell for rows in runs.values() for cell in _package_cells(rows[name])]
+        for name, row in next(iter(runs.values())).items()
+    ]
+    score = table(["Back end", *map(str.title, outcomes), "Cheap", "Mean cost"], scores)
+    columns = [f"{column}, {backend}" for backend in runs for column in ("Cost", "Longest call")]
+    return score + "\n\n" + table(["Program", "n", *columns], lines)
+
+
 def chart(results: Results) -> str:
     """Draw each workload's ratio as a bar from 1, on a logarithmic axis."""
     rows = {name: row for name, row in results["rows"].items() if row["ratio"]}
@@ -214,6 +260,8 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "products": (products, "products"),
     "matrices": (matrices, "matrices"),
     "checkpoints": (checkpoints, "checkpoints"),
+    "idioms": (idioms, "idioms"),
+    "packages": (packages, "packages"),
 }
 
 
@@ -229,6 +277,13 @@ def filled(page: str, results: Results) -> str:
 def publish(results: Results) -> None:
     PAGE.write_text(filled(PAGE.read_text("utf-8"), results), "utf-8")
     CHART.write_text(chart(results), "utf-8")
+
+
+def save(parts: Results) -> None:
+    """Replace these parts of the saved results, keep the others, and publish them all."""
+    results = json.loads(RESULTS.read_text()) | parts
+    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    publish(results)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Measure everything, save it as JSON, and rewrite the tables and the chart in docs/ from that."""
 
 import argparse
-import json
 import os
 import platform
 import sys
@@ -14,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks import checkpoints, corpus, derivatives, report, run, scaling, startup
+from benchmarks.pairs import run as pairs
 from benchmarks.processes import in_fresh_process, workload, workload_names
 
 
@@ -65,8 +65,8 @@ def main() -> int:
     results["first_calls"] = each("starting", names, startup.first_calls)
     results["scaling"] = each("scaling", names, lambda name: scaling.growth(name, seconds / 2))
     results["checkpoints"] = checkpoints.measure()
-    report.RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    report.publish(results)
+    results["idioms"] = pairs.measure_all(pairs.case_names())
+    report.save(results)
     print(report.summary(results))
     failed = any(row["failures"] for row in results["rows"].values())
     return int(failed or any("failure" in row for row in results["corpus"].values()))

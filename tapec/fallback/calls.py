@@ -265,10 +265,15 @@ def _instrumented_frame() -> FrameType | None:
     return frame
 
 
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+
+
 def _without_source(function: FunctionType) -> Function:
     """Run it on tensors: every array of floats that it is handed becomes one."""
     if instrumented(function.__code__, function.__globals__).stored_globals:
         runnable, unseen = function, used_by(function)
+    elif _only_forwards(function):
+        runnable, unseen = rebind(function, callee), []
     else:
         runnable = rebind(function, _translated, **_parsers_called_by(function))
         unseen = [standin(each) for each in used_by(function) if type(each) is not FunctionType]
@@ -284,6 +289,20 @@ def _without_source(function: FunctionType) -> Function:
         return settled(result)
 
     return run
+
+
+def _only_forwards(function: FunctionType) -> bool:
+    """Tell whether it returns one call of a Python function, as a generated signature does."""
+    code = function.__code__
+    steps = list(dis.get_instructions(code))
+    loads = [step for step in steps if step.opname == "LOAD_GLOBAL"]
+    return (
+        len(loads) == len(code.co_names) == 1
+        and bool((loads[0].arg or 0) & 1)
+        and type(function.__globals__.get(loads[0].argval)) is FunctionType
+        and [step for step in steps if step.opname in _CALLS] == steps[-2:-1]
+        and not (function.__closure__ or any(type(each) is type(code) for each in code.co_consts))
+    )
 
 
 def _parsers_called_by(function: FunctionType) -> dict[str, Function]:

@@ -113,6 +113,8 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
             continue
         if _runs_python(method, own):
             result = callee(method)(own, other)
+        elif type(own) in OPERANDS and library_of(type(other)) is None:
+            result = _with_users_object(function, own, other, (a, b))
         else:
             own = exposed(own)
             result = getattr(own, f"__{stem if other is b else reflection}__")(other)
@@ -122,6 +124,19 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
         return (a is b) == (stem == "eq")
     names = (type(plain(each)).__name__ for each in (a, b))
     raise TypeError("unsupported operand type(s) for {}: {!r} and {!r}".format(stem, *names))
+
+
+def _with_users_object(function: Binary, own: Any, other: Any, operands: tuple[Any, Any]) -> Any:
+    """Run the operator of a number or an array, which may give way to the other operand's."""
+    data, cls = plain(own), type(other)
+    if not isinstance(data, np.ndarray | np.generic):
+        return function(*operands) if isinstance(other, int | float | complex) else NotImplemented
+    if hasattr(cls, "__array_ufunc__"):
+        gives_way = cls.__array_ufunc__ is None
+    else:
+        gives_way = getattr(other, "__array_priority__", -np.inf) > data.__array_priority__
+    is_first = own is operands[0]
+    return NotImplemented if gives_way and is_first else _with_array(function, *operands)
 
 
 def _with_subclass(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:

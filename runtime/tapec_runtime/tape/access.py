@@ -212,9 +212,13 @@ def store(target: Any, index: Any, value: Any, casting: Any = "unsafe") -> None:
 def _store_objects(view: np.ndarray, index: Any, value: Any) -> None:
     from tapec_runtime.tape.object_arrays import boxed
 
-    is_element = not isinstance(np.broadcast_to(0, view.shape)[index], np.ndarray)
-    is_nest = isinstance(value, (Value, list, tuple)) or is_active(value)
-    view[index] = boxed(value) if is_nest and not is_element else value
+    places = np.broadcast_to(0, view.shape)[index]
+    if isinstance(places, np.ndarray) and isinstance(value, (list, tuple)):
+        # NumPy opens a list only as deep as the places go. What lies deeper is stored whole.
+        value = boxed(value, np.array(plain(value), object).shape[: places.ndim])
+    elif isinstance(places, np.ndarray) and (isinstance(value, Value) or is_active(value)):
+        value = boxed(value)
+    view[index] = value
 
 
 def _shares_one_axis(source: Any, root: np.ndarray) -> bool:

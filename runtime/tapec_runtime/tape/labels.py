@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime import packages
 from tapec_runtime.errors import EscapeError
 from tapec_runtime.nests import map_builtins
 from tapec_runtime.tape.graph import Value, escaped, plain
@@ -80,6 +81,12 @@ def arrays_in(table: Any) -> list[np.ndarray]:
 
 def foreign_array(operand: Any) -> np.ndarray:
     """Return an operand that is not NumPy's own as the array that it acts as."""
+    if hasattr(type(operand), "__array_ufunc__") and packages.package_of(type(operand)) != "pandas":
+        error = EscapeError(
+            f"An active value met a {type(operand).__name__}, which has arithmetic of its own.",
+            "Convert it with np.asarray, or move the code to a function under @tapec.function.",
+        )
+        raise escaped(error)
     array = np.asarray(operand)
     skips_missing = hasattr(operand, "isna") and not has_labels(operand)
     if skips_missing and array.dtype.kind == "f" and np.isnan(array).any():

@@ -74,7 +74,7 @@ def boxed(nest: Any, shape: tuple[int, ...] | None = None) -> np.ndarray:
         element = nest
         for position in index:
             is_numeric = isinstance(element, np.ndarray) and element.dtype != object
-            element = exposed(element)[position]
+            element = (element if type(element) in (list, tuple) else exposed(element))[position]
             if is_numeric and np.ndim(plain(element)) == 0:
                 element = element.item()
         objects[index] = element

@@ -101,7 +101,7 @@ class Tensor(Value):
     def _attribute(self, name: str) -> Any:
         """Return one of the data's attributes that the class does not define. See `_Delegated`."""
         found = getattr(self._primal, name)
-        if name in _LAYOUT:
+        if name in _LAYOUT or name == "__array_namespace__":
             return found
         if name == "is_integer":  # The comparison is noticed, as it may choose a shortcut.
             return lambda: bool(np.isfinite(self)) and bool(self == round(self))
@@ -324,7 +324,7 @@ class _Delegated:
 
 
 for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64), *dir(int)} - {*dir(Tensor)}:
-    if not _name.startswith("_"):
+    if not _name.startswith("_") or _name == "__array_namespace__":
         setattr(Tensor, _name, _Delegated(_name))
 Tensor._kind = Tensor
 Standin._kind = Value._standin = Standin

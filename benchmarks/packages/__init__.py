@@ -1,0 +1,1 @@
+"""Gradients through installed packages, which are used as their own manuals show."""

@@ -1,0 +1,3 @@
+from benchmarks.packages.run import main
+
+raise SystemExit(main())

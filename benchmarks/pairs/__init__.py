@@ -1,0 +1,1 @@
+"""Spellings that should cost the same, timed side by side."""

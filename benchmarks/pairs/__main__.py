@@ -1,0 +1,3 @@
+from benchmarks.pairs.run import main
+
+raise SystemExit(main())
