@@ -29,11 +29,9 @@ def loss(x, gain):
 def decorated(a, b):
     return a * b * b
 
-def caught(x):
-    try:
-        return x * x
-    except ValueError:
-        return x
+def evaluated(x):
+    square = x * x
+    return eval("square")
 
 def halved(x):
     return x * tapec.stop_gradient(x)
@@ -79,7 +77,7 @@ def test_show_prints_only_source_that_runs(tapec):
         ("show model.py:loss *make_args() --llvm", "define "),
         ("explain model.py:loss *make_args() --run", "machine code |"),
         ("explain model.py:loss *make_args() --backend numpy", "NumPy |"),
-        ("explain model.py:caught 1.0", "on the tape"),
+        ("explain model.py:evaluated 1.0", "on the tape"),
         ("--help", "exit status:"),
         ("check --help", "--wrt"),
     ],
@@ -202,8 +200,8 @@ def test_cache(tapec, tmp_path):
         ("check model.py:loss", 2, "needs example arguments"),
         ("export model.py:decorated -o absent/made.py", 2, "cannot write absent/made.py"),
         ("export model.py:decorated -o model.py", 2, "would overwrite"),
-        ("show model.py:caught", 3, "`try`"),
-        ("export model.py:caught", 3, 'model.py", line 20'),
+        ("show model.py:evaluated", 3, "`eval`"),
+        ("export model.py:evaluated", 3, 'model.py", line 21'),
         ("show model.py:loss nothing 2.0", 4, "NameError"),
     ],
 )

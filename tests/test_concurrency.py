@@ -203,10 +203,7 @@ def compiles(x, data, model):
 
 
 def is_refused(x, data, model):
-    try:
-        return compiles(x, data, model)
-    except KeyError:
-        return 0.0
+    return compiles(x, data, model) * eval("1.0")
 
 
 def raises(x, data, model):
@@ -225,7 +222,7 @@ def test_no_call_keeps_its_arguments_alive(f, transform, backend):
         if f is raises:
             outcome = pytest.raises(IndexError)
         elif f is is_refused and backend in ("numpy", "native"):
-            outcome = pytest.raises(tapec.CompileError, match="`try` statement")
+            outcome = pytest.raises(tapec.CompileError, match="`eval`")
         with outcome:
             derivative(x, {"rows": rows}, model)
         del x, rows, model, outcome

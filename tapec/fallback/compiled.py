@@ -203,7 +203,7 @@ def _recorded(
         seeds = _filled(forms, {at: conjugate(plain(g)) for at, g in given.items()})
         gradients = [conjugate(np.asarray(g)[()]) for g in pullback(*seeds)]
         sources = [node_of(given.get(at)) for at in range(len(forms))] + nodes
-        if not recorders(sources):
+        if context.is_silent or not recorders(sources):
             return gradients
         if push is None:
             raise NoRuleError(

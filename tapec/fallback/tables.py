@@ -33,8 +33,15 @@ def function(original: Any) -> Function | None:
         return None
     if original in (pandas.isna, pandas.notna):
         return functools.partial(_is_missing, original)
+    name = getattr(original, "__name__", "")
+    if name.startswith("is_") and original is getattr(pandas.api.types, name, None):
+        return functools.partial(_of_types, original)
     is_known = original in (pandas.Series, pandas.DataFrame, pandas.concat, pandas.merge)
     return functools.partial(_construct, original) if is_known else None
+
+
+def _of_types(test: Function, *args: Any, **kwargs: Any) -> Any:
+    return test(*map(unwrapped, args), **kwargs)
 
 
 def _is_missing(test: Function, values: Any) -> Any:

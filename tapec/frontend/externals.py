@@ -68,6 +68,8 @@ class Externals:
         self.variables: dict[Var, External] = {}
         #: Each tensor that was met, with the variable of its data. None if tensors are refused.
         self.tensors: list[tuple[External, Var]] | None = None
+        #: One of the user's own tensors was met, which is no array or stand-in for one.
+        self.has_users_tensors = False
         self._span = span
         self._by_read: dict[Read, External] = {}
         self._variable_of: dict[External, Var] = {}

@@ -128,6 +128,7 @@ def _is_active(t: Tracer, array: External) -> bool:
 def _tensor_data(t: Tracer, tensor: External) -> Value:
     """Return a tensor's data, which is differentiated if it is floating-point."""
     term, bare = guards.attribute(tensor.term, "_bare"), tensor.example._bare
+    t.externals.has_users_tensors |= not tensor.example._mutable
     data = traced(t, t.externals.read(term, bare, tensor.hint, watched=True))
     if isinstance(data, Var) and types.is_differentiable(data.type):
         assert t.externals.tensors is not None

@@ -11,8 +11,6 @@ import itertools
 import types as builtin_types
 from collections.abc import Iterator
 
-import numpy as np
-
 from tapec.analysis import integers, operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
@@ -108,7 +106,8 @@ def _check(job: Job, aliases: Aliases, activity: Activity) -> None:
     if t.changed - holders:
         t.span = t.first_outside_write or t.span
         t.refuse("The function changes an object in a way that the tape cannot be told of.")
-    if any(_TENSOR_METHODS.intersection(code.co_names) for code in t.units) and _has_tensors(t):
+    names = (name for code in t.units for name in code.co_names)
+    if t.externals.has_users_tensors and not _TENSOR_METHODS.isdisjoint(names):
         t.refuse("The function may use a tensor's own methods.")
     if program.overlaps:
         t.refuse("The function writes to an array that overlaps another.")
@@ -130,12 +129,6 @@ def _check(job: Job, aliases: Aliases, activity: Activity) -> None:
         if group.foreign or not all(types.is_array(each.type) for each in inputs):
             t.span = group.writes[0].span
             t.refuse("The function changes a list or a dict that the tape may read later.")
-
-
-def _has_tensors(t: Tracer) -> bool:
-    """Tell whether any is the user's own tensor, and no array or stand-in for one."""
-    examples = (tensor.example for tensor, _ in t.externals.tensors or ())
-    return any(not isinstance(each, np.ndarray | np.generic | float | complex) for each in examples)
 
 
 def require_same_tensors(job: Job) -> None:

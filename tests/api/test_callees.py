@@ -132,6 +132,7 @@ def callee_raises_a_value(x):
         (changes_inputs_and_results_afterwards, "recurrence"),
         (reads_an_attribute, "apply"),
         (discards_part_of_a_result, "roots"),
+        (callee_writes, "scaled_in_place"),
         (callee_returns_a_view, "first_half"),
         (callee_changes_an_object, "remember"),
         (callee_reads_a_stored_value, "gain_times"),
@@ -144,7 +145,6 @@ def test_a_callee_is_compiled(program, callee):
 @pytest.mark.parametrize(
     "program",
     [
-        callee_writes,
         callee_gets_a_long_list,
         callee_raises_a_value,
     ],
@@ -235,3 +235,13 @@ def test_function_is_the_plain_function_elsewhere(backend):
     decorated = tapec.function(recurrence)
     assert type(decorated(POINT)) is np.ndarray
     check_gradient(lambda x: decorated(x).sum(), backend)
+
+
+def test_a_compiled_callee_in_an_integrand():
+    quad = pytest.importorskip("scipy.integrate").quad
+
+    def decay(t, rate):
+        return np.exp(-rate * t)
+
+    slope = tapec.grad(lambda rate: quad(lambda t: 2 * decay(t, rate), 0, 1)[0])(1.5)
+    assert slope == pytest.approx(2 * (math.exp(-1.5) * 2.5 - 1) / 1.5**2)

@@ -36,7 +36,6 @@ CROSS = os.environ.get("TAPEC_CROSS", "")
 assert CROSS in ("", "rules", "samples"), 'TAPEC_CROSS must be "rules" or "samples"'
 #: Besides the rules marked `needs_tape`, the compiler refuses these, and why.
 REFUSED = {
-    r"np\.fromiter": "reaches islice",
     r"np\.histogram(2d|dd)": "cannot tell what np.linspace returns",
     r"(spline|surface)_(value|integral)": r"cannot tell what \w+ returns",
     r".*\.__call__": "reaches an object",

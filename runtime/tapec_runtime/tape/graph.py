@@ -103,6 +103,8 @@ class _Context(threading.local):
         self.kind: type[Value] | None = None
         #: The user's code is running only for its derivative, and must show nothing; see `repeats`.
         self.is_repeating = False
+        #: The sweep that is running is not recorded, even by a trace that follows its steps.
+        self.is_silent = False
 
 
 context = _Context()

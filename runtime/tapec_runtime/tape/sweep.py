@@ -94,7 +94,7 @@ def sweep(
     inquiry = Inquiry(trace, steps) if nans.watching.get() else None
     is_probing = current.step is not None
     is_usual = is_whole and not (is_batch or inquiry or context.traces)
-    with np.errstate(all="ignore"), _Sweeping():
+    with np.errstate(all="ignore"), _Sweeping(silent):
         while steps:
             if is_usual and type(steps[-1]) in _ON_SCALARS:
                 sweep_scalars(steps, pending, careful, is_probing)
@@ -156,12 +156,17 @@ def sweep(
 class _Sweeping:
     """Marks the comparisons in a block as those of rules, which are no events."""
 
+    def __init__(self, silent: bool) -> None:
+        self._silent = silent
+
     def __enter__(self) -> None:
+        self._was_silent, context.is_silent = context.is_silent, self._silent
         self._events = current.events
         if self._events:
             self._was_sweeping, self._events.is_sweeping = self._events.is_sweeping, True
 
     def __exit__(self, *exception: object) -> None:
+        context.is_silent = self._was_silent
         if self._events:
             self._events.is_sweeping = self._was_sweeping
 
