@@ -46,6 +46,11 @@ def test_the_architecture_shows_the_real_ir(tmp_path):
     assert [each in printed for each in blocks(page, "text")] == [True] * 4
 
 
+def test_the_page_on_speed_shows_the_real_warning(tmp_path):
+    page = ROOT / "docs" / "speed.md"
+    assert blocks(page, "text")[0] in run(page, tmp_path)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)

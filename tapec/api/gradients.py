@@ -67,7 +67,8 @@ def grad(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "
 
     Works as `grad(f)`, `@grad` and `@grad(wrt=...)`. `wrt` is a position, a parameter name, or a
     tuple of them, which gives a tuple of gradients. With `has_aux`, `f` returns `(value, aux)` and
-    the result is `(gradient, aux)`. `backend` is "auto", "numpy", "native" or "tape".
+    the result is `(gradient, aux)`. `backend` is "auto", "numpy", "native", "tape" or
+    "replay".
     """
     return transform(Gradient, f, wrt, has_aux, backend)
 

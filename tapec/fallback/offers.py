@@ -28,6 +28,8 @@ WORK_BEFORE_COMPILING = 20_000
 _STEP_WORK, _ELEMENTS = 150, 500
 #: The statements that may be traced in vain for each unit of work, and what any attempt counts as.
 _CREDIT_PER_WORK, _LEAST_EFFORT = 1 / 25, 500
+# Passing a long loop's arrays to and from the tape costs in proportion, so its neighbours join it.
+_SPARED_PER_WORK = 32
 # A stretch that gives way this often costs more than it saves.
 _MOST_MISSES = 3
 
@@ -50,8 +52,13 @@ def offer(stretch: Stretch, *iterables: Any) -> Any:
     if is_due:
         is_worthwhile = max(expected, stretch.work / max(stretch.entries, 1)) >= _STEP_WORK
         if is_worthwhile and (found := _compiled(stretch, session)) is not DECLINED:
+            session.spared += expected // _SPARED_PER_WORK
             return (found,) if stretch.is_last else found
-    return session.work + len(context.traces[-1].steps)
+    return _work_so_far(session)
+
+
+def _work_so_far(session: Session) -> int:
+    return session.work + session.spared + len(context.traces[-1].steps)
 
 
 def count(stretch: Stretch, mark: Any) -> None:
@@ -59,7 +66,7 @@ def count(stretch: Stretch, mark: Any) -> None:
     if type(mark) is not int or mark < 0 or events.probes or not context.traces:
         return  # The points around a singular one must all run the same code.
     steps, session = context.traces[-1].steps, current.session
-    work = session.work + len(steps) - mark if session else 0
+    work = _work_so_far(session) - mark if session else 0
     if 0 < work < _STEP_WORK:
         work += sum([getattr(getattr(x, "ans", 0), "size", 0) for x in steps[-work:]]) // _ELEMENTS
     stretch.entries += 1
@@ -70,11 +77,11 @@ def resume(stretch: Stretch, mark: int) -> Any:
     """Like `offer`, between two passes of a `while` loop."""
     if mark < 0 or not context.traces or not (session := current.session):
         return mark
-    if session.work + len(context.traces[-1].steps) - mark < WORK_BEFORE_COMPILING:
+    if _work_so_far(session) - mark < WORK_BEFORE_COMPILING:
         return mark
     count(stretch, mark)
     found = _compiled(stretch, session) if not stretch.threshold else DECLINED
-    return session.work + len(context.traces[-1].steps) if found is DECLINED else found
+    return _work_so_far(session) if found is DECLINED else found
 
 
 def _passes(iterables: tuple[Any, ...]) -> int:

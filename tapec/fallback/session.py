@@ -75,6 +75,8 @@ class Session:
         self.transposes: int = is_forward + (self.outer.transposes if self.outer else 0)
         #: The work that no step of its own shows: calls of functions, and compiled steps.
         self.work = 0
+        #: A share of the work that compiled loops have saved, for the code around them.
+        self.spared = 0
         self.compiles_left = _MOST_COMPILES
         #: What the compiler has refused in this run, and the code of the latest compiled step.
         self.declined: set[Any] = set()

@@ -34,7 +34,7 @@ def function(original: Any) -> Function | None:
     if original in (pandas.isna, pandas.notna):
         return functools.partial(_is_missing, original)
     name = getattr(original, "__name__", "")
-    if name.startswith("is_") and original is getattr(pandas.api.types, name, None):
+    if name.startswith("is_") and vars(pandas.api.types).get(name, ...) is original:
         return functools.partial(_of_types, original)
     is_known = original in (pandas.Series, pandas.DataFrame, pandas.concat, pandas.merge)
     return functools.partial(_construct, original) if is_known else None

@@ -11,10 +11,9 @@ from typing import Any
 
 from numpy import float64, ndarray
 
-from tapec_runtime.tape.graph import Node
 from tapec_runtime.tape.memory import StoreStep
 from tapec_runtime.tape.shadows import Shadow
-from tapec_runtime.tape.steps import ElementwiseStep, PickStep, Step
+from tapec_runtime.tape.steps import ElementwiseStep, PickStep, RuleStep, Step
 
 #: The classes of a result, and of an operand.
 FLOATS = frozenset({float, float64})
@@ -24,12 +23,13 @@ REALS = FLOATS | {int}
 class ScalarStep(ElementwiseStep):
     """`ans = f(x, y)`, where `left` and `right` are the operands' nodes. `y` is None for `f(x)`."""
 
-    __slots__ = ("left", "right", "x", "y")
+    __slots__ = ()
     __init__ = Step.__init__  # type: ignore[assignment]
-    left: Node | None
-    right: Node | None
-    x: Any
-    y: Any
+    # These take over the inherited slots that the properties below leave free.
+    left: Any = vars(Step)["node"]
+    right: Any = vars(Step)["parents"]
+    x: Any = vars(RuleStep)["values"]
+    y: Any = vars(RuleStep)["discards"]
 
     node = property(lambda self: self)  # type: ignore[assignment]
     parents = property(lambda self: [self.left, self.right][: self.plan.count])  # type: ignore[assignment]
@@ -41,10 +41,10 @@ class ScalarStep(ElementwiseStep):
 class ElementStep(PickStep):
     """Reads one element of the array whose node is `whole`."""
 
-    __slots__ = ("array", "whole")
+    __slots__ = ()
     __init__ = Step.__init__  # type: ignore[assignment]
-    array: Any
-    whole: Node
+    array: Any = vars(Step)["node"]
+    whole: Any = vars(Step)["parents"]
 
     node = property(lambda self: self)  # type: ignore[assignment]
     parents = property(lambda self: (self.whole,))  # type: ignore[assignment]
@@ -56,15 +56,14 @@ def sweep_scalars(
     steps: list[Step], pending: dict[Any, Any], careful: set[Any], is_probing: bool
 ) -> None:
     """Pull back through the last steps of a first-order sweep, as long as they are on floats."""
-    pop, take = steps.pop, pending.pop
     try:
         while steps:
-            step: Any = pop()
+            step: Any = steps.pop()
             if type(step) is not ScalarStep:
                 if not _pulled_element(step, pending, careful):
                     break
                 continue
-            g, ans = take(step, None), step.ans
+            g, ans = pending.pop(step, None), step.ans
             if type(g) is not float64:
                 if g is None and ans == ans:
                     continue
@@ -81,7 +80,7 @@ def sweep_scalars(
                     dy = second(g, ans, x, y)
             if type(dx) is not float64 or type(dy) is not float64:
                 break
-            if not is_plain or is_probing or step in careful:
+            if not is_plain or is_probing or (careful and step in careful):
                 if isnan(dx) or isnan(dy) or (is_probing and step.singularity):
                     break
                 if step in careful or step.discards:
