@@ -43,6 +43,8 @@ def _code(derivative: Derivative, found: Specialisation) -> Code | None:
         why_numpy = ""
     elif derivative._backend == "numpy":
         why_numpy = 'backend="numpy" asks for it'
+    elif found.calls_left and found.seconds_left > 0:
+        why_numpy = "it is long; it becomes machine code once its calls have earned the wait"
     elif found.calls_left:
         why_numpy = f"it has no loop; it becomes machine code at call {CALLS_BEFORE_NATIVE}"
     else:
