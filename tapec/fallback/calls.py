@@ -266,13 +266,19 @@ def _instrumented_frame() -> FrameType | None:
 
 
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+# How the names begin of the instructions that only gather a call's arguments.
+_PASSING = (
+    *("RESUME", "PUSH_NULL", "PRECALL", "KW_NAMES", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_CONST"),
+    *("BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "BUILD_CONST", "LIST_", "DICT_", "CALL_INTRINSIC"),
+)
 
 
 def _without_source(function: FunctionType) -> Function:
     """Run it on tensors: every array of floats that it is handed becomes one."""
+    forwards = _only_forwards(function)
     if instrumented(function.__code__, function.__globals__).stored_globals:
         runnable, unseen = function, used_by(function)
-    elif _only_forwards(function):
+    elif forwards:
         runnable, unseen = rebind(function, callee), []
     else:
         runnable = rebind(function, _translated, **_parsers_called_by(function))
@@ -283,9 +289,10 @@ def _without_source(function: FunctionType) -> Function:
             note(argument)
         args = tuple(map(standin, args))
         kwargs = {key: standin(arg) for key, arg in kwargs.items()}
-        routes.require_none_hidden(function, (unseen, args, kwargs))
+        opened = [x for x in (*args, *kwargs.values()) if not forwards or _can_be_unpacked(x)]
+        routes.require_none_hidden(function, (unseen, opened))
         result = routes.on_constants(runnable, args, kwargs)
-        routes.require_none_hidden(function, (unseen, args, kwargs))
+        routes.require_none_hidden(function, (unseen, opened))
         return settled(result)
 
     return run
@@ -300,9 +307,13 @@ def _only_forwards(function: FunctionType) -> bool:
         len(loads) == len(code.co_names) == 1
         and bool((loads[0].arg or 0) & 1)
         and type(function.__globals__.get(loads[0].argval)) is FunctionType
-        and [step for step in steps if step.opname in _CALLS] == steps[-2:-1]
-        and not (function.__closure__ or any(type(each) is type(code) for each in code.co_consts))
+        and steps[-2].opname in _CALLS
+        and all(step.opname.startswith(_PASSING) for step in steps[:-2])
     )
+
+
+def _can_be_unpacked(argument: Any) -> bool:
+    return hasattr(type(argument), "__iter__") or hasattr(type(argument), "__getitem__")
 
 
 def _parsers_called_by(function: FunctionType) -> dict[str, Function]:

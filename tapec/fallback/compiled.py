@@ -36,6 +36,9 @@ from tapec_runtime.tape.tensor import Standin
 DECLINED = object()
 # A function that does next to nothing is left to the tape once one run has called it this often.
 _MOST_SLIGHT_CALLS = 8
+# A library has hundreds of functions. One run traces only so much of its callees, each of which
+# counts for at least a few, and searches the globals of so many in vain. Loops are offered anyway.
+_MOST_EFFORT, _LEAST_EFFORT, _MOST_SEARCHES = 3 * FIRST_ALLOWANCE, 250, 16
 
 
 def order_needed(session: Session) -> Order | None:
@@ -61,11 +64,16 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
             or order_needed(session) is not Order.REVERSE
         ):
             return twin(*args, **kwargs)
+        if code not in session.offered and sum(session.offered.values()) >= _MOST_EFFORT:
+            session.declined.add(code)
+            return twin(*args, **kwargs)
         if not _meets_tensors(function, (*args, *kwargs.values()), session):
             return twin(*args, **kwargs)
+        session.offered.setdefault(code, _LEAST_EFFORT)
         try:
             found = attempt(function, args, kwargs, session, Order.REVERSE, FIRST_ALLOWANCE)
         except CompileError as error:
+            session.offered[code] += error.effort
             session.paths[id(code)] = Path(code, session.paths[id(code)].how, error)
             session.declined.add(code)
             plan_of(code).blame(error.blamed)
@@ -87,7 +95,9 @@ def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Se
     if carries((*arguments, function.__closure__)):
         return True
     # Its globals may be large, so they are searched once. The tape is right either way.
-    if function.__code__ not in session.without_tensors and carries([function]):
+    if function.__code__ in session.without_tensors:
+        return False
+    if len(session.without_tensors) < _MOST_SEARCHES and carries([function]):
         return True
     session.without_tensors.add(function.__code__)
     return False

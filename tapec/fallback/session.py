@@ -78,6 +78,8 @@ class Session:
         #: A share of the work that compiled loops have saved, for the code around them.
         self.spared = 0
         self.compiles_left = _MOST_COMPILES
+        #: About how many statements were traced for each callee that this run has offered.
+        self.offered: dict[CodeType, int] = {}
         #: What the compiler has refused in this run, and the code of the latest compiled step.
         self.declined: set[Any] = set()
         self.latest: Any = None

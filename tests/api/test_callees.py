@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -245,3 +246,16 @@ def test_a_compiled_callee_in_an_integrand():
 
     slope = tapec.grad(lambda rate: quad(lambda t: 2 * decay(t, rate), 0, 1)[0])(1.5)
     assert slope == pytest.approx(2 * (math.exp(-1.5) * 2.5 - 1) / 1.5**2)
+
+
+def test_a_run_offers_only_so_many_callees_to_the_compiler(tmp_path):
+    helpers = "".join(f"def add_{k}(x):\n    return np.sin(x) + {k}\n" for k in range(50))
+    calls = "".join(f"    total += add_{k}(x).sum()\n" for k in range(50))
+    path = tmp_path / "wide.py"
+    path.write_text(
+        f"import numpy as np\n{helpers}def f(x):\n    total = eval('x[0]')\n{calls}    return total"
+    )
+    f = runpy.run_path(str(path))["f"]
+    np.testing.assert_allclose(tapec.grad(f)(POINT), 50 * np.cos(POINT) + np.eye(4)[0])
+    ran = how_it_ran(f)
+    assert (ran["add_0"], ran["add_49"]) == ("compiled", "tape")
