@@ -37,8 +37,9 @@ DECLINED = object()
 # A function that does next to nothing is left to the tape once one run has called it this often.
 _MOST_SLIGHT_CALLS = 8
 # A library has hundreds of functions. One run traces only so much of its callees, each of which
-# counts for at least a few, and searches the globals of so many in vain. Loops are offered anyway.
-_MOST_EFFORT, _LEAST_EFFORT, _MOST_SEARCHES = 3 * FIRST_ALLOWANCE, 250, 16
+# counts for at least a few statements. Loops are offered anyway.
+_MOST_EFFORT, _LEAST_EFFORT = 3 * FIRST_ALLOWANCE, 250
+_MOST_SEARCHED = 2000
 
 
 def order_needed(session: Session) -> Order | None:
@@ -92,13 +93,13 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
 
 
 def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Session) -> bool:
-    if carries((*arguments, function.__closure__)):
+    """Search only so far, and the function's globals once. The tape is right either way."""
+    if carries(each for each in arguments if isinstance(each, Value | np.ndarray)):
         return True
-    # Its globals may be large, so they are searched once. The tape is right either way.
-    if function.__code__ in session.without_tensors:
-        return False
-    if len(session.without_tensors) < _MOST_SEARCHES and carries([function]):
-        return True
+    own = function.__closure__ if function.__code__ in session.without_tensors else function
+    for root in (*arguments, own):
+        if next(active_within([root], most=_MOST_SEARCHED), None) is not None:
+            return True
     session.without_tensors.add(function.__code__)
     return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import math
 from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -24,14 +25,17 @@ _LEAVES = ATOMS - {type} | {CodeType, FrameType, Trace, Node, np.ufunc}
 _WORD, _HEADER = np.dtype(np.uintp), object.__basicsize__
 
 
-def active_within(roots: Iterable[Any], code: bool = False) -> Iterator[Any]:
+def active_within(
+    roots: Iterable[Any], code: bool = False, most: float = math.inf
+) -> Iterator[Any]:
     """Yield the active tensors, variables and arrays that can be reached from `roots`.
 
     The search follows containers, attributes, closures and the globals that the user's code names.
     With `code`, it yields the user's functions and classes too, and does not search them.
+    It gives up after `most` objects.
     """
-    pending, seen = list(roots), {}
-    while pending:
+    pending, seen = list(roots), dict[int, Any]()
+    while pending and len(seen) < most:
         thing = pending.pop()
         cls = type(thing)
         if cls in _LEAVES or id(thing) in seen:
