@@ -117,6 +117,8 @@ def _array_method(method: Any) -> Function | None:
         return None
     array: Any = method.__self__
     name = method.__name__
+    if name == "__array_namespace__":
+        return method
     if name in ("view", "tobytes"):
         return functools.partial(callee(getattr(np.ndarray, name)), array)
     if subclasses.is_subclassed(array):

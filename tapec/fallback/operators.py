@@ -114,7 +114,7 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
         if _runs_python(method, own):
             result = callee(method)(own, other)
         elif type(own) in OPERANDS and library_of(type(other)) is None:
-            result = _with_users_object(function, own, other, (a, b))
+            result = _with_users_object(function, (stem, reflection), own, other, (a, b))
         else:
             own = exposed(own)
             result = getattr(own, f"__{stem if other is b else reflection}__")(other)
@@ -126,7 +126,9 @@ def _between_objects(function: Binary, stem: str, reflection: str, a: Any, b: An
     raise TypeError("unsupported operand type(s) for {}: {!r} and {!r}".format(stem, *names))
 
 
-def _with_users_object(function: Binary, own: Any, other: Any, operands: tuple[Any, Any]) -> Any:
+def _with_users_object(
+    function: Binary, names: tuple[str, str], own: Any, other: Any, operands: tuple[Any, Any]
+) -> Any:
     """Run the operator of a number or an array, which may give way to the other operand's."""
     data, cls = plain(own), type(other)
     if not isinstance(data, np.ndarray | np.generic):
@@ -135,8 +137,17 @@ def _with_users_object(function: Binary, own: Any, other: Any, operands: tuple[A
         gives_way = cls.__array_ufunc__ is None
     else:
         gives_way = getattr(other, "__array_priority__", -np.inf) > data.__array_priority__
-    is_first = own is operands[0]
-    return NotImplemented if gives_way and is_first else _with_array(function, *operands)
+    if gives_way and own is operands[0]:
+        return NotImplemented
+    if hasattr(cls, "__array_ufunc__") or is_numeric(other) or np.ndim(unwrapped(other)):
+        return _with_array(function, *operands)
+    # NumPy's loop over objects gives it each element as one of Python's numbers.
+    results = np.empty(data.shape, object)
+    for index in np.ndindex(data.shape):
+        number = exposed(own)[index].item() if index else exposed(own).item()
+        pair = (number, other) if own is operands[0] else (other, number)
+        results[index] = _between_objects(function, *names, *pair)
+    return (results.astype(bool) if names[0] in COMPARISONS else results)[()]
 
 
 def _with_subclass(function: Binary, stem: str, reflection: str, a: Any, b: Any) -> Any:

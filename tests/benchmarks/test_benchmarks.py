@@ -1,9 +1,11 @@
 import xml.dom.minidom
+from types import ModuleType
 
 import numpy as np
 import pytest
 
 from benchmarks import report, run, scaling
+from benchmarks.packages import run as packages
 from benchmarks.processes import workload, workload_names
 
 
@@ -69,3 +71,24 @@ def test_every_workload_can_be_enlarged(name):
         (len(larger[i]) / len(args[i])) ** power == pytest.approx(2, 0.01) for i in positions
     )
     assert np.isfinite(work["loss"](*larger))
+
+
+def test_a_gradient_is_cheap_only_if_it_beats_forward_differences():
+    rows = {
+        "quick": {"parameters": 3, "outcome": "right", "ratio": 2.0, "longest": 1.0},
+        "level": {"parameters": 7, "outcome": "right", "ratio": 8.0, "longest": 1.0},
+        "opaque": {"parameters": 9, "outcome": "refused"},
+    }
+    text = report.packages({"packages": {"auto": rows}})
+    assert "| auto | 2 | 1 | 0 | 0 | 1 | 4.00 |" in text
+    assert "| quick | 3 | **2.00** |" in text and "| level | 7 | 8.00 |" in text
+    assert "| opaque | 9 | refused | - |" in text
+
+
+def test_a_package_is_judged_by_its_value_and_its_gradient():
+    program = ModuleType("cubes")
+    vars(program).update(loss=lambda x: np.sum(x**3), WRT=(0,))
+    x = np.array([1.0, 2.0])
+    assert packages.is_right(program, (x,), (9.0, (3 * x**2,)))
+    assert not packages.is_right(program, (x,), (9.0, (3.001 * x**2,)))
+    assert not packages.is_right(program, (x,), (9.001, (3 * x**2,)))

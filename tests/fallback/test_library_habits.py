@@ -1,5 +1,7 @@
 """What packages for units, labelled arrays and models do to the values that they are given."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,7 +74,29 @@ def pandas_is_asked_for_a_type(x):
     return x @ x * (2 + kinds.is_extension_array_dtype(x) + 2 * kinds.is_float_dtype(x))
 
 
+def a_written_array_is_asked_for_its_namespace(x):
+    y = np.zeros(len(x))
+    y[1:] = x[1:] ** 2
+    return y.__array_namespace__().sin(y).sum()
+
+
+class Reading:
+    """Knows nothing of NumPy, which therefore hands it Python's floats, one by one."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __rmul__(self, factor):
+        return Reading(math.sin(factor) * self.value) if type(factor) is float else NotImplemented
+
+
+def numpy_loops_over_an_object(x):
+    return (x[0] * Reading(2.0)).value + sum(each.value for each in x * Reading(x[1]))
+
+
 PROGRAMS = [
+    a_written_array_is_asked_for_its_namespace,
+    numpy_loops_over_an_object,
     a_generated_signature_returns_a_subclass,
     arrays_are_stored_whole_among_objects,
     the_array_namespace_is_asked_for,
