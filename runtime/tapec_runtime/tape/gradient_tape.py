@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -56,9 +57,9 @@ class GradientTape:
             self._trace.stop()
             forget(self._trace)
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         # Variables refer to the trace, and may live much longer than the tape.
-        if getattr(self, "_trace", None) is not None:
+        if getattr(self, "_trace", None) is not None and not is_finalizing():
             self._discard()
 
     def watch(self, tensor: Any) -> None:
