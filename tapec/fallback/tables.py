@@ -53,9 +53,9 @@ def _is_missing(test: Function, values: Any) -> Any:
 def _construct(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not carries((*args, *kwargs.values())):
         return opaque(original, takes_tensors=True)(*args, **kwargs)
-    from tapec_runtime.tape import labelled
+    from tapec_runtime.tape import pandas_functions
 
-    return labelled.construct(original, *args, **kwargs)
+    return pandas_functions.construct(original, *args, **kwargs)
 
 
 def method(resolve: Resolve, bound: MethodType, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,10 +64,10 @@ def method(resolve: Resolve, bound: MethodType, /, *args: Any, **kwargs: Any) ->
     if (view := exposed(receiver)) is not receiver:
         return getattr(view, name)(*exposed(args), **exposed(kwargs))
     if carries((*args, *kwargs.values())):
-        from tapec_runtime.tape import labelled
+        from tapec_runtime.tape import pandas_methods
 
-        if labelled.is_declared(name):
-            call: Function = functools.partial(labelled.call_method, name, receiver)
+        if pandas_methods.is_declared(name):
+            call: Function = functools.partial(pandas_methods.call_method, name, receiver)
             call = with_callbacks(resolve, call) if name in CALLING_BACK else call
             return settled(call(*exposed(args), **exposed(kwargs)))
     return resolve(bound.__func__)(receiver, *args, **kwargs)

@@ -9,9 +9,7 @@ To code that does not know this class it is an array, as the real object is to `
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
 import operator
 import sys
 import warnings
@@ -21,17 +19,16 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import nests, packages
+from tapec_runtime import nests
 from tapec_runtime.dispatch import ARITHMETIC, COMPARISONS
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import Composite, Nondifferentiable, Rule, has_trait, lookup, name_of
+from tapec_runtime.registry import has_trait, lookup
 from tapec_runtime.tape import pandas_formulas as formulas
-from tapec_runtime.tape.access import exposed, is_active, peeked, read
+from tapec_runtime.tape.access import exposed, is_active, read
 from tapec_runtime.tape.decisions import announce, listeners, unseen
 from tapec_runtime.tape.digits import formatted
 from tapec_runtime.tape.graph import Value, escaped, plain, wrap
 from tapec_runtime.tape.labels import (
-    arrays_in,
     has_labels,
     loose_numbers_of,
     numbers_of,
@@ -47,24 +44,8 @@ from tapec_runtime.traits import Trait
 
 Function = Callable[..., Any]
 
-# NumPy hands these to the method of the same name, where it does not know its argument's class.
-_DELEGATED = frozenset(
-    {
-        *(np.sum, np.prod, np.mean, np.std, np.var, np.max, np.min, np.amax, np.amin),
-        *(np.cumsum, np.cumprod, np.clip, np.take, np.repeat, np.squeeze, np.transpose),
-    }
-)
-_SPLITTING = {
-    "groupby": "Grouped",
-    "resample": "Grouped",
-    "rolling": "Windows",
-    "expanding": "Windows",
-}
-_CALLING_BACK = ("apply", "map")
 _OF_MISSING = ("count", "hasnans", "isna", "isnull", "notna", "notnull")
 _LAYOUT = ("axes", "columns", "dtype", "dtypes", "empty", "index", "keys", "name", "nbytes")
-_REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
-unlabelled_apply = functools.partial(apply, heeds_labels=False)
 
 
 class Labelled(Tensor):
@@ -98,10 +79,12 @@ class Labelled(Tensor):
             getattr(self._pandas, name)  # Raises unless it is a label.
             return self[name]
         if name in formulas.CONSTANTS and not callable(found := getattr(self._pandas, name)):
-            _announce(name, self)
+            announce_decision(name, self)
             return found
-        if is_declared(name):
-            return functools.partial(call_method, name, self)
+        from tapec_runtime.tape import pandas_methods
+
+        if pandas_methods.is_declared(name):
+            return functools.partial(pandas_methods.call_method, name, self)
         if not is_active(self):
             return getattr(self._pandas, name)
         raise no_rule(f"{type(self._pandas).__name__}.{name} has no rule.")
@@ -199,7 +182,7 @@ class Labelled(Tensor):
             self._pandas._update_inplace(result._pandas.copy())
         else:
             write(self._pandas)
-        _hold_in(self._pandas, result)
+        hold_in(self._pandas, result)
 
     def _require_unshared(self) -> None:
         if any(each() is not None for each in self._lent):
@@ -208,7 +191,7 @@ class Labelled(Tensor):
     # Conversions.
 
     def _decide(self, function: Any, *args: Any) -> Any:
-        _announce(function, self, *args)
+        announce_decision(function, self, *args)
         return function(self._pandas, *map(unwrapped, args))
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -268,7 +251,7 @@ class _Indexer:
         if owner._tags is None:
             owner._tags = (pool := Pool()), pool.tagged(owner)
         pool, tags = owner._tags
-        return _viewing(owner, gathered(pool, result, self._through(tags)[key]))
+        return viewing(owner, gathered(pool, result, self._through(tags)[key]))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         owner, key = self._owner, self._key(key)
@@ -288,7 +271,7 @@ def _copies_on_write() -> bool:
     return not is_older or getattr(pandas.options.mode, "copy_on_write", False) is True
 
 
-def _viewing(owner: Any, result: Any) -> Any:
+def viewing(owner: Any, result: Any) -> Any:
     """Before copy on write, note that a write to either of two objects may show in the other."""
     may_be_view = type(owner) is type(result) is Labelled and not _copies_on_write()
     if may_be_view and np.may_share_memory(owner._pandas.to_numpy(), result._pandas.to_numpy()):
@@ -331,7 +314,7 @@ def _columns(table: Any) -> list[Any]:
     ]
 
 
-def _hold_in(table: Any, value: Labelled) -> None:
+def hold_in(table: Any, value: Labelled) -> None:
     """Have a plain table hold the recorded values of one with the same numbers."""
     elements = elements_of(value)
     for position, column in enumerate(_columns(table)):
@@ -353,7 +336,7 @@ def relabelled(result: Any, array: Any, terms: Any = 1.0, live: np.ndarray | Non
     if expected.dtype.kind not in "fc":
         return result
     data, node = read(array)
-    if not _agree(expected, np.asarray(data), terms):
+    if not agree(expected, np.asarray(data), terms):
         raise refusal("computes something that tapec has no formula for")
     kind = array._kind if isinstance(array, Value) else Standin
     if node is None and kind._mutable:
@@ -381,39 +364,7 @@ def moved(
     return gathered(pool, result, tags)
 
 
-def calling_back(table: Any, run: Function, function: Any) -> Any:
-    """Return `run(table, function)`, where pandas only splits the table and joins the results."""
-    if not callable(function):
-        raise no_rule(
-            f"pandas has no derivative here for a {type(function).__name__} of functions."
-        )
-    given, made, results = Pool(), Pool(), []
-    twin = given.tagged(table)
-
-    def on_tags(tags: Any, /, *args: Any, **kwargs: Any) -> Any:
-        results.append(function(_untagged(given, tags), *args, **kwargs))
-        return unwrapped(results[-1])
-
-    result, again = run(twin, on_tags), iter(results)
-    with warnings.catch_warnings(action="ignore"):
-        return gathered(made, result, run(twin, lambda *_, **__: made.tagged(next(again))))
-
-
-def _untagged(pool: Pool, tags: Any) -> Any:
-    """Return the part of a table that a part of its twin stands for."""
-    positions = pool.positions(tags)
-    if not (is_tag := positions >= 0).any():
-        return tags
-    numbers = plain(pool.elements)[positions]
-    if not has_labels(tags):
-        return gathered(pool, numbers if np.ndim(tags) else numbers.item(), tags)
-    part = tags.mask(is_tag, numbers)
-    with contextlib.suppress(AttributeError):  # A group's key.
-        object.__setattr__(part, "name", tags.name)
-    return gathered(pool, part, tags)
-
-
-def _agree(expected: np.ndarray, found: np.ndarray, terms: Any = 1.0) -> bool:
+def agree(expected: np.ndarray, found: np.ndarray, terms: Any = 1.0) -> bool:
     if expected.shape != found.shape:
         return False
     differs = (expected != found) & ~np.isnan(expected)
@@ -434,16 +385,7 @@ def require_constant(name: str, argument: Any) -> None:
         raise no_rule(f"pandas has no derivative with respect to `{name}`.")
 
 
-# Methods.
-
-
-def is_declared(name: str) -> bool:
-    """Tell whether the method of this name may be given active values."""
-    tables = formulas.FORMULAS, formulas.MOVES, formulas.SORTS, formulas.CONSTANTS
-    return name in (*_SPLITTING, *_CALLING_BACK) or any(name in each for each in tables)
-
-
-def _announce(decision: Any, *operands: Any) -> None:
+def announce_decision(decision: Any, *operands: Any) -> None:
     """Tell a listener, in NumPy's terms, what pandas is about to decide on active values."""
     if not listeners or decision in _LAYOUT or has_trait(decision, Trait.QUERY | Trait.LIKE):
         return
@@ -457,183 +399,3 @@ def _announce(decision: Any, *operands: Any) -> None:
         announce(decision, *arrays)
     else:
         unseen("A result of pandas")
-
-
-@functools.cache
-def _signature(method: Function) -> inspect.Signature:
-    """A deprecation's wrapper shows the signature that is to come, and accepts the present one."""
-    return inspect.signature(inspect.unwrap(method))
-
-
-def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Return `receiver.name(*args, **kwargs)`, for a Series or a DataFrame, recorded or not."""
-    receiver = exposed(receiver)
-    data = unwrapped(receiver)
-    method = getattr(type(data), name)
-    if name in formulas.CONSTANTS:
-        _announce(name, receiver, *args)
-        return method(data, *unwrapped(args), **unwrapped(kwargs))
-    if kwargs.pop("inplace", False):
-        receiver = receiver if type(receiver) is Labelled else view_of(receiver)
-        receiver._require_unshared()
-        return receiver._become(call_method(name, receiver, *args, **kwargs))
-    if name in _SPLITTING:
-        from tapec_runtime.tape import pandas_groups
-
-        require_constant(name, (args, kwargs))
-        kind = getattr(pandas_groups, _SPLITTING[name])
-        return kind(receiver, lambda table: method(table, *unwrapped(args), **unwrapped(kwargs)))
-    if name in _CALLING_BACK:
-        return _applied(method, receiver, *args, **kwargs)
-    if name in formulas.SORTS:
-        return _sorted(method, receiver, *args, **kwargs)
-    if name == "assign" and any(map(callable, kwargs.values())):
-        for key, value in kwargs.items():  # Each function sees the columns before its own.
-            receiver = call_method(
-                name, receiver, **{key: value(receiver) if callable(value) else value}
-            )
-        return receiver
-    if name in ("mask", "where"):
-        args = tuple(each(receiver) if callable(each) else each for each in args)
-        kwargs = {key: each(receiver) if callable(each) else each for key, each in kwargs.items()}
-    if name in formulas.MOVES:
-        result = moved(method, (receiver, *args), kwargs, name in formulas.SEES_MISSING)
-        return _viewing(receiver, result)
-    given = _signature(method).bind(receiver, *args, **kwargs).arguments
-    result = method(data, *unwrapped(args), **unwrapped(kwargs))
-    if given.get("numeric_only") and data.ndim == 2:
-        receiver = call_method("select_dtypes", receiver, ["number", "bool"])
-    if numbers_of(result).dtype.kind not in "fc":
-        return result
-    formula, accepted = formulas.FORMULAS[name]
-    options = {}
-    for parameter, argument in {**given, **given.get("kwargs", {})}.items():
-        if parameter in accepted:
-            options[parameter] = argument
-        elif parameter not in ("self", "kwargs") and argument is not None:
-            raise no_rule(f"The rule of {name_of(method)} does not cover `{parameter}`.")
-    with np.errstate(all="ignore"):  # pandas has given whatever warning is due.
-        return relabelled(result, formula(result, receiver, **options), loose_numbers_of(data))
-
-
-def _applied(method: Function, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """`apply` or `map`."""
-    if not args:
-        raise no_rule(f"The rule of {name_of(method)} takes its function by position.")
-    function, *rest = args
-    if type(function) is np.ufunc and not (rest or kwargs):
-        return function(receiver)
-    if has_labels(function) or type(function) is dict:
-        require_constant("keys", [receiver])
-        return moved(method, (receiver, *args), kwargs)
-
-    def run(table: Any, function: Any) -> Any:
-        return method(table, function, *rest, **kwargs)
-
-    return calling_back(receiver, run, function)
-
-
-def _sorted(method: Function, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
-    peeked(receiver)
-    data, renumbers = unwrapped(receiver), kwargs.pop("ignore_index", False)
-    order = method(data.reset_index(drop=True), *args, **kwargs).index
-    if kwargs.get("axis", 0) not in (0, "index"):
-        raise no_rule(f"The rule of {name_of(method)} does not cover `axis`.")
-    return receiver.take(order).reset_index(drop=True) if renumbers else receiver.take(order)
-
-
-def construct(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `pd.Series`, `pd.DataFrame`, `pd.concat` or `pd.merge` with active values."""
-    dtype = kwargs.pop("dtype", None)
-    result = moved(function, args, kwargs)
-    result = result if dtype is None else result.astype(dtype)
-    for source in nests.leaves((args, kwargs)):
-        if type(result) is Labelled and _shares_memory(result._pandas, source):
-            hold(plain(source), read(source)[1])  # A write to either has to show in the other.
-            _hold_in(result._pandas, result)
-            return result._pandas
-    return result
-
-
-def _shares_memory(table: Any, source: Any) -> bool:
-    is_array = type(plain(source)) is np.ndarray and not has_labels(source)
-    return is_array and any(np.may_share_memory(each, plain(source)) for each in arrays_in(table))
-
-
-# Functions.
-
-
-def call_function(
-    function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule: Rule | None
-) -> Any:
-    """`apply`, where an argument is a Series or a DataFrame."""
-    args, kwargs = exposed(tuple(args)), exposed(kwargs)
-    if isinstance(rule, Nondifferentiable):
-        _announce(function, *args)
-        return function(*unwrapped(tuple(args)), **unwrapped(kwargs))
-    owner = getattr(function, "__self__", None)
-    if rule is None:
-        return unlabelled_apply(function, args, kwargs, rule)
-    if has_labels(args[0] if args else None):
-        if function in _DELEGATED:
-            receiver = args[0] if isinstance(args[0], Value) else _Constant(args[0])
-            return function.__wrapped__(receiver, *args[1:], **kwargs)  # type: ignore[attr-defined]
-        if type(owner) is np.ufunc and owner in _REDUCTIONS and function.__name__ == "reduce":
-            options = {"axis": args[1] if len(args) > 1 else 0, **kwargs}
-            return call_method(_REDUCTIONS[owner], args[0], skipna=False, **options)
-        if function in (np.asarray, np.asanyarray) and len(args) == 1 and not kwargs:
-            return args[0].to_numpy() if type(args[0]) is Labelled else array_of(args[0])
-    arguments = (*args, *kwargs.values())
-    if isinstance(rule, Composite) and not packages.is_numerical(function):
-        return unlabelled_apply(function, args, kwargs, rule)
-    if getattr(rule, "writes", None) or any(callable(a) and type(a) is not type for a in arguments):
-        return unlabelled_apply(function, *_without_labels(args, kwargs, rule), rule)
-    result = function(*unwrapped(tuple(args)), **unwrapped(kwargs))
-    if not packages.is_numerical(function):  # The user's own rule is for the user's own function.
-        given = _without_labels(args, kwargs, rule, only_recorded=True)
-        numbers = numbers_of(result) if has_labels(result) else result
-        array = unlabelled_apply(lambda *args, **kwargs: numbers, *given, rule)
-        return relabelled(result, array) if has_labels(result) else array
-    with np.errstate(all="ignore"):
-        return _by_formula(function, args, kwargs, rule, result)
-
-
-def _by_formula(
-    function: Function, args: Sequence[Any], kwargs: dict[str, Any], rule: Rule, result: Any
-) -> Any:
-    if function is operator.matmul or function is np.matmul:
-        return relabelled(result, formulas.product(result, *args))
-    first = result[0] if type(result) is tuple else result
-    is_elementwise = type(function) is np.ufunc or function.__module__ in ("_operator", "builtins")
-    if has_labels(first) and is_elementwise:
-        array = formulas.arithmetic(function, first, *args)
-    else:
-        array = unlabelled_apply(function, *_without_labels(args, kwargs, rule), rule)
-    if type(result) is tuple and has_labels(first):
-        return tuple(map(relabelled, result, array))
-    if has_labels(result):
-        return relabelled(result, array)
-    if isinstance(array, Value) and not _agree(numbers_of(result), np.asarray(plain(array))):
-        raise refusal(f"gives {name_of(function)} a meaning of its own")
-    return array
-
-
-def _without_labels(
-    args: Sequence[Any], kwargs: dict[str, Any], rule: Rule, only_recorded: bool = False
-) -> tuple[list[Any], dict[str, Any]]:
-    def bare(argument: Any) -> Any:
-        if not has_labels(argument) or (only_recorded and not isinstance(argument, Value)):
-            return argument
-        return array_of(argument) if isinstance(argument, Value) else np.asarray(argument)
-
-    return [*map(bare, args)], {name: bare(argument) for name, argument in kwargs.items()}
-
-
-class _Constant:
-    """A plain Series or DataFrame whose method is about to be given active arguments."""
-
-    def __init__(self, data: Any) -> None:
-        self._primal = data
-
-    def __getattr__(self, name: str) -> Any:
-        return functools.partial(call_method, name, self._primal)

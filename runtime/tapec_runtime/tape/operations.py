@@ -84,9 +84,9 @@ def apply(
         return _with_options(function, args, dict(kwargs), rule)
     arguments = (*args, *kwargs.values()) if kwargs else args
     if heeds_labels and labels.any_has_labels(arguments):
-        from tapec_runtime.tape import labelled
+        from tapec_runtime.tape import pandas_functions
 
-        return labelled.call_function(function, args, kwargs, rule)
+        return pandas_functions.call_function(function, args, kwargs, rule)
     if rule is None:
         if object_arrays.are_involved(arguments) and first_traced(arguments) is None:
             return function(*args, **kwargs)  # Each element defends itself.

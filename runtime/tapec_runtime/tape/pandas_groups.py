@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec_runtime.tape import labelled
+from tapec_runtime.tape import labelled, pandas_methods
 from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.labels import loose_numbers_of, refusal, unwrapped
 from tapec_runtime.tape.pandas_tags import Pool, missing_in
@@ -140,7 +140,7 @@ class _Splitting:
         def run(table: Any, function: Any) -> Any:
             return getattr(self._make(table), name)(function, *args, **kwargs)
 
-        return labelled.calling_back(self._table, run, func)
+        return pandas_methods.calling_back(self._table, run, func)
 
 
 class Grouped(_Splitting):
