@@ -109,6 +109,15 @@ class Derivative:
         several = isinstance(self._wrt, tuple)
         return tuple(Layer(name, tuple(slots), several) for name in self._layers)
 
+    @property
+    def _takes_tangent(self) -> bool:
+        return self._name in ("jvp", "hvp")
+
+    def _of(self, function: Any, slots: Sequence[Slot], backend: str) -> Derivative:
+        """Return the same transform of a function that has this one's arguments at `slots`."""
+        wrt = tuple(slots) if isinstance(self._wrt, tuple) else slots[0]
+        return type(self)(function, wrt, self._has_aux, backend)
+
     def _wrap(self) -> Wrap | None:
         """Return what gives a compiled pullback its public form, if this transform has one."""
         return None

@@ -44,9 +44,9 @@ class Call:
         #: Each list goes in a dict of its own with such a key, by which its gradient is found.
         self._opened = {f"<{at}>": _opened(given[at], at) for at in slots if are_in(given[at])}
         is_several = isinstance(owner._wrt, tuple)
-        tangent = given.pop(TANGENT, None) if owner._name in ("jvp", "hvp") else None
+        tangent = given.pop(TANGENT, None) if owner._takes_tangent else None
         source, holders = self._source(list(given))
-        self.derivative = _derivative_of(source, owner, tuple(slots) if is_several else slots[0])
+        self.derivative = _derivative_of(source, owner, slots)
         if tangent is not None:
             parts = tuple(map(self._flat, slots, tangent if is_several else [tangent]))
             given[TANGENT] = parts if is_several else parts[0]
@@ -98,11 +98,11 @@ class Call:
         return result if is_same else nests.build(type(result), parts, mapped)
 
 
-def _derivative_of(source: str, owner: Derivative, wrt: Any) -> Derivative:
+def _derivative_of(source: str, owner: Derivative, slots: Sequence[Slot]) -> Derivative:
     if source not in owner._with_objects:
         file = f"<tapec objects {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
         function = defined("with_objects", source, file, {"primal": owner.primal, "lend": lend})
-        owner._with_objects[source] = type(owner)(function, wrt, owner._has_aux, owner._backend)
+        owner._with_objects[source] = owner._of(function, slots, owner._backend)
     return owner._with_objects[source]
 
 

@@ -91,9 +91,7 @@ class Replays:
 
     def _trusted(self, call: Call) -> tuple[Transcript, tuple[Slot, ...]]:
         """Let every float vary or, if that fails, only those that are differentiated."""
-        named = [
-            name for name in call.kwargs if name != TANGENT or not _is_directional(self._owner)
-        ]
+        named = [name for name in call.kwargs if name != TANGENT or not self._owner._takes_tangent]
         slots = (*range(len(call.args)), *named)
         every = tuple(slot for slot in slots if vectors.numbers_in(call.at([slot])))
         if set(every) != set(call.slots):
@@ -130,15 +128,10 @@ class Replays:
         self, transcript: Transcript, call: Call, varying: tuple[Slot, ...], expected: Any
     ) -> None:
         owner, key = self._owner, _key(call.args, call.kwargs, varying)
-        wrt = tuple(call.slots) if isinstance(owner._wrt, tuple) else call.slots[0]
-        made = type(owner)(transcript.function(owner.primal), wrt, owner._has_aux, "native")
+        made = owner._of(transcript.function(owner.primal), call.slots, "native")
         if not _agree(made(*call.args, **call.kwargs), expected):
             raise Diverged("The chain rule does not give the derivative at this point.")
         self.kept = [Replay(varying, key, made), *self.kept[: _MOST_RECORDINGS - 1]]
-
-
-def _is_directional(derivative: Derivative) -> bool:
-    return derivative._name in ("jvp", "hvp")
 
 
 def _agree(found: Any, expected: Any) -> bool:

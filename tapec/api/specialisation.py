@@ -82,9 +82,8 @@ def _found_or_compiled(request: Request) -> tuple[Artifact, store.CacheSlot | No
 
     outcome = driver.compile(request)
     is_kept = key and outcome.guard.is_portable and isinstance(outcome.result, Compiled)
-    return forms.artifact_of(outcome, request.probes), store.slot_for(
-        key, outcome.guard, call
-    ) if is_kept else None
+    artifact = forms.artifact_of(outcome, request.probes)
+    return artifact, store.slot_for(key, outcome.guard, call) if is_kept else None
 
 
 class Specialisation:

@@ -140,9 +140,8 @@ def is_fixed(example: Any) -> bool:
     """Tell whether an object is the same for every call that the compiled code should serve."""
     if any(example is each for each in _SINGLETONS):
         return True
-    if callable(example) and registry.lookup(
-        example
-    ):  # That hashes it, perhaps by the user's code.
+    # A lookup hashes it, perhaps by the user's code.
+    if callable(example) and registry.lookup(example):
         return True
     if isinstance(example, type | builtin_types.ModuleType | np.ufunc | enum.Enum):
         return True

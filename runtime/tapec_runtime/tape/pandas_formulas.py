@@ -102,9 +102,8 @@ def differences(result: Any, data: Any, periods: int = 1, axis: Any = 0) -> Any:
 
 
 def changes(result: Any, data: Any, periods: int = 1) -> Any:
-    is_padded = np.any(
-        missing_in(array_of(data)) & ~np.isnan(numbers_of(result))
-    )  # Before pandas 3.
+    # Before pandas 3, gaps are filled first.
+    is_padded = np.any(missing_in(array_of(data)) & ~np.isnan(numbers_of(result)))
     data = exposed(data).ffill() if is_padded else exposed(data)
     return array_of(data) / array_of(data.shift(periods)) - 1
 

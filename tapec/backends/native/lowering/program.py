@@ -60,9 +60,10 @@ def lower(
     The last parameters are the values of the constant `arrays`.
     """
     private, items = list_uses.private_lists(function), dict[ir.Var, Item]()
+    models = list_uses.models(function)
     while True:
         lowerer = _Lowerer(dict(zip(function.parameters, parameters, strict=True)), private, items)
-        lowerer.lists.models = list_uses.models(function)
+        lowerer.lists.models = models
         lowerer.arrays = dict(zip(map(id, arrays[::-1]), parameters[::-1], strict=False))
         with suppress(Relower):
             results = [None if x is UNDEFINED else x for x in lowerer.block(function.body)]
