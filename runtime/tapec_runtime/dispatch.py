@@ -33,6 +33,15 @@ class Transient:
         return self
 
 
+class Sealed:
+    """Holds an object that has no derivative and never changes. It is a leaf of any nest."""
+
+    __slots__ = ("contents",)
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+
 def primitive(function: F) -> F:
     """Make `function` defer to a traced argument, as NumPy's functions do."""
 

@@ -156,8 +156,10 @@ class Composite(Rule):
     body: Function
     #: The parameter that the function writes to in place, as `np.put` does.
     writes: str | None = None
-    #: The body calls back into the user's code, or makes objects, in ways only the tape follows.
+    #: The body makes objects that only the tape follows.
     needs_tape: bool = False
+    #: The function is a solver, which calls back into the user's code: see `rules.solving`.
+    solves: bool = False
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:

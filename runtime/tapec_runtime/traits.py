@@ -21,6 +21,8 @@ class Trait(enum.Flag):
     ZEROS = enum.auto()
     #: The result has the shape of the first argument.
     SAME_SHAPE = enum.auto()
+    #: The result has the type of the first argument, so it is not run to find that out.
+    SAME_TYPE = enum.auto()
     #: It takes away the axes in `axis`, unless it is told to `keepdims`.
     REDUCES = enum.auto()
     #: A further last axis of its first argument, as batching adds, passes through it.

@@ -29,7 +29,8 @@ _BROADCASTING = re.compile(r"clip|conj(ugate)?|a?round|fix|outer|is(pos|neg)inf"
 
 def can_validate(rule: Composite) -> bool:
     """Tell whether a composite's function is known to do nothing but compute."""
-    return not rule.needs_tape and str(rule.body.__module__).startswith("tapec_runtime.rules")
+    is_own = str(rule.body.__module__).startswith("tapec_runtime.rules")
+    return is_own and not (rule.needs_tape or rule.solves)
 
 
 def validate(function: Function, /, *args: Any, **kwargs: Any) -> None:

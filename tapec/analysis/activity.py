@@ -20,7 +20,9 @@ from tapec.analysis.text_escapes import Texts
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
-    Differentiate,
+    InnerEnd,
+    Outline,
+    PushForward,
     Effect,
     Method,
     Operand,
@@ -56,6 +58,7 @@ class Activity:
         for statement in aliases.def_use.statements:
             self._connect(statement)
         outputs = program.function.body.yields[: program.outputs]
+        outputs += [x.args[0] for x in aliases.def_use.statements if isinstance(x, PushForward)]
         self._varied = reached(self._nodes(*program.watched, *program.holders), self._feeds)
         self._useful = reached(self._nodes(*outputs), self._fed_by)
 
@@ -89,7 +92,7 @@ class Activity:
             self._edge([source], target)
         if isinstance(statement, Store):
             self._edge([statement.value], statement.target)
-        elif isinstance(statement, Differentiate):
+        elif isinstance(statement, InnerEnd) and not isinstance(statement, Outline):
             self._edge(statement.args, *statement.results)
         elif isinstance(statement, Call) and statement.results[0] not in self._program.inputs:
             access = operations.access_of(statement)

@@ -13,7 +13,7 @@ from tapec.analysis.graphs import reached
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
-    Differentiate,
+    InnerEnd,
     Effect,
     If,
     Loop,
@@ -63,7 +63,7 @@ class Dependences:
                 self._choosers[self._outside] += self._regions_around(statement)
                 for result in statement.results:
                     self._choosers[result].append(self._outside)
-        elif isinstance(statement, Differentiate):
+        elif isinstance(statement, InnerEnd):
             for result in statement.results:
                 self.sources[result] += variables_in(*statement.args)
         elif isinstance(statement, If | Loop):

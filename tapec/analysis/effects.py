@@ -12,7 +12,7 @@ from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.ir import types
-from tapec.ir.nodes import Call, Effect, Statement, Watch
+from tapec.ir.nodes import Call, Differentiate, Effect, Statement, Watch
 from tapec.ir.program import Program
 from tapec_runtime import kernels, validation
 from tapec_runtime.kernels import pandas_checks
@@ -42,8 +42,8 @@ def may_consume(statement: Statement) -> bool:
 
 def is_outward(statement: Statement) -> bool:
     """Tell whether a statement prints, draws, changes an outside object or runs unknown code."""
-    if isinstance(statement, Watch):  # The code of an inner derivative is not known yet.
-        return True
+    if isinstance(statement, Watch):  # The code of an inner gradient is not known yet.
+        return statement.end is Differentiate
     if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
         return False
     if statement.effect is Effect.OPAQUE or may_consume(statement):

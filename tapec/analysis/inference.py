@@ -18,6 +18,7 @@ from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Pack
 from tapec.ir.types import ANY, FLOAT, INT, Container, Form, Num, Object, Tuple, Type
 from tapec_runtime import nests, packages, registry
+from tapec_runtime.traits import Trait
 
 _LARGEST_SIZE = 64
 # What a real number of unknown dtype is tried as. The character for int64 depends on the platform.
@@ -47,6 +48,8 @@ def result_type(function: Any, args: Sequence[Operand], kwargs: Mapping[str, Ope
         return item_type(args[0].type, args[1])
     if function is len or function is np.ndim or function is np.size:
         return INT
+    if registry.has_trait(function, Trait.SAME_TYPE):
+        return args[0].type
     if function in (operator.pow, pow) and args[0].type == INT == args[1].type:
         exponent = args[1]
         return INT if isinstance(exponent, Const) and exponent.value >= 0 else FLOAT
@@ -193,6 +196,8 @@ def _stand_in(operand: Operand, trial: _Trial) -> Any:
     match operand:
         case Const(value) if type(value) is int and value > (1 if trial.shrunk else _LARGEST_SIZE):
             return trial.size
+        case Const(np.ndarray()) if trial.shrunk:
+            return _value_of_type(operand.type, trial)
         case Const(value):
             return 0.5 if type(value) is float else value
         case Pack(kind, items):

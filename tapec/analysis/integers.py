@@ -21,7 +21,7 @@ from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
     Const,
-    Differentiate,
+    InnerEnd,
     Effect,
     Loop,
     Operand,
@@ -68,7 +68,7 @@ def keep_exact(statements: Sequence[Statement], differentiated: Sequence[Operand
     for statement in statements:
         for source, target in _choices(statement):
             sources[target].append(source)
-        if isinstance(statement, Call | Store | Differentiate):
+        if isinstance(statement, Call | Store | InnerEnd):
             for made in [statement.target] if isinstance(statement, Store) else statement.results:
                 sources[made] += variables_in(*operands_of(statement))
     for value in doubtful - reached(differentiated, sources):

@@ -120,7 +120,9 @@ def _callee_for(
 ) -> tuple[_Callee, Any, bool]:
     """Return the code for a call, its inputs, and whether it has only now been compiled."""
     with compiling:
-        known = _specialisations.setdefault(call[0].__code__, [])
+        # A solver is compiled for each function that it is given, however many those are.
+        owner = call[1][0] if call[1] and "is_keyed_on_argument" in vars(call[0]) else call[0]
+        known = _specialisations.setdefault(getattr(owner, "__code__", call[0].__code__), [])
         for callee in known:
             is_outgrown = (
                 callee.error and callee.error.is_postponed and callee.allowance < allowance

@@ -127,6 +127,19 @@ def add_nan_flag(adjoint: Function, gradients: list[Operand]) -> None:
     adjoint.body.yields.append(flag)
 
 
+def check_withheld(derivative: Function) -> None:
+    """Raise in place of returning a NaN that stands for a tangent which a solver has withheld."""
+    statements, body = _statements(derivative), derivative.body
+    if any(isinstance(x, Call) and x.function is kernels.unknown_tangent for x in statements):
+        span, results = body.statements[-1].span, list(variables_in(*body.yields))
+        numbers: list[Operand] = [x for x in results if types.has_dtype(x.type, "fc")]
+        has_nan = Call([Var(types.BOOL)], kernels.any_nan, numbers, {}, span)
+        check = Call(
+            [Var(types.NONE)], kernels.raise_withheld, [*has_nan.results], {}, span, Effect.ORDERED
+        )
+        body.statements += [has_nan, check]
+
+
 def gradients_of(adjoint: Function) -> list[Call]:
     return [
         each

@@ -1,19 +1,20 @@
-"""Replaces the `Watch` and `Differentiate` around each inner function by the code of its gradient.
+"""Replaces the `Watch` and the `InnerEnd` around each inner function by ordinary code.
 
-That code is then ordinary IR to the outer transform, so it must need no stack. A few scalars go by
+The outer transform follows the code of a gradient, so that must need no stack. A few scalars go by
 forward mode, which never does. Arrays go by reverse mode, if that saves nothing from a loop.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import numpy as np
 
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
-from tapec.autodiff import finishing, forward, reverse
+from tapec.autodiff import finishing, forward, reverse, singular_checks
 from tapec.autodiff.builder import DerivativeBuilder, derived
 from tapec.ir import types
 from tapec.ir.copying import copy_function
@@ -22,7 +23,14 @@ from tapec.ir.nodes import (
     Const,
     Differentiate,
     Effect,
+    Function,
+    InnerEnd,
     Invoke,
+    Outline,
+    Probe,
+    PushForward,
+    used_in,
+    variables_in,
     Operand,
     Push,
     Statement,
@@ -44,13 +52,14 @@ def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> No
     block, span, has_changed = b.block, b.span, False
     while True:
         def_use = DefUse(program.function)
-        end = next((each for each in def_use.statements if isinstance(each, Differentiate)), None)
+        end = next((each for each in def_use.statements if isinstance(each, InnerEnd)), None)
         if end is None:
             break
         b.span, has_changed = derived(end.span), True
-        if relies_on_order and any(isinstance(each, Invoke) for each in def_use.statements):
+        has_callees = any(isinstance(each, Invoke) for each in def_use.statements)
+        if relies_on_order and has_callees and isinstance(end, Differentiate):
             b.refuse("The compiler cannot tell to which order a callee is differentiated here.")
-        _resolve(b, def_use, end)
+        _resolve(b, program, def_use, end)
     b.block, b.span = block, span
     if has_changed:
         lifting.close_callees(program.function)
@@ -66,20 +75,12 @@ def _checked(program: Program) -> tuple[Aliases, Activity]:
     return aliases, activity
 
 
-def _resolve(b: DerivativeBuilder, def_use: DefUse, end: Differentiate) -> None:
-    value, watched = end.args[0], [each for each in end.args[1:] if isinstance(each, Var)]
-    start, blocks = def_use.definitions[watched[0]], def_use.points[end].blocks
+def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: InnerEnd) -> None:
+    start, blocks = def_use.definitions[end.args[1]], def_use.points[end].blocks
     statements = blocks[-1].statements
-    if not types.is_real(value.type):
-        b.refuse("The compiler cannot tell that the inner function returns a real scalar.")
     if not isinstance(start, Watch) or start not in statements:
         b.refuse("The compiler cannot follow an inner derivative that ends on another path.")
-    first, last = statements.index(start), statements.index(end)
-    body = Block(statements[first + 1 : last], [value])
-    if getattr(value.type, "ndim", None) != 0:
-        b.block = body
-        b.emit(kernels.single_real, [value], types.NONE, Effect.ORDERED, is_sink=True)
-        body.yields = [b.call(np.sum, value)]
+    body = Block(statements[statements.index(start) + 1 : statements.index(end)], [end.args[0]])
     limit = def_use.points[end].position
     kept = [
         variable
@@ -88,21 +89,90 @@ def _resolve(b: DerivativeBuilder, def_use: DefUse, end: Differentiate) -> None:
         if any(use.point.position > limit for use in def_use.uses[variable])
     ]
     body.yields += kept
-    gradients = _gradients(b, body, watched)
-    renamed: dict[Var, Operand] = dict(zip(kept, body.yields[1:], strict=True))
-    b.block = body
-    for result, gradient in zip(end.results, gradients, strict=True):
-        renamed[result] = _owned(b, gradient, result)
-    statements[first : last + 1] = body.statements
+    for statement in walk(body):
+        if isinstance(statement, Invoke):  # Other calls may share the callee.
+            statement.callee = copy_function(statement.callee)
+    if isinstance(end, Outline):
+        found = [_outlined(b, body, start.results, end.results[0])]
+    elif isinstance(end, PushForward):
+        seeds = dict(zip(start.results, end.args[1 + len(start.results) :], strict=True))
+        if isinstance(end, Probe):
+            seeds |= _arbitrary_seeds(b, program, def_use, enclosed(body, start.results))
+        found = [_tangent(b, body, seeds)]
+    else:
+        gradients = _gradients(b, body, start.results)
+        b.block = body
+        found = [_owned(b, *pair) for pair in zip(gradients, end.results, strict=True)]
+    renamed = dict(zip([*kept, *end.results], [*body.yields[1:], *found], strict=True))
+    statements[statements.index(start) : statements.index(end) + 1] = body.statements
     replace_in(blocks[0], renamed)
     replace_in(blocks[0], dict(zip(start.results, start.args, strict=True)))
 
 
+def _outlined(b: DerivativeBuilder, body: Block, parameters: list[Var], result: Var) -> Var:
+    """Turn a block into the code that makes a callable of it, and gives its further yields."""
+    function = enclosed(Block(body.statements, body.yields[:1]), parameters).function
+    outer = function.parameters[len(parameters) :]
+    function = copy_function(Function(result.name, [*outer, *parameters], function.body))
+    function = singular_checks.without_notes(function)
+    simplify.simplify_function(function)
+    # Simplification may have had later code share a value that was first computed here.
+    body.statements = _needed(body.statements, body.yields[1:])
+    b.block = body
+    given = [Const(function), *outer]
+    return b.emit(functools.partial, given, result.type, Effect.ORDERED, is_sink=True)
+
+
+def _needed(statements: list[Statement], values: list[Operand]) -> list[Statement]:
+    wanted, found = set(variables_in(*values)), []
+    for statement in reversed(statements):
+        if not wanted.isdisjoint(results_of(statement)):
+            wanted.update(used_in(Block([statement])))
+            found.append(statement)
+    return found[::-1]
+
+
+def _arbitrary_seeds(
+    b: DerivativeBuilder, program: Program, def_use: DefUse, inner: Program
+) -> dict[Var, Operand]:
+    """Return a tangent for each active value that an inner function reads, made where it is."""
+    starts = [x for x in def_use.statements if isinstance(x, Watch) and x.end is not Outline]
+    watched = [*program.watched, *(each for start in starts for each in start.results)]
+    activity = Activity(dataclasses.replace(program, watched=watched), Aliases(program, def_use))
+    seeds: dict[Var, Operand] = {}
+    for value in inner.function.parameters[len(inner.watched) :]:
+        if not activity.is_varied(value):
+            continue
+        b.block, given = Block(), [value, Const(float(len(seeds)))]
+        seed = b.inliner.inline(b, value, kernels.arbitrary_direction, given, {})
+        if seed is None or not isinstance(value.type, types.Num):
+            b.refuse("The compiler cannot follow a solver's callback into this container.")
+        seeds[value], statements = seed, def_use.births[value].blocks[-1].statements
+        maker = def_use.definitions.get(value)
+        after = statements.index(maker) + 1 if maker in statements else 0
+        statements[after:after] = b.block.statements
+    return seeds
+
+
+def _tangent(b: DerivativeBuilder, body: Block, seeds: dict[Var, Operand]) -> Operand:
+    """Add to a block the tangent of its first yield."""
+    program = dataclasses.replace(enclosed(body, list(seeds)), outputs=1)
+    _checked(program)
+    (tangent,) = forward.add_tangents(b, program, list(seeds.values()))
+    for statement in DefUse(program.function).statements:
+        _finish(b, statement)
+    return tangent
+
+
 def _gradients(b: DerivativeBuilder, body: Block, watched: list[Var]) -> list[Operand]:
     """Add to a block the gradients of its first yield."""
-    for statement in walk(body):
-        if isinstance(statement, Invoke):  # Other calls may share the callee.
-            statement.callee = copy_function(statement.callee)
+    value = body.yields[0]
+    if not types.is_real(value.type):
+        b.refuse("The compiler cannot tell that the inner function returns a real scalar.")
+    if getattr(value.type, "ndim", None) != 0:
+        b.block = body
+        b.emit(kernels.single_real, [value], types.NONE, Effect.ORDERED, is_sink=True)
+        body.yields[0] = b.call(np.sum, value)
     program = dataclasses.replace(enclosed(body, watched), outputs=1)
     aliases, activity = _checked(program)
     # Which outer arrays share memory is not known here, and one of them may be watched.

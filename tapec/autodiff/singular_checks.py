@@ -17,7 +17,7 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
+    Differentiate,
     Effect,
     Function,
     If,
@@ -104,7 +105,7 @@ def add_notes(b: DerivativeBuilder, program: Program, order: int, is_delayed: bo
     the call.
     """
     statements = [each for f in functions_of(program.function) for each in walk(f.body)]
-    starts = [s for s in statements if isinstance(s, Watch)]
+    starts = [s for s in statements if _starts_gradient(s)]
     order += bool(starts)
     # Without effects, the optimistic code finds a pole by the NaN that it makes.
     with_poles = singularities.has_poles(program) and (
@@ -118,6 +119,10 @@ def add_notes(b: DerivativeBuilder, program: Program, order: int, is_delayed: bo
         program.function.body.statements.insert(0, _note(QUIET, Const(False), b.span))
     if b.probes:
         _prepare_probing(b, program)
+
+
+def _starts_gradient(statement: Statement) -> TypeGuard[Watch]:
+    return isinstance(statement, Watch) and statement.end is Differentiate
 
 
 def _add_for(b: DerivativeBuilder, program: Program, suspects: Suspects) -> None:
@@ -194,7 +199,7 @@ def _prepare_probing(b: DerivativeBuilder, program: Program) -> None:
         for statement in list(block.statements):
             if isinstance(statement, Loop) and not statement.bounds:
                 statement.body.statements.insert(0, _note(PASS, Const(True), statement.span))
-            elif isinstance(statement, Watch):
+            elif _starts_gradient(statement):
                 at, moves = block.statements.index(statement), Block()
                 statement.args = [_moved(each, moves, statement.span) for each in statement.args]
                 block.statements[at:at] = moves.statements

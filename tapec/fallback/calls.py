@@ -28,7 +28,7 @@ import numpy as np
 
 from tapec.fallback import routes, tables
 from tapec.fallback.callers import called_from
-from tapec.fallback.compiled import compiled_or
+from tapec.fallback.compiled import compiled_or, solver_or
 from tapec.fallback.instrument import instrumented
 from tapec.fallback.operands import DISPATCHER
 from tapec.fallback.reach import used_by
@@ -153,7 +153,9 @@ def _by_rule(function: Any, rule: Rule | None) -> Function:
     key = function if is_bound else id(function)
     known = routed.get(key)
     if known is None or known[2] != revision[0]:
-        known = function, routes.by_rule(function, rule, callee, _followed), revision[0]
+        route = routes.by_rule(function, rule, callee, _followed)
+        route = solver_or(route, function) if getattr(rule, "solves", False) else route
+        known = function, route, revision[0]
         if key not in REPLACEMENTS:
             routed[key] = known
     return known[1]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import math
 import sys
 from collections.abc import Sequence
 from types import FunctionType
@@ -18,7 +19,7 @@ import numpy as np
 from tapec.fallback.instrument import HOOKS, plan_of
 from tapec.fallback.reach import active_within
 from tapec.fallback.routes import Function, carries, settled
-from tapec.fallback.session import CompiledCall, Order, Path, Session
+from tapec.fallback.session import CompiledCall, Order, Path, Session, current
 from tapec.frontend.effort import FIRST_ALLOWANCE
 from tapec_runtime import nests
 from tapec_runtime.errors import CompileError, EscapeError, NoRuleError, PerformanceWarning
@@ -46,12 +47,13 @@ def order_needed(session: Session) -> Order | None:
     """Return which derivatives a step would have to give now, or None if it could not."""
     if is_heard() or any(trace.records_itself for trace in context.traces):
         return None
-    depth = max(len(context.traces), 1) + session.transposes
+    transposes = session.transposes + context.transposes
+    depth = max(len(context.traces), 1) + transposes
     if depth == 1:
         return Order.REVERSE
     if depth > 2 or events.current.step is not None:
         return None
-    return Order.FORWARD if session.transposes else Order.SECOND
+    return Order.FORWARD if transposes else Order.SECOND
 
 
 def compiled_or(twin: Function, function: FunctionType, session: Session) -> Function:
@@ -90,6 +92,33 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
         return found
 
     return twin if code in session.declined else call
+
+
+def solver_or(route: Function, solver: Function) -> Function:
+    """Return what to call for a library's solver. On the tape it is always slow, so it is offered."""
+
+    def solve(*args: Any, **kwargs: Any) -> Any:
+        return solver(*args, **kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        session, arguments = current.session, (*args, *kwargs.values())
+        order = order_needed(session) if session and session.compiler else None
+        code = getattr(arguments[0], "__code__", None) if arguments else None
+        if not (session and order) or (solver, code) in session.declined or not carries(arguments):
+            return route(*args, **kwargs)
+        try:
+            found = attempt(solve, args, kwargs, session, order, math.inf)  # type: ignore[arg-type]
+        except CompileError as error:
+            session.declined.add((solver, code))
+            if code:
+                session.paths[id(code)] = Path(code, "tape", error)
+            return route(*args, **kwargs)
+        if found is not DECLINED and code:
+            session.paths[id(code)] = Path(code, "compiled", compiled=session.latest)
+        return route(*args, **kwargs) if found is DECLINED else found
+
+    vars(solve)["is_keyed_on_argument"] = True
+    return call
 
 
 def _meets_tensors(function: FunctionType, arguments: Sequence[Any], session: Session) -> bool:
@@ -164,7 +193,8 @@ def attempt(
     for holder, key, (is_made, each) in zip(step.holders, step.keys, changed, strict=True):
         if is_made:
             HOOKS["setitem" if isinstance(holder, (list, dict)) else "assign"](holder, key, each)
-    return value
+    reports = sys.modules.get("tapec_runtime.rules.solving.reports")
+    return reports.made_real(value) if reports else value
 
 
 def _require_plain(compiled: CompiledCall, name: str) -> None:

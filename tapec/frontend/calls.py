@@ -58,6 +58,7 @@ from tapec_runtime.introspection import is_immutable
 
 #: Calls are inlined to this depth at most.
 DEEPEST_CALL = 100
+_SOLVING = "tapec_runtime.rules.solving.solves"
 _TEXT = (str, repr, format, ascii)
 _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 
@@ -105,6 +106,10 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
     if packages.package_of(function) == "tapec" and (own := getattr(function, "_trace", None)):
         # What is built on the compiler, as `implicit` is, says itself how it is traced.
         return own(t, args, kwargs)  # type: ignore[no-any-return]
+    if t.in_library and getattr(function, "__module__", "") == _SOLVING:
+        from tapec.frontend import solvers
+
+        return solvers.call(t, function, args, kwargs)
     if function is nesting.applied:
         return nesting.call(t, args, kwargs)
     if (result := nesting.transformed(t, function, args, kwargs)) is not None:

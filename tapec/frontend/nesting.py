@@ -96,7 +96,7 @@ def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Val
     leaves: list[Operand] = []
     _mapped(t, originals, leaves.append)  # type: ignore[arg-type]
     watched = [Var(leaf.type) for leaf in leaves]
-    t.add(Watch(list(watched), leaves, t.span))
+    t.add(Watch(list(watched), leaves, t.span, Differentiate))
     standins = _filled(t, originals, iter(watched))
     before = [t.heap.get(each) for each in _containers(t, standins)]
     arguments |= zip(slots, standins.items, strict=True)

@@ -73,7 +73,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         return constant(None)
     if isinstance(rule, Composite):
         takes_code = any(map(_is_code, (*args, *kwargs.values())))
-        if is_method or rule.writes or takes_code or t.reached_by_active:
+        if is_method or rule.writes or rule.solves or takes_code or t.reached_by_active:
             return _expand(t, rule, function, args, kwargs)
         if mutators.has_writing_option(function, args, kwargs):
             return opaque.call(t, Const(function), args, kwargs, may_write=True)
@@ -136,6 +136,8 @@ def emit(t: Tracer, function: Any, args: Sequence[Operand], kwargs: dict[str, Op
     kind = result.type
     _note_guardable(t, result, function, args)
     t.note_dependence(result, args)
+    if t.listener and not isinstance(kind, types.Tuple):
+        t.listener(function, args, kwargs, result)
     if not isinstance(kind, types.Tuple) or function in (np.shape, np.broadcast_shapes):
         return result
     return Fixed(tuple(t.unpack(kind.items)) if kind.items else (), kind.kind)
@@ -171,6 +173,10 @@ def _expand(
         cause = f"{registry.name_of(function)} can be differentiated only on the tape."
         reason = CompileError(cause, USE_AUTO, t.span.location)
         return opaque.call(t, Const(function), args, kwargs, reason)
+    if rule.solves:
+        from tapec.frontend import solvers
+
+        return solvers.expand(t, rule, function, args, kwargs)
     names = operations.parameter_names(rule, len(args))
     args = [*(operands.not_none(t, arg) for arg in args[:1]), *args[1:]]
     args = [_setting(t, name, arg) for name, arg in zip(names, args, strict=True)]

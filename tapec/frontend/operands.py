@@ -41,7 +41,7 @@ from tapec.frontend.values import (
 )
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect, Operand, Pack, Var
-from tapec_runtime import nests
+from tapec_runtime import nests, packages
 
 
 def bound(t: Tracer, value: Value | None, error: type[Exception], message: str) -> Value:
@@ -167,7 +167,11 @@ def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     )
     if ref.kind is list:
         return Pack(list, parts)
-    return t.container(ref.kind, tuple(record), parts)
+    made = t.container(ref.kind, tuple(record), parts)
+    # A step of the tape leaves that until its results are recorded.
+    if hasattr(ref.kind, "_real") and packages.is_own(ref.kind) and t.externals.tensors is None:
+        return t.emit(ref.kind._real, [made], types.ANY)
+    return made
 
 
 def truth(t: Tracer, value: Value) -> Operand:

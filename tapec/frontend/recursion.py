@@ -116,6 +116,7 @@ def is_shared(t: Tracer, frame: Frame, variables: dict[str, Value]) -> bool:
     if (
         frame.unit.library
         or frame.parent
+        or t.listener
         or not all(isinstance(each, Var | Const) for each in leaves)
     ):
         return False

@@ -149,6 +149,11 @@ class Tracer(Builder):
         self.iterated: frozenset[Any] = frozenset()
         #: How many times the trace will be differentiated, and if its code relies on that.
         self.order, self.relies_on_order = 1, False
+        #: The statements of each solver's call that no active value is yet known to reach.
+        self.plain_solves: list[tuple[Site, list[Statement]]] = []
+        #: Hears of each call, while a solver's rule lists the decisions of its callback.
+        self.listener: Callable[[Any, Sequence[Operand], dict[str, Operand], Var], None] | None
+        self.listener = None
         #: What the program has taken for granted, and how a call is undone if that was wrong.
         self.relied_on = Assumptions._make([False] * len(Assumptions._fields))
         self.restart: Undoing | None = None

@@ -39,12 +39,14 @@ from tapec.ir.nodes import (
     If,
     Operand,
     Origin,
+    Outline,
     Raise,
     Span,
     Statement,
     Var,
     Watch,
     functions_of,
+    operands_of,
     results_of,
     walk,
 )
@@ -341,8 +343,9 @@ def _is_settled(t: Tracer, program: Program) -> bool:
     program.overlaps = _overlaps(t, aliases)
     if program.overlaps:
         aliases = Aliases(program, def_use)
-    markers = [each for each in def_use.statements if isinstance(each, Watch | Differentiate)]
-    inner = [variable for each in markers for variable in results_of(each)]
+    starts = [x for x in def_use.statements if isinstance(x, Watch) and x.end is not Outline]
+    ends = [each for each in def_use.statements if isinstance(each, Differentiate)]
+    inner = [variable for each in (*starts, *ends) for variable in results_of(each)]
     activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
     obstacles = activity.obstacles()
     written = (
@@ -352,6 +355,7 @@ def _is_settled(t: Tracer, program: Program) -> bool:
     )
     calls_in_the_way = (each.statement for each in obstacles if isinstance(each.statement, Call))
     news = {call.origin.site for call in (*calls_in_the_way, *written)} - t.facts.active - {None}
+    news |= {site for site, made in t.plain_solves if _reads_varied(made, def_use, activity)}
     if news:
         t.facts.active |= news
         return False
@@ -359,6 +363,15 @@ def _is_settled(t: Tracer, program: Program) -> bool:
         raise obstacles[0].error
     guard_overlapping_stores(program, aliases, activity)
     return True
+
+
+def _reads_varied(made: list[Statement], def_use: DefUse, activity: Activity) -> bool:
+    """Tell whether a varied value is read by some statements, or by those now in their place."""
+    positions = [def_use.points[each].position for each in made if each in def_use.points]
+    return bool(positions) and any(
+        positions[0] <= point.position <= positions[-1] and activity.is_varied(*operands_of(each))
+        for each, point in def_use.points.items()
+    )
 
 
 def _overlaps(t: Tracer, aliases: Aliases) -> list[tuple[Var, Var]]:

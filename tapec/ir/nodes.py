@@ -218,23 +218,45 @@ class Invoke:
 
 @dataclass(eq=False)
 class Watch:
-    """Starts a function that the traced one differentiates. The results stand for the `args`."""
+    """Starts an inner function, which an `InnerEnd` ends. The results stand for the `args`.
 
-    results: list[Var]
-    args: list[Operand]
-    span: Span
-
-
-@dataclass(eq=False)
-class Differentiate:
-    """Ends such a function, whose value and `Watch` results are the `args`. Gives the gradients.
-
-    Both are replaced by the code of those gradients before any transform runs.
+    Both are replaced by ordinary code before any transform runs.
     """
 
     results: list[Var]
     args: list[Operand]
     span: Span
+    #: The class of the statement that ends it.
+    end: type[InnerEnd]
+
+
+@dataclass(eq=False)
+class InnerEnd:
+    """Ends an inner function. The `args` are its value, and then the results of its `Watch`."""
+
+    results: list[Var]
+    args: list[Operand]
+    span: Span
+
+
+class Differentiate(InnerEnd):
+    """Gives the gradients of the inner function."""
+
+
+class PushForward(InnerEnd):
+    """Gives the tangent of its value. The `args` go on with a tangent for each watched value."""
+
+
+class Probe(PushForward):
+    """Also moves each active value that the inner function reads, in an arbitrary direction."""
+
+
+class Outline(InnerEnd):
+    """Gives the inner function as a callable, in place of running it.
+
+    Its `Watch` has undefined `args`. The callable is a `functools.partial` of a constant
+    `Function`, which a back end compiles on its own.
+    """
 
 
 @dataclass(eq=False)
@@ -244,9 +266,7 @@ class SweepBoundary:
     span: Span
 
 
-Statement = (
-    Call | Store | If | Loop | Push | Pop | Raise | Invoke | Watch | Differentiate | SweepBoundary
-)
+Statement = Call | Store | If | Loop | Push | Pop | Raise | Invoke | Watch | InnerEnd | SweepBoundary
 
 
 @dataclass(eq=False)
@@ -291,7 +311,7 @@ def operands_of(statement: Statement) -> list[Operand]:
             return [statement.stack]
         case Raise():
             return [statement.exception]
-        case Invoke() | Watch() | Differentiate():
+        case Invoke() | Watch() | InnerEnd():
             return list(statement.args)
         case SweepBoundary():
             return []
@@ -334,6 +354,12 @@ def functions_of(entry: Function) -> list[Function]:
     return found
 
 
+def outlined_by(statement: Statement) -> Function | None:
+    """Return the function of which a statement makes a callable."""
+    first = statement.args[0] if isinstance(statement, Call) and statement.args else None
+    return first.value if isinstance(first, Const) and type(first.value) is Function else None
+
+
 def substituted(operand: Operand, replace: Callable[[Var], Operand]) -> Operand:
     if isinstance(operand, Var):
         return replace(operand)
@@ -368,7 +394,7 @@ def replace_operands(statement: Statement, replace: Callable[[Var], Operand]) ->
             statement.stack = new(statement.stack)
         case Raise():
             statement.exception = new(statement.exception)
-        case Invoke() | Watch() | Differentiate():
+        case Invoke() | Watch() | InnerEnd():
             statement.args = [new(arg) for arg in statement.args]
 
 

@@ -17,7 +17,7 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
-    Differentiate,
+    InnerEnd,
     Effect,
     Function,
     If,
@@ -112,7 +112,7 @@ class Printer:
                 return f"raise {self.operand(exception)}"
             case Invoke(_, callee, args):
                 return f"invoke {callee.name}({self._operands(args)})"
-            case Watch(_, args) | Differentiate(_, args):
+            case Watch(_, args) | InnerEnd(_, args):
                 return f"{type(statement).__name__.lower()} {self._operands(args)}"
             case SweepBoundary():
                 return "sweep boundary"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec.system.lean import dataclass
+from tapec_runtime.dispatch import Sealed
 
 
 class Form(enum.Enum):
@@ -266,7 +267,7 @@ def is_mutable(kind: Type) -> bool:
         case Tuple(items):
             return any(map(is_mutable, items))
         case Object(cls):
-            fixed = (str, bytes, type(None), range, slice, type(...), type, np.dtype)
+            fixed = (str, bytes, type(None), range, slice, type(...), type, np.dtype, Sealed)
             return cls is None or not issubclass(cls, fixed)
     return isinstance(kind, Container)
 

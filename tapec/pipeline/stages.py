@@ -15,7 +15,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
-from tapec.ir.nodes import Operand, Pack, Watch, functions_of, walk
+from tapec.ir.nodes import Differentiate, Operand, Pack, Watch, functions_of, walk
 from tapec.passes.saved_arrays import save_in_arrays
 from tapec.pipeline import gradients, steps
 from tapec.pipeline.job import Job
@@ -53,7 +53,7 @@ def trace(job: Job) -> None:
 
 def note_singular_points(job: Job) -> None:
     statements = (each for f in functions_of(job.function) for each in walk(f.body))
-    job.is_nested = any(isinstance(each, Watch) for each in statements)
+    job.is_nested = any(isinstance(each, Differentiate) for each in statements)
     singular_checks.add_notes(
         job.b, job.program, len(job.request.layers), job.is_delayed or job.is_step
     )
@@ -61,7 +61,7 @@ def note_singular_points(job: Job) -> None:
 
 def expand_inner_derivatives(job: Job) -> None:
     """Put the code of each derivative that the function calls in its place."""
-    if job.is_nested:
+    if any(isinstance(each, Watch) for f in functions_of(job.function) for each in walk(f.body)):
         from tapec.autodiff import nested
 
         nested.resolve(job.b, job.program, job.tracer.relies_on_order)
@@ -115,6 +115,7 @@ def silence_absorbed_values(job: Job) -> None:
 def own_gradients(job: Job) -> None:
     """Give each gradient memory of its own, and look out for a NaN in it that may be needless."""
     found = finishing.own_gradients(job.function)
+    finishing.check_withheld(job.function)
     if not job.is_delayed and singularities.may_give_nan(job.primal):
         singular_checks.note_nans(job.function, found)
 

@@ -174,7 +174,7 @@ class Recorder(list[Step]):
     ) -> None:
         rule = plan.rule
         if type(rule) is Composite:
-            if rule.needs_tape:
+            if rule.needs_tape or rule.solves:
                 raise CompileError(
                     f"{name_of(function)} has a derivative that only the tape can take."
                 )

@@ -40,6 +40,17 @@ from tapec_runtime.kernels.shadows import (
     snapshot,
 )
 from tapec_runtime.kernels.shapes import array, assigned, cast, check_cast, unbroadcast, unreduce
+from tapec_runtime.kernels.solving import (
+    arbitrary_direction,
+    as_double,
+    constant,
+    raise_withheld,
+    solved,
+    unknown_tangent,
+    unless_withheld,
+    valued,
+    withheld,
+)
 from tapec_runtime.kernels.transcendental import bessel_i, polygamma
 
 __all__ = [
@@ -88,4 +99,5 @@ __all__ = [
     "unbroadcast",
     "unchanged",
     "unreduce",
+"arbitrary_direction", "as_double", "constant", "raise_withheld", "solved", "unknown_tangent", "unless_withheld", "valued", "withheld",
 ]

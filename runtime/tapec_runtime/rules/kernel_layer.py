@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import kernels
+from tapec_runtime.kernels.solving import Inverse
 from tapec_runtime.registry import adjoint, declare, elementwise, linear, nondifferentiable
 from tapec_runtime.rules.axes import delayed
 from tapec_runtime.rules.cumulative import carried_back
-from tapec_runtime.samples import ANY, REAL, case
+from tapec_runtime.samples import ANY, REAL, case, via
 from tapec_runtime.traits import Trait
+
+_SHEAR = Inverse(np.array([[1.0, 0.5], [0.0, 2.0]]))
 
 nondifferentiable(kernels.any_nan)
 nondifferentiable(kernels.blank, traits=Trait.LIKE)
@@ -99,6 +102,58 @@ elementwise(
     samples=[case(1, REAL(3))],
 )
 
+_LIKE_THE_FIRST = Trait.SAME_TYPE | Trait.SAME_SHAPE
+elementwise(
+    kernels.valued,
+    None,
+    lambda g, ans, value, formula: g,
+    inert=("x0",),
+    traits=_LIKE_THE_FIRST | Trait.NEVER_RAISES,
+    samples=[via(lambda x: kernels.valued(kernels.constant(x * x), x * x), ANY(3))],
+)
+
+
+@linear(
+    kernels.solved,
+    "b",
+    traits=_LIKE_THE_FIRST,
+    samples=[via(lambda b: kernels.solved(b, [_SHEAR], 0), REAL(2))],
+)
+def _solved(h: Any, b: Any, factors: Any, which: Any, transposed: bool = False) -> Any:
+    return kernels.solved(h, factors, which, not transposed)
+
+
+@adjoint(
+    kernels.withheld,
+    "value",
+    tangent=lambda t, ans, value, fault, leeway, tolerance: kernels.unknown_tangent(t, fault, leeway),
+    traits=_LIKE_THE_FIRST,
+    samples=[via(lambda x: kernels.withheld(x, 1, np.eye(2)[::-1], 0.0)[0, 0], REAL(2, 2))],
+)
+def _withheld(g: Any, ans: Any, value: Any, fault: Any, leeway: Any, tolerance: Any) -> Any:
+    return kernels.unless_withheld(g, value, fault, leeway, tolerance)
+
+
+@linear(
+    kernels.unless_withheld,
+    "g",
+    inert=("value",),
+    traits=_LIKE_THE_FIRST,
+    samples=[via(lambda g: kernels.unless_withheld(g, g, 1, np.zeros(2), 0.0), REAL(2))],
+)
+def _unless_withheld(h: Any, g: Any, value: Any, fault: Any, leeway: Any, tolerance: Any) -> Any:
+    return h
+
+
+@linear(
+    kernels.unknown_tangent,
+    "t",
+    traits=_LIKE_THE_FIRST,
+    samples=[via(lambda t: kernels.unknown_tangent(t, 1, np.zeros(2)), REAL(2))],
+)
+def _unknown_tangent(h: Any, t: Any, fault: Any, leeway: Any) -> Any:
+    return kernels.unless_withheld(h, h, fault, leeway, 0.0)
+
 
 # Kernels that the transforms know by name, and that have no rule.
 declare(Trait.SAME_VALUE | Trait.SAME_ARRAY | Trait.SAME_SHAPE | Trait.CHECKS, kernels.plain)
@@ -109,3 +164,4 @@ declare(Trait.LANEWISE, kernels.project)
 declare(Trait.NEVER_RAISES, kernels.as_read)
 declare(Trait.CHECKS, kernels.check_cast, kernels.check_overlap, kernels.check_power)
 declare(Trait.CHECKS, kernels.check_store_order, kernels.real_scalar, kernels.single_real)
+declare(Trait.CHECKS, kernels.raise_withheld)

@@ -105,6 +105,8 @@ class _Context(threading.local):
         self.is_repeating = False
         #: The sweep that is running is not recorded, even by a trace that follows its steps.
         self.is_silent = False
+        #: How many of the calls that are running will have their pullbacks recorded, for tangents.
+        self.transposes = 0
 
 
 context = _Context()

@@ -105,7 +105,7 @@ def apply(
         return as_constants(kind_of(arguments), ans)
     if type(rule) is Composite:
         try:
-            with solving() if rule.needs_tape else contextlib.nullcontext():
+            with solving() if rule.needs_tape or rule.solves else contextlib.nullcontext():
                 return _expand(function, plan, arguments)
         except NoRuleError as error:
             escaped(error)

@@ -37,19 +37,20 @@ class Repeats:
 
     def __init__(self, *roots: Any) -> None:
         self._roots = () if context.is_repeating else roots
-        self._before = Snapshot(self._roots, all_or_none=False)
+        self._before = Snapshot(self._roots, all_or_none=False, every_array=True)
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:
-        after = Snapshot(self._roots, all_or_none=False)
         # A function that changed nothing is left alone, so that other threads' changes stand.
-        has_effects = self._before.restore()
+        has_effects = bool(self._before.changes())
+        after = Snapshot(self._roots * has_effects, all_or_none=False, every_array=True)
+        if has_effects:
+            self._before.restore()
         try:
             with repeating():
                 yield
         finally:
-            if has_effects:
-                after.restore()
+            after.restore()
 
 
 class Rewinds:

@@ -40,16 +40,18 @@ _ABSENT: Any = object()
 class Snapshot:
     """What some functions could change. Only the globals and attributes that they name count.
 
-    Large arrays and tables are left out, unless it is `whole` or they are listed in `also`. With
-    `all_or_none`, it stays empty if the functions reach something that cannot be saved.
+    Large arrays and tables are left out, unless it is `whole` or they are listed in `also`, or for
+    arrays with `every_array`. With `all_or_none`, it stays empty if the functions reach something
+    that cannot be saved.
     """
 
     def __init__(
-        self, roots: Any, *, whole: bool = False, also: Sequence[Any] = (), all_or_none: bool = True
+        self, roots: Any, *, whole: bool = False, also: Sequence[Any] = (), all_or_none: bool = True, every_array: bool = False
     ) -> None:
         #: For each thing that was saved, a test that it is unchanged and a way to put it back.
         self._saved: dict[Any, tuple[Callable[[], Any], Callable[[], Any]]] = {}
         self._is_whole, self._also = whole, set(map(id, also))
+        self._largest_array = np.inf if whole or every_array else _LARGEST
         #: The names that the functions use, and whether they reach state that cannot be saved.
         self.names: set[str] = set()
         self.reaches_outside = False
@@ -162,7 +164,7 @@ class Snapshot:
     def _save_array(self, array: Any) -> None:
         data = plain(array)
         is_mutable = type(data) is np.ndarray and getattr(array, "_mutable", True)
-        is_wanted = self._is_whole or id(array) in self._also or np.size(data) <= _LARGEST
+        is_wanted = id(array) in self._also or np.size(data) <= self._largest_array
         if is_mutable and is_wanted and data.dtype.kind in "biufc":
             held, node = read(array)
             saved = wrap(Standin, copied(held), node)

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tapec.ir.nodes import Function
+from tapec.ir.copying import copy_function
+from tapec.ir.nodes import Const, Function, functions_of, outlined_by, walk
 from tapec.system import collector
 
 
@@ -34,4 +35,15 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
         from tapec.backends.native.partition import compile_host
         from tapec.backends.native.recursion import without_recursion
 
+    function = _with_outlined_compiled(function)
     return compile_host(with_direct_draws(without_recursion(function)), {}, doc=doc)
+
+
+def _with_outlined_compiled(function: Function) -> Function:
+    def makers(entry: Function) -> list[Any]:
+        return [x for each in functions_of(entry) for x in walk(each.body) if outlined_by(x)]
+
+    function = copy_function(function) if makers(function) else function
+    for call in makers(function):
+        call.args[0] = Const(compile_function(call.args[0].value))
+    return function

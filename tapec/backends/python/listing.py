@@ -19,7 +19,7 @@ from tapec.backends.python.scheduling import schedule
 from tapec.backends.python.statements import TextLine, write_function
 from tapec.backends.python.tidying import tidy
 from tapec.backends.python.tree import Apply, Line, Syntax, lines_in, parts_of
-from tapec.ir.nodes import Const, Function, Span, functions_of, results_of, walk
+from tapec.ir.nodes import Const, Function, Span, functions_of, outlined_by, results_of, walk
 from tapec.system.lean import dataclass
 from tapec_runtime.errors import CompileError
 
@@ -61,7 +61,7 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
 
 def listing_of(function: Function, *, doc: str = "", namespace: Namespace | None = None) -> Listing:
     """Generate the Python for a function and all that it invokes. The IR is left as it was."""
-    functions = functions_of(function)
+    functions = _with_outlined(function)
     namespace = namespace or Namespace()
     namespace.avoid(_names_in(functions))
     titles = [namespace.define(each) for each in functions]
@@ -73,6 +73,15 @@ def listing_of(function: Function, *, doc: str = "", namespace: Namespace | None
     except RecursionError:
         raise too_deep(function, None) from None
     return Listing(titles[0], lines, namespace)
+
+
+def _with_outlined(entry: Function) -> list[Function]:
+    """Return a function, its callees, and the functions that any of them makes a callable of."""
+    found = functions_of(entry)
+    for function in found:
+        for outlined in filter(None, map(outlined_by, walk(function.body))):
+            found += [each for each in functions_of(outlined) if each not in found]
+    return found
 
 
 def _generate(function: Function, title: str, doc: str, namespace: Namespace) -> list[TextLine]:

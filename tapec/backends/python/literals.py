@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.python.namespace import Namespace
+from tapec.ir.nodes import Function
 
 # A longer string or tuple is bound by name, to keep it out of the reader's way.
 _LONGEST_TEXT = 400
@@ -43,6 +44,8 @@ def literal(value: Any, namespace: Namespace) -> ast.expr:
         return name(quoted(value) if kind is str else repr(value))
     if kind is tuple and len(value) <= _MOST_ITEMS:
         return ast.Tuple([literal(item, namespace) for item in value], ast.Load())
+    if kind is Function:
+        return name(namespace.define(value))
     if kind is slice or kind is range:
         bounds = (literal(bound, namespace) for bound in (value.start, value.stop, value.step))
         return call(namespace.spell(kind), *bounds)

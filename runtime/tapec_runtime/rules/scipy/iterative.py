@@ -15,7 +15,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import valued
-from tapec_runtime.rules.scipy.probes import bare, unfollowed
+from tapec_runtime.rules.solving.plain_values import bare, unfollowed
 from tapec_runtime.rules.scipy.sparse import direct_solution
 from tapec_runtime.rules.scipy.sparse_proxy import as_operand, original
 from tapec_runtime.samples import REAL, via

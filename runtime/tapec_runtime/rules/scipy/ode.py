@@ -1,12 +1,12 @@
 """`solve_ivp` and `odeint`: SciPy's own values, with the derivatives of the exact solution.
 
-The derivatives are good to about the solver's tolerance. They are with respect to the initial
-state, the times, `args`, and whatever the right-hand side closes over. That function is called more
-often than by SciPy alone, and `repeats` hides the further calls.
+The derivatives are with respect to the initial state, the times, `args`, and whatever the
+right-hand side closes over. They meet the tolerance that the user has asked of the state.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -14,39 +14,21 @@ import numpy as np
 from scipy import integrate
 
 from tapec_runtime import kernels
-from tapec_runtime.errors import NoRuleError
+from tapec_runtime.kernels import constant, valued
 from tapec_runtime.registry import composite
-from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.scipy.integrators import replayed
-from tapec_runtime.rules.scipy.jumps import Unfollowable
-from tapec_runtime.rules.scipy.probes import Rate, bare, change_in, unfollowed
-from tapec_runtime.rules.scipy.roots import followed
-from tapec_runtime.rules.scipy.switches import with_deciders
+from tapec_runtime.rules.proxies import Proxy, described
+from tapec_runtime.rules.scipy import ode_runs
+from tapec_runtime.rules.solving.reports import Amended, SEALED, amended
+from tapec_runtime.rules.solving.solves import Solve
+from tapec_runtime.rules.solving.trajectories import Trajectory, states_at, trajectory_of
+from tapec_runtime.rules.solving.zeros import followed_zero
 from tapec_runtime.samples import POSITIVE, UNIT, via
-from tapec_runtime.tape.access import peeked
-from tapec_runtime.tape.decisions import listening
-from tapec_runtime.tape.repeats import Repeats
+from tapec_runtime.tape.graph import context
+from tapec_runtime.tape.rebinding import rebound
 
-# The default of both of odeint's tolerances.
-_LSODA_TOLERANCE = 1.49012e-8
-# At least this many of the solver's calls are made again, to see that they give the same.
-_SAMPLES = 8
-_UNFINISHED = "The solver did not reach the end, so its solution has no derivative."
-_WRITTEN = (
-    "The right-hand side changes the solver's own state, so the solution has no derivative.",
-    "Have it work on a copy of the state.",
-)
+Function = Callable[..., Any]
 
-
-def _rate(function: Callable[..., Any], y0: Any) -> Rate:
-    """Return the right-hand side as a function that neither keeps nor shares any memory."""
-    dtype = np.result_type(y0)
-
-    def rate(t: Any, y: Any) -> Any:
-        slope = kernels.array(function(t, np.copy(y)), dtype)
-        return slope if np.shape(slope) == np.shape(y) else np.ravel(slope) + np.zeros_like(y)
-
-    return rate
+_EXPLICIT = ("RK45", "RK23", "DOP853")
 
 
 def _state(y0: Any) -> Any:
@@ -54,87 +36,29 @@ def _state(y0: Any) -> Any:
     return kernels.cast(y0, np.result_type(y0, np.float64))
 
 
-class _Calls:
-    """The right-hand side as SciPy's solver calls it, on plain values."""
+def _trajectory(solve: Any, slope: Function, start: Any, y0: Any, course: Any, is_implicit: bool) -> Any:
+    """Return the trajectory of the real system: a complex state's real parts, then its others."""
 
-    def __init__(self, function: Callable[..., Any], y0: Any, start: Any) -> None:
-        self._function, self.rate, self.inputs = function, _rate(function, y0), [y0, start]
-        #: The function has written to the solver's state: zeros alone, or other values.
-        self.has_clamped = self.has_written = False
-        self._count, self._stride = 0, 1
-        self._samples: list[tuple[float, np.ndarray, np.ndarray]] = []
-        self._kept = NoRuleError(
-            "A value that the right-hand side kept from a solver's trial step has no derivative.",
-            "Compute it from the solution instead.",
-        )
+    def rate(t: Any, y: Any) -> Any:
+        found = slope(t, np.copy(_as_given(y, y0)))
+        return _as_real(np.ravel(found) + np.zeros_like(y0))
 
-    def __call__(self, t: float, y: np.ndarray) -> np.ndarray:
-        state = unfollowed(np.array(y), self.inputs, self._kept)
-        given, before = np.copy(state), np.array(y)
-        result, *deciders = with_deciders(self._function, t, given)
-        self.inputs = [state, kernels.array(result, y.dtype), *deciders]
-        slope, after = bare(self.inputs[1]), bare(given)
-        if np.any(changed := (after != before) & (before == before)):
-            y[...] = after
-            self.has_clamped, self.has_written = True, self.has_written or after[changed].any()
-        if self._count % self._stride == 0 and slope.size in (1, y.size):
-            self._samples.append((t, before, np.ravel(slope) + np.zeros_like(before)))
-            if len(self._samples) == 2 * _SAMPLES:
-                self._samples, self._stride = self._samples[::2], 2 * self._stride
-        self._count += 1
-        return slope
-
-    def are_repeatable(self) -> bool:
-        """Tell whether the calls give the same in another order, as they do with no memory."""
-        samples = [each for each in self._samples[::-1] if np.all(np.isfinite(each[2]))]
-        size = np.max([np.abs(slope) for *_, slope in samples], axis=0, initial=0)
-        changes = [np.abs(bare(self.rate(t, y)) - slope) for t, y, slope in samples]
-        return all(np.all(change <= 1e-4 * size + 1e-9 * np.max(size)) for change in changes)
+    solve.mention(rate, start, _as_real(y0))
+    return solve.hidden(trajectory_of, solve, rate, start, _as_real(y0), course, is_implicit)
 
 
-def _solution(
-    calls: _Calls,
-    start: Any,
-    y0: Any,
-    times: Any,
-    states: Any,
-    success: bool,
-    **options: Any,
-) -> Callable[[Any, Any], Any]:
-    """Return a function that gives SciPy's plain values at some times their derivatives."""
-    rate = calls.rate
-    if success and times[0] == times[-1]:
-        slope = rate(start, y0)
-        return lambda t, values: (
-            values + change_in(np.transpose(y0 + np.expand_dims(t - start, -1) * slope))
-        )
-    error = NoRuleError(_UNFINISHED)
-    if success and not calls.are_repeatable():
-        error = NoRuleError(
-            "The right-hand side gives different values for the same time and state, so the "
-            "solution has no derivative.",
-            "Make random draws before solving, and put what it remembers in the state.",
-        )
-    elif success and calls.has_written:
-        error = NoRuleError(*_WRITTEN)
-    elif success:
-        try:
-            with listening(None):
-                trajectory, watch = replayed(rate, start, y0, times, states, **options)
-            watch.report()
-            if trajectory and calls.has_clamped and _strays(trajectory(times), states, **options):
-                error = NoRuleError(*_WRITTEN)
-            elif trajectory:
-                return lambda t, values: values + change_in(trajectory(t))
-        except Unfollowable as refusal:
-            error = refusal.args[0]
-    return lambda t, values: unfollowed(values, calls.inputs, error)
+def _as_real(y: Any) -> Any:
+    return np.concatenate([np.real(y), np.imag(y)]) if np.iscomplexobj(y) else y
 
 
-def _strays(found: Any, states: Any, *, rtol: Any, atol: Any, **options: Any) -> bool:
-    """Tell whether a solution is further from the solver's than its tolerance explains."""
-    allowed = 10 * (np.asarray(atol) + np.asarray(rtol) * np.max(np.abs(states), axis=1))
-    return bool(np.any(np.max(np.abs(bare(found) - states), axis=1) > allowed))
+def _as_given(y: Any, like: Any) -> Any:
+    n = y.shape[-1] // 2
+    return y[..., :n] + 1j * y[..., n:] if np.iscomplexobj(like) else y
+
+
+def _attached(trajectory: Trajectory, times: Any, states: Any) -> Any:
+    """Return SciPy's plain states at a vector of times, one in each column, with derivatives."""
+    return valued(states, np.transpose(_as_given(states_at(trajectory, times), states)))
 
 
 def _predation(t: Any, y: Any, a: Any) -> Any:
@@ -151,136 +75,9 @@ def _sampled_odeint(y0: Any, a: Any) -> Any:
     return integrate.odeint(_predation, y0, [0, 0.1], (a,), rtol=1e-13, atol=1e-13, tfirst=True)
 
 
-@composite(
-    integrate.solve_ivp,
-    needs_tape=True,
-    samples=[via(_sampled_ivp, POSITIVE(2), POSITIVE(), UNIT())],
-)
-def _solve_ivp(
-    fun: Callable[..., Any],
-    t_span: Any,
-    y0: Any,
-    method: Any = "RK45",
-    t_eval: Any = None,
-    dense_output: bool = False,
-    events: Any = None,
-    vectorized: bool = False,
-    args: Any = None,
-    **options: Any,
-) -> Any:
-    extra, y0, (start, end) = tuple(() if args is None else args), _state(y0), t_span
-    options, repeats = peeked(options), Repeats(fun, extra, events)
-
-    def function(t: Any, y: Any) -> Any:
-        return (
-            np.ravel(kernels.array(fun(t, y[:, None], *extra))) if vectorized else fun(t, y, *extra)
-        )
-
-    calls = _Calls(function, y0, start)
-    if callable(jac := options.get("jac")):
-        options["jac"] = lambda t, y: _bare_matrix(jac(t, y, *extra))
-    elif jac is not None:
-        options["jac"] = _bare_matrix(jac)
-    listed = [events] if callable(events) else list(events or ())
-    steps: list[tuple[float, np.ndarray]] = []
-
-    def note_step(t: float, y: np.ndarray) -> float:
-        steps.append((t, np.array(y)))
-        return 1.0
-
-    result = integrate.solve_ivp(
-        calls,
-        (bare(start), bare(end)),
-        bare(y0),
-        method,
-        None if t_eval is None else bare(t_eval),
-        dense_output,
-        [*(_bare_event(event, extra) for event in listed), note_step],
-        **options,
-    )
-    for name in ("t_events", "y_events"):
-        result[name] = None if events is None else result[name][:-1]
-    times, states = (np.array(each) for each in zip(*steps, strict=True))
-    if result.status == 1:  # The last step went beyond the event that ended it.
-        happened = np.concatenate(result.t_events)
-        times[-1] = happened[np.argmax(np.abs(happened - times[0]))]
-    with repeats.hidden():
-        attach = _solution(
-            calls,
-            start,
-            y0,
-            times,
-            states.T,
-            result.success,
-            stiff=result.njev > 0 and not np.iscomplexobj(y0),
-            rtol=options.get("rtol", 1e-3),
-            atol=options.get("atol", 1e-6),
-            max_step=options.get("max_step", np.inf),
-        )
-        for number, event in enumerate(listed):
-            pairs = zip(result.t_events[number], result.y_events[number], strict=True)
-            if found := [_event(event, extra, attach, t, y) for t, y in pairs]:
-                result.t_events[number] = kernels.array([t for t, _ in found])
-                result.y_events[number] = np.stack([y for _, y in found])
-                is_last = result.status == 1 and bare(found[-1][0]) == times[-1]
-                end = found[-1][0] if is_last and _setting(event, "terminal") else end
-    if result.success and t_eval is not None:
-        result.t = kernels.array(t_eval)[: len(result.t)]
-    elif result.success:  # The solver's own times count as constants.
-        result.t = kernels.array([start, *result.t[1:-1], end], float)
-    if len(result.t):
-        result.y = attach(result.t, result.y)
-    if result.sol is not None:
-        ends = kernels.array([start, end], float)
-        if not result.success:
-            ends = unfollowed(bare(ends), calls.inputs, NoRuleError(_UNFINISHED))
-        result.sol = Solution(result.sol, attach, ends)
-    return result
-
-
-class Solution(Proxy, of=[integrate.OdeSolution]):
-    """Stands for the dense output of a solve."""
-
-    ascending, n_segments = described("ascending"), described("n_segments")
-
-    def __init__(self, original: Any, attach: Callable[[Any, Any], Any], ends: Any) -> None:
-        self._original, self._attach = original, attach
-        first, last = ends if original.ascending else ends[::-1]
-        vars(self).update(t_min=valued(original.t_min, first), t_max=valued(original.t_max, last))
-
-    def __call__(self, t: Any) -> Any:
-        return self._attach(kernels.array(t), self._original(bare(t)))
-
-
-def _bare_event(event: Any, extra: tuple[Any, ...]) -> Any:
-    def on_plain_values(t: Any, y: Any) -> Any:
-        return bare(event(t, y, *extra))[()]
-
-    for name in ("terminal", "direction"):
-        setattr(on_plain_values, name, _setting(event, name))
-    return on_plain_values
-
-
-def _setting(event: Any, name: str) -> Any:
-    """Return an event's attribute. The tape's wrapper lacks those of the event's class."""
-    return getattr(event, name, getattr(getattr(event, "__wrapped__", None), name, 0))
-
-
-def _event(event: Any, extra: tuple[Any, ...], attach: Any, time: Any, state: Any) -> Any:
-    """Return the time and state of an event, which moves so that its function stays zero."""
-    moved = followed(lambda t: event(t, attach(kernels.array(t), state), *extra), time)
-    return moved, attach(kernels.array(moved), state)
-
-
-def _bare_matrix(matrix: Any) -> Any:
-    return matrix._left_behind() if isinstance(matrix, Proxy) else peeked(matrix)
-
-
-@composite(
-    integrate.odeint, needs_tape=True, samples=[via(_sampled_odeint, POSITIVE(2), POSITIVE())]
-)
+@composite(integrate.odeint, solves=True, samples=[via(_sampled_odeint, POSITIVE(2), POSITIVE())])
 def _odeint(
-    func: Callable[..., Any],
+    func: Function,
     y0: Any,
     t: Any,
     args: Any = (),
@@ -291,35 +88,174 @@ def _odeint(
     tfirst: bool = False,
     **options: Any,
 ) -> Any:
-    y0, t = np.atleast_1d(_state(y0)), kernels.array(t, float)
-    options, repeats = peeked(options), Repeats(func, args)
-    calls = _Calls(lambda t, y: func(t, y, *args) if tfirst else func(y, t, *args), y0, t[0])
-    values, report = integrate.odeint(
-        calls if tfirst else lambda y, t: calls(t, y),
-        bare(y0),
-        bare(t),
-        () if isinstance(args, tuple) else peeked(args),  # SciPy takes only a tuple.
-        Dfun=Dfun and (lambda first, second: bare(Dfun(first, second, *args))),
+    y0, times, solve = np.atleast_1d(_state(y0)), kernels.array(t, np.float64), Solve(func, args)
+    if not isinstance(args, tuple):
+        solve.needs_tape("odeint with `args` that are no tuple")
+        return solve.on_values(None, integrate.odeint, func, y0, times, args)  # It raises.
+
+    def slope(t: Any, y: Any) -> Any:
+        return kernels.array(func(t, y, *args) if tfirst else func(y, t, *args), np.float64)
+
+    def jacobian(t: Any, y: Any) -> Any:
+        return kernels.array(Dfun(t, y, *args) if tfirst else Dfun(y, t, *args), np.float64)
+
+    rate = solve.callback(slope, 0.0, y0, moving=1)
+    options["Dfun"] = None if Dfun is None else solve.callback(jacobian, 0.0, y0, moving=1)
+    values, report, course = solve.on_values(
+        (np.zeros((1, 1)), None, None),
+        ode_runs.odeint,
+        (rate, solve.may_write),
+        y0,
+        times,
         col_deriv=col_deriv,
-        full_output=True,
-        tfirst=tfirst,
         **options,
     )
-    tolerances = {
-        name: _LSODA_TOLERANCE if options.get(name) is None else options[name]
-        for name in ("rtol", "atol")
-    }
-    with repeats.hidden():
-        attach = _solution(
-            calls,
-            t[0],
-            y0,
-            bare(t),
-            values.T,
-            report["message"] == "Integration successful." or np.ptp(bare(t)) == 0,
-            stiff=np.any(report["mused"] == 2),
-            max_step=options.get("hmax") or np.inf,
-            **tolerances,
+    if solve.order:
+        trajectory = _trajectory(solve, slope, times[0], y0, course, True)
+        values = valued(values, states_at(trajectory, times))
+    return (values, report) if full_output else values
+
+
+@composite(
+    integrate.solve_ivp, solves=True, samples=[via(_sampled_ivp, POSITIVE(2), POSITIVE(), UNIT())]
+)
+def _solve_ivp(
+    fun: Function,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Any = None,
+    vectorized: bool = False,
+    args: Any = None,
+    **options: Any,
+) -> Any:
+    extra, y0 = () if args is None else tuple(args), _state(y0)
+    start, end = kernels.as_double(t_span[0]), kernels.as_double(t_span[1])
+    listed = () if events is None else (events,) if callable(events) else tuple(events)
+    solve, jac = Solve(fun, extra, listed), options.get("jac")
+
+    def slope(t: Any, y: Any) -> Any:
+        if vectorized:
+            return np.ravel(kernels.array(fun(t, y[:, None], *extra), y0.dtype))
+        return kernels.array(fun(t, y, *extra), y0.dtype)
+
+    def with_extra(function: Function) -> Function:
+        return lambda t, y: function(t, y, *extra)
+
+    rate = solve.callback(slope, start, y0, moving=1)
+    if callable(jac):
+        options["jac"] = solve.callback(with_extra(jac), start, y0, moving=1)
+    watched = [
+        (
+            solve.callback(with_extra(event), start, y0, moving=1),
+            solve.setting(event, "terminal"),
+            solve.setting(event, "direction"),
         )
-    y = np.copy(np.transpose(attach(t, values.T)), "C")
-    return (y, report) if full_output else y
+        for event in listed
+    ]
+    row, table = np.zeros(1), np.zeros((1, 1), y0.dtype)
+    report, course, t, y, last = solve.on_values(
+        (None, None, row, table, 0),
+        ode_runs.solve_ivp,
+        (rate, solve.may_write),
+        t_span,
+        y0,
+        method,
+        t_eval,
+        dense_output,
+        None if events is None else watched,
+        **options,
+    )
+    changes: dict[str, Any] = {"t": t, "y": y}
+    if events is not None:
+        changes["t_events"], changes["y_events"] = [], []
+    if solve.order:
+        is_explicit = isinstance(method, str) and method in _EXPLICIT
+        trajectory = _trajectory(solve, slope, start, y0, course, not is_explicit)
+    for number, event in enumerate(listed):
+        times, states = solve.on_values((row, table), ode_runs.occurrences, report, number, y0)
+        if solve.order:
+            times = solve.hidden(_event_times, solve, with_extra(event), trajectory, times, states)
+            states = np.transpose(_attached(trajectory, times, np.transpose(states)))
+            end = times[-1] if last == number else end
+        changes["t_events"].append(times)
+        changes["y_events"].append(states)
+    if solve.order and t_eval is not None:
+        changes["t"] = valued(t, kernels.array(t_eval, np.float64)[: len(t)])
+        changes["y"] = _attached(trajectory, changes["t"], y)
+    elif solve.order:
+        leeway = solve.hidden(solve.on_values, (0, table, 0.0), ode_runs.leeway, rate, course, t, y)
+        changes["t"], changes["y"] = _on_own_times(trajectory, (start, end), t, y, leeway)
+    if solve.order and dense_output:
+        changes["sol"] = _dense_output(solve, report, trajectory, (start, end), y0)
+    return amended(solve, report, changes)
+
+
+def _event_times(solve: Any, event: Function, trajectory: Trajectory, times: Any, states: Any) -> Any:
+    """Return the times of an event, each of which moves so that its function stays zero."""
+    moved = solve.blank(len(times))
+    for k in range(len(times)):
+
+        def residual(t: Any, k: int = k) -> Any:
+            return event(t, _attached(trajectory, np.reshape(t, 1), states[k, :, None])[:, 0])
+
+        moved[k] = followed_zero(solve, residual, times[k], 0)
+    return moved
+
+
+def _on_own_times(
+    trajectory: Trajectory, ends: Any, t: Any, y: Any, leeway: Any
+) -> tuple[Any, Any]:
+    """Return the solver's own steps. Those between the ends move in a way that is not followed."""
+    places = np.arange(len(t))
+    t = valued(t, np.where(places == 0, ends[0], ends[1] * (places == len(t) - 1)))
+    both = np.concatenate([t[None], _attached(trajectory, t, y)])
+    both = kernels.withheld(both, *leeway)
+    return np.copy(np.real(both[0])), both[1:]
+
+
+def _dense_output(solve: Any, report: Any, trajectory: Trajectory, ends: Any, y0: Any) -> Any:
+    original, lowest, highest = solve.on_values((SEALED, *ends), ode_runs.dense_output, report)
+    t_min, t_max = (ends[0], ends[1]) if trajectory.way > 0 else (ends[1], ends[0])
+    changes = {"t_min": valued(lowest, t_min), "t_max": valued(highest, t_max)}
+    return solve.shown(Dense(original, changes, trajectory, constant(y0)))
+
+
+def _interpolated(solve: Any, dense: Dense, t: Any) -> Any:
+    times, like = kernels.array(t, np.float64), dense._like
+    table = np.zeros((1, 1), like.dtype)
+    states = solve.on_values(table, ode_runs.interpolated, dense._report, times, like)
+    found = _attached(dense._trajectory, np.ravel(times), states)
+    return found if np.ndim(times) else found[:, 0]
+
+
+@dataclasses.dataclass(repr=False)
+class Dense(Amended):
+    """The dense output of a solve."""
+
+    _trajectory: Trajectory
+    _like: np.ndarray
+
+    def __call__(self, t: Any) -> Any:
+        return _interpolated(Solve(), self, t)
+
+    def _has_no_derivative(self, name: str) -> bool:
+        return name in ("ascending", "n_segments")
+
+    def _real(self) -> Any:
+        return Solution(self) if context.traces else self._report.contents
+
+
+class Solution(Proxy, of=[integrate.OdeSolution]):
+    """Stands for the dense output on the tape."""
+
+    ascending, n_segments = described("ascending"), described("n_segments")
+
+    def __init__(self, dense: Dense) -> None:
+        self._original, self._dense = dense._report.contents, dense
+        vars(self).update(dense._changes)
+
+    def __call__(self, t: Any) -> Any:
+        return rebound(_interpolated)(Solve(), self._dense, t)

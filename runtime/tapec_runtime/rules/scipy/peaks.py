@@ -10,7 +10,7 @@ from scipy import signal
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.probes import bare, unfollowed
+from tapec_runtime.rules.solving.plain_values import bare, unfollowed
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.access import peeked
 

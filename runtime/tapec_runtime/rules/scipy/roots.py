@@ -1,7 +1,4 @@
-"""Root finders: SciPy's own root, with the derivatives that the implicit function theorem gives.
-
-The function is called more often than by SciPy alone, and `repeats` hides the further calls.
-"""
+"""Root finders: SciPy's own root, with the derivatives that the implicit function theorem gives."""
 
 from __future__ import annotations
 
@@ -12,113 +9,131 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from tapec_runtime import faults, kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
-from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.proxies import valued
-from tapec_runtime.rules.scipy.probes import bare, change_in, depth, jacobian, unfollowed
+from tapec_runtime.rules.solving.reports import Amended, SEALED, amended
+from tapec_runtime.rules.solving.solves import Solve
+from tapec_runtime.rules.solving.zeros import followed_zero
 from tapec_runtime.samples import POSITIVE, via
-from tapec_runtime.tape.access import peeked
-from tapec_runtime.tape.decisions import listening
-from tapec_runtime.tape.repeats import Repeats
 
 Function = Callable[..., Any]
-# A point counts as a root if Newton's step from it is within these, relative and absolute.
-_RELATIVE, _ABSOLUTE = 1e-3, 1e-7
-# What a solver reports of the Jacobian depends on the parameters too, which is not followed.
-_BY_PRODUCTS = ("fjac", "r", "qtf", "cov_x")
+
+_BRACKETING = ("brentq", "brenth", "bisect", "ridder")
+_SLOPES = ("jac", "fprime", "fprime2")
+# The methods of `root` that hand the function a vector, whatever the shape of the start.
+_FLATTENING = ("hybr", "lm")
 
 
-def followed(residual: Function, root: Any) -> Any:
-    """Return a root of `residual`, as a function of the recorded values that `residual` reads."""
-    shape, x = np.shape(root), np.ravel(root)
-
-    def flat(y: Any) -> Any:
-        return np.ravel(as_array(residual(np.reshape(np.copy(y), shape) if shape else y[0])))
-
-    left = flat(x)
-    inverse = _inverse_jacobian(flat, x, bare(left))
-    if inverse is None:
-        cause = "The solver did not end at a simple real root, so its result has no derivative."
-        return unfollowed(np.asarray(root)[()], [left], NoRuleError(cause))
-    # Each pass leaves the value as it is, and makes one more order of derivative right.
-    for order in range(depth()):
-        x = x - inverse @ change_in(flat(x) if order else left)
-    return valued(root, x)
+def _example(name: str, given: dict[str, Any]) -> Any:
+    """Return a value of the type that a solver gives its function, and returns."""
+    if name in _BRACKETING:
+        return 0.0
+    if name in ("toms748", "root_scalar"):
+        return np.float64(0.0)
+    start = kernels.array(given["x0"])
+    if name == "fsolve" or (name == "root" and given.get("method", "hybr") in _FLATTENING):
+        return np.ravel(kernels.cast(start, np.float64))
+    start = start + np.float64(0.0)
+    return start if np.ndim(start) else np.sum(start)
 
 
-def _inverse_jacobian(function: Function, x: np.ndarray, left: np.ndarray) -> np.ndarray | None:
-    if left.shape != x.shape or np.iscomplexobj(x) or np.iscomplexobj(left):
-        return None
-    try:
-        inverse = np.linalg.inv(jacobian(function, x))
-    except np.linalg.LinAlgError:
-        return None
-    is_root = np.max(np.abs(inverse @ left)) <= _RELATIVE * np.max(np.abs(x)) + _ABSOLUTE
-    return inverse if is_root else None
+def _by_scipy(solver: Function, like: Any, /, **given: Any) -> tuple[Any, Any, int]:
+    """Return what a solver does, the root in that, and the fault if it has not converged."""
+    found = solver(**given)
+    report = found[1] if type(found) is tuple else found
+    if isinstance(report, optimize.RootResults):
+        root, has_converged = report.root, report.converged
+    elif isinstance(found, optimize.OptimizeResult):
+        root, has_converged = found.x, True  # It may fail to improve on a root that is exact.
+    else:
+        root, has_converged = found[0] if isinstance(found, tuple) else found, True
+    if type(like) is not float and np.ndim(like) == np.ndim(root):
+        root = np.asarray(root, np.result_type(like, root))[()]
+    return found, root, 0 if has_converged else faults.NO_ROOT
 
 
-def _hide_by_products(report: dict[str, Any], root: Any) -> None:
-    for name in _BY_PRODUCTS:
-        if report.get(name) is not None:
-            refusal = NoRuleError(f"A root finder's `{name}` has no derivative.")
-            report[name] = unfollowed(report[name], [root], refusal)
+def _item(found: Any, key: Any) -> Any:
+    return found[key]
 
 
-def _on_plain_values(function: Function, extra: tuple[Any, ...]) -> Function:
-    return lambda x: bare(function(x, *extra))[()]
+def _field(report: Any, name: str) -> Any:
+    return np.asarray(report[name], float)
+
+
+def _without_by_products(solve: Any, report: Any, root: Any, names: Any) -> dict[str, Any]:
+    """What a solver reports of the Jacobian depends on the parameters, which is not followed."""
+    changes = {}
+    for name, rank in names:
+        value = solve.on_values(np.zeros((1,) * rank), _field, report, name)
+        changes[name] = solve.result(value, np.sum(root) + value, faults.BY_PRODUCT)
+    return changes
+
+
+def _reported(solve: Any, name: str, given: dict[str, Any], found: Any, root: Any) -> Any:
+    """Return a solver's result, in whichever form it has, with the root in each of its places."""
+    minpacks = (("fjac", 2), ("r", 1), ("qtf", 1))
+    if name == "root_scalar":
+        return amended(solve, found, {"root": root})
+    if name == "root":
+        method = given.get("method", "hybr")
+        if method == "lm":
+            solve.needs_tape('root with method="lm"')
+            minpacks = (("fjac", 2), ("qtf", 1), ("cov_x", 2))
+        names = minpacks if method in _FLATTENING else ()
+        changes = {"x": root, **_without_by_products(solve, found, root, names)}
+        return amended(solve, found, changes)
+    if not given.get("full_output"):
+        return root
+    if name == "newton" and np.ndim(root):
+        solve.needs_tape("newton with full_output for an array")
+        if hasattr(found, "_replace"):
+            return found._replace(root=root)
+    report = solve.on_values(None, _item, found, 1)
+    if name != "fsolve":
+        return root, amended(solve, report, {"root": root})
+    report = amended(solve, report, _without_by_products(solve, report, root, minpacks))
+    return root, report, solve.on_values(0, _item, found, 2), solve.on_values("", _item, found, 3)
 
 
 def _register(solver: Function, sampled: Function) -> None:
-    signature = inspect.signature(solver)
-    first = next(iter(signature.parameters))
+    signature, name, title = inspect.signature(solver), solver.__name__, name_of(solver)
+    names = tuple(signature.parameters)
 
-    @composite(solver, needs_tape=True, samples=[via(sampled, POSITIVE())])
-    def solve(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        slopes = [given.get(name) for name in ("jac", "fprime", "fprime2")]
-        if given.get("callback") or any(each and not callable(each) for each in slopes):
-            raise NoRuleError(
-                f"{name_of(solver)} has no derivative with a callback, or with a function that "
-                "also returns its own derivative."
-            )
-        extra = given.pop("args", ())
+    def find(*args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        if given.get("callback") is not None:
+            raise NoRuleError(f"{title} has no derivative with a callback.")
+        function, extra = given[names[0]], given.pop("args", ())
         # Two solvers unpack any sequence. To the others, all but a tuple is one argument.
-        unpacks = solver is optimize.newton or solver is optimize.fixed_point
+        unpacks = name in ("newton", "fixed_point")
         extra = tuple(extra) if unpacks or isinstance(extra, tuple) else (extra,)
-        options = {
-            name: _on_plain_values(value, extra) if callable(value) else peeked(value)
-            for name, value in given.items()
-        }
-        repeats = Repeats(given[first], extra)
-        with listening(None):
-            found = solver(**options)
+        solve, x = Solve(function, extra), _example(name, given)
+        has_slopes = False
+        for slope in _SLOPES:
+            if callable(given.get(slope)):
+                given[slope] = solve.callback(_applied(given[slope], extra), x, moving=0)
+            elif given.get(slope):
+                has_slopes = True
+        given[names[0]] = solve.callback(_applied(function, extra), x, moving=0)
+        found, root, fault = solve.on_values((None, x, 0), _by_scipy, solver, x, **given)
 
         def residual(x: Any) -> Any:
-            value = given[first](x, *extra)
-            return as_array(value) - x if solver is optimize.fixed_point else value
+            value = function(x, *extra)[0] if has_slopes else function(x, *extra)
+            return kernels.array(value) - x if name == "fixed_point" else value
 
-        with repeats.hidden():
-            return _with_root(found, lambda root: followed(residual, root))
+        def follow() -> Any:
+            return followed_zero(solve, residual, root, fault or solve.fault())
+
+        solve.mention(residual, root)
+        return _reported(solve, name, given, found, solve.hidden(follow) if solve.order else root)
+
+    vars(find)["__signature__"] = signature
+    composite(solver, solves=True, samples=[via(sampled, POSITIVE())])(find)
 
 
-def _with_root(found: Any, follow: Function) -> Any:
-    """Return a solver's result, of any of their forms, with `follow` applied to each root in it."""
-    if isinstance(found, optimize.RootResults):
-        found.root = follow(found.root)
-    elif isinstance(found, optimize.OptimizeResult):
-        found.x = follow(found.x)
-        _hide_by_products(found, found.x)
-    elif isinstance(found, tuple):
-        root, report, *rest = follow(found[0]), *found[1:]
-        if isinstance(report, optimize.RootResults):
-            report.root = root
-        elif isinstance(report, dict):
-            _hide_by_products(report, root)
-        return getattr(type(found), "_make", tuple)([root, report, *rest])
-    else:
-        return follow(found)
-    return found
+def _applied(function: Function, extra: tuple[Any, ...]) -> Function:
+    return lambda x: function(x, *extra)
 
 
 def _cubic(x: Any, k: Any) -> Any:
@@ -129,7 +144,7 @@ def _bracketed(solver: Function) -> Function:
     return lambda k: solver(_cubic, 0.0, 2.0, args=(k,), xtol=1e-14)
 
 
-for _name in ("brentq", "brenth", "bisect", "ridder", "toms748"):
+for _name in (*_BRACKETING, "toms748"):
     _register(getattr(optimize, _name), _bracketed(getattr(optimize, _name)))
 _register(optimize.newton, lambda k: optimize.newton(_cubic, 1.0, args=(k,), tol=1e-12))
 _register(optimize.fsolve, lambda k: optimize.fsolve(_cubic, [1.0, 0.9], (k,), xtol=1e-12))

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.scipy.probes import bare
+from tapec_runtime.rules.solving.plain_values import bare
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.access import peeked
 

@@ -10,7 +10,7 @@ from scipy import spatial
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_reals
-from tapec_runtime.rules.scipy.probes import bare
+from tapec_runtime.rules.solving.plain_values import bare
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.access import peeked

@@ -91,6 +91,11 @@ def _snapshot(b: Builder, value: Value) -> Value:
     return b.call(np.copy, value) if isinstance(number(b, value), View) else value
 
 
+@lowers(kernels.valued)
+def _valued(b: Builder, value: Value, formula: Value) -> Value:
+    return _snapshot(b, value)
+
+
 @lowers(kernels.project)
 def _project(b: Builder, g: Value, is_complex: Value) -> Value:
     return number(b, g)

@@ -1,0 +1,167 @@
+"""Finds and factorises a Jacobian on plain values, given only its products with vectors.
+
+A large one is looked for as a sparse matrix. Columns that share no row are found by one product,
+and a last product with a random vector shows whether any entry was missed.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapec_runtime.kernels.solving import Factors, Inverse
+
+Product = Callable[[np.ndarray], np.ndarray]
+
+#: Up to this many columns, a Jacobian is dense.
+LARGEST_SMALL = 48
+# A matrix with a greater share of entries is factorised as a dense one.
+_FULLEST = 0.15
+
+
+class _Pattern(NamedTuple):
+    """Where a square matrix has entries, by columns, and a colour for each column."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    colours: np.ndarray
+
+
+# The latest patterns of any function. Each use is checked, so one that does not fit does no harm.
+_recent: collections.deque[_Pattern] = collections.deque(maxlen=4)
+
+
+class Jacobians:
+    """The Jacobians of one function at several points, which mostly have the same pattern."""
+
+    def __init__(self, n: int) -> None:
+        self._n, self._is_dense = n, n <= LARGEST_SMALL
+        self._pattern: _Pattern | None = None
+
+    def found(self, product: Product) -> Any:
+        """Return the Jacobian as an array, or as a CSC matrix that stores all of its diagonal."""
+        n = self._n
+        if self._is_dense:
+            units = (np.arange(n) == column for column in range(n))
+            return np.array([product(unit * 1.0) for unit in units]).reshape(n, n).T
+        trial = np.random.default_rng(0).uniform(1, 2, n)
+        wanted = product(trial)
+        known = [self._pattern] if self._pattern else list(_recent)
+        for pattern in (each for each in known if len(each.colours) == n):
+            if _agrees(matrix := _filled(pattern, product), trial, wanted):
+                self._pattern = pattern
+                return matrix
+        keys = _discovered(product, trial, wanted)
+        if keys is None:
+            self._is_dense = True
+            return self.found(product)
+        earlier = self._pattern.columns * n + self._pattern.rows if self._pattern else keys[:0]
+        columns, rows = np.divmod(np.unique(np.r_[keys, earlier, np.arange(n) * (n + 1)]), n)
+        self._pattern = _Pattern(rows, columns, _colours(rows, columns, n))
+        _recent.appendleft(self._pattern)
+        return _filled(self._pattern, product)
+
+
+def _matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) -> Any:
+    from scipy import sparse
+
+    return sparse.csc_array((values, rows, np.searchsorted(columns, np.arange(n + 1))), (n, n))
+
+
+def _filled(pattern: _Pattern, product: Product) -> Any:
+    rows, columns, colours = pattern
+    values, owners = np.empty(len(rows)), colours[columns]
+    order = np.argsort(owners, kind="stable")
+    for colour, own in enumerate(np.split(order, np.cumsum(np.bincount(owners))[:-1])):
+        values[own] = product((colours == colour) * 1.0)[rows[own]]
+    return _matrix(values, rows, columns, len(colours))
+
+
+def _agrees(matrix: Any, trial: np.ndarray, wanted: np.ndarray) -> bool:
+    rounding = 1e4 * np.finfo(wanted.dtype).eps * (abs(matrix) @ trial)
+    return not np.any(np.abs(matrix @ trial - wanted) > rounding)
+
+
+def _moduli(n: int) -> Iterator[int]:
+    """Yield growing primes while they save products, and then `n`."""
+    modulus = 1
+    while 12 * modulus < n:
+        yield modulus
+        larger = itertools.count(modulus * 3 // 2 + 2)
+        modulus = next(k for k in larger if all(k % d for d in range(2, math.isqrt(k) + 1)))
+    yield n
+
+
+def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    """Return `column * n + row` for each entry, or None if there are too many.
+
+    Each round moves every m-th column at once. Where just one of them reaches a row, moving each in
+    proportion to its number tells which, and moving them at random confirms that.
+    """
+    n = len(trial)
+    numbers, keys, values = np.arange(1.0, n + 1), [np.zeros(0, int)], [np.zeros(0)]
+    for modulus in _moduli(n):
+        count = 0
+        for first in range(modulus):
+            chosen = np.zeros(n)
+            chosen[first::modulus] = 1
+            rows = np.flatnonzero(sums := product(chosen))
+            columns = np.full(len(rows), first)
+            if modulus < n:
+                guesses = np.nan_to_num(product(chosen * numbers)[rows] / sums[rows], posinf=0)
+                columns = np.clip(np.rint(guesses) - 1, 0, n - 1).astype(int)
+                checks = product(chosen * trial)[rows] / sums[rows]
+                is_sure = (np.abs(checks - trial[columns]) < 1e-10) & (chosen[columns] == 1)
+                rows, columns = rows[is_sure], columns[is_sure]
+            keys.append(columns * n + rows)
+            values.append(sums[rows])
+            if (count := count + len(rows)) > _FULLEST * n * n:
+                return None
+        distinct, places = np.unique(np.concatenate(keys), return_index=True)
+        keys, values = [distinct], [np.concatenate(values)[places]]
+        if _agrees(_matrix(values[0], distinct % n, distinct // n, n), trial, wanted):
+            break
+    return keys[0]
+
+
+def _colours(rows: np.ndarray, columns: np.ndarray, n: int) -> np.ndarray:
+    """Return a colour for each column, so that no row has two entries of one colour."""
+    longest = int(np.max(np.bincount(rows)))
+    if longest > n // 8:
+        return np.arange(n)
+    for modulus in range(longest, min(2 * longest, 64) + 1):  # As suits a band or a grid.
+        if np.max(np.bincount(rows * modulus + columns % modulus)) == 1:
+            return np.arange(n) % modulus
+    taken, colours = [0] * n, np.empty(n, int)  # Each row's colours are the bits of an integer.
+    for column, own in enumerate(np.split(rows, np.searchsorted(columns, np.arange(1, n)))):
+        reached, used = own.tolist(), 0
+        for row in reached:
+            used |= taken[row]
+        free = ~used & (used + 1)
+        colours[column] = free.bit_length() - 1
+        for row in reached:
+            taken[row] |= free
+    return colours
+
+
+class _Sparse:
+    def __init__(self, matrix: Any) -> None:
+        from scipy.sparse import linalg
+
+        self._factors = linalg.splu(matrix)
+
+    def solve(self, b: Any, transposed: bool) -> Any:
+        return self._factors.solve(b, "T" if transposed else "N")
+
+
+def factorised(matrix: Any) -> Factors | None:
+    """Return the factors of what `Jacobians` has found, or None if it is singular."""
+    with contextlib.suppress(np.linalg.LinAlgError, RuntimeError):
+        return Inverse(np.linalg.inv(matrix)) if isinstance(matrix, np.ndarray) else _Sparse(matrix)
+    return None

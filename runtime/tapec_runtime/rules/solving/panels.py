@@ -1,0 +1,194 @@
+"""An integral by Gauss's rule, on panels that suit its derivatives too.
+
+The interval is mapped to that from 0 to 1, so the limits are inputs of the integrand like any
+other. A panel ends at each switch, and that edge moves as the switch does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tapec_runtime import faults
+from tapec_runtime.kernels import as_double, valued
+from tapec_runtime.rules.solving.jumps import (
+    Crossing,
+    Instruments,
+    Stretch,
+    Unfollowable,
+    Watch,
+    instruments_for,
+)
+from tapec_runtime.rules.solving.probes import blocks_for, probed
+from tapec_runtime.rules.solving.switches import margins_of
+
+Function = Callable[..., Any]
+
+# Each node of Gauss's rule from 0 to 1, with its weight.
+_RULE = (np.column_stack(np.polynomial.legendre.leggauss(15)) + np.array([1, 0])) / 2
+_MOST_PANELS, _DEEPEST = 4000, 600
+# Derivatives are never found more loosely than the first, or more tightly than the second.
+_LOOSEST, _TIGHTEST = 1e-9, 1e-13
+# Next to a singular end, floats may allow no panel that is narrow enough. This much is then enough.
+_TOLERABLE = 1e-6
+# Switches are looked for this near to an end. At the end itself the integrand may not exist.
+_EDGE = 1e-9
+_STILL = Stretch(np.float64(0.0), np.float64(1.0), np.zeros((1, 1)))
+
+
+class Guide(NamedTuple):
+    """What the library's own integration has shown."""
+
+    value: float
+    #: How far from that the integral may be.
+    allowed: float
+    #: Places at which panels should end from the start.
+    breaks: list[float]
+
+
+def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, guide: Any) -> Any:
+    """Return a formula for an integral, and its fault. It must be `hidden`."""
+    integrand, origin = on_unit_interval(function, a, b), np.zeros(1)
+
+    def rate(s: Any, y: Any) -> Any:
+        return np.reshape(integrand(s), 1)
+
+    def refined(edges: Any, tolerance: float, offset: float) -> Any:
+        return _refined(probed(solve, rate), blocks_for(solve.order), edges, tolerance, offset)
+
+    decides = solve.decides(True, rate, np.float64(0.5), origin)
+    edges, margins, speeds, fault = solve.on_values(
+        (origin, np.zeros(1, np.int64), origin, 0),
+        _planned,
+        solve.outlined(refined, origin, 0.0, 0.0),
+        instruments_for(solve, True, rate, origin) if decides else None,
+        (a, b, tolerance, solve.order, solve.fault()),
+        guide,
+    )
+    low, total = np.float64(0.0), np.float64(0.0)
+    for k in range(1, len(edges)):
+        high = edges[k]
+        if decides and margins[k]:
+            for _ in range(solve.order):
+                margin = margins_of(solve, True, rate, high, origin)[margins[k]]
+                high = valued(edges[k], high - margin / speeds[k])
+        for node, weight in _RULE:
+            total = total + (high - low) * weight * integrand(low + (high - low) * node)
+        low = high
+    return total, fault
+
+
+def on_unit_interval(function: Function, a: Any, b: Any) -> Function:
+    """Return the function of `s` whose integral from 0 to 1 is that of `function` from a to b."""
+    is_from_afar, is_to_afar = np.isinf(a), np.isinf(b)
+    way = np.sign(b) if is_to_afar else -np.sign(a)
+
+    def integrand(s: Any) -> Any:
+        if is_from_afar and is_to_afar:
+            x, stretching = way * (1 / (1 - s) - 1 / s), way * (1 / (1 - s) ** 2 + 1 / s**2)
+        elif is_from_afar or is_to_afar:
+            x = a + way * (1 / s - 1) if is_to_afar else b - way * (1 / s - 1)
+            stretching = way / s**2
+        else:
+            x, stretching = a + (b - a) * s, as_double(b - a)
+        return stretching * as_double(function(x))
+
+    return integrand
+
+
+def _on_unit_scale(x: np.ndarray, a: float, b: float) -> np.ndarray:
+    if np.isinf(a) and np.isinf(b):
+        return 2 / (2 - np.sign(b) * x + np.hypot(x, 2))
+    if np.isinf(a) or np.isinf(b):
+        return 1 / (1 + np.abs(x - (a if np.isinf(b) else b)))
+    return (x - a) / (b - a)
+
+
+def _refined(rate: Function, blocks: int, edges: Any, tolerance: float, offset: float) -> Any:
+    """Halve panels until each agrees with its halves. Returns the edges, the sums and their scale.
+
+    Floats tell points apart only relative to their distance from `-offset`. If no panels will do,
+    the last edge is short of 1.
+    """
+    found, pending = np.zeros(_MOST_PANELS + 1), np.zeros(len(edges) + _DEEPEST)
+    count, waiting, low = 1, len(edges) - 1, np.float64(0.0)
+    pending[:waiting] = edges[:0:-1]
+    total, scale, origin = np.zeros(blocks), np.zeros(blocks), np.zeros(blocks)
+    while waiting and count <= _MOST_PANELS:
+        high = pending[waiting - 1]
+        sums, sizes = np.zeros((3, blocks)), np.zeros(blocks)
+        for part in range(len(sums)):
+            width = high - low if part == 0 else (high - low) / 2
+            start = high - width if part == 2 else low
+            for node, weight in _RULE:
+                terms = width * weight * rate(start + width * node, origin)
+                sums[part] += terms
+                sizes += np.abs(terms) / 2
+        scale = np.maximum(scale, np.maximum(sizes, np.abs(total)))
+        # A probe that is next to nothing may be all rounding error.
+        allowed = np.maximum(scale, 1e-6 * scale[0]) + 1e-300
+        error = np.max(np.abs(sums[1] + sums[2] - sums[0]) / allowed)
+        is_narrowest = high - low < 4e-13 * (high + offset) or waiting == len(pending)
+        if error <= tolerance or (is_narrowest and error <= _TOLERABLE):
+            found[count], total = high, total + sums[0]
+            count, waiting, low = count + 1, waiting - 1, high
+        elif is_narrowest or error != error:
+            break
+        else:
+            pending[waiting] = (low + high) / 2
+            waiting += 1
+    return np.copy(found[:count]), total[0], scale[0]
+
+
+@np.errstate(all="ignore")
+def _planned(refined: Function, instruments: Instruments | None, settings: Any, guide: Any) -> Any:
+    """Return the panels' edges, the margin and the speed by which each moves, and the fault."""
+    a, b, tolerance, order, fault = settings
+    tolerance = min(max(float(tolerance), _TIGHTEST), _LOOSEST)
+    offset = float(abs(a / (b - a))) if 0 < abs(b - a) < np.inf else 0.0
+    edges, crossings = np.array([0.0, 1.0]), dict[float, Crossing]()
+    if guide and guide.breaks and a != b:
+        inner = _on_unit_scale(np.array(guide.breaks, float), a, b)
+        edges = np.unique([0.0, *inner[(inner > _EDGE) & (inner < 1 - _EDGE)], 1.0])
+    try:
+        if not fault:
+            watch = instruments and Watch(instruments, (0.0, 1.0), 1.0, order)
+            edges = _cut(watch, edges, crossings) if watch else edges
+            while True:
+                given = len(edges)
+                edges, total, scale = refined(edges, tolerance, offset)
+                cut = _cut(watch, edges, crossings) if watch and len(edges) > given else edges
+                if cut is edges or edges[-1] < 1:
+                    break
+                edges = cut
+            is_off = guide and not abs(total - guide.value) <= guide.allowed + 1e-5 * scale
+            fault = faults.DIVERGENT if edges[-1] < 1 or is_off else watch.fault if watch else 0
+    except Unfollowable as refusal:
+        fault = refusal.args[0]
+    if fault and fault != faults.UNFOLLOWED_KINK:
+        edges, crossings = np.array([0.0, 1.0]), {}
+    margins, speeds = np.zeros(len(edges), np.int64), np.ones(len(edges))
+    for place, crossing in crossings.items():
+        at = np.searchsorted(edges, place)
+        margins[at], speeds[at] = crossing.margin, crossing.speed
+    return edges, margins, speeds, fault
+
+
+def _cut(watch: Watch, edges: np.ndarray, crossings: dict[float, Crossing]) -> np.ndarray:
+    """Add the switches to `crossings`, and return the edges with any new ones among them."""
+    found, low = [], _EDGE
+    watch.begin(low, _STILL.coefficients[0])
+    for high in np.clip(edges[1:], _EDGE, 1 - _EDGE).tolist():
+        looks = 8 + int(64 * (high - low))
+        while crossing := watch.advance(_STILL, low, high, looks, _STILL, len(found) < 200):
+            low = crossing.after.t
+            if not any(abs(low - each) < 1e-11 for each in crossings):
+                found.append(crossing.before.t)
+                crossings[crossing.before.t] = crossing
+        low = max(low, high)
+    if not found:
+        return edges
+    is_apart = np.abs(edges[:, None] - found).min(axis=1) > 1e-11
+    return np.unique([*edges[is_apart], *found])

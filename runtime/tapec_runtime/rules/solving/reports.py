@@ -1,0 +1,83 @@
+"""A solver's report of its work, such as an `OptimizeResult`, with active values in some fields.
+
+The tape sets the fields of the library's own object. Compiled code keeps them beside it, and makes
+the real object only where it leaves that code.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import operator
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime import nests
+from tapec_runtime.dispatch import Sealed, Transient
+from tapec_runtime.rules.solving.solves import Solve
+
+SEALED = Sealed(None)
+
+
+@dataclasses.dataclass(repr=False)
+class Amended(Transient):
+    _report: Sealed
+    _changes: dict[str, Any]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """That it has this makes the compiler refuse to answer `isinstance` for it."""
+        return type(self)
+
+    def _has_no_derivative(self, name: str) -> bool:
+        """Tell whether the library's own attribute will do. A method could reach any field."""
+        return not hasattr(dict, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._changes:
+            return self._changes[name]
+        if not self._has_no_derivative(name):
+            Solve().needs_tape("This use of a solver's result")
+        return getattr(self._report.contents, name)
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):  # As when it is iterated over.
+            Solve().needs_tape("This use of a solver's result")
+        return self._changes[name] if name in self._changes else self._report.contents[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            Solve().needs_tape("A change to a solver's result")
+        object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return repr(self._real())
+
+    def _real(self) -> Any:
+        report = copy.copy(self._report.contents)
+        for name, value in self._changes.items():
+            report[name] = _unless_empty(made_real(value), report[name])
+        return report
+
+
+def amended(solve: Any, report: Any, changes: dict[str, Any]) -> Any:
+    """Return a library's report as the user's code gets it."""
+    return solve.shown(Amended(solve.on_values(SEALED, Sealed, report), changes))
+
+
+def _unless_empty(new: Any, old: Any) -> Any:
+    """A library may give an empty result another shape or class than a full one."""
+    if type(new) is list:
+        return list(map(_unless_empty, new, old))
+    return old if isinstance(old, np.ndarray | list) and not np.size(old) else new
+
+
+def made_real(nest: Any) -> Any:
+    """Return a result with the real report in place of each `Amended`."""
+    if issubclass(type(nest), Amended):
+        return nest._real()
+    parts = nests.children(nest) or {}
+    real = [made_real(part) for part in parts.values()]
+    is_same = all(map(operator.is_, real, parts.values()))
+    return nest if is_same else nests.build(type(nest), parts, real)

@@ -1,0 +1,80 @@
+"""Gives a function's zero its derivatives, by the implicit function theorem.
+
+The zero takes chord steps, `x - J⁻¹ f(x)`, in which the Jacobian is a constant. A step keeps the
+value, and makes one more order of derivatives exact.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapec_runtime import faults, kernels
+from tapec_runtime.kernels import constant, solved, valued
+from tapec_runtime.kernels.solving import Factors
+from tapec_runtime.rules.solving.jacobians import Jacobians, factorised
+
+Function = Callable[..., Any]
+
+# A point counts as a zero if Newton's step from it is within these, relative and absolute.
+_RELATIVE, _ABSOLUTE = 1e-3, 1e-7
+
+
+def followed_zero(solve: Any, residual: Function, zero: Any, fault: int) -> Any:
+    """Return a plain zero of `residual` as a function of the active values that that reads."""
+    if np.iscomplexobj(zero):
+        return solve.result(zero, np.sum(kernels.array(residual(zero))) + zero, faults.NO_ROOT)
+    if np.ndim(zero) == 0:
+        return _of_one_unknown(solve, residual, zero, fault)
+
+    def flat(x: Any) -> Any:
+        given = np.copy(x) if np.ndim(zero) == 1 else np.reshape(np.copy(x), np.shape(zero))
+        return np.ravel(kernels.array(residual(given), np.float64))
+
+    def product(x: Any, v: Any) -> Any:
+        value, tangent = solve.pushed(flat, (x,), (v,))
+        return constant(value), constant(tangent)
+
+    x = start = np.ravel(zero)
+    factors, found = solve.on_values((None, 0), _factors, solve.outlined(product, x, x), x)
+    for _ in range(solve.order):
+        x = valued(start, x - solved(flat(x), factors, 0))
+    return solve.result(zero, np.reshape(x, np.shape(zero)), fault or found)
+
+
+def _of_one_unknown(solve: Any, residual: Function, zero: Any, fault: int) -> Any:
+    def scalar(x: Any) -> Any:
+        return kernels.as_double(residual(x))
+
+    x = start = kernels.as_double(zero)
+    left, slope = solve.pushed(scalar, (x,), (1.0,))
+    left, slope = constant(left), constant(slope)
+    reach = abs(slope) * (_RELATIVE * abs(start) + _ABSOLUTE)
+    is_simple = 0 < abs(slope) < np.inf and abs(left) <= reach
+    gain = 1 / slope if is_simple else np.float64(0.0)
+    for _ in range(solve.order):
+        x = valued(start, x - gain * scalar(x))
+    return solve.result(zero, x, fault or (0 if is_simple else faults.NO_ROOT))
+
+
+class _Nothing:
+    """Stands for the factors of a matrix that has none."""
+
+    def __init__(self, equations: int, unknowns: int) -> None:
+        self._sizes = unknowns, equations
+
+    def solve(self, b: Any, transposed: bool) -> Any:
+        return np.zeros(self._sizes[transposed])
+
+
+@np.errstate(all="ignore")
+def _factors(product: Function, x: np.ndarray) -> tuple[list[Factors], int]:
+    left = product(x, x)[0]
+    matrix = Jacobians(len(x)).found(lambda v: product(x, v)[1]) if len(left) == len(x) else None
+    if matrix is not None and (factors := factorised(matrix)):
+        distance = np.abs(factors.solve(left, False)).max(initial=0)
+        if distance <= _RELATIVE * np.abs(x).max(initial=0) + _ABSOLUTE:
+            return [factors], 0
+    return [_Nothing(len(left), len(x))], faults.NO_ROOT
