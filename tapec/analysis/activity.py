@@ -30,6 +30,7 @@ from tapec.ir.nodes import (
     Statement,
     Store,
     Var,
+    Watch,
     variables_in,
 )
 from tapec.ir.program import Program
@@ -107,10 +108,14 @@ class Activity:
 
     def obstacles(self) -> list[Obstacle]:
         """Return, in program order, all that stands in the way of a right derivative."""
-        found = []
+        found, ends = [], list[type]()
         for statement in self._aliases.def_use.statements:
-            error = self._error_in(statement)
-            if error:
+            if isinstance(statement, Watch):
+                ends.append(statement.end)
+            elif isinstance(statement, InnerEnd):
+                ends.pop()
+            # An outlined function is run for its value alone.
+            elif ends[-1:] != [Outline] and (error := self._error_in(statement)):
                 found.append(Obstacle(statement, error))
         return found
 

@@ -121,7 +121,8 @@ def _callee_for(
     """Return the code for a call, its inputs, and whether it has only now been compiled."""
     with compiling:
         # A solver is compiled for each function that it is given, however many those are.
-        owner = call[1][0] if call[1] and "is_keyed_on_argument" in vars(call[0]) else call[0]
+        is_solver = "solves" in vars(call[0])
+        owner = call[1][0] if call[1] and is_solver else call[0]
         known = _specialisations.setdefault(getattr(owner, "__code__", call[0].__code__), [])
         for callee in known:
             is_outgrown = (
@@ -132,7 +133,7 @@ def _callee_for(
                 return callee, inputs, False
         if len(known) >= _MOST_SPECIALISATIONS:
             raise CompileError(f"{call[0].__name__} is called in too many different ways.")
-        assumptions = Assumptions(no_errors=False, still_tables=False)
+        assumptions = Assumptions(no_errors=False, still_tables=is_solver)
         request = Request(
             *call, layers, assumptions=assumptions, probes=probes, allowance=allowance
         )

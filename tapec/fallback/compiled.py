@@ -117,7 +117,7 @@ def solver_or(route: Function, solver: Function) -> Function:
             session.paths[id(code)] = Path(code, "compiled", compiled=session.latest)
         return route(*args, **kwargs) if found is DECLINED else found
 
-    vars(solve)["is_keyed_on_argument"] = True
+    vars(solve)["solves"] = True
     return call
 
 

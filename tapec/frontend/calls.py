@@ -43,6 +43,7 @@ from tapec.frontend import (
     source,
     statements,
     tables,
+    twins,
 )
 from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
@@ -68,7 +69,7 @@ def call(
 ) -> Value:
     """Trace `callee(*args, **kwargs)`."""
     kwargs = kwargs or {}
-    match callee := operands.not_none(t, callee):
+    match callee := twins.opened(t, operands.not_none(t, callee)):
         case Partial(function, first, keywords):
             return call(t, function, binding.completed(t, first, args), keywords | kwargs)
         case Closure():
@@ -142,11 +143,12 @@ def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
         # A method of what a rule made, such as a frozen distribution, is part of that rule.
         receiver = args[0] if args else None
         return t.in_library or (
-            isinstance(receiver, Ref) and receiver.kind.__module__ == function.__module__
+            isinstance(receiver, Ref)
+            and any(base.__module__ == function.__module__ for base in receiver.kind.__mro__)
         )
     # SciPy's dispatch among array libraries never compiles, and finding that out takes minutes.
     dispatches = "array_namespace" in function.__code__.co_names
-    return t.site in t.facts.active and not dispatches
+    return t.is_active_here and not dispatches
 
 
 def _has_custom_gradient(t: Tracer, callee: Var) -> bool:

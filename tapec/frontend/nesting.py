@@ -60,7 +60,7 @@ def opened(t: Tracer, callee: Var) -> Partial | None:
     """Return an outside `grad(f)` as `transformed` would, if an active value reaches its call."""
     externals = t.externals
     external = externals.variables.get(callee)
-    if not external or t.site not in t.facts.active:
+    if not external or not t.is_active_here:
         return None
     example = external.example
     if packages.package_of(type(example)) != "tapec" or getattr(example, "_name", "") not in _NAMES:
@@ -77,7 +77,7 @@ def call(t: Tracer, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
     def unopened(reason: CompileError | None = None) -> Value:
         return opaque.call(t, Const(applied), args, kwargs, reason)
 
-    if t.site not in t.facts.active:
+    if not t.is_active_here:
         return unopened()
     return t.either(lambda: _inlined(t, args, kwargs), unopened)
 

@@ -34,6 +34,7 @@ from tapec.frontend import (
     outside,
     prelude,
     tables,
+    twins,
 )
 from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import Closure, Fixed, Maybe, Partial, Ref, Value, may_be_unbound
@@ -112,7 +113,7 @@ def holds_instance(t: Tracer, value: Value) -> bool:
 
 def method(t: Tracer, holder: Value, name: str) -> Value:
     """Trace `holder.name` where it is about to be called."""
-    holder = operands.not_none(t, holder, AttributeError)
+    holder = twins.opened(t, operands.not_none(t, holder, AttributeError), name)
     if hasattr(np.ndarray, name):
         holder = labelled.as_plain(t, holder)
     if isinstance(holder, Var) and (
@@ -130,7 +131,7 @@ def _is_unforeseen(holder: Var | Const, name: str) -> bool:
 
 def attribute(t: Tracer, holder: Value, name: str) -> Value:
     """Trace `holder.name`."""
-    holder = operands.not_none(t, holder, AttributeError)
+    holder = twins.opened(t, operands.not_none(t, holder, AttributeError), name)
     is_substitute = isinstance(holder, Ref) and classes.may_disguise(holder.kind)
     if name == "__class__" and not (is_substitute or may_disguise(holder)):
         return calls.call(t, Const(type), [holder])

@@ -19,6 +19,7 @@ from tapec.frontend import (
     outside,
     overloading,
     prelude,
+    twins,
 )
 from tapec.frontend.symbols import BINARY, COMPARISONS, UNARY, function_of
 from tapec.frontend.tracer import Tracer
@@ -29,7 +30,7 @@ from tapec_runtime.errors import EscapeError
 
 
 def unary(t: Tracer, op: type, value: Value) -> Value:
-    value = operands.not_none(t, value)
+    value = twins.opened(t, operands.not_none(t, value))
     if (result := objects.special(t, value, f"__{UNARY[op]}__")) is not None:
         return result
     if containers.is_list(value) or is_tuple(value):
@@ -47,7 +48,7 @@ def negation(t: Tracer, condition: Operand) -> Operand:
 
 def binary(t: Tracer, op: type, left: Value, right: Value) -> Value:
     name = BINARY[op]
-    left, right = operands.not_none(t, left), operands.not_none(t, right)
+    left, right = (twins.opened(t, operands.not_none(t, side)) for side in (left, right))
     if (result := overloading.binary(t, name, f"r{name}", left, right)) is not None:
         return result
     if (result := containers.combine(t, name, left, right)) is not None:

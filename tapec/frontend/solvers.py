@@ -65,7 +65,8 @@ def expand(
 
     def inlined() -> Value:
         try:
-            result = calls.inline(t, Const(rule.body), args, kwargs)
+            with _in_callback(t, True):
+                result = calls.inline(t, Const(rule.body), args, kwargs)
         except Unreachable:
             t.refuse(f"The compiler cannot follow this call of {registry.name_of(function)}.")
         if _order_at(t, site) and site not in t.facts.active:
@@ -117,6 +118,15 @@ def _heard_by(t: Tracer, listener: Any) -> Iterator[None]:
         t.listener = outer
 
 
+@contextlib.contextmanager
+def _in_callback(t: Tracer, is_in_callback: bool) -> Iterator[None]:
+    outer, t.in_callback = t.in_callback, is_in_callback
+    try:
+        yield
+    finally:
+        t.in_callback = outer
+
+
 def _type_like(t: Tracer, example: Value) -> types.Type:
     if isinstance(example, Fixed) and is_tuple(example):
         return types.Tuple(tuple(_type_like(t, each) for each in example.items), example.kind)
@@ -163,11 +173,12 @@ def _outlined(t: Tracer, solve: Ref, function: Value, *examples: Value) -> Value
 
 @_method
 def _callback(
-    t: Tracer, solve: Ref, function: Value, *examples: Value, moving: Value = NONE
+    t: Tracer, solve: Ref, function: Value, *examples: Value, moving: Value = NONE, aids: Value = FALSE
 ) -> Value:
     """Outline one of the user's functions, which must do nothing but compute."""
     before = dict(t.heap)
-    made, parameters, body = _outline(t, "callback", function, examples)
+    with _in_callback(t, not is_constant(aids, True)):
+        made, parameters, body = _outline(t, "callback", function, examples)
     program = enclosed(body, parameters)
     aliases = Aliases(program, DefUse(program.function))
     written = [each for each in program.inputs if aliases.is_written(each)]

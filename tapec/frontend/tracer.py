@@ -151,6 +151,8 @@ class Tracer(Builder):
         self.order, self.relies_on_order = 1, False
         #: The statements of each solver's call that no active value is yet known to reach.
         self.plain_solves: list[tuple[Site, list[Statement]]] = []
+        #: The code is that of a function which a solver's rule differentiates.
+        self.in_callback = False
         #: Hears of each call, while a solver's rule lists the decisions of its callback.
         self.listener: Callable[[Any, Sequence[Operand], dict[str, Operand], Var], None] | None
         self.listener = None
@@ -185,7 +187,12 @@ class Tracer(Builder):
     @property
     def reached_by_active(self) -> bool:
         """An active value is known to reach the current call, or may inside a rule."""
-        return self.in_library or self.span.derived or self.site in self.facts.active
+        return self.in_library or self.span.derived or self.is_active_here
+
+    @property
+    def is_active_here(self) -> bool:
+        """An active value is known to reach the current call, or may in a solver's callback."""
+        return self.in_callback or self.site in self.facts.active
 
     @property
     def may_restart(self) -> bool:

@@ -8,11 +8,11 @@ _FAMILIES = {
     "fft": ("fft",),
     "stats": ("univariate", "multivariate"),
     "spatial": ("distances", "searches", "rotations"),
-    "interpolate": ("interpolate", "tables", "grids"),
+    "interpolate": ("interpolate", "tables", "grids", "curve_twin"),
     "ndimage": ("ndimage",),
     "optimize": ("roots", "assignments"),
     "signal": ("signal", "peaks"),
-    "sparse": ("sparse", "iterative"),
+    "sparse": ("sparse", "sparse_twin", "iterative"),
     "integrate": ("quadrature", "ode", "quad"),
 }
 

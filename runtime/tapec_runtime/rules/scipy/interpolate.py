@@ -1,17 +1,17 @@
 """Rules for the splines of `scipy.interpolate`, in the point and in the values but not the knots.
 
-An interpolating spline is linear in its values, so its derivatives are those of a constant spline
-through the identity matrix, times those values. Its own value is SciPy's.
+An interpolating spline's coefficients solve a banded system in its values, and each point reads
+only a few of them. That gives the derivatives, in linear time. The spline's own value is SciPy's.
 """
 
 from __future__ import annotations
 
 import math
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import interpolate
+from scipy import interpolate, sparse
 from scipy.interpolate import BPoly, BSpline, PPoly
 
 from tapec_runtime import kernels
@@ -20,6 +20,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
+from tapec_runtime.rules.solving.jacobians import SparseFactors
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 from tapec_runtime.tape.access import peeked
 
@@ -40,19 +41,6 @@ def _spline_value(g: Any, ans: Any, spline: Any, x: Any, nu: int) -> Any:
     others = tuple(range(np.ndim(x), np.ndim(ans)))
     slopes = spline_value(spline, x, nu + 1)
     return kernels.absorb(np.sum(g * slopes, axis=others), np.any(g != 0, axis=others))
-
-
-@primitive
-def spline_integral(spline: Any, a: Any, b: Any) -> Any:
-    return spline.integrate(float(a), float(b))
-
-
-@adjoint(spline_integral, "a", "b", samples=[case(_BASIS, POSITIVE(), POSITIVE())])
-def _spline_integral(g: Any, ans: Any, spline: Any, a: Any, b: Any) -> Any:
-    low, high = spline_value(spline, a, 0), spline_value(spline, b, 0)
-    # Where it is not extrapolated, a spline is NaN, and adds nothing to an integral.
-    low, high = np.where(np.isnan(low), 0.0, low), np.where(np.isnan(high), 0.0, high)
-    return -np.sum(g * low), np.sum(g * high)
 
 
 # The latest copy of each living array, by its `id`.
@@ -94,12 +82,62 @@ def along(found: Any, rank: int, axis: int) -> Any:
     return np.moveaxis(found, places, tuple(axis + k for k in places)) if axis else found
 
 
+class Coefficients(NamedTuple):
+    """A B-spline whose coefficients, along the first axis of `c`, may carry a derivative."""
+
+    t: np.ndarray
+    c: Any
+    k: int
+
+    @staticmethod
+    def through(x: np.ndarray, y: Any, k: int, t: Any = None, ends: Any = None) -> Coefficients:
+        """Return the spline that `make_interp_spline` makes."""
+        t = interpolate.make_interp_spline(x, np.zeros(len(x)), k, t, ends).t
+        if k < 2 and len(t) == len(x) + k + 1:
+            return Coefficients(t, y, k)
+        blank, order = Coefficients(t, None, k), {"natural": 2, "clamped": 1}.get(ends)
+        conditions = [blank._basis(x, 0, True), *[blank._basis(x[[0, -1]], order, True)] * bool(order)]
+        columns, weights = (np.concatenate(each) for each in zip(*conditions, strict=True))
+        starts = np.arange(0, weights.size + 1, k + 1)
+        matrix = sparse.csr_array((weights.ravel(), columns.ravel(), starts)).tocsc()
+        padded = np.concatenate([y, np.zeros((len(weights) - len(x), *np.shape(y)[1:]))])
+        return Coefficients(t, kernels.solved(padded, [SparseFactors(matrix)], 0), k)
+
+    def _basis(self, x: Any, nu: int, extrapolate: Any) -> tuple[np.ndarray, Any]:
+        """Return which coefficients each point reads, and their weights, along a last axis.
+
+        Every (k + 1)-th basis function is added up, since a point meets just one of those.
+        """
+        t, k = self.t, self.k
+        count, colours, at = len(t) - k - 1, np.arange(k + 1), np.asarray(peeked(x), float)
+        sums = BSpline.construct_fast(t, np.eye(k + 1)[np.arange(count) % (k + 1)], k, extrapolate)
+        at = t[k] + (at - t[k]) % (t[count] - t[k]) if extrapolate == "periodic" else at
+        first = np.clip(np.searchsorted(t, at, "right") - 1, k, count - 1)[..., None] - k
+        return first + (colours - first) % (k + 1), spline_value(sums, x, nu)
+
+    def at(self, x: Any, nu: int, extrapolate: Any) -> Any:
+        columns, weights = self._basis(x, nu, extrapolate)
+        trailing = (..., *[None] * (np.ndim(self.c) - 1))
+        return np.sum(weights[trailing] * self.c[columns], axis=np.ndim(x))
+
+    def derivative(self, nu: int) -> Coefficients:
+        t, c, k = self
+        trailing = (..., *[None] * (np.ndim(c) - 1))
+        if nu > 0 and k:
+            slopes = k * np.diff(c, axis=0) / (t[k + 1 : -1] - t[1 : -k - 1])[trailing]
+            return Coefficients(t[1:-1], slopes, k - 1).derivative(nu - 1)
+        if nu < 0:
+            areas = np.cumsum(c * (t[k + 1 :] - t[: -k - 1])[trailing], axis=0) / (k + 1)
+            areas = np.concatenate([np.zeros_like(c[:1]), areas])
+            return Coefficients(np.r_[t[0], t, t[-1]], areas, k + 1).derivative(nu + 1)
+        return Coefficients(t, 0 * c, k) if nu else self
+
+
 def _in_coefficients(spline: Any, x: Any, nu: int, extrapolate: Any) -> Any:
     """Return a formula for a spline whose coefficients carry a derivative."""
     knots, c = _parts(spline)
     if isinstance(spline, BSpline):
-        basis = BSpline(np.copy(_knots(knots)), np.eye(len(c)), spline.k, extrapolate)
-        return np.tensordot(spline_value(basis, x, nu), c, 1)
+        return Coefficients(np.copy(_knots(knots)), c, spline.k).at(x, nu, extrapolate)
     if not isinstance(spline, PPoly):
         raise NoRuleError(f"A {type(spline).__name__} has no derivative in its coefficients.")
     if extrapolate == "periodic":
@@ -185,30 +223,34 @@ class Spline(Proxy, of=[PPoly, BSpline]):
     axis, extrapolate, k = described("axis"), described("extrapolate"), described("k")
     x, t = described("x"), described("t")
 
-    def __init__(self, original: Any, basis: Any, values: Any) -> None:
-        """`values` has the knots along its first axis."""
-        self._original, self._basis, self._values = original, basis, values
-
-    def _basis_for(self, extrapolate: Any) -> Any:
-        return unchanging(self._basis, self.extrapolate if extrapolate is None else extrapolate)
+    def __init__(self, original: Any, coefficients: Coefficients) -> None:
+        self._original, self._coefficients = original, coefficients
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         x = as_reals(x)
         value = self._original(peeked(x), nu, extrapolate)
-        found = np.tensordot(spline_value(self._basis_for(extrapolate), x, nu), self._values, 1)
+        found = self._coefficients.at(x, nu, self.extrapolate if extrapolate is None else extrapolate)
         return valued(value, along(found, np.ndim(x), self.axis))
 
     def derivative(self, nu: int = 1) -> Spline:
-        return Spline(self._original.derivative(nu), self._basis.derivative(nu), self._values)
+        return Spline(self._original.derivative(nu), self._coefficients.derivative(nu))
 
     def antiderivative(self, nu: int = 1) -> Spline:
-        original = self._original.antiderivative(nu)
-        return Spline(original, self._basis.antiderivative(nu), self._values)
+        return Spline(self._original.antiderivative(nu), self._coefficients.derivative(-nu))
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         value = self._original.integrate(peeked(a), peeked(b), extrapolate)
-        weights = spline_integral(self._basis_for(extrapolate), a, b)
-        return valued(value, np.tensordot(weights, self._values, 1))
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        (t, _, k), area = self._coefficients, self._coefficients.derivative(-1)
+        low, high, ends, periods = t[k], t[-k - 1], kernels.array([a, b], float), 0.0
+        if extrapolate == "periodic":
+            turns = np.floor((peeked(ends) - low) / (high - low))
+            ends, whole = ends - turns * (high - low), area.at(t[[k, -k - 1]], 0, True)
+            periods = (turns[1] - turns[0]) * (whole[1] - whole[0])
+        elif not extrapolate:
+            ends = np.clip(ends, low, high)
+        areas = area.at(ends, 0, True)
+        return valued(value, areas[1] - areas[0] + periods)
 
 
 def _knots(x: Any, ends: Any = None) -> Any:
@@ -223,10 +265,11 @@ def _knots(x: Any, ends: Any = None) -> Any:
     return x
 
 
-def _through(original: Any, basis: Any, y: Any) -> Spline:
+def _through(original: Any, x: Any, y: Any, *settings: Any) -> Spline:
     values = np.moveaxis(y, original.axis, 0)
     is_shared = np.may_share_memory(original.c, peeked(y))  # As it is for a degree below two.
-    return Spline(original, basis, values if is_shared else np.copy(values))
+    values = values if is_shared else np.copy(values)
+    return Spline(original, Coefficients.through(np.array(x, float), values, *settings))
 
 
 def sampled(make: Any, **options: Any) -> Any:
@@ -251,7 +294,8 @@ def _cubic_spline(
 ) -> Any:
     x, y = _knots(x, bc_type), as_array(y)
     original = interpolate.CubicSpline(x, peeked(y), axis, bc_type, extrapolate)
-    return _through(original, interpolate.CubicSpline(original.x, np.eye(len(x)), 0, bc_type), y)
+    degree = min(len(x) - 1, 3) if bc_type == "not-a-knot" else 3
+    return _through(original, x, y, degree, None, None if bc_type == "not-a-knot" else bc_type)
 
 
 @composite(
@@ -270,4 +314,4 @@ def _make_interp_spline(
 ) -> Any:
     x, y, t = _knots(x, bc_type), as_array(y), _knots(t)
     original = interpolate.make_interp_spline(x, peeked(y), k, t, bc_type, axis, check_finite)
-    return _through(original, interpolate.make_interp_spline(x, np.eye(len(x)), k, t, bc_type), y)
+    return _through(original, x, y, k, t, bc_type)

@@ -100,7 +100,7 @@ def _odeint(
         return kernels.array(Dfun(t, y, *args) if tfirst else Dfun(y, t, *args), np.float64)
 
     rate = solve.callback(slope, 0.0, y0, moving=1)
-    options["Dfun"] = None if Dfun is None else solve.callback(jacobian, 0.0, y0, moving=1)
+    options["Dfun"] = None if Dfun is None else solve.callback(jacobian, 0.0, y0, moving=1, aids=True)
     values, report, course = solve.on_values(
         (np.zeros((1, 1)), None, None),
         ode_runs.odeint,
@@ -146,7 +146,7 @@ def _solve_ivp(
 
     rate = solve.callback(slope, start, y0, moving=1)
     if callable(jac):
-        options["jac"] = solve.callback(with_extra(jac), start, y0, moving=1)
+        options["jac"] = solve.callback(with_extra(jac), start, y0, moving=1, aids=True)
     watched = [
         (
             solve.callback(with_extra(event), start, y0, moving=1),

@@ -112,7 +112,7 @@ def _register(solver: Function, sampled: Function) -> None:
         has_slopes = False
         for slope in _SLOPES:
             if callable(given.get(slope)):
-                given[slope] = solve.callback(_applied(given[slope], extra), x, moving=0)
+                given[slope] = solve.callback(_applied(given[slope], extra), x, moving=0, aids=True)
             elif given.get(slope):
                 has_slopes = True
         given[names[0]] = solve.callback(_applied(function, extra), x, moving=0)

@@ -8,14 +8,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import interp1d, make_interp_spline
+from scipy.interpolate import interp1d
 
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.scipy.interpolate import KNOTS, along, sampled, spline_value, unchanging
+from tapec_runtime.rules.scipy.interpolate import KNOTS, Coefficients, along, sampled, spline_value, unchanging
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.access import peeked
 
@@ -38,18 +38,18 @@ class Table(Proxy, of=[interp1d]):
         if self._degree > 1 and isinstance(x, Traced):
             raise NoRuleError("A spline has no derivative in its knots.", "A linear table has.")
         self._values = np.moveaxis(y, self.axis, 0) if self.axis else y
-        self._basis = None
+        self._coefficients = None
         if self._degree and isinstance(y, Traced):  # A spline is made once, of a copy.
             self._values = np.copy(self._values)
             if self._degree > 1:
-                self._basis = make_interp_spline(x, np.eye(len(x)), self._degree)
+                self._coefficients = Coefficients.through(x, self._values, self._degree)
 
     def __call__(self, x: Any) -> Any:
         x, fill = as_reals(x), self.fill_value
         value = interp1d.__call__(self._original, peeked(x))
         trailing = (..., *[None] * (np.ndim(self.y) - 1))
-        if self._basis is not None:
-            found = np.tensordot(spline_value(self._basis, x, 0), self._values, 1)
+        if self._coefficients is not None:
+            found = self._coefficients.at(x, 0, True)
         elif self._degree > 1:
             found = spline_value(unchanging(self._original._spline), x, 0)
             found = np.reshape(found, np.shape(x) + np.shape(self._values)[1:])

@@ -150,18 +150,22 @@ def _colours(rows: np.ndarray, columns: np.ndarray, n: int) -> np.ndarray:
     return colours
 
 
-class _Sparse:
+class SparseFactors:
     def __init__(self, matrix: Any) -> None:
         from scipy.sparse import linalg
 
-        self._factors = linalg.splu(matrix)
+        self._factors, self._is_complex = linalg.splu(matrix), np.iscomplexobj(matrix.data)
 
     def solve(self, b: Any, transposed: bool) -> Any:
-        return self._factors.solve(b, "T" if transposed else "N")
+        """The right-hand side may have any axes after its first, and be complex."""
+        if np.iscomplexobj(b) and not self._is_complex:
+            return self.solve(b.real, transposed) + 1j * self.solve(b.imag, transposed)
+        columns = b.reshape(len(b), -1) if b.ndim > 2 else b
+        return self._factors.solve(columns, "T" if transposed else "N").reshape(b.shape)
 
 
 def factorised(matrix: Any) -> Factors | None:
     """Return the factors of what `Jacobians` has found, or None if it is singular."""
     with contextlib.suppress(np.linalg.LinAlgError, RuntimeError):
-        return Inverse(np.linalg.inv(matrix)) if isinstance(matrix, np.ndarray) else _Sparse(matrix)
+        return Inverse(np.linalg.inv(matrix)) if isinstance(matrix, np.ndarray) else SparseFactors(matrix)
     return None

@@ -97,7 +97,7 @@ def march(
         size = max(min(abs(h), longest, abs(stops[stop + 1] - t)), shortest)
         is_last = 1.02 * size >= abs(end - t)
         h = end - t if is_last else way * size
-        ratio = h / earlier
+        later, ratio = end if is_last else t + h, h / earlier
         guess = runge_kutta.predictor(ratio) @ rises if is_stiff else rises
         if is_stiff and h != factored:
             middle, y = t + method.nodes[2] * h, z[:n] + method.feeds[2] @ guess[:, :n]
@@ -113,7 +113,7 @@ def march(
         while not has_converged and sweeps < _MOST_SWEEPS:
             sweeps += 1
             found = np.zeros((len(method.nodes), len(z)))
-            runge_kutta.sweep(probed_rate, method, stages, (t, h, z, is_stiff), guess, found)
+            runge_kutta.sweep(probed_rate, method, stages, (t, h, later, z, is_stiff), guess, found)
             change = found - guess
             if is_stiff:
                 for first in range(0, len(z), n):
@@ -138,7 +138,7 @@ def march(
         is_finite = bool(error == error and np.all(np.isfinite(after)))
         is_sound = has_converged and is_finite
         growth = min(max(0.85 * (error + 1e-30) ** exponent, 0.2), most) if is_sound else 0.3
-        later, is_accurate = end if is_last else t + h, is_sound and error <= 1
+        is_accurate = is_sound and error <= 1
         # No step may be short enough for a jump. This one is, for finding where to cut it.
         is_brief = size <= max(0.01 * rtol, 1e-11) * abs(t - stops[0])
         if decides and expected == expected and (is_accurate or (is_brief and is_finite)):

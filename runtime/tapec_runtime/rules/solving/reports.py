@@ -20,15 +20,23 @@ from tapec_runtime.rules.solving.solves import Solve
 SEALED = Sealed(None)
 
 
-@dataclasses.dataclass(repr=False)
-class Amended(Transient):
-    _report: Sealed
-    _changes: dict[str, Any]
+class Unreal(Transient):
+    """Stands for a library's object in compiled code. Any use that it lacks is left to the tape."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """That it has this makes the compiler refuse to answer `isinstance` for it."""
         return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        Solve().needs_tape("This use of a library's object")
+        raise AttributeError(name)
+
+
+@dataclasses.dataclass(repr=False)
+class Amended(Unreal):
+    _report: Sealed
+    _changes: dict[str, Any]
 
     def _has_no_derivative(self, name: str) -> bool:
         """Tell whether the library's own attribute will do. A method could reach any field."""

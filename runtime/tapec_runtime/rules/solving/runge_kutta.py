@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
-from tapec_runtime.kernels import solved
+from tapec_runtime.kernels import solved, valued
 from tapec_runtime.rules.solving.jacobians import LARGEST_SMALL, Jacobians, factorised
 
 
@@ -82,10 +82,12 @@ def sweep(
     rate: Callable[..., Any], method: Method, stages: int, at: Any, guess: Any, found: Any
 ) -> Any:
     """Fill `found` with the rises of some stages, and return it. Only Radau's has a `guess`."""
-    t, h, y, is_stiff = at
+    t, h, end, y, is_stiff = at
     for i in range(stages):
         change = method.feeds[i] @ guess if is_stiff else method.feeds[i, :i] @ found[:i]
-        found[i] = h * rate(t + method.nodes[i] * h, y + change)
+        time = t + method.nodes[i] * h
+        # Rounding must not take it past the end, where the user's data may stop.
+        found[i] = h * rate(valued(end, time) if method.nodes[i] == 1 else time, y + change)
     return found
 
 

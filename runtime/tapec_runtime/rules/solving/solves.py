@@ -42,11 +42,12 @@ class Solve:
         self._trials: list[Trials] = []
         self._follows_time = True
 
-    def callback(self, function: Function, *examples: Any, moving: Any = None) -> Function:
+    def callback(self, function: Function, *examples: Any, moving: Any = None, aids: bool = False) -> Function:
         """Return one of the user's functions as the library calls it, with arguments like these.
 
         `moving` is the position of the argument that the solver chooses by earlier results, or the
-        values from which alone it computes the first.
+        values from which alone it computes the first. A function that only `aids` the solver, as a
+        Jacobian does, is never differentiated.
         """
         self._trials.append(trials := Trials(function, examples, moving))
         return trials
