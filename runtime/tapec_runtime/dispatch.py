@@ -13,6 +13,10 @@ ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
 BITWISE = ("and", "or", "xor", "lshift", "rshift")
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
+#: For a library's class that keeps its numbers in an array `data`: `adopt(instance, shares_data)`
+#: turns the instance into a substitute, in place, before active values are stored to it.
+adopters: dict[type, Callable[[Any, bool], Any]] = {}
+
 
 class Traced:
     """The base of values whose operations are recorded."""

@@ -48,6 +48,17 @@ BY_PRODUCT = _fault(
     "Compute it from the solution instead.",
 )
 NO_ROOT = _fault("The solver did not end at a simple real root, so its result has no derivative.")
+NOT_SOLVED = _fault(
+    "The solver did not reach a unique solution, so its result has no derivative.",
+    "Allow it more iterations, or give it a preconditioner.",
+)
+INCOMPLETE = _fault(
+    "A solve with incomplete factors has no derivative.",
+    "Use them as an iterative solver's preconditioner, or use splu.",
+)
+REPEATED_EIGENVALUE = _fault(
+    "An eigenvalue is repeated, so its eigenvector, and its own curvature, have no derivative."
+)
 DIVERGENT = _fault("The integral does not converge well enough to have a derivative.")
 
 UNPLACED_JUMP = _fault(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.dispatch import Traced
+from tapec_runtime.dispatch import Traced, Transient
 from tapec_runtime.errors import NestError
 
 # The tuples that tapec itself may put around a nest, as for a call's arguments.
@@ -27,7 +27,7 @@ def children(node: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(node, (list, tuple)):
         return dict(enumerate(node))
-    if isinstance(node, dict):
+    if isinstance(node, dict) and not issubclass(type(node), Transient):
         return dict(node)
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}

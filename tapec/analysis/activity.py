@@ -20,13 +20,13 @@ from tapec.analysis.text_escapes import Texts
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
-    InnerEnd,
-    Outline,
-    PushForward,
     Effect,
+    InnerEnd,
     Method,
     Operand,
+    Outline,
     Pack,
+    PushForward,
     Statement,
     Store,
     Var,

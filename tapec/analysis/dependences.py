@@ -13,9 +13,9 @@ from tapec.analysis.graphs import reached
 from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
-    InnerEnd,
     Effect,
     If,
+    InnerEnd,
     Loop,
     Operand,
     Raise,

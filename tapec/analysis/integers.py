@@ -21,8 +21,8 @@ from tapec.ir import types
 from tapec.ir.nodes import (
     Call,
     Const,
-    InnerEnd,
     Effect,
+    InnerEnd,
     Loop,
     Operand,
     Statement,

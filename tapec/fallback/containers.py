@@ -29,15 +29,16 @@ from tapec.fallback.routes import (
 )
 from tapec.fallback.session import note
 from tapec.fallback.unwrapping import Appended
+from tapec_runtime.dispatch import adopters
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import lookup, revision
 from tapec_runtime.singular.events import Kind
 from tapec_runtime.tape.access import ATOMS, exposed, peeked, pick, store
 from tapec_runtime.tape.comparisons import notice, notice_caught, notice_event
 from tapec_runtime.tape.flat import Flat
-from tapec_runtime.tape.graph import Value, with_digits, wrap
+from tapec_runtime.tape.graph import Value, root_of, with_digits, wrap
 from tapec_runtime.tape.labels import has_labels
-from tapec_runtime.tape.memory import memory_of, written
+from tapec_runtime.tape.memory import memory_of, owners, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
 from tapec_runtime.tape.operations import as_array
 from tapec_runtime.tape.shortcuts import OPERANDS, element, stored_element
@@ -192,6 +193,8 @@ def attribute(instance: Any, name: str) -> Any:
         return getattr(instance, name)
     if written and has_labels(instance) and (view := exposed(instance)) is not instance:
         return getattr(view, name)
+    if name == "data" and _is_adoptable(instance):
+        owners[id(root_of(instance.data))] = instance
     if written and buffers.is_ctypes(instance):
         buffers.require_no_window(instance)
     is_of_memory = issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY
@@ -212,6 +215,11 @@ def attribute(instance: Any, name: str) -> Any:
         if missing is None:
             raise
     return callee(missing.__get__(instance, cls) if hasattr(missing, "__get__") else missing)(name)
+
+
+def _is_adoptable(instance: Any) -> bool:
+    lookup(type(instance))  # Its rules may not have been loaded yet.
+    return type(instance) in adopters and is_float_array(getattr(instance, "data", None))
 
 
 def method(instance: Any, name: str) -> Any:
@@ -249,6 +257,8 @@ def _is_property(descriptor: Any, method: str) -> bool:
 
 
 def set_attribute(instance: Any, name: str, value: Any) -> None:
+    if name == "data" and _is_adoptable(instance) and carries([value]):
+        adopters[type(instance)](instance, False)
     if (type(instance) is Standin or is_float_array(instance)) and name in ("real", "imag", "flat"):
         setitem(attribute(instance, name), ..., value)
     elif type(instance) is Standin and name == "shape":

@@ -55,7 +55,7 @@ def active_within(
                 pending += [*vars(thing).values(), *thing.__bases__]
         elif _is_of_pandas(cls):  # type: ignore[arg-type]
             pending += arrays_in(thing) if has_labels(thing) else ()
-        elif not issubclass(cls, ModuleType):
+        elif not (issubclass(cls, ModuleType) or _holds_only_numbers(cls)):  # type: ignore[arg-type]
             if written and _is_extension(cls):  # type: ignore[arg-type]
                 yield from _pointed_at_by(thing)
             parts = gc.get_referents(thing)
@@ -68,6 +68,12 @@ def _is_of_pandas(cls: Any) -> bool:
     """Tell a table, whose values are all in its arrays, or an index of dates or whole numbers."""
     names = "Series", "DataFrame", "DatetimeIndex", "RangeIndex", "PeriodIndex", "TimedeltaIndex"
     return cls.__name__ in names and library_of(cls) == "pandas"
+
+
+@functools.lru_cache(maxsize=1024)
+def _holds_only_numbers(cls: type) -> bool:
+    """Tell a sparse matrix that keeps its numbers in lists or a dict, which would be long to search."""
+    return cls.__name__[:4] in ("lil_", "dok_") and library_of(cls) == "scipy"
 
 
 @functools.lru_cache(maxsize=1024)

@@ -209,7 +209,7 @@ def on_constants(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 def _is_callback(argument: Any) -> bool:
     return isinstance(argument, _FUNCTIONS) or (
         callable(argument)
-        and library_of(type(argument)) is None
+        and (library_of(type(argument)) is None or hasattr(type(argument), "matvec"))
         and not hasattr(argument, "__array__")
     )
 

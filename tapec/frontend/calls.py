@@ -60,6 +60,8 @@ from tapec_runtime.introspection import is_immutable
 #: Calls are inlined to this depth at most.
 DEEPEST_CALL = 100
 _SOLVING = "tapec_runtime.rules.solving.solves"
+# What these do means nothing in compiled code.
+_OF_THE_TAPE = ("tapec_runtime.tape.graph", "tapec_runtime.tape.access")
 _TEXT = (str, repr, format, ascii)
 _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "exception", "log"})
 
@@ -139,6 +141,8 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
 
 def _is_opened(t: Tracer, function: Any, args: Sequence[Value]) -> bool:
     """Tell whether to inline a library's Python function that has no rule."""
+    if function.__module__ in _OF_THE_TAPE:
+        return False
     if packages.is_own(function):
         # A method of what a rule made, such as a frozen distribution, is part of that rule.
         receiver = args[0] if args else None

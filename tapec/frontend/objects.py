@@ -143,7 +143,7 @@ def attribute(t: Tracer, holder: Value, name: str) -> Value:
         items = tuple(containers.fixed_items(t, holder) or ())
         return attribute(t, Fixed(items, holder.type.kind), name)
     match holder:
-        case Var(types.Num()) | Const(int() | float() | complex() | np.number()):
+        case Var(types.Num()) | Const(int() | float() | complex() | np.number() | np.ndarray()):
             return _array_attribute(t, holder, name)
         case Fixed(items, kind) if kind in (slice, range) and name in ("start", "stop", "step"):
             return items[("start", "stop", "step").index(name)]

@@ -18,7 +18,8 @@ import numpy as np
 from tapec.analysis import effects
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
-from tapec.frontend import calls, containers, numeric, objects, opaque, operands
+from tapec.artifacts import guards
+from tapec.frontend import calls, numeric, objects, opaque, operands, outside
 from tapec.frontend.tracer import Tracer, Unreachable
 from tapec.frontend.values import FALSE, Closure, Fixed, Ref, Value, is_tuple
 from tapec.ir import types
@@ -161,7 +162,9 @@ def _outline(
     finally:
         t.loops, t.outcomes = loops, outcomes
     body = Block(t.block.statements[start + 1 :], [value])
-    t.add(Outline([made := Var(types.Object(functools.partial), name)], [value, *parameters], t.span))
+    t.add(
+        Outline([made := Var(types.Object(functools.partial), name)], [value, *parameters], t.span)
+    )
     return made, parameters, body
 
 
@@ -173,7 +176,12 @@ def _outlined(t: Tracer, solve: Ref, function: Value, *examples: Value) -> Value
 
 @_method
 def _callback(
-    t: Tracer, solve: Ref, function: Value, *examples: Value, moving: Value = NONE, aids: Value = FALSE
+    t: Tracer,
+    solve: Ref,
+    function: Value,
+    *examples: Value,
+    moving: Value = NONE,
+    aids: Value = FALSE,
 ) -> Value:
     """Outline one of the user's functions, which must do nothing but compute."""
     before = dict(t.heap)
@@ -213,8 +221,12 @@ def _on_values(
     keywords = {name: operands.operand(t, arg) for name, arg in kwargs.items()}
     kind = _type_like(t, like)
     assert isinstance(function, Const)
-    result = t.emit(function.value, given, kind, Effect.ORDERED, keywords, is_sink=True, is_fresh=True)
-    return Fixed(tuple(t.unpack(kind.items)), kind.kind) if isinstance(kind, types.Tuple) else result
+    result = t.emit(
+        function.value, given, kind, Effect.ORDERED, keywords, is_sink=True, is_fresh=True
+    )
+    return (
+        Fixed(tuple(t.unpack(kind.items)), kind.kind) if isinstance(kind, types.Tuple) else result
+    )
 
 
 @_method
@@ -321,6 +333,10 @@ def _setting(t: Tracer, solve: Ref, function: Value, name: Value) -> Value:
         return Const(0)
     if objects.is_instance(function):
         return calls.call(t, Const(getattr), [function, name, Const(0)])
+    if isinstance(function, Ref) and (own := function.external) and not t.first_unknown_code:
+        key = operands.literal(t, name)
+        term = guards.applied(getattr, own.term, key, 0)
+        return outside.traced(t, t.externals.read(term, getattr(own.example, key, 0), key))
     return calls.sink(t, getattr, [function, name, Const(0)], {}, types.ANY)
 
 

@@ -266,7 +266,9 @@ class SweepBoundary:
     span: Span
 
 
-Statement = Call | Store | If | Loop | Push | Pop | Raise | Invoke | Watch | InnerEnd | SweepBoundary
+Statement = (
+    Call | Store | If | Loop | Push | Pop | Raise | Invoke | Watch | InnerEnd | SweepBoundary
+)
 
 
 @dataclass(eq=False)

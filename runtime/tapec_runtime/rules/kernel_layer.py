@@ -126,7 +126,9 @@ def _solved(h: Any, b: Any, factors: Any, which: Any, transposed: bool = False) 
 @adjoint(
     kernels.withheld,
     "value",
-    tangent=lambda t, ans, value, fault, leeway, tolerance: kernels.unknown_tangent(t, fault, leeway),
+    tangent=lambda t, ans, value, fault, leeway, tolerance: kernels.unknown_tangent(
+        t, fault, leeway
+    ),
     traits=_LIKE_THE_FIRST,
     samples=[via(lambda x: kernels.withheld(x, 1, np.eye(2)[::-1], 0.0)[0, 0], REAL(2, 2))],
 )

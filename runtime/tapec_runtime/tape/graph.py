@@ -7,7 +7,7 @@ needs.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -66,6 +66,8 @@ class Trace:
         self.snapshots: dict[Any, np.ndarray] = {}
         #: By value, the first number that was hashed, and those that tie with it; see `keys`.
         self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
+        #: What gives the user's objects back, which were changed for the time of the recording.
+        self.at_stop: list[Callable[[], None]] = []
 
     def start(self, owner: object) -> None:
         self.owner = owner
@@ -73,6 +75,8 @@ class Trace:
 
     def stop(self) -> None:
         self.owner = None
+        while self.at_stop:
+            self.at_stop.pop()()
         with_digits.pop(self, None)
         if self in context.traces:
             context.traces.remove(self)

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tapec_runtime.dispatch import adopters
 from tapec_runtime.errors import EscapeError
 from tapec_runtime.locks import freed_by_fork
 from tapec_runtime.tape.decisions import listeners
@@ -237,6 +238,10 @@ def load(memory: Memory, view: np.ndarray, index: Any, node: Node | None) -> Nod
     return loaded if loaded.traces else None
 
 
+#: The library's object from which an array was read, by the `id` of the allocation; see `adopters`.
+owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
 def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | None:
     """Get ready for a write to `view`, given its node and the value's. None: no trace cares."""
     root = root_of(view)
@@ -258,6 +263,9 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
             "Loop over np.ndindex.",
         )
         raise escaped(error)
+    if owners and type(owner := owners.pop(id(root), None)) in adopters:
+        if root_of(owner.data) is root:
+            adopters[type(owner)](owner, True)
     with _lock:
         if id(root) not in written:
             for trace in {*traces, *context.traces}:

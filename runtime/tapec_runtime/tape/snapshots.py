@@ -46,7 +46,13 @@ class Snapshot:
     """
 
     def __init__(
-        self, roots: Any, *, whole: bool = False, also: Sequence[Any] = (), all_or_none: bool = True, every_array: bool = False
+        self,
+        roots: Any,
+        *,
+        whole: bool = False,
+        also: Sequence[Any] = (),
+        all_or_none: bool = True,
+        every_array: bool = False,
     ) -> None:
         #: For each thing that was saved, a test that it is unchanged and a way to put it back.
         self._saved: dict[Any, tuple[Callable[[], Any], Callable[[], Any]]] = {}

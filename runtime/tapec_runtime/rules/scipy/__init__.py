@@ -12,7 +12,7 @@ _FAMILIES = {
     "ndimage": ("ndimage",),
     "optimize": ("roots", "assignments"),
     "signal": ("signal", "peaks"),
-    "sparse": ("sparse", "sparse_twin", "iterative"),
+    "sparse": ("sparse", "sparse_makers", "sparse_solves", "sparse_twin", "iterative", "spectra"),
     "integrate": ("quadrature", "ode", "quad"),
 }
 

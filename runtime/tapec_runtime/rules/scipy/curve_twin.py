@@ -32,7 +32,10 @@ class Curve(Unreal):
         self._is_smooth, self._axis = is_smooth, getattr(original, "axis", 0)
 
     def __call__(self, x: Any, /, *others: Any, **options: Any) -> Any:
-        solve, x = Solve(), x + np.float64(0.0) if np.isscalar(x) else np.asarray(x) + np.float64(0.0)
+        solve, x = (
+            Solve(),
+            x + np.float64(0.0) if np.isscalar(x) else np.asarray(x) + np.float64(0.0),
+        )
         rank = np.ndim(self._powers) - 2
         if others or options or (np.ndim(x) and rank and self._axis):
             solve.needs_tape("This call of an interpolator")
@@ -73,7 +76,9 @@ def _through(curve: Any, original: Any, knots: np.ndarray, degree: int, reach: A
     # The value and the slope of each piece at its end, beside those of the next at its start.
     widths, bare = np.diff(knots), np.moveaxis(plain(powers), 1, -1)
     gaps = (
-        sum(math.comb(k, nu) * bare[k, ..., :-1] * widths ** (k - nu) for k in range(nu, degree + 1))
+        sum(
+            math.comb(k, nu) * bare[k, ..., :-1] * widths ** (k - nu) for k in range(nu, degree + 1)
+        )
         - bare[nu, ..., 1:]
         for nu in range(min(degree, 1) + 1)
     )

@@ -95,8 +95,11 @@ class Coefficients(NamedTuple):
         t = interpolate.make_interp_spline(x, np.zeros(len(x)), k, t, ends).t
         if k < 2 and len(t) == len(x) + k + 1:
             return Coefficients(t, y, k)
-        blank, order = Coefficients(t, None, k), {"natural": 2, "clamped": 1}.get(ends)
-        conditions = [blank._basis(x, 0, True), *[blank._basis(x[[0, -1]], order, True)] * bool(order)]
+        blank, order = Coefficients(t, None, k), {"natural": 2, "clamped": 1}.get(ends, 0)
+        conditions = [
+            blank._basis(x, 0, True),
+            *[blank._basis(x[[0, -1]], order, True)] * bool(order),
+        ]
         columns, weights = (np.concatenate(each) for each in zip(*conditions, strict=True))
         starts = np.arange(0, weights.size + 1, k + 1)
         matrix = sparse.csr_array((weights.ravel(), columns.ravel(), starts)).tocsc()
@@ -229,7 +232,9 @@ class Spline(Proxy, of=[PPoly, BSpline]):
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         x = as_reals(x)
         value = self._original(peeked(x), nu, extrapolate)
-        found = self._coefficients.at(x, nu, self.extrapolate if extrapolate is None else extrapolate)
+        found = self._coefficients.at(
+            x, nu, self.extrapolate if extrapolate is None else extrapolate
+        )
         return valued(value, along(found, np.ndim(x), self.axis))
 
     def derivative(self, nu: int = 1) -> Spline:

@@ -18,7 +18,7 @@ from tapec_runtime.kernels import constant, valued
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.proxies import Proxy, described
 from tapec_runtime.rules.scipy import ode_runs
-from tapec_runtime.rules.solving.reports import Amended, SEALED, amended
+from tapec_runtime.rules.solving.reports import SEALED, Amended, amended
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.rules.solving.trajectories import Trajectory, states_at, trajectory_of
 from tapec_runtime.rules.solving.zeros import followed_zero
@@ -36,7 +36,9 @@ def _state(y0: Any) -> Any:
     return kernels.cast(y0, np.result_type(y0, np.float64))
 
 
-def _trajectory(solve: Any, slope: Function, start: Any, y0: Any, course: Any, is_implicit: bool) -> Any:
+def _trajectory(
+    solve: Any, slope: Function, start: Any, y0: Any, course: Any, is_implicit: bool
+) -> Any:
     """Return the trajectory of the real system: a complex state's real parts, then its others."""
 
     def rate(t: Any, y: Any) -> Any:
@@ -100,7 +102,9 @@ def _odeint(
         return kernels.array(Dfun(t, y, *args) if tfirst else Dfun(y, t, *args), np.float64)
 
     rate = solve.callback(slope, 0.0, y0, moving=1)
-    options["Dfun"] = None if Dfun is None else solve.callback(jacobian, 0.0, y0, moving=1, aids=True)
+    options["Dfun"] = (
+        None if Dfun is None else solve.callback(jacobian, 0.0, y0, moving=1, aids=True)
+    )
     values, report, course = solve.on_values(
         (np.zeros((1, 1)), None, None),
         ode_runs.odeint,
@@ -193,7 +197,9 @@ def _solve_ivp(
     return amended(solve, report, changes)
 
 
-def _event_times(solve: Any, event: Function, trajectory: Trajectory, times: Any, states: Any) -> Any:
+def _event_times(
+    solve: Any, event: Function, trajectory: Trajectory, times: Any, states: Any
+) -> Any:
     """Return the times of an event, each of which moves so that its function stays zero."""
     moved = solve.blank(len(times))
     for k in range(len(times)):

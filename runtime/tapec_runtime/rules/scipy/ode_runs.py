@@ -44,7 +44,9 @@ class _Calls:
         if np.iscomplexobj(states):
             states = np.concatenate([states.real, states.imag])
             rest["atol"] = np.tile(rest["atol"], 2) if np.ndim(rest["atol"]) else rest["atol"]
-        fault = faults.STATE_WRITTEN if self.has_written else 0 if has_finished else faults.UNFINISHED
+        fault = (
+            faults.STATE_WRITTEN if self.has_written else 0 if has_finished else faults.UNFINISHED
+        )
         clamped = times if self.has_clamped else None
         return Course(self.times, states=states, fault=fault, clamped=clamped, **rest)
 

@@ -56,7 +56,10 @@ def _quad(
     def function(x: Any) -> Any:
         return func(x, *extra)
 
-    callback, options = solve.callback(function, 0.0, moving=(a, b)), (epsabs, epsrel, limit, points)
+    callback, options = (
+        solve.callback(function, 0.0, moving=(a, b)),
+        (epsabs, epsrel, limit, points),
+    )
     value, error, guide = solve.on_values((0.0, 0.0, None), _by_scipy, callback, a, b, options)
     for s in (1e-9, 1 - 1e-9):
         solve.mention(lambda s: on_unit_interval(function, a, b)(s), s)

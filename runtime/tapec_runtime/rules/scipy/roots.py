@@ -12,7 +12,7 @@ from scipy import optimize
 from tapec_runtime import faults, kernels
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, name_of
-from tapec_runtime.rules.solving.reports import Amended, SEALED, amended
+from tapec_runtime.rules.solving.reports import amended
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.rules.solving.zeros import followed_zero
 from tapec_runtime.samples import POSITIVE, via

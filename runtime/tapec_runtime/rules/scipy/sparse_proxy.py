@@ -16,22 +16,26 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tapec_runtime import kernels
+from tapec_runtime.dispatch import adopters
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.scipy.triplets import Triplets, flat
+from tapec_runtime.rules.scipy.sparse_stores import Elements, Loan
+from tapec_runtime.rules.scipy.triplets import Triplets, as_matrix, flat
+from tapec_runtime.rules.solving.plain_values import unfollowed
+from tapec_runtime.rules.solving.pushes import followed
 from tapec_runtime.rules.substitutes import Substitute, refusal
-from tapec_runtime.samples import ANY, POSITIVE, REAL, via
-from tapec_runtime.tape.access import peeked
-from tapec_runtime.tape.memory import memory_of
+from tapec_runtime.tape.access import is_active, peeked, store
+from tapec_runtime.tape.graph import context, root_of, wrap
+from tapec_runtime.tape.tensor import Standin
 
 KINDS = [
     getattr(sparse, f"{layout}_{kind}")
     for layout in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
     for kind in ("array", "matrix")
 ]
+
+_INTEGERS = (int, np.integer)
 
 
 class Dense(Substitute, of=[np.matrix]):
@@ -55,40 +59,31 @@ class Dense(Substitute, of=[np.matrix]):
     __array_ufunc__ = __mul__ = __rmul__ = __getitem__ = __array_function__
 
 
-class _Loan:
-    """The user's arrays that SciPy would share with a matrix, and the copies that it has instead.
-
-    SciPy sorts a matrix's arrays in place, which it must not do to those that the tape follows.
-    """
-
-    def __init__(self, values: Any, data: np.ndarray, indices: list[np.ndarray]) -> None:
-        self.values, self.data, self._seen = values, data, data.copy()
-        self._indices = [(each, each.copy()) for each in indices]
-
-    def current(self) -> Any:
-        """Bring the matrix's data up to date. Return a copy of the values, if they were written."""
-        now = peeked(self.values)
-        is_written = memory_of(now) is not None
-        is_changed = is_written and not np.array_equal(now, self._seen, equal_nan=True)
-        is_sorted_since = is_changed and not np.array_equal(self.data, self._seen, equal_nan=True)
-        if is_sorted_since or not all(np.array_equal(*pair) for pair in self._indices):
-            raise refusal(
-                "A change to the arrays that a sparse matrix shares", "Work on a copy of them."
-            )
-        if is_changed:
-            self.data[...] = self._seen[...] = now
-        return np.copy(self.values) if is_written else None
-
-    def scale(self, factor: Any) -> None:
-        self.values *= factor
-        self._seen[...] = peeked(self.values)
-
-
 def _converter(name: str) -> Any:
     def convert(self: Sparse, copy: bool = False) -> Any:
         return self._result(getattr(original(self), name)(copy=copy), self._now())
 
     return convert
+
+
+def _rearranging(name: str) -> Any:
+    """Return a method that changes how SciPy stores the matrix, and none of its elements."""
+
+    def rearrange(self: Sparse) -> None:
+        getattr(original(self), name)()
+
+    return rearrange
+
+
+def _index_array(name: str) -> Any:
+    """A write to it would change the original alone, so it is shown as a read-only copy."""
+
+    def get(self: Sparse) -> Any:
+        found = np.array(getattr(original(self), name))
+        found.flags.writeable = False
+        return tuple(found) if name == "coords" else found
+
+    return property(get)
 
 
 def _operator(function: Callable[..., Any], formula: Callable[..., Any], swap: bool = False) -> Any:
@@ -106,10 +101,10 @@ def _in_place(name: str, formula: Callable[..., Any]) -> Any:
         other = as_operand(other)
         # The formats without an array of data replace all their entries.
         if self.format in ("lil", "dok"):
-            before = self.copy()
+            before = self._now()
             if getattr(self._original, name)(original(other)) is NotImplemented:
                 return NotImplemented
-            self._triplets = _as_triplets(formula(before, before if other is self else other))
+            self._hold(as_triplets(formula(before, before if other is self else other)))
             return self
         sharers = [each for each in self._family.values() if _share(each._original, self._original)]
         for each in sharers:
@@ -118,7 +113,7 @@ def _in_place(name: str, formula: Callable[..., Any]) -> Any:
             return NotImplemented
         factor = other if name == "__imul__" else 1.0 / other
         for each in sharers:
-            each._triplets = each._triplets.times(factor)
+            each._hold(each._now().times(factor))
         for loan in filter(None, (self._loan, *self._diagonals.values())):
             loan.scale(factor)
         return self
@@ -128,6 +123,8 @@ def _in_place(name: str, formula: Callable[..., Any]) -> Any:
 
 def _entries(operand: Any) -> Any:
     """Return a sparse operand's triplets, and any other as it is."""
+    if isinstance(operand, Triplets):
+        return operand
     if not is_sparse(operand):
         if np.ndim(operand) > 2:
             raise refusal("An operand with more than two axes")
@@ -135,7 +132,7 @@ def _entries(operand: Any) -> Any:
     return proxy_of(operand)._now()
 
 
-def _as_triplets(entries: Any) -> Triplets:
+def as_triplets(entries: Any) -> Triplets:
     if isinstance(entries, Triplets):
         return entries
     return flat(np.copy(np.ravel(entries)), np.arange(np.size(entries)), np.shape(entries))
@@ -156,7 +153,8 @@ def _difference(a: Any, b: Any) -> Any:
 
 
 def _elementwise(a: Any, b: Any) -> Any:
-    return _entries(a).times(_entries(b)) if is_sparse(a) else _elementwise(b, a)
+    a, b = _entries(a), _entries(b)
+    return a.times(b) if isinstance(a, Triplets) else b.times(a)
 
 
 def _quotient(a: Any, b: Any) -> Any:
@@ -189,21 +187,47 @@ class Sparse(Proxy, of=KINDS):
     shape, ndim, dtype = described("shape"), described("ndim"), described("dtype")
     format, nnz, size = described("format"), described("nnz"), described("size")
     __bool__, __len__ = described("__bool__"), described("__len__")
+    getnnz, count_nonzero = described("getnnz"), described("count_nonzero")
+    nonzero, get_shape = described("nonzero"), described("get_shape")
+    has_sorted_indices = described("has_sorted_indices")
+    has_canonical_format = described("has_canonical_format")
+    indices, indptr, row, col, coords = map(
+        _index_array, ("indices", "indptr", "row", "col", "coords")
+    )
 
     def __init__(self, original: Any, triplets: Triplets, source: Sparse | None = None) -> None:
-        self._original, self._triplets = original, triplets.reshaped(original.shape)
+        self._original = original
+        self._triplets: Triplets | None = triplets.reshaped(original.shape)
         #: The proxies that may share its data, as a transpose does, and so be scaled with it.
         self._family: Any = weakref.WeakValueDictionary()
         #: The user's values that it shares, which are in the order of the triplets.
-        self._loan: _Loan | None = None
+        self._loan: Loan | None = None
         if source is not None and _share(original, source._original):
             self._family, self._loan = source._family, source._loan
         self._family[id(self)] = self
         #: The diagonals that were handed out as views, as the format DIA does, by their offsets.
-        self._diagonals: dict[int, _Loan] = {}
+        self._diagonals: dict[int, Loan] = {}
+        #: The loans of its data as that was before SciPy rearranged it, which must stay unchanged.
+        self._lapsed: list[Loan] = []
+        #: Its entries, once one has been stored to. The triplets are then made on demand.
+        self._elements: Elements | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "data":
+            self._take_data(as_array(value))
+        else:
+            super().__setattr__(name, value)
+
+    def _hold(self, triplets: Triplets) -> None:
+        self._triplets, self._elements = triplets, None
 
     def _now(self) -> Triplets:
         """Return the triplets, after any write to the array that the matrix was made from."""
+        if self._triplets is None:
+            assert self._elements
+            self._triplets = self._elements.triplets()
+        for loan in self._lapsed:
+            loan.current()
         if self._loan and not np.may_share_memory(self._original.data, self._loan.data):
             self._loan = None
         if self._loan and (values := self._loan.current()) is not None:
@@ -220,7 +244,7 @@ class Sparse(Proxy, of=KINDS):
         if value.dtype.kind not in "fc":
             return value
         if is_sparse(value):
-            return Sparse(value, _as_triplets(formula), self)
+            return Sparse(value, as_triplets(formula), self)
         formula = formula.dense() if isinstance(formula, Triplets) else formula
         if isinstance(value, np.matrix):
             return Dense(valued(np.asarray(value), formula))
@@ -235,6 +259,32 @@ class Sparse(Proxy, of=KINDS):
         return self._result(original(self).asformat(format, copy), self._now())
 
     tocsr, tocsc, tocoo = _converter("tocsr"), _converter("tocsc"), _converter("tocoo")
+
+    tolil, todok, todia = _converter("tolil"), _converter("todok"), _converter("todia")
+
+    def tobsr(self, blocksize: Any = None, copy: bool = False) -> Any:
+        return self._result(original(self).tobsr(blocksize, copy), self._now())
+
+    def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
+        value, triplets = original(self).astype(dtype, casting, copy), self._now()
+        values = triplets.values if value.dtype.kind == "c" else np.real(triplets.values)
+        return self._result(value, triplets.holding(values))
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool = False) -> Any:
+        value, triplets = original(self).reshape(*shape, order=order, copy=copy), self._now()
+        if order == "F":
+            triplets = triplets.T.reshaped(as_matrix(value.shape)[::-1]).T
+        return self._result(value, triplets)
+
+    def conjugate(self, copy: bool = True) -> Any:
+        triplets = self._now()
+        value = self._original.conjugate(copy)
+        return self._result(value, triplets.holding(np.conj(triplets.values)))
+
+    conj = conjugate
+    sum_duplicates, sort_indices = _rearranging("sum_duplicates"), _rearranging("sort_indices")
+    # The triplets keep a zero that is dropped, since its derivative need not be zero.
+    eliminate_zeros, prune = _rearranging("eliminate_zeros"), _rearranging("prune")
 
     def copy(self) -> Any:
         return self._result(original(self).copy(), self._now())
@@ -259,18 +309,146 @@ class Sparse(Proxy, of=KINDS):
     # Selections and sums.
 
     def __getitem__(self, index: Any) -> Any:
-        triplets, index = self._now(), peeked(index)
-        value, parts = self._original[index], index if isinstance(index, tuple) else (index,)
+        index = peeked(index)
+        if (elements := self._elements) and (place := self._place_of(index)) is not None:
+            return valued(self._original[index], elements.get(place))
+        triplets = None if elements else self._now()
+        value, block = self._original[index], self._block_of(index)
+        if triplets and block:
+            return self._result(value, triplets.block(*block))
+        if elements and block and len(block[0]) * len(block[1]) > self.nnz:
+            return self._result(value, self._now().block(*block))
+        places = np.ravel(self._places_of(index))
+        if triplets:
+            return self._result(value, triplets.at(places))
+        assert elements
+        return self._result(value, elements.get(places.tolist()))
+
+    def _place_of(self, index: Any) -> int | None:
+        """Return the position in the flattened matrix, if a subscript names one element there."""
+        if type(index) is not tuple or len(index) != 2 or self._original.ndim != 2:
+            return None
+        (i, j), (m, n) = index, self._original.shape
+        is_element = isinstance(i, _INTEGERS) and isinstance(j, _INTEGERS) and m and n
+        return int(i) % m * n + int(j) % n if is_element else None
+
+    def _block_of(self, index: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        parts = index if isinstance(index, tuple) else (index,)
         if any(map(is_sparse, parts)):
             raise refusal("A sparse index")
-        down, across = (np.arange(length) for length in triplets.shape)
         if self.ndim == 2 and (block := _block(parts)):
-            rows, columns = np.ravel(down[block[0]]), np.ravel(across[block[1]])
-            return self._result(value, triplets.block(rows, columns))
-        grids = (np.broadcast_to(each, triplets.shape) for each in (down[:, None], across))
-        return self._result(
-            value, triplets.at(*(each.reshape(self.shape)[index] for each in grids))
-        )
+            down, across = map(_positions, self.shape, block)
+            return down, across
+        return None
+
+    def _places_of(self, index: Any) -> np.ndarray:
+        if block := self._block_of(index):
+            return np.add.outer(block[0] * self.shape[1], block[1])
+        rows, columns = shape = as_matrix(self.shape)
+        grids = (np.broadcast_to(x, shape) for x in (np.arange(rows)[:, None], np.arange(columns)))
+        down, across = (each.reshape(self.shape)[index] for each in grids)
+        return np.asarray(down * columns + across)
+
+    def getrow(self, i: int) -> Any:
+        rows, columns = np.array([i % self.shape[0]]), np.arange(self.shape[1])
+        return self._result(original(self).getrow(i), self._now().block(rows, columns))
+
+    def getcol(self, j: int) -> Any:
+        rows, columns = np.arange(self.shape[0]), np.array([j % self.shape[1]])
+        return self._result(original(self).getcol(j), self._now().block(rows, columns))
+
+    # Stores.
+
+    def _for_stores(self) -> Elements:
+        if self._elements is None:
+            triplets, own = self._now(), self._original
+            others = (x for x in self._family.values() if x is not self)
+            if any(_share(each._original, own) for each in others) or self._diagonals:
+                raise refusal("A store to a sparse matrix that shares its data", "Store to a copy.")
+            if self._loan:  # The lent values would change too, and now raise if they are used.
+                _withhold(self._loan.values, triplets.values)
+            self._elements, self._loan = Elements(triplets, own.dtype), None
+        elif len(self._family) > 1 and self.format not in ("lil", "dok"):
+            self._hold(self._now())
+            return self._for_stores()
+        self._triplets = None
+        return self._elements
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        index, value = peeked(index), as_operand(value)
+        given = proxy_of(value)._now() if is_sparse(value) else None
+        elements = self._for_stores()
+        self._original[index] = original(value)
+        if (place := self._place_of(index)) is not None and given is None:
+            return elements.put([place], value if np.ndim(value) == 0 else np.ravel(value))
+        block = self._block_of(index)
+        if block and given is None and not is_active(value) and not np.any(peeked(value)):
+            return elements.clear(*block)
+        if block and given and given.shape == (len(block[0]), len(block[1])):
+            given, (down, across) = given.merged(), block
+            if all(len(set(each.tolist())) == len(each) for each in block):
+                elements.clear(down, across)
+                places = down[given.rows] * self.shape[1] + across[given.columns]
+                return elements.put(places.tolist(), given.values)
+        places, value = self._places_of(index), value if given is None else given.dense()
+        if np.size(value) != places.size:
+            value = np.broadcast_to(value, np.broadcast_shapes(np.shape(value), places.shape))
+        return elements.put(np.ravel(places).tolist(), np.ravel(value))
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        values, elements = as_array(values), self._for_stores()
+        self._original.setdiag(peeked(values), k)
+        rows, columns = self.shape
+        count = min(rows + min(k, 0), columns - max(k, 0))
+        count = min(count, len(values)) if np.ndim(values) else count
+        places = np.arange(count) * (columns + 1) + (k if k > 0 else -k * columns)
+        elements.put(places.tolist(), values[:count] if np.ndim(values) else values)
+
+    @property
+    def data(self) -> Any:
+        """The stored values, as an array of the tape's, whose changes the matrix follows."""
+        triplets, loan = self._now(), self._loan
+        if loan and loan.is_in_step and len(loan.data) == len(self._original.data):
+            return loan.values
+        stored = self._stored()
+        if np.array_equal(stored.places, triplets.places):
+            formula = triplets.values
+        elif len(np.unique(stored.places)) == len(stored.places) == len(np.unique(triplets.places)):
+            formula = triplets.at(stored.places).dense()
+        else:
+            raise refusal(
+                "`data`, where SciPy has dropped a zero or repeats a place,",
+                "Keep the values in an array of your own, and make the matrix from that.",
+            )
+        values = valued(self._original.data.copy(), formula)
+        values = values if isinstance(values, Standin) else wrap(Standin, values, None)
+        self._lapsed += [loan] if loan else []
+        self._lend(values)
+        return values
+
+    def _stored(self) -> Triplets:
+        """Return the original's own entries, in the order of its data."""
+        if self.format not in ("csr", "csc", "coo"):
+            raise refusal(f"The `data` of the format {self.format}", "Convert it with tocsr.")
+        coo = self._original.tocoo(copy=False)
+        return Triplets.placed(coo.data, coo.copy())
+
+    def _lend(self, values: Any) -> None:
+        """Have the matrix, and those that share its data, follow an array in that data's order."""
+        loan = Loan(values, self._original.data, [])
+        for each in list(self._family.values()):
+            if _share(each._original, self._original):
+                each._hold(each._stored().holding(np.copy(values)))
+                each._loan = loan
+
+    def _take_data(self, values: Any) -> None:
+        if self._loan and root_of(peeked(values)) is root_of(peeked(self._loan.values)):
+            if np.shape(values) == np.shape(self._loan.values):
+                return  # As after `matrix.data *= 2`.
+        if np.shape(values) != np.shape(self.data):
+            raise refusal("Assigning `data` of another size")
+        self._original.data = np.array(peeked(values))
+        self._lend(values if isinstance(values, Standin) else wrap(Standin, values, None))
 
     def __iter__(self) -> Iterator[Any]:
         rows = self if self.format in ("lil", "dok") else self.tocsr()
@@ -280,7 +458,7 @@ class Sparse(Proxy, of=KINDS):
         value = original(self).diagonal(k)
         found = valued(value.copy(), self._now().diagonal(k, len(value)))
         if self.format == "dia" and np.may_share_memory(value, self._original.data):
-            return self._diagonals.setdefault(k, _Loan(found, value, [])).values
+            return self._diagonals.setdefault(k, Loan(found, value, [])).values
         return found
 
     def trace(self, offset: int = 0) -> Any:
@@ -313,7 +491,10 @@ class Sparse(Proxy, of=KINDS):
     __rtruediv__ = _operator(operator.truediv, _quotient, swap=True)
     multiply = _operator(lambda a, b: a.multiply(b), _elementwise)
     __iadd__, __isub__ = _in_place("__iadd__", _sum), _in_place("__isub__", _difference)
-    __imul__, __itruediv__ = _in_place("__imul__", _star), _in_place("__itruediv__", _quotient)
+    __imul__, __itruediv__ = (
+        _in_place("__imul__", _elementwise),
+        _in_place("__itruediv__", _quotient),
+    )
 
     def dot(self, other: Any) -> Any:
         other = as_operand(other)
@@ -340,10 +521,76 @@ class Sparse(Proxy, of=KINDS):
         return self._result(value, total)
 
 
+class _Dictionary(Sparse, dict):  # type: ignore[type-arg]
+    """An adopted matrix of the format DOK, which is laid out in memory as a dict is."""
+
+    keys, __contains__ = described("keys"), described("__contains__")
+
+    def get(self, key: Any, default: Any = 0.0) -> Any:
+        return self[key] if self._place_of(key) is not None else default
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise refusal("This use of a DOK matrix as a dict", "Index it, or convert it with tocoo.")
+
+    items = values = update = pop = popitem = setdefault = clear = __delitem__ = _refuse
+
+
+_set_class = vars(object)["__class__"].__set__
+
+
+def adopted(matrix: Any, shares_data: bool = False) -> Sparse:
+    """Turn one of SciPy's own matrices into a proxy, in place, until the outermost trace stops.
+
+    It is about to be given active values, which every name for it has to see. With `shares_data`
+    they are written to its `data`. Otherwise that array raises if it is used again.
+    """
+    kind, state = type(matrix), vars(matrix)
+    own, proxy = kind.__new__(kind), proxy_of(matrix)
+    vars(own).update(state)
+    if own.dtype.kind not in "fc":
+        raise refusal(f"A store of active values in a sparse matrix of {own.dtype}")
+    data = None if own.format in ("lil", "dok") else own.data
+    if data is not None:
+        own.data = data.copy()
+    state.clear()
+    _set_class(matrix, _Dictionary if isinstance(own, dict) else Sparse)
+    Sparse.__init__(matrix, own, proxy._now())
+    if shares_data:
+        matrix._lend(wrap(Standin, data, None))
+    elif data is not None:
+        _withhold(data, followed(0.0))
+
+    def give_back() -> None:
+        own = original(matrix)
+        if data is not None and data.shape == own.data.shape and data.dtype == own.dtype:
+            data[...], own.data = own.data, data
+        state.clear()
+        _set_class(matrix, kind)
+        state.update(vars(own))
+
+    context.traces[0].at_stop.append(give_back)
+    return matrix  # type: ignore[no-any-return]
+
+
+adopters.update(dict.fromkeys(KINDS, adopted))
+
+
+def _withhold(array: Any, source: Any) -> None:
+    error = NoRuleError(
+        "An array that a sparse matrix shared is used after a store to that matrix.",
+        "Give the matrix a copy of it.",
+    )
+    store(array, ..., unfollowed(np.array(peeked(array)), [source], error))
+
+
+def is_proxy(matrix: Any) -> bool:
+    return issubclass(type(matrix), Sparse)
+
+
 def proxy_of(matrix: Any) -> Sparse:
     """Return a proxy as it is, and one of SciPy's own matrices in a proxy."""
-    if type(matrix) is Sparse:
-        return matrix
+    if is_proxy(matrix):
+        return matrix  # type: ignore[no-any-return]
     coo = matrix.tocoo(copy=True)
     return Sparse(matrix, Triplets.placed(coo.data, coo))
 
@@ -361,9 +608,10 @@ def as_operand(operand: Any) -> Any:
 
 def original(operand: Any) -> Any:
     """Return an operand as the plain function would have it."""
-    if type(operand) is not Sparse:
+    if not is_proxy(operand):
         return peeked(operand)
-    operand._now()
+    if not operand._elements:
+        operand._now()
     return operand._original
 
 
@@ -378,6 +626,16 @@ def _no(out: Any) -> Any:
     return out
 
 
+def _positions(length: int, part: Any) -> np.ndarray:
+    """Return the positions that one part of a subscript selects."""
+    if type(part) is slice:
+        return np.arange(*part.indices(length))
+    chosen = np.ravel(part)
+    return (
+        np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64) % max(length, 1)
+    )
+
+
 def _block(parts: tuple[Any, ...]) -> tuple[Any, Any] | None:
     """Return the indices of rows and of columns, if a subscript selects all their crossings."""
     parts = tuple(part for part in parts if part is not None)
@@ -386,87 +644,3 @@ def _block(parts: tuple[Any, ...]) -> tuple[Any, Any] | None:
         return (down, across) if slice in (type(down), type(across)) else None
     is_block = len(parts) == 2 and np.shape(parts[0])[1:] == (1,) == np.shape(parts[1])[:-1]
     return (parts[0], parts[1]) if is_block else None
-
-
-def construct(kind: Any, arg1: Any, *args: Any, **kwargs: Any) -> Any:
-    """Return `kind(arg1, *args, **kwargs)`, for a class of the formats COO, CSR and CSC."""
-    if not isinstance(arg1, tuple):
-        source = proxy_of(arg1) if is_sparse(arg1) else as_array(arg1)
-        value = kind(original(source), *args, **kwargs)
-        return source._result(value, source._now()) if is_sparse(source) else _own(value, source)
-    values, structure = as_array(arg1[0]), peeked(arg1[1:])
-    value = kind((peeked(values), *structure), *args, **kwargs)
-    # SciPy lays out the places of the values.
-    layout = sparse.coo_array if len(arg1) == 2 else kind
-    coo = layout((np.arange(len(values)), *structure), value.shape).tocoo(copy=True)
-    is_lent = values is arg1[0] and np.may_share_memory(value.data, peeked(values))
-    own = [getattr(value, name, None) for name in ("indices", "indptr", "row", "col")]
-    given = structure[0] if len(arg1) == 2 else structure
-    indices = [a for a in given if any(np.may_share_memory(a, b) for b in own if b is not None)]
-    proxy = _own(value.copy(), Triplets.placed(values[coo.data], coo))
-    if type(proxy) is Sparse and (is_lent or indices):
-        lent = values[: len(coo.data)] if is_lent else np.copy(proxy._triplets.values)
-        proxy._loan = _Loan(lent, proxy._original.data, indices)
-    return proxy
-
-
-def _own(value: Any, formula: Any) -> Any:
-    """Return SciPy's new matrix with the derivatives of a formula, unless it holds integers."""
-    if value.dtype.kind not in "fc":
-        return value
-    triplets = _as_triplets(formula)
-    return Sparse(value, triplets.holding(kernels.cast(triplets.values, value.dtype)))
-
-
-_ROWS, _COLUMNS = np.array([0, 1, 0, 0]), np.array([0, 1, 1, 0])
-
-
-def _register_constructor(kind: Any) -> None:
-    @composite(
-        kind,
-        needs_tape=True,
-        samples=[via(lambda v, x: kind((v, (_ROWS, _COLUMNS))) @ x, ANY(4), REAL(2))],
-    )
-    def make(arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
-        return construct(kind, arg1, shape, dtype, copy)
-
-
-for _kind in KINDS[:6]:
-    _register_constructor(_kind)
-
-
-def _from_diagonals(value: Any, diagonals: Any, offsets: Any) -> Any:
-    if np.ndim(offsets) == 0:
-        is_nested = len(diagonals) == 1 and np.ndim(as_array(diagonals[0])) == 1
-        diagonals, offsets = diagonals if is_nested else [diagonals], [offsets]
-    parts = [np.atleast_1d(as_array(part)) for part in diagonals]
-    # SciPy lays out the places of the values, counted from one.
-    ends = np.cumsum([len(part) for part in parts])
-    places = [np.arange(end - len(part), end) + 1.0 for part, end in zip(parts, ends, strict=True)]
-    coo = sparse.diags(places, offsets, value.shape).tocoo()
-    return _own(value, Triplets.placed(np.concatenate(parts)[coo.data.astype(int) - 1], coo))
-
-
-def _solved(middle: Any, side: Any) -> Any:
-    matrix = sparse.diags([side, middle + 4, -1.0], [-1, 0, 1], (3, 3), "csr")
-    return sparse.linalg.spsolve(matrix, middle)
-
-
-@composite(sparse.diags, needs_tape=True, samples=[via(_solved, POSITIVE(3), REAL(2))])
-def _diags(
-    diagonals: Any, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
-) -> Any:
-    value = sparse.diags(peeked(diagonals), offsets, shape, format, dtype)
-    return _from_diagonals(value, diagonals, offsets)
-
-
-@composite(
-    sparse.diags_array,
-    needs_tape=True,
-    samples=[via(lambda d: sparse.diags_array(d, offsets=1).toarray(), ANY(2))],
-)
-def _diags_array(
-    diagonals: Any, /, *, offsets: Any = 0, shape: Any = None, format: Any = None, dtype: Any = None
-) -> Any:
-    options = {"offsets": offsets, "shape": shape, "format": format, "dtype": dtype}
-    return _from_diagonals(sparse.diags_array(peeked(diagonals), **options), diagonals, offsets)

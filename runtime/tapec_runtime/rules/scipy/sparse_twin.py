@@ -90,4 +90,6 @@ def _entries(matrix: Any) -> Entries | None:
         return None
     triplets = proxy_of(matrix)._now()
     rows, columns = triplets.rows.astype(np.int64), triplets.columns.astype(np.int64)
-    return Entries(triplets.values, rows, columns, matrix.shape, isinstance(matrix, sparse.spmatrix))
+    return Entries(
+        triplets.values, rows, columns, matrix.shape, isinstance(matrix, sparse.spmatrix)
+    )

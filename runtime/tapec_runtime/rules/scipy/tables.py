@@ -15,7 +15,14 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.scipy.interpolate import KNOTS, Coefficients, along, sampled, spline_value, unchanging
+from tapec_runtime.rules.scipy.interpolate import (
+    KNOTS,
+    Coefficients,
+    along,
+    sampled,
+    spline_value,
+    unchanging,
+)
 from tapec_runtime.samples import REAL, via
 from tapec_runtime.tape.access import peeked
 

@@ -10,14 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import linalg
 
 from tapec_runtime import kernels
-from tapec_runtime.dispatch import primitive
-from tapec_runtime.registry import adjoint
 from tapec_runtime.rules.substitutes import refusal
-from tapec_runtime.samples import ANY, POSITIVE, case
 
 
 @dataclass(frozen=True)
@@ -65,23 +60,33 @@ class Triplets:
         on = self.columns - self.rows == k
         return kernels.scatter(self.values[on], (length,), np.minimum(self.rows, self.columns)[on])
 
+    def where(self, is_kept: np.ndarray) -> Triplets:
+        return Triplets(self.values[is_kept], self.rows[is_kept], self.columns[is_kept], self.shape)
+
     def with_diagonal(self, k: int, values: Any) -> Triplets:
-        off, rows = self.columns - self.rows != k, np.arange(len(values)) + max(-k, 0)
-        rest = Triplets(self.values[off], self.rows[off], self.columns[off], self.shape)
+        rest, rows = self.where(self.columns - self.rows != k), np.arange(len(values)) + max(-k, 0)
         return rest.plus(Triplets(values, rows, rows + k, self.shape))
 
-    def at(self, rows: Any, columns: Any) -> Triplets:
-        """Return the row of the elements at these pairs of indices."""
-        wanted = np.ravel(rows * self.shape[1] + columns)
+    def at(self, wanted: np.ndarray) -> Triplets:
+        """Return the row of the elements at these positions in the flattened matrix."""
         kept, places = _equal_pairs(self.places, wanted)
         return flat(self.values[kept], places, wanted.shape)
 
-    def block(self, rows: Any, columns: Any) -> Triplets:
+    def block(self, rows: np.ndarray, columns: np.ndarray) -> Triplets:
         """Return the matrix of the elements in these rows and these columns."""
-        kept, new_rows = _equal_pairs(self.rows, rows)
-        both, new_columns = _equal_pairs(self.columns[kept], columns)
-        shape = len(rows), len(columns)
-        return Triplets(self.values[kept[both]], new_rows[both], new_columns, shape)
+        return self._rows_at(rows).T._rows_at(columns).T
+
+    def _rows_at(self, rows: np.ndarray) -> Triplets:
+        numbers, shape = np.arange(len(rows)), (len(rows), self.shape[1])
+        if shape == self.shape and np.array_equal(rows, numbers):
+            return self
+        renumbered = np.full(self.shape[0], -1, np.int32 if len(rows) < 2**31 else np.int64)
+        renumbered[rows] = numbers
+        if np.array_equal(renumbered[rows], numbers):
+            new_rows = renumbered[self.rows]
+            return Triplets(self.values, new_rows, self.columns, shape).where(new_rows >= 0)
+        kept, new_rows = _equal_pairs(self.rows, rows)  # Some row is taken twice.
+        return Triplets(self.values[kept], new_rows, self.columns[kept], shape)
 
     def broadcast(self, shape: tuple[int, int]) -> Triplets:
         if shape == self.shape:
@@ -89,10 +94,16 @@ class Triplets:
         pairs = zip(self.shape, shape, strict=True)
         return self.block(*(np.broadcast_to(np.arange(old), new) for old, new in pairs))
 
-    def plus(self, other: Triplets) -> Triplets:
-        values = np.concatenate([self.values, other.values])
-        rows, columns = np.r_[self.rows, other.rows], np.r_[self.columns, other.columns]
+    def plus(self, *others: Triplets) -> Triplets:
+        parts = [(each.values, each.rows, each.columns) for each in (self, *others)]
+        values, rows, columns = (np.concatenate(each) for each in zip(*parts, strict=True))
         return Triplets(values, rows, columns, self.shape)
+
+    def kron(self, other: Triplets) -> Triplets:
+        (m, n), values = other.shape, np.ravel(self.values[:, None] * other.values)
+        rows = np.add.outer(self.rows.astype(np.int64) * m, other.rows).ravel()
+        columns = np.add.outer(self.columns.astype(np.int64) * n, other.columns).ravel()
+        return Triplets(values, rows, columns, (self.shape[0] * m, self.shape[1] * n))
 
     def times(self, other: Any) -> Triplets:
         """Return the elementwise product with triplets, an array or a number."""
@@ -117,11 +128,6 @@ class Triplets:
         terms = (self.values if other.ndim == 1 else self.values[:, None]) * other[self.columns]
         return kernels.scatter(terms, (self.shape[0], *other.shape[1:]), self.rows)
 
-    def solve(self, b: Any) -> Any:
-        if self.shape != (len(b), len(b)):
-            raise ValueError("matrix - rhs dimension mismatch")
-        return triplet_solution(self.values, b, self.rows, self.columns)
-
 
 def as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
     if len(shape) > 2:
@@ -144,19 +150,3 @@ def _equal_pairs(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.nd
     counts = np.searchsorted(right[order], left, "right") - starts
     places = np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
     return np.repeat(np.arange(len(left)), counts), order[places]
-
-
-@primitive
-def triplet_solution(values: Any, b: Any, rows: Any, columns: Any) -> Any:
-    matrix = sparse.csc_matrix((values, (rows, columns)), (len(b), len(b)))
-    return np.reshape(linalg.spsolve(matrix, b), b.shape)
-
-
-_ROWS, _COLUMNS = np.array([0, 1, 0, 0]), np.array([0, 1, 1, 0])
-
-
-@adjoint(triplet_solution, "values", "b", samples=[case(POSITIVE(4), ANY(2, 3), _ROWS, _COLUMNS)])
-def _triplet_solution(g: Any, ans: Any, values: Any, b: Any, rows: Any, columns: Any) -> Any:
-    db = triplet_solution(values, g, columns, rows)
-    terms = db[rows] * ans[columns]
-    return -(terms if np.ndim(b) == 1 else np.sum(terms, axis=1)), db

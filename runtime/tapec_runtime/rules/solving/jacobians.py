@@ -167,5 +167,9 @@ class SparseFactors:
 def factorised(matrix: Any) -> Factors | None:
     """Return the factors of what `Jacobians` has found, or None if it is singular."""
     with contextlib.suppress(np.linalg.LinAlgError, RuntimeError):
-        return Inverse(np.linalg.inv(matrix)) if isinstance(matrix, np.ndarray) else SparseFactors(matrix)
+        return (
+            Inverse(np.linalg.inv(matrix))
+            if isinstance(matrix, np.ndarray)
+            else SparseFactors(matrix)
+        )
     return None

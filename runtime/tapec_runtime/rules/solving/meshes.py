@@ -105,7 +105,9 @@ class _Mesh:
         blocks, stops, watch = blocks_for(self._order), self._settings.stops, self.watch
         z, peaks = np.concatenate([y0, *[probe] * (blocks - 1)]), np.zeros(blocks)
         peaks[0] = self._peak
-        here = Position(np.float64(start), z, min(stops[1] - start, (stops[-1] - start) / 16, key=abs), peaks)
+        here = Position(
+            np.float64(start), z, min(stops[1] - start, (stops[-1] - start) / 16, key=abs), peaks
+        )
         if watch:
             watch.begin(start, y0)
         for end, state in (*self._checks(), (self._course.end, None)):
@@ -171,7 +173,9 @@ class _Mesh:
             self.crossings[self.count], self.count = crossing, self.count + 1
         z = np.concatenate([after.y, there.z[n:]])
         z[n : 2 * n] += crossing.delay * (before.slope - after.slope)
-        return Position(after.t, z, np.copysign(max(abs(h), abs(stops[-1] - t) / 64), h), there.peaks)
+        return Position(
+            after.t, z, np.copysign(max(abs(h), abs(stops[-1] - t) / 64), h), there.peaks
+        )
 
 
 def _settings(course: Course, start: float) -> tuple[marching.Settings, float]:
@@ -227,6 +231,6 @@ def planned(kernels: Kernels, course: Course, initial: Any, order: int, fault: i
     steps[:, SWEEPS] += mesh.is_stiff * (order - 1)
     fault = fault or (mesh.watch.fault if mesh.watch else 0)
     inverses, borders = np.concatenate(mesh.inverses), way * steps[kept[:-1], END]
-    return Plan(steps, roles, speeds, inverses, mesh.shelf, borders, way, mesh.is_stiff, fault, *mesh.method)
-
-
+    return Plan(
+        steps, roles, speeds, inverses, mesh.shelf, borders, way, mesh.is_stiff, fault, *mesh.method
+    )

@@ -82,6 +82,7 @@ def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, gui
 
 def on_unit_interval(function: Function, a: Any, b: Any) -> Function:
     """Return the function of `s` whose integral from 0 to 1 is that of `function` from a to b."""
+    a, b = as_double(a), as_double(b)
     is_from_afar, is_to_afar = np.isinf(a), np.isinf(b)
     way = np.sign(b) if is_to_afar else -np.sign(a)
 
@@ -92,7 +93,7 @@ def on_unit_interval(function: Function, a: Any, b: Any) -> Function:
             x = a + way * (1 / s - 1) if is_to_afar else b - way * (1 / s - 1)
             stretching = way / s**2
         else:
-            x, stretching = a + (b - a) * s, as_double(b - a)
+            x, stretching = a + (b - a) * s, b - a
         return stretching * as_double(function(x))
 
     return integrand

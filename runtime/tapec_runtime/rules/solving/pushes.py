@@ -7,6 +7,7 @@ sweep gives a tangent.
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,6 +35,42 @@ def followed(value: Any) -> Any:
     return source + value if is_active(value) else wrap(Standin, np.array(data)[()], node)
 
 
+class Linearisation:
+    """A function of one array, recorded at a point. Its products with vectors are plain values.
+
+    They come from the recording, so they may be asked for after the function's data has changed.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], x: np.ndarray) -> None:
+        self._trace, self._source, self._like = Trace(), Node(), np.zeros_like(x)
+        self._trace.watch(self._source)
+        self._trace.start(threading.get_ident())
+        context.transposes += 1
+        try:
+            self._value, self._result = read(function(wrap(Standin, x.copy(), self._source)))
+        finally:
+            context.transposes -= 1
+            self._trace.stop()
+            forget(self._trace)
+
+    def _pulled(self, g: Any, silent: bool) -> Any:
+        trace, seeds = self._trace, [(self._result, g)]
+        found = sweep(
+            trace, list(trace.steps), seeds, {self._source}, selective=True, silent=silent
+        )
+        return found.get(self._source, self._like)
+
+    def transposed(self, g: np.ndarray) -> Any:
+        return np.array(plain(self._pulled(np.conj(g), True)))
+
+    @functools.cached_property
+    def _transpose(self) -> Linearisation:
+        return Linearisation(lambda g: self._pulled(np.conj(g), False), np.ones_like(self._value))
+
+    def applied(self, v: np.ndarray) -> Any:
+        return self._transpose.transposed(v)
+
+
 class Pusher:
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
@@ -42,7 +79,11 @@ class Pusher:
         self._cells = {trace: trace.cell_count for trace in context.traces}
 
     def pushed(
-        self, function: Callable[..., Any], args: Sequence[Any], tangents: Sequence[Any], probes: bool
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        tangents: Sequence[Any],
+        probes: bool,
     ) -> tuple[Any, Any]:
         given = [followed(arg) for arg in args]
         seeds = {each._node: tangent for each, tangent in zip(given, tangents, strict=True)}

@@ -42,7 +42,9 @@ class Solve:
         self._trials: list[Trials] = []
         self._follows_time = True
 
-    def callback(self, function: Function, *examples: Any, moving: Any = None, aids: bool = False) -> Function:
+    def callback(
+        self, function: Function, *examples: Any, moving: Any = None, aids: bool = False
+    ) -> Function:
         """Return one of the user's functions as the library calls it, with arguments like these.
 
         `moving` is the position of the argument that the solver chooses by earlier results, or the

@@ -120,6 +120,8 @@ _KINKS = _table(
     (_smallest, np.min),
     (_placed, np.interp),
 )
+# These change only where a number stops being finite.
+_OF_THE_RANGE = ("isfinite", "isinf", "isnan")
 
 
 def decider(function: Any, kinks: bool, is_discrete: bool) -> Decide | None:
@@ -130,7 +132,8 @@ def decider(function: Any, kinks: bool, is_discrete: bool) -> Decide | None:
     rule = lookup(function)
     if rule and (found := (kinks and _KINKS.get(rule.function)) or _JUMPS.get(rule.function)):
         return found
-    if not is_discrete or has_trait(function, Trait.QUERY | Trait.LIKE):
+    is_blind = has_trait(function, Trait.QUERY | Trait.LIKE)
+    if not is_discrete or is_blind or getattr(function, "__name__", "") in _OF_THE_RANGE:
         return None
     return {Linear: _at_integers, Nondifferentiable: unmeasured}.get(type(rule))
 

@@ -83,10 +83,14 @@ def _followed(
             rises = runge_kutta.predictor(steps[k, RATIO]) @ rises
         for _ in range(int(steps[k, SWEEPS])):
             found = solve.blank(rises.shape)
-            runge_kutta.sweep(rate, method, stages, (t, h, steps[k, END], y, is_stiff), rises, found)
+            runge_kutta.sweep(
+                rate, method, stages, (t, h, steps[k, END], y, is_stiff), rises, found
+            )
             if is_stiff and not margin:
                 which = int(steps[k, MATRIX])
-                rises = rises + runge_kutta.correction(found - rises, plan.inverses, plan.shelf, which)
+                rises = rises + runge_kutta.correction(
+                    found - rises, plan.inverses, plan.shelf, which
+                )
             else:
                 rises = np.copy(found)
         if place:

@@ -323,7 +323,7 @@ class _Lowerer:
         b, blocks, yields = self.b, [], []
         for arm in arms:
             with b.nested() as block:
-                yields.append(tuple(arm()))
+                yields.append(self._as_typed(arm(), statement))
             blocks.append(block)
         b.statement = statement
         join = Join(yields, b.depth, _result_types(statement))
@@ -334,6 +334,13 @@ class _Lowerer:
         b.emit(nodes.If(targets, condition, *blocks))
         return results
 
+    def _as_typed(self, values: list[Value], join: ir.Statement) -> tuple[Value, ...]:
+        """A derivative of a scalar may be an array of no dimensions, which joins as its element."""
+        for at, (value, result) in enumerate(zip(values, ir.results_of(join), strict=False)):
+            if isinstance(value, View) and not value.ndim and types.is_scalar(result.type):
+                values[at] = self.b.scalar(value.at(()))
+        return tuple(values)
+
     def _with_lists(self, results: tuple[Value, ...], resized: list[ir.Var]) -> list[Value]:
         """Rebind the lists that came out of a block after its own results, and return those."""
         own = len(results) - len(resized)
@@ -343,7 +350,7 @@ class _Lowerer:
     def _loop(self, loop: ir.Loop) -> list[Value]:
         b = self.b
         first, step, count = self._bounds(loop)
-        initial = tuple(map(self.value, loop.initial))
+        initial = self._as_typed([self.value(each) for each in loop.initial], loop)
         if count is ZERO:
             return list(initial)
         steady = self.lists.steady_in(loop, count)
@@ -363,7 +370,7 @@ class _Lowerer:
                 self.values.update(zip([*loop.carried, *resized], values, strict=True))
                 self.lists.advance(steady, counter, is_inside=True)
                 *yields, stop = self.block(loop.body, *resized, loop.stop or ir.Const(False))
-                b.statement = loop
+                b.statement, yields = loop, list(self._as_typed(yields, loop))
                 wider = join.widened(tuple(yields))
                 if wider is join:
                     body.yields = join.send(b, tuple(yields))
