@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tapec.api.functions import function
     from tapec.checking import check_grad
     from tapec.optimize import minimize
+    from tapec.optimize.fitting import least_squares
     from tapec.solvers.decorator import implicit
     from tapec_runtime.nans import debug_nans
     from tapec_runtime.tape.custom import custom_gradient, stop_gradient
@@ -57,6 +58,7 @@ _LAZY = {
     "debug_nans": "tapec_runtime.nans",
     "function": "tapec.api.functions",
     "implicit": "tapec.solvers.decorator",
+    "least_squares": "tapec.optimize.fitting",
     "minimize": "tapec.optimize",
     "rules": "tapec.rules",
     "stop_gradient": "tapec_runtime.tape.custom",
@@ -98,6 +100,7 @@ __all__ = [
     "implicit",
     "jacobian",
     "jvp",
+    "least_squares",
     "minimize",
     "rules",
     "set_num_threads",

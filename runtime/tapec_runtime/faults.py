@@ -47,7 +47,16 @@ BY_PRODUCT = _fault(
     "What a solver reports of its own work, such as a Jacobian, has no derivative.",
     "Compute it from the solution instead.",
 )
-NO_ROOT = _fault("The solver did not end at a simple real root, so its result has no derivative.")
+NO_ROOT = _fault(
+    "The solver did not end at a simple real root, or at a strict and smooth minimum, so its "
+    "result has no derivative.",
+    "Check that it converges. If it does, tighten its tolerance.",
+)
+SWITCH_IN_BVP = _fault(
+    "The equations of a boundary value problem switch on a value that carries a derivative, and "
+    "the switch's movement is not followed.",
+    "Smooth the switch, as with np.tanh, or write a kink with np.maximum.",
+)
 NOT_SOLVED = _fault(
     "The solver did not reach a unique solution, so its result has no derivative.",
     "Allow it more iterations, or give it a preconditioner.",

@@ -1,4 +1,4 @@
-"""Twins: forms of libraries' objects that are made of arrays, so that compiled code can use them."""
+"""Twins: forms of libraries' objects, made of arrays so that compiled code can use them."""
 
 from __future__ import annotations
 

@@ -95,7 +95,7 @@ def compiled_or(twin: Function, function: FunctionType, session: Session) -> Fun
 
 
 def solver_or(route: Function, solver: Function) -> Function:
-    """Return what to call for a library's solver. On the tape it is always slow, so it is offered."""
+    """Return what to call for a library's solver. It is slow on the tape, so it is offered."""
 
     def solve(*args: Any, **kwargs: Any) -> Any:
         return solver(*args, **kwargs)

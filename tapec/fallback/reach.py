@@ -72,7 +72,7 @@ def _is_of_pandas(cls: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _holds_only_numbers(cls: type) -> bool:
-    """Tell a sparse matrix that keeps its numbers in lists or a dict, which would be long to search."""
+    """Tell a sparse matrix that keeps its numbers in lists or a dict, which are long to search."""
     return cls.__name__[:4] in ("lil_", "dok_") and library_of(cls) == "scipy"
 
 

@@ -116,7 +116,9 @@ def by_rule(function: Function, rule: Rule | None, resolve: Resolve, followed: R
                 return as_operand(argument, resolve)
             if place in (extra, "args"):
                 return argument
-            if type(argument) in (list, tuple) and any(map(_is_callback, argument)):
+            if type(argument) is dict and any(map(_is_callback, argument.values())):
+                return {key: convert(key, each) for key, each in argument.items()}
+            if type(argument) in (list, tuple) and any(map(_holds_callback, argument)):
                 return type(argument)([convert(place, each) for each in argument])
             return as_callback(argument, resolve) if _is_callback(argument) else argument
 
@@ -212,6 +214,11 @@ def _is_callback(argument: Any) -> bool:
         and (library_of(type(argument)) is None or hasattr(type(argument), "matvec"))
         and not hasattr(argument, "__array__")
     )
+
+
+def _holds_callback(argument: Any) -> bool:
+    """A minimiser's constraint is a dict with a function in it."""
+    return any(map(_is_callback, argument.values() if type(argument) is dict else [argument]))
 
 
 @functools.cache

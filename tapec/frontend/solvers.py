@@ -19,7 +19,7 @@ from tapec.analysis import effects
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.artifacts import guards
-from tapec.frontend import calls, numeric, objects, opaque, operands, outside
+from tapec.frontend import calls, nesting, numeric, objects, opaque, operands, outside
 from tapec.frontend.tracer import Tracer, Unreachable
 from tapec.frontend.values import FALSE, Closure, Fixed, Ref, Value, is_tuple
 from tapec.ir import types
@@ -242,6 +242,11 @@ def _pushed(
         t.refuse("The compiler cannot tell that the solver's function returns numbers.")
     t.add(end([tangent := Var(types.gradient_type(value.type))], [value, *watched, *seeds], t.span))
     return Fixed((value, tangent))
+
+
+@_method
+def _gradient(t: Tracer, solve: Ref, function: Value, x: Value) -> Value:
+    return nesting.call(t, [Const("grad"), function, Const(0), FALSE, Const("auto"), x], {})
 
 
 @_method

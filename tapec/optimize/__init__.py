@@ -5,9 +5,7 @@ SciPy sees only vectors, and the user's functions see only nests.
 
 from __future__ import annotations
 
-import numbers
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +14,8 @@ import numpy as np
 from tapec.optimize.callbacks import Monitor, unpacked
 from tapec.optimize.constraints import flattened, listed
 from tapec.optimize.objective import Objective, checked_jac
-from tapec.optimize.packing import Packing
-from tapec_runtime import nests
-from tapec_runtime.errors import ArgumentError, CompileError, OptionError
+from tapec.optimize.packing import Packing, as_floats, is_real
+from tapec_runtime.errors import ArgumentError, CompileError
 
 
 def minimize(
@@ -61,19 +58,11 @@ def minimize(
     function = f if fun is None else fun
     if not callable(function) or (fun is not None and f is not None):
         raise ArgumentError(f"minimize takes one function, not {function!r:.60}.")
-    jac, x0, constraints = checked_jac(jac), _as_floats(x0), listed(constraints)
+    jac, x0, constraints = checked_jac(jac), as_floats(x0), listed(constraints)
     args = args if isinstance(args, tuple) else (args,)
     name = method.lower() if isinstance(method, str) else None
-    packing = Packing(x0)
-    if not packing.size:
-        raise ArgumentError("`x0` has no floating-point number to optimise.", "Write 1.0 for 1.")
-    if fixed := packing.fixed_integers():
-        names = ", ".join(f"x0{path}" for path in fixed)
-        warnings.warn(f"Integers are held fixed: {names}. Use floats to fit them.", stacklevel=2)
-    if lower is not None or upper is not None:
-        if bounds is not None:
-            raise OptionError("Give either `bounds`, or `lower` and `upper`, but not both.")
-        limits = packing.limits(lower, -np.inf, "lower"), packing.limits(upper, np.inf, "upper")
+    packing = Packing.for_fitting(x0)
+    if limits := packing.bounds(lower, upper, bounds):
         bounds = optimize.Bounds(*limits)
     start = packing.pack(x0)
 
@@ -98,24 +87,7 @@ def minimize(
         return solve(objective)
     except (TypeError, AttributeError, IndexError, CompileError):
         # SciPy would pass these as a vector, and a function that needs one fails at the start.
-        is_flat = _is_real(x0) or (type(x0) is tuple and all(map(_is_real, x0)))
-        if not is_flat or fixed or objective.evaluations > 1:
+        is_flat = is_real(x0) or (type(x0) is tuple and all(map(is_real, x0)))
+        if not is_flat or packing.fixed_integers() or objective.evaluations > 1:
             raise
         return solve(Objective(function, args, Packing(start), jac, backend))
-
-
-def _as_floats(x0: Any) -> Any:
-    """Read as SciPy would what is no nest of parameters: integers, a flat list, an array-like."""
-    is_whole = isinstance(x0, tuple | range) and all(isinstance(i, numbers.Integral) for i in x0)
-    is_flat = isinstance(x0, list) or (is_whole and not hasattr(x0, "_fields"))
-    if is_flat and all(map(_is_real, x0)):
-        return np.array(x0, float)
-    if _is_real(x0):
-        return x0 if isinstance(x0, float | np.floating) else float(x0)
-    if nests.children(x0) is None and hasattr(x0, "__len__") and not isinstance(x0, np.ndarray):
-        x0 = np.asarray(x0)
-    return x0.astype(float) if isinstance(x0, np.ndarray) and x0.dtype.kind in "iu" else x0
-
-
-def _is_real(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)

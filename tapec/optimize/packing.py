@@ -6,6 +6,8 @@ its imaginary part. Every other leaf is a setting, and stays as it is.
 
 from __future__ import annotations
 
+import numbers
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from tapec.api.directions import outline
 from tapec_runtime import nests, vectors
-from tapec_runtime.errors import MismatchError, OptionError
+from tapec_runtime.errors import ArgumentError, MismatchError, OptionError
 
 
 class _Mismatch(Exception):
@@ -25,6 +27,29 @@ class Packing:
         self._nest = nest
         self._leaves = list(nests.leaves(nest))
         self.size = sum(map(_width, self._leaves))
+
+    @classmethod
+    def for_fitting(cls, x0: Any) -> Packing:
+        """Return the packing of a starting point, once that has been checked."""
+        packing = cls(x0)
+        if not packing.size:
+            raise ArgumentError(
+                "`x0` has no floating-point number to optimise.", "Write 1.0 for 1."
+            )
+        if fixed := packing.fixed_integers():
+            names = ", ".join(f"x0{path}" for path in fixed)
+            warnings.warn(
+                f"Integers are held fixed: {names}. Use floats to fit them.", stacklevel=3
+            )
+        return packing
+
+    def bounds(self, lower: Any, upper: Any, others: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the vectors of `lower` and `upper`, if either is given. `others` are SciPy's."""
+        if lower is None and upper is None:
+            return None
+        if others is not None:
+            raise OptionError("Give either `bounds`, or `lower` and `upper`, but not both.")
+        return self.limits(lower, -np.inf, "lower"), self.limits(upper, np.inf, "upper")
 
     def pack(self, given: Any, role: str = "The nest") -> np.ndarray:
         """Return the vector of a nest like the original, such as its gradient.
@@ -141,9 +166,26 @@ def _spread(node: Any, limit: Any, default: float, path: str) -> Iterator[np.nda
         if np.iscomplexobj(node) and limit is not None:
             raise OptionError(f"`{path}` bounds a complex parameter, which has no order.")
         try:
-            numbers = np.broadcast_to(np.array(limit, float), np.shape(node))
+            spread = np.broadcast_to(np.array(limit, float), np.shape(node))
         except (TypeError, ValueError):
             cause = f"`{path}` must be numbers that broadcast to the shape {np.shape(node)}."
             raise OptionError(cause) from None
         # NumPy has turned each None into NaN.
-        yield np.where(np.isnan(numbers), default, numbers).repeat(1 + np.iscomplexobj(node))
+        yield np.where(np.isnan(spread), default, spread).repeat(1 + np.iscomplexobj(node))
+
+
+def as_floats(x0: Any) -> Any:
+    """Read as SciPy would what is no nest of parameters: integers, a flat list, an array-like."""
+    is_whole = isinstance(x0, tuple | range) and all(isinstance(i, numbers.Integral) for i in x0)
+    is_flat = isinstance(x0, list) or (is_whole and not hasattr(x0, "_fields"))
+    if is_flat and all(map(is_real, x0)):
+        return np.array(x0, float)
+    if is_real(x0):
+        return x0 if isinstance(x0, float | np.floating) else float(x0)
+    if nests.children(x0) is None and hasattr(x0, "__len__") and not isinstance(x0, np.ndarray):
+        x0 = np.asarray(x0)
+    return x0.astype(float) if isinstance(x0, np.ndarray) and x0.dtype.kind in "iu" else x0
+
+
+def is_real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -52,7 +52,7 @@ def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]
     except KeyError as missing:
         t.fail(TypeError, f"{problem.name}() missing 1 required argument: {missing}")
     form, is_pure = survey(t, problem.solver, args, kwargs)
-    *leaves, inverse = _solved(t, held, form, args, kwargs, is_pure)
+    *leaves, inverse, factors = _solved(t, held, form, args, kwargs, is_pure)
     t.relies_on_order = True
     for order in range(t.order + t.path.count("inner")):
         with t.step(("chord", order)):
@@ -61,7 +61,7 @@ def call(t: Tracer, held: Value, args: Sequence[Value], kwargs: dict[str, Value]
             if form is ANY_NUMBER and isinstance(value, Ref) and value.kind is not list:
                 t.refuse(f"The compiler cannot tell the structure of what {problem.name} returns.")
         with t.step(("step", order)):
-            step = [Fixed(tuple(leaves)), Fixed(tuple(leaves_of(t, value))), inverse]
+            step = [Fixed(tuple(leaves)), Fixed(tuple(leaves_of(t, value))), inverse, factors]
             moved = list(leaves_of(t, calls.inline(t, Const(chord.stepped), step, {})))
             leaves = [_typed(t, *pair) for pair in zip(moved, types_in(form), strict=True)]
     return filled(t, form, iter(leaves))
@@ -82,7 +82,7 @@ def _solved(
     kwargs: dict[str, Value],
     is_pure: bool,
 ) -> list[Value]:
-    """Call the solver. Returns the solution's leaves, and then the inverse Jacobian."""
+    """Call the solver. Returns the solution's leaves, then the Jacobian's inverse and factors."""
     passed = functools.partial(argument, t, is_sink=True)
     kinds = types_in(form)
     named = operands.operand(t, t.allocate(dict, {name: passed(v) for name, v in kwargs.items()}))
@@ -103,6 +103,6 @@ def _solved(
         t.first_unknown_code = t.first_unknown_code or t.span
     is_real = all(types.has_dtype(kind, "biuf") for kind in kinds)
     inverse = types.Num(np.dtype(float) if is_real else None, 2, types.Form.ARRAY)
-    found = t.unpack([*kinds, inverse], "solution")
-    found[-1].name = "inverse"
+    found = t.unpack([*kinds, inverse, types.ANY], "solution")
+    found[-2].name, found[-1].name = "inverse", "factors"
     return list(found)

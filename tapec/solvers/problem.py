@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from tapec.api.directional import jvp
 from tapec.api.jacobians import jacobian
 from tapec.solvers.routing import routing
 from tapec.system.signatures import parameters_of
-from tapec_runtime import nests
+from tapec_runtime import nests, vectors
 from tapec_runtime.detaching import detached, expected_leaves, is_number
 from tapec_runtime.errors import ResultError, SolutionError
+from tapec_runtime.rules.solving.jacobians import Jacobians, factorised
 
 # A point is no solution if Newton's step from it is this large, relative to its size or to 1.
 _FAR = 0.1
+# With more unknowns than this, the Jacobian is looked for as a sparse matrix.
+_MOST_DENSE = 100
 _ONLY_THE_SOLUTION = "Return the solution alone, such as `result.x`: floats, arrays or a nest."
 
 
@@ -30,6 +34,7 @@ class Problem:
             if each.default is not each.empty
         }
         self._jacobian = jacobian(residual, self.routing.solution_at)
+        self._product = jvp(residual, self.routing.solution_at)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.solver, self.residual)
@@ -55,8 +60,13 @@ class Problem:
             raise ResultError(f"{self.name} returns a {kind}.", _ONLY_THE_SOLUTION)
         return solution
 
-    def inverse(self, solution: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> np.ndarray:
-        """Return the inverse of the residual's Jacobian, with rows of zeros for integer leaves."""
+    def inverse(
+        self, solution: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[np.ndarray, Any]:
+        """Return the inverse of the residual's Jacobian, with rows of zeros for integer leaves.
+
+        If the Jacobian is large and sparse, that is empty, and a list of its factors follows.
+        """
         numbers = list(filter(is_number, nests.leaves(solution)))
         unknowns = _flat(list(filter(_is_inexact, numbers)))
         call = self.residual_call(solution, args, kwargs)
@@ -72,22 +82,60 @@ class Problem:
                 f"{unknowns.dtype}, and the residual {residual.size} of {residual.dtype}.",
                 "Give one equation for each unknown. For a minimum, the residual is the gradient.",
             )
+        moves = _flat([np.full(np.size(each), _is_inexact(each)) for each in numbers])
         if np.iscomplexobj(unknowns):
             matrix = self._complex_matrix(solution, args, kwargs, values)
-        else:
+        elif (matrix := self._sparse_matrix(solution, call, len(unknowns))) is None:
             matrix = _matrix(self._jacobian(*detached(call[0]), **detached(call[1])), values)
-        inverse = self._inverted(matrix)
-        distance = np.max(np.abs(inverse @ residual), initial=0)
+        is_dense = isinstance(matrix, np.ndarray)
+        inverse = self._inverted(matrix) if is_dense else self._factorised(matrix, moves)
+        step = inverse @ residual if is_dense else inverse.solve(residual, False)
+        distance = np.max(np.abs(step), initial=0)
         if not distance <= _FAR * np.max(np.abs(unknowns), initial=1):
             raise SolutionError(
                 f"The residual is {np.max(np.abs(residual)):.3g}, not zero, at the solution that "
                 f"{self.name} returned.",
                 "Check that the solver converges, and that the residual states the same equations.",
             )
-        moves = _flat([np.full(np.size(each), _is_inexact(each)) for each in numbers])
+        if not is_dense:
+            return np.zeros((0, 0)), [inverse]
         rows = np.zeros((len(moves), len(inverse)), np.result_type(inverse, float))
         rows[moves] = inverse
-        return rows
+        return rows, None
+
+    def _sparse_matrix(self, solution: Any, call: Any, count: int) -> Any:
+        """Return the Jacobian of a real residual if it is large and sparse, or else None."""
+        leaves = list(nests.leaves(solution))
+        free = list(filter(_is_inexact, leaves))
+
+        def product(direction: np.ndarray) -> np.ndarray:
+            parts = iter(vectors.unflattened(direction, free))
+            tangent = nests.unflatten(
+                solution, [next(parts) if _is_inexact(x) else None for x in leaves]
+            )
+            pushed = self._product(*detached(call[0]), tangent=tangent, **detached(call[1]))[1]
+            return _flat(list(nests.leaves(detached(pushed))))
+
+        return Jacobians(count).if_sparse(product) if count > _MOST_DENSE else None
+
+    def _factorised(self, matrix: Any, moves: np.ndarray) -> Any:
+        """Singularity shows in the size of one solution, once the units are taken out."""
+        with np.errstate(all="ignore"):
+            rows = abs(matrix).max(axis=1).toarray().ravel()
+            columns = abs(matrix / rows[:, None]).max(axis=0).toarray().ravel()
+            factors = factorised(matrix) if np.isfinite(matrix.data).all() else None
+            trial = rows * np.random.default_rng(0).uniform(0.5, 1, len(rows))
+            growth = np.abs(factors.solve(trial, False) * columns).max() if factors else np.inf
+        self._require_regular(growth, matrix.data)
+        return _Spread(factors, moves)
+
+    def _require_regular(self, condition: float, entries: np.ndarray) -> None:
+        if not condition * np.finfo(entries.dtype).eps < 1:
+            state = "singular" if np.isfinite(entries).all() else "not finite"
+            raise SolutionError(
+                f"The residual's Jacobian is {state} at the solution that {self.name} returned.",
+                "The solution has a derivative only where the equations determine it.",
+            )
 
     def _complex_matrix(
         self, solution: Any, args: Sequence[Any], kwargs: dict[str, Any], values: list[Any]
@@ -124,19 +172,28 @@ class Problem:
             except np.linalg.LinAlgError:
                 inverse = scaled * np.nan
             condition = np.abs(scaled).sum(axis=0).max() * np.abs(inverse).sum(axis=0).max()
-        if not condition * np.finfo(matrix.dtype).eps < 1:
-            state = "singular" if np.isfinite(matrix).all() else "not finite"
-            raise SolutionError(
-                f"The residual's Jacobian is {state} at the solution that {self.name} returned.",
-                "The solution has a derivative only where the equations determine it.",
-            )
+        self._require_regular(condition, matrix)
         return inverse / columns.T / rows.T  # type: ignore[no-any-return]
+
+
+class _Spread:
+    """Solves for the unknowns, and puts zeros among them for the integer leaves."""
+
+    def __init__(self, factors: Any, moves: np.ndarray) -> None:
+        self._factors, self._moves = factors, moves
+
+    def solve(self, b: np.ndarray, transposed: bool) -> Any:
+        if transposed:
+            return self._factors.solve(b[self._moves], True)
+        found = np.zeros(len(self._moves))
+        found[self._moves] = self._factors.solve(b, False)
+        return found
 
 
 def solve_and_invert(
     problem: Problem, forms: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Any, ...]:
-    """For compiled code: return the solution's leaves, and then the inverse Jacobian.
+    """For compiled code: return the solution's leaves, and then what `Problem.inverse` does.
 
     `forms` has the dtype and rank that the code expects of each leaf, with None for any.
     """
@@ -145,7 +202,7 @@ def solve_and_invert(
     if list(forms) == [(None, None)] and isinstance(solution, list | tuple):
         is_regular = all(map(is_number, solution)) and len(set(map(np.shape, solution))) == 1
         solution = np.array(solution) if is_regular else solution
-    return (*expected_leaves(solution, forms, problem.name), inverse)
+    return (*expected_leaves(solution, forms, problem.name), *inverse)
 
 
 def _is_inexact(leaf: Any) -> bool:

@@ -44,9 +44,11 @@ def solution(problem: Problem, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         inverse = problem.inverse(found, *bare)
     is_unbounded = any(trace.records_itself for trace in traces)
     order = len(traces) + _SPARE_ORDERS * is_unbounded
-    leaves = stepped(list(filter(is_number, nests.leaves(found))), residuals, inverse)
+    leaves = stepped(list(filter(is_number, nests.leaves(found))), residuals, *inverse)
     for _ in range(order - 1):
-        leaves = stepped(leaves, _residuals(problem, _filled(found, leaves), args, kwargs), inverse)
+        leaves = stepped(
+            leaves, _residuals(problem, _filled(found, leaves), args, kwargs), *inverse
+        )
     if is_unbounded:
         error = SolutionError(
             f"One persistent tape differentiates an implicit solver only to order {order}.",

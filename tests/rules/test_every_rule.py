@@ -38,7 +38,7 @@ assert CROSS in ("", "rules", "samples"), 'TAPEC_CROSS must be "rules" or "sampl
 #: Besides the rules marked `needs_tape`, the compiler refuses these, and why.
 REFUSED = {
     r"np\.histogram(2d|dd)": "cannot tell what np.linspace returns",
-    r"(spline|surface)_(value|integral)": r"cannot tell what \w+ returns",
+    r"spline_(value|integral)": r"cannot tell what \w+ returns",
     r".*\.__call__": "reaches an object",
 }
 #: And these, only where forward mode follows reverse mode.

@@ -263,9 +263,9 @@ def prepare_store(view: np.ndarray, nodes: Iterable[Node | None]) -> Memory | No
             "Loop over np.ndindex.",
         )
         raise escaped(error)
-    if owners and type(owner := owners.pop(id(root), None)) in adopters:
-        if root_of(owner.data) is root:
-            adopters[type(owner)](owner, True)
+    owner = owners.pop(id(root), None) if owners else None
+    if owner is not None and type(owner) in adopters and root_of(owner.data) is root:
+        adopters[type(owner)](owner, True)
     with _lock:
         if id(root) not in written:
             for trace in {*traces, *context.traces}:

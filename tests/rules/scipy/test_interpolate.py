@@ -196,7 +196,7 @@ def _new_coefficients(x):
         (lambda x: interpolate.interp1d(x, x, "cubic")(1.0), "in its knots"),
         (lambda x: interpolate.interp1d(_KNOTS, x, "nearest")(1.0), "for the kinds"),
         (lambda x: interpolate.interp1d(x, x, assume_sorted=True)(1.0), "out of order"),
-        (lambda x: _GRID([x[0], -1], "nearest"), "method 'linear'"),
+        (lambda x: _GRID([x[0], -1], "nearest"), "methods linear"),
     ],
 )
 def test_refused(program, reason):

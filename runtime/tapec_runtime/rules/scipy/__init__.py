@@ -6,14 +6,14 @@ _FAMILIES = {
     "special": ("special", "bessel", "incomplete", "exponentials"),
     "linalg": ("solves", "lu", "banded", "decompositions", "matrix_functions", "structured"),
     "fft": ("fft",),
-    "stats": ("univariate", "multivariate"),
+    "stats": ("univariate", "multivariate", "gaussians"),
     "spatial": ("distances", "searches", "rotations"),
-    "interpolate": ("interpolate", "tables", "grids", "curve_twin"),
-    "ndimage": ("ndimage",),
-    "optimize": ("roots", "assignments"),
+    "interpolate": ("interpolate", "tables", "surfaces", "grids", "curve_twin"),
+    "ndimage": ("ndimage", "resampling"),
+    "optimize": ("roots", "minimisers", "assignments"),
     "signal": ("signal", "peaks"),
     "sparse": ("sparse", "sparse_makers", "sparse_solves", "sparse_twin", "iterative", "spectra"),
-    "integrate": ("quadrature", "ode", "quad"),
+    "integrate": ("quadrature", "ode", "quad", "bvp"),
 }
 
 for _part, _modules in _FAMILIES.items():

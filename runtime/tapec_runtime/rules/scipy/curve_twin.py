@@ -39,10 +39,8 @@ class Curve(Unreal):
         rank = np.ndim(self._powers) - 2
         if others or options or (np.ndim(x) and rank and self._axis):
             solve.needs_tape("This call of an interpolator")
-        if self._is_smooth:  # Then the choice of a piece is no decision that an integrator needs.
-            piece = solve.hidden(self._piece_at, x)
-        else:
-            piece = self._piece_at(x)
+        # In a smooth curve, the choice of a piece is no decision that an integrator needs to hear.
+        piece = solve.hidden(self._piece_at, x) if self._is_smooth else self._piece_at(x)
         trailing = (..., *[None] * rank)
         offset = np.asarray(x - self._knots[piece])[trailing] if rank else x - self._knots[piece]
         found = self._powers[-1, piece] + 0 * offset

@@ -97,8 +97,8 @@ class Coefficients(NamedTuple):
             return Coefficients(t, y, k)
         blank, order = Coefficients(t, None, k), {"natural": 2, "clamped": 1}.get(ends, 0)
         conditions = [
-            blank._basis(x, 0, True),
-            *[blank._basis(x[[0, -1]], order, True)] * bool(order),
+            blank.basis(x, 0, True),
+            *[blank.basis(x[[0, -1]], order, True)] * bool(order),
         ]
         columns, weights = (np.concatenate(each) for each in zip(*conditions, strict=True))
         starts = np.arange(0, weights.size + 1, k + 1)
@@ -106,7 +106,7 @@ class Coefficients(NamedTuple):
         padded = np.concatenate([y, np.zeros((len(weights) - len(x), *np.shape(y)[1:]))])
         return Coefficients(t, kernels.solved(padded, [SparseFactors(matrix)], 0), k)
 
-    def _basis(self, x: Any, nu: int, extrapolate: Any) -> tuple[np.ndarray, Any]:
+    def basis(self, x: Any, nu: int, extrapolate: Any) -> tuple[np.ndarray, Any]:
         """Return which coefficients each point reads, and their weights, along a last axis.
 
         Every (k + 1)-th basis function is added up, since a point meets just one of those.
@@ -119,7 +119,7 @@ class Coefficients(NamedTuple):
         return first + (colours - first) % (k + 1), spline_value(sums, x, nu)
 
     def at(self, x: Any, nu: int, extrapolate: Any) -> Any:
-        columns, weights = self._basis(x, nu, extrapolate)
+        columns, weights = self.basis(x, nu, extrapolate)
         trailing = (..., *[None] * (np.ndim(self.c) - 1))
         return np.sum(weights[trailing] * self.c[columns], axis=np.ndim(x))
 
@@ -143,6 +143,11 @@ def _in_coefficients(spline: Any, x: Any, nu: int, extrapolate: Any) -> Any:
         return Coefficients(np.copy(_knots(knots)), c, spline.k).at(x, nu, extrapolate)
     if not isinstance(spline, PPoly):
         raise NoRuleError(f"A {type(spline).__name__} has no derivative in its coefficients.")
+    return piecewise_value(knots, c, x, nu, extrapolate)
+
+
+def piecewise_value(knots: Any, c: Any, x: Any, nu: int, extrapolate: Any) -> Any:
+    """Return a formula for a `PPoly`, with the axes of `x` first."""
     if extrapolate == "periodic":
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
     way = 1 if knots[-1] >= knots[0] else -1

@@ -47,6 +47,7 @@ class _Krylov:
         if not (size := np.linalg.norm(b)) < np.inf or not size:
             return b * 0 if size == 0 else b * np.nan
         product, inverse = self._products[transposed], self._preconditioners[transposed]
+        b = b.astype(np.result_type(b, np.float64))
         operator = _operator(product, b)
         x, best = np.zeros_like(b), size
         for solver, options in ((self._solver, self._options), (linalg.lgmres, {})):
@@ -90,7 +91,7 @@ def _products(thing: Any, x: np.ndarray) -> tuple[Product, Product]:
 
 
 def _preconditioners(given: Any, for_scipy: Any) -> tuple[Any, Any]:
-    """Any preconditioner gives the right solution, so one that cannot be transposed serves as is."""
+    """Any preconditioner gives the right solution, so one with no transpose serves as it is."""
     if given is None:
         return None, None
     if not _is_operator(given):

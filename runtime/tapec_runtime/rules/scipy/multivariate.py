@@ -19,8 +19,10 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.linalg.parts import regular
 from tapec_runtime.rules.operands import as_array, as_reals
+from tapec_runtime.rules.scipy.gaussians import cumulated
 from tapec_runtime.rules.substitutes import Substitute
 from tapec_runtime.samples import POSITIVE, REAL, Domain, case, via
+from tapec_runtime.tape.access import peeked
 from tapec_runtime.tape.graph import plain
 
 # To SciPy a covariance is singular if its eigenvalues' ratio is no more than this.
@@ -182,6 +184,14 @@ class Normal(Density):
 
     def logpdf(self, x: Any) -> Any:
         return _elliptical(x, self.mean, self._cov)
+
+    def cdf(self, x: Any, *, lower_limit: Any = None, rng: Any = None) -> Any:
+        options = {"lower_limit": lower_limit} | ({} if rng is None else {"rng": rng})
+        value = self._left_behind().cdf(peeked(x), **peeked(options))
+        return cumulated(value, x, self.mean, self._cov.given, lower_limit)
+
+    def logcdf(self, x: Any, *, lower_limit: Any = None, rng: Any = None) -> Any:
+        return np.log(self.cdf(x, lower_limit=lower_limit, rng=rng))
 
     def _left_behind(self) -> Any:
         return stats.multivariate_normal(*plain((self.mean, self._cov.given)), seed=self._seed)

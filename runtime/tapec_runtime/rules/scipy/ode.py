@@ -226,7 +226,7 @@ def _dense_output(solve: Any, report: Any, trajectory: Trajectory, ends: Any, y0
     original, lowest, highest = solve.on_values((SEALED, *ends), ode_runs.dense_output, report)
     t_min, t_max = (ends[0], ends[1]) if trajectory.way > 0 else (ends[1], ends[0])
     changes = {"t_min": valued(lowest, t_min), "t_max": valued(highest, t_max)}
-    return solve.shown(Dense(original, changes, trajectory, constant(y0)))
+    return solve.shown(Dense(original, changes, (), 0.0, trajectory, constant(y0)))
 
 
 def _interpolated(solve: Any, dense: Dense, t: Any) -> Any:

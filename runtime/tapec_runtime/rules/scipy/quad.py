@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
+from tapec_runtime import faults
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.solving.panels import Guide, integral, on_unit_interval
 from tapec_runtime.rules.solving.solves import Solve
@@ -62,8 +63,69 @@ def _quad(
     )
     value, error, guide = solve.on_values((0.0, 0.0, None), _by_scipy, callback, a, b, options)
     for s in (1e-9, 1 - 1e-9):
-        solve.mention(lambda s: on_unit_interval(function, a, b)(s), s)
+        solve.mention(on_unit_interval(solve, function, a, b), s)
     if not solve.order:
         return value, error
     formula, fault = solve.hidden(integral, solve, function, a, b, epsrel, guide)
     return solve.result(value, formula, fault), error
+
+
+def _at(limit: Any, outer: tuple[Any, ...]) -> Any:
+    return limit(*outer) if callable(limit) else limit
+
+
+def _nested(solve: Any, function: Function, limits: Any, tolerance: float, outer: Any = ()) -> Any:
+    """Return the integral over the remaining variables, which `function` takes innermost first."""
+    if not limits:
+        return function(*outer[::-1])
+
+    def inner(x: Any) -> Any:
+        return _nested(solve, function, limits[1:], tolerance, (*outer, x))
+
+    low, high = _at(limits[0][0], outer), _at(limits[0][1], outer)
+    for s in (1e-9, 1 - 1e-9):
+        solve.mention(on_unit_interval(solve, inner, low, high), s)
+    formula, fault = solve.hidden(integral, solve, inner, low, high, tolerance, None)
+    return solve.result(formula, formula, fault)
+
+
+def _multiple(
+    solve: Any, solver: Function, func: Function, limits: Any, args: Any, *accuracy: Any
+) -> Any:
+    def function(*x: Any) -> Any:
+        return func(*x, *args)
+
+    given = [solve.callback(function, *[0.0] * len(limits), moving=limits[0])]
+    for depth, pair in enumerate(limits):
+        given += [solve.callback(x, *[0.0] * depth) if callable(x) else x for x in pair]
+    value, error = solve.on_values((0.0, 0.0), solver, *given, (), *accuracy)
+    if not solve.order:
+        return value, error
+    formula = _nested(solve, function, limits, accuracy[1])
+    return solve.result(
+        value, formula, solve.on_values(0, _fault_of, value, formula, *accuracy)
+    ), error
+
+
+def _fault_of(value: float, total: float, epsabs: float, epsrel: float) -> int:
+    allowed = 100 * max(epsabs, epsrel * abs(value)) + 1e-5 * abs(value)
+    return 0 if abs(total - value) <= allowed else faults.DIVERGENT
+
+
+def _area(k: Any) -> Any:
+    return integrate.dblquad(lambda y, x: k * x * y, 0, 1, 0, lambda x: k * x)[0]
+
+
+@composite(integrate.dblquad, solves=True, samples=[via(_area, POSITIVE())])
+def _dblquad(
+    func: Function,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: float = _TOLERANCE,
+    epsrel: float = _TOLERANCE,
+) -> Any:
+    solve, limits = Solve(func, args, gfun, hfun), ((a, b), (gfun, hfun))
+    return _multiple(solve, integrate.dblquad, func, limits, args, epsabs, epsrel)

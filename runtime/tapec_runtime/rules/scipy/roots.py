@@ -21,6 +21,8 @@ Function = Callable[..., Any]
 
 _BRACKETING = ("brentq", "brenth", "bisect", "ridder")
 _SLOPES = ("jac", "fprime", "fprime2")
+# What a solver reports of the Jacobian depends on the parameters too, which is not followed.
+_BY_PRODUCTS = ("fjac", "r", "qtf", "cov_x")
 # The methods of `root` that hand the function a vector, whatever the shape of the start.
 _FLATTENING = ("hybr", "lm")
 
@@ -57,32 +59,10 @@ def _item(found: Any, key: Any) -> Any:
     return found[key]
 
 
-def _field(report: Any, name: str) -> Any:
-    return np.asarray(report[name], float)
-
-
-def _without_by_products(solve: Any, report: Any, root: Any, names: Any) -> dict[str, Any]:
-    """What a solver reports of the Jacobian depends on the parameters, which is not followed."""
-    changes = {}
-    for name, rank in names:
-        value = solve.on_values(np.zeros((1,) * rank), _field, report, name)
-        changes[name] = solve.result(value, np.sum(root) + value, faults.BY_PRODUCT)
-    return changes
-
-
 def _reported(solve: Any, name: str, given: dict[str, Any], found: Any, root: Any) -> Any:
     """Return a solver's result, in whichever form it has, with the root in each of its places."""
-    minpacks = (("fjac", 2), ("r", 1), ("qtf", 1))
-    if name == "root_scalar":
-        return amended(solve, found, {"root": root})
-    if name == "root":
-        method = given.get("method", "hybr")
-        if method == "lm":
-            solve.needs_tape('root with method="lm"')
-            minpacks = (("fjac", 2), ("qtf", 1), ("cov_x", 2))
-        names = minpacks if method in _FLATTENING else ()
-        changes = {"x": root, **_without_by_products(solve, found, root, names)}
-        return amended(solve, found, changes)
+    if name in ("root", "root_scalar"):
+        return amended(solve, found, {"x" if name == "root" else "root": root}, _BY_PRODUCTS, root)
     if not given.get("full_output"):
         return root
     if name == "newton" and np.ndim(root):
@@ -92,7 +72,7 @@ def _reported(solve: Any, name: str, given: dict[str, Any], found: Any, root: An
     report = solve.on_values(None, _item, found, 1)
     if name != "fsolve":
         return root, amended(solve, report, {"root": root})
-    report = amended(solve, report, _without_by_products(solve, report, root, minpacks))
+    report = amended(solve, report, {}, _BY_PRODUCTS, root)
     return root, report, solve.on_values(0, _item, found, 2), solve.on_values("", _item, found, 3)
 
 

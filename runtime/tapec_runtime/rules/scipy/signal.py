@@ -14,7 +14,7 @@ from tapec_runtime.rules.axes import along, axes_of
 from tapec_runtime.rules.convolutions import MODES, convolution_cotangent
 from tapec_runtime.rules.operands import as_array, promoted
 from tapec_runtime.rules.products import conjugate
-from tapec_runtime.samples import ANY, REAL, case
+from tapec_runtime.samples import ANY, REAL, case, via
 
 convolve = primitive(signal.convolve)
 lfilter = primitive(signal.lfilter)
@@ -259,10 +259,19 @@ def _filtfilt(
     b: Any, a: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None
 ) -> Any:
     b, a = np.atleast_1d(as_array(b)), np.atleast_1d(as_array(a))
-    x = np.moveaxis(as_array(x), axis, -1)
-    edge = 0 if padtype is None else 3 * max(len(a), len(b)) if padlen is None else max(padlen, 0)
-    n = np.shape(x)[-1]
-    if n <= edge:
+    y, edge = _padded(
+        as_array(x), axis, padtype, 3 * max(len(a), len(b)) if padlen is None else padlen
+    )
+    rest = _lfilter_zi(b, a)
+    for _ in range(2):
+        y = _lfilter_from_state(b, a, y, -1, rest * y[..., :1])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : np.shape(y)[-1] - edge], -1, axis)
+
+
+def _padded(x: Any, axis: int, padtype: Any, padlen: int) -> tuple[Any, int]:
+    """Return a signal along the last axis, extended at each end, and by how much."""
+    x, edge = np.moveaxis(x, axis, -1), 0 if padtype is None else max(padlen, 0)
+    if np.shape(x)[-1] <= edge:
         raise ValueError(
             f"The length of the input vector x must be greater than padlen, which is {edge}."
         )
@@ -273,20 +282,68 @@ def _filtfilt(
         before, after = 2 * x[..., :1] - before, 2 * x[..., -1:] - after
     elif padtype == "constant":
         before, after = np.repeat(x[..., :1], edge, -1), np.repeat(x[..., -1:], edge, -1)
-    y, rest = np.concatenate([before, x, after], axis=-1), _lfilter_zi(b, a)
-    for _ in range(2):
-        y = _lfilter_from_state(b, a, y, -1, rest * y[..., :1])[0][..., ::-1]
-    return np.moveaxis(y[..., edge : edge + n], -1, axis)
+    return np.concatenate([before, x, after], axis=-1), edge
 
 
 _SECTIONS = np.array([[0.2, 0.4, 0.2, 1.0, -0.4, 0.2], [1.0, -1.0, 0.5, 1.0, 0.3, 0.1]])
+_FREE = 0.1 * (np.arange(6) != 3)
 
 
-@composite(signal.sosfilt, samples=[case(_SECTIONS, ANY(2, 5))])
-def _sosfilt(sos: Any, x: Any, axis: int = -1) -> Any:
-    sos, x = np.atleast_2d(as_array(sos)), as_array(x)
+def _sections(sos: Any) -> Any:
+    sos = np.atleast_2d(as_array(sos))
     if np.shape(sos)[1] != 6 or np.any(sos[:, 3] != 1):
         raise ValueError("sos must have shape (n_sections, 6), and sos[:, 3] should be all ones")
-    for section in sos:
-        x = lfilter(section[:3], section[3:], x, axis)
-    return x
+    return sos
+
+
+@composite(
+    signal.sosfilt, samples=[case(_SECTIONS, ANY(2, 5)), case(_SECTIONS, REAL(4), zi=REAL(2, 2))]
+)
+def _sosfilt(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
+    sos, x = _sections(sos), as_array(x)
+    if zi is None:
+        for section in sos:
+            x = lfilter(section[:3], section[3:], x, axis)
+        return x
+    states = []
+    for section, state in zip(sos, as_array(zi), strict=True):
+        x, last = _lfilter_from_state(section[:3], section[3:], x, axis, state)
+        states.append(last)
+    return x, np.stack(states)
+
+
+@composite(
+    signal.sosfilt_zi, samples=[via(lambda k: signal.sosfilt_zi(_SECTIONS + k * _FREE), REAL())]
+)
+def _sosfilt_zi(sos: Any) -> Any:
+    states, gain = [], 1.0
+    for section in as_array(sos):
+        states.append(gain * _lfilter_zi(section[:3], section[3:]))
+        gain = gain * np.sum(section[:3]) / np.sum(section[3:])
+    return np.stack(states)
+
+
+@nondifferentiable
+def usual_padding(sos: Any) -> int:
+    """Return by how much `sosfiltfilt` extends a signal, which goes by the filter's true order."""
+    unused = min(np.count_nonzero(sos[:, 2] == 0), np.count_nonzero(sos[:, 5] == 0))
+    return int(3 * (2 * len(sos) + 1 - unused))
+
+
+@composite(
+    signal.sosfiltfilt,
+    samples=[
+        via(
+            lambda k, x: signal.sosfiltfilt(_SECTIONS + k * _FREE, x, 0, padlen=2),
+            REAL(),
+            REAL(4, 2),
+        )
+    ],
+)
+def _sosfiltfilt(sos: Any, x: Any, axis: int = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
+    sos = _sections(sos)
+    y, edge = _padded(as_array(x), axis, padtype, usual_padding(sos) if padlen is None else padlen)
+    rest = np.reshape(_sosfilt_zi(sos), (len(sos), *[1] * (np.ndim(y) - 1), 2))
+    for _ in range(2):
+        y = _sosfilt(sos, y, -1, rest * y[..., :1])[0][..., ::-1]
+    return np.moveaxis(y[..., edge : np.shape(y)[-1] - edge], -1, axis)

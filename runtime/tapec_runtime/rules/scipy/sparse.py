@@ -121,13 +121,17 @@ def _setdiag(self: Any, values: Any, k: int = 0) -> None:
     adopted(self).setdiag(values, k)
 
 
-def _stored(method: str, *args: Any) -> Any:
+def _with_row(x: Any) -> Any:
     matrix = _EXAMPLE.tolil()
-    getattr(matrix, method)(*args)
+    matrix[1] = x
     return matrix.toarray()
 
 
-_register(
-    "__setitem__", _setitem, via(lambda x: _stored("__setitem__", 1, x), REAL(3)), needs_tape=True
-)
-_register("setdiag", _setdiag, via(lambda x: _stored("setdiag", x, 1), REAL(2)), needs_tape=True)
+def _with_diagonal(x: Any) -> Any:
+    matrix = _EXAMPLE.tolil()
+    matrix.setdiag(x, 1)
+    return matrix.toarray()
+
+
+_register("__setitem__", _setitem, via(_with_row, REAL(3)), needs_tape=True)
+_register("setdiag", _setdiag, via(_with_diagonal, REAL(2)), needs_tape=True)

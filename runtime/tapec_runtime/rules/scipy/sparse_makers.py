@@ -138,6 +138,8 @@ def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = 
 
 # Matrices from matrices.
 
+_CSR = sparse.csr_array
+
 
 def _triplets_of(block: Any) -> Triplets:
     return proxy_of(block)._now() if is_sparse(block) else as_triplets(as_operand(block))
@@ -158,34 +160,31 @@ def _register_maker(name: str, sample: Callable[..., Any]) -> Callable[[Any], An
             value = function(*_originals(args), **{k: _originals(v) for k, v in kwargs.items()})
             return _own(value, formula(*args, **kwargs))
 
-        def sampled(a: Any) -> Any:
-            return sample(function, sparse.csr_array(a)).toarray()
-
-        composite(function, needs_tape=True, samples=[via(sampled, ANY(2, 2))])(make)
+        composite(function, needs_tape=True, samples=[via(sample, ANY(2, 2))])(make)
         return formula
 
     return decorate
 
 
-@_register_maker("kron", lambda kron, a: kron(a, a[:1]))
+@_register_maker("kron", lambda a: sparse.kron(a, a[:1]).toarray())
 def _kron(A: Any, B: Any, format: Any = None) -> Triplets:
     return _triplets_of(A).kron(_triplets_of(B))
 
 
-@_register_maker("kronsum", lambda kronsum, a: kronsum(a, a.T))
+@_register_maker("kronsum", lambda a: sparse.kronsum(a, a.T).toarray())
 def _kronsum(A: Any, B: Any, format: Any = None) -> Triplets:
     a, b = _triplets_of(A), _triplets_of(B)
     first, second = (_triplets_of(sparse.identity(each.shape[0])) for each in (a, b))
     return second.kron(a).plus(b.kron(first))
 
 
-@_register_maker("tril", lambda tril, a: tril(a))
+@_register_maker("tril", lambda a: sparse.tril(a).toarray())
 def _tril(A: Any, k: int = 0, format: Any = None) -> Triplets:
     triplets = _triplets_of(A)
     return triplets.where(triplets.columns - triplets.rows <= k)
 
 
-@_register_maker("triu", lambda triu, a: triu(a, 1))
+@_register_maker("triu", lambda a: sparse.triu(_CSR(a), 1).toarray())
 def _triu(A: Any, k: int = 0, format: Any = None) -> Triplets:
     triplets = _triplets_of(A)
     return triplets.where(triplets.columns - triplets.rows >= k)
@@ -206,22 +205,22 @@ def _joined(placed: dict[tuple[int, int], Any]) -> Triplets:
     return moved[0].plus(*moved[1:])
 
 
-@_register_maker("bmat", lambda bmat, a: bmat([[a, None], [a[:1], a[1:]]]))
-@_register_maker("block_array", lambda join, a: join([[None, a], [a, a]]))
+@_register_maker("bmat", lambda a: sparse.bmat([[_CSR(a), None], [a[:1], a[1:]]]).toarray())
+@_register_maker("block_array", lambda a: sparse.block_array([[None, a], [a, a]]).toarray())
 def _grid(blocks: Any, *_: Any, **__: Any) -> Triplets:
     return _joined({(i, j): x for i, row in enumerate(blocks) for j, x in enumerate(row)})
 
 
-@_register_maker("vstack", lambda vstack, a: vstack([a, a[:1]]))
+@_register_maker("vstack", lambda a: sparse.vstack([_CSR(a), _CSR(a[:1])]).toarray())
 def _vstack(blocks: Any, *_: Any, **__: Any) -> Triplets:
     return _joined({(i, 0): block for i, block in enumerate(blocks)})
 
 
-@_register_maker("hstack", lambda hstack, a: hstack([a, a[:, :1]]))
+@_register_maker("hstack", lambda a: sparse.hstack([_CSR(a), a[:, :1]]).toarray())
 def _hstack(blocks: Any, *_: Any, **__: Any) -> Triplets:
     return _joined({(0, j): block for j, block in enumerate(blocks)})
 
 
-@_register_maker("block_diag", lambda join, a: join([a, a[:1]]))
+@_register_maker("block_diag", lambda a: sparse.block_diag([_CSR(a), a[:1]]).toarray())
 def _block_diag(mats: Any, *_: Any, **__: Any) -> Triplets:
     return _joined({(k, k): block for k, block in enumerate(mats)})

@@ -59,6 +59,21 @@ class Dense(Substitute, of=[np.matrix]):
     __array_ufunc__ = __mul__ = __rmul__ = __getitem__ = __array_function__
 
 
+class _OfSomeFormats:
+    """A method that a matrix has only if its original does."""
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, matrix: Any, owner: Any = None) -> Any:
+        if matrix is not None:
+            getattr(matrix._original, self._name)
+        return self._method.__get__(matrix, owner)
+
+
 def _converter(name: str) -> Any:
     def convert(self: Sparse, copy: bool = False) -> Any:
         return self._result(getattr(original(self), name)(copy=copy), self._now())
@@ -72,7 +87,7 @@ def _rearranging(name: str) -> Any:
     def rearrange(self: Sparse) -> None:
         getattr(original(self), name)()
 
-    return rearrange
+    return _OfSomeFormats(rearrange)
 
 
 def _index_array(name: str) -> Any:
@@ -349,10 +364,12 @@ class Sparse(Proxy, of=KINDS):
         down, across = (each.reshape(self.shape)[index] for each in grids)
         return np.asarray(down * columns + across)
 
+    @_OfSomeFormats
     def getrow(self, i: int) -> Any:
         rows, columns = np.array([i % self.shape[0]]), np.arange(self.shape[1])
         return self._result(original(self).getrow(i), self._now().block(rows, columns))
 
+    @_OfSomeFormats
     def getcol(self, j: int) -> Any:
         rows, columns = np.arange(self.shape[0]), np.array([j % self.shape[1]])
         return self._result(original(self).getcol(j), self._now().block(rows, columns))
@@ -442,9 +459,9 @@ class Sparse(Proxy, of=KINDS):
                 each._loan = loan
 
     def _take_data(self, values: Any) -> None:
-        if self._loan and root_of(peeked(values)) is root_of(peeked(self._loan.values)):
-            if np.shape(values) == np.shape(self._loan.values):
-                return  # As after `matrix.data *= 2`.
+        is_lent = self._loan and root_of(peeked(values)) is root_of(peeked(self._loan.values))
+        if is_lent and np.shape(values) == np.shape(self.data):
+            return  # As after `matrix.data *= 2`.
         if np.shape(values) != np.shape(self.data):
             raise refusal("Assigning `data` of another size")
         self._original.data = np.array(peeked(values))

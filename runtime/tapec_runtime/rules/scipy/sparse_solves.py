@@ -115,7 +115,7 @@ def _triplet_solution(
 
 
 def _system_of(matrix: Sparse, b: Any, permc_spec: Any) -> tuple[Any, System]:
-    """Return a proxy's values and its system, which solves share while its triplets are the same."""
+    """Return a proxy's values and its system, which solves share until its triplets change."""
     triplets, key = matrix._now(), (np.result_type(b), len(b), permc_spec)
     known = vars(matrix).get("_system")
     if not (known and known[0] is triplets and known[1] == key):
@@ -226,6 +226,9 @@ def _spsolve_triangular(
 ) -> Any:
     A, b = _as_proxy(A), as_array(b)
     value = linalg.spsolve_triangular(original(A), peeked(b), lower, unit_diagonal=unit_diagonal)
-    part = sparse.tril(A, -int(unit_diagonal)) if lower else sparse.triu(A, int(unit_diagonal))
+    triplets = A._now()
+    depths = (triplets.rows - triplets.columns) * (1 if lower else -1)
+    read = (sparse.tril if lower else sparse.triu)(original(A), unit_diagonal * (-1 if lower else 1))
+    part = Sparse(read, triplets.where(depths >= unit_diagonal))
     whole = part + sparse.identity(len(b)) if unit_diagonal else part
     return valued(value, _spsolve(whole.tocsc(), b, "NATURAL"))

@@ -21,7 +21,7 @@ from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.samples import POSITIVE, REAL, via
 from tapec_runtime.tape.access import peeked
 
-# Eigenvalues that are closer than this, relative to the matrix's norm, have no vectors of their own.
+# Eigenvalues closer than this, relative to the matrix's norm, have no vectors of their own.
 _SMALLEST_GAP = 1e-13
 # Taylor's series has this many terms, for steps whose matrix has at most this norm.
 _TERMS, _REACH = 32, 4.0

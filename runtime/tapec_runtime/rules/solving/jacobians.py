@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import importlib.util
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -26,11 +27,12 @@ _FULLEST = 0.15
 
 
 class _Pattern(NamedTuple):
-    """Where a square matrix has entries, by columns, and a colour for each column."""
+    """Where a matrix has entries, by columns, and a colour for each column."""
 
     rows: np.ndarray
     columns: np.ndarray
     colours: np.ndarray
+    shape: tuple[int, int]
 
 
 # The latest patterns of any function. Each use is checked, so one that does not fit does no harm.
@@ -41,46 +43,54 @@ class Jacobians:
     """The Jacobians of one function at several points, which mostly have the same pattern."""
 
     def __init__(self, n: int) -> None:
-        self._n, self._is_dense = n, n <= LARGEST_SMALL
+        self._n, self._is_dense = n, n <= LARGEST_SMALL or not importlib.util.find_spec("scipy")
         self._pattern: _Pattern | None = None
 
     def found(self, product: Product) -> Any:
-        """Return the Jacobian as an array, or as a CSC matrix that stores all of its diagonal."""
-        n = self._n
+        """Return the Jacobian as `if_sparse` does, or else as an array."""
+        if (matrix := self.if_sparse(product)) is not None:
+            return matrix
+        units = (np.arange(self._n) == column for column in range(self._n))
+        return np.array([product(unit * 1.0) for unit in units], ndmin=2).T
+
+    def if_sparse(self, product: Product) -> Any:
+        """Return the Jacobian as a CSC matrix that stores all of its diagonal, or None."""
         if self._is_dense:
-            units = (np.arange(n) == column for column in range(n))
-            return np.array([product(unit * 1.0) for unit in units]).reshape(n, n).T
-        trial = np.random.default_rng(0).uniform(1, 2, n)
-        wanted = product(trial)
-        known = [self._pattern] if self._pattern else list(_recent)
-        for pattern in (each for each in known if len(each.colours) == n):
-            if _agrees(matrix := _filled(pattern, product), trial, wanted):
+            return None
+        n, trial = self._n, np.random.default_rng(0).uniform(1, 2, self._n)
+        m = len(wanted := product(trial))
+        for pattern in [self._pattern] if self._pattern else list(_recent):
+            if pattern.shape == (m, n) and _agrees(
+                matrix := _filled(pattern, product), trial, wanted
+            ):
                 self._pattern = pattern
                 return matrix
-        keys = _discovered(product, trial, wanted)
-        if keys is None:
+        if (keys := _discovered(product, trial, wanted)) is None:
             self._is_dense = True
-            return self.found(product)
-        earlier = self._pattern.columns * n + self._pattern.rows if self._pattern else keys[:0]
-        columns, rows = np.divmod(np.unique(np.r_[keys, earlier, np.arange(n) * (n + 1)]), n)
-        self._pattern = _Pattern(rows, columns, _colours(rows, columns, n))
+            return None
+        earlier = self._pattern.columns * m + self._pattern.rows if self._pattern else keys[:0]
+        columns, rows = np.divmod(
+            np.unique(np.r_[keys, earlier, np.arange(min(m, n)) * (m + 1)]), m
+        )
+        self._pattern = _Pattern(rows, columns, _colours(rows, columns, (m, n)), (m, n))
         _recent.appendleft(self._pattern)
         return _filled(self._pattern, product)
 
 
-def _matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, n: int) -> Any:
+def _matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: Any) -> Any:
     from scipy import sparse
 
-    return sparse.csc_array((values, rows, np.searchsorted(columns, np.arange(n + 1))), (n, n))
+    starts = np.searchsorted(columns, np.arange(shape[1] + 1))
+    return sparse.csc_array((values, rows, starts), shape)
 
 
 def _filled(pattern: _Pattern, product: Product) -> Any:
-    rows, columns, colours = pattern
+    rows, columns, colours, shape = pattern
     values, owners = np.empty(len(rows)), colours[columns]
     order = np.argsort(owners, kind="stable")
     for colour, own in enumerate(np.split(order, np.cumsum(np.bincount(owners))[:-1])):
         values[own] = product((colours == colour) * 1.0)[rows[own]]
-    return _matrix(values, rows, columns, len(colours))
+    return _matrix(values, rows, columns, shape)
 
 
 def _agrees(matrix: Any, trial: np.ndarray, wanted: np.ndarray) -> bool:
@@ -99,12 +109,12 @@ def _moduli(n: int) -> Iterator[int]:
 
 
 def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    """Return `column * n + row` for each entry, or None if there are too many.
+    """Return `column * rows + row` for each entry, or None if there are too many.
 
-    Each round moves every m-th column at once. Where just one of them reaches a row, moving each in
-    proportion to its number tells which, and moving them at random confirms that.
+    Each round moves evenly spaced columns at once. Where just one of them reaches a row, moving
+    each in proportion to its number tells which, and moving them at random confirms that.
     """
-    n = len(trial)
+    m, n = len(wanted), len(trial)
     numbers, keys, values = np.arange(1.0, n + 1), [np.zeros(0, int)], [np.zeros(0)]
     for modulus in _moduli(n):
         count = 0
@@ -119,26 +129,26 @@ def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.n
                 checks = product(chosen * trial)[rows] / sums[rows]
                 is_sure = (np.abs(checks - trial[columns]) < 1e-10) & (chosen[columns] == 1)
                 rows, columns = rows[is_sure], columns[is_sure]
-            keys.append(columns * n + rows)
+            keys.append(columns * m + rows)
             values.append(sums[rows])
-            if (count := count + len(rows)) > _FULLEST * n * n:
+            if (count := count + len(rows)) > _FULLEST * m * n:
                 return None
         distinct, places = np.unique(np.concatenate(keys), return_index=True)
         keys, values = [distinct], [np.concatenate(values)[places]]
-        if _agrees(_matrix(values[0], distinct % n, distinct // n, n), trial, wanted):
+        if _agrees(_matrix(values[0], distinct % m, distinct // m, (m, n)), trial, wanted):
             break
     return keys[0]
 
 
-def _colours(rows: np.ndarray, columns: np.ndarray, n: int) -> np.ndarray:
+def _colours(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Return a colour for each column, so that no row has two entries of one colour."""
-    longest = int(np.max(np.bincount(rows)))
+    (m, n), longest = shape, int(np.max(np.bincount(rows)))
     if longest > n // 8:
         return np.arange(n)
     for modulus in range(longest, min(2 * longest, 64) + 1):  # As suits a band or a grid.
         if np.max(np.bincount(rows * modulus + columns % modulus)) == 1:
             return np.arange(n) % modulus
-    taken, colours = [0] * n, np.empty(n, int)  # Each row's colours are the bits of an integer.
+    taken, colours = [0] * m, np.empty(n, int)  # Each row's colours are the bits of an integer.
     for column, own in enumerate(np.split(rows, np.searchsorted(columns, np.arange(1, n)))):
         reached, used = own.tolist(), 0
         for row in reached:

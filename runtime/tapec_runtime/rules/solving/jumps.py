@@ -49,7 +49,7 @@ def state_in(stretch: Stretch, t: float) -> Any:
 def first_change(
     signature: Function, expected: float, low: float, high: float, looks: int, width: float
 ) -> tuple[float, float]:
-    """Bracket the first time at which a signature is unexpected. If there is none, both are `high`."""
+    """Bracket the first time at which a signature is unexpected. If none, both are `high`."""
     reach = (high - low) / looks
     while low != high:
         t = low + reach if abs(high - low) > 1.5 * abs(reach) else high
@@ -122,7 +122,7 @@ class Watch:
     def __init__(
         self, instruments: Instruments, span: Any, first: float, order: int, floor: Any = 0.0
     ) -> None:
-        """A time shorter than `first` counts as that long, and a rate below `floor` as that large."""
+        """A time below `first` counts as that long, and a rate below `floor` as that large."""
         self._instruments, self._order, self._floor = instruments, order, floor
         self._start, self._first, self._limits = span[0], first, (min(span), max(span))
         self._width = np.float64(first)

@@ -13,7 +13,7 @@ import numpy as np
 from tapec_runtime.kernels import constant
 from tapec_runtime.rules.solving import runge_kutta
 from tapec_runtime.rules.solving.jumps import Stretch, first_change, state_in
-from tapec_runtime.rules.solving.probes import blocks_for, probed
+from tapec_runtime.rules.solving.probes import probed
 from tapec_runtime.rules.solving.runge_kutta import MAIN_STAGES, Method
 from tapec_runtime.rules.solving.switches import signature_of
 
@@ -80,13 +80,13 @@ def march(
     """
     t, z, h, peaks = position
     rtol, scales, stops, longest, is_stiff, room = settings
-    is_stiff, blocks, n = may_be_stiff and is_stiff, blocks_for(solve.order), scales.shape[1]
+    is_stiff, n = may_be_stiff and is_stiff, scales.shape[1]
     probed_rate, is_small = probed(solve, rate), runge_kutta.is_small(n)
     stages = len(method.nodes) if is_stiff or decides else MAIN_STAGES
     steps, rises = np.empty((room, STATE + n)), np.zeros((len(method.nodes), len(z)))
     inverses = np.empty((room if is_stiff and is_small else 0, 3, 2 * n, 2 * n))
     count, stop, forced, ending = 0, 0, 0, PAUSED
-    # The matrices at `which` were made for a step of this length. A step may have been kept by them.
+    # The matrices at `which` were made for steps of this length. A kept step may use them.
     which, factored, is_in_use, earlier = -1, np.float64(0.0), True, np.float64(np.inf)
     way, most = np.sign(end - t), 10.0
 

@@ -28,6 +28,8 @@ Function = Callable[..., Any]
 
 # Each node of Gauss's rule from 0 to 1, with its weight.
 _RULE = (np.column_stack(np.polynomial.legendre.leggauss(15)) + np.array([1, 0])) / 2
+# The same for the whole interval, and then for each half.
+_NODES, _WEIGHTS = np.concatenate([_RULE, _RULE / 2, _RULE / 2 + np.array([0.5, 0])]).T.copy()
 _MOST_PANELS, _DEEPEST = 4000, 600
 # Derivatives are never found more loosely than the first, or more tightly than the second.
 _LOOSEST, _TIGHTEST = 1e-9, 1e-13
@@ -50,13 +52,19 @@ class Guide(NamedTuple):
 
 def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, guide: Any) -> Any:
     """Return a formula for an integral, and its fault. It must be `hidden`."""
-    integrand, origin = on_unit_interval(function, a, b), np.zeros(1)
+    integrand, origin = on_unit_interval(solve, function, a, b), np.zeros(1)
 
     def rate(s: Any, y: Any) -> Any:
         return np.reshape(integrand(s), 1)
 
+    def values(points: Any, y: Any) -> Any:
+        found = solve.blank(len(points))
+        for k in range(len(points)):
+            found[k] = integrand(points[k])
+        return found
+
     def refined(edges: Any, tolerance: float, offset: float) -> Any:
-        return _refined(probed(solve, rate), blocks_for(solve.order), edges, tolerance, offset)
+        return _refined(probed(solve, values), blocks_for(solve.order), edges, tolerance, offset)
 
     decides = solve.decides(True, rate, np.float64(0.5), origin)
     edges, margins, speeds, fault = solve.on_values(
@@ -80,11 +88,14 @@ def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, gui
     return total, fault
 
 
-def on_unit_interval(function: Function, a: Any, b: Any) -> Function:
+def _reach(a: Any, b: Any) -> tuple[Any, Any, Any]:
+    return np.isinf(a), np.isinf(b), np.sign(b) if np.isinf(b) else -np.sign(a)
+
+
+def on_unit_interval(solve: Any, function: Function, a: Any, b: Any) -> Function:
     """Return the function of `s` whose integral from 0 to 1 is that of `function` from a to b."""
     a, b = as_double(a), as_double(b)
-    is_from_afar, is_to_afar = np.isinf(a), np.isinf(b)
-    way = np.sign(b) if is_to_afar else -np.sign(a)
+    is_from_afar, is_to_afar, way = solve.hidden(_reach, a, b)
 
     def integrand(s: Any) -> Any:
         if is_from_afar and is_to_afar:
@@ -107,7 +118,7 @@ def _on_unit_scale(x: np.ndarray, a: float, b: float) -> np.ndarray:
     return (x - a) / (b - a)
 
 
-def _refined(rate: Function, blocks: int, edges: Any, tolerance: float, offset: float) -> Any:
+def _refined(values: Function, blocks: int, edges: Any, tolerance: float, offset: float) -> Any:
     """Halve panels until each agrees with its halves. Returns the edges, the sums and their scale.
 
     Floats tell points apart only relative to their distance from `-offset`. If no panels will do,
@@ -116,24 +127,19 @@ def _refined(rate: Function, blocks: int, edges: Any, tolerance: float, offset: 
     found, pending = np.zeros(_MOST_PANELS + 1), np.zeros(len(edges) + _DEEPEST)
     count, waiting, low = 1, len(edges) - 1, np.float64(0.0)
     pending[:waiting] = edges[:0:-1]
-    total, scale, origin = np.zeros(blocks), np.zeros(blocks), np.zeros(blocks)
+    total, scale, origin = np.zeros(blocks), np.zeros(blocks), np.zeros(blocks * len(_NODES))
     while waiting and count <= _MOST_PANELS:
         high = pending[waiting - 1]
-        sums, sizes = np.zeros((3, blocks)), np.zeros(blocks)
-        for part in range(len(sums)):
-            width = high - low if part == 0 else (high - low) / 2
-            start = high - width if part == 2 else low
-            for node, weight in _RULE:
-                terms = width * weight * rate(start + width * node, origin)
-                sums[part] += terms
-                sizes += np.abs(terms) / 2
+        heights = values(low + (high - low) * _NODES, origin)
+        terms = (high - low) * _WEIGHTS * np.reshape(heights, (blocks, len(_NODES)))
+        whole, sizes = np.sum(terms[:, : len(_RULE)], axis=1), np.sum(np.abs(terms), axis=1) / 2
         scale = np.maximum(scale, np.maximum(sizes, np.abs(total)))
         # A probe that is next to nothing may be all rounding error.
         allowed = np.maximum(scale, 1e-6 * scale[0]) + 1e-300
-        error = np.max(np.abs(sums[1] + sums[2] - sums[0]) / allowed)
+        error = np.max(np.abs(np.sum(terms, axis=1) - 2 * whole) / allowed)
         is_narrowest = high - low < 4e-13 * (high + offset) or waiting == len(pending)
         if error <= tolerance or (is_narrowest and error <= _TOLERABLE):
-            found[count], total = high, total + sums[0]
+            found[count], total = high, total + whole
             count, waiting, low = count + 1, waiting - 1, high
         elif is_narrowest or error != error:
             break
@@ -179,7 +185,8 @@ def _planned(refined: Function, instruments: Instruments | None, settings: Any, 
 
 def _cut(watch: Watch, edges: np.ndarray, crossings: dict[float, Crossing]) -> np.ndarray:
     """Add the switches to `crossings`, and return the edges with any new ones among them."""
-    found, low = [], _EDGE
+    found: list[float] = []
+    low = _EDGE
     watch.begin(low, _STILL.coefficients[0])
     for high in np.clip(edges[1:], _EDGE, 1 - _EDGE).tolist():
         looks = 8 + int(64 * (high - low))

@@ -53,7 +53,7 @@ class Linearisation:
             self._trace.stop()
             forget(self._trace)
 
-    def _pulled(self, g: Any, silent: bool) -> Any:
+    def pulled(self, g: Any, silent: bool) -> Any:
         trace, seeds = self._trace, [(self._result, g)]
         found = sweep(
             trace, list(trace.steps), seeds, {self._source}, selective=True, silent=silent
@@ -61,14 +61,20 @@ class Linearisation:
         return found.get(self._source, self._like)
 
     def transposed(self, g: np.ndarray) -> Any:
-        return np.array(plain(self._pulled(np.conj(g), True)))
+        return np.array(plain(self.pulled(np.conj(g), True)))
 
     @functools.cached_property
     def _transpose(self) -> Linearisation:
-        return Linearisation(lambda g: self._pulled(np.conj(g), False), np.ones_like(self._value))
+        return Linearisation(lambda g: self.pulled(np.conj(g), False), np.ones_like(self._value))
 
     def applied(self, v: np.ndarray) -> Any:
         return self._transpose.transposed(v)
+
+
+def gradient_at(function: Callable[[Any], Any], x: Any) -> Any:
+    """Return a gradient, which the open traces record."""
+    inner = Linearisation(lambda shift: function(x + shift), np.zeros(np.shape(x))[()])
+    return inner.pulled(np.float64(1.0), False)
 
 
 class Pusher:

@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime import nests
+from tapec_runtime import faults, nests
 from tapec_runtime.dispatch import Sealed, Transient
+from tapec_runtime.rules.proxies import Proxy
+from tapec_runtime.rules.solving.plain_values import unfollowed
 from tapec_runtime.rules.solving.solves import Solve
+from tapec_runtime.tape.access import is_active
 
 SEALED = Sealed(None)
 
@@ -37,10 +40,13 @@ class Unreal(Transient):
 class Amended(Unreal):
     _report: Sealed
     _changes: dict[str, Any]
+    #: The fields that depend on the `_solution` in a way that is not followed.
+    _by_products: tuple[str, ...]
+    _solution: Any
 
     def _has_no_derivative(self, name: str) -> bool:
         """Tell whether the library's own attribute will do. A method could reach any field."""
-        return not hasattr(dict, name)
+        return not hasattr(dict, name) and name not in self._by_products
 
     def __getattr__(self, name: str) -> Any:
         if name in self._changes:
@@ -50,7 +56,7 @@ class Amended(Unreal):
         return getattr(self._report.contents, name)
 
     def __getitem__(self, name: str) -> Any:
-        if not isinstance(name, str):  # As when it is iterated over.
+        if not isinstance(name, str) or name in self._by_products:  # A loop over it gives ints.
             Solve().needs_tape("This use of a solver's result")
         return self._changes[name] if name in self._changes else self._report.contents[name]
 
@@ -66,12 +72,34 @@ class Amended(Unreal):
         report = copy.copy(self._report.contents)
         for name, value in self._changes.items():
             report[name] = _unless_empty(made_real(value), report[name])
+        for name in self._by_products if is_active(self._solution) else ():
+            if report.get(name) is not None:
+                report[name] = _withheld(report[name], self._solution)
         return report
 
 
-def amended(solve: Any, report: Any, changes: dict[str, Any]) -> Any:
+class _ByProduct(Proxy):
+    """Stands for an object, such as an operator, of which no use has a derivative."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+
+def _withheld(part: Any, solution: Any) -> Any:
+    if type(part) in (list, tuple):
+        return type(part)(_withheld(each, solution) for each in part)
+    if isinstance(part, np.ndarray | float):
+        return unfollowed(part, [solution], faults.error_for(faults.BY_PRODUCT))
+    return _ByProduct(part)
+
+
+def amended(
+    solve: Any, report: Any, changes: dict[str, Any], by_products: Any = (), solution: Any = 0.0
+) -> Any:
     """Return a library's report as the user's code gets it."""
-    return solve.shown(Amended(solve.on_values(SEALED, Sealed, report), changes))
+    return solve.shown(
+        Amended(solve.on_values(SEALED, Sealed, report), changes, by_products, solution)
+    )
 
 
 def _unless_empty(new: Any, old: Any) -> Any:

@@ -16,7 +16,7 @@ from tapec_runtime.errors import TapecError
 from tapec_runtime.rules.proxies import valued
 from tapec_runtime.rules.solving import switches
 from tapec_runtime.rules.solving.plain_values import unfollowed
-from tapec_runtime.rules.solving.pushes import Pusher, followed
+from tapec_runtime.rules.solving.pushes import Pusher, followed, gradient_at
 from tapec_runtime.rules.solving.trials import Trials
 from tapec_runtime.singular import events
 from tapec_runtime.tape import decisions
@@ -94,6 +94,10 @@ class Solve:
         arbitrary, and the same for each call.
         """
         return self._pusher.pushed(function, args, tangents, probes)
+
+    def gradient(self, function: Function, x: Any) -> Any:
+        """Return the gradient of a function of one array or number."""
+        return gradient_at(function, x)
 
     def decides(self, kinks: bool, function: Function, *args: Any) -> bool:
         """Tell whether a function may take any decision of those that `listening` hears."""

@@ -120,8 +120,8 @@ _KINKS = _table(
     (_smallest, np.min),
     (_placed, np.interp),
 )
-# These change only where a number stops being finite.
-_OF_THE_RANGE = ("isfinite", "isinf", "isnan")
+# These change only with a number's type, or where it stops being finite.
+_STEADY = ("isfinite", "isinf", "isnan", "isscalar", "iterable", "isfortran", "can_cast")
 
 
 def decider(function: Any, kinks: bool, is_discrete: bool) -> Decide | None:
@@ -133,7 +133,7 @@ def decider(function: Any, kinks: bool, is_discrete: bool) -> Decide | None:
     if rule and (found := (kinks and _KINKS.get(rule.function)) or _JUMPS.get(rule.function)):
         return found
     is_blind = has_trait(function, Trait.QUERY | Trait.LIKE)
-    if not is_discrete or is_blind or getattr(function, "__name__", "") in _OF_THE_RANGE:
+    if not is_discrete or is_blind or getattr(function, "__name__", "") in _STEADY:
         return None
     return {Linear: _at_integers, Nondifferentiable: unmeasured}.get(type(rule))
 

@@ -62,13 +62,15 @@ class Trials:
     def are_repeatable(self) -> bool:
         """Tell whether the calls give the same in another order, as they do with no memory."""
         samples = [each for each in self._samples[::-1] if np.all(np.isfinite(each[1]))]
-        size = np.max([np.abs(result) for _, result in samples], axis=0, initial=0)
+        # A boundary-value solver calls with more and more points.
+        alike = [[x for _, x in samples if x.shape == result.shape] for _, result in samples]
+        sizes = [np.max(np.abs(results), axis=0) for results in alike]
         return all(
             np.all(
                 np.abs(_numbers_in(_plain_result(self._function(*args))) - result)
                 <= 1e-4 * size + 1e-9 * np.max(size, initial=0)
             )
-            for args, result in samples
+            for (args, result), size in zip(samples, sizes, strict=True)
         )
 
 

@@ -1,0 +1,126 @@
+"""`scipy.optimize.least_squares` for a nest of parameters, with an exact Jacobian."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tapec.api.directional import jvp
+from tapec.api.jacobians import jacobian
+from tapec.optimize.packing import Packing, as_floats
+from tapec_runtime import nests, vectors
+from tapec_runtime.errors import ArgumentError, OptionError, ResultError
+from tapec_runtime.rules.solving.jacobians import Jacobians
+
+# With more parameters than this, the Jacobian is looked for as a sparse matrix, and the
+# covariance is computed only when it is read.
+_MOST_DENSE = 200
+
+
+def least_squares(
+    f: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    lower: Any = None,
+    upper: Any = None,
+    backend: str = "auto",
+    **options: Any,
+) -> Any:
+    """Minimise the sum of the squares of `f(x, *args)` over a nest `x`, starting from `x0`.
+
+    Returns SciPy's `OptimizeResult`, with `.x` in the same nest as `x0`. It also has `.covariance`,
+    over the flattened parameters, and `.stderr`, in the form of `x0`. Both take the residuals'
+    variance from the fit, as `curve_fit` does.
+
+    `f` may return an array or a nest of them. `lower` and `upper` are as for `minimize`. The other
+    options are SciPy's, such as `method`, `loss`, `xtol` and `bounds`.
+    """
+    try:
+        from scipy import optimize
+    except ImportError as error:
+        error.add_note("tapec.least_squares needs SciPy: pip install scipy")
+        raise
+    from tapec.optimize.uncertainties import Fit
+
+    if not callable(f):
+        raise ArgumentError(f"least_squares takes a function, not {f!r:.60}.")
+    if "jac" in options or "jac_sparsity" in options:
+        raise OptionError("least_squares finds the Jacobian, and its pattern.", "Leave them out.")
+    x0 = as_floats(x0)
+    packing = Packing.for_fitting(x0)
+    if limits := packing.bounds(lower, upper, options.get("bounds")):
+        options["bounds"] = limits
+    args, named = args if isinstance(args, tuple) else (args,), options.pop("kwargs", None) or {}
+    may_be_sparse = options.get("method") != "lm" and options.get("tr_solver") != "exact"
+    residuals = _Residuals(f, args, named, packing, backend, may_be_sparse)
+    if callback := options.get("callback"):
+        options["callback"] = lambda vector: callback(packing.unpack(vector))
+    found = optimize.least_squares(
+        residuals.values, packing.pack(x0), residuals.jacobian, **options
+    )
+    fit = Fit(found, x=packing.unpack(found.x), grad=packing.unpack(found.grad, settings=False))
+    if packing.size <= _MOST_DENSE:
+        fit.add_uncertainties()
+    return fit
+
+
+class _Residuals:
+    """The user's function, and its Jacobian, as functions of a vector."""
+
+    def __init__(
+        self, f: Any, args: Any, named: Any, packing: Packing, backend: str, may_be_sparse: bool
+    ) -> None:
+        def flat(x: Any, *args: Any, **named: Any) -> Any:
+            return _joined(f(x, *args, **named))
+
+        self._flat, self._args, self._named, self._packing = flat, args, named, packing
+        self._dense, self._product = jacobian(flat, backend=backend), jvp(flat, backend=backend)
+        is_large = may_be_sparse and packing.size > _MOST_DENSE
+        self._search = Jacobians(packing.size) if is_large else None
+        self._is_sparse: bool | None = None
+
+    def values(self, vector: np.ndarray) -> np.ndarray:
+        found = np.asarray(self._flat(self._packing.unpack(vector), *self._args, **self._named))
+        if found.dtype.kind not in "fiu":
+            raise ResultError(
+                f"The function must return real residuals, but it returns {found.dtype}.",
+                "Return the real and the imaginary parts as separate residuals.",
+            )
+        return found
+
+    def jacobian(self, vector: np.ndarray) -> Any:
+        """SciPy needs it to be sparse either always or never, so the first one decides."""
+        from scipy import sparse
+
+        x, unpack = self._packing.unpack(vector), self._packing.unpack
+
+        def product(direction: np.ndarray) -> Any:
+            tangent = unpack(direction, settings=False)
+            return self._product(x, *self._args, tangent=tangent, **self._named)[1]
+
+        matrix = self._search.if_sparse(product) if self._search else None
+        if matrix is None:
+            blocks = nests.leaves(self._dense(x, *self._args, **self._named))
+            columns = [_columns(each) for each in blocks if vectors.is_floating(each)]
+            matrix = np.concatenate(columns, axis=1)
+        if self._is_sparse is None:
+            self._is_sparse = sparse.issparse(matrix)
+        return sparse.csr_array(matrix) if self._is_sparse else matrix
+
+
+def _joined(result: Any) -> Any:
+    """Return the leaves of a nest as one vector, in code that the compiler follows."""
+    if isinstance(result, dict):
+        result = list(result.values())
+    if isinstance(result, list | tuple):
+        return np.concatenate([_joined(part) for part in result])
+    return np.ravel(result)
+
+
+def _columns(block: np.ndarray) -> np.ndarray:
+    """Return a block of the Jacobian as columns. A complex parameter has two."""
+    wide = np.ascontiguousarray(block, complex if np.iscomplexobj(block) else float)
+    return wide.reshape(len(block), -1).view(float)
