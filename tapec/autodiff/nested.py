@@ -92,6 +92,7 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
     for statement in walk(body):
         if isinstance(statement, Invoke):  # Other calls may share the callee.
             statement.callee = copy_function(statement.callee)
+    found: list[Operand]
     if isinstance(end, Outline):
         found = [_outlined(b, body, start.results, end.results[0])]
     elif isinstance(end, PushForward):
@@ -119,7 +120,7 @@ def _outlined(b: DerivativeBuilder, body: Block, parameters: list[Var], result: 
     # Simplification may have had later code share a value that was first computed here.
     body.statements = _needed(body.statements, body.yields[1:])
     b.block = body
-    given = [Const(function), *outer]
+    given: list[Operand] = [Const(function), *outer]
     return b.emit(functools.partial, given, result.type, Effect.ORDERED, is_sink=True)
 
 
@@ -143,7 +144,8 @@ def _arbitrary_seeds(
     for value in inner.function.parameters[len(inner.watched) :]:
         if not activity.is_varied(value):
             continue
-        b.block, given = Block(), [value, Const(float(len(seeds)))]
+        b.block = Block()
+        given: list[Operand] = [value, Const(float(len(seeds)))]
         seed = b.inliner.inline(b, value, kernels.arbitrary_direction, given, {})
         if seed is None or not isinstance(value.type, types.Num):
             b.refuse("The compiler cannot follow a solver's callback into this container.")

@@ -239,8 +239,8 @@ def _library_call(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     is_outermost = (
         caller is not None and packages.library_named(caller.f_globals.get("__name__")) is None
     )
-    is_fixed_sum = function.__name__ == "fixed_quad"
-    if is_solver and not is_fixed_sum and any(map(callable, arguments)):
+    never_iterates = function.__qualname__ in ("fixed_quad", "NonlinearConstraint.__init__")
+    if is_solver and not never_iterates and any(map(callable, arguments)):
         advice = "Give it the derivative of its solution with tapec.implicit."
         error = NoRuleError(
             f"An active value reaches the solver {name}, which has no rule.", advice

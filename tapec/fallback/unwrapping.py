@@ -109,7 +109,7 @@ class Scrubber:
 
     def _within(self, holder: Any) -> None:
         if isinstance(holder, dict):
-            self._entries(holder, list(holder))
+            self._entries(holder, list(dict.keys(holder)))
         elif isinstance(holder, (list, collections.deque, set)):
             self._elements(holder)
         elif isinstance(holder, np.ndarray):

@@ -345,7 +345,7 @@ def _is_settled(t: Tracer, program: Program) -> bool:
         aliases = Aliases(program, def_use)
     starts = [x for x in def_use.statements if isinstance(x, Watch) and x.end is not Outline]
     ends = [each for each in def_use.statements if isinstance(each, Differentiate)]
-    inner = [variable for each in (*starts, *ends) for variable in results_of(each)]
+    inner = [x for each in (starts, ends) for mark in each for x in results_of(mark)]
     activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
     obstacles = activity.obstacles()
     written = (

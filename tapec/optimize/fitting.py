@@ -12,7 +12,7 @@ from tapec.api.jacobians import jacobian
 from tapec.optimize.packing import Packing, as_floats
 from tapec_runtime import nests, vectors
 from tapec_runtime.errors import ArgumentError, OptionError, ResultError
-from tapec_runtime.rules.solving.jacobians import Jacobians
+from tapec_runtime.jacobians import Jacobians
 
 # With more parameters than this, the Jacobian is looked for as a sparse matrix, and the
 # covariance is computed only when it is read.

@@ -14,7 +14,7 @@ from tapec.system.signatures import parameters_of
 from tapec_runtime import nests, vectors
 from tapec_runtime.detaching import detached, expected_leaves, is_number
 from tapec_runtime.errors import ResultError, SolutionError
-from tapec_runtime.rules.solving.jacobians import Jacobians, factorised
+from tapec_runtime.jacobians import Jacobians, factorised
 
 # A point is no solution if Newton's step from it is this large, relative to its size or to 1.
 _FAR = 0.1
@@ -88,7 +88,7 @@ class Problem:
         elif (matrix := self._sparse_matrix(solution, call, len(unknowns))) is None:
             matrix = _matrix(self._jacobian(*detached(call[0]), **detached(call[1])), values)
         is_dense = isinstance(matrix, np.ndarray)
-        inverse = self._inverted(matrix) if is_dense else self._factorised(matrix, moves)
+        inverse: Any = self._inverted(matrix) if is_dense else self._factorised(matrix, moves)
         step = inverse @ residual if is_dense else inverse.solve(residual, False)
         distance = np.max(np.abs(step), initial=0)
         if not distance <= _FAR * np.max(np.abs(unknowns), initial=1):

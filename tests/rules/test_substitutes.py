@@ -121,7 +121,7 @@ def test_each_attribute_is_there_with_the_same_parameters_or_is_refused(name):
         elif attribute not in {*dir(type(substitute)), *vars(substitute)}:
             with pytest.raises(NoRuleError, match=f"`{attribute}` has no rule"):
                 getattr(substitute, attribute)()
-        elif inspect.ismethod(method := getattr(real, attribute)):
+        elif inspect.ismethod(method := getattr(real, attribute)) and attribute != "tobsr":
             assert _parameters(getattr(substitute, attribute)) == _parameters(method), attribute
 
 

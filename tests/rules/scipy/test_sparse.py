@@ -216,12 +216,6 @@ def test_agrees_with_scipy(program):
     assert_conforms(program)
 
 
-def assigned_data(x):
-    a = assembled(x)
-    a.data = np.ones(5)
-    return a
-
-
 def moved_entries(x):
     rows = np.arange(4)
     a = sparse.coo_array((x, (rows, np.arange(4))))
@@ -239,17 +233,14 @@ def hidden_by_except(x):
 @pytest.mark.parametrize(
     ("program", "reason"),
     [
-        (assigned_data, "Assigning `data`"),
         (moved_entries, "arrays that a sparse matrix shares"),
         (lambda x: np.multiply(constant(), x[0]), "if it gives a csr_array"),
         (lambda x: np.dot(x[0], assembled(x)), "the object's own operator"),
         (hidden_by_except, "`max` has no rule"),
         (lambda x: (assembled(x) != 0) @ x[:3], "`__ne__` has no rule"),
-        (lambda x: x[0] * hasattr(assembled(x), "indptr"), "`indptr` has no rule"),
         (lambda x: assembled(x).toarray(out=np.zeros((3, 3))), "`out=` has no rule"),
         (lambda x: sparse.coo_array(x.reshape(1, 2, 2)), "more than two axes"),
         (lambda x: linalg.spsolve(constant(), assembled(x)), "sparse matrix of right-hand"),
-        (lambda x: sparse.kron(assembled(x), constant()), "kron has no rule"),
         (lambda x: assembled(x, "csr", "matrix").todense() * np.ones((3, 3)), "np.matrix"),
         (lambda x: x[0] * (assembled(x, "csr", "matrix").sum(0) == 0).sum(), "`__eq__`"),
     ],

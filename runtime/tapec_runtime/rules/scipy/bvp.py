@@ -17,9 +17,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.interpolate import piecewise_value
-from tapec_runtime.rules.solving import switches
 from tapec_runtime.rules.solving.plain_values import bare
-from tapec_runtime.rules.solving.pushes import followed
 from tapec_runtime.rules.solving.reports import amended
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.rules.solving.zeros import followed_zero
@@ -116,7 +114,7 @@ def _followed(
     n, p = len(report.y), np.zeros(0) if report.p is None else report.p
     s, y = (report.x - report.x[0]) / np.ptp(report.x), report.y
     fault = solve.fault() if report.success else faults.UNFINISHED
-    if switches.with_deciders(problem.slopes, s, followed(y), followed(p))[1]:
+    if solve.decides(False, lambda p, y: problem.slopes(s, y, p), p, y):
         fault = faults.SWITCH_IN_BVP
     if not fault and (plan := _replanned(solve, problem, report, tolerance)).success:
         s, y, p = plan.x, plan.y[:n], plan.p[: len(p)] if len(p) else p

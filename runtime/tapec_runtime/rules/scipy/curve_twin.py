@@ -32,10 +32,8 @@ class Curve(Unreal):
         self._is_smooth, self._axis = is_smooth, getattr(original, "axis", 0)
 
     def __call__(self, x: Any, /, *others: Any, **options: Any) -> Any:
-        solve, x = (
-            Solve(),
-            x + np.float64(0.0) if np.isscalar(x) else np.asarray(x) + np.float64(0.0),
-        )
+        solve, given = Solve(), x if np.isscalar(x) else np.asarray(x)
+        x = np.add(given, np.float64(0.0))
         rank = np.ndim(self._powers) - 2
         if others or options or (np.ndim(x) and rank and self._axis):
             solve.needs_tape("This call of an interpolator")

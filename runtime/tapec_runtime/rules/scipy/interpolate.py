@@ -17,10 +17,10 @@ from scipy.interpolate import BPoly, BSpline, PPoly
 from tapec_runtime import kernels
 from tapec_runtime.dispatch import Traced, primitive
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.jacobians import SparseFactors
 from tapec_runtime.registry import adjoint, composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import Proxy, described, valued
-from tapec_runtime.rules.solving.jacobians import SparseFactors
 from tapec_runtime.samples import POSITIVE, REAL, case, via
 from tapec_runtime.tape.access import peeked
 

@@ -11,10 +11,10 @@ from scipy import ndimage, sparse
 
 from tapec_runtime import kernels
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.jacobians import SparseFactors
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.proxies import valued
-from tapec_runtime.rules.solving.jacobians import SparseFactors
 from tapec_runtime.samples import POSITIVE, REAL, case
 from tapec_runtime.tape.access import peeked
 
@@ -58,17 +58,18 @@ def _coefficients(values: Any, order: int, extension: str) -> Any:
 def _sampled(values: Any, points: Any, order: int, mode: str, cval: Any, prefilter: bool) -> Any:
     extension, shape = _EXTENSIONS.get(mode, "mirror"), np.shape(values)
     is_outside = np.zeros(np.shape(points)[1:], bool)
-    if mode in ("nearest", "grid-constant"):
-        width = _PADDING if prefilter and order > 1 else 1
-        values = (
-            np.pad(values, width, "edge")
-            if mode == "nearest"
-            else np.pad(values - cval, width) + cval
-        )
-        points, extension = points + width, "reflect" if mode == "nearest" else extension
+    is_padded = mode in ("nearest", "grid-constant")
+
+    def padded(values: Any, width: int) -> Any:
+        is_edge = mode == "nearest"
+        return np.pad(values, width, "edge") if is_edge else np.pad(values - cval, width) + cval
+
     if prefilter and order > 1:
-        values = _coefficients(values, order, extension)
-    extension = "nearest" if mode in ("nearest", "grid-constant") else extension
+        if is_padded:
+            values, points = padded(values, _PADDING), points + _PADDING
+        values = _coefficients(values, order, "reflect" if mode == "nearest" else extension)
+    if is_padded:
+        values, points, extension = padded(values, 1), points + 1, "nearest"
     reached = []
     for x, n, own in zip(points, np.shape(values), shape, strict=True):
         at = peeked(x)

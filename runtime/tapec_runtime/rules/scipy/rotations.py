@@ -22,6 +22,7 @@ from tapec_runtime.tape.access import peeked
 _CROSS = np.cross(np.eye(3)[None], np.eye(3)[:, None]).transpose(1, 2, 0)
 # Below this squared angle, series stand in for quotients whose derivatives would lose precision.
 _SMALL = 1e-4
+_FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
 
 
 class Matrices(Proxy, of=[Rotation]):
@@ -281,9 +282,6 @@ def _from_euler(seq: str, angles: Any, degrees: bool = False) -> Any:
         turn = _turn(np.eye(3)["xyz".index(letter)], np.sin(angle), 1 - np.cos(angle))
         total = total @ turn if seq.isupper() else turn @ total
     return Matrices(original, total)
-
-
-_FIXED = Rotation.from_rotvec([0.3, -1.0, 0.5])
 
 
 @composite(

@@ -12,7 +12,8 @@ from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite, linear, nondifferentiable
 from tapec_runtime.rules.operands import as_array
-from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, adopted, proxy_of
+from tapec_runtime.rules.scipy.sparse_adoption import adopted
+from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, proxy_of
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 
 _EXAMPLE = sparse.csr_array(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))

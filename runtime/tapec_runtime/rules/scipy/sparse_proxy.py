@@ -16,17 +16,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tapec_runtime.dispatch import adopters
 from tapec_runtime.errors import NoRuleError
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.sparse_stores import Elements, Loan
 from tapec_runtime.rules.scipy.triplets import Triplets, as_matrix, flat
 from tapec_runtime.rules.solving.plain_values import unfollowed
-from tapec_runtime.rules.solving.pushes import followed
 from tapec_runtime.rules.substitutes import Substitute, refusal
 from tapec_runtime.tape.access import is_active, peeked, store
-from tapec_runtime.tape.graph import context, root_of, wrap
+from tapec_runtime.tape.graph import root_of, wrap
 from tapec_runtime.tape.tensor import Standin
 
 KINDS = [
@@ -277,17 +275,18 @@ class Sparse(Proxy, of=KINDS):
 
     tolil, todok, todia = _converter("tolil"), _converter("todok"), _converter("todia")
 
-    def tobsr(self, blocksize: Any = None, copy: bool = False) -> Any:
-        return self._result(original(self).tobsr(blocksize, copy), self._now())
+    def tobsr(self, blocksize: Any = None, copy: Any = None) -> Any:
+        options = {} if copy is None else {"copy": copy}  # The formats differ in its default.
+        return self._result(original(self).tobsr(blocksize, **options), self._now())
 
     def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
         value, triplets = original(self).astype(dtype, casting, copy), self._now()
         values = triplets.values if value.dtype.kind == "c" else np.real(triplets.values)
         return self._result(value, triplets.holding(values))
 
-    def reshape(self, *shape: Any, order: str = "C", copy: bool = False) -> Any:
-        value, triplets = original(self).reshape(*shape, order=order, copy=copy), self._now()
-        if order == "F":
+    def reshape(self, *args: Any, **kwargs: Any) -> Any:
+        value, triplets = original(self).reshape(*args, **kwargs), self._now()
+        if kwargs.get("order") == "F":
             triplets = triplets.T.reshaped(as_matrix(value.shape)[::-1]).T
         return self._result(value, triplets)
 
@@ -383,7 +382,7 @@ class Sparse(Proxy, of=KINDS):
             if any(_share(each._original, own) for each in others) or self._diagonals:
                 raise refusal("A store to a sparse matrix that shares its data", "Store to a copy.")
             if self._loan:  # The lent values would change too, and now raise if they are used.
-                _withhold(self._loan.values, triplets.values)
+                withhold(self._loan.values, triplets.values)
             self._elements, self._loan = Elements(triplets, own.dtype), None
         elif len(self._family) > 1 and self.format not in ("lil", "dok"):
             self._hold(self._now())
@@ -392,7 +391,7 @@ class Sparse(Proxy, of=KINDS):
         return self._elements
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        index, value = peeked(index), as_operand(value)
+        index, value = peeked(index), value.A if type(value) is Dense else as_operand(value)
         given = proxy_of(value)._now() if is_sparse(value) else None
         elements = self._for_stores()
         self._original[index] = original(value)
@@ -538,66 +537,12 @@ class Sparse(Proxy, of=KINDS):
         return self._result(value, total)
 
 
-class _Dictionary(Sparse, dict):  # type: ignore[type-arg]
-    """An adopted matrix of the format DOK, which is laid out in memory as a dict is."""
-
-    keys, __contains__ = described("keys"), described("__contains__")
-
-    def get(self, key: Any, default: Any = 0.0) -> Any:
-        return self[key] if self._place_of(key) is not None else default
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
-        raise refusal("This use of a DOK matrix as a dict", "Index it, or convert it with tocoo.")
-
-    items = values = update = pop = popitem = setdefault = clear = __delitem__ = _refuse
-
-
-_set_class = vars(object)["__class__"].__set__
-
-
-def adopted(matrix: Any, shares_data: bool = False) -> Sparse:
-    """Turn one of SciPy's own matrices into a proxy, in place, until the outermost trace stops.
-
-    It is about to be given active values, which every name for it has to see. With `shares_data`
-    they are written to its `data`. Otherwise that array raises if it is used again.
-    """
-    kind, state = type(matrix), vars(matrix)
-    own, proxy = kind.__new__(kind), proxy_of(matrix)
-    vars(own).update(state)
-    if own.dtype.kind not in "fc":
-        raise refusal(f"A store of active values in a sparse matrix of {own.dtype}")
-    data = None if own.format in ("lil", "dok") else own.data
-    if data is not None:
-        own.data = data.copy()
-    state.clear()
-    _set_class(matrix, _Dictionary if isinstance(own, dict) else Sparse)
-    Sparse.__init__(matrix, own, proxy._now())
-    if shares_data:
-        matrix._lend(wrap(Standin, data, None))
-    elif data is not None:
-        _withhold(data, followed(0.0))
-
-    def give_back() -> None:
-        own = original(matrix)
-        if data is not None and data.shape == own.data.shape and data.dtype == own.dtype:
-            data[...], own.data = own.data, data
-        state.clear()
-        _set_class(matrix, kind)
-        state.update(vars(own))
-
-    context.traces[0].at_stop.append(give_back)
-    return matrix  # type: ignore[no-any-return]
-
-
-adopters.update(dict.fromkeys(KINDS, adopted))
-
-
-def _withhold(array: Any, source: Any) -> None:
+def withhold(array: Any, source: Any) -> None:
     error = NoRuleError(
         "An array that a sparse matrix shared is used after a store to that matrix.",
         "Give the matrix a copy of it.",
     )
-    store(array, ..., unfollowed(np.array(peeked(array)), [source], error))
+    store(array, ..., unfollowed(peeked(array), [source], error))
 
 
 def is_proxy(matrix: Any) -> bool:

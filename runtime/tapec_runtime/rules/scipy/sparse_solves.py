@@ -70,7 +70,7 @@ _factors: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 def factors_of(matrix: Any, b: Any, permc_spec: Any = None) -> Any:
     """Return the factors of a constant matrix, which solves share until the user changes it."""
     kept = unchanging(matrix)
-    key = id(kept), np.result_type(b), len(b), permc_spec
+    key = id(kept), np.result_type(b), np.shape(b)[0], permc_spec
     if (found := _factors.get(key)) is None:
         found = _factors[key] = Decomposed.of(kept, b, permc_spec) or _Singular(kept, b)
         vars(found)["_matrix"] = kept  # So that its `id` stays its own.
@@ -116,7 +116,7 @@ def _triplet_solution(
 
 def _system_of(matrix: Sparse, b: Any, permc_spec: Any) -> tuple[Any, System]:
     """Return a proxy's values and its system, which solves share until its triplets change."""
-    triplets, key = matrix._now(), (np.result_type(b), len(b), permc_spec)
+    triplets, key = matrix._now(), (np.result_type(b), np.shape(b)[0], permc_spec)
     known = vars(matrix).get("_system")
     if not (known and known[0] is triplets and known[1] == key):
         factors = Decomposed.of(own := matrix._original, b, permc_spec) or _Singular(own, peeked(b))
@@ -228,7 +228,9 @@ def _spsolve_triangular(
     value = linalg.spsolve_triangular(original(A), peeked(b), lower, unit_diagonal=unit_diagonal)
     triplets = A._now()
     depths = (triplets.rows - triplets.columns) * (1 if lower else -1)
-    read = (sparse.tril if lower else sparse.triu)(original(A), unit_diagonal * (-1 if lower else 1))
+    read = (sparse.tril if lower else sparse.triu)(
+        original(A), unit_diagonal * (-1 if lower else 1)
+    )
     part = Sparse(read, triplets.where(depths >= unit_diagonal))
     whole = part + sparse.identity(len(b)) if unit_diagonal else part
     return valued(value, _spsolve(whole.tocsc(), b, "NATURAL"))

@@ -12,11 +12,11 @@ from scipy.sparse import linalg
 
 from tapec_runtime import faults, kernels
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.jacobians import factorised
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import valued
 from tapec_runtime.rules.scipy.sparse_proxy import as_operand, is_sparse, original
-from tapec_runtime.rules.solving.jacobians import factorised
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.samples import POSITIVE, REAL, via
 from tapec_runtime.tape.access import peeked

@@ -29,7 +29,7 @@ class Product(NamedTuple):
 
     @staticmethod
     def through(grid: Sequence[Any], values: Any, degrees: Sequence[int], knots: Any) -> Product:
-        found = []
+        found: list[Any] = []
         for axis, (x, k, t) in enumerate(zip(grid, degrees, knots, strict=True)):
             if isinstance(x, Traced):
                 raise NoRuleError("A spline has no derivative in its knots.", "np.interp has.")
@@ -44,10 +44,11 @@ class Product(NamedTuple):
             places, weights = Coefficients(t, None, k).basis(x, nu, True)
             reached.append([(places[..., j], weights[..., j]) for j in range(k + 1)])
         trailing = (..., *[None] * (np.ndim(self.c) - len(point)))
-        return sum(
-            self.c[tuple(place for place, _ in corner)] * math.prod(w for _, w in corner)[trailing]
-            for corner in itertools.product(*reached)
-        )
+        total: Any = 0.0
+        for corner in itertools.product(*reached):
+            weight: Any = math.prod(each for _, each in corner)
+            total = total + self.c[tuple(place for place, _ in corner)] * weight[trailing]
+        return total
 
 
 class Surface(Proxy, of=[RectBivariateSpline]):
@@ -82,13 +83,14 @@ def _rect_bivariate_spline(
     x: Any,
     y: Any,
     z: Any,
-    bbox: Any = (None,) * 4,
+    bbox: Any = None,
     kx: int = 3,
     ky: int = 3,
     s: Any = 0,
     **options: Any,
 ) -> Any:
     grid, z = [np.ravel(as_array(each)) for each in (x, y)], as_reals(z)
+    bbox = [None] * 4 if bbox is None else bbox
     original = RectBivariateSpline(*peeked((*grid, z)), bbox, kx, ky, s, **options)
     if s:
         raise NoRuleError("A smoothing spline has no derivative in its values.", "Use s=0.")

@@ -127,7 +127,7 @@ class Watch:
         self._start, self._first, self._limits = span[0], first, (min(span), max(span))
         self._width = np.float64(first)
         #: The signature of the decisions at the latest time that has been passed.
-        self.expected = np.float64(0.0)
+        self.expected: float = np.float64(0.0)
         #: Some kink could not be followed, so only first derivatives are right.
         self.fault = 0
 

@@ -87,7 +87,9 @@ def march(
     inverses = np.empty((room if is_stiff and is_small else 0, 3, 2 * n, 2 * n))
     count, stop, forced, ending = 0, 0, 0, PAUSED
     # The matrices at `which` were made for steps of this length. A kept step may use them.
-    which, factored, is_in_use, earlier = -1, np.float64(0.0), True, np.float64(np.inf)
+    factored: float = np.float64(0.0)
+    earlier: float = np.float64(np.inf)
+    which, is_in_use = -1, True
     way, most = np.sign(end - t), 10.0
 
     while count < room and t != end and ending == PAUSED:

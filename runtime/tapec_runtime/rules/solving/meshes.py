@@ -200,7 +200,7 @@ def _settings(course: Course, start: float) -> tuple[marching.Settings, float]:
 
 @np.errstate(all="ignore")
 def planned(kernels: Kernels, course: Course, initial: Any, order: int, fault: int) -> Plan:
-    start, y0, probe = float(initial[0]), *initial[1:]
+    start, y0, probe = float(initial[0]), initial[1], initial[2]
     if course.end == start:  # The solution still has a slope there.
         course = course._replace(end=start + 1e-6 * max(abs(start), 1))
     fault, mesh = course.fault or fault, _Mesh(kernels, course, start, order)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.tape.access import peeked, read
+from tapec_runtime.tape.access import copied, peeked, read
 from tapec_runtime.tape.results import refused
 
 
@@ -16,5 +16,8 @@ def bare(value: Any) -> Any:
 
 
 def unfollowed(data: Any, inputs: Any, error: Exception) -> Any:
-    """Return `data` as a function of the inputs that raises `error` if it is differentiated."""
-    return refused(data, [read(each)[1] for each in inputs], error)
+    """Return `data` as a function of the inputs that raises `error` if it is differentiated.
+
+    It is copied, since memory that has been given active values would speak for itself.
+    """
+    return refused(copied(data), [read(each)[1] for each in inputs], error)

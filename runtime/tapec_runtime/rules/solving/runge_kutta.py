@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre, polynomial
 
+from tapec_runtime.jacobians import LARGEST_SMALL, Jacobians, factorised
 from tapec_runtime.kernels import solved, valued
-from tapec_runtime.rules.solving.jacobians import LARGEST_SMALL, Jacobians, factorised
 
 
 class Method(NamedTuple):
@@ -45,7 +45,8 @@ def explicit() -> Method:
     feeds[:12, :12], feeds[12, :12], feeds[13:] = DOP853.A, DOP853.B, DOP853.A_EXTRA
     errors[:, :13], weights = [DOP853.E5, DOP853.E3], feeds[12].copy()
     terms = [weights, first - weights, 2 * weights - first - last, *DOP853.D]
-    powers, factor = np.zeros((8, 16)), np.ones(1)
+    powers = np.zeros((8, 16))
+    factor: Any = np.ones(1)
     for k, term in enumerate(terms):  # The factors alternate between x and 1 - x.
         factor = polynomial.polymul(factor, [1, -1] if k % 2 else [0, 1])
         powers[: len(factor)] += np.outer(factor, term)

@@ -59,7 +59,7 @@ class Solve:
 
         def call(*args: Any) -> Any:
             with events.noticing(None, events.current.step), np.errstate(all="ignore"):
-                return function(*args)
+                return peeked(function(*args))
 
         return call
 

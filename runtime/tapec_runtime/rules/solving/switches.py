@@ -135,7 +135,13 @@ def decider(function: Any, kinks: bool, is_discrete: bool) -> Decide | None:
     is_blind = has_trait(function, Trait.QUERY | Trait.LIKE)
     if not is_discrete or is_blind or getattr(function, "__name__", "") in _STEADY:
         return None
-    return {Linear: _at_integers, Nondifferentiable: unmeasured}.get(type(rule))
+    return (
+        _at_integers
+        if type(rule) is Linear
+        else unmeasured
+        if type(rule) is Nondifferentiable
+        else None
+    )
 
 
 # Summaries of the decisions, which both engines run.

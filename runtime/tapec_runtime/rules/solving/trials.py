@@ -39,7 +39,7 @@ class Trials:
         link = unfollowed(0.0, self.inputs, self._kept)
         if at is not None:
             sources = self.inputs if self._is_steered else self._sources
-            trial = unfollowed(copied(args[at]), sources, self._kept)
+            trial = unfollowed(args[at], sources, self._kept)
             given[at] = np.copy(trial) if isinstance(args[at], np.ndarray) else trial
         found, deciders = switches.with_deciders(self._function, *given)
         self.inputs = [link, *filter(is_active, [*list_leaves(found), *deciders])]

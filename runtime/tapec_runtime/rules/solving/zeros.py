@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime import faults, kernels
+from tapec_runtime.jacobians import Jacobians, factorised
 from tapec_runtime.kernels import constant, solved, valued
 from tapec_runtime.kernels.solving import Factors
-from tapec_runtime.rules.solving.jacobians import Jacobians, factorised
 
 Function = Callable[..., Any]
 
