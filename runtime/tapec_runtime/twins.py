@@ -7,6 +7,11 @@ from typing import Any
 
 Maker = Callable[[Any], Any]
 
+
+class Twin:
+    """The base of the twins' classes. The compiler never lets one exist at run time."""
+
+
 _makers: dict[type, Maker] = {}
 
 

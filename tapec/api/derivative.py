@@ -416,12 +416,13 @@ class Derivative:
     ) -> Specialisation:
         """Like `_described`, however long that takes. Code that `stands_alone` has no tape."""
         found = self._described(args, kwargs)
-        needs_tapec = bool(found.restart) or found.relies_on.still_tables
+        needs_tapec = found.restart or found.relies_on.still_tables or found.relies_on.still_twins
         if not ((found.error and found.error.is_postponed) or (stands_alone and needs_tapec)):
             return found
         is_given = bool(args or kwargs)
         call = self._bound(args, kwargs) if is_given else arguments.sketch(self.primal, self._wrt)
-        allowed = Assumptions(may_restart=not stands_alone, still_tables=not stands_alone)
+        alone = Assumptions(may_restart=False, still_tables=False, still_twins=False)
+        allowed = alone if stands_alone else _USUAL
         return self._new_specialisation(*call, allowed)
 
     def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound:

@@ -30,6 +30,8 @@ class Assumptions(NamedTuple):
     may_restart: bool = True
     #: No outside DataFrame or Series changes during the call, so the guard may read from them.
     still_tables: bool = True
+    #: Nor does a sparse matrix or an interpolator, so the guard may make its twin.
+    still_twins: bool = True
 
 
 class Undoing(NamedTuple):

@@ -170,6 +170,9 @@ class Capture(Namespace):
             return call(self.spell(np.dtype), part(value.str))
         if isinstance(value, types.ModuleType) or self.locate(value) or _is_number_or_text(value):
             return self.expression(value, title)
+        if getattr(value, "__module__", "").startswith("tapec_runtime.rules.solving"):
+            cause = "The derivative of this solver plans its own steps, so it cannot be exported."
+            raise ExportError(cause, "Keep using tapec itself.", self._location)
         what = "a class" if isinstance(value, type) else f"an object of type {kind.__name__}"
         raise self.refusal(f"`{title}`, {what}")
 

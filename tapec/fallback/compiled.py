@@ -177,6 +177,13 @@ def attempt(
         if undo:
             undo()
         return DECLINED
+    reports = sys.modules.get("tapec_runtime.rules.solving.reports")
+    if compiled.push and reports and reports.holds_plan(whole):
+        cause = f"{name} gives dense output, whose steps a further derivative would not share."
+        if not undo:
+            raise escaped(EscapeError(cause, 'Move the printing out of it, or use backend="tape".'))
+        undo()
+        raise CompileError(cause)
     leaves = list(nests.leaves(whole))
     places = list(itertools.compress(range(len(leaves)), compiled.seeded))
     if undo and any(_is_whole(leaves[at]) for at in itertools.compress(places, step.may_be_ints)):
@@ -193,7 +200,6 @@ def attempt(
     for holder, key, (is_made, each) in zip(step.holders, step.keys, changed, strict=True):
         if is_made:
             HOOKS["setitem" if isinstance(holder, (list, dict)) else "assign"](holder, key, each)
-    reports = sys.modules.get("tapec_runtime.rules.solving.reports")
     return reports.made_real(value) if reports else value
 
 

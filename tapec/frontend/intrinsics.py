@@ -69,6 +69,7 @@ def _handlers() -> dict[Any, Intrinsic]:
     return _intrinsics | {
         prelude.fetch: combinators.fetch,
         isinstance: introspection.is_instance,
+        issubclass: introspection.is_subclass,
         type: introspection.exact_class,
         callable: introspection.is_callable,
         getattr: introspection.get_attribute,

@@ -86,6 +86,15 @@ def is_instance(t: Tracer, value: Value, wanted: Value, /) -> Value:
     return calls.sink(t, isinstance, [value, wanted], {}, types.BOOL)
 
 
+def is_subclass(t: Tracer, kind: Value, wanted: Value, /) -> Value:
+    """Trace `issubclass(kind, wanted)`."""
+    known = operands.literal(t, wanted)
+    is_known = isinstance(kind, Const) and isinstance(kind.value, type) and known is not DYNAMIC
+    if is_known and all(type(each) in (type, abc.ABCMeta) for each in _members(known)):
+        return Const(_is_subclass(t, kind.value, known))  # type: ignore[union-attr]
+    return calls.sink(t, issubclass, [kind, wanted], {}, types.BOOL)
+
+
 def _disguise(t: Tracer, substitute: Ref) -> list[type]:
     """Return the class of the library's object that a rule's substitute stands for."""
     shown = operands.literal(t, objects.attribute(t, substitute, "__class__"))

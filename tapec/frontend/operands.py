@@ -23,7 +23,7 @@ from tapec.frontend import (
     prelude,
 )
 from tapec.frontend.externals import External
-from tapec.frontend.tracer import Tracer
+from tapec.frontend.tracer import Restart, Tracer
 from tapec.frontend.values import (
     DYNAMIC,
     FALSE,
@@ -42,6 +42,7 @@ from tapec.frontend.values import (
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect, Operand, Pack, Var
 from tapec_runtime import nests, packages
+from tapec_runtime.twins import Twin
 
 
 def bound(t: Tracer, value: Value | None, error: type[Exception], message: str) -> Value:
@@ -154,6 +155,9 @@ def _opaque(t: Tracer, value: Operand) -> Var:
 
 def _reference(t: Tracer, ref: Ref, kept: bool) -> Operand:
     is_container = ref.kind is list or ref.kind in outside.DICTS
+    if issubclass(ref.kind, Twin):  # Only the library's own object will do.
+        t.facts.assumptions = t.facts.assumptions._replace(still_twins=False)
+        raise Restart
     if not kept and not t.in_library and implicit_calls.write_when_converted(ref.kind):
         kept = True
         t.hooks.add(operations.ANY_USE)

@@ -48,7 +48,12 @@ def negation(t: Tracer, condition: Operand) -> Operand:
 
 def binary(t: Tracer, op: type, left: Value, right: Value) -> Value:
     name = BINARY[op]
-    left, right = (twins.opened(t, operands.not_none(t, side)) for side in (left, right))
+    sides = [operands.not_none(t, side) for side in (left, right)]
+    is_product = name in ("matmul", "mul") and any(
+        isinstance(side, Var) and isinstance(side.type, types.Num) and bool(side.type.ndim)
+        for side in sides
+    )
+    left, right = (twins.opened(t, side, has_rule=is_product) for side in sides)
     if (result := overloading.binary(t, name, f"r{name}", left, right)) is not None:
         return result
     if (result := containers.combine(t, name, left, right)) is not None:

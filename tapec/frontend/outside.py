@@ -65,6 +65,11 @@ def _classify(t: Tracer, external: External) -> Value:
         parts = (externals.attribute(external, name) for name in ("__func__", "__self__"))
         function, receiver = (traced(t, _detached(part)) for part in parts)
         return Partial(function, (receiver,), is_method=True, origin=external)
+    if kind is builtin_types.BuiltinMethodType and (method := _with_rule(example)):
+        externals.require_class(external)
+        externals.require_equal(guards.applied(getattr, external.term, "__name__"), method.__name__)
+        receiver = traced(t, _detached(externals.attribute(external, "__self__")))
+        return Partial(Const(method), (receiver,), is_method=True, origin=external)
     if kind is functools.partial:
         return _partial(t, external)
     if kind in (slice, range):
@@ -92,6 +97,13 @@ def _classify(t: Tracer, external: External) -> Value:
         t.hooks |= implicit_calls.within(example, t.externals.guard)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
+
+
+def _with_rule(bound: Any) -> Any:
+    """Return the method behind a bound one, such as a factorisation's `solve`, if it has a rule."""
+    method = getattr(type(bound.__self__), bound.__name__, None)
+    is_numpys = packages.package_of(type(bound.__self__)) == "numpy"
+    return method if not is_numpys and registry.lookup(method) else None
 
 
 def _end(t: Tracer, end: External) -> Value:

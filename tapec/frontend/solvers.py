@@ -50,6 +50,7 @@ from tapec_runtime.rules.solving.solves import Solve
 
 # The labels in a site of the code that is outlined, and of what is differentiated once more.
 _OUTLINED, _PUSHED, _INNER = "outlined", "pushed", "inner"
+_CROSS_CHECKED = "cross-checked"
 # These parts of SciPy only compute, though the compiler may have no rule for a call.
 _PURE_MODULES = ("scipy.sparse", "scipy.special", "scipy.linalg", "scipy.interpolate")
 
@@ -94,7 +95,8 @@ def call(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Valu
     # It is made by the rule's own body, whose path is the site of the solver's call.
     order = _order_at(t, t.path) if t.path in t.facts.active else 0
     t.relies_on_order |= bool(order)
-    return t.allocate(Solve, {"order": Const(order), "may_write": FALSE, "inputs": Fixed(())})
+    known = {"order": Const(order), "is_cross_checked": Const(_CROSS_CHECKED in t.path)}
+    return t.allocate(Solve, {**known, "may_write": FALSE, "inputs": Fixed(())})
 
 
 def _order_at(t: Tracer, site: tuple[Any, ...]) -> int:
@@ -253,6 +255,18 @@ def _gradient(t: Tracer, solve: Ref, function: Value, x: Value) -> Value:
 def _hidden(t: Tracer, solve: Ref, function: Value, *args: Value) -> Value:
     with _heard_by(t, None):
         return calls.call(t, function, args)
+
+
+@_method
+def _cross_checked(t: Tracer, solve: Ref, function: Value, *args: Value) -> Value:
+    with t.step(_CROSS_CHECKED):
+        return _hidden(t, solve, function, *args)
+
+
+@_method
+def _apart(t: Tracer, solve: Ref, function: Value, *args: Value) -> Value:
+    with t.step(_OUTLINED):
+        return _hidden(t, solve, function, *args)
 
 
 @_method

@@ -81,7 +81,7 @@ class Subject:
     reserved: tuple[str, ...] = ()
     #: How many transforms will be applied to the trace.
     order: int = 1
-    assumptions: Assumptions = Assumptions(may_restart=False, still_tables=False)
+    assumptions: Assumptions = Assumptions(may_restart=False, still_tables=False, still_twins=False)
     allowance: float = math.inf
     #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
     tracer: Tracer | None = None
@@ -307,8 +307,8 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
         ],
     )
     program.recoverable = (*t.caught, Unforeseen)
-    if t.relied_on.still_tables and tables.may_change(program):
-        t.facts.assumptions = t.facts.assumptions._replace(still_tables=False)
+    if (t.relied_on.still_tables or t.relied_on.still_twins) and tables.may_change(program):
+        t.facts.assumptions = t.facts.assumptions._replace(still_tables=False, still_twins=False)
         raise Restart
     if t.labels:
         inputs = {name: external.example for name, external in externals.variables.items()}

@@ -23,11 +23,16 @@ def is_basic(index: Any) -> bool:
     return all(isinstance(part, _BASIC) and not isinstance(part, bool) for part in parts)
 
 
+def is_mask(index: Any) -> bool:
+    """Tell whether an index is one array of bools, which repeats nothing either."""
+    return type(index) is np.ndarray and index.dtype == bool
+
+
 @primitive
 def scatter(g: Any, shape: tuple[int, ...], index: Any) -> Any:
     """Return zeros of `shape` with `g` added at `index`: the transpose of `a[index]`."""
     total = np.zeros(shape, np.result_type(g, 0.0))
-    if is_basic(index):
+    if is_basic(index) or is_mask(index):
         total[index] = g
     else:
         np.add.at(total, index, g)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.batching import sparing_lanes
-from tapec_runtime.kernels.indexing import is_basic
+from tapec_runtime.kernels.indexing import is_basic, is_mask
 from tapec_runtime.tape.access import read
 from tapec_runtime.tape.batches import Batch
 from tapec_runtime.tape.graph import Value, wrap
@@ -31,7 +31,7 @@ class Shadow:
             index, g = sparing_lanes(index), g.lanes
         elif isinstance(g, Value) and type(self.array) is np.ndarray:
             self.array = wrap(Standin, self.array, None)
-        if type(index) is int or type(index) is slice or is_basic(index):
+        if type(index) is int or type(index) is slice or is_basic(index) or is_mask(index):
             self.array[index] += g
         else:
             np.add.at(self.array, index, g)

@@ -16,12 +16,12 @@ from tapec_runtime.rules.solving.reports import Unreal
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.tape.access import is_active
 from tapec_runtime.tape.graph import plain
-from tapec_runtime.twins import twin_for
+from tapec_runtime.twins import Twin, twin_for
 
 _EVERYWHERE = -np.inf, np.inf
 
 
-class Curve(Unreal):
+class Curve(Unreal, Twin):
     def __init__(self, original: Any, knots: Any, powers: Any, reach: Any, is_smooth: bool) -> None:
         """`powers[k, j]` multiplies the k-th power of the distance from the j-th knot.
 

@@ -10,7 +10,14 @@ from scipy import integrate
 
 from tapec_runtime import faults
 from tapec_runtime.registry import composite
-from tapec_runtime.rules.solving.panels import Guide, integral, on_unit_interval
+from tapec_runtime.rules.solving.panels import (
+    Guide,
+    first_edges,
+    integral,
+    no_guide,
+    on_unit_interval,
+    one_panel,
+)
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.samples import POSITIVE, REAL, via
 
@@ -21,7 +28,7 @@ _TOLERANCE = 1.49e-8
 _POINTS_PER_PANEL = 63
 
 
-def _by_scipy(function: Function, a: Any, b: Any, options: Any) -> tuple[float, float, Guide]:
+def _by_scipy(function: Function, a: Any, b: Any, options: Any) -> tuple[float, float, Any]:
     epsabs, epsrel, limit, points = options
     seen: list[float] = []
 
@@ -32,7 +39,7 @@ def _by_scipy(function: Function, a: Any, b: Any, options: Any) -> tuple[float, 
     value, error = integrate.quad(noting, a, b, (), 0, epsabs, epsrel, limit, points)
     breaks = sorted(seen)[_POINTS_PER_PANEL::_POINTS_PER_PANEL]
     breaks += [] if points is None else list(points)
-    return value, error, Guide(value, 100 * max(epsabs, epsrel * abs(value)), breaks)
+    return value, error, first_edges(breaks, a, b)
 
 
 def _sampled(k: Any, a: Any) -> Any:
@@ -57,16 +64,17 @@ def _quad(
     def function(x: Any) -> Any:
         return func(x, *extra)
 
-    callback, options = (
-        solve.callback(function, 0.0, moving=(a, b)),
-        (epsabs, epsrel, limit, points),
-    )
-    value, error, guide = solve.on_values((0.0, 0.0, None), _by_scipy, callback, a, b, options)
     for s in (1e-9, 1 - 1e-9):
         solve.mention(on_unit_interval(solve, function, a, b), s)
+    if solve.order and solve.is_cross_checked and points is None:
+        formula, fault = solve.cross_checked(integral, solve, function, a, b, epsrel, no_guide())
+        return solve.result(formula, formula, fault), 0.0
+    given = solve.callback(function, 0.0, moving=(a, b)), a, b, (epsabs, epsrel, limit, points)
+    value, error, edges = solve.on_values((0.0, 0.0, one_panel()), _by_scipy, *given)
     if not solve.order:
         return value, error
-    formula, fault = solve.hidden(integral, solve, function, a, b, epsrel, guide)
+    guide = Guide(value, 100 * max(epsabs, epsrel * abs(value)), edges)
+    formula, fault = solve.cross_checked(integral, solve, function, a, b, epsrel, guide)
     return solve.result(value, formula, fault), error
 
 
@@ -85,7 +93,7 @@ def _nested(solve: Any, function: Function, limits: Any, tolerance: float, outer
     low, high = _at(limits[0][0], outer), _at(limits[0][1], outer)
     for s in (1e-9, 1 - 1e-9):
         solve.mention(on_unit_interval(solve, inner, low, high), s)
-    formula, fault = solve.hidden(integral, solve, inner, low, high, tolerance, None)
+    formula, fault = solve.cross_checked(integral, solve, inner, low, high, tolerance, no_guide())
     return solve.result(formula, formula, fault)
 
 
@@ -102,9 +110,8 @@ def _multiple(
     if not solve.order:
         return value, error
     formula = _nested(solve, function, limits, accuracy[1])
-    return solve.result(
-        value, formula, solve.on_values(0, _fault_of, value, formula, *accuracy)
-    ), error
+    fault = solve.on_values(0, _fault_of, value, formula, *accuracy)
+    return solve.result(value, formula, fault), error
 
 
 def _fault_of(value: float, total: float, epsabs: float, epsrel: float) -> int:

@@ -148,13 +148,16 @@ def _entries(operand: Any) -> Any:
 def as_triplets(entries: Any) -> Triplets:
     if isinstance(entries, Triplets):
         return entries
-    return flat(np.copy(np.ravel(entries)), np.arange(np.size(entries)), np.shape(entries))
+    shape = np.shape(peeked(entries))
+    places = np.arange(math.prod(shape))
+    values = entries[np.unravel_index(places, shape)] if shape else np.reshape(entries, 1)
+    return flat(values, places, shape)
 
 
 def _sum(a: Any, b: Any, sign: float = 1.0) -> Any:
     a, b = _entries(a), _entries(b)
     if not isinstance(b, Triplets):
-        return a if np.ndim(b) == 0 else a.dense() + sign * b  # The only number allowed is zero.
+        return a if np.ndim(b) == 0 else a.dense() + (b if sign == 1 else -b)  # A number is zero.
     b = b if sign == 1 else b.times(sign)
     if not isinstance(a, Triplets):
         return b if np.ndim(a) == 0 else a + b.dense()
@@ -336,7 +339,8 @@ class Sparse(Proxy, of=KINDS):
         if triplets:
             return self._result(value, triplets.at(places))
         assert elements
-        return self._result(value, elements.get(places.tolist()))
+        found = elements.get(places.tolist())
+        return self._result(value, flat(found, np.arange(len(places)), places.shape))
 
     def _place_of(self, index: Any) -> int | None:
         """Return the position in the flattened matrix, if a subscript names one element there."""

@@ -22,6 +22,7 @@ from tapec_runtime.rules.scipy.triplets import Triplets
 from tapec_runtime.rules.solving.plain_values import unfollowed
 from tapec_runtime.samples import ANY, POSITIVE, REAL, case, via
 from tapec_runtime.tape.access import peeked
+from tapec_runtime.traits import Trait
 
 _EXAMPLE = sparse.csc_matrix(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
 
@@ -95,7 +96,8 @@ class System:
 
 
 @primitive
-def triplet_solution(values: Any, b: Any, system: System, transposed: bool) -> Any:
+def triplet_solution(b: Any, values: Any, system: System, transposed: bool) -> Any:
+    """In compiled code, `b` must have the dtype of the solution."""
     return system.factors.solve(b, "T" if transposed else "N")
 
 
@@ -104,14 +106,20 @@ def _sampled_solution(values: Any, b: Any) -> Any:
     return linalg.spsolve(sparse.csr_array((values, places)), b)
 
 
-@adjoint(triplet_solution, "values", "b", samples=[via(_sampled_solution, POSITIVE(4), ANY(2, 3))])
+@adjoint(
+    triplet_solution,
+    "b",
+    "values",
+    traits=Trait.SAME_TYPE | Trait.SAME_SHAPE,
+    samples=[via(_sampled_solution, POSITIVE(4), ANY(2, 3))],
+)
 def _triplet_solution(
-    g: Any, ans: Any, values: Any, b: Any, system: System, transposed: bool
+    g: Any, ans: Any, b: Any, values: Any, system: System, transposed: bool
 ) -> Any:
-    db = triplet_solution(values, g, system, not transposed)
+    db = triplet_solution(g, values, system, not transposed)
     left, right = (ans, -db) if transposed else (-db, ans)
-    terms = left[system.rows] * right[system.columns]
-    return terms if np.ndim(b) == 1 else np.sum(terms, axis=1), db
+    terms = np.take(left, system.rows, 0) * np.take(right, system.columns, 0)
+    return db, terms if np.ndim(b) == 1 else np.sum(terms, axis=1)
 
 
 def _system_of(matrix: Sparse, b: Any, permc_spec: Any) -> tuple[Any, System]:
@@ -133,7 +141,7 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -
     b = b.toarray() if is_sparse(b) else as_array(b)
     if issubclass(type(A), Sparse):
         values, system = _system_of(A, b, permc_spec)
-        x = triplet_solution(values, b, system, False)
+        x = triplet_solution(b, values, system, False)
     elif is_sparse(A):
         x = np.reshape(factored_solution(b, factors_of(A, b, permc_spec), False), np.shape(b))
     else:
@@ -169,7 +177,7 @@ class Factors(Proxy):
             value = self._original.solve(peeked(b), trans)
             return unfollowed(value, [self._values, b], faults.error_for(faults.INCOMPLETE))
         b = np.conj(b) if trans in "Hh" else b
-        x = triplet_solution(self._values, b, self._system, trans not in "Nn")
+        x = triplet_solution(b, self._values, self._system, trans not in "Nn")
         return np.conj(x) if trans in "Hh" else x
 
 

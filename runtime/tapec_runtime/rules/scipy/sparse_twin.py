@@ -1,4 +1,4 @@
-"""A sparse matrix as a solver's callback applies it in machine code: three arrays and a shape."""
+"""A sparse matrix as machine code applies it: three arrays and a shape."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from tapec_runtime import kernels
+from tapec_runtime.dispatch import Sealed
 from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, proxy_of
+from tapec_runtime.rules.scipy.sparse_solves import Factors, triplet_solution
 from tapec_runtime.rules.solving.reports import Unreal
 from tapec_runtime.rules.solving.solves import Solve
-from tapec_runtime.twins import twin_for
+from tapec_runtime.twins import Twin, twin_for
 
 
-class Entries(Unreal):
+class Entries(Unreal, Twin):
     """It has the operators with which a right-hand side scales, adds and applies matrices."""
 
     __array_ufunc__ = None
@@ -38,7 +40,9 @@ class Entries(Unreal):
         if len(x) != self.shape[1]:
             raise ValueError("matmul: dimension mismatch")
         terms = (self._values if x.ndim == 1 else self._values[:, None]) * x[self._columns]
-        return kernels.scatter(terms, (self.shape[0], *x.shape[1:]), self._rows)
+        total = np.zeros((self.shape[0], *x.shape[1:]), terms.dtype)
+        np.add.at(total, self._rows, terms)
+        return total
 
     def __rmatmul__(self, other: Any) -> Any:
         return np.transpose(self.T @ np.transpose(other))
@@ -93,3 +97,23 @@ def _entries(matrix: Any) -> Entries | None:
     return Entries(
         triplets.values, rows, columns, matrix.shape, isinstance(matrix, sparse.spmatrix)
     )
+
+
+class Decomposition(Unreal, Twin):
+    """The factors of a matrix that carries a derivative."""
+
+    def __init__(self, values: Any, system: Any) -> None:
+        self._values, self._system = values, system
+
+    def solve(self, rhs: Any, trans: str = "N") -> Any:
+        if trans not in ("N", "T"):
+            Solve().needs_tape("This solve")
+        b = kernels.cast(np.asarray(rhs), self._values.dtype)
+        if np.result_type(b, np.asarray(rhs)) != b.dtype:
+            Solve().needs_tape("A solve that SciPy may refuse")
+        return triplet_solution(b, self._values, self._system.contents, trans == "T")
+
+
+@twin_for(Factors)
+def _decomposition(factors: Factors) -> Decomposition | None:
+    return Decomposition(factors._values, Sealed(factors._system)) if factors._is_exact else None

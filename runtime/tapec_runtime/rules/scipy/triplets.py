@@ -47,6 +47,8 @@ class Triplets:
 
     def merged(self) -> Triplets:
         """Return the same matrix with no place repeated."""
+        if np.all(np.diff(self.places) > 0):
+            return self
         places, groups = np.unique(self.places, return_inverse=True)
         return flat(kernels.scatter(self.values, places.shape, groups), places, self.shape)
 
@@ -83,7 +85,7 @@ class Triplets:
         renumbered = np.full(self.shape[0], -1, np.int32 if len(rows) < 2**31 else np.int64)
         renumbered[rows] = numbers
         if np.array_equal(renumbered[rows], numbers):
-            new_rows = renumbered[self.rows]
+            new_rows = renumbered.take(self.rows)
             return Triplets(self.values, new_rows, self.columns, shape).where(new_rows >= 0)
         kept, new_rows = _equal_pairs(self.rows, rows)  # Some row is taken twice.
         return Triplets(self.values[kept], new_rows, self.columns[kept], shape)

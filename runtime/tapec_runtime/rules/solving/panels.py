@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec_runtime import faults
-from tapec_runtime.kernels import as_double, valued
+from tapec_runtime.kernels import as_double, constant, valued
 from tapec_runtime.rules.solving.jumps import (
     Crossing,
     Instruments,
@@ -46,13 +46,32 @@ class Guide(NamedTuple):
     value: float
     #: How far from that the integral may be.
     allowed: float
-    #: Places at which panels should end from the start.
-    breaks: list[float]
+    #: The edges of the panels to start with.
+    edges: np.ndarray
 
 
-def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, guide: Any) -> Any:
-    """Return a formula for an integral, and its fault. It must be `hidden`."""
+def one_panel() -> np.ndarray:
+    return np.array([0.0, 1.0])
+
+
+def no_guide() -> Guide:
+    return Guide(np.float64(0.0), np.float64(np.inf), one_panel())
+
+
+def first_edges(breaks: list[float], a: float, b: float) -> np.ndarray:
+    """Return the edges of panels that end at these places between the limits."""
+    if not breaks or a == b:
+        return one_panel()
+    inner = _on_unit_scale(np.array(breaks, float), a, b)
+    return np.unique([0.0, *inner[(inner > _EDGE) & (inner < 1 - _EDGE)], 1.0])
+
+
+def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, guide: Guide) -> Any:
+    """Return a formula for an integral, and its fault. It must be `cross_checked`."""
     integrand, origin = on_unit_interval(solve, function, a, b), np.zeros(1)
+    tolerance = min(max(as_double(tolerance), _TIGHTEST), _LOOSEST)
+    start, length = constant(as_double(a)), abs(constant(as_double(b) - a))
+    offset = abs(start) / length if 0 < length < np.inf else np.float64(0.0)
 
     def rate(s: Any, y: Any) -> Any:
         return np.reshape(integrand(s), 1)
@@ -63,22 +82,29 @@ def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, gui
             found[k] = integrand(points[k])
         return found
 
-    def refined(edges: Any, tolerance: float, offset: float) -> Any:
+    def refined(edges: Any) -> Any:
         return _refined(probed(solve, values), blocks_for(solve.order), edges, tolerance, offset)
 
-    decides = solve.decides(True, rate, np.float64(0.5), origin)
-    edges, margins, speeds, fault = solve.on_values(
-        (origin, np.zeros(1, np.int64), origin, 0),
-        _planned,
-        solve.outlined(refined, origin, 0.0, 0.0),
-        instruments_for(solve, True, rate, origin) if decides else None,
-        (a, b, tolerance, solve.order, solve.fault()),
-        guide,
-    )
+    decides, fault = solve.decides(True, rate, np.float64(0.5), origin), solve.fault()
+    edges, estimate, scale = one_panel(), np.float64(0.0), np.float64(np.inf)
+    if decides and not fault:
+        edges, estimate, scale, margins, speeds, fault = solve.on_values(
+            (origin, estimate, scale, np.zeros(1, np.int64), origin, 0),
+            _planned,
+            solve.outlined(refined, origin),
+            instruments_for(solve, True, rate, origin),
+            guide.edges,
+            solve.order,
+        )
+    elif not fault:
+        edges, estimate, scale = solve.apart(refined, guide.edges)
+    if edges[-1] < 1 or not abs(estimate - guide.value) <= guide.allowed + 1e-5 * scale:
+        fault = faults.DIVERGENT
+    is_followed = not fault or fault == faults.UNFOLLOWED_KINK
     low, total = np.float64(0.0), np.float64(0.0)
-    for k in range(1, len(edges)):
-        high = edges[k]
-        if decides and margins[k]:
+    for k in range(1, len(edges) if is_followed else 2):
+        high = edges[k] if is_followed else np.float64(1.0)
+        if decides and is_followed and margins[k]:
             for _ in range(solve.order):
                 margin = margins_of(solve, True, rate, high, origin)[margins[k]]
                 high = valued(edges[k], high - margin / speeds[k])
@@ -124,9 +150,9 @@ def _refined(values: Function, blocks: int, edges: Any, tolerance: float, offset
     Floats tell points apart only relative to their distance from `-offset`. If no panels will do,
     the last edge is short of 1.
     """
-    found, pending = np.zeros(_MOST_PANELS + 1), np.zeros(len(edges) + _DEEPEST)
+    found, pending = np.empty(_MOST_PANELS + 1), np.empty(len(edges) + _DEEPEST)
     count, waiting, low = 1, len(edges) - 1, np.float64(0.0)
-    pending[:waiting] = edges[:0:-1]
+    found[0], pending[:waiting] = low, edges[:0:-1]
     total, scale, origin = np.zeros(blocks), np.zeros(blocks), np.zeros(blocks * len(_NODES))
     while waiting and count <= _MOST_PANELS:
         high = pending[waiting - 1]
@@ -150,37 +176,25 @@ def _refined(values: Function, blocks: int, edges: Any, tolerance: float, offset
 
 
 @np.errstate(all="ignore")
-def _planned(refined: Function, instruments: Instruments | None, settings: Any, guide: Any) -> Any:
-    """Return the panels' edges, the margin and the speed by which each moves, and the fault."""
-    a, b, tolerance, order, fault = settings
-    tolerance = min(max(float(tolerance), _TIGHTEST), _LOOSEST)
-    offset = float(abs(a / (b - a))) if 0 < abs(b - a) < np.inf else 0.0
-    edges, crossings = np.array([0.0, 1.0]), dict[float, Crossing]()
-    if guide and guide.breaks and a != b:
-        inner = _on_unit_scale(np.array(guide.breaks, float), a, b)
-        edges = np.unique([0.0, *inner[(inner > _EDGE) & (inner < 1 - _EDGE)], 1.0])
+def _planned(refined: Function, instruments: Instruments, edges: np.ndarray, order: int) -> Any:
+    """Like `_refined`, with edges at the switches. Their margins, speeds and fault follow."""
+    watch, crossings = Watch(instruments, (0.0, 1.0), 1.0, order), dict[float, Crossing]()
     try:
-        if not fault:
-            watch = instruments and Watch(instruments, (0.0, 1.0), 1.0, order)
-            edges = _cut(watch, edges, crossings) if watch else edges
-            while True:
-                given = len(edges)
-                edges, total, scale = refined(edges, tolerance, offset)
-                cut = _cut(watch, edges, crossings) if watch and len(edges) > given else edges
-                if cut is edges or edges[-1] < 1:
-                    break
-                edges = cut
-            is_off = guide and not abs(total - guide.value) <= guide.allowed + 1e-5 * scale
-            fault = faults.DIVERGENT if edges[-1] < 1 or is_off else watch.fault if watch else 0
+        cut = _cut(watch, edges, crossings)
+        while True:
+            given, (edges, total, scale) = len(cut), refined(cut)
+            cut = _cut(watch, edges, crossings) if len(edges) > given else edges
+            if cut is edges or edges[-1] < 1:
+                break
+        fault = watch.fault
     except Unfollowable as refusal:
-        fault = refusal.args[0]
-    if fault and fault != faults.UNFOLLOWED_KINK:
-        edges, crossings = np.array([0.0, 1.0]), {}
+        edges, total, scale = one_panel(), np.float64(0.0), np.float64(np.inf)
+        crossings, fault = {}, refusal.args[0]
     margins, speeds = np.zeros(len(edges), np.int64), np.ones(len(edges))
     for place, crossing in crossings.items():
-        at = np.searchsorted(edges, place)
+        at = min(int(np.searchsorted(edges, place)), len(edges) - 1)
         margins[at], speeds[at] = crossing.margin, crossing.speed
-    return edges, margins, speeds, fault
+    return edges, total, scale, margins, speeds, fault
 
 
 def _cut(watch: Watch, edges: np.ndarray, crossings: dict[float, Crossing]) -> np.ndarray:

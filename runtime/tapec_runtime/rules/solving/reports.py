@@ -18,6 +18,7 @@ from tapec_runtime.dispatch import Sealed, Transient
 from tapec_runtime.rules.proxies import Proxy
 from tapec_runtime.rules.solving.plain_values import unfollowed
 from tapec_runtime.rules.solving.solves import Solve
+from tapec_runtime.rules.solving.trajectories import Trajectory
 from tapec_runtime.tape.access import is_active
 
 SEALED = Sealed(None)
@@ -107,6 +108,12 @@ def _unless_empty(new: Any, old: Any) -> Any:
     if type(new) is list:
         return list(map(_unless_empty, new, old))
     return old if isinstance(old, np.ndarray | list) and not np.size(old) else new
+
+
+def holds_plan(nest: Any) -> bool:
+    """Tell whether a result has arrays that mean something only on the steps of this very run."""
+    parts = nests.children(nest) or {}
+    return type(nest) is Trajectory or any(map(holds_plan, parts.values()))
 
 
 def made_real(nest: Any) -> Any:

@@ -6,6 +6,7 @@ Here each method does its work on the tape. The compiler has a meaning of its ow
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ from tapec_runtime.tape.results import tripwire
 
 Function = Callable[..., Any]
 
+_is_cross_checked = contextvars.ContextVar("is_cross_checked", default=False)
+
 
 class Solve:
     """One call of a solver. The rule's own body makes it, from the user's functions and `args`."""
@@ -35,12 +38,14 @@ class Solve:
     order: int
     #: A `callback` may write to its arguments.
     may_write = True
+    #: The call is part of a formula whose value will be compared with the library's own.
+    is_cross_checked: bool
 
     def __init__(self, *roots: Any) -> None:
         self.order = max(sum(1 + trace.records_itself for trace in context.traces), 1)
         self._repeats, self._pusher = Repeats(*roots), Pusher()
         self._trials: list[Trials] = []
-        self._follows_time = True
+        self._follows_time, self.is_cross_checked = True, _is_cross_checked.get()
 
     def callback(
         self, function: Function, *examples: Any, moving: Any = None, aids: bool = False
@@ -63,6 +68,10 @@ class Solve:
 
         return call
 
+    def apart(self, function: Function, *args: Any) -> Any:
+        """Call part of a rule whose results are constants."""
+        return self.outlined(function)(*args)
+
     def on_values(self, like: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         """Call any Python on plain values. Its results are `like` these, or where None, objects."""
         return function(*peeked(args), **peeked(kwargs))
@@ -71,6 +80,14 @@ class Solve:
         """Call what calls the user's functions only for a derivative. They must show no effects."""
         with decisions.listening(None), self._repeats.hidden():
             return function(*args)
+
+    def cross_checked(self, function: Function, *args: Any) -> Any:
+        """Like `hidden`, for a formula whose value will be compared with the library's own."""
+        token = _is_cross_checked.set(True)
+        try:
+            return self.hidden(function, *args)
+        finally:
+            _is_cross_checked.reset(token)
 
     def fault(self) -> int:
         """Return what is wrong with the user's functions, if anything. It must be `hidden`."""
