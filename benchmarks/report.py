@@ -166,7 +166,7 @@ def checkpoints(results: Results) -> str:
     return table(["Back end", "Peak MB", "with / without", "Seconds", "with / without"], lines)
 
 
-def idioms(results: Results) -> str:
+def _pairs(rows: dict[str, Any], header: list[str]) -> str:
     lines = [
         [
             name,
@@ -174,9 +174,36 @@ def idioms(results: Results) -> str:
             figure(row["ratio"]),
             f"{row['budget']:g}",
         ]
-        for name, row in results["idioms"].items()
+        for name, row in rows.items()
     ]
-    return table(["Idiom", "As written", "Yardstick", "Ratio", "Budget"], lines)
+    return table([*header, "Yardstick", "Ratio", "Budget"], lines)
+
+
+def idioms(results: Results) -> str:
+    return _pairs(results["idioms"], ["Idiom", "As written"])
+
+
+def solvers(results: Results) -> str:
+    return _pairs(results["solvers"], ["Case", "Derivative"])
+
+
+def stiff(results: Results) -> str:
+    def cells(part: dict[str, float]) -> list[str]:
+        return [figure(part["seconds"], 1e3), f"{part['error']:.0e}"]
+
+    lines = [
+        [
+            name,
+            *cells(row["gradient"]),
+            *cells(row["jacobian"]),
+            figure(row["fit"]["seconds"]),
+            f"{row['fit']['cost']:.6f}",
+            figure(row["first"]),
+        ]
+        for name, row in results["stiff"].items()
+    ]
+    header = ["Gradient, ms", "Error", "Jacobian, ms", "Error", "Fit, s", "Its cost"]
+    return table(["Tool", *header, "First gradient, s"], lines)
 
 
 def _is_cheap(row: dict[str, Any]) -> bool:
@@ -261,6 +288,8 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "matrices": (matrices, "matrices"),
     "checkpoints": (checkpoints, "checkpoints"),
     "idioms": (idioms, "idioms"),
+    "solvers": (solvers, "solvers"),
+    "stiff": (stiff, "stiff"),
     "packages": (packages, "packages"),
 }
 

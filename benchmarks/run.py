@@ -83,11 +83,11 @@ def prepare(tool: str, work: Workload, sets: Sets) -> tuple[Callable[..., Any], 
     return call_torch, sets
 
 
-def check(found: Any, expected: Any, source: str) -> None:
+def check(found: Any, expected: Any, source: str, rtol: float = TOLERANCE) -> None:
     """Raise unless every array agrees, relative to its largest expected entry."""
     for a, b in zip(leaves(found), leaves(expected), strict=True):
         a, b = np.asarray(a), np.asarray(b)
-        if a.shape != b.shape or not np.max(np.abs(a - b)) <= TOLERANCE * np.max(np.abs(b)):
+        if a.shape != b.shape or not np.max(np.abs(a - b)) <= rtol * np.max(np.abs(b)):
             raise ValueError(f"disagrees with {source}")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import checkpoints, corpus, derivatives, report, run, scaling, startup
+from benchmarks import checkpoints, corpus, derivatives, report, run, scaling, startup, stiff
 from benchmarks.pairs import run as pairs
 from benchmarks.processes import in_fresh_process, workload, workload_names
 
@@ -65,7 +65,8 @@ def main() -> int:
     results["first_calls"] = each("starting", names, startup.first_calls)
     results["scaling"] = each("scaling", names, lambda name: scaling.growth(name, seconds / 2))
     results["checkpoints"] = checkpoints.measure()
-    results["idioms"] = pairs.measure_all(pairs.case_names())
+    results |= {file: pairs.measure_all(file) for file in pairs.FILES}
+    results["stiff"] = stiff.measure()
     report.save(results)
     print(report.summary(results))
     failed = any(row["failures"] for row in results["rows"].values())

@@ -1,4 +1,4 @@
-"""Time each case of `idioms.py` against its yardstick: `python -m benchmarks.pairs [NAMES]`."""
+"""Time each case of a file against its yardstick: `python -m benchmarks.pairs FILE [NAMES]`."""
 
 import argparse
 import copy
@@ -14,14 +14,15 @@ import numpy as np
 
 import tapec
 from benchmarks import report, run
-from benchmarks.pairs import idioms
+from benchmarks.pairs import idioms, solvers
 from benchmarks.processes import in_fresh_process, median_time
 
 WARM_CALLS, WARM_SECONDS, ROUNDS, ROUND_SECONDS = 40, 2.0, 5, 0.1
+FILES = {"idioms": idioms, "solvers": solvers}
 
 
-def case_names() -> list[str]:
-    return [name.removeprefix("case_") for name in vars(idioms) if name.startswith("case_")]
+def case_names(file: str) -> list[str]:
+    return [name.removeprefix("case_") for name in vars(FILES[file]) if name.startswith("case_")]
 
 
 def warm(call: Callable[..., Any], arguments: Callable[[], Any]) -> None:
@@ -33,10 +34,10 @@ def warm(call: Callable[..., Any], arguments: Callable[[], Any]) -> None:
             call(*arguments())
 
 
-def measure(name: str) -> run.Row:
+def measure(file: str, name: str) -> run.Row:
     """Time both sides in turns, alternating between two points. Their results must agree."""
     warnings.simplefilter("ignore", tapec.PerformanceWarning)
-    pair = getattr(idioms, f"case_{name}")()
+    pair = getattr(FILES[file], f"case_{name}")()
     first, *rest = pair.args
     moved = first * np.random.default_rng(1).uniform(0.999, 1.001, first.shape)
     points = itertools.cycle([first, moved])
@@ -49,7 +50,7 @@ def measure(name: str) -> run.Row:
         warm(call, arguments)
     there = arguments()
     got, want = (f(*copy.deepcopy(there)) for f in (pair.ours, pair.want or pair.yardstick))
-    run.check(got, want, "its yardstick")
+    run.check(got, want, "its yardstick", pair.rtol)
     rounds = [
         {side: median_time(call, arguments, ROUND_SECONDS) for side, call in sides.items()}
         for _ in range(ROUNDS)
@@ -59,19 +60,23 @@ def measure(name: str) -> run.Row:
     return {"seconds": seconds, "ratio": ratio, "budget": pair.at_most}
 
 
-def measure_all(names: list[str]) -> dict[str, run.Row]:
+def measure_all(file: str, names: list[str] | None = None) -> dict[str, run.Row]:
     with TemporaryDirectory() as cache:
-        return {name: in_fresh_process(cache, measure, name) for name in names}
+        return {
+            name: in_fresh_process(cache, measure, file, name) for name in names or case_names(file)
+        }
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.pairs", description=__doc__)
+    parser.add_argument("file", choices=FILES)
     parser.add_argument("names", nargs="*", help="with none, docs/performance.md is rewritten")
-    names = parser.parse_args().names
-    if unknown := set(names) - set(case_names()):
+    options = parser.parse_args()
+    file, names = options.file, options.names
+    if unknown := set(names) - set(case_names(file)):
         parser.error(f"no case is called {', '.join(sorted(unknown))}")
-    results = {"idioms": measure_all(names or case_names())}
-    print(report.idioms(results))
+    results = {file: measure_all(file, names)}
+    print(report.SECTIONS[file][0](results))
     if not names:
         report.save(results)
     return 0
