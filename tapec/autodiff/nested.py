@@ -20,6 +20,7 @@ from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import (
     Block,
+    Call,
     Const,
     Differentiate,
     Effect,
@@ -100,6 +101,8 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
         if isinstance(end, Probe):
             seeds |= _arbitrary_seeds(b, program, def_use, enclosed(body, start.results))
         found = [_tangent(b, body, seeds)]
+        for statement in walk(body) if isinstance(end, Probe) else ():
+            statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
     else:
         gradients = _gradients(b, body, start.results)
         b.block = body
@@ -118,16 +121,25 @@ def _outlined(b: DerivativeBuilder, body: Block, parameters: list[Var], result: 
     function = singular_checks.without_notes(function)
     simplify.simplify_function(function)
     # Simplification may have had later code share a value that was first computed here.
-    body.statements = _needed(body.statements, body.yields[1:])
+    body.statements = _needed(body.statements, body.yields[1:], parameters)
     b.block = body
     given: list[Operand] = [Const(function), *outer]
     return b.emit(functools.partial, given, result.type, Effect.ORDERED, is_sink=True)
 
 
-def _needed(statements: list[Statement], values: list[Operand]) -> list[Statement]:
+def _needed(
+    statements: list[Statement], values: list[Operand], parameters: list[Var]
+) -> list[Statement]:
+    """Return the statements behind some values, and the notes that need no parameter."""
+    inner, notes = set(parameters), []
+    for statement in statements:
+        if not inner.isdisjoint(used_in(Block([statement]))):
+            inner.update(results_of(statement))
+        elif isinstance(statement, Call) and statement.function is singular_checks.note:
+            notes.append(statement)
     wanted, found = set(variables_in(*values)), []
     for statement in reversed(statements):
-        if not wanted.isdisjoint(results_of(statement)):
+        if statement in notes or not wanted.isdisjoint(results_of(statement)):
             wanted.update(used_in(Block([statement])))
             found.append(statement)
     return found[::-1]

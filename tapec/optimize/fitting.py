@@ -73,17 +73,14 @@ class _Residuals:
     def __init__(
         self, f: Any, args: Any, named: Any, packing: Packing, backend: str, may_be_sparse: bool
     ) -> None:
-        def flat(x: Any, *args: Any, **named: Any) -> Any:
-            return _joined(f(x, *args, **named))
-
-        self._flat, self._args, self._named, self._packing = flat, args, named, packing
-        self._dense, self._product = jacobian(flat, backend=backend), jvp(flat, backend=backend)
+        self._f, self._args, self._named, self._packing = f, args, named, packing
+        self._dense, self._product = jacobian(f, backend=backend), jvp(f, backend=backend)
         is_large = may_be_sparse and packing.size > _MOST_DENSE
         self._search = Jacobians(packing.size) if is_large else None
         self._is_sparse: bool | None = None
 
     def values(self, vector: np.ndarray) -> np.ndarray:
-        found = np.asarray(self._flat(self._packing.unpack(vector), *self._args, **self._named))
+        found = _joined(self._f(self._packing.unpack(vector), *self._args, **self._named))
         if found.dtype.kind not in "fiu":
             raise ResultError(
                 f"The function must return real residuals, but it returns {found.dtype}.",
@@ -99,28 +96,29 @@ class _Residuals:
 
         def product(direction: np.ndarray) -> Any:
             tangent = unpack(direction, settings=False)
-            return self._product(x, *self._args, tangent=tangent, **self._named)[1]
+            return _joined(self._product(x, *self._args, tangent=tangent, **self._named)[1])
 
         matrix = self._search.if_sparse(product) if self._search else None
         if matrix is None:
-            blocks = nests.leaves(self._dense(x, *self._args, **self._named))
-            columns = [_columns(each) for each in blocks if vectors.is_floating(each)]
-            matrix = np.concatenate(columns, axis=1)
+            matrix = _matrix(self._dense(x, *self._args, **self._named), x)
         if self._is_sparse is None:
             self._is_sparse = sparse.issparse(matrix)
         return sparse.csr_array(matrix) if self._is_sparse else matrix
 
 
-def _joined(result: Any) -> Any:
-    """Return the leaves of a nest as one vector, in code that the compiler follows."""
-    if isinstance(result, dict):
-        result = list(result.values())
-    if isinstance(result, list | tuple):
-        return np.concatenate([_joined(part) for part in result])
-    return np.ravel(result)
+def _joined(result: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in nests.leaves(result)])
 
 
-def _columns(block: np.ndarray) -> np.ndarray:
-    """Return a block of the Jacobian as columns. A complex parameter has two."""
+def _matrix(jacobian: Any, x: Any) -> np.ndarray:
+    """Join the blocks of a Jacobian. Each result has one for each leaf of the parameters."""
+    sizes = [np.size(leaf) for leaf in nests.leaves(x) if vectors.is_floating(leaf)]
+    blocks = [block for block in nests.leaves(jacobian) if vectors.is_floating(block)]
+    rows = (blocks[start : start + len(sizes)] for start in range(0, len(blocks), len(sizes)))
+    return np.block([[_columns(*x) for x in zip(row, sizes, strict=True) if x[1]] for row in rows])
+
+
+def _columns(block: np.ndarray, count: int) -> np.ndarray:
+    """A complex parameter has two."""
     wide = np.ascontiguousarray(block, complex if np.iscomplexobj(block) else float)
-    return wide.reshape(len(block), -1).view(float)
+    return wide.reshape(-1, count).view(float)

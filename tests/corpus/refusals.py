@@ -4,7 +4,6 @@ REFUSALS = {
     "callee_without_source": "`<lambda>` has no source code",
     "global_rebound_between_calls": "changes an outside object, and also runs code that may read",
     "jitter_after_failed_cholesky": "cannot catch this LinAlgError",
-    "predator_prey": "solve_ivp can be differentiated only on the tape",
 }
 
 

@@ -48,10 +48,7 @@ EXITS = [
     (lambda a: special.ellipj(a, 0.5)[3].sum(), "ellipj"),
     (lambda a: np.random.default_rng(0).vonmises(a, 1.0).sum(), "vonmises"),
     (lambda a: np.array([(a[0], 1)], "f8,i8")["f0"][0], "'f0'"),
-    (
-        lambda a: optimize.minimize_scalar(lambda t: (t - a[0]) ** 2, method="golden").x,
-        "minimize_scalar",
-    ),
+    (lambda a: optimize.golden(lambda t: (t - a[0]) ** 2), "golden"),
     (lambda a: np.random.default_rng(0).shuffle(a) or a[0], "shuffle"),
 ]
 
@@ -93,15 +90,14 @@ def test_code_without_source_cannot_reach_a_stored_value_unseen():
         on_tape(f)(POINT)
 
 
-@pytest.mark.parametrize("other", [lambda x: x, lambda x: np.ones(4)])
-def test_a_sparse_matrix_is_not_taken_for_a_constant(other):
+@pytest.mark.parametrize(("other", "wanted"), [(lambda x: x, 2 * POINT), (np.ones_like, 1)])
+def test_a_sparse_matrix_is_not_taken_for_a_constant(other, wanted):
     def f(x):
         matrix = sparse.eye(4, format="csr")
         matrix.data[:] = x
         return np.sum(matrix @ other(x))
 
-    with pytest.raises(tapec.TapecError, match="can reach an array"):
-        on_tape(f)(POINT)
+    np.testing.assert_allclose(on_tape(f)(POINT), wanted)
 
 
 def test_machine_code_cannot_write_to_an_argument_unseen():

@@ -36,6 +36,20 @@ def test_residuals_may_be_a_nest():
     np.testing.assert_allclose(fit.x, [2, 3])
 
 
+def test_constant_residuals_fixed_leaves_and_a_function_that_needs_the_tape():
+    def residuals(p):
+        level = np.zeros(2)
+        level[:] = eval("p['z']") * p["n"]
+        return level - [2, 6], 0, 1.0, p["w"].real, 3 * (p["w"].imag - 1)
+
+    with pytest.warns(UserWarning, match="held fixed"):
+        fit = tapec.least_squares(residuals, {"z": 0.0, "n": 2, "w": 1j})
+    assert fit.x == pytest.approx({"z": 2, "n": 2, "w": 1j})
+    np.testing.assert_allclose(
+        fit.jac, np.diag([2, 1, 3])[[0, 0, 0, 0, 1, 2]] * np.c_[[1, 1, 0, 0, 1, 1]]
+    )
+
+
 def test_what_the_data_do_not_determine_has_an_infinite_error():
     fit = tapec.least_squares(lambda x: x[0] * TIMES + x[1] + x[2] - DATA, np.zeros(3))
     slope, covariance = np.polyfit(TIMES, DATA, 1, cov=True)

@@ -40,6 +40,7 @@ REFUSED = {
     r"np\.histogram(2d|dd)": "cannot tell what np.linspace returns",
     r"spline_(value|integral)": r"cannot tell what \w+ returns",
     r".*\.__call__": "reaches an object",
+    r"triplet_solution|orthant": "only on the tape",  # Their samples come by way of such rules.
 }
 #: And these, only where forward mode follows reverse mode.
 REFUSED_TWICE = {r"ndarray\.tolist": "cannot follow the adjoint of these nested containers"}

@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg
+from scipy import integrate, linalg, optimize
 
 import tapec
 from tapec_runtime.singular.extrapolation import limits
@@ -114,6 +114,15 @@ def test_a_shortcut_inside_a_right_hand_side():
         return integrate.solve_ivp(slope, (0, 2), [1.0], rtol=1e-9).y[0, -1]
 
     assert tapec.grad(f)(0.0) == pytest.approx(-2, rel=1e-6)
+
+
+def test_a_shortcut_inside_an_integrand_or_a_residual():
+    def grown(x, k):
+        return np.expm1(k * x) / k if k else x
+
+    assert tapec.grad(lambda k: integrate.quad(grown, 0, 1, (k,))[0])(0.0) == pytest.approx(1 / 6)
+    root = tapec.grad(lambda k: optimize.brentq(lambda x: grown(x, k) - 1, 0, 3, xtol=1e-15))
+    assert root(0.0) == pytest.approx(-0.5)
 
 
 def test_a_fit_leaves_zero():

@@ -12,8 +12,8 @@ from tapec_runtime import faults
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.kernels.shapes import cast
 
-# The reason for the latest tangent that this thread has withheld.
-_withheld = threading.local()
+# The reason for the latest tangent that each thread has withheld.
+_withheld: dict[int, int] = {}
 
 
 class Factors(Protocol):
@@ -80,13 +80,13 @@ def unknown_tangent(t: Any, fault: int, leeway: Any) -> Any:
     """Return the tangent of a value that is `withheld`: NaN, since it may yet go unused."""
     is_unknown = True if leeway is None else leeway != 0
     if np.any(is_unknown):
-        _withheld.fault = fault
+        _withheld[threading.get_ident()] = fault
     return np.where(is_unknown, np.nan, t)[()]
 
 
 def raise_withheld(has_nan: bool) -> None:
     """End a call in forward mode. If its result has used an `unknown_tangent`, raise."""
-    if (fault := vars(_withheld).pop("fault", None)) and has_nan:
+    if (fault := _withheld.pop(threading.get_ident(), None)) and has_nan:
         raise faults.error_for(fault)
 
 

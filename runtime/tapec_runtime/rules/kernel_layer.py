@@ -109,7 +109,7 @@ elementwise(
     lambda g, ans, value, formula: g,
     inert=("x0",),
     traits=_LIKE_THE_FIRST | Trait.NEVER_RAISES,
-    samples=[via(lambda x: kernels.valued(kernels.constant(x * x), x * x), ANY(3))],
+    samples=[via(lambda x: kernels.valued(kernels.valued(x * x, 0.0), x * x), ANY(3))],
 )
 
 

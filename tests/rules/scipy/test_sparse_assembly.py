@@ -184,6 +184,10 @@ def modes(x, **options):
         lambda x: modes(x, sigma=0.0, M=sparse.diags(LOAD * x[0], format="csc")),
         lambda x: linalg.eigsh(chain(x).tocsr(), 2, return_eigenvectors=False, **START),
         lambda x: linalg.expm_multiply(-3 * chain(x).tocsc(), LOAD * x[1]),
+        lambda x: linalg.expm_multiply(-chain(POINT).tocsc(), LOAD * x[1]),
+        lambda x: linalg.eigsh(chain(POINT), 2, sparse.diags(LOAD ** x[0], format="csc"), **START)[
+            0
+        ],
         lambda x: linalg.expm_multiply(chain(x).tocsc() * 1j, LOAD, 0, x[0], 3),
     ),
 )

@@ -20,6 +20,7 @@ from tapec_runtime.tape.access import exposed, peeked
 
 _NORMAL = stats.multivariate_normal
 _DATA = np.array([[0.1, 0.9, 0.4, 1.5], [1.0, 0.2, 0.7, 0.6]])
+_DENSITY = stats.gaussian_kde(_DATA)
 
 
 def _exponents(kde: Any, points: Any) -> Any:
@@ -38,7 +39,7 @@ def _exponents(kde: Any, points: Any) -> Any:
 @composite(
     stats.gaussian_kde.evaluate,
     needs_tape=True,
-    samples=[via(lambda x, k: stats.gaussian_kde(_DATA * k)(x), POSITIVE(2, 3), POSITIVE())],
+    samples=[via(lambda x: _DENSITY.evaluate(x), POSITIVE(2, 3))],
 )
 def _evaluate(self: Any, points: Any) -> Any:
     return np.exp(_exponents(self, points)) @ exposed(self.weights)

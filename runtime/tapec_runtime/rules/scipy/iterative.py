@@ -20,6 +20,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.kernels import solved, valued
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.operands import as_array
+from tapec_runtime.rules.scipy.sparse import applied
 from tapec_runtime.rules.scipy.sparse_proxy import as_operand, original
 from tapec_runtime.rules.solving.plain_values import bare
 from tapec_runtime.rules.solving.pushes import Linearisation
@@ -121,7 +122,7 @@ def _register(solver: Any) -> None:
             inverses = _preconditioners(M, given.get("M"))
             system, found = _Krylov(solver, _products(A, x), inverses, options), x
             for _ in range(solve.order):
-                left = np.ravel(b) - np.ravel(A(found) if _is_operator(A) else A @ found)
+                left = np.ravel(b) - np.ravel(A(found) if _is_operator(A) else applied(A, found))
                 found = valued(x, found + solved(valued(np.zeros_like(x), left), [system], 0))
             return solve.result(x, found, faults.NOT_SOLVED if info else solve.fault())
 

@@ -61,6 +61,12 @@ def _product(matrix: Any, x: Any, transposed: bool) -> Any:
     return np.reshape(product, (len(product), *np.shape(x)[1:]))
 
 
+def applied(matrix: Any, x: Any) -> Any:
+    """Return `matrix @ x` in a rule's body, where SciPy's own operator would not follow `x`."""
+    is_constant = isinstance(matrix, tuple(KINDS)) and not issubclass(type(matrix), Sparse)
+    return _product(matrix, x, False) if is_constant else matrix @ x
+
+
 def _left(self: Any, other: Any) -> Any:
     if issubclass(type(other), Sparse):
         return proxy_of(self) @ other

@@ -25,6 +25,7 @@ from tapec_runtime.tape.access import peeked
 from tapec_runtime.traits import Trait
 
 _EXAMPLE = sparse.csc_matrix(np.array([[2.0, 0.0, 1.0], [0.0, 3.0, 0.0], [-1.0, 0.5, 4.0]]))
+_FACTORS = linalg.splu(_EXAMPLE)
 
 
 class Decomposed:
@@ -83,7 +84,7 @@ def factored_solution(b: Any, factors: Any, transposed: bool) -> Any:
     return factors.solve(b, "T" if transposed else "N")
 
 
-@linear(factored_solution, "b", samples=[case(REAL(3, 2), linalg.splu(_EXAMPLE), True)])
+@linear(factored_solution, "b", samples=[case(REAL(3, 2), _FACTORS, True)])
 def _factored_solution(g: Any, b: Any, factors: Any, transposed: bool) -> Any:
     return np.reshape(factored_solution(g, factors, not transposed), np.shape(b))
 
@@ -149,7 +150,7 @@ def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -
     return x[:, 0] if np.ndim(b) == 2 and np.shape(b)[1] == 1 else x
 
 
-@composite(linalg.SuperLU.solve, samples=[via(lambda b: linalg.splu(_EXAMPLE).solve(b), REAL(3))])
+@composite(linalg.SuperLU.solve, samples=[via(lambda b: _FACTORS.solve(b), REAL(3))])
 def _solve(self: Any, rhs: Any, trans: str = "N") -> Any:
     if trans not in ("N", "T", "H", "n", "t", "h"):
         raise ValueError("trans must be N, T, or H")

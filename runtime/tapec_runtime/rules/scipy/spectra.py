@@ -16,6 +16,7 @@ from tapec_runtime.jacobians import factorised
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import valued
+from tapec_runtime.rules.scipy.sparse import applied
 from tapec_runtime.rules.scipy.sparse_proxy import as_operand, is_sparse, original
 from tapec_runtime.rules.solving.solves import Solve
 from tapec_runtime.samples import POSITIVE, REAL, via
@@ -87,7 +88,7 @@ def _eigsh(
         found = pair
         for _ in range(order):
             v = found[:-1]
-            pushed, weighed = A @ v, v if M is None else M @ v
+            pushed, weighed = applied(A, v), v if M is None else applied(M, v)
             # Rayleigh's quotient is right to one more order than its vector.
             quotient = v @ pushed / (v @ weighed)
             left = np.append(pushed - found[-1] * weighed, (1 - v @ weighed) / 2)
@@ -127,7 +128,7 @@ def _expm_multiply(
         for _ in range(count):
             term = x
             for k in range(1, _TERMS):
-                term = (A @ term - shift * term) * (time / (count * k))
+                term = (applied(A, term) - shift * term) * (time / (count * k))
                 x = x + term
             x = x * np.exp(shift * time / count)
         return x

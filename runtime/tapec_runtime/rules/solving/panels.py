@@ -35,6 +35,9 @@ _MOST_PANELS, _DEEPEST = 4000, 600
 _LOOSEST, _TIGHTEST = 1e-9, 1e-13
 # Next to a singular end, floats may allow no panel that is narrow enough. This much is then enough.
 _TOLERABLE = 1e-6
+# Where halving stops helping, with a relative error below the first, the integrand may be noisy.
+# Once that has happened often enough, noise below the second is let pass, and any other is a fault.
+_MAY_BE_NOISE, _TOLERABLE_NOISE, _MOST_STALLS = 1e-2, 1e-5, 24
 # Switches are looked for this near to an end. At the end itself the integrand may not exist.
 _EDGE = 1e-9
 _STILL = Stretch(np.float64(0.0), np.float64(1.0), np.zeros((1, 1)))
@@ -151,6 +154,7 @@ def _refined(values: Function, blocks: int, edges: Any, tolerance: float, offset
     the last edge is short of 1.
     """
     found, pending = np.empty(_MOST_PANELS + 1), np.empty(len(edges) + _DEEPEST)
+    errors_before, stalls = np.full(len(pending), np.inf), 0
     count, waiting, low = 1, len(edges) - 1, np.float64(0.0)
     found[0], pending[:waiting] = low, edges[:0:-1]
     total, scale, origin = np.zeros(blocks), np.zeros(blocks), np.zeros(blocks * len(_NODES))
@@ -162,15 +166,22 @@ def _refined(values: Function, blocks: int, edges: Any, tolerance: float, offset
         scale = np.maximum(scale, np.maximum(sizes, np.abs(total)))
         # A probe that is next to nothing may be all rounding error.
         allowed = np.maximum(scale, 1e-6 * scale[0]) + 1e-300
-        error = np.max(np.abs(np.sum(terms, axis=1) - 2 * whole) / allowed)
+        gaps = np.abs(np.sum(terms, axis=1) - 2 * whole)
+        error, own = np.max(gaps / allowed), np.max(gaps / (sizes + 1e-6 * sizes[0] + 1e-300))
+        is_stalled = errors_before[waiting - 1] / 8 < own < _MAY_BE_NOISE and 0 < low < high < 1
+        stalls += int(is_stalled and error > tolerance)
+        is_noise = is_stalled and stalls > _MOST_STALLS
         is_narrowest = high - low < 4e-13 * (high + offset) or waiting == len(pending)
-        if error <= tolerance or (is_narrowest and error <= _TOLERABLE):
+        is_tolerable = (is_narrowest and error <= _TOLERABLE) or (
+            is_noise and own <= _TOLERABLE_NOISE
+        )
+        if error <= tolerance or is_tolerable:
             found[count], total = high, total + whole
             count, waiting, low = count + 1, waiting - 1, high
-        elif is_narrowest or error != error:
+        elif is_narrowest or is_noise or error != error:
             break
         else:
-            pending[waiting] = (low + high) / 2
+            pending[waiting], errors_before[waiting - 1 : waiting + 1] = (low + high) / 2, own
             waiting += 1
     return np.copy(found[:count]), total[0], scale[0]
 
