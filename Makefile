@@ -33,7 +33,7 @@ lint: $(VENV)/.dev
 # Every rule, in every mode, on every back end.
 cross: $(VENV)/.dev
 	TAPEC_CROSS=$(CROSS) OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --quiet $(PYTEST_FLAGS) \
-		tests/rules/test_every_rule.py
+		tests/rules/test_every_rule.py tests/rules/scipy
 
 fuzz: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs $(FUZZ_FLAGS)

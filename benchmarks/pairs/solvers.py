@@ -132,6 +132,34 @@ def case_method_of_lines():
     return through(tapec.grad, misfit, np.array([0.1, 2.0]), 2)
 
 
+def case_banded_odeint():
+    def slope(u, t, p):
+        curvature = -2 * u
+        curvature[1:] += u[:-1]
+        curvature[:-1] += u[1:]
+        return p[0] * curvature - p[1] * u * u + 1
+
+    def misfit(p, tolerance=1.5e-8):
+        options = {"ml": 1, "mu": 1, "rtol": tolerance, "atol": tolerance, "mxstep": 9000}
+        return np.sum(integrate.odeint(slope, np.zeros(300), [0, 0.5, 1], (p,), **options))
+
+    return through(tapec.grad, misfit, np.array([1400.0, 1.3]), 2.5)
+
+
+def case_short_solves_in_a_loop():
+    def slope(y, t, p):
+        return [-p[0] * y[0], p[0] * y[0] - p[1] * y[1]]
+
+    def trough(p, tolerance=1.5e-8):
+        y = np.zeros(2)
+        for _ in range(10):
+            y[0] += p[2]
+            y = integrate.odeint(slope, y, [0, 1], (p,), rtol=tolerance, atol=tolerance)[-1]
+        return y[1]
+
+    return through(tapec.grad, trough, np.array([0.7, 1.3, 0.4]), 2.5)
+
+
 def case_steps_with_one_factorisation():
     n = 5000
     laplacian = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], shape=(n, n), format="csc")

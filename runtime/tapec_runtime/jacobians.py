@@ -127,7 +127,8 @@ def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.n
                 guesses = np.nan_to_num(product(chosen * numbers)[rows] / sums[rows], posinf=0)
                 columns = np.clip(np.rint(guesses) - 1, 0, n - 1).astype(int)
                 checks = product(chosen * trial)[rows] / sums[rows]
-                is_sure = (np.abs(checks - trial[columns]) < 1e-10) & (chosen[columns] == 1)
+                allowed = 1e-10 + np.minimum(1e-14 * np.abs(wanted[rows] / sums[rows]), 1e-4)
+                is_sure = (np.abs(checks - trial[columns]) < allowed) & (chosen[columns] == 1)
                 rows, columns = rows[is_sure], columns[is_sure]
             keys.append(columns * m + rows)
             values.append(sums[rows])

@@ -19,7 +19,7 @@ from tapec.analysis import effects
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.artifacts import guards
-from tapec.frontend import calls, nesting, numeric, objects, opaque, operands, outside
+from tapec.frontend import calls, nesting, numeric, objects, opaque, operands, outside, scratch
 from tapec.frontend.tracer import Tracer, Unreachable
 from tapec.frontend.values import FALSE, Closure, Fixed, Ref, Value, is_tuple
 from tapec.ir import types
@@ -66,11 +66,15 @@ def expand(
     site, start = t.site, len(t.block.statements)
 
     def inlined() -> Value:
+        outer, t.callbacks = t.callbacks, {}
         try:
             with _in_callback(t, True):
                 result = calls.inline(t, Const(rule.body), args, kwargs)
+            scratch.isolate(t, start, t.callbacks)
         except Unreachable:
             t.refuse(f"The compiler cannot follow this call of {registry.name_of(function)}.")
+        finally:
+            t.callbacks = outer
         if _order_at(t, site) and site not in t.facts.active:
             t.plain_solves.append((site, list(walk(Block(t.block.statements[start:])))))
         return result
@@ -185,7 +189,7 @@ def _callback(
     moving: Value = NONE,
     aids: Value = FALSE,
 ) -> Value:
-    """Outline one of the user's functions, which must do nothing but compute."""
+    """Outline one of the user's functions, which may only compute and fill scratch space."""
     before = dict(t.heap)
     with _in_callback(t, not is_constant(aids, True)):
         made, parameters, body = _outline(t, "callback", function, examples)
@@ -195,14 +199,15 @@ def _callback(
     has_changed = any(t.heap.get(ref) is not record for ref, record in before.items()) or any(
         ref.external for ref in t.heap.keys() - before.keys()
     )
-    if has_changed or set(written) - set(parameters):
+    buffers = t.callbacks[made] = [each for each in written if each not in parameters]
+    if has_changed or not all(scratch.is_scratch(x, body, parameters, aliases) for x in buffers):
         t.refuse("The solver's function changes something that outlives it.")
     if culprit := next(filter(_has_effect, aliases.def_use.statements), None):
         t.span = culprit.span
         t.refuse("The solver's function prints, draws, or runs code that the compiler cannot see.")
     read = [x for x in program.inputs if x not in parameters and types.has_dtype(x.type, "fc")]
     t.write(solve, "inputs", Fixed((*t.heap[solve]["inputs"].items, *read)))  # type: ignore[union-attr]
-    if written:
+    if len(written) > len(buffers):
         t.write(solve, "may_write", Const(True))
     return made
 

@@ -153,6 +153,8 @@ class Tracer(Builder):
         self.plain_solves: list[tuple[Site, list[Statement]]] = []
         #: The code is that of a function which a solver's rule differentiates.
         self.in_callback = False
+        #: The callbacks of the solver, with the outside arrays that each fills.
+        self.callbacks: dict[Var, list[Var]] = {}
         #: Hears of each call, while a solver's rule lists the decisions of its callback.
         self.listener: Callable[[Any, Sequence[Operand], dict[str, Operand], Var], None] | None
         self.listener = None

@@ -77,7 +77,7 @@ def test_jvp_agrees_with_the_gradient(path, backend):
     assert slope == pytest.approx(np.sum(terms), abs=1e-9 * np.sum(np.abs(terms)))
 
 
-@pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=1, tape=0.1, native=0.02)))
+@pytest.mark.parametrize(("path", "backend"), list(crossed(numpy=0.6, tape=0.1, native=0.02)))
 def test_hvp_agrees_with_differences_of_the_gradient(path, backend):
     program = load(path)
     tangent, wanted = direction(program), curvature(program)

@@ -1,7 +1,7 @@
 """Crosses every rule with every back end, dtype, mode and order, against finite differences.
 
 The whole cross takes too long for every run. By default every rule's gradient is checked on the
-tape and in NumPy, and the other cells get a seeded share of the rules. The tape gets all of a
+tape, and the other cells get a seeded share of the rules. The tape gets all of a
 rule's samples and dtypes, and each compiled cell a seeded one of them. `make cross` sets
 TAPEC_CROSS: "rules" puts every rule in every cell, and "samples" also gives the compiled cells all
 the samples and dtypes.
@@ -154,7 +154,7 @@ def test_every_rule_and_overload_has_a_sample():
 
 #: The dtypes of each check, and the share of the rules that it gets by default on each back end.
 CHECKS = {
-    check_reverse: (DTYPES, {"tape": 1.0, "numpy": 1.0, "native": 0.25}),
+    check_reverse: (DTYPES, {"tape": 1.0, "numpy": 0.6, "native": 0.2}),
     check_forward: (DTYPES, {"tape": 0.3, "numpy": 0.15, "native": 0.04}),
     check_hvp: (DOUBLES, {"tape": 0.1, "numpy": 0.08, "native": 0.01}),
     # Complex arguments have no one Hessian.

@@ -191,3 +191,16 @@ def scaled(scale):
 
 def total(solve, a):
     return np.sum(solve(a))
+
+
+@pytest.mark.parametrize("backend", ["tape", "auto"])
+def test_a_large_sparse_residual_is_never_made_dense(backend):
+    """Its dense Jacobian would take 80 GB. Constant data has a constant solution."""
+    n = 100_000
+
+    def residual(u, c):
+        return 2 * u - np.roll(u, 1) - np.roll(u, -1) + u**3 - c
+
+    root = tapec.implicit(residual)(np.cbrt)
+    found = tapec.grad(lambda c: np.sum(root(c)), backend=backend)(np.full(n, 8.0))
+    np.testing.assert_allclose(found, 1 / 12)

@@ -10,7 +10,7 @@ from scipy.integrate import odeint, quad, solve_ivp
 from scipy.optimize import brentq
 
 import tapec
-from tapec_runtime.errors import NoRuleError
+from tapec_runtime.errors import CompileError, NoRuleError
 
 
 def final(rate, y0=0.0, method="RK45"):
@@ -44,8 +44,8 @@ STEPS = {
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_a_step_in_an_integrand(name):
-    found = tapec.grad(lambda p: quad(lambda t: t * STEPS[name](t, p), 0, 2)[0])(1.2)
+def test_a_step_in_an_integrand(name, on):
+    found = on.grad(lambda p: quad(lambda t: t * STEPS[name](t, p), 0, 2)[0])(1.2)
     assert found == pytest.approx(-1.2, rel=1e-7)
 
 
@@ -57,54 +57,54 @@ INTEGRALS = {
 
 
 @pytest.mark.parametrize("name", INTEGRALS)
-def test_two_derivatives_of_an_integral(name):
+def test_two_derivatives_of_an_integral(name, on):
     function, first, second = INTEGRALS[name]
-    found = tapec.value_and_grad(tapec.grad(function))(1.2)
+    found = on.value_and_grad(on.grad(function))(1.2)
     np.testing.assert_allclose(found, [first, second], rtol=1e-6)
 
 
-def test_a_window_on_the_whole_line():
+def test_a_window_on_the_whole_line(on):
     def mass(ends):
         return quad(lambda t: math.exp(-t * t) * (ends[0] < t < ends[1]), -np.inf, np.inf)[0]
 
-    np.testing.assert_allclose(tapec.grad(mass)(np.array([-1.0, 1.0])), [-1 / math.e, 1 / math.e])
+    np.testing.assert_allclose(on.grad(mass)(np.array([-1.0, 1.0])), [-1 / math.e, 1 / math.e])
 
 
 @pytest.mark.parametrize("method", ["RK45", "Radau"])
-def test_a_switch_on_the_state(method):
+def test_a_switch_on_the_state(method, on):
     def f(p):  # It grows from p[1] to p[0], and then goes on at a steady rate.
-        return final(lambda t, y: [3.0] if y[0] > p[0] else y, p[1], method)
+        return final(lambda t, y: [3.0 if y[0] > p[0] else y[0]], p[1], method)
 
-    np.testing.assert_allclose(tapec.grad(f)(np.array([2.0, 1.0])), [-0.5, 3.0], rtol=1e-4)
+    np.testing.assert_allclose(on.grad(f)(np.array([2.0, 1.0])), [-0.5, 3.0], rtol=1e-4)
 
 
-def test_the_second_derivative_of_a_switch_on_the_state():
+def test_the_second_derivative_of_a_switch_on_the_state(on):
     def f(p):
-        return final(lambda t, y: [3.0] if y[0] > p else y, 1.0)
+        return final(lambda t, y: 3.0 if y[0] > p else y[0], 1.0)
 
-    assert tapec.grad(tapec.grad(f))(2.0) == pytest.approx(0.75, rel=1e-4)
+    assert on.grad(on.grad(f))(2.0) == pytest.approx(0.75, rel=1e-4)
 
 
-def test_a_pulse_backwards_in_time():
+def test_a_pulse_backwards_in_time(on):
     def f(p):
         return odeint(lambda y, t: 1.0 * (p[0] < t < p[1]) - y, 0.0, [2, 1, 0])[-1, 0]
 
     p = np.array([0.5, 1.5])
-    np.testing.assert_allclose(tapec.grad(f)(p), np.exp(p) * [1, -1], rtol=1e-4)
+    np.testing.assert_allclose(on.grad(f)(p), np.exp(p) * [1, -1], rtol=1e-4)
 
 
-def test_a_tank_that_runs_dry():
+def test_a_tank_that_runs_dry(on):
     def f(k):  # The first state is how long the second has lasted.
         return final(lambda t, y: [1.0, -k] if y[1] > 0 else [0.0, 0.0], [0.0, 1.0])
 
-    assert tapec.grad(f)(0.8) == pytest.approx(-1 / 0.64, rel=1e-4)
+    assert on.grad(f)(0.8) == pytest.approx(-1 / 0.64, rel=1e-4)
 
 
-def test_a_continuous_branch_and_a_fixed_jump():
+def test_a_continuous_branch_and_a_fixed_jump(on):
     def f(p):
         return final(lambda t, y: (t - p if t > p else 0.0) + (p if t > 1.5 else 0.0))
 
-    assert tapec.grad(f)(0.7) == pytest.approx(-1.3 + 0.5, rel=1e-4)
+    assert on.grad(f)(0.7) == pytest.approx(-1.3 + 0.5, rel=1e-4)
 
 
 def test_a_switch_under_a_gradient_tape():
@@ -140,13 +140,13 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("words", REFUSED)
-@pytest.mark.parametrize("backend", ["tape", "numpy"])
-def test_what_cannot_be_followed_raises(words, backend):
-    backend = (
-        "auto" if backend == "numpy" and words in ("different values", "trial step") else backend
-    )
+def test_what_cannot_be_followed_raises(words, on):
+    if on.backend != "tape" and words in ("different values", "trial step"):
+        with pytest.raises(CompileError, match="outlives it"):
+            on.grad(REFUSED[words])(np.array([0.7, 0.7]))
+        return
     with pytest.raises(NoRuleError, match=words) as caught:
-        tapec.grad(REFUSED[words], backend=backend)(np.array([0.7, 0.7]))
+        on.grad(REFUSED[words])(np.array([0.7, 0.7]))
     assert caught.value.location.file == __file__
 
 

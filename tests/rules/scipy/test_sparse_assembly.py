@@ -243,3 +243,53 @@ def into_integers(x):
 )
 def test_refused(program, reason):
     assert_refused(program, reason)
+
+
+SECOND = sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], (5, 5), "csr")
+SMOOTHED = linalg.factorized((sparse.identity(5) - SECOND).tocsc())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda u, k: u + k * (SECOND @ u),
+        lambda u, k: u + k * SECOND @ u,
+        lambda u, k: u - k * SECOND.T.dot(SECOND * u),
+        lambda u, k: SMOOTHED(k * u),
+    ],
+)
+def test_a_constant_matrix_in_a_loop_compiles(step):
+    def energy(x):
+        u = LOAD * x[0]
+        for _ in range(9):
+            u = step(u, 0.1 * x[1])
+        return u @ u
+
+    found = tapec.grad(energy, backend="numpy")(POINT)
+    np.testing.assert_allclose(found, differences(energy, POINT), 1e-6, 1e-12)
+
+
+def test_a_matrix_that_leaves_a_compiled_loop_is_scipy_s_own():
+    def energy(x):
+        u, kept = LOAD, None
+        for _ in range(3):
+            u, kept = x[0] * SECOND @ u, SECOND.T
+        return u @ u, kept
+
+    found, kept = tapec.grad(energy, has_aux=True)(POINT)
+    assert type(kept) is sparse.csc_matrix
+    np.testing.assert_allclose(found, differences(lambda x: energy(x)[0], POINT), 1e-6)
+
+
+def test_a_long_loop_with_active_factors():
+    """Each pass adds the same, so the result is a closed form."""
+
+    def total(x):
+        matrix = chain(x).tocsc()
+        factors, u = linalg.splu(matrix), np.zeros(5)
+        for _ in range(3000):
+            u = factors.solve(matrix @ u + LOAD)
+        return u[0] / 3000
+
+    wanted = differences(lambda x: linalg.spsolve(chain(x).tocsc(), LOAD)[0], POINT)
+    np.testing.assert_allclose(tapec.grad(total)(POINT), wanted, 1e-6)

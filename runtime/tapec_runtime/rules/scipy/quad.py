@@ -9,6 +9,7 @@ import numpy as np
 from scipy import integrate
 
 from tapec_runtime import faults
+from tapec_runtime.errors import NoRuleError
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.solving.panels import (
     Guide,
@@ -28,18 +29,18 @@ _TOLERANCE = 1.49e-8
 _POINTS_PER_PANEL = 63
 
 
-def _by_scipy(function: Function, a: Any, b: Any, options: Any) -> tuple[float, float, Any]:
-    epsabs, epsrel, limit, points = options
+def _by_scipy(function: Function, a: Any, b: Any, options: Any) -> tuple[float, float, Any, Any]:
+    """Return the value, its error, the first edges, and all that follows in a `full_output`."""
     seen: list[float] = []
 
     def noting(x: float) -> Any:
         seen.append(x)
         return function(x)
 
-    value, error = integrate.quad(noting, a, b, (), 0, epsabs, epsrel, limit, points)
+    value, error, *report = integrate.quad(noting, a, b, (), *options)
     breaks = sorted(seen)[_POINTS_PER_PANEL::_POINTS_PER_PANEL]
-    breaks += [] if points is None else list(points)
-    return value, error, first_edges(breaks, a, b)
+    breaks += [] if options[-1] is None else list(options[-1])
+    return value, error, first_edges(breaks, a, b), report
 
 
 def _sampled(k: Any, a: Any) -> Any:
@@ -52,30 +53,48 @@ def _quad(
     a: Any,
     b: Any,
     args: Any = (),
-    *,
+    full_output: Any = 0,
     epsabs: float = _TOLERANCE,
     epsrel: float = _TOLERANCE,
     limit: int = 50,
     points: Any = None,
+    *,
+    weight: Any = None,
+    wvar: Any = None,
+    complex_func: bool = False,
 ) -> Any:
-    extra = args if isinstance(args, tuple) else (args,)
+    extra, options = args if isinstance(args, tuple) else (args,), (epsabs, epsrel, limit, points)
     solve = Solve(func, extra)
+    if weight is not None or (complex_func and full_output):
+        solve.needs_tape("quad with these options")
+        raise NoRuleError(
+            "quad has no derivative with a weight, or with the full output of a complex function.",
+            "Multiply the integrand by the weight.",
+        )
+    if complex_func:
+        real = _integrated(solve, lambda x: np.real(func(x, *extra)), a, b, 0, options)
+        imag = _integrated(solve, lambda x: np.imag(func(x, *extra)), a, b, 0, options)
+        return real[0] + 1j * imag[0], real[1] + 1j * imag[1]
+    return _integrated(solve, lambda x: func(x, *extra), a, b, full_output, options)
 
-    def function(x: Any) -> Any:
-        return func(x, *extra)
 
+def _integrated(solve: Any, function: Function, a: Any, b: Any, is_full: Any, options: Any) -> Any:
+    epsabs, epsrel, _, points = options
     for s in (1e-9, 1 - 1e-9):
         solve.mention(on_unit_interval(solve, function, a, b), s)
-    if solve.order and solve.is_cross_checked and points is None:
+    if solve.order and solve.is_cross_checked and points is None and not is_full:
         formula, fault = solve.cross_checked(integral, solve, function, a, b, epsrel, no_guide())
         return solve.result(formula, formula, fault), 0.0
-    given = solve.callback(function, 0.0, moving=(a, b)), a, b, (epsabs, epsrel, limit, points)
-    value, error, edges = solve.on_values((0.0, 0.0, one_panel()), _by_scipy, *given)
-    if not solve.order:
-        return value, error
-    guide = Guide(value, 100 * max(epsabs, epsrel * abs(value)), edges)
-    formula, fault = solve.cross_checked(integral, solve, function, a, b, epsrel, guide)
-    return solve.result(value, formula, fault), error
+    given = solve.callback(function, 0.0, moving=(a, b)), a, b, (is_full, *options)
+    value, error, edges, report = solve.on_values((0.0, 0.0, one_panel(), None), _by_scipy, *given)
+    if solve.order:
+        guide = Guide(value, 100 * max(epsabs, epsrel * abs(value)), edges)
+        formula, fault = solve.cross_checked(integral, solve, function, a, b, epsrel, guide)
+        value = solve.result(value, formula, fault)
+    if is_full:  # Its length tells whether the integral has converged.
+        solve.needs_tape("The full output of quad")
+        return value, error, *report
+    return value, error
 
 
 def _at(limit: Any, outer: tuple[Any, ...]) -> Any:

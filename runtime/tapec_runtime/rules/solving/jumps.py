@@ -25,6 +25,8 @@ _WIDTH, _NEAR = 1e-13, 1e3
 _SMALLEST_JUMP = 1e-9
 # An iteration's test for convergence may change anywhere, so not every change can be looked into.
 _MOST_SWITCHES = 8
+# Past this many, switches at which the rate does not jump are left to the control of errors.
+_MOST_CUTS = 10_000
 
 
 class Unfollowable(Exception):
@@ -82,14 +84,14 @@ def instruments_for(solve: Any, kinks: bool, rate: Function, y: Any) -> Instrume
 
         return first_change(signature, expected, low, high, looks, width)
 
-    def every_margin(t: float, y: Any) -> Any:
-        return margins_of(solve, kinks, rate, t, y)
+    def both(t: float, y: Any) -> Any:
+        return np.concatenate(margins_of(solve, kinks, rate, t, y))
 
     def margins(t: float, y: Any, slope: Any, probe: Any) -> Any:
-        """Return them, how fast they change along the solution, and how the probe moves them."""
-        found, speeds = solve.pushed(every_margin, (t, y), (1.0, slope))
-        shifts = solve.pushed(every_margin, (t, y), (0.0, probe), True)[1]
-        return constant(found), constant(speeds), constant(shifts)
+        """Return them, how fast they change, how the probe moves them, and the probe's own rate."""
+        found, speeds = solve.pushed(both, (t, y), (1.0, slope))
+        shifts, n = constant(solve.pushed(both, (t, y), (0.0, probe), True)[1]), len(y)
+        return constant(found[n:]), constant(speeds[n:]), shifts[n:].copy(), shifts[:n].copy()
 
     t = np.float64(0.0)
     return Instruments(
@@ -129,7 +131,7 @@ class Watch:
         #: The signature of the decisions at the latest time that has been passed.
         self.expected: float = np.float64(0.0)
         #: Some kink could not be followed, so only first derivatives are right.
-        self.fault = 0
+        self.fault = self._cuts = 0
 
     def begin(self, t: float, y: np.ndarray) -> None:
         self.expected = np.float64(self._instruments.look(np.float64(t), y)[1])
@@ -164,7 +166,8 @@ class Watch:
                     return self._crossing(before, after, probe)
                 except Unfollowable:
                     self._give_up_on_kinks()
-            elif cuts:
+            elif self._cuts < _MOST_CUTS and (cuts or self._turns_probe(before, after, probe)):
+                self._cuts += 1
                 return Crossing(before, after)
         self.expected = self._look(stretch, high).signature
         return None
@@ -206,9 +209,15 @@ class Watch:
         later, earlier = self._look(stretch, after.t + reach), self._look(stretch, before.t - reach)
         return bool((large & (change > 0.5 * np.abs(later.slope - earlier.slope))).any())
 
+    def _turns_probe(self, before: Look, after: Look, probe: Stretch) -> bool:
+        """Tell whether the derivative's rate jumps, as it does between two equal controls."""
+        measure, direction = self._instruments.margins, state_in(probe, before.t)
+        early, late = (measure(x.t, x.y, x.slope, direction)[3] for x in (before, after))
+        return bool(np.any(np.abs(late - early) > 1e-7 * (np.abs(early) + np.abs(late))))
+
     def _crossing(self, before: Look, after: Look, probe: Stretch) -> Crossing:
         measure, direction = self._instruments.margins, state_in(probe, before.t)
-        margins, speeds, shifts = measure(before.t, before.y, before.slope, direction)
+        margins, speeds, shifts, _ = measure(before.t, before.y, before.slope, direction)
         # In widths. A slow state takes many of them to change by its own rounding error.
         distances = np.nan_to_num(np.abs(margins / (self._width * speeds)), nan=np.inf)
         if distances.min() > _NEAR**2:

@@ -109,7 +109,7 @@ def integral(solve: Any, function: Function, a: Any, b: Any, tolerance: Any, gui
         high = edges[k] if is_followed else np.float64(1.0)
         if decides and is_followed and margins[k]:
             for _ in range(solve.order):
-                margin = margins_of(solve, True, rate, high, origin)[margins[k]]
+                margin = margins_of(solve, True, rate, high, origin)[1][margins[k]]
                 high = valued(edges[k], high - margin / speeds[k])
         for node, weight in _RULE:
             total = total + (high - low) * weight * integrand(low + (high - low) * node)

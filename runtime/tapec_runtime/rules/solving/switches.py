@@ -162,8 +162,8 @@ def signature_of(solve: Any, kinks: bool, rate: Function, t: Any, y: Any) -> tup
     return kernels.constant(value), total if total == total else np.float64(-1.0)
 
 
-def margins_of(solve: Any, kinks: bool, rate: Function, t: Any, y: Any) -> Any:
-    """Return every margin of a function's decisions, after a zero."""
+def margins_of(solve: Any, kinks: bool, rate: Function, t: Any, y: Any) -> tuple[Any, Any]:
+    """Return a function's value, and every margin of its decisions after a zero."""
     found = np.zeros(1)
 
     def hear(outcome: Any, margin: Any) -> None:
@@ -171,8 +171,8 @@ def margins_of(solve: Any, kinks: bool, rate: Function, t: Any, y: Any) -> Any:
         if margin is not None:
             found = np.concatenate([found, np.ravel(margin)])
 
-    solve.listening(hear, kinks, rate, t, y)
-    return found
+    value = solve.listening(hear, kinks, rate, t, y)
+    return value, found
 
 
 # Listening on the tape.

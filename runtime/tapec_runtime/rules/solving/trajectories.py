@@ -77,7 +77,7 @@ def _followed(
         t, y = valued(steps[k, BEGIN], t), valued(steps[k, STATE:], y)
         h = steps[k, END] - t
         if decides and margin:
-            distance = margins_of(solve, solve.order > 1, rate, t, y)[margin]
+            distance = margins_of(solve, solve.order > 1, rate, t, y)[1][margin]
             h = valued(h, -distance / plan.speeds[k])
         if is_stiff:
             rises = runge_kutta.predictor(steps[k, RATIO]) @ rises
