@@ -111,32 +111,37 @@ def _moduli(n: int) -> Iterator[int]:
 def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
     """Return `column * rows + row` for each entry, or None if there are too many.
 
-    Each round moves evenly spaced columns at once. Where just one of them reaches a row, moving
-    each in proportion to its number tells which, and moving them at random confirms that.
+    Each round moves evenly spaced columns at once, and takes off the entries that are known. Where
+    just one more reaches a row, moving each column in proportion to its number tells which, and
+    moving them at random confirms that.
     """
     m, n = len(wanted), len(trial)
     numbers, keys, values = np.arange(1.0, n + 1), [np.zeros(0, int)], [np.zeros(0)]
+    known, eps = _matrix(values[0], keys[0], keys[0], (m, n)), np.finfo(wanted.dtype).eps
     for modulus in _moduli(n):
-        count = 0
+        count, sizes = known.nnz, abs(known)
         for first in range(modulus):
             chosen = np.zeros(n)
             chosen[first::modulus] = 1
-            rows = np.flatnonzero(sums := product(chosen))
+            sums, rounding = product(chosen) - known @ chosen, 100 * eps * (sizes @ chosen)
+            rows = np.flatnonzero(~(np.abs(sums) <= rounding))
             columns = np.full(len(rows), first)
-            if modulus < n:
-                guesses = np.nan_to_num(product(chosen * numbers)[rows] / sums[rows], posinf=0)
-                columns = np.clip(np.rint(guesses) - 1, 0, n - 1).astype(int)
-                checks = product(chosen * trial)[rows] / sums[rows]
-                allowed = 1e-10 + np.minimum(1e-14 * np.abs(wanted[rows] / sums[rows]), 1e-4)
+            if modulus < n and len(rows):
+                guesses, checks = (
+                    (product(v) - known @ v)[rows] / sums[rows]
+                    for v in (chosen * numbers, chosen * trial)
+                )
+                columns = np.clip(np.rint(np.nan_to_num(guesses)) - 1, 0, n - 1).astype(int)
+                allowed = 1e-10 + np.minimum(np.abs(rounding[rows] / sums[rows]), 1e-4)
                 is_sure = (np.abs(checks - trial[columns]) < allowed) & (chosen[columns] == 1)
                 rows, columns = rows[is_sure], columns[is_sure]
             keys.append(columns * m + rows)
             values.append(sums[rows])
             if (count := count + len(rows)) > _FULLEST * m * n:
                 return None
-        distinct, places = np.unique(np.concatenate(keys), return_index=True)
-        keys, values = [distinct], [np.concatenate(values)[places]]
-        if _agrees(_matrix(values[0], distinct % m, distinct // m, (m, n)), trial, wanted):
+        distinct, groups = np.unique(np.concatenate(keys), return_inverse=True)
+        keys, values = [distinct], [np.bincount(groups, np.concatenate(values), len(distinct))]
+        if _agrees(known := _matrix(values[0], distinct % m, distinct // m, (m, n)), trial, wanted):
             break
     return keys[0]
 

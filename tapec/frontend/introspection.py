@@ -89,9 +89,9 @@ def is_instance(t: Tracer, value: Value, wanted: Value, /) -> Value:
 def is_subclass(t: Tracer, kind: Value, wanted: Value, /) -> Value:
     """Trace `issubclass(kind, wanted)`."""
     known = operands.literal(t, wanted)
-    is_known = isinstance(kind, Const) and isinstance(kind.value, type) and known is not DYNAMIC
-    if is_known and all(type(each) in (type, abc.ABCMeta) for each in _members(known)):
-        return Const(_is_subclass(t, kind.value, known))  # type: ignore[union-attr]
+    is_plain = all(type(each) in (type, abc.ABCMeta) for each in _members(known))
+    if is_plain and isinstance(kind, Const) and isinstance(kind.value, type):
+        return Const(_is_subclass(t, kind.value, known))
     return calls.sink(t, issubclass, [kind, wanted], {}, types.BOOL)
 
 

@@ -116,7 +116,7 @@ def isolate(t: Tracer, start: int, callbacks: dict[Var, list[Var]]) -> None:
             t.refuse("The solver's function changes something that outlives it.")
         del t.block.statements[start:]
         others = [each for each in inputs if each is not buffer and types.is_array(each.type)]
-        flags = dataclasses.replace(buffer.type, dtype=np.dtype(bool))  # type: ignore[type-var]
+        flags = dataclasses.replace(buffer.type, dtype=np.dtype(bool))  # type: ignore[arg-type]
         kept, mask = _on_values(t, _borrowed, [buffer, *others], buffer.type, flags)
         source = Var(buffer.type)  # It stands for the buffer where that must not be replaced.
         _Rewriter(t, buffer, source, kept, mask, callbacks).rewrite(code)
