@@ -115,23 +115,23 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
 
 def _outlined(b: DerivativeBuilder, body: Block, parameters: list[Var], result: Var) -> Var:
     """Turn a block into the code that makes a callable of it, and gives its further yields."""
-    function = enclosed(Block(body.statements, body.yields[:1]), parameters).function
+    program = enclosed(Block(body.statements, body.yields[:1]), parameters)
+    function, aliases = program.function, Aliases(program, DefUse(program.function))
+    written = [x for group in aliases.groups for x in group.members if aliases.is_written(x)]
     outer = function.parameters[len(parameters) :]
     function = copy_function(Function(result.name, [*outer, *parameters], function.body))
     function = singular_checks.without_notes(function)
     simplify.simplify_function(function)
     # Simplification may have had later code share a value that was first computed here.
-    body.statements = _needed(body.statements, body.yields[1:], parameters)
+    body.statements = _needed(body.statements, body.yields[1:], {*parameters, *written})
     b.block = body
     given: list[Operand] = [Const(function), *outer]
     return b.emit(functools.partial, given, result.type, Effect.ORDERED, is_sink=True)
 
 
-def _needed(
-    statements: list[Statement], values: list[Operand], parameters: list[Var]
-) -> list[Statement]:
-    """Return the statements behind some values, and the notes that need no parameter."""
-    inner, notes = set(parameters), []
+def _needed(statements: list[Statement], values: list[Operand], inner: set[Var]) -> list[Statement]:
+    """Return the statements behind some values, and the notes that need nothing `inner`."""
+    notes = []
     for statement in statements:
         if not inner.isdisjoint(used_in(Block([statement]))):
             inner.update(results_of(statement))

@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 from scipy.integrate import dblquad, odeint, quad, solve_ivp
 
+import tapec
 from tapec_runtime.errors import NoRuleError
 
 
@@ -182,6 +183,19 @@ def test_a_jacobian_by_forward_sensitivities(on):
 
     wanted = np.exp(-0.7 * times)[:, None] * np.c_[np.ones(5), -2 * times]
     np.testing.assert_allclose(on.jacobian(levels)(np.array([2.0, 0.7])), wanted, atol=1e-6)
+
+
+def test_a_pole_in_a_parameter_that_comes_by_way_of_a_list():
+    def rate(y, t, p):
+        a, b = [float(each) for each in p]
+        return -a / b * y if b != 0 else y
+
+    def final(p):
+        print(end="")
+        return odeint(rate, 1.0, [0, 1], (p,))[-1, 0]
+
+    found = tapec.grad(final, backend="numpy")(np.array([1.0, 2.0]))
+    np.testing.assert_allclose(found, math.exp(-0.5) * np.array([-0.5, 0.25]), 1e-6)
 
 
 def test_the_method_of_lines(on):
