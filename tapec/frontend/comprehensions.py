@@ -5,12 +5,13 @@ from __future__ import annotations
 import builtins
 import functools
 import math
+import operator
 from typing import Any
 
 import gast
 import numpy as np
 
-from tapec.frontend import calls, expressions, iterators
+from tapec.frontend import calls, control, expressions, iteration, iterators, operands, subscripts
 from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Closure, Fixed, Partial, Value
@@ -33,6 +34,25 @@ _EXHAUSTING = (set, frozenset, math.fsum, np.fromiter)
 def collected(t: Tracer, node: Any) -> Value:
     """Evaluate a comprehension, or a generator expression as a list."""
     return _run(t, node, dict if isinstance(node, gast.DictComp) else list)
+
+
+def for_unpacking(t: Tracer, node: Any, count: int) -> Value:
+    """Evaluate a comprehension that must have `count` items. Over an array it needs no list."""
+    first = _first_iterable(t, node)
+    if skips_or_nests(node) or not (isinstance(first, Var) and types.is_array(first.type)):
+        return run(t, node, list, t.frame, first)
+
+    def misfit() -> None:
+        iteration.unpack(t, run(t, node, list, t.frame, first), count, None)
+        t.fail(ValueError, f"expected {count} values to unpack")
+
+    differs = iterators.integer(t, operator.ne, iteration.length(t, first), count)
+    control.branch(t, operands.operand(t, differs), misfit)
+    items = []
+    for position in range(count):
+        with t.step(position):
+            items.append(element(t, node, t.frame, subscripts.load(t, first, Const(position))))
+    return Fixed(tuple(items))
 
 
 def reduced(t: Tracer, callee: Value, call: Any) -> Value | None:

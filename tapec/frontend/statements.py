@@ -11,6 +11,7 @@ import gast
 
 from tapec.frontend import (
     calls,
+    comprehensions,
     control,
     coverage,
     exceptions,
@@ -123,6 +124,10 @@ def _statement(t: Tracer, node: Any) -> None:
             iteration.loop(t, expressions.evaluate(t, value), partial(generators.give, t), (), None)
         case gast.Expr(value=value):
             expressions.evaluate(t, value)
+        case gast.Assign(targets=[gast.Tuple(elts=parts) as target], value=gast.ListComp()) if (
+            not any(isinstance(part, gast.Starred) for part in parts)
+        ):
+            assign(t, target, comprehensions.for_unpacking(t, node.value, len(parts)))
         case gast.Assign(targets=targets, value=value):
             result = expressions.evaluate(t, value)
             for target in targets:

@@ -111,6 +111,17 @@ def filter_is_unpacked(x):
     return a * b
 
 
+def an_unpacked_comprehension_sees_later_stores(x):
+    pair = x[:2].copy()
+
+    def doubled(v):
+        pair[1] += v
+        return 2 * v
+
+    a, b = [doubled(v) for v in pair]
+    return a * b
+
+
 def chain_sees_later_stores(x):
     total = 0.0
     for v in itertools.chain(x, [2.0], x):
