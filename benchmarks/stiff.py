@@ -1,6 +1,6 @@
 """A stiff fit by tapec, by CasADi's CVODES and by finite differences: `python -m benchmarks.stiff`.
 
-The model is Verwer's of air pollution (SIAM J. Sci. Comput. 15, 1994), with 20 species. Its 25 rate
+The model is POLLU, Verwer's test problem of air pollution, with 20 species. Its 25 rate
 constants span 15 orders of magnitude. Every tool runs the same `rates`, at the same tolerances.
 """
 

@@ -116,7 +116,8 @@ def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.n
     moving them at random confirms that.
     """
     m, n = len(wanted), len(trial)
-    numbers, keys, values = np.arange(1.0, n + 1), [np.zeros(0, int)], [np.zeros(0)]
+    numbers, keys = np.arange(1.0, n + 1), [np.zeros(0, int)]
+    values: list[Any] = [np.zeros(0)]
     known, eps = _matrix(values[0], keys[0], keys[0], (m, n)), np.finfo(wanted.dtype).eps
     for modulus in _moduli(n):
         count, sizes = known.nnz, abs(known)

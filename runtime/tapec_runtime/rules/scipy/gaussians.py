@@ -111,17 +111,12 @@ def cumulated(value: Any, x: Any, mean: Any, cov: Any, lower_limit: Any) -> Any:
     """Return SciPy's `value` of the distribution function, with its derivatives."""
     cov = as_reals(getattr(cov, "covariance", cov))
     d = (len(cov) if np.ndim(cov) == 2 else 1) if mean is None else np.size(as_reals(mean))
-    cov, mean = (
-        cov if np.ndim(cov) == 2 else cov * np.eye(d),
-        0.0 if mean is None else as_reals(mean),
-    )
+    cov = cov if np.ndim(cov) == 2 else cov * np.eye(d)
+    centre = np.ravel(0.0 if mean is None else as_reals(mean))
     ends = as_reals(x), as_reals(-np.inf if lower_limit is None else lower_limit)
-    upper, lower = (
-        np.reshape(each, (-1, d)) - np.ravel(mean) for each in np.broadcast_arrays(*ends)
-    )
-    return valued(
-        value, kernels.array([_in_box(*pair, cov) for pair in zip(upper, lower, strict=True)])
-    )
+    upper, lower = (np.reshape(each, (-1, d)) - centre for each in np.broadcast_arrays(*ends))
+    boxes = [_in_box(*pair, cov) for pair in zip(upper, lower, strict=True)]
+    return valued(value, kernels.array(boxes))
 
 
 def _register(name: str, finish: Any) -> None:

@@ -68,15 +68,11 @@ def _with_constraint(solve: Any, limits: Limits, given: Any, x: Any) -> tuple[Li
     """Add one of SciPy's kinds of constraint. Returns it too, as SciPy can use it."""
     if isinstance(given, dict):
         extra = given.get("args", ())
-        function, high = (
-            _applied(given["fun"], extra),
-            0.0 if given["type"].lower() == "eq" else np.inf,
-        )
+        function = _applied(given["fun"], extra)
+        low, high = 0.0, 0.0 if given["type"].lower() == "eq" else np.inf
         own = {"type": given["type"], "fun": solve.callback(function, x, moving=0)}
-        low, own = (
-            0.0,
-            own | {"jac": _aid(solve, given["jac"], extra, x)} if "jac" in given else own,
-        )
+        if "jac" in given:
+            own["jac"] = _aid(solve, given["jac"], extra, x)
     elif isinstance(given, optimize.LinearConstraint):
         function, low, high = lambda x: given.A @ x, given.lb, given.ub
         matrix = given.A if hasattr(given.A, "tocsr") else bare(given.A)
@@ -241,34 +237,20 @@ def _least_squares(
     limits, own = _limits_of_fit(solve, bounds)
     jac = _aid(solve, _applied(jac, args, kwargs) if callable(jac) else jac, (), x)
     given = optimize.least_squares, solve.callback(function, x, moving=0), x, jac
-    report, x, succeeded = solve.on_values(
-        (None, x, False),
-        _by_scipy,
-        *given,
-        method=method,
-        loss=loss,
-        f_scale=f_scale,
-        **own,
-        **options,
-    )
-    left, cost = (
-        solve.on_values(x, _field, report, "fun"),
-        solve.on_values(x[0], _field, report, "cost"),
-    )
+    own.update(method=method, loss=loss, f_scale=f_scale)
+    report, x, succeeded = solve.on_values((None, x, False), _by_scipy, *given, **own, **options)
+    left = solve.on_values(x, _field, report, "fun")
+    cost = solve.on_values(x[0], _field, report, "cost")
 
     def residuals(x: Any) -> Any:
         return np.ravel(kernels.array(function(np.copy(x)), np.float64))
 
+    def objective(x: Any) -> Any:
+        return _cost(residuals(x), loss, f_scale)
+
     solve.mention(residuals, x)
     if solve.order:
-        x = solve.hidden(
-            followed_minimum,
-            solve,
-            lambda x: _cost(residuals(x), loss, f_scale),
-            x,
-            succeeded,
-            limits,
-        )
+        x = solve.hidden(followed_minimum, solve, objective, x, succeeded, limits)
         left = valued(left, solve.hidden(residuals, x))
         cost = valued(cost, _cost(left, loss, f_scale))
     return amended(solve, report, {"x": x, "fun": left, "cost": cost}, ("jac", "grad"), x)

@@ -8,6 +8,7 @@ from typing import Any
 from tapec_runtime.dispatch import adopters
 from tapec_runtime.rules.proxies import described
 from tapec_runtime.rules.scipy.sparse_proxy import KINDS, Sparse, original, proxy_of, withhold
+from tapec_runtime.rules.scipy.sparse_subscripts import place_of
 from tapec_runtime.rules.solving.pushes import followed
 from tapec_runtime.rules.substitutes import refusal
 from tapec_runtime.tape.graph import context, wrap
@@ -20,7 +21,7 @@ class _Dictionary(Sparse, dict):  # type: ignore[type-arg]
     keys, __contains__ = described("keys"), described("__contains__")
 
     def get(self, key: Any, default: Any = 0.0) -> Any:
-        return self[key] if self._place_of(key) is not None else default
+        return self[key] if place_of(self.shape, key) is not None else default
 
     def _refuse(self, *args: Any, **kwargs: Any) -> Any:
         raise refusal("This use of a DOK matrix as a dict", "Index it, or convert it with tocoo.")

@@ -20,6 +20,7 @@ from tapec_runtime.errors import NoRuleError
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.proxies import Proxy, described, valued
 from tapec_runtime.rules.scipy.sparse_stores import Elements, Loan
+from tapec_runtime.rules.scipy.sparse_subscripts import block_of, place_of, places_of
 from tapec_runtime.rules.scipy.triplets import Triplets, as_matrix, flat
 from tapec_runtime.rules.solving.plain_values import unfollowed
 from tapec_runtime.rules.substitutes import Substitute, refusal
@@ -32,8 +33,6 @@ KINDS = [
     for layout in ("csr", "csc", "coo", "dia", "bsr", "lil", "dok")
     for kind in ("array", "matrix")
 ]
-
-_INTEGERS = (int, np.integer)
 
 
 class Dense(Substitute, of=[np.matrix]):
@@ -327,45 +326,20 @@ class Sparse(Proxy, of=KINDS):
 
     def __getitem__(self, index: Any) -> Any:
         index = peeked(index)
-        if (elements := self._elements) and (place := self._place_of(index)) is not None:
+        if (elements := self._elements) and (place := place_of(self.shape, index)) is not None:
             return valued(self._original[index], elements.get(place))
         triplets = None if elements else self._now()
-        value, block = self._original[index], self._block_of(index)
+        value, block = self._original[index], block_of(self.shape, index)
         if triplets and block:
             return self._result(value, triplets.block(*block))
         if elements and block and len(block[0]) * len(block[1]) > self.nnz:
             return self._result(value, self._now().block(*block))
-        places = np.ravel(self._places_of(index))
+        places = np.ravel(places_of(self.shape, index))
         if triplets:
             return self._result(value, triplets.at(places))
         assert elements
         found = elements.get(places.tolist())
         return self._result(value, flat(found, np.arange(len(places)), places.shape))
-
-    def _place_of(self, index: Any) -> int | None:
-        """Return the position in the flattened matrix, if a subscript names one element there."""
-        if type(index) is not tuple or len(index) != 2 or self._original.ndim != 2:
-            return None
-        (i, j), (m, n) = index, self._original.shape
-        is_element = isinstance(i, _INTEGERS) and isinstance(j, _INTEGERS) and m and n
-        return int(i) % m * n + int(j) % n if is_element else None
-
-    def _block_of(self, index: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        parts = index if isinstance(index, tuple) else (index,)
-        if any(map(is_sparse, parts)):
-            raise refusal("A sparse index")
-        if self.ndim == 2 and (block := _block(parts)):
-            down, across = map(_positions, self.shape, block)
-            return down, across
-        return None
-
-    def _places_of(self, index: Any) -> np.ndarray:
-        if block := self._block_of(index):
-            return np.add.outer(block[0] * self.shape[1], block[1])
-        rows, columns = shape = as_matrix(self.shape)
-        grids = (np.broadcast_to(x, shape) for x in (np.arange(rows)[:, None], np.arange(columns)))
-        down, across = (each.reshape(self.shape)[index] for each in grids)
-        return np.asarray(down * columns + across)
 
     @_OfSomeFormats
     def getrow(self, i: int) -> Any:
@@ -399,9 +373,9 @@ class Sparse(Proxy, of=KINDS):
         given = proxy_of(value)._now() if is_sparse(value) else None
         elements = self._for_stores()
         self._original[index] = original(value)
-        if (place := self._place_of(index)) is not None and given is None:
+        if (place := place_of(self.shape, index)) is not None and given is None:
             return elements.put([place], value if np.ndim(value) == 0 else np.ravel(value))
-        block = self._block_of(index)
+        block = block_of(self.shape, index)
         if block and given is None and not is_active(value) and not np.any(peeked(value)):
             return elements.clear(*block)
         if block and given and given.shape == (len(block[0]), len(block[1])):
@@ -410,7 +384,7 @@ class Sparse(Proxy, of=KINDS):
                 elements.clear(down, across)
                 places = down[given.rows] * self.shape[1] + across[given.columns]
                 return elements.put(places.tolist(), given.values)
-        places, value = self._places_of(index), value if given is None else given.dense()
+        places, value = places_of(self.shape, index), value if given is None else given.dense()
         if np.size(value) != places.size:
             value = np.broadcast_to(value, np.broadcast_shapes(np.shape(value), places.shape))
         return elements.put(np.ravel(places).tolist(), np.ravel(value))
@@ -511,10 +485,8 @@ class Sparse(Proxy, of=KINDS):
     __rtruediv__ = _operator(operator.truediv, _quotient, swap=True)
     multiply = _operator(lambda a, b: a.multiply(b), _elementwise)
     __iadd__, __isub__ = _in_place("__iadd__", _sum), _in_place("__isub__", _difference)
-    __imul__, __itruediv__ = (
-        _in_place("__imul__", _elementwise),
-        _in_place("__itruediv__", _quotient),
-    )
+    __imul__ = _in_place("__imul__", _elementwise)
+    __itruediv__ = _in_place("__itruediv__", _quotient)
 
     def dot(self, other: Any) -> Any:
         other = as_operand(other)
@@ -590,23 +562,3 @@ def _no(out: Any) -> Any:
     if out is not None:
         raise refusal("`out=`", "Assign the result instead.")
     return out
-
-
-def _positions(length: int, part: Any) -> np.ndarray:
-    """Return the positions that one part of a subscript selects."""
-    if type(part) is slice:
-        return np.arange(*part.indices(length))
-    chosen = np.ravel(part)
-    return (
-        np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64) % max(length, 1)
-    )
-
-
-def _block(parts: tuple[Any, ...]) -> tuple[Any, Any] | None:
-    """Return the indices of rows and of columns, if a subscript selects all their crossings."""
-    parts = tuple(part for part in parts if part is not None)
-    if len(parts) < 3 and not any(np.ndim(part) > 1 for part in parts):
-        down, across = (slice(None) if part is ... else part for part in (*parts, ..., ...)[:2])
-        return (down, across) if slice in (type(down), type(across)) else None
-    is_block = len(parts) == 2 and np.shape(parts[0])[1:] == (1,) == np.shape(parts[1])[:-1]
-    return (parts[0], parts[1]) if is_block else None
