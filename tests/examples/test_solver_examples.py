@@ -10,9 +10,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def output_of(tmp_path, monkeypatch, capsys):
-    def run(name, *options):
+    def run(name):
         plot = tmp_path / "plot.png"
-        monkeypatch.setattr(sys, "argv", [name, "--plot", str(plot), *options])
+        monkeypatch.setattr(sys, "argv", [name, "--plot", str(plot)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         assert plot.read_bytes().startswith(b"\x89PNG")
         return capsys.readouterr().out
@@ -28,6 +28,6 @@ def test_the_true_rates_are_within_three_standard_errors(output_of):
 
 
 def test_the_conductivity_is_recovered(output_of):
-    text = output_of("fem_inverse.py", "--cells", "30")
+    text = output_of("fem_inverse.py")
     before, after = map(float, re.findall(r"rms error ([\d.]+)", text))
     assert after < before / 4
