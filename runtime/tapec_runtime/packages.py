@@ -52,13 +52,18 @@ def package_named(module: object) -> str:
 
 def package_of(thing: Any) -> str:
     """Return the top-level package that defines a module, class or function."""
+    return package_named(_module_of(thing))
+
+
+def _module_of(thing: Any) -> str:
+    if type(thing) is FunctionType:
+        return str(thing.__globals__.get("__name__"))
     if isinstance(thing, ModuleType):
-        return package_named(thing.__name__)
-    if isinstance(thing, FunctionType):
-        return package_named(thing.__globals__.get("__name__"))
+        return str(thing.__name__)
+    if module := getattr(thing, "__module__", None):
+        return str(module)
     owner = getattr(thing, "__objclass__", None) or getattr(thing, "__self__", None)
-    module = getattr(thing, "__module__", None)
-    return package_named(module or type(thing if owner is None else owner).__module__)
+    return type(thing if owner is None else owner).__module__
 
 
 def is_standard(package: str) -> bool:
@@ -91,7 +96,7 @@ def is_elementary(function: Any) -> bool:
 
 def library_of(thing: Any) -> str | None:
     """Return the library that a module, class or function belongs to. None: it is the user's."""
-    return library_named(package_of(thing))
+    return library_named(_module_of(thing))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -180,7 +180,7 @@ _traits: dict[int, Trait] = {}
 draws: dict[str, Function] = {}
 # Families of rules, by the module whose import makes them wanted. SciPy is never imported for them.
 _pending: list[tuple[str, str]] = [("numpy", "tapec_runtime.rules")]
-_awaited = ["numpy"]
+_awaited = {"numpy"}
 _depth = 0
 #: Counts the rules that users have given, so that compiled code can expire.
 revision = [0]
@@ -191,7 +191,7 @@ _added: dict[Rule, list[Any]] = {}
 def when_imported(library: str, family: str) -> None:
     """Have the module `family` register its rules once the user has imported `library`."""
     _pending.append((library, family))
-    _awaited.append(library)
+    _awaited.add(library)
 
 
 def _is_importing_rules() -> bool:
@@ -215,7 +215,8 @@ def _load_families() -> None:
             while entry := next((entry for entry in _pending if entry[0] in sys.modules), None):
                 importlib.import_module(entry[1])
                 _pending.remove(entry)
-                _awaited.remove(entry[0])
+                if all(library != entry[0] for library, _ in _pending):
+                    _awaited.remove(entry[0])
         finally:
             _depth -= 1
 

@@ -168,11 +168,21 @@ def _noted(writer: Writer, suspect: Suspect) -> Operand:
             writer.call(operator.sub, *sides) if is_scalar else writer.apply(events.gaps, sides, {})
         )
     if sides:
-        return writer.apply(test, sides, {})
+        return writer.apply(test, _as_python_floats(writer, sides), {})
     ans = Pack(tuple, tuple(call.results)) if call.unpacks else call.results[0]
     if kind is Kind.TIE and isinstance(ans, Var) and ans.type == types.ANY:
         return writer.b.emit(rule.singularity.where, [ans, *call.args], types.ANY)
     return writer.apply(rule.singularity.where, [ans, *call.args], call.kwargs)
+
+
+def _as_python_floats(writer: Writer, sides: Sequence[Operand]) -> Sequence[Operand]:
+    """Convert a pair of doubles. NumPy is slow to combine its own bools with Python's."""
+    doubles = [
+        x for x in sides if types.is_scalar(x.type) and types.same_dtype(x.type, types.FLOAT)
+    ]
+    if not all(each in doubles or each.type == types.INT for each in sides):
+        return sides
+    return [writer.call(float, each) if each in doubles else each for each in sides]
 
 
 def _stops_at_once(stop: Any, index: int, first: int, lag: int) -> Any:
@@ -353,7 +363,10 @@ def _count(block: Block, marker: Any, at: int, counts: Var, margins: Var) -> Non
         column = _emit(block, span, np.minimum, [seen, Const(MOST_MARGINS)], _INT)
         block.statements.append(Store(margins, Pack(tuple, (Const(at), column)), value, span))
     elif site is not PASS:
-        amount = _emit(block, span, np.sum, [value], _INT)
+        if types.is_scalar(value.type):
+            amount = _emit(block, span, bool, [value], types.BOOL)
+        else:
+            amount = _emit(block, span, np.count_nonzero, [value], _INT)
     block.statements.append(Store(counts, Const(at), amount, span, accumulate=True))
     if site is PASS:
         made, most = (

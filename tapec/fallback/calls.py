@@ -99,12 +99,12 @@ def unreplaced(function: Any) -> Any:
     session = current.session or (Session(None) if running else None)
     if session is None or not callable(function):
         return function
+    if cls is FunctionType and (known := _known_route(function, session)):
+        return known
     if cls is MethodType and (known := _known_route(function.__func__, session)):
         is_plain = not (_adapter_for(function.__self__) or has_labels(function.__self__))
         if is_plain and lookup(function) is None:
             return MethodType(known, function.__self__)
-    if cls is FunctionType and (known := _known_route(function, session)):
-        return known
     if cls is BuiltinFunctionType or cls is MethodWrapperType:
         adapt = ADAPTERS.get(type(function.__self__))
         if adapt is not None and (adapted := adapt(function)) is not None:
@@ -162,7 +162,10 @@ def _by_rule(function: Any, rule: Rule | None) -> Function:
 
 
 def _adapter_for(instance: Any) -> Callable[[Any], Function | None] | None:
-    return next((ADAPTERS[base] for base in type(instance).__mro__ if base in ADAPTERS), None)
+    for base in type(instance).__mro__:
+        if base in ADAPTERS:
+            return ADAPTERS[base]
+    return None
 
 
 def _python_function(function: FunctionType, session: Session) -> Function:
@@ -176,7 +179,7 @@ def _python_function(function: FunctionType, session: Session) -> Function:
             session.paths[id(code)] = Path(code, "tape" if twin else "tensors")
         twin = twin or _without_source(function)
         # A package's functions are many and shallow, so only their stretches are offered.
-        if session.compiler and not (reads_frames(code) or installed_package(code.co_filename)):
+        if session.compiler and not (installed_package(code.co_filename) or reads_frames(code)):
             twin = compiled_or(twin, function, session)
         if len(session.routes) < _MOST_ROUTES and session.compiler is session.first_compiler:
             settings = function.__defaults__, function.__kwdefaults__, revision[0]

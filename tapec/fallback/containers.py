@@ -173,7 +173,7 @@ def append(target: list[Any], item: Any) -> None:
 
 
 def attribute(instance: Any, name: str) -> Any:
-    cls = type(instance)
+    cls: Any = type(instance)
     if cls in _BUILTIN:
         return getattr(instance, name)
     if cls is Standin:
@@ -191,15 +191,16 @@ def attribute(instance: Any, name: str) -> Any:
         )
     if issubclass(cls, (Value, type)):
         return getattr(instance, name)
-    if written and has_labels(instance) and (view := exposed(instance)) is not instance:
-        return getattr(view, name)
-    if name == "data" and _is_adoptable(instance):
-        owners[id(root_of(instance.data))] = instance
-    if written and buffers.is_ctypes(instance):
-        buffers.require_no_window(instance)
-    is_of_memory = issubclass(cls, np.ndarray) and name in _OF_THE_MEMORY
-    if is_of_memory and special(instance, name) is getattr(np.ndarray, name):
-        return attribute(np.ndarray.view(instance, np.ndarray), name)
+    if written and _may_view_memory(cls):
+        if has_labels(instance) and (view := exposed(instance)) is not instance:
+            return getattr(view, name)
+        if buffers.is_ctypes(instance):
+            buffers.require_no_window(instance)
+    if name in _OF_THE_MEMORY:
+        if name == "data" and _is_adoptable(instance):
+            owners[id(root_of(instance.data))] = instance
+        if issubclass(cls, np.ndarray) and special(instance, name) is getattr(np.ndarray, name):
+            return attribute(np.ndarray.view(instance, np.ndarray), name)
     if cls is super:
         order = instance.__self_class__.__mro__
         later = order[order.index(instance.__thisclass__) + 1 :]
@@ -215,6 +216,12 @@ def attribute(instance: Any, name: str) -> Any:
         if missing is None:
             raise
     return callee(missing.__get__(instance, cls) if hasattr(missing, "__get__") else missing)(name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_view_memory(cls: Any) -> bool:
+    """Tell a class of pandas's or of ctypes's. A class is slow to say that it lacks a name."""
+    return hasattr(cls, "iloc") or hasattr(cls, "_b_base_")
 
 
 def _is_adoptable(instance: Any) -> bool:
@@ -253,7 +260,7 @@ def own_attribute(instance: Any, name: str, lookup: Any = object.__getattribute_
 
 def _is_property(descriptor: Any, method: str) -> bool:
     """Tell whether this is a property whose class has not overridden the method."""
-    return special(descriptor, method) is vars(property)[method]
+    return type(descriptor) is property or special(descriptor, method) is vars(property)[method]
 
 
 def set_attribute(instance: Any, name: str, value: Any) -> None:

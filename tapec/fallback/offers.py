@@ -45,16 +45,19 @@ def offer(stretch: Stretch, *iterables: Any) -> Any:
     session = current.session
     if session is None or session.compiler is None or not context.traces or stretch.error:
         return -1
-    if GeneratorType in map(type, iterables):  # The compiler would keep it open past the loop.
-        return -1
-    expected = stretch.size * _passes(iterables) if iterables else 0
+    expected = 0
+    if iterables:
+        if GeneratorType in map(type, iterables):  # The compiler would keep it open past the loop.
+            return -1
+        expected = stretch.size * _passes(iterables)
     is_due = stretch.work + expected >= WORK_BEFORE_COMPILING << stretch.threshold
     if is_due:
         is_worthwhile = max(expected, stretch.work / max(stretch.entries, 1)) >= _STEP_WORK
         if is_worthwhile and (found := _compiled(stretch, session)) is not DECLINED:
             session.spared += expected // _SPARED_PER_WORK
             return (found,) if stretch.is_last else found
-    return _work_so_far(session)
+    stretch.first_step = len(context.traces[-1].steps)
+    return session.work + session.spared + stretch.first_step
 
 
 def _work_so_far(session: Session) -> int:
@@ -66,9 +69,9 @@ def count(stretch: Stretch, mark: Any) -> None:
     if type(mark) is not int or mark < 0 or events.probes or not context.traces:
         return  # The points around a singular one must all run the same code.
     steps, session = context.traces[-1].steps, current.session
-    work = _work_so_far(session) - mark if session else 0
-    if 0 < work < _STEP_WORK:
-        work += sum([getattr(getattr(x, "ans", 0), "size", 0) for x in steps[-work:]]) // _ELEMENTS
+    work = session.work + session.spared + len(steps) - mark if session else 0
+    if 0 < work < _STEP_WORK and (made := steps[stretch.first_step :]):
+        work += sum([getattr(getattr(x, "ans", 0), "size", 0) for x in made]) // _ELEMENTS
     stretch.entries += 1
     stretch.work += work
 

@@ -72,6 +72,7 @@ for _each in (
     *_members(itertools, "count repeat"),
     *(functools.partial, functools.wraps, types.SimpleNamespace, types.MethodType),
     *(collections.defaultdict, sys._getframe, inspect.currentframe, inspect.stack, warnings.warn),
+    *(inspect.signature, inspect.getfullargspec),
     *(concurrent.futures.as_completed, concurrent.futures.wait),
 ):
     _replaces(_each)(_each)

@@ -52,6 +52,8 @@ class Stretch:
         #: How often it has run on the tape, the work that it did there, and how many times the
         #: work that it must do has been doubled.
         self.entries = self.work = self.threshold = 0
+        #: How many steps the tape had when it last came to the stretch.
+        self.first_step = 0
         #: How often it has run compiled, and how often that code has given the call back.
         self.hits = self.misses = 0
         self.error: CompileError | None = None

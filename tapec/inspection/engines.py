@@ -109,7 +109,8 @@ def tape_placement(
         engine = Engine.COMPILED if code in compiled else Engine.TAPE
         body = source.definition.body
         for node in ast.walk(ast.Module(body, []) if isinstance(body, list) else body):
-            if isinstance(node, ast.stmt) or node is body:
+            is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            if (isinstance(node, ast.stmt) and not is_text) or node is body:
                 lines[source.file, node.lineno] = engine, ""  # type: ignore[attr-defined]
     for path in paths:
         for line in path.lines or () if path.how == "compiled" else ():

@@ -20,6 +20,7 @@ def loss(x, w):
 
 
 def dynamic(x):
+    """Squares it."""
     y = damped(x, 2.0)
     return eval("y * y", {"y": y})
 
@@ -71,6 +72,7 @@ def test_says_why_a_function_is_on_the_tape():
     text = derivative.explain()
     (engine, _), *_, (_, note) = section(text, "return eval")
     assert "tape" in engine
+    assert "tape" not in section(text, "Squares it.")[0][0]
     assert "eval" in note
     assert "compiled" in section(text, "return np.sin")[0][0]
     assert 'backend="tape"' in tapec.grad(dynamic, backend="tape").explain()

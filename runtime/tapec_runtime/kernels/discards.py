@@ -17,7 +17,7 @@ def absorb(product: Any, g: Any) -> Any:
     """
     lost = product != product
     if isinstance(lost, np.ndarray):
-        return np.where(lost & (g == 0), 0, product) if lost.any() else product
+        return np.where(lost & (g == 0), 0, product) if np.count_nonzero(lost) else product
     return type(product)(0) if lost and g == 0 else product
 
 
