@@ -28,7 +28,11 @@ from tapec_runtime.tape.tensor import Standin
 
 
 def is_ctypes(thing: Any) -> bool:
-    return hasattr(type(thing), "_b_base_")
+    return is_ctypes_class(type(thing))
+
+
+def is_ctypes_class(cls: type) -> bool:
+    return hasattr(cls, "_b_base_")
 
 
 def require_no_window(thing: Any) -> None:

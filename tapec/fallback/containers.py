@@ -37,7 +37,7 @@ from tapec_runtime.tape.access import ATOMS, exposed, peeked, pick, store
 from tapec_runtime.tape.comparisons import notice, notice_caught, notice_event
 from tapec_runtime.tape.flat import Flat
 from tapec_runtime.tape.graph import Value, root_of, with_digits, wrap
-from tapec_runtime.tape.labels import has_labels
+from tapec_runtime.tape.labels import has_labels, is_labelled_class
 from tapec_runtime.tape.memory import memory_of, owners, written
 from tapec_runtime.tape.object_arrays import holds_active, is_object_array, unboxed
 from tapec_runtime.tape.operations import as_array
@@ -221,7 +221,7 @@ def attribute(instance: Any, name: str) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _may_view_memory(cls: Any) -> bool:
     """Tell a class of pandas's or of ctypes's. A class is slow to say that it lacks a name."""
-    return hasattr(cls, "iloc") or hasattr(cls, "_b_base_")
+    return is_labelled_class(cls) or buffers.is_ctypes_class(cls)
 
 
 def _is_adoptable(instance: Any) -> bool:

@@ -57,7 +57,7 @@ def offer(stretch: Stretch, *iterables: Any) -> Any:
             session.spared += expected // _SPARED_PER_WORK
             return (found,) if stretch.is_last else found
     stretch.first_step = len(context.traces[-1].steps)
-    return session.work + session.spared + stretch.first_step
+    return _work_so_far(session)
 
 
 def _work_so_far(session: Session) -> int:
@@ -69,7 +69,7 @@ def count(stretch: Stretch, mark: Any) -> None:
     if type(mark) is not int or mark < 0 or events.probes or not context.traces:
         return  # The points around a singular one must all run the same code.
     steps, session = context.traces[-1].steps, current.session
-    work = session.work + session.spared + len(steps) - mark if session else 0
+    work = _work_so_far(session) - mark if session else 0
     if 0 < work < _STEP_WORK and (made := steps[stretch.first_step :]):
         work += sum([getattr(getattr(x, "ans", 0), "size", 0) for x in made]) // _ELEMENTS
     stretch.entries += 1

@@ -19,7 +19,11 @@ from tapec_runtime.tape.graph import Value, escaped, plain
 
 def has_labels(operand: Any) -> bool:
     """Tell whether this is a Series or a DataFrame, recorded or not."""
-    return hasattr(type(operand), "iloc")
+    return is_labelled_class(type(operand))
+
+
+def is_labelled_class(cls: type) -> bool:
+    return hasattr(cls, "iloc")
 
 
 def any_has_labels(operands: Iterable[Any]) -> bool:
