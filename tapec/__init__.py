@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tapec.api.directional import hvp, jvp
 from tapec.api.gradients import grad, value_and_grad
 from tapec.api.jacobians import hessian, jacobian
+from tapec.api.programs import jit, vmap
 from tapec.api.pullbacks import vjp
 from tapec.frontend.markers import checkpoint
 from tapec.system import stored_names
@@ -99,6 +100,7 @@ __all__ = [
     "hvp",
     "implicit",
     "jacobian",
+    "jit",
     "jvp",
     "least_squares",
     "minimize",
@@ -108,6 +110,7 @@ __all__ = [
     "tf",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 

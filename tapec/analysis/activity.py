@@ -26,11 +26,11 @@ from tapec.ir.nodes import (
     Operand,
     Outline,
     Pack,
-    PushForward,
     Statement,
     Store,
     Var,
     Watch,
+    inner_values,
     variables_in,
 )
 from tapec.ir.program import Program
@@ -59,7 +59,7 @@ class Activity:
         for statement in aliases.def_use.statements:
             self._connect(statement)
         outputs = program.function.body.yields[: program.outputs]
-        outputs += [x.args[0] for x in aliases.def_use.statements if isinstance(x, PushForward)]
+        outputs += inner_values(aliases.def_use.statements)
         self._varied = reached(self._nodes(*program.watched, *program.holders), self._feeds)
         self._useful = reached(self._nodes(*outputs), self._fed_by)
 
@@ -106,10 +106,10 @@ class Activity:
             else:
                 self._edge(_sources(statement), *statement.results)
 
-    def obstacles(self) -> list[Obstacle]:
+    def obstacles(self, statements: Iterable[Statement] | None = None) -> list[Obstacle]:
         """Return, in program order, all that stands in the way of a right derivative."""
         found, ends = [], list[type]()
-        for statement in self._aliases.def_use.statements:
+        for statement in self._aliases.def_use.statements if statements is None else statements:
             if isinstance(statement, Watch):
                 ends.append(statement.end)
             elif isinstance(statement, InnerEnd):

@@ -42,8 +42,8 @@ def may_consume(statement: Statement) -> bool:
 
 def is_outward(statement: Statement) -> bool:
     """Tell whether a statement prints, draws, changes an outside object or runs unknown code."""
-    if isinstance(statement, Watch):  # The code of an inner gradient is not known yet.
-        return statement.end is Differentiate
+    if isinstance(statement, Watch):  # The code of an inner derivative is not known yet.
+        return issubclass(statement.end, Differentiate)
     if not isinstance(statement, Call) or statement.effect in (Effect.PURE, Effect.MUTATES):
         return False
     if statement.effect is Effect.OPAQUE or may_consume(statement):
@@ -57,11 +57,12 @@ def is_outward(statement: Statement) -> bool:
     )
 
 
-def can_run_twice(program: Program) -> bool:
+def can_run_twice(program: Program, but_for_derivatives: bool = False) -> bool:
     aliases = Aliases(program, DefUse(program.function))
     if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
         return False
-    return not any(map(is_outward, aliases.def_use.statements))
+    outward = filter(is_outward, aliases.def_use.statements)
+    return all(but_for_derivatives and isinstance(each, Watch) for each in outward)
 
 
 def _only_checks(function: Any) -> bool:

@@ -71,7 +71,7 @@ def keep_exact(statements: Sequence[Statement], differentiated: Sequence[Operand
         if isinstance(statement, Call | Store | InnerEnd):
             for made in [statement.target] if isinstance(statement, Store) else statement.results:
                 sources[made] += variables_in(*operands_of(statement))
-    for value in doubtful - reached(differentiated, sources):
+    for value in doubtful - reached(variables_in(*differentiated), sources):
         if isinstance(value, Var) and isinstance(value.type, types.Num):
             value.type = types.Num(None, value.type.ndim, value.type.form, real=True)
 

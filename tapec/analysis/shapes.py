@@ -5,6 +5,7 @@ A length is a set of symbols, and means what they broadcast to. The empty set is
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
@@ -89,6 +90,14 @@ class Shapes:
         """Note that a value has the shape of another, as a cotangent has that of its primal."""
         if isinstance(value, Var) and value not in self._inputs:
             self._shapes[value] = self.of(like)
+
+    def size_of(self, value: Operand) -> float:
+        """Return how many elements a value has, or infinity if that is not a constant."""
+        shape = self.of(value)
+        if not isinstance(shape, tuple):
+            return math.inf
+        keys = (symbol.key for length in shape for symbol in length)
+        return math.prod(key if type(key) is int else math.inf for key in keys)
 
     def fills(self, value: Operand, result: Operand) -> bool:
         """Tell whether a value that broadcasts to a result's shape certainly has that shape."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from tapec.ir.nodes import (
     Raise,
     Var,
     functions_of,
+    inner_values,
     variables_in,
     walk,
 )
@@ -63,6 +64,11 @@ class Suspect(NamedTuple):
     lags: bool = False
     #: For a tie of an ordering: marks the tied elements, given the sides.
     test: Callable[[Any, Any], Any] = is_tied
+
+
+def is_suspect(has_nan: bool) -> NoReturn:
+    """Asks whether the inner derivative that has just ended met an event, or holds a NaN."""
+    raise AssertionError("a marker never runs")
 
 
 def singular_calls(program: Program) -> Iterator[tuple[Call, Rule]]:
@@ -133,7 +139,7 @@ class Suspects:
         self._activity = Activity(program, aliases)
         self._dependences = Dependences(aliases)
         self._searches = Searches(def_use, self._activity, self._dependences)
-        results = program.function.body.yields[: program.outputs]
+        results = program.function.body.yields[: program.outputs] + inner_values(def_use.statements)
         self._relevant = self._dependences.behind([*results, *_tests_that_give_way(program)])
 
     def __iter__(self) -> Iterator[Suspect]:

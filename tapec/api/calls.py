@@ -35,7 +35,9 @@ class Call(NamedTuple):
 def chain_of(derivative: Derivative) -> list[Derivative]:
     """Return a derivative, and those that it is a derivative of."""
     chain = [derivative]
-    while isinstance(inner := chain[-1].primal, Derivative) and not isinstance(inner, Directional):
+    while isinstance(inner := chain[-1].primal, Derivative) and inner._differentiates:
+        if isinstance(inner, Directional):
+            break
         chain.append(inner)
     return chain
 

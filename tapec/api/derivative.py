@@ -74,8 +74,12 @@ class Derivative:
     _layers: tuple[str, ...]
     #: A transform of it can be compiled as those layers and one more.
     _is_transparent = False
+    #: `jit` and `vmap` do not, and their `wrt` is empty.
+    _differentiates = True
+    #: The effort that a first call may spend on compiling, under "auto".
+    _first_allowance: float = FIRST_ALLOWANCE
 
-    def __init__(self, primal: Any, wrt: Wrt, has_aux: bool, backend: str) -> None:
+    def __init__(self, primal: Any, wrt: Wrt, has_aux: bool, backend: str, *options: Any) -> None:
         if not callable(primal):
             raise ArgumentError(f"{self._name} takes a function, not {primal!r:.60}.")
         if backend not in BACKENDS:
@@ -83,11 +87,10 @@ class Derivative:
         functools.update_wrapper(self, primal, updated=())
         #: The function that is differentiated.
         self.primal = primal
-        self._wrt, self._has_aux, self._backend = (
-            arguments.checked_wrt(primal, wrt),
-            bool(has_aux),
-            backend,
-        )
+        self._wrt = arguments.checked_wrt(primal, wrt) if self._differentiates else ()
+        self._has_aux, self._backend, self._options = bool(has_aux), backend, options
+        #: The keywords that would make it again, which the guard of a compiled caller reads.
+        self._settings = tuple(self._keywords().items())
         #: It chooses its own way to make each call. A replay is one more way to choose from.
         self._is_auto = backend in ("auto", "replay")
         self._replays: Replays | None = None
@@ -105,9 +108,12 @@ class Derivative:
         self._work, self._has_warned = 0, False
         source.remember(primal)
 
+    def _keywords(self) -> dict[str, Any]:
+        return {"wrt": self._wrt, "has_aux": self._has_aux, "backend": self._backend}
+
     def _own_layers(self, slots: Sequence[Slot]) -> tuple[Layer, ...]:
         several = isinstance(self._wrt, tuple)
-        return tuple(Layer(name, tuple(slots), several) for name in self._layers)
+        return tuple(Layer(name, tuple(slots), several, self._options) for name in self._layers)
 
     @property
     def _takes_tangent(self) -> bool:
@@ -116,7 +122,7 @@ class Derivative:
     def _of(self, function: Any, slots: Sequence[Slot], backend: str) -> Derivative:
         """Return the same transform of a function that has this one's arguments at `slots`."""
         wrt = tuple(slots) if isinstance(self._wrt, tuple) else slots[0]
-        return type(self)(function, wrt, self._has_aux, backend)
+        return type(self)(function, wrt, self._has_aux, backend, *self._options)
 
     def _wrap(self) -> Wrap | None:
         """Return what gives a compiled pullback its public form, if this transform has one."""
@@ -323,7 +329,7 @@ class Derivative:
             found.give_up(error)
         if found.error or found.record.prefers_tape:
             self._entry = _miss
-            if found.error and not found.record.work:
+            if found.error and not found.record.work and self._differentiates:
                 _blame(self.primal, found.error)
             return self._counted(found, None, args, kwargs, slots)
         self._entry = entry = self._entry_of(found, args, kwargs, slots)
@@ -354,7 +360,7 @@ class Derivative:
 
     def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
         """Return the specialisations that may serve this derivative, newest first."""
-        options = (self._wrt, tuple(slots), self._has_aux, self._backend)
+        options = (self._wrt, tuple(slots), self._has_aux, self._backend, self._options)
         key = (type(self), _definition_of(self.primal), *options)
         with compiling:
             kept = _specialisations[key] = _specialisations.pop(key, [])
@@ -377,7 +383,7 @@ class Derivative:
             if known := self._known(args, kwargs, slots):
                 return known
             with collector.paused():
-                allowance = FIRST_ALLOWANCE if self._is_auto else math.inf
+                allowance = self._first_allowance if self._is_auto else math.inf
                 made = self._new_specialisation(args, kwargs, slots, allowance=allowance)
             self._compilations += 1
             kept = self._kept(slots)
@@ -462,9 +468,8 @@ class Derivative:
         first = next(iter(inspect.signature(self.primal).parameters), None)
         if first in (self._wrt if isinstance(self._wrt, tuple) else (self._wrt,)):
             return types.MethodType(self, instance)
-        return type(self)(
-            self.primal.__get__(instance, owner), self._wrt, self._has_aux, self._backend
-        )
+        bound = self.primal.__get__(instance, owner)
+        return type(self)(bound, self._wrt, self._has_aux, self._backend, *self._options)
 
     def __repr__(self) -> str:
         return f"<{self._name} of {getattr(self.primal, '__qualname__', self.primal)}>"

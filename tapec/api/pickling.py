@@ -1,6 +1,6 @@
 """Pickles a derivative as its primal and its options. It is compiled again where it is loaded.
 
-Stored pickles name `restore` and `restore_by_name`, so their signatures never change.
+Stored pickles name `restore` and `restore_by_name`, so what they take never changes.
 """
 
 from __future__ import annotations
@@ -9,19 +9,26 @@ import sys
 from typing import Any
 
 from tapec.api.derivative import Derivative
-from tapec.api.directional import hvp, jvp
-from tapec.api.gradients import grad, value_and_grad
-from tapec.api.jacobians import hessian, jacobian
-from tapec.api.pullbacks import vjp
+from tapec.api.directional import HessianVectorProduct, JacobianVectorProduct
+from tapec.api.gradients import Gradient, ValueAndGradient
+from tapec.api.jacobians import Hessian, Jacobian
+from tapec.api.programs import Jitted, Mapped
+from tapec.api.pullbacks import VectorJacobianProduct
 from tapec.artifacts.addresses import resolved
 from tapec.frontend.pickled_source import Sources
 
-_TRANSFORMS = {f.__name__: f for f in (grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian)}
+_KINDS: tuple[type[Derivative], ...] = (
+    *(Gradient, ValueAndGradient, VectorJacobianProduct, JacobianVectorProduct),
+    *(HessianVectorProduct, Jacobian, Hessian, Jitted, Mapped),
+)
+_TRANSFORMS = {kind._name: kind for kind in _KINDS}
 
 
 def reduce_derivative(derivative: Derivative) -> tuple[Any, ...]:
     primal = derivative.primal
+    options: tuple[Any, ...]
     options = (derivative._name, derivative._wrt, derivative._has_aux, derivative._backend)
+    options += derivative._options
     module, name = getattr(primal, "__module__", None), getattr(primal, "__qualname__", "")
     # A decorator has taken the primal's name, so pickle cannot find it there.
     by_name = _is_behind_its_name(primal, module, name) and not (
@@ -32,10 +39,9 @@ def reduce_derivative(derivative: Derivative) -> tuple[Any, ...]:
     return restore, (Sources(primal), primal, *options)
 
 
-def restore(
-    sources: None, primal: Any, transform: str, wrt: Any, has_aux: bool, backend: str
-) -> Any:
-    return _TRANSFORMS[transform](primal, wrt, has_aux=has_aux, backend=backend)
+def restore(sources: None, primal: Any, transform: str, *options: Any) -> Any:
+    """The options are `wrt`, `has_aux` and `backend`, and then any of the transform's own."""
+    return _TRANSFORMS[transform](primal, *options)
 
 
 def restore_by_name(module: str, name: str, *options: Any) -> Any:

@@ -22,10 +22,7 @@ def warn_of_tape(primal: Any, error: Exception | None, paths: Sequence[Path]) ->
     """`error` is the compiler's refusal, or an exception that the function has caught."""
     opening = "This derivative runs on the tape, which is slow."
     if error is not None and not isinstance(error, CompileError):
-        cause = f"Compiled code cannot catch the {type(error).__name__} that is raised here."
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = Location(frame.filename, frame.lineno or 0, frame.name, "")
-        _warn(primal, CompileError(cause, "", place), opening, "Test for that case with `if`.")
+        _warn_of_handler(primal, error, opening)
         return
     # A loop that was refused is where the time goes, whatever stopped the whole function first.
     refusal = next((path.error for path in paths if path.error and path.lines), error)
@@ -35,6 +32,21 @@ def warn_of_tape(primal: Any, error: Exception | None, paths: Sequence[Path]) ->
         _warn(
             primal, refusal if is_own or not error else error, opening, f"{cure}\n{_REPLAY}".strip()
         )
+
+
+def warn_of_python(primal: Any, error: Exception) -> None:
+    opening = "This function is not compiled, and runs as plain Python."
+    if not isinstance(error, CompileError):
+        _warn_of_handler(primal, error, opening)
+    elif error.location:
+        _warn(primal, error, opening, _MOVE)
+
+
+def _warn_of_handler(primal: Any, error: Exception, opening: str) -> None:
+    cause = f"Compiled code cannot catch the {type(error).__name__} that is raised here."
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = Location(frame.filename, frame.lineno or 0, frame.name, "")
+    _warn(primal, CompileError(cause, "", place), opening, "Test for that case with `if`.")
 
 
 def warn_of_replay(primal: Any, error: CompileError | None) -> None:

@@ -1,7 +1,7 @@
 """Replaces the `Watch` and the `InnerEnd` around each inner function by ordinary code.
 
-The outer transform follows the code of a gradient, so that must need no stack. A few scalars go by
-forward mode, which never does. Arrays go by reverse mode, if that saves nothing from a loop.
+The innermost goes first, so each transform meets only ordinary code, and no level can be confused
+with another. What an inner gradient saves is on stacks, which both modes can follow in their turn.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.autodiff import finishing, forward, reverse, singular_checks
+from tapec.autodiff.batching.bases import Basis
 from tapec.autodiff.builder import DerivativeBuilder, derived
+from tapec.autodiff.forward.tangents import tangent_type
+from tapec.autodiff.writing import Writer
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import (
@@ -27,25 +30,32 @@ from tapec.ir.nodes import (
     Function,
     InnerEnd,
     Invoke,
+    Loop,
     Operand,
     Outline,
+    Pack,
     Probe,
     Push,
     PushForward,
     Statement,
+    TakeJacobian,
     Var,
     Watch,
+    inner_depths,
     replace_in,
     results_of,
     used_in,
     variables_in,
     walk,
 )
-from tapec.ir.program import Program, enclosed
+from tapec.ir.program import Input, Program, enclosed
 from tapec.passes import lifting, simplify
 from tapec_runtime import kernels
 
+#: A gradient in so few scalars goes by forward mode, whose code is cheaper to differentiate again.
 _MOST_SCALARS = 8
+#: A Jacobian that is known to have so few rows goes by reverse mode.
+_FEW_ROWS = 16
 
 
 def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> None:
@@ -65,15 +75,12 @@ def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> No
     if has_changed:
         lifting.close_callees(program.function)
         simplify.simplify(program)
-        _checked(program)
+        _check(program)
 
 
-def _checked(program: Program) -> tuple[Aliases, Activity]:
-    aliases = Aliases(program, DefUse(program.function))
-    activity = Activity(program, aliases)
-    for obstacle in activity.obstacles():
+def _check(program: Program) -> None:
+    for obstacle in Activity(program, Aliases(program, DefUse(program.function))).obstacles():
         raise obstacle.error
-    return aliases, activity
 
 
 def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: InnerEnd) -> None:
@@ -81,7 +88,11 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
     statements = blocks[-1].statements
     if not isinstance(start, Watch) or start not in statements:
         b.refuse("The compiler cannot follow an inner derivative that ends on another path.")
-    body = Block(statements[statements.index(start) + 1 : statements.index(end)], [end.args[0]])
+    values = list(end.args[0].items) if isinstance(end.args[0], Pack) else [end.args[0]]
+    body = Block(statements[statements.index(start) + 1 : statements.index(end)], [*values])
+    if isinstance(end, Differentiate):
+        _require_known_writes(b, Aliases(program, def_use), enclosed(body, start.results))
+    is_last = not program.watched and inner_depths(program.function)[end] == 1
     limit = def_use.points[end].position
     kept = [
         variable
@@ -100,14 +111,17 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
         seeds = dict(zip(start.results, end.args[1 + len(start.results) :], strict=True))
         if isinstance(end, Probe):
             seeds |= _arbitrary_seeds(b, program, def_use, enclosed(body, start.results))
-        found = [_tangent(b, body, seeds)]
+        found = _tangents(b, body, seeds, len(values))
         for statement in walk(body) if isinstance(end, Probe) else ():
             statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
+    elif isinstance(end, TakeJacobian):
+        found = _jacobian(b, body, start.results, len(values))
     else:
-        gradients = _gradients(b, body, start.results)
+        found = _gradients(b, body, start.results, 1 if is_last else _MOST_SCALARS)
+    if isinstance(end, Differentiate):
         b.block = body
-        found = [_owned(b, *pair) for pair in zip(gradients, end.results, strict=True)]
-    renamed = dict(zip([*kept, *end.results], [*body.yields[1:], *found], strict=True))
+        found = [_owned(b, *pair) for pair in zip(found, end.results, strict=True)]
+    renamed = dict(zip([*kept, *end.results], [*body.yields[len(values) :], *found], strict=True))
     statements[statements.index(start) : statements.index(end) + 1] = body.statements
     replace_in(blocks[0], renamed)
     replace_in(blocks[0], dict(zip(start.results, start.args, strict=True)))
@@ -168,17 +182,39 @@ def _arbitrary_seeds(
     return seeds
 
 
-def _tangent(b: DerivativeBuilder, body: Block, seeds: dict[Var, Operand]) -> Operand:
-    """Add to a block the tangent of its first yield."""
-    program = dataclasses.replace(enclosed(body, list(seeds)), outputs=1)
-    _checked(program)
-    (tangent,) = forward.add_tangents(b, program, list(seeds.values()))
-    for statement in DefUse(program.function).statements:
-        _finish(b, statement)
-    return tangent
+def _require_known_writes(b: DerivativeBuilder, outer: Aliases, inner: Program) -> None:
+    """Refuse an inner function that may change one of its inputs under another name."""
+    aliases = Aliases(inner, DefUse(inner.function))
+    arrays = [each for each in inner.inputs if types.is_mutable(each.type)]
+    groups = [outer.group(each) for each in arrays]
+    written = [each for each in arrays if aliases.is_written(each)]
+    is_unclear = any(group.foreign for group in groups)
+    if (aliases.runs_unknown_code and not set(arrays).isdisjoint(inner.watched)) or any(
+        is_unclear or groups.count(outer.group(each)) > 1 or not types.is_array(each.type)
+        for each in written
+    ):
+        b.refuse("The inner function may write to memory that it also reads by another name.")
 
 
-def _gradients(b: DerivativeBuilder, body: Block, watched: list[Var]) -> list[Operand]:
+def _inner_program(body: Block, watched: list[Var], outputs: int) -> Program:
+    program = dataclasses.replace(enclosed(body, watched), outputs=outputs)
+    _check(program)
+    return program
+
+
+def _tangents(
+    b: DerivativeBuilder, body: Block, seeds: dict[Var, Operand], count: int
+) -> list[Operand]:
+    """Add to a block the tangents of its first yields."""
+    program = _inner_program(body, list(seeds), count)
+    found = forward.add_tangents(b, program, list(seeds.values()))
+    _finish(program)
+    return found
+
+
+def _gradients(
+    b: DerivativeBuilder, body: Block, watched: list[Var], most_scalars: int
+) -> list[Operand]:
     """Add to a block the gradients of its first yield."""
     value = body.yields[0]
     if not types.is_real(value.type):
@@ -187,42 +223,71 @@ def _gradients(b: DerivativeBuilder, body: Block, watched: list[Var]) -> list[Op
         b.block = body
         b.emit(kernels.single_real, [value], types.NONE, Effect.ORDERED, is_sink=True)
         body.yields[0] = b.call(np.sum, value)
-    program = dataclasses.replace(enclosed(body, watched), outputs=1)
-    aliases, activity = _checked(program)
-    # Which outer arrays share memory is not known here, and one of them may be watched.
-    has_arrays = any(types.is_mutable(each.type) for each in watched)
-    written = [each for each in program.inputs if aliases.is_written(each)]
-    if activity.is_varied(*written) or (has_arrays and (written or aliases.runs_unknown_code)):
-        b.refuse("The inner function may write to memory that outlives it.")
-    are_real = all(
-        types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in watched
-    )
-    if are_real and len(watched) <= _MOST_SCALARS:
+    program = _inner_program(body, watched, 1)
+    if _are_real_scalars(watched) and len(watched) <= most_scalars:
         programs = (dataclasses.replace(program, watched=[each]) for each in watched)
         found = [forward.add_tangents(b, each, [Const(1.0)])[0] for each in programs]
     else:
         found = reverse.append_backward(b, program, [Const(1.0)])
-    for statement in DefUse(program.function).statements:
-        _finish(b, statement)
+    _finish(program)
     return found
 
 
-def _finish(b: DerivativeBuilder, statement: Statement) -> None:
-    if isinstance(statement, Push):
-        b.refuse("The compiler cannot nest the gradient of a loop in an array.")
-    if finishing.guards_against_nan(statement):
-        # The outer derivative's test for NaN does not look at the inner one's result.
-        statement.span = dataclasses.replace(statement.span, derived=False)
+def _are_real_scalars(values: list[Var]) -> bool:
+    return all(types.is_scalar(each.type) and types.has_dtype(each.type, "f") for each in values)
 
 
-def _owned(b: DerivativeBuilder, gradient: Operand, result: Var) -> Operand:
-    kind = result.type
-    assert isinstance(kind, types.Num)
-    if gradient.type == kind and kind.is_scalar:
-        return gradient
-    if kind.is_scalar:
-        copy = b.emit(kind.dtype.type, [gradient], kind)  # type: ignore[union-attr]
+def _jacobian(b: DerivativeBuilder, body: Block, watched: list[Var], count: int) -> list[Operand]:
+    """Add to a block the Jacobian of its first yields, with all the directions in one pass."""
+    if not all(types.has_dtype(each.type, "f") for each in watched):
+        b.refuse("The compiler cannot nest the Jacobian of complex arguments.")
+    program = _inner_program(body, watched, count)
+    writer, outputs = Writer(b, program), body.yields[:count]
+    rows = [writer.shapes.size_of(each) for each in outputs]
+    columns = [writer.shapes.size_of(each) for each in watched]
+    is_reverse = (
+        all(types.has_dtype(each.type, "f") for each in outputs)
+        and 2 * sum(rows) < sum(columns)
+        and sum(rows) <= _FEW_ROWS
+    )
+    likes: list[Operand] = outputs if is_reverse else [*watched]
+    basis = Basis(writer, [each.type for each in likes], None)
+    seeds = [Const(1.0) if basis.is_trivial else Var(tangent_type(each.type)) for each in likes]
+    program.function.parameters += variables_in(*seeds)
+    program.inputs |= dict.fromkeys(variables_in(*seeds), Input(is_argument=True))
+    if is_reverse:
+        found = reverse.append_backward(b, program, seeds, keeps_boundary=True)
+        position = len(body.statements) - len(finishing.backward_part(program.function)) - 1
+        finishing.remove_boundary(program.function)
     else:
-        copy = b.emit(np.array, [gradient, Const(kind.dtype)], kind)
+        found, position = forward.add_tangents(b, program, seeds), 0
+    found = basis.seed(body.yields[:count] if is_reverse else likes, seeds, found, position)
+    b.block = body
+    found = basis.jacobian(found, body.yields[:count], watched, is_reverse)
+    _finish(program)
+    return found
+
+
+def _finish(program: Program) -> None:
+    for statement in DefUse(program.function).statements:
+        if finishing.guards_against_nan(statement):
+            # The outer derivative's test for NaN does not look at the inner one's result.
+            statement.span = dataclasses.replace(statement.span, derived=False)
+        elif isinstance(statement, Loop) and any(
+            isinstance(each, Push) for each in walk(statement.body)
+        ):
+            statement.recomputed = False  # A second run would push again.
+
+
+def _owned(b: DerivativeBuilder, derivative: Operand, result: Var) -> Operand:
+    kind = result.type
+    if not isinstance(kind, types.Num) or kind.dtype is None:
+        b.refuse("The compiler cannot tell the dtype of the inner function's result.")
+    if derivative.type == kind and kind.is_scalar:
+        return derivative
+    if kind.is_scalar:
+        copy = b.emit(kind.dtype.type, [derivative], kind)
+    else:
+        copy = b.emit(np.array, [derivative, Const(kind.dtype)], kind)
     copy.name = result.name
     return copy

@@ -7,6 +7,9 @@ transforms carry along. Finished code then takes one of three forms:
 - `flagged` runs, and also returns whether any event happened.
 - `counting` is cut down to the events, and counts them at the points around a suspect one.
 
+Under `jit`, nothing around an inner derivative will check it. So the front end follows it with a
+question, `is_suspect`, and a branch that calls the real derivative: see `frontend.repairs`.
+
 The code that probes those points is traced anew. It notes every pole and every pass of a loop that
 might not end, prints nothing, and moves the point of each inner derivative along with its own.
 """
@@ -50,6 +53,7 @@ from tapec.ir.nodes import (
     Watch,
     blocks_of,
     functions_of,
+    inner_depths,
     is_constant,
     replace_in,
     walk,
@@ -57,6 +61,7 @@ from tapec.ir.nodes import (
 from tapec.ir.program import Program
 from tapec.passes import lifting
 from tapec.passes.dead_code import remove_dead_code
+from tapec.passes.simplify import simplify_function
 from tapec_runtime import kernels, registry
 from tapec_runtime.singular import events, moves
 from tapec_runtime.singular.events import MOST_MARGINS, NANS, OUTPUT_NAMES, PASS, QUIET, Kind, Site
@@ -104,9 +109,9 @@ def add_notes(b: DerivativeBuilder, program: Program, order: int, is_delayed: bo
     It will be differentiated `order` times. If it `is_delayed`, the backward sweep runs later than
     the call.
     """
-    statements = [each for f in functions_of(program.function) for each in walk(f.body)]
-    starts = [s for s in statements if _starts_gradient(s)]
-    order += bool(starts)
+    depths = inner_depths(program.function)
+    starts = [each for each in depths if _starts_derivative(each)]
+    is_differentiated, order = order > 0, order + max(depths.values(), default=0)
     # Without effects, the optimistic code finds a pole by the NaN that it makes.
     with_poles = singularities.has_poles(program) and (
         b.probes or is_delayed or not effects.can_run_twice(program)
@@ -114,19 +119,22 @@ def add_notes(b: DerivativeBuilder, program: Program, order: int, is_delayed: bo
     if singularities.may_have_suspects(program, order, with_poles):
         watched = [*program.watched, *(each for call in starts for each in call.results)]
         whole = dataclasses.replace(program, watched=watched)
-        _add_for(b, program, Suspects(whole, order, with_poles))
+        suspects = Suspects(whole, order, with_poles)
+        found = [each for each in suspects if is_differentiated or depths[each.call]]
+        _add_for(b, program, suspects, found)
     if starts and singularities.may_give_nan(program):
         program.function.body.statements.insert(0, _note(QUIET, Const(False), b.span))
     if b.probes:
         _prepare_probing(b, program)
 
 
-def _starts_gradient(statement: Statement) -> TypeGuard[Watch]:
-    return isinstance(statement, Watch) and statement.end is Differentiate
+def _starts_derivative(statement: Statement) -> TypeGuard[Watch]:
+    return isinstance(statement, Watch) and issubclass(statement.end, Differentiate)
 
 
-def _add_for(b: DerivativeBuilder, program: Program, suspects: Suspects) -> None:
-    found = list(suspects)
+def _add_for(
+    b: DerivativeBuilder, program: Program, suspects: Suspects, found: list[Suspect]
+) -> None:
     writer, outer = Writer(b, program) if found else None, (b.block, b.span)
     places: dict[tuple[Call, Kind], int] = {}
     for suspect in found:
@@ -209,7 +217,7 @@ def _prepare_probing(b: DerivativeBuilder, program: Program) -> None:
         for statement in list(block.statements):
             if isinstance(statement, Loop) and not statement.bounds:
                 statement.body.statements.insert(0, _note(PASS, Const(True), statement.span))
-            elif _starts_gradient(statement):
+            elif _starts_derivative(statement):
                 at, moves = block.statements.index(statement), Block()
                 statement.args = [_moved(each, moves, statement.span) for each in statement.args]
                 block.statements[at:at] = moves.statements
@@ -269,11 +277,39 @@ def flagged(entry: Function) -> Function:
         itertools.dropwhile(lambda x: _site_of(x) is not QUIET, walk(entry.body))
     )
     functions = functions_of(entry)
-    noting = {each for each in functions if sites_in(each)}
+    noting = {x for x in functions if x is entry or sites_in(x) or has_questions(x)}
     for function in (each for each in functions if each in noting):
         function.body.yields.append(_flag_through(function.body, Const(False), noting))
     remove_dead_code(entry, set())
     return entry
+
+
+def _is_question(statement: Statement) -> TypeGuard[Call]:
+    return isinstance(statement, Call) and statement.function is singularities.is_suspect
+
+
+def answered(entry: Function) -> Function:
+    """Return a copy in which each `is_suspect` tells of the events since the last one."""
+    entry = flagged(entry)
+    entry.body.yields.pop()
+    simplify_function(entry)
+    return entry
+
+
+def unquestioned(entry: Function) -> Function:
+    """Return a `flagged` copy that trusts its inner derivatives, and so makes none again."""
+    entry, answers = copy_function(entry), dict[Var, Operand]()
+    for block in _blocks(entry):
+        for at, question in enumerate(block.statements):
+            if _is_question(question):
+                answers[question.results[0]] = Const(False)
+                block.statements[at] = _note(NANS, question.args[0], question.span)
+    simplify_function(entry, answers)
+    return flagged(entry)
+
+
+def has_questions(entry: Function) -> bool:
+    return any(_is_question(x) for each in functions_of(entry) for x in walk(each.body))
 
 
 def _flag_through(block: Block, flag: Operand, noting: set[Function]) -> Operand:
@@ -284,6 +320,10 @@ def _flag_through(block: Block, flag: Operand, noting: set[Function]) -> Operand
         if site := _site_of(statement):
             if site is not PASS and site is not QUIET:
                 raised = _any(block, statement, site)
+        elif _is_question(statement):
+            statement.function, statement.effect = operator.or_, Effect.PURE
+            statement.args, flag = [flag, *statement.args], Const(False)
+            block.statements.append(statement)
         else:
             block.statements.append(statement)
         if isinstance(statement, Invoke) and statement.callee in noting:
@@ -306,7 +346,10 @@ def _flag_through(block: Block, flag: Operand, noting: set[Function]) -> Operand
 
 def _has_notes(region: Statement, noting: set[Function]) -> bool:
     inner = walk(Block([region]))
-    return any(_site_of(x) or (isinstance(x, Invoke) and x.callee in noting) for x in inner)
+    return any(
+        _site_of(x) or _is_question(x) or (isinstance(x, Invoke) and x.callee in noting)
+        for x in inner
+    )
 
 
 def _any(block: Block, marker: Any, site: Site) -> Operand:

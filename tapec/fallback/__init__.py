@@ -5,6 +5,7 @@ values through plain arrays and into callees, and `record` turns one such run in
 """
 
 import tapec.fallback.hooks  # noqa: F401
+from tapec.fallback.calls import callee
 from tapec.fallback.instrument import plan_of
 from tapec.fallback.recording import Recording, is_recording, record
 from tapec.fallback.run import call_on_tape
@@ -16,6 +17,7 @@ __all__ = [
     "Path",
     "Recording",
     "call_on_tape",
+    "callee",
     "is_recording",
     "plan_of",
     "record",

@@ -31,7 +31,6 @@ from tapec.frontend import (
     jitted,
     libraries,
     names,
-    nesting,
     numeric,
     objects,
     opaque,
@@ -43,6 +42,7 @@ from tapec.frontend import (
     source,
     statements,
     tables,
+    transforms,
     twins,
 )
 from tapec.frontend.externals import External
@@ -94,8 +94,8 @@ def call(
             return custom_gradient.call(t, callee, args, kwargs)
         case Var() if (form := _behind_numba(t, callee, args)) is not None:
             return call(t, form, args, kwargs)
-        case Var() if inner := nesting.opened(t, callee):
-            return call(t, inner, args, kwargs)
+        case Var() if transforms.is_made_outside(t, callee):
+            return transforms.call_made_outside(t, callee, args, kwargs)
     return opaque.call(t, callee, args, kwargs)
 
 
@@ -113,9 +113,9 @@ def _constant(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str,
         from tapec.frontend import solvers
 
         return solvers.call(t, function, args, kwargs)
-    if function is nesting.applied:
-        return nesting.call(t, args, kwargs)
-    if (result := nesting.transformed(t, function, args, kwargs)) is not None:
+    if function is transforms.applied:
+        return transforms.call_made_inside(t, args, kwargs)
+    if (result := transforms.transformed(t, function, args, kwargs)) is not None:
         return result
     if (result := randomness.call(t, function, args, kwargs)) is not None:
         return result

@@ -1,123 +1,93 @@
-"""Traces a `grad` that is called inside the function being differentiated.
+"""Traces a derivative that is called inside the function being compiled.
 
-The inner function is inlined between a `Watch` and a `Differentiate`, which
-`autodiff.nested` later replaces by the inner derivative's own code.
+The inner function is inlined between a `Watch` and a `Differentiate`, which `autodiff.nested` later
+replaces by the inner derivative's own code. A second derivative is two such pairs.
 """
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tapec.frontend import calls, containers, contents, numeric, opaque, operands, outside
+from tapec.frontend import calls, containers, numeric, prelude, traced_nests
+from tapec.frontend.traced_nests import type_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import (
-    DYNAMIC,
-    FALSE,
-    Closure,
-    Fixed,
-    Partial,
-    Ref,
-    Value,
-    constant,
-    is_tuple,
-)
+from tapec.frontend.values import Closure, Fixed, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import Const, Differentiate, Operand, Var, Watch
-from tapec_runtime import packages
-from tapec_runtime.errors import CompileError
+from tapec.ir.nodes import (
+    NONE,
+    Const,
+    Differentiate,
+    Operand,
+    Pack,
+    TakeGradient,
+    TakeJacobian,
+    TakeTangent,
+    Var,
+    Watch,
+)
 
-_NAMES = ("grad", "value_and_grad")
-
-
-def applied(
-    name: str, f: Any, wrt: Any, has_aux: bool, backend: str, /, *args: Any, **kwargs: Any
-) -> Any:
-    """Call a transform of `f`. With the first five arguments given, it stands for that one."""
-    transform = getattr(importlib.import_module("tapec"), name)
-    return transform(f, wrt, has_aux=has_aux, backend=backend)(*args, **kwargs)
-
-
-def transformed(
-    t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Value]
-) -> Value | None:
-    """Trace `grad(f, ...)` itself. Returns None for any other call."""
-    name = getattr(function, "__name__", None)
-    if name not in _NAMES or getattr(function, "__module__", "") != "tapec.api.gradients":
-        return None
-    given: dict[str, Value] = {"wrt": Const(0), "has_aux": FALSE, "backend": Const("auto")}
-    given |= dict(zip(("f", "wrt"), args, strict=False)) | kwargs
-    if len(args) > 2 or given.keys() != {"f", "wrt", "has_aux", "backend"}:
-        return None
-    options = (given[key] for key in ("f", "wrt", "has_aux", "backend"))
-    return Partial(Const(applied), (Const(name), *options))
+NAMES = ("grad", "value_and_grad", "jvp", "hvp", "jacobian", "hessian")
+#: The label in a site for each derivative that is around it.
+INNER = "inner"
+_UNKNOWN_RESULT = "The compiler cannot tell the structure of the inner function's result."
 
 
-def opened(t: Tracer, callee: Var) -> Partial | None:
-    """Return an outside `grad(f)` as `transformed` would, if an active value reaches its call."""
-    externals = t.externals
-    external = externals.variables.get(callee)
-    if not external or not t.is_active_here:
-        return None
-    example = external.example
-    if packages.package_of(type(example)) != "tapec" or getattr(example, "_name", "") not in _NAMES:
-        return None
-    options = {name: getattr(example, name) for name in ("_wrt", "_has_aux", "_backend")}
-    externals.require_settings(external, *options)
-    primal = outside.traced(t, externals.attribute(external, "primal"))
-    return Partial(Const(applied), (Const(example._name), primal, *map(constant, options.values())))
+class _Result(NamedTuple):
+    value: Value
+    aux: Value | None
 
 
-def call(t: Tracer, args: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    """Trace a call of `applied`."""
-
-    def unopened(reason: CompileError | None = None) -> Value:
-        return opaque.call(t, Const(applied), args, kwargs, reason)
-
-    if not t.is_active_here:
-        return unopened()
-    return t.either(lambda: _inlined(t, args, kwargs), unopened)
+#: Traces a function of the differentiated arguments, which it gets as `wrt` groups them.
+_Function = Callable[[Value], _Result]
 
 
-def _inlined(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]) -> Value:
-    f, args = given[1], given[5:]
-    name, wrt, has_aux, backend = (operands.static(t, given[i]) for i in (0, 2, 3, 4))
-    if wrt is DYNAMIC or has_aux is DYNAMIC or backend not in ("auto", "numpy", "native"):
-        t.refuse("The options of this inner derivative keep it from being compiled.")
+def call(
+    t: Tracer,
+    name: str,
+    f: Value,
+    wrt: Any,
+    has_aux: bool,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+) -> Value:
+    """Trace a call of the transform of `f` that has this name."""
+    kwargs = dict(kwargs)
+    direction = kwargs.pop("tangent", None) if name in ("jvp", "hvp") else NONE
+    if direction is None:
+        t.refuse("This inner derivative is given no `tangent`.")
     arguments: dict[int | str, Value] = dict([*enumerate(args), *kwargs.items()])
     several = isinstance(wrt, tuple | list)
     slots = [_slot(t, f, each, arguments) for each in (wrt if several else [wrt])]
     if len(set(slots)) != len(slots):
         t.refuse("This inner derivative names one argument twice.")
-    originals = Fixed(tuple(_as_float(t, arguments[slot]) for slot in slots))
-    leaves: list[Operand] = []
-    _mapped(t, originals, leaves.append)  # type: ignore[arg-type]
-    watched = [Var(leaf.type) for leaf in leaves]
-    t.add(Watch(list(watched), leaves, t.span, Differentiate))
-    standins = _filled(t, originals, iter(watched))
-    before = [t.heap.get(each) for each in _containers(t, standins)]
-    arguments |= zip(slots, standins.items, strict=True)
-    with t.step("inner"):
-        t.facts.active.add(t.site)  # The function may be a derivative in its turn.
-        positional = [arguments[position] for position in range(len(args))]
-        result = calls.call(t, f, positional, {key: arguments[key] for key in kwargs})
-    if before != [t.heap.get(each) for each in _containers(t, standins)]:
-        t.refuse("The inner function changes the container that it is differentiated in.")
-    pair = containers.fixed_items(t, result) if has_aux else [result]
-    if pair is None or len(pair) != 1 + bool(has_aux) or not isinstance(pair[0], Var | Const):
-        t.refuse("The compiler cannot tell the structure of the inner function's result.")
-    results = [
-        Var(types.gradient_type(each.type), each.name and f"d{each.name}") for each in watched
-    ]
-    t.add(Differentiate(results, [pair[0], *watched], t.span))
-    gradients = _filled(t, originals, iter(results))
-    found = gradients if several else gradients.items[0]
-    if name == "value_and_grad":
-        return Fixed((Fixed(tuple(pair)) if has_aux else pair[0], found))
-    return Fixed((found, pair[1])) if has_aux else found
+    given = tuple(_as_float(t, arguments[slot]) for slot in slots)
+    point = Fixed(given) if several else given[0]
+
+    def primal(moved: Value) -> _Result:
+        own = arguments | dict(zip(slots, moved.items if several else [moved], strict=True))  # type: ignore[union-attr]
+        positional = [own[position] for position in range(len(args))]
+        result = calls.call(t, f, positional, {key: own[key] for key in kwargs})
+        pair = containers.fixed_items(t, result) if has_aux else [result, None]
+        return _Result(*pair) if pair and len(pair) == 2 else t.refuse(_UNKNOWN_RESULT)  # type: ignore[arg-type]
+
+    def gradient(moved: Value) -> _Result:
+        result, found = _gradient(t, primal, moved)
+        return _Result(found, result.aux)
+
+    function = gradient if name in ("hvp", "hessian") else primal
+    if name in ("jvp", "hvp"):
+        (value, aux), found = _tangent(t, function, point, direction)
+    else:
+        (value, aux), found = (_gradient if name.endswith("grad") else _jacobian)(
+            t, function, point
+        )
+    if name in ("value_and_grad", "jvp"):
+        return Fixed((value if aux is None else Fixed((value, aux)), found))
+    return found if aux is None else Fixed((found, aux))
 
 
 def _slot(t: Tracer, f: Value, named: Any, arguments: dict[int | str, Value]) -> int | str:
@@ -127,44 +97,139 @@ def _slot(t: Tracer, f: Value, named: Any, arguments: dict[int | str, Value]) ->
     elif isinstance(f, Ref) and f.external and hasattr(f.external.example, "__code__"):
         code = f.external.example.__code__
         names = code.co_varnames[: code.co_argcount]
-    slot = names.index(named) if named in names and named not in arguments else named
-    if slot not in arguments:
+    count, slot = sum(type(each) is int for each in arguments), named
+    if type(named) is int and -count <= named < 0:
+        slot = named + count
+    elif named in names and named not in arguments:
+        slot = names.index(named)
+    elif type(named) is int and count <= named < len(names):
+        slot = names[named]
+    if type(slot) is bool or slot not in arguments:
         t.refuse(f"The compiler cannot find the argument {named!r} of this inner derivative.")
     return slot  # type: ignore[no-any-return]
 
 
-def _as_float(t: Tracer, value: Value) -> Value:
-    kind = getattr(value, "type", types.ANY)
-    if types.is_scalar(kind) and types.has_dtype(kind, "iu"):
-        return numeric.apply(t, np.float64, [value], {})
-    return value
+def _as_float(t: Tracer, argument: Value) -> Value:
+    """Convert the integers that `wrt` names, as a plain call of the derivative does."""
+    kind = type_of(argument)
+    if types.has_dtype(kind, "iu") and types.is_array(kind):
+        return numeric.apply(t, np.array, [argument, Const(np.float64)], {})
+    if types.has_dtype(kind, "iu") and types.is_scalar(kind):
+        return numeric.apply(t, float if kind == types.INT else np.float64, [argument], {})
+    items = containers.fixed_items(t, argument) if containers.is_list(argument) else None
+    if items and all(types.is_scalar(type_of(each)) for each in items):
+        return t.allocate(list, {at: _as_float(t, each) for at, each in enumerate(items)})
+    if not any(_is_moved(t, leaf) for leaf in traced_nests.leaves(t, argument)):
+        t.refuse("This inner derivative's argument holds nothing to differentiate.")
+    return argument
 
 
-def _mapped(t: Tracer, nest: Value, change: Callable[[Operand], Value]) -> Value:
-    """Return a nest of tuples, lists and dicts with each leaf, a floating-point one, changed."""
-    if isinstance(nest, Fixed) and is_tuple(nest):
-        return Fixed(tuple(_mapped(t, item, change) for item in nest.items), nest.kind)
-    if isinstance(nest, Ref) and nest.kind in (list, dict):
-        fields = contents.fields(t, nest)
-        return t.allocate(
-            nest.kind, {key: _mapped(t, part, change) for key, part in fields.items()}
-        )
-    if not isinstance(nest, Var | Const) or not types.has_dtype(nest.type, "fc"):
+def _is_moved(t: Tracer, leaf: Value) -> bool:
+    """Tell a floating-point leaf of an argument from a setting."""
+    kind = type_of(leaf)
+    if types.has_dtype(kind, "fc"):
+        return True
+    if not types.has_dtype(kind, "biu") and kind not in (types.NONE, types.Object(str)):
         t.refuse(
             "The compiler cannot tell that this inner derivative's argument is floating-point."
         )
-    return change(nest)
+    return False
 
 
-def _filled(t: Tracer, nest: Fixed, leaves: Iterator[Var]) -> Fixed:
-    filled = _mapped(t, nest, lambda _: next(leaves))
-    assert isinstance(filled, Fixed)
-    return filled
+def _like(t: Tracer, point: Value, found: Sequence[Var]) -> Value:
+    """Return a nest like the arguments, with something for each leaf that is no setting."""
+    remaining = iter(found)
+    return traced_nests.map_leaves(t, lambda x: next(remaining) if _is_moved(t, x) else NONE, point)
 
 
-def _containers(t: Tracer, nest: Value) -> Iterator[Ref]:
-    if isinstance(nest, Ref):
-        yield nest
-    parts = t.heap[nest].values() if isinstance(nest, Ref) else getattr(nest, "items", ())
-    for part in parts:
-        yield from _containers(t, part)
+def _watched(
+    t: Tracer, function: _Function, point: Value, end: type[Differentiate]
+) -> tuple[_Result, list[Var]]:
+    """Trace a function on stand-ins for its arguments. Returns its result, and those."""
+    given: list[Any] = [leaf for leaf in traced_nests.leaves(t, point) if _is_moved(t, leaf)]
+    watched = [Var(leaf.type) for leaf in given]
+    t.add(Watch(list(watched), given, t.span, end))
+    remaining = iter(watched)
+    moved = traced_nests.map_leaves(t, lambda x: next(remaining) if _is_moved(t, x) else x, point)
+    before = traced_nests.records(t, moved)
+    with t.step(INNER):
+        t.facts.active.add(t.site)  # The function may be a derivative in its turn.
+        result = function(moved)
+    if before != traced_nests.records(t, moved):
+        t.refuse("The inner function changes the container that it is differentiated in.")
+    return result, watched
+
+
+def _gradient(t: Tracer, function: _Function, point: Value) -> tuple[_Result, Value]:
+    result, watched = _watched(t, function, point, TakeGradient)
+    if not isinstance(result.value, Var | Const):
+        t.refuse(_UNKNOWN_RESULT)
+    found = [Var(types.gradient_type(x.type), x.name and f"d{x.name}") for x in watched]
+    t.add(TakeGradient(found, [result.value, *watched], t.span))
+    return result, _like(t, point, found)
+
+
+def _numbers(t: Tracer, result: Value) -> list[Operand]:
+    """Return the leaves of a result that have derivatives, or that may once they are opened up."""
+    found = [leaf for leaf in traced_nests.leaves(t, result) if not _is_blank(leaf)]
+    kinds = [type_of(leaf) for leaf in found if isinstance(leaf, Var | Const)]
+    if len(kinds) < len(found) or not all(
+        isinstance(x, types.Num) or x == types.ANY for x in kinds
+    ):
+        t.refuse(_UNKNOWN_RESULT)
+    return found  # type: ignore[return-value]
+
+
+def _is_blank(leaf: Value) -> bool:
+    return type_of(leaf) in (types.NONE, types.Object(str))
+
+
+def _tangent(
+    t: Tracer, function: _Function, point: Value, direction: Value
+) -> tuple[_Result, Value]:
+    seeds = _seeds(t, point, direction)
+    result, watched = _watched(t, function, point, TakeTangent)
+    values = _numbers(t, result.value)
+    found = [Var(_tangent_type(each.type), "derivative") for each in values]
+    t.add(TakeTangent(found, [Pack(tuple, tuple(values)), *watched, *seeds], t.span))
+    remaining = iter(found)
+    return result, traced_nests.map_leaves(
+        t, lambda leaf: NONE if _is_blank(leaf) else next(remaining), result.value
+    )
+
+
+def _tangent_type(kind: types.Type) -> types.Type:
+    dtype = np.dtype(float) if types.has_dtype(kind, "biu") else kind.dtype
+    return types.gradient_type(types.Num(dtype, kind.ndim, kind.form))
+
+
+def _seeds(t: Tracer, point: Value, direction: Value) -> list[Any]:
+    """Return the tangent of each leaf that is no setting, in its dtype and of a checked shape."""
+    parts, others = (traced_nests.children(t, each) for each in (point, direction))
+    if parts is not None:
+        others = dict.fromkeys(parts, NONE) if type_of(direction) == types.NONE else others
+        if others is not None and others.keys() == parts.keys():
+            return [seed for key, part in parts.items() for seed in _seeds(t, part, others[key])]
+    elif not _is_moved(t, point):
+        return []
+    else:
+        if others is not None:
+            direction = numeric.apply(t, np.array, [direction], {})
+        kind, given = type_of(point), type_of(direction)
+        is_apt = given.ndim == kind.ndim and (types.is_real(given) or types.has_dtype(kind, "c"))
+        if given == types.NONE or (is_apt and isinstance(given, types.Num)):
+            seed = functools.partial(calls.inline, t, Const(prelude.as_tangent))
+            return [seed([direction, point, Const(kind.dtype)], {})]
+    t.refuse("The compiler cannot tell that the tangent matches this inner derivative's argument.")
+
+
+def _jacobian(t: Tracer, function: _Function, point: Value) -> tuple[_Result, Value]:
+    result, watched = _watched(t, function, point, TakeJacobian)
+    values = _numbers(t, result.value)
+    rows = [[Var(types.block_type(y.type, x.type), "jacobian") for x in watched] for y in values]
+    blocks = [block for row in rows for block in row]
+    t.add(TakeJacobian(blocks, [Pack(tuple, tuple(values)), *watched], t.span))
+    remaining = iter(rows)
+    return result, traced_nests.map_leaves(
+        t, lambda leaf: NONE if _is_blank(leaf) else _like(t, point, next(remaining)), result.value
+    )

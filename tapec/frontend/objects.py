@@ -27,13 +27,13 @@ from tapec.frontend import (
     labelled,
     libraries,
     names,
-    nesting,
     numeric,
     opaque,
     operands,
     outside,
     prelude,
     tables,
+    transforms,
     twins,
 )
 from tapec.frontend.tracer import Restart, Tracer
@@ -147,7 +147,7 @@ def attribute(t: Tracer, holder: Value, name: str) -> Value:
             return _array_attribute(t, holder, name)
         case Fixed(items, kind) if kind in (slice, range) and name in ("start", "stop", "step"):
             return items[("start", "stop", "step").index(name)]
-        case Partial(Const(nesting.applied)):
+        case Partial(Const(transforms.applied)):
             t.refuse("The compiler cannot read an attribute of a derivative that is made here.")
         case Closure():
             t.refuse_whole(_OF_A_CLOSURE)

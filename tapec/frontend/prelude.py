@@ -10,12 +10,26 @@ import itertools
 import math
 from typing import Any
 
-from tapec_runtime.kernels import slice_ends
+import numpy as np
+
+from tapec_runtime.errors import MismatchError
+from tapec_runtime.kernels import cast, slice_ends
 from tapec_runtime.registry import nondifferentiable
 
 
 def unchanged(value: Any) -> Any:
     return value
+
+
+def as_tangent(given: Any, primal: Any, dtype: Any) -> Any:
+    if given is None:
+        return cast(np.zeros_like(primal)[()], dtype)
+    if np.shape(given) != np.shape(primal):
+        raise MismatchError(
+            f"The tangent has shape {np.shape(given)}, and the argument {np.shape(primal)}.",
+            "Give the tangent the same containers and shapes.",
+        )
+    return cast(given, dtype)
 
 
 def listed(iterable: Any = ()) -> Any:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
-from tapec.frontend import calls, containers, control, objects, operands, tracing
+from tapec.frontend import calls, containers, control, operands, traced_nests, tracing
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Trace
 from tapec.frontend.values import Fixed, Maybe, Ref, Value
 from tapec.ir import types
-from tapec.ir.nodes import NONE, Const, Operand, Var
+from tapec.ir.nodes import NONE, UNDEFINED, Const, Effect, Operand, Pack, Var
 from tapec_runtime import kernels
 from tapec_runtime.errors import ResultError
 from tapec_runtime.kernels.shadows import not_a_real_scalar
@@ -63,25 +62,38 @@ def _describe(value: Any) -> str:
 
 def result_nest(t: Tracer, value: Value) -> Nest:
     """Return the containers and leaves of a traced nest, in the order of `nests.leaves`."""
-    parts: dict[Any, Value]
-    if isinstance(value, Var) and isinstance(value.type, types.Tuple):
-        value = Fixed(tuple(containers.fixed_items(t, value) or ()), value.type.kind)
-    if isinstance(value, Ref) and dataclasses.is_dataclass(value.kind):
-        names = (each.name for each in dataclasses.fields(value.kind))
-        parts = {name: objects.attribute(t, value, name) for name in names}
-    elif isinstance(value, Ref) and containers.is_dict(value):
-        parts = containers.fixed_mapping(t, value)
-    elif isinstance(value, Ref | Fixed) and (items := containers.fixed_items(t, value)) is not None:
-        parts = dict(enumerate(items))
-    elif isinstance(value, Var | Const) and (
-        isinstance(value.type, types.Num)
-        or value.type == types.ANY
-        or not types.is_mutable(value.type)
+    if (parts := traced_nests.children(t, value)) is not None:
+        kind = traced_nests.class_of(value)
+        return Nest(kind, {key: result_nest(t, part) for key, part in parts.items()})
+    if not isinstance(value, Var | Const) or (
+        types.is_mutable(value.type)
+        and not isinstance(value.type, types.Num)
+        and value.type != types.ANY
     ):
-        return Nest(leaf=value)  # type: ignore[arg-type]
-    else:
         t.refuse(_UNKNOWN_RESULT)
-    return Nest(value.kind, {key: result_nest(t, part) for key, part in parts.items()})
+    return Nest(leaf=value)  # type: ignore[arg-type]
+
+
+def returned(t: Tracer, value: Value, made: dict[Ref, Operand] | None = None) -> Operand:
+    """Return a result as its caller gets it, in which each object is one object."""
+    made = {} if made is None else made
+    if isinstance(value, Fixed) and value.kind is tuple:
+        return Pack(tuple, tuple(returned(t, item, made) for item in value.items))
+    if not isinstance(value, Ref):
+        return operands.operand(t, value)
+    if value.external or made.get(value) is UNDEFINED:  # The latter holds itself.
+        return operands.operand(t, value, kept=True)
+    if value not in made:
+        made[value], record = UNDEFINED, t.heap[value]
+        t.heap[value] = {
+            key: returned(t, part, made) if isinstance(part, Ref | Fixed) else part
+            for key, part in record.items()
+        }
+        found = operands.operand(t, value)
+        is_list = isinstance(found, Pack)
+        made[value] = t.emit(list, [found], found.type, Effect.ORDERED) if is_list else found
+        t.heap[value] = record
+    return made[value]
 
 
 def check_result(trace: Trace) -> None:

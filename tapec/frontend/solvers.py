@@ -49,7 +49,7 @@ from tapec_runtime.rules.solving import switches
 from tapec_runtime.rules.solving.solves import Solve
 
 # The labels in a site of the code that is outlined, and of what is differentiated once more.
-_OUTLINED, _PUSHED, _INNER = "outlined", "pushed", "inner"
+_OUTLINED, _PUSHED = "outlined", "pushed"
 _CROSS_CHECKED = "cross-checked"
 # These parts of SciPy only compute, though the compiler may have no rule for a call.
 _PURE_MODULES = ("scipy.sparse", "scipy.special", "scipy.linalg", "scipy.interpolate")
@@ -107,7 +107,7 @@ def _order_at(t: Tracer, site: tuple[Any, ...]) -> int:
     """Return how many times the code at a site will be differentiated."""
     order = t.order
     for label in site:
-        order = 0 if label == _OUTLINED else order + (label in (_PUSHED, _INNER))
+        order = 0 if label == _OUTLINED else order + (label in (_PUSHED, nesting.INNER))
     return order
 
 
@@ -253,7 +253,7 @@ def _pushed(
 
 @_method
 def _gradient(t: Tracer, solve: Ref, function: Value, x: Value) -> Value:
-    return nesting.call(t, [Const("grad"), function, Const(0), FALSE, Const("auto"), x], {})
+    return nesting.call(t, "grad", function, 0, False, [x], {})
 
 
 @_method

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 import linecache
 import math
@@ -14,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import integers, powers
-from tapec.analysis.activity import Activity
+from tapec.analysis.activity import Activity, Obstacle
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.analysis.effects import can_run_twice
 from tapec.artifacts import guards, overlaps
 from tapec.artifacts.guards import ARGS, FUNCTION, KWARGS, Condition, Term, Truth
 from tapec.artifacts.outcomes import Assumptions
-from tapec.frontend import calls, contents, label_checks, outside, restarts, tables
+from tapec.frontend import calls, contents, label_checks, mapping, outside, restarts, tables
 from tapec.frontend.effort import Effort
 from tapec.frontend.externals import External
 from tapec.frontend.tracer import Facts, Restart, Tracer, Unreachable
@@ -33,10 +34,11 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
-    Differentiate,
     Effect,
     Function,
     If,
+    InnerEnd,
+    Invoke,
     Operand,
     Origin,
     Outline,
@@ -46,17 +48,18 @@ from tapec.ir.nodes import (
     Var,
     Watch,
     functions_of,
+    inner_values,
     operands_of,
-    results_of,
     walk,
 )
 from tapec.ir.program import Input, Program
 from tapec.passes import lifting, simplify, updates
 from tapec.passes.overlaps import guard_overlapping_stores
 from tapec.system.lean import dataclass
-from tapec.system.signatures import Slot, parameters_of
+from tapec.system.signatures import Slot, positional_names
 from tapec_runtime import kernels, nests
 from tapec_runtime.errors import CompileError, Location, Unforeseen, caller_location
+from tapec_runtime.mapped_axes import Axes
 
 #: Stands for the result of a function that always raises.
 NEVER_RETURNED = Const(np.nan)
@@ -79,8 +82,10 @@ class Subject:
     reads_tensors: bool = False
     #: Keywords that are the transform's own, and are not passed on.
     reserved: tuple[str, ...] = ()
-    #: How many transforms will be applied to the trace.
+    #: How many times the trace will be differentiated.
     order: int = 1
+    #: The `in_axes` and `out_axes` over which the function is mapped, if it is.
+    axes: tuple[Axes, ...] = ()
     assumptions: Assumptions = Assumptions(may_restart=False, still_tables=False, still_twins=False)
     allowance: float = math.inf
     #: The tracer of the latest attempt. Its guard says when the same outcome is to be expected.
@@ -142,7 +147,11 @@ def trace(subject: Subject, outputs: Outputs) -> Trace:
             verifier.after_pass(program.function)
         if _is_settled(t, program) and _can_restart(t, program) and _check_powers(t, program):
             integers.keep_exact(
-                _statements(program), program.function.body.yields[: program.outputs]
+                _statements(program),
+                [
+                    *program.function.body.yields[: program.outputs],
+                    *inner_values(_statements(program)),
+                ],
             )
             # Such code serves positive inputs too, and would shut out their quicker code for good.
             t.externals.guard.is_portable &= not (
@@ -234,12 +243,6 @@ def _location_of(function: Any) -> Location:
     return Location(code.co_filename, code.co_firstlineno, code.co_name, text)
 
 
-def _parameter_names(function: Any, count: int) -> list[str]:
-    parameters = parameters_of(function).values()
-    names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
-    return [*names, *(f"arg{position}" for position in range(len(names), count))][:count]
-
-
 def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
     externals = t.externals
     for premise in subject.premises:
@@ -251,7 +254,7 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
     else:
         externals.guard.require(Truth(KWARGS, False))
     kwargs = {name: v for name, v in subject.kwargs.items() if name not in subject.reserved}
-    names = _parameter_names(subject.function, len(subject.args))
+    names = positional_names(subject.function, len(subject.args))
     sources: list[tuple[Slot, Term, Any, str]] = [
         *((i, ARGS, value, names[i]) for i, value in enumerate(subject.args)),
         *((name, KWARGS, value, name) for name, value in kwargs.items()),
@@ -273,8 +276,9 @@ def _trace_once(t: Tracer, subject: Subject, outputs: Outputs) -> Trace:
     function = outside.traced(t, externals.read(subject.term, subject.function, "function"))
 
     args = [values[position] for position in range(len(subject.args))]
+    call = functools.partial(mapping.call, axes=subject.axes) if subject.axes else calls.call
     try:
-        result = calls.call(t, function, args, {name: values[name] for name in kwargs})
+        result = call(t, function, args, {name: values[name] for name in kwargs})
         with calls.as_caller(t):
             differentiated, passed = outputs(t, result)
             if not subject.reads_tensors:
@@ -344,10 +348,9 @@ def _is_settled(t: Tracer, program: Program) -> bool:
     if program.overlaps:
         aliases = Aliases(program, def_use)
     starts = [x for x in def_use.statements if isinstance(x, Watch) and x.end is not Outline]
-    ends = [each for each in def_use.statements if isinstance(each, Differentiate)]
-    inner = [x for each in (starts, ends) for mark in each for x in results_of(mark)]
+    inner = [value for start in starts for value in start.results]
     activity = Activity(dataclasses.replace(program, watched=program.watched + inner), aliases)
-    obstacles = activity.obstacles()
+    obstacles = activity.obstacles() if t.order else _inner_obstacles(program, aliases)
     written = (
         call
         for call in aliases.unexpanded
@@ -363,6 +366,25 @@ def _is_settled(t: Tracer, program: Program) -> bool:
         raise obstacles[0].error
     guard_overlapping_stores(program, aliases, activity)
     return True
+
+
+def _inner_obstacles(program: Program, aliases: Aliases) -> list[Obstacle]:
+    """Return the obstacles inside the inner functions. Their derivatives may go anywhere."""
+    def_use, found, depth = aliases.def_use, [], 0
+    in_callees = [x for x in def_use.statements if def_use.is_in_callee(def_use.points[x])]
+    scope: list[Statement] = []
+    for statement in def_use.statements:
+        depth += isinstance(statement, Watch)
+        scope += [statement] * bool(depth)
+        depth -= isinstance(statement, InnerEnd)
+        if scope and not depth:
+            starts = (x for x in scope if isinstance(x, Watch) and x.end is not Outline)
+            watched = [value for start in starts for value in start.results]
+            calls_out = any(isinstance(each, Invoke) for each in scope)
+            activity = Activity(dataclasses.replace(program, watched=watched), aliases)
+            found += activity.obstacles([*scope, *in_callees * calls_out])
+            scope = []
+    return found
 
 
 def _reads_varied(made: list[Statement], def_use: DefUse, activity: Activity) -> bool:

@@ -9,7 +9,7 @@ means exactly what Python and NumPy make of it, views and exceptions included.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field
 from typing import Any
 
@@ -232,7 +232,10 @@ class Watch:
 
 @dataclass(eq=False)
 class InnerEnd:
-    """Ends an inner function. The `args` are its value, and then the results of its `Watch`."""
+    """Ends an inner function. The `args` are its value, and then the results of its `Watch`.
+
+    A value that has several leaves is a `Pack` of them.
+    """
 
     results: list[Var]
     args: list[Operand]
@@ -240,11 +243,23 @@ class InnerEnd:
 
 
 class Differentiate(InnerEnd):
-    """Gives the gradients of the inner function."""
+    """Gives a derivative that the user's code asks for, in memory of its own."""
+
+
+class TakeGradient(Differentiate):
+    """Gives a gradient for each watched value."""
+
+
+class TakeJacobian(Differentiate):
+    """Gives a block for each leaf of the value and, within that, for each watched value."""
 
 
 class PushForward(InnerEnd):
-    """Gives the tangent of its value. The `args` go on with a tangent for each watched value."""
+    """Gives a tangent for each leaf. The `args` go on with one for each watched value."""
+
+
+class TakeTangent(Differentiate, PushForward):
+    """The user's own `jvp`."""
 
 
 class Probe(PushForward):
@@ -344,6 +359,26 @@ def walk(block: Block) -> Iterator[Statement]:
                 break
         else:
             pending.pop()
+
+
+def inner_values(statements: Iterable[Statement]) -> list[Operand]:
+    """Return the value of each inner function that is differentiated."""
+    return [x.args[0] for x in statements if isinstance(x, Differentiate | PushForward)]
+
+
+def inner_depths(entry: Function) -> dict[Statement, int]:
+    """Return how many of the user's inner derivatives are around each statement."""
+    depths: dict[Statement, int] = {}
+    starts = {entry: 0}
+    for function in functions_of(entry):
+        depth = starts[function]
+        for statement in walk(function.body):
+            depth += isinstance(statement, Watch) and issubclass(statement.end, Differentiate)
+            depths[statement] = depth
+            depth -= isinstance(statement, Differentiate)
+            if isinstance(statement, Invoke):
+                starts[statement.callee] = max(depth, starts.get(statement.callee, 0))
+    return depths
 
 
 def functions_of(entry: Function) -> list[Function]:

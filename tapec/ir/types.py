@@ -293,3 +293,13 @@ def gradient_type(kind: Type) -> Type:
     """Return the type in which a gradient is handed over. A scalar's is NumPy's."""
     assert isinstance(kind, Num)
     return Num(kind.dtype, 0, Form.NUMPY) if kind.is_scalar else kind
+
+
+def block_type(output: Type, argument: Type) -> Num:
+    """Return the type of the Jacobian of one number or array in another."""
+    dtypes = [each.dtype for each in (output, argument) if not has_dtype(each, "biu")]
+    dtype = None if any(each is None for each in dtypes) else np.result_type(*dtypes)
+    if output.ndim is None or argument.ndim is None:
+        return Num(dtype)
+    ndim = output.ndim + argument.ndim
+    return Num(dtype, ndim, Form.ARRAY if ndim else Form.NUMPY)

@@ -13,7 +13,6 @@ from tapec.ir.nodes import (
     Block,
     Call,
     Const,
-    Differentiate,
     Effect,
     Function,
     If,
@@ -26,6 +25,7 @@ from tapec.ir.nodes import (
     Raise,
     Span,
     Statement,
+    TakeGradient,
     Var,
     Watch,
     functions_of,
@@ -149,7 +149,7 @@ class _Verifier:
                 self.same_count(results, callee.body.yields, "results", "returned values")
             case Watch(results, args):
                 self.same_count(results, args, "results", "watched values")
-            case Differentiate(results, args):
+            case TakeGradient(results, args):
                 self.same_count(results, args[1:], "gradients", "watched values")
         self.define(results_of(statement))
 

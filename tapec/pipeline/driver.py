@@ -34,6 +34,7 @@ STAGES: tuple[Stage, ...] = (
     stages.note_singular_points,
     stages.expand_inner_derivatives,
     stages.differentiate,
+    stages.repair_inner_derivatives,
     stages.add_optimistic_form,
     stages.silence_absorbed_values,
     stages.own_gradients,

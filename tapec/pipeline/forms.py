@@ -34,7 +34,7 @@ def artifact_of(outcome: Outcome, probes: bool) -> Artifact:
             bulk=len(statements) * is_bulky,
             has_untyped_loop=untyped_loops.first(compiled.primal) is not None,
             has_optimistic_form=bool(compiled.optimistic),
-            has_unnoted_poles=bool(compiled.optimistic)
+            has_unnoted_poles=bool(compiled.optimistic and compiled.primal.watched)
             and singularities.has_poles(compiled.primal),
             seeded=compiled.seeded,
             stacks=_stacks_of(compiled.backward) if compiled.backward else None,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from tapec.analysis.effects import can_run_twice
 from tapec.artifacts import guards
 from tapec.artifacts.guards import Term, Truth
 from tapec.autodiff import finishing
-from tapec.autodiff.batching import add_direction_axis
 from tapec.autodiff.batching.bases import Basis
 from tapec.autodiff.forward.tangents import tangent_type
 from tapec.autodiff.writing import Writer
@@ -38,7 +37,6 @@ from tapec.ir.nodes import (
     Statement,
     Var,
     functions_of,
-    replace_in,
     walk,
 )
 from tapec.pipeline import gradients, tangents
@@ -161,16 +159,7 @@ def inner(job: Job, layer: Layer, plan: SweepPlan = SweepPlan()) -> None:  # noq
         job.b.refuse("The compiler cannot nest the Jacobian of complex arguments.")
     basis, rows = (_backwards if plan.is_reverse else _forwards)(job, writer, plan)
     outputs = list(itertools.compress(job.leaves, is_number))
-    if plan.is_reverse:
-        by_input = [basis.blocks(each, outputs, first=True) for each in rows]
-        blocks = [list(each) for each in zip(*by_input, strict=True)]
-    else:
-        blocks = [basis.blocks(each, watched, first=False) for each in rows]
-    leaves = [
-        _in_common_dtype(writer, block, output, argument)
-        for output, row in zip(outputs, blocks, strict=True)
-        for argument, block in zip(watched, row, strict=True)
-    ]
+    leaves = basis.jacobian(rows, outputs, watched, plan.is_reverse)
     arguments = job.arguments(layer)
     parts = iter([arguments if each else Nest() for each in is_number])
     job.advance(layer, _grafted(job.result, parts), leaves)
@@ -183,21 +172,13 @@ def _grafted(nest: Nest, parts: Iterator[Nest]) -> Nest:
     return Nest(nest.kind, {key: _grafted(part, parts) for key, part in nest.parts.items()})
 
 
-def _in_common_dtype(writer: Writer, block: Operand, output: Operand, argument: Var) -> Operand:
-    kinds = [each.type for each in (output, argument) if not types.has_dtype(each.type, "biu")]
-    dtypes = [getattr(kind, "dtype", None) for kind in kinds]
-    if any(dtype is None for dtype in dtypes):
-        return block
-    return writer.converted(block, Var(types.Num(np.result_type(*dtypes))))
-
-
 def _forwards(job: Job, writer: Writer, plan: SweepPlan) -> tuple[Basis, list[Operand]]:
     watched, body = job.program.watched, job.function.body
     basis = Basis(writer, [each.type for each in watched], plan.width)
     seeds = [Const(1.0)] if basis.is_trivial else [tangents.new_seed(job, each) for each in watched]
     found = [each for each in tangents.push_forward(job, seeds) if isinstance(each.type, types.Num)]
     opening = _take_opening(job)
-    found = _seeded(job, basis, watched, seeds, found, 0)
+    found = basis.seed(watched, seeds, found, 0)
     if basis.repeats:
         found = _repeated(job, basis, found, job.passed)
     body.statements[:0] = opening
@@ -215,7 +196,7 @@ def _backwards(job: Job, writer: Writer, plan: SweepPlan) -> tuple[Basis, list[O
     opening = _take_opening(job)
     boundary = len(body.statements) - len(finishing.backward_part(job.function)) - 1
     finishing.remove_boundary(job.function)
-    found = _seeded(job, basis, _numbers(job), seeds, found, boundary)
+    found = basis.seed(_numbers(job), seeds, found, boundary)
     if basis.repeats:
         found = _repeated(job, basis, found, body.yields)
     body.statements[:0] = opening
@@ -224,38 +205,6 @@ def _backwards(job: Job, writer: Writer, plan: SweepPlan) -> tuple[Basis, list[O
 
 def _numbers(job: Job) -> list[Operand]:
     return [leaf for leaf in job.leaves if isinstance(leaf.type, types.Num)]
-
-
-def _seeded(
-    job: Job,
-    basis: Basis,
-    likes: Sequence[Operand],
-    seeds: Sequence[Operand],
-    found: list[Operand],
-    position: int,
-) -> list[Operand]:
-    """Define the seeds, which were parameters, ahead of the statement at a position."""
-    if basis.is_trivial:
-        return found
-    function, body = job.function, job.function.body
-    with job.b.inside(definitions := Block()):
-        pairs = zip(seeds, basis.directions(likes), strict=True)
-        directions = {seed: direction for seed, direction in pairs if isinstance(seed, Var)}
-    for seed, direction in directions.items():
-        direction.name = seed.name
-        job.program.inputs.pop(seed, None)
-    count = len(body.yields)
-    body.yields = [*body.yields, *found]
-    body.statements[position:position] = definitions.statements
-    if basis.width == 1:
-        replace_in(body, directions)
-    else:
-        add_direction_axis(
-            job.b, job.program, directions, basis.lanes, range(count, len(body.yields))
-        )
-    function.parameters = [each for each in function.parameters if each not in directions]
-    found, body.yields = body.yields[count:], body.yields[:count]
-    return found
 
 
 def _repeated(job: Job, basis: Basis, found: list[Operand], wanted: list[Operand]) -> list[Operand]:

@@ -39,6 +39,7 @@ class Job:
         last = request.layers[-1].name
         #: It is for the tape: a step, or the derivative of one along a direction.
         self.is_step = last.startswith("step")
+        self.differentiates = last not in ("jit", "vmap")
         self.subject = Subject(
             request.function,
             request.args,
@@ -48,7 +49,8 @@ class Job:
             request.premises,
             reads_tensors=self.is_step,
             reserved=(TANGENT,) if last in ("jvp", "hvp") else (),
-            order=len(request.layers),
+            order=len(request.layers) * self.differentiates,
+            axes=request.layers[-1].options if last == "vmap" else (),
             assumptions=request.assumptions,
             allowance=request.allowance,
         )

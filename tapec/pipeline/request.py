@@ -23,11 +23,13 @@ class Layer(NamedTuple):
     """One transform of those that are compiled together."""
 
     #: `grad`, `value_and_grad`, `vjp`, `jvp`, `hvp` (of a `grad`), `jacobian`, or for the tape
-    #: `step`, and `step_jvp` of the function or of its `step_grad`.
+    #: `step`, and `step_jvp` of the function or of its `step_grad`. `jit` and `vmap` stand alone.
     name: str
     slots: tuple[Slot, ...]
     #: `wrt` was a tuple, so the derivative is one too.
     several: bool = False
+    #: For `vmap`, its axes.
+    options: tuple[Any, ...] = ()
 
 
 class Request(NamedTuple):

@@ -29,6 +29,8 @@ def trace(job: Job) -> None:
     def outputs(t: Tracer, result: Value) -> tuple[list[Operand], list[Operand]]:
         if job.is_step:
             return steps.outputs(job, t, result)
+        if not job.differentiates:
+            return [], [results.returned(t, result)]
         value, aux = results.split_aux(t, result, job.request.has_aux)
         if is_scalar:
             return [results.scalar_result(t, value)], aux
@@ -54,9 +56,7 @@ def trace(job: Job) -> None:
 def note_singular_points(job: Job) -> None:
     statements = (each for f in functions_of(job.function) for each in walk(f.body))
     job.is_nested = any(isinstance(each, Differentiate) for each in statements)
-    singular_checks.add_notes(
-        job.b, job.program, len(job.request.layers), job.is_delayed or job.is_step
-    )
+    singular_checks.add_notes(job.b, job.program, job.subject.order, job.is_delayed or job.is_step)
 
 
 def expand_inner_derivatives(job: Job) -> None:
@@ -88,8 +88,10 @@ def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
         return gradients.inner if is_inner else gradients.gradient
     if name in ("vjp", "step"):
         return gradients.pullback
-    from tapec.pipeline import jacobians, tangents
+    from tapec.pipeline import jacobians, programs, tangents
 
+    if name in ("jit", "vmap"):
+        return programs.as_written
     if name.startswith("step"):
         return gradients.seeded if is_inner else tangents.of_step
     if name == "jacobian":
@@ -97,9 +99,16 @@ def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
     return {"jvp": tangents.jvp, "hvp": tangents.hvp}[name]
 
 
+def repair_inner_derivatives(job: Job) -> None:
+    if not job.differentiates and job.is_nested:
+        from tapec.pipeline import programs
+
+        programs.answer_questions(job)
+
+
 def add_optimistic_form(job: Job) -> None:
     """Copy the derivative without its absorbing of discarded values, and with a test for NaN."""
-    is_whole = not (job.is_delayed or job.is_step)
+    is_whole = job.differentiates and not (job.is_delayed or job.is_step)
     if is_whole and finishing.is_careful(job.function) and can_run_twice(job.primal):
         job.optimistic = copy_function(job.function)
         finishing.make_optimistic(job.optimistic)
@@ -116,7 +125,7 @@ def own_gradients(job: Job) -> None:
     """Give each gradient memory of its own, and look out for a NaN in it that may be needless."""
     found = finishing.own_gradients(job.function)
     finishing.check_withheld(job.function)
-    if not job.is_delayed and singularities.may_give_nan(job.primal):
+    if job.differentiates and not job.is_delayed and singularities.may_give_nan(job.primal):
         singular_checks.note_nans(job.function, found)
 
 

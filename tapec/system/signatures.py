@@ -14,3 +14,9 @@ def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(function).parameters)
     except (TypeError, ValueError):
         return {}
+
+
+def positional_names(function: Any, count: int) -> list[str]:
+    """Return a name for each of so many positional arguments."""
+    names = [x.name for x in parameters_of(function).values() if x.kind < x.VAR_POSITIONAL]
+    return [*names, *(f"arg{position}" for position in range(len(names), count))][:count]

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tapec.autodiff.batching import add_direction_axis
 from tapec.autodiff.batching.lanes import extended_shape, shape_of, stacked_type
 from tapec.autodiff.forward.tangents import tangent_type
 from tapec.autodiff.writing import Writer
 from tapec.ir import types
-from tapec.ir.nodes import NONE, Const, Operand, Pack, Var
+from tapec.ir.nodes import NONE, Block, Const, Operand, Pack, Var, replace_in
 from tapec.ir.types import Form, Num
 
 
@@ -42,7 +43,7 @@ class Basis:
     def _offsets(self, values: Sequence[Operand]) -> list[Operand]:
         return list(itertools.accumulate([Const(0), *map(self._size, values)], self._add))
 
-    def directions(self, values: Sequence[Operand]) -> list[Var]:
+    def _directions(self, values: Sequence[Operand]) -> list[Var]:
         """Return each value's part of this pass's directions."""
         writer, offsets = self._writer, self._offsets(values)
         self._total = offsets.pop()
@@ -75,6 +76,39 @@ class Basis:
             result = stacked_type(Num(dtype, kind.ndim))  # type: ignore[assignment]
         return self._t.emit(np.reshape, [rows, shape], result)
 
+    def seed(
+        self,
+        likes: Sequence[Operand],
+        seeds: Sequence[Operand],
+        found: list[Operand],
+        position: int,
+    ) -> list[Operand]:
+        """Define the seeds, which were parameters, ahead of the statement at a position.
+
+        Returns the lanes of the derivatives that were `found` from them.
+        """
+        if self.is_trivial:
+            return found
+        program = self._writer.program
+        function, body = program.function, program.function.body
+        with self._t.inside(definitions := Block()):
+            pairs = zip(seeds, self._directions(likes), strict=True)
+            directions = {seed: direction for seed, direction in pairs if isinstance(seed, Var)}
+        for seed, direction in directions.items():
+            direction.name = seed.name
+            program.inputs.pop(seed, None)
+        count = len(body.yields)
+        body.yields = [*body.yields, *found]
+        body.statements[position:position] = definitions.statements
+        if self.width == 1:
+            replace_in(body, directions)
+        else:
+            wanted = range(count, len(body.yields))
+            add_direction_axis(self._t, program, directions, self.lanes, wanted)
+        function.parameters = [each for each in function.parameters if each not in directions]
+        found, body.yields = body.yields[count:], body.yields[:count]
+        return found
+
     def is_last(self) -> Operand:
         done = self._writer.call(operator.mul, self._add(self.batch, Const(1)), self.width)
         return self._writer.call(operator.ge, done, self._total)
@@ -88,7 +122,26 @@ class Basis:
         )
         return self._t.emit(function, [batches], kind, kwargs={"axis": Const(-1)})
 
-    def blocks(self, rows: Operand, values: Sequence[Operand], first: bool) -> list[Operand]:
+    def jacobian(
+        self, rows: list[Operand], outputs: list[Operand], inputs: list[Var], is_reverse: bool
+    ) -> list[Operand]:
+        """Return a block for each output and, within that, each input, from the lanes of either."""
+        if is_reverse:
+            by_input = [self._blocks(each, outputs, first=True) for each in rows]
+            blocks = [list(each) for each in zip(*by_input, strict=True)]
+        else:
+            blocks = [self._blocks(each, inputs, first=False) for each in rows]
+        return [
+            self._in_common_dtype(block, output, argument)
+            for output, row in zip(outputs, blocks, strict=True)
+            for argument, block in zip(inputs, row, strict=True)
+        ]
+
+    def _in_common_dtype(self, block: Operand, output: Operand, argument: Var) -> Operand:
+        dtype = types.block_type(output.type, argument.type).dtype
+        return block if dtype is None else self._writer.converted(block, Var(Num(dtype)))
+
+    def _blocks(self, rows: Operand, values: Sequence[Operand], first: bool) -> list[Operand]:
         """Split the lanes among the values, each with its shape: before the others if `first`."""
         if self.is_trivial:
             return [rows]

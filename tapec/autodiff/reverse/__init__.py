@@ -63,7 +63,11 @@ def backward(
 
 
 def append_backward(
-    b: DerivativeBuilder, program: Program, seeds: Sequence[Operand], keeps_yields: bool = True
+    b: DerivativeBuilder,
+    program: Program,
+    seeds: Sequence[Operand],
+    keeps_yields: bool = True,
+    keeps_boundary: bool = False,
 ) -> list[Operand]:
     """Add the backward sweep to a part of a larger function. The gradients may be shared memory."""
     function, outer = program.function, (b.block, b.span, b.primal)
@@ -77,7 +81,8 @@ def append_backward(
     body.yields[count:] = [call.args[0] for call in finishing.gradients_of(function)]
     simplify_function(function)
     saving.save_values(sweep, function, finishing.backward_part(function))
-    finishing.remove_boundary(function)
+    if not keeps_boundary:
+        finishing.remove_boundary(function)
     b.block, b.span, b.primal = outer
     gradients, body.yields = body.yields[count:], body.yields[:count]
     return gradients

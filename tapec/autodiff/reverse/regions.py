@@ -1,4 +1,4 @@
-"""Reverses blocks, branches, loops and calls of functions that were not inlined."""
+"""Reverses blocks, branches, loops, stacks and calls of functions that were not inlined."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from tapec.ir.nodes import (
     Invoke,
     Loop,
     Operand,
+    Pop,
+    Push,
     Statement,
     Store,
     Var,
@@ -50,6 +52,10 @@ def reverse_block(sweep: Sweep, block: Block) -> None:
                 _loop(sweep, statement)
             case Invoke():
                 _invoke(sweep, statement)
+            case Pop():
+                _pop(sweep, statement)
+            case Push() if statement in sweep.cotangent_stacks:
+                _push(sweep, statement)
         _unbox(sweep, statement)
 
 
@@ -148,6 +154,32 @@ def _loop(sweep: Sweep, loop: Loop) -> None:
     sweep.cotangents = around | dict(zip(outer, results[len(lanes) :], strict=True))
     for lane, cotangent in zip(lanes, results, strict=False):
         sweep.contribute(loop.initial[lane], cotangent)
+
+
+def _pop(sweep: Sweep, pop: Pop) -> None:
+    """Push the cotangents of what an inner gradient has taken from its stack."""
+    b, def_use = sweep.b, sweep.def_use
+    push = def_use.pushes[pop]
+    lanes = [lane for lane, result in enumerate(pop.results) if sweep.is_value(result)]
+    if not lanes:
+        return
+    if any(def_use.is_in_callee(def_use.points[each]) for each in (push, pop)):
+        b.refuse("The compiler cannot reverse the gradient of a recursive function.")
+    assert isinstance(pop.stack, Var)
+    with b.inside(sweep.mirrors[def_use.births[pop.stack].blocks[-1]]):
+        stack = b.emit(list, [], types.Stack())
+    stack.name, popped = f"d{pop.stack.name}", [pop.results[lane] for lane in lanes]
+    sweep.cotangent_stacks[push] = stack, lanes
+    b.add(Push(stack, [sweep.take(each) or sweep.zeros(each) for each in popped], b.span))
+
+
+def _push(sweep: Sweep, push: Push) -> None:
+    stack, lanes = sweep.cotangent_stacks[push]
+    values = [push.values[lane] for lane in lanes]
+    results = [_phi(sweep, each) for each in values]  # type: ignore[arg-type]
+    sweep.b.add(Pop(results, stack, sweep.b.span))
+    for value, cotangent in zip(values, results, strict=True):
+        sweep.contribute(value, cotangent)
 
 
 def _invoke(sweep: Sweep, invoke: Invoke) -> None:

@@ -1,7 +1,7 @@
 """Carries shadows through the forward sweep, for the groups whose memory is chosen at run time.
 
-Where a branch, a loop, a container or an array's layout decides which memory a name means, its
-shadow is made beside it and follows it everywhere. The others are made in the backward sweep.
+Where a branch, a loop, a stack, a container or an array's layout decides which memory a name means,
+its shadow is made beside it and follows it everywhere. The others are made in the backward sweep.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections import defaultdict
 import numpy as np
 
 from tapec.analysis import operations
-from tapec.analysis.aliases import Group, phi_edges
+from tapec.analysis.aliases import Group, handovers
 from tapec.analysis.operations import Access
 from tapec.autodiff.builder import derived
 from tapec.autodiff.reverse.sweep import Sweep
@@ -31,6 +31,8 @@ from tapec.ir.nodes import (
     Method,
     Operand,
     Pack,
+    Pop,
+    Push,
     Statement,
     Store,
     Var,
@@ -70,13 +72,14 @@ class _Carrier:
             each: list(each.body.yields) for each in functions_of(sweep.program.function)
         }
 
+        self.pops = {push: pop for pop, push in sweep.def_use.pushes.items()}
         self.measured = self._measured()
 
     def _measured(self) -> set[Var]:
         """Return the joins that are active or written, and the values that are handed to them."""
         sources: dict[Var, list[Var]] = defaultdict(list)
         for statement in self.sweep.def_use.statements:
-            for source, target in phi_edges(statement):
+            for source, target in handovers(statement, self.sweep.def_use):
                 sources[target] += variables_in(source)
         pending = [x for x in sources if self.sweep.is_active(x) or self.aliases.is_written(x)]
         found = set()
@@ -190,6 +193,16 @@ class _Carrier:
                     statement.results += [
                         self.phi(each) for each in statement.results if self.follows(each)
                     ]
+                case Push() if statement in self.pops:
+                    pairs = zip(statement.values, self.pops[statement].results, strict=True)
+                    with self.sweep.forwards(statement):
+                        statement.values += [
+                            self._handed(value, statement)
+                            for value, result in list(pairs)
+                            if self.follows(result)
+                        ]
+                case Pop():
+                    statement.results += [*map(self.phi, filter(self.follows, statement.results))]
                 case Store() if self.follows(statement.target) and self.aliases.holds_shadows(
                     statement.target
                 ):

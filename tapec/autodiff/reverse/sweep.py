@@ -32,6 +32,7 @@ from tapec.ir.nodes import (
     Loop,
     Operand,
     Pack,
+    Push,
     Statement,
     Var,
     substituted,
@@ -63,6 +64,8 @@ class Sweep(Writer):
         self.pools: dict[Group, Var] = {}
         #: The parallel container of each of the values that a statement puts in or takes out.
         self.item_shadows: dict[Statement, Operand] = {}
+        #: For a stack of the program's own, the stack of its cotangents, and which values have one.
+        self.cotangent_stacks: dict[Push, tuple[Var, list[int]]] = {}
         #: The backward block of each forward one; the forward region of each backward one.
         self.mirrors: dict[Block, Block] = {}
         self.reversed_from: dict[Statement | Function, Any] = {}

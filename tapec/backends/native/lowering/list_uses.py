@@ -15,11 +15,12 @@ from tapec.analysis import operations
 from tapec.ir import nodes as ir
 from tapec.ir import types
 from tapec_runtime import kernels
+from tapec_runtime.mapped_axes import check_shapes
 
 APPEND, POP = ir.Method("append"), ir.Method("pop")
 #: The functions that make an array of a list.
 JOINS = (np.array, np.asarray, np.stack, np.concatenate)
-_OPERATIONS = (APPEND, POP, len, list, operator.getitem, kernels.add_items, *JOINS)
+_OPERATIONS = (APPEND, POP, len, list, operator.getitem, kernels.add_items, check_shapes, *JOINS)
 
 
 def private_lists(function: ir.Function) -> set[ir.Var]:

@@ -34,7 +34,7 @@ from tapec.backends.native.lowering.operands import (
 )
 from tapec.ir import nodes as ir
 from tapec.ir import types
-from tapec_runtime import kernels
+from tapec_runtime import kernels, mapped_axes
 
 #: The rows, whether each is a Python number, and how many are in use.
 State = tuple[View, View, Scalar]
@@ -216,6 +216,8 @@ class Lists:
         match operation:
             case [f] if f is len:
                 return python_int(length)
+            case [mapped_axes.check_shapes, _]:
+                pass  # The rows of an array have one shape.
             case [operator.getitem, index]:
                 return self._get(owner, self._position(owner, index, "list index out of range"))
             case [operator.setitem, index, value] if not statement.accumulate:
