@@ -167,6 +167,13 @@ class CheckpointError(TapecError, RuntimeError):
         )
 
 
+def complex_to_sparse() -> ArgumentError:
+    return ArgumentError(
+        "With sparse=True the differentiated arguments must be real.",
+        "Pass the real and the imaginary parts as separate arrays.",
+    )
+
+
 def complex_to_complex() -> ResultError:
     return ResultError(
         "A complex function of complex arguments has no one Jacobian unless it is holomorphic.",

@@ -106,6 +106,8 @@ class Derivative:
         self._changes_state: bool | None = None
         #: How much the tape has done for it, and whether the user has been told.
         self._work, self._has_warned = 0, False
+        #: How many of its results the points around a singular one have changed.
+        self._mendings = 0
         source.remember(primal)
 
     def _keywords(self) -> dict[str, Any]:
@@ -267,7 +269,7 @@ class Derivative:
 
     def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args, kwargs, slots = arguments.bind(self.primal, self._wrt, args, kwargs)
-        if self._backend == "tape" or (_TAPE in sys.modules and _is_nested(args, kwargs)):
+        if self._backend == "tape" or is_under_tape(args, kwargs):
             self._latest, self._entry = None, _miss
             return self._taped(args, kwargs, slots)
         if (
@@ -552,10 +554,10 @@ def _is_recording() -> bool:
     return is_recording()
 
 
-def _is_nested(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    return _is_recording() or any(
-        isinstance(leaf, Traced) for leaf in nests.reachable((args, kwargs))
-    )
+def is_under_tape(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    if _TAPE not in sys.modules:
+        return False
+    return _is_recording() or any(isinstance(x, Traced) for x in nests.reachable((args, kwargs)))
 
 
 def _definition_of(function: Any) -> object:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from tapec.api.arguments import Wrt
 from tapec.api.derivative import Derivative, transform
 from tapec.system.signatures import Slot
+
+if TYPE_CHECKING:
+    from tapec.api.sparse.matrices import SparseHessian, SparseJacobian
+
+T = TypeVar("T")
 
 
 class Jacobian(Derivative):
@@ -38,20 +43,95 @@ class Hessian(Derivative):
         return (found, recording.aux) if self._has_aux else found
 
 
-def jacobian(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
+def _kind(dense: type[Derivative], sparse: bool) -> type[Derivative]:
+    if not sparse:
+        return dense
+    try:
+        from tapec.api.sparse.matrices import SparseHessian, SparseJacobian
+    except ModuleNotFoundError as error:
+        error.add_note("sparse=True needs SciPy: pip install scipy")
+        raise
+    return SparseHessian if dense is Hessian else SparseJacobian
+
+
+_Decorator = Callable[[Callable[..., Any]], T]
+
+
+@overload
+def jacobian(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: Literal[True],
+) -> SparseJacobian: ...
+@overload
+def jacobian(
+    *, wrt: Wrt = 0, has_aux: bool = False, backend: str = "auto", sparse: Literal[True]
+) -> _Decorator[SparseJacobian]: ...
+@overload
+def jacobian(
+    f: Any = None,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: bool = False,
+) -> Any: ...
+def jacobian(
+    f: Any = None,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: bool = False,
+) -> Any:
     """Return a function that gives the Jacobian of `f`, shaped `output.shape + input.shape`.
 
     If the output is a nest, so is the result, and each of its leaves is a nest like the input.
     Forward or reverse mode is chosen from the sizes. With `has_aux` the result is `(jacobian,
     aux)`.
+
+    With `sparse` it is one `scipy.sparse.csr_array`, over the flattened leaves of the output and of
+    the input. The pattern is found from the code, and `.sparsity(*args)` returns it.
     """
-    return transform(Jacobian, f, wrt, has_aux, backend)
+    return transform(_kind(Jacobian, sparse), f, wrt, has_aux, backend)
 
 
-def hessian(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
+@overload
+def hessian(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: Literal[True],
+) -> SparseHessian: ...
+@overload
+def hessian(
+    *, wrt: Wrt = 0, has_aux: bool = False, backend: str = "auto", sparse: Literal[True]
+) -> _Decorator[SparseHessian]: ...
+@overload
+def hessian(
+    f: Any = None,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: bool = False,
+) -> Any: ...
+def hessian(
+    f: Any = None,
+    wrt: Wrt = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    sparse: bool = False,
+) -> Any:
     """Return a function that gives the Hessian of `f`, which must return a real scalar.
 
     It is the Jacobian of the gradient, so for an array it is shaped `input.shape + input.shape`.
-    With `has_aux` the result is `(hessian, aux)`.
+    With `has_aux` the result is `(hessian, aux)`. `sparse` is as for `jacobian`.
     """
-    return transform(Hessian, f, wrt, has_aux, backend)
+    return transform(_kind(Hessian, sparse), f, wrt, has_aux, backend)

@@ -11,7 +11,7 @@ from typing import Any
 from tapec.api.derivative import Derivative
 from tapec.api.directional import HessianVectorProduct, JacobianVectorProduct
 from tapec.api.gradients import Gradient, ValueAndGradient
-from tapec.api.jacobians import Hessian, Jacobian
+from tapec.api.jacobians import Hessian, Jacobian, hessian, jacobian
 from tapec.api.programs import Jitted, Mapped
 from tapec.api.pullbacks import VectorJacobianProduct
 from tapec.artifacts.addresses import resolved
@@ -41,6 +41,10 @@ def reduce_derivative(derivative: Derivative) -> tuple[Any, ...]:
 
 def restore(sources: None, primal: Any, transform: str, *options: Any) -> Any:
     """The options are `wrt`, `has_aux` and `backend`, and then any of the transform's own."""
+    if transform.startswith("sparse "):  # Their classes import SciPy.
+        wrt, has_aux, backend = options
+        make = hessian if transform.endswith("hessian") else jacobian
+        return make(primal, wrt, has_aux=has_aux, backend=backend, sparse=True)
     return _TRANSFORMS[transform](primal, *options)
 
 

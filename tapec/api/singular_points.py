@@ -105,6 +105,7 @@ class _Case:
             self._derivative._changes_state = True
         if np.array_equal(answer, given, equal_nan=True):
             return nest
+        self._derivative._mendings += 1
         if self._found and np.isnan(given).any() and not np.isnan(answer).any():
             self._found.note_mended()
         leaves = filter(numbers_in, nests.leaves(nest))

@@ -60,7 +60,7 @@ def _inner_product(a: Any, b: Any) -> Any:
     return sum(np.sum(np.real(np.conj(x) * y)) for x, y in pairs if x is not None)
 
 
-def _transposed(recording: Recording) -> Recording | None:
+def transposed_recording(recording: Recording) -> Recording | None:
     """Record the pullback, as a function of the list of the value's floating-point leaves.
 
     Returns None if the tape cannot follow a pullback that the user wrote, or that is not linear.
@@ -99,7 +99,7 @@ def _like_value(recording: Recording, found: Sequence[Any], constant: Any) -> An
     return nests.map_leaves(at, recording.value)
 
 
-def _check_value(recording: Recording) -> None:
+def check_value(recording: Recording) -> None:
     """Refuse a result that may hide numbers where no derivative would be reported for them."""
     for leaf in nests.leaves(recording.value):
         if not directions.is_number(leaf) and not isinstance(leaf, str | bytes | None):
@@ -111,8 +111,8 @@ def _check_value(recording: Recording) -> None:
 
 def pushed_forward(recording: Recording, tangents: tuple[Any, ...]) -> Any:
     """Return the tangent of a recording's value, given one for each slot."""
-    _check_value(recording)
-    transposed = _transposed(recording)
+    check_value(recording)
+    transposed = transposed_recording(recording)
     found = transposed.pullback(tangents)[0] if transposed else _by_rows(recording, tangents)
     return _like_value(recording, found, directions.zeros_for)
 
@@ -134,7 +134,7 @@ def _by_rows(recording: Recording, tangents: tuple[Any, ...]) -> list[Any]:
 
 def jacobian(recording: Recording, several: bool) -> Any:
     """Return a nest like the value, of nests like the arguments, of the Jacobian's blocks."""
-    _check_value(recording)
+    check_value(recording)
     arguments = recording.arguments if several else recording.arguments[0]
     inputs = [leaf for leaf in nests.leaves(arguments) if leaf is not None]
     outputs = list(filter(directions.is_inexact, nests.leaves(recording.value)))
@@ -143,7 +143,7 @@ def jacobian(recording: Recording, several: bool) -> Any:
         raise complex_to_complex()
     n, m = (sum(map(np.size, each)) for each in (inputs, outputs))
     goes_forward = to_complex or (not from_complex and _FORWARD_COST * n < m)
-    transposed = _transposed(recording) if goes_forward else None
+    transposed = transposed_recording(recording) if goes_forward else None
     if to_complex and not transposed:
         raise ResultError(
             "The Jacobian of a complex result needs pullbacks that the tape can follow.",

@@ -79,10 +79,10 @@ def _statements(entry: Function) -> list[Statement]:
     return [each for function in functions_of(entry) for each in walk(function.body)]
 
 
-def guards_against_nan(statement: Statement) -> bool:
+def guards_against_nan(statement: Statement, even_inner: bool = False) -> bool:
     return (
         isinstance(statement, Call)
-        and statement.span.derived
+        and (statement.span.derived or even_inner)
         and operations.is_one_of(statement.function, (kernels.absorb, kernels.any_nan))
     )
 
@@ -92,10 +92,10 @@ def is_careful(adjoint: Function) -> bool:
     return any(map(guards_against_nan, _statements(adjoint)))
 
 
-def make_optimistic(adjoint: Function) -> None:
+def make_optimistic(adjoint: Function, even_inner: bool = False) -> None:
     """Drop the absorbing. The result is the same unless the gradient then holds a NaN."""
     renamed: dict[Var, Operand] = {}
-    for call in filter(guards_against_nan, _statements(adjoint)):
+    for call in (x for x in _statements(adjoint) if guards_against_nan(x, even_inner)):
         assert isinstance(call, Call)
         renamed[call.results[0]] = call.args[0] if call.function is kernels.absorb else Const(False)
     simplify_function(adjoint, renamed)

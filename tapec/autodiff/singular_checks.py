@@ -212,8 +212,8 @@ def _is_zero_early(value: Any, index: int, first: int, lag: int) -> Any:
 def _prepare_probing(b: DerivativeBuilder, program: Program) -> None:
     for callee in functions_of(program.function)[1:]:
         callee.body.statements.insert(0, _note(PASS, Const(True), b.span))
+    remove_output(program.function)
     for block in _blocks(program.function):
-        block.statements = [each for each in block.statements if not _is_output(each)]
         for statement in list(block.statements):
             if isinstance(statement, Loop) and not statement.bounds:
                 statement.body.statements.insert(0, _note(PASS, Const(True), statement.span))
@@ -221,6 +221,12 @@ def _prepare_probing(b: DerivativeBuilder, program: Program) -> None:
                 at, moves = block.statements.index(statement), Block()
                 statement.args = [_moved(each, moves, statement.span) for each in statement.args]
                 block.statements[at:at] = moves.statements
+
+
+def remove_output(function: Function) -> None:
+    """Keep a function from printing or logging, since its call repeats another."""
+    for block in _blocks(function):
+        block.statements = [each for each in block.statements if not _is_output(each)]
 
 
 def _is_output(statement: Statement) -> bool:

@@ -78,7 +78,7 @@ def plan(t: Tracer, program: Program) -> Undoing | None:
     owners = (getattr(each.function, "__self__", None) for each in draws)
     is_global = any(isinstance(each, np.random.RandomState) for each in owners)
     parameters = list(t.externals.inputs.values())
-    places = tuple(_place(t.externals.variables[each], parameters) for each in saved)
+    places = tuple(place_of(t.externals.variables[each], parameters) for each in saved)
     return Undoing(tuple(t.caught), places, is_global)
 
 
@@ -97,9 +97,10 @@ def _may_hold_objects(kind: types.Type) -> bool:
     return types.is_mutable_object(kind.item if isinstance(kind, types.Container) else kind)
 
 
-def _place(external: External, parameters: list[External]) -> tuple[int, tuple[Any, ...]]:
+def place_of(external: External, parameters: list[External]) -> tuple[int, tuple[Any, ...]]:
+    """Return the position of the parameter that holds an input, and the reads that lead to it."""
     if not external.path:
         return parameters.index(external), ()
     read, parent, key = external.path
-    position, reads = _place(parent, parameters)
+    position, reads = place_of(parent, parameters)
     return position, (*reads, (read, key))

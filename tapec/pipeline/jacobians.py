@@ -92,14 +92,14 @@ def _plans(job: Job, layer: Layer) -> list[SweepPlan]:
         externals.require_equal(guards.applied(int.bit_length, size), n.bit_length())
     is_pure = can_run_twice(job.primal)
     most = None if not is_pure else _FEW if n <= _FEW else _most_at_once(job)
-    forwards = [] if from_complex or not n else _widths(n, most, is_reverse=False)
-    backwards, m = [], n
+    pushing = [] if from_complex or not n else _widths(n, most, is_reverse=False)
+    pulling, m = [], n
     if not job.order and not any(types.has_dtype(each.type, "c") for each in outputs):
         m = _output_size(job, outputs, n, is_pure)
-        backwards = _widths(m, most, is_reverse=True)
+        pulling = _widths(m, most, is_reverse=True)
     if from_complex and not all(types.has_dtype(each.type, "biuf") for each in outputs):
-        backwards = []
-    plans = [*backwards, *forwards] if 2 * m < n or m == 1 < n else [*forwards, *backwards]
+        pulling = []
+    plans = [*pulling, *pushing] if 2 * m < n or m == 1 < n else [*pushing, *pulling]
     if not plans:
         job.b.refuse("The compiler has no mode for the Jacobian of these arguments.")
     return plans
@@ -157,7 +157,9 @@ def inner(job: Job, layer: Layer, plan: SweepPlan = SweepPlan()) -> None:  # noq
     is_number = [isinstance(leaf.type, types.Num) for leaf in job.leaves]
     if not plan.is_reverse and any(types.has_dtype(each.type, "c") for each in watched):
         job.b.refuse("The compiler cannot nest the Jacobian of complex arguments.")
-    basis, rows = (_backwards if plan.is_reverse else _forwards)(job, writer, plan)
+    likes = _numbers(job) if plan.is_reverse else watched
+    basis = Basis(writer, [each.type for each in likes], plan.width)
+    rows = (backwards if plan.is_reverse else forwards)(job, basis)
     outputs = list(itertools.compress(job.leaves, is_number))
     leaves = basis.jacobian(rows, outputs, watched, plan.is_reverse)
     arguments = job.arguments(layer)
@@ -172,35 +174,35 @@ def _grafted(nest: Nest, parts: Iterator[Nest]) -> Nest:
     return Nest(nest.kind, {key: _grafted(part, parts) for key, part in nest.parts.items()})
 
 
-def _forwards(job: Job, writer: Writer, plan: SweepPlan) -> tuple[Basis, list[Operand]]:
+def forwards(job: Job, basis: Basis) -> list[Operand]:
+    """Push a basis of the inputs forward, and return the lanes of each output."""
     watched, body = job.program.watched, job.function.body
-    basis = Basis(writer, [each.type for each in watched], plan.width)
     seeds = [Const(1.0)] if basis.is_trivial else [tangents.new_seed(job, each) for each in watched]
     found = [each for each in tangents.push_forward(job, seeds) if isinstance(each.type, types.Num)]
-    opening = _take_opening(job)
+    opening = take_opening(job)
     found = basis.seed(watched, seeds, found, 0)
     if basis.repeats:
         found = _repeated(job, basis, found, job.passed)
     body.statements[:0] = opening
-    return basis, found
+    return found
 
 
-def _backwards(job: Job, writer: Writer, plan: SweepPlan) -> tuple[Basis, list[Operand]]:
+def backwards(job: Job, basis: Basis) -> list[Operand]:
+    """Pull a basis of the outputs back, and return the lanes of each input."""
     body, numbers = job.function.body, _numbers(job)
-    basis = Basis(writer, [each.type for each in numbers], plan.width)
     seeds = [Const(1.0) if basis.is_trivial else Var(tangent_type(each.type)) for each in numbers]
     remaining = iter(seeds)
     found = gradients.pull_back(
         job, [next(remaining) if each in numbers else Const(0.0) for each in job.leaves]
     )
-    opening = _take_opening(job)
+    opening = take_opening(job)
     boundary = len(body.statements) - len(finishing.backward_part(job.function)) - 1
     finishing.remove_boundary(job.function)
     found = basis.seed(_numbers(job), seeds, found, boundary)
     if basis.repeats:
         found = _repeated(job, basis, found, body.yields)
     body.statements[:0] = opening
-    return basis, found
+    return found
 
 
 def _numbers(job: Job) -> list[Operand]:
@@ -231,7 +233,7 @@ def _repeated(job: Job, basis: Basis, found: list[Operand], wanted: list[Operand
     return [basis.joined(each) for each in lists[: len(found)]]
 
 
-def _take_opening(job: Job) -> list[Statement]:
+def take_opening(job: Job) -> list[Statement]:
     """Remove and return the statements that read the inputs out of the arguments."""
     body, inputs = job.function.body, job.program.inputs
     opening = [s for s in body.statements if inputs.keys() & getattr(s, "results", ())]

@@ -15,7 +15,7 @@ from tapec.frontend.tracer import Tracer
 from tapec.frontend.tracing import Nest, Subject
 from tapec.ir.nodes import Function, Operand, Pack, Var
 from tapec.ir.program import Program
-from tapec.pipeline.request import TANGENT, Layer, Request
+from tapec.pipeline.request import READS, TANGENT, Layer, Request, Sweep
 from tapec.system.signatures import Slot
 from tapec_runtime.errors import Location
 
@@ -40,6 +40,12 @@ class Job:
         #: It is for the tape: a step, or the derivative of one along a direction.
         self.is_step = last.startswith("step")
         self.differentiates = last not in ("jit", "vmap")
+        #: The options of a sweep for a sparse matrix.
+        self.sweep: Sweep | None = None
+        if last in ("pattern", "compressed"):
+            (self.sweep,) = request.layers[-1].options
+        #: Its result holds derivatives, which a singular point may have made wrong.
+        self.gives_derivatives = self.differentiates and last != "pattern"
         self.subject = Subject(
             request.function,
             request.args,
@@ -48,7 +54,7 @@ class Job:
             request.term,
             request.premises,
             reads_tensors=self.is_step,
-            reserved=(TANGENT,) if last in ("jvp", "hvp") else (),
+            reserved=(TANGENT,) if last in ("jvp", "hvp") or self.sweep else (),
             order=len(request.layers) * self.differentiates,
             axes=request.layers[-1].options if last == "vmap" else (),
             assumptions=request.assumptions,
@@ -97,8 +103,9 @@ class Job:
         return self.function.body.yields[self.program.outputs :]
 
     def arguments(self, layer: Layer) -> Nest:
-        parts = [self.nests[slot] for slot in layer.slots]
-        return Nest(tuple, dict(enumerate(parts))) if layer.several else parts[0]
+        parts = [self.nests[slot] for slot in (*layer.slots, READS) if slot in self.nests]
+        is_tuple = layer.several or len(parts) > 1
+        return Nest(tuple, dict(enumerate(parts))) if is_tuple else parts[0]
 
     def watch(self, layer: Layer) -> list[Var]:
         self.program.watched = list(self.arguments(layer).leaves())

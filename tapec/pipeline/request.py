@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 from collections.abc import Sequence
@@ -17,6 +18,28 @@ from tapec.system.signatures import Slot
 
 #: The keyword by which a call gives `jvp` or `hvp` its direction.
 TANGENT = "tangent"
+#: Stands among the slots for the variables that `autodiff.local_reads` adds.
+READS = "<reads>"
+
+
+class Reads(enum.Enum):
+    """What becomes of the reads of an input: see `autodiff.local_reads`."""
+
+    SHARED = enum.auto()
+    SEPARATE = enum.auto()
+    #: They take the place of the function's result.
+    LISTED = enum.auto()
+
+
+class Sweep(NamedTuple):
+    """The options of `pattern` and of `compressed`."""
+
+    is_hessian: bool = False
+    reads: Reads = Reads.SHARED
+    #: It prints nothing, since another sweep of the same call does.
+    is_quiet: bool = False
+    is_reverse: bool = False
+    lanes: int = 0
 
 
 class Layer(NamedTuple):
@@ -24,11 +47,12 @@ class Layer(NamedTuple):
 
     #: `grad`, `value_and_grad`, `vjp`, `jvp`, `hvp` (of a `grad`), `jacobian`, or for the tape
     #: `step`, and `step_jvp` of the function or of its `step_grad`. `jit` and `vmap` stand alone.
+    #: A sparse matrix comes from `pattern` and `compressed`.
     name: str
     slots: tuple[Slot, ...]
     #: `wrt` was a tuple, so the derivative is one too.
     several: bool = False
-    #: For `vmap`, its axes.
+    #: For `vmap`, its axes, and for a sparse matrix, its `Sweep`.
     options: tuple[Any, ...] = ()
 
 

@@ -56,7 +56,9 @@ def trace(job: Job) -> None:
 def note_singular_points(job: Job) -> None:
     statements = (each for f in functions_of(job.function) for each in walk(f.body))
     job.is_nested = any(isinstance(each, Differentiate) for each in statements)
-    singular_checks.add_notes(job.b, job.program, job.subject.order, job.is_delayed or job.is_step)
+    if job.gives_derivatives or not job.differentiates:
+        is_delayed = job.is_delayed or job.is_step
+        singular_checks.add_notes(job.b, job.program, job.subject.order, is_delayed)
 
 
 def expand_inner_derivatives(job: Job) -> None:
@@ -69,6 +71,10 @@ def expand_inner_derivatives(job: Job) -> None:
 
 def differentiate(job: Job) -> None:
     job.primal = job.program.copy()
+    if job.sweep:
+        from tapec.pipeline import sparse
+
+        sparse.prepare(job, job.sweep)
     *inner, outermost = job.request.layers
     if inner or not (job.is_delayed or outermost.name.endswith("grad")):
         job.function.body.yields += job.program.watched  # A later transform may watch any of them.
@@ -92,6 +98,10 @@ def _transform(name: str, is_inner: bool) -> Callable[[Job, Layer], None]:
 
     if name in ("jit", "vmap"):
         return programs.as_written
+    if name in ("pattern", "compressed"):
+        from tapec.pipeline import sparse
+
+        return sparse.pattern if name == "pattern" else sparse.compressed
     if name.startswith("step"):
         return gradients.seeded if is_inner else tangents.of_step
     if name == "jacobian":
@@ -108,7 +118,7 @@ def repair_inner_derivatives(job: Job) -> None:
 
 def add_optimistic_form(job: Job) -> None:
     """Copy the derivative without its absorbing of discarded values, and with a test for NaN."""
-    is_whole = job.differentiates and not (job.is_delayed or job.is_step)
+    is_whole = job.gives_derivatives and not (job.is_delayed or job.is_step)
     if is_whole and finishing.is_careful(job.function) and can_run_twice(job.primal):
         job.optimistic = copy_function(job.function)
         finishing.make_optimistic(job.optimistic)
@@ -125,7 +135,7 @@ def own_gradients(job: Job) -> None:
     """Give each gradient memory of its own, and look out for a NaN in it that may be needless."""
     found = finishing.own_gradients(job.function)
     finishing.check_withheld(job.function)
-    if job.differentiates and not job.is_delayed and singularities.may_give_nan(job.primal):
+    if job.gives_derivatives and not job.is_delayed and singularities.may_give_nan(job.primal):
         singular_checks.note_nans(job.function, found)
 
 

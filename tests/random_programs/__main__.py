@@ -165,7 +165,7 @@ def _sweep(options, job):
         for position, (backend, verdict) in enumerate(verdicts.items()):
             outcomes[backend, verdict.outcome] += 1
             repeated = verdict[:2] in [v[:2] for v in list(verdicts.values())[:position]]
-            if verdict.outcome == "agreed" or repeated:
+            if verdict.outcome in ("agreed", "skipped") or repeated:
                 continue
             key = verdict.outcome, backend, verdict.symptom
             symptoms[key] += 1

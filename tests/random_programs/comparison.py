@@ -20,24 +20,23 @@ import tapec
 from tapec_runtime.errors import InternalError
 from tapec_runtime.nests import build
 from tests.corpus import oracle as nests
+from tests.random_programs import transforms
 from tests.random_programs.oracle import differentiated
+from tests.random_programs.transforms import Disagreement, Unsuitable, require
 
 BACKENDS = ("numpy", "native", "tape", "auto")
-MODES = ("grad", "vjp", "jvp", "hvp", "hessian", "nested")
-SECOND_ORDER = ("hvp", "hessian", "nested")
+_DERIVATIVES = ("grad", "vjp", "jvp", "hvp", "hessian", "nested")
+MODES = (*_DERIVATIVES, "jit_grad", "jit_jvp", "jit_hvp", "jit_hessian", *transforms.RUNNERS)
+SECOND_ORDER = ("hvp", "hessian", "nested", "jit_hvp", "jit_hessian", "sparse_hessian")
 
 _numbers = itertools.count()
 
 
 class Verdict(NamedTuple):
-    outcome: str  # "agreed", "refused", or "failed".
+    outcome: str  # "agreed", "refused", "failed", or "skipped" if no point suits the mode.
     # What went wrong, in words that do not change as a program shrinks.
     symptom: str = ""
     detail: str = ""
-
-
-class _Disagreement(Exception):
-    pass
 
 
 def judge(text, expectations, backend, mode="grad"):
@@ -53,8 +52,13 @@ def _judged(program, expectations, backend, mode):
         run = _runner(program, backend, mode)
         for expected in expectations:
             args, result = program.make_args(*expected.point), None
+            tangent = _nested(program, program.make_args(*expected.point), expected.directions[0])
             try:
-                result = run(args, expected)
+                result = run(args, expected, tangent)
+            except Unsuitable:
+                continue
+            except Disagreement as error:
+                return Verdict("failed", error.args[0], f"at {expected.point}: {error.args[1]}")
             except Exception as error:
                 if isinstance(error, InternalError):
                     crash = _crash(error.__cause__ or error, expected)
@@ -72,9 +76,9 @@ def _judged(program, expectations, backend, mode):
         for expected, args, result in calls:
             try:
                 _compare(program, expected, args, result, mode)
-            except _Disagreement as error:
+            except Disagreement as error:
                 return Verdict("failed", error.args[0], f"at {expected.point}: {error.args[1]}")
-    return Verdict("agreed")
+    return Verdict("agreed" if calls else "skipped")
 
 
 @contextlib.contextmanager
@@ -90,12 +94,20 @@ def _loaded(text):
 
 def _runner(program, backend, mode):
     """Return a function from arguments to the value, or None, and the mode's derivative."""
-    options = {"wrt": program.WRT, "backend": backend}
-    transform = {"grad": "value_and_grad", "nested": "grad"}.get(mode, mode)
-    derivative = getattr(tapec, transform)(program.f, **options)
+    if mode in transforms.RUNNERS:
+        return transforms.RUNNERS[mode](program, backend)
+    is_jitted, mode = mode.startswith("jit_"), mode.removeprefix("jit_")
+    transform = getattr(tapec, {"grad": "value_and_grad", "nested": "grad"}.get(mode, mode))
+    is_inner = is_jitted or mode == "nested"
+    derivative = transform(program.f, program.WRT, backend="auto" if is_inner else backend)
+    derivative = transforms.jitted(derivative, backend) if is_jitted else derivative
 
-    def run(args, expected):
-        tangent = _nested(program, program.make_args(*expected.point), expected.directions[0])
+    def slope(*args, tangent):
+        return transforms.dot(derivative(*args), tangent)
+
+    curvature = tapec.grad(slope, program.WRT, backend=backend)
+
+    def run(args, expected, tangent):
         if mode == "grad":
             return derivative(*args)
         if mode == "jvp":
@@ -108,11 +120,7 @@ def _runner(program, backend, mode):
             value, pullback = derivative(*args)
             pullback(-2.5)  # A pullback may be called again.
             return value, pullback(1.0)
-
-        def slope(*args):
-            return _inner_product(derivative(*args), expected.directions[0])
-
-        return None, tapec.grad(slope, wrt=program.WRT)(*args)
+        return None, curvature(*args, tangent=tangent)
 
     return run
 
@@ -146,35 +154,32 @@ def _crash(error, expected):
     return f"{type(error).__name__}{instead}{place}"
 
 
-def _require(holds, symptom, got, want):
-    if not holds:
-        raise _Disagreement(symptom, f"got {got!r}, want {want!r}")
-
-
 def _close(got, want, tolerance):
     return np.shape(got) == np.shape(want) and np.allclose(got, want, tolerance, tolerance, True)
 
 
 def _compare(program, expected, args, result, mode):
     written, wanted = dict(nests.leaves(args)), dict(nests.leaves(expected.written))
-    _require(written.keys() == wanted.keys(), "effects differ", args, expected.written)
+    require(written.keys() == wanted.keys(), "effects differ", args, expected.written)
     for path, want in wanted.items():
         got = written[path]
         if isinstance(want, np.random.Generator):
             got, want = got.bit_generator.state, want.bit_generator.state
-            _require(got == want, "effects differ", got, want)
+            require(got == want, "effects differ", got, want)
             continue
         plain = isinstance(got, np.ndarray | np.generic | int | float)
         same = plain and _close(got, want, 10 * expected.value_tolerance)
-        _require(same, "written arguments differ", {path: got}, want)
+        require(same, "written arguments differ", {path: got}, want)
     if expected.error:
         return
 
     value, derivative = result
     if mode not in SECOND_ORDER:
         same = abs(value - expected.value) <= expected.value_tolerance
-        _require(same, "values differ", value, expected.value)
-    if mode == "jvp":
+        require(same, "values differ", value, expected.value)
+    if mode in ("jit", "vmap"):
+        return
+    if mode.endswith("jvp"):
         got, want, tolerance = derivative, expected.slopes[0], expected.tolerance
     else:
         _compare_structure(program, expected, args, derivative)
@@ -182,8 +187,8 @@ def _compare(program, expected, args, result, mode):
         got, want, tolerance = slopes, expected.slopes, expected.tolerance
         if mode in SECOND_ORDER:
             got, want, tolerance = slopes[1], expected.curvature, expected.curvature_tolerance
-    _require(np.isfinite(got).all(), "derivative is not finite", derivative, want)
-    _require(np.allclose(got, want, 0, tolerance), "derivative is wrong", np.array(got), want)
+    require(np.isfinite(got).all(), "derivative is not finite", derivative, want)
+    require(np.allclose(got, want, 0, tolerance), "derivative is wrong", np.array(got), want)
 
 
 def _compare_structure(program, expected, args, gradient):
@@ -192,10 +197,10 @@ def _compare_structure(program, expected, args, gradient):
 
     fresh = program.make_args(*expected.point)
     got, want = outline(gradient), outline(tuple(fresh[position] for position in program.WRT))
-    _require(got == want, "shapes or dtypes of the gradient differ", got, want)
+    require(got == want, "shapes or dtypes of the gradient differ", got, want)
     arrays = [leaf for _, leaf in nests.leaves(gradient) if isinstance(leaf, np.ndarray)]
     others = [leaf for _, leaf in nests.leaves(args) if isinstance(leaf, np.ndarray)]
     for position, array in enumerate(arrays):
         shared = any(np.shares_memory(array, other) for other in arrays[:position] + others)
         owned = array.flags.writeable and not shared
-        _require(owned, "the caller does not own the gradient", position, "a fresh array")
+        require(owned, "the caller does not own the gradient", position, "a fresh array")

@@ -74,7 +74,7 @@ def _loaded(text, replacements):
     return types.SimpleNamespace(**names)
 
 
-def _run_briefly(function, args):
+def run_briefly(function, args):
     """Call a function, but give up after a fixed number of its lines, the same on any machine."""
     lines = itertools.count()
 
@@ -171,7 +171,7 @@ def _writes_chaotically(program, point, expected):
     for _, leaf in leaves(args):
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and leaf.flags.writeable:
             leaf *= 1 + 2**-51
-    _run_briefly(program.f, args)
+    run_briefly(program.f, args)
     pairs = zip(leaves(args), leaves(expected.written), strict=False)
     return any(
         got.shape == want.shape and not np.allclose(got, want, 1e-11, 1e-11, equal_nan=True)
@@ -187,7 +187,7 @@ def _expectation(text, point, second_order):
     single = "float32" in text
     expected.value_tolerance = 1e-4 if single else 1e-11
     try:
-        expected.value = _run_briefly(plain.f, expected.written)
+        expected.value = run_briefly(plain.f, expected.written)
     except _RAISED as error:
         expected.error = type(error)
         return expected

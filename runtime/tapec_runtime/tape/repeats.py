@@ -32,6 +32,14 @@ def repeating() -> Iterator[None]:
         context.is_repeating = was_repeating
 
 
+def can_undo(snapshot: Snapshot) -> bool:
+    return not snapshot.reaches_outside and _LASTING.isdisjoint(snapshot.names)
+
+
+def may_print(snapshot: Snapshot) -> bool:
+    return not OUTPUT_NAMES.isdisjoint(snapshot.names - {"log"})
+
+
 class Repeats:
     """For a solver's rule. Made before it runs, from the functions and arguments that it gets."""
 
@@ -59,12 +67,10 @@ class Rewinds:
     def __init__(self, roots: Any, before: Snapshot | None) -> None:
         self._before, self._after = before, Snapshot(roots, whole=True)
         #: Everything that the function may do can be held back or undone.
-        self.is_possible = not self._after.reaches_outside and _LASTING.isdisjoint(
-            self._after.names
-        )
+        self.is_possible = can_undo(self._after)
         #: The latest block changed something whose state before the call is not known.
         self.is_unsure = False
-        self.may_print = not OUTPUT_NAMES.isdisjoint(self._after.names - {"log"})
+        self.may_print = may_print(self._after)
 
     @contextlib.contextmanager
     def hidden(self) -> Iterator[None]:

@@ -65,6 +65,12 @@ class Basis:
         if dtype == np.float64:
             del args[2 if isinstance(offset, Const) and offset.value == 0 else 3 :]
         rows = self._t.emit(np.eye, args, Num(dtype, 2, Form.ARRAY))
+        return self._shaped_like(rows, value)
+
+    def _shaped_like(self, rows: Var, value: Operand) -> Var:
+        """Return the directions for a value, given a row for each of its elements."""
+        kind, dtype = tangent_type(value.type), rows.type.dtype
+        assert isinstance(kind, Num)
         if self.width == 1 and kind.is_scalar:
             return self._t.emit(operator.getitem, [rows, Pack(tuple, (Const(0),) * 2)], kind)
         if self.width == 1:
@@ -179,3 +185,32 @@ class Basis:
         return b.emit(
             np.reshape, [moved, shape], Num(block.type.dtype, len(shape.items), Form.ARRAY)
         )
+
+
+class Colours(Basis):
+    """Has a direction for each of `count` colours, which moves all the elements of that colour."""
+
+    def __init__(
+        self,
+        writer: Writer,
+        kinds: Sequence[types.Type],
+        width: int | None,
+        colours: Var,
+        count: int,
+    ) -> None:
+        super().__init__(writer, kinds, width)
+        self.is_trivial, self.repeats = False, width is not None
+        self._colours, self._total = colours, Const(count)
+        self.lanes = Const(width or count)
+
+    def _directions(self, values: Sequence[Operand]) -> list[Var]:
+        writer, offsets, found = self._writer, self._offsets(values), []
+        moved = self.batch if self.repeats else writer.call(np.arange, self.lanes)
+        for value, start, stop in zip(values, offsets, offsets[1:], strict=False):
+            index = Pack(tuple, (Pack(slice, (start, stop, NONE)), NONE))
+            own = writer.call(operator.getitem, self._colours, index)
+            dtype = tangent_type(value.type).dtype
+            kind = Num(np.dtype(float) if dtype is None else dtype, 2, Form.ARRAY)
+            given = [writer.call(operator.eq, own, moved), Const(kind.dtype)]
+            found.append(self._shaped_like(self._t.emit(np.array, given, kind), value))
+        return found

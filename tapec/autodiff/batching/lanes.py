@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
 
-from tapec.analysis import operations
-from tapec.analysis.aliases import Aliases, handovers
-from tapec.analysis.def_use import DefUse
-from tapec.analysis.graphs import reached
 from tapec.autodiff.builder import DerivativeBuilder
+from tapec.autodiff.seeded import Seeded
 from tapec.autodiff.writing import Writer
 from tapec.ir import types
 from tapec.ir.nodes import (
     NONE,
     UNDEFINED,
-    Call,
     Const,
-    Effect,
     Invoke,
     Operand,
     Pack,
-    Statement,
-    Store,
     Var,
-    operands_of,
-    variables_in,
 )
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
-from tapec_runtime import kernels
-from tapec_runtime.registry import has_trait
-from tapec_runtime.traits import Trait
 
 WHOLE = Pack(slice, (NONE, NONE, NONE))
 
@@ -72,44 +59,15 @@ def shape_of(writer: Writer, value: Operand) -> Operand:
     return Pack(tuple, ()) if is_scalar else writer.call(np.shape, value)
 
 
-def _flows(statement: Statement, def_use: DefUse) -> Iterator[tuple[Operand, Operand]]:
-    yield from handovers(statement, def_use)
-    if isinstance(statement, Store):
-        yield statement.value, statement.target
-    elif isinstance(statement, Call) and statement.function is not kernels.any_nan:
-        given = operands_of(statement)
-        if has_trait(statement.function, Trait.QUERY | Trait.LIKE):
-            given = given[1:]
-        elif operations.is_one_of(
-            statement.function, (kernels.gradient, kernels.assigned, kernels.absorb)
-        ):
-            given = given[:1]
-        targets = [*statement.results, *statement.args[: statement.effect is Effect.MUTATES]]
-        yield from ((source, target) for source in given for target in targets)
-
-
-class Lanes(Writer):
+class Lanes(Seeded):
     def __init__(
         self, b: DerivativeBuilder, program: Program, seeds: Mapping[Var, Operand], width: Operand
     ) -> None:
-        super().__init__(b, program)
-        self.def_use = DefUse(program.function)
-        self.aliases = Aliases(program, self.def_use)
+        super().__init__(b, program, seeds)
         self.rows: dict[Operand, Operand] = dict(seeds.items())
         self._width = width
-        feeds: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for statement in self.def_use.statements:
-            for source, target in _flows(statement, self.def_use):
-                for variable in variables_in(source):
-                    feeds[self._node(variable)].append(self._node(target))
-        self._batched = reached(map(self._node, seeds), feeds)
 
-    def _node(self, value: Operand) -> Hashable:
-        is_memory = isinstance(value, Var) and self.aliases.is_written(value)
-        return self.aliases.group(value) if is_memory else value  # type: ignore[arg-type]
-
-    def is_batched(self, *values: Operand) -> bool:
-        return any(self._node(each) in self._batched for each in variables_in(*values))
+    is_batched = Seeded.is_seeded
 
     def refuse(self, what: str) -> NoReturn:
         self.b.refuse(f"The compiler cannot carry many directions at once through {what}.")

@@ -5,6 +5,7 @@ from tapec.backends.native.lowering import (  # noqa: F401
     contractions,
     creation,
     draws,
+    graphs,
     indexing,
     joining,
     linalg,

@@ -1,0 +1,257 @@
+"""The callables that `jacobian` and `hessian` return with `sparse=True`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tapec.api import arguments, derivative
+from tapec.api.calls import Call
+from tapec.api.derivative import Derivative
+from tapec.api.jacobians import Hessian, Jacobian
+from tapec.api.sparse import layouts, probing
+from tapec.api.sparse.blocks import LocalBlocks
+from tapec.api.sparse.layouts import Layout, Modes
+from tapec.api.sparse.patterns import NO_READS, Finder
+from tapec.api.sparse.sweeps import Compressed, Declined, Recorder, Taped, flattened
+from tapec.pipeline.request import TANGENT, Reads, Sweep
+from tapec_runtime import vectors
+from tapec_runtime.errors import (
+    ArgumentError,
+    CompileError,
+    ExportError,
+    OptionError,
+    complex_to_sparse,
+)
+from tapec_runtime.singular import moves
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from tapec.api.specialisation import Specialisation
+    from tapec.inspection.explanation import Explanation
+
+#: The points beside a singular one are this far away, relative to its size.
+_STEP = 2.0**-16
+
+
+class _Result(NamedTuple):
+    matrix: Any
+    aux: Any
+    #: The call was at a singular point, and its derivatives came from the points around it.
+    was_mended: bool
+
+
+class _Runs:
+    """Has each run of a function start from the state before the call. The last one's effects stay."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        from tapec_runtime.tape.snapshots import Snapshot
+
+        self.before, self._has_run = Snapshot(roots, whole=True), False
+
+    def __call__(self) -> None:
+        if self._has_run:
+            self.before.restore()
+        self._has_run = True
+
+
+def _no_rewind() -> None:
+    pass
+
+
+class SparseJacobian(Derivative):
+    """Gives a `csr_array`, over the flattened leaves of the result and of the arguments."""
+
+    _name = "sparse jacobian"
+    _is_hessian = False
+
+    def __init__(self, primal: Any, wrt: Any, has_aux: bool, backend: str) -> None:
+        if backend == "replay":
+            raise OptionError('sparse=True has no backend="replay".')
+        super().__init__(primal, wrt, has_aux, backend)
+        self._parts: dict[Sweep, Any] = {}
+        self._finder = self._finder_for(Reads.SHARED)
+        self._layout: Layout | None = None
+        self._blocks: LocalBlocks | None = None
+        #: What made the latest call's last sweep, and the `tangent` that it was given.
+        self._shown: tuple[Derivative, dict[str, Any]] | None = None
+
+    def _finder_for(self, reads: Reads) -> Finder:
+        sweep = Sweep(self._is_hessian and reads is not Reads.LISTED, reads, is_quiet=True)
+        return Finder(Recorder(self.primal, self._wrt, self._has_aux, self._backend, sweep))
+
+    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if TANGENT in kwargs:
+            raise ArgumentError(f"With sparse=True no argument can be passed as `{TANGENT}=`.")
+        call = Call(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        rewind, refusal = _no_rewind, None
+        try:
+            if self._backend == "tape" or derivative.is_under_tape(call.args, call.kwargs):
+                raise Declined
+            code, inputs = self._finder.code_for(call)
+            if not code.can_run_twice:
+                rewind = self._rewind_for(call, code)
+            found = self._compiled(call, rewind, self._finder.kept(code, inputs))
+        except Declined as declined:
+            refusal = declined.error
+        else:
+            return (found.matrix, found.aux) if self._has_aux else found.matrix
+        if refusal and not self._is_auto:
+            raise refusal
+        found = self._by_tape(call, rewind, refusal)
+        return (found.matrix, found.aux) if self._has_aux else found.matrix
+
+    def _roots(self, call: Call) -> tuple[Any, ...]:
+        return self.primal, *call.args, *call.kwargs.values()
+
+    def _rewind_for(self, call: Call, code: Specialisation) -> _Runs:
+        """Compiled code runs more than once, so the function's effects have to be undone."""
+        from tapec.api.probers import conduct_of
+        from tapec_runtime.tape import repeats
+
+        runs = _Runs(self._roots(call))
+        hides_output = repeats.may_print(runs.before) and conduct_of(code).runs_unknown_code
+        if hides_output or not repeats.can_undo(runs.before):
+            cause = "The function has effects that cannot be undone, so its pattern needs the tape."
+            raise Declined(CompileError(cause, 'Use backend="auto".', code.outcome.location))
+        return runs
+
+    def _compiled(self, call: Call, rewind: Callable[[], None], kept: Any) -> _Result:
+        if self._blocks and (found := self._by_blocks(self._blocks, call)):
+            return found
+        shape = kept or self._finder.find(call, rewind)
+        modes = Modes(True, shape.is_real and not self._is_hessian, self._is_hessian)
+        layout = self._layout
+        if not (layout and layout.pattern is shape.pattern):
+            layout = self._layout = Layout(shape.pattern, layouts.cheapest(shape.pattern, modes))
+            if rewind is _no_rewind and LocalBlocks.may_beat(layout):
+                finders = map(self._finder_for, (Reads.LISTED, Reads.SEPARATE))
+                blocks = self._blocks or LocalBlocks(*finders)
+                self._blocks = blocks if blocks.plan(call, layout, modes) else None
+                if self._blocks and (found := self._by_blocks(self._blocks, call)):
+                    return found
+        found = self._swept(layout, call, rewind)
+        if found.was_mended:
+            around = (self._finder.find(x, rewind).pattern for x in _around(call, rewind))
+            found = self._swept(_widened(layout, around, modes), call, rewind)
+        return found
+
+    def _by_blocks(self, blocks: LocalBlocks, call: Call) -> _Result | None:
+        with contextlib.suppress(Declined):
+            if planned := blocks.planned_for(call):
+                found = self._swept(planned.layout, call, _no_rewind, planned.reads)
+                return None if found.was_mended else found
+        return None
+
+    def _swept(
+        self, layout: Layout, call: Call, rewind: Callable[[], None], reads: np.ndarray = NO_READS
+    ) -> _Result:
+        kind = Reads.SHARED if reads is NO_READS else Reads.SEPARATE
+        aux, was_mended = None, False
+
+        def results() -> Iterator[np.ndarray]:
+            nonlocal aux, was_mended
+            for batch in layout.batches:
+                is_quiet = rewind is not _no_rewind and batch is not layout.batches[-1]
+                part = self._part(Sweep(self._is_hessian, kind, is_quiet, *batch[:2]))
+                self._shown = part, given = part, {TANGENT: (reads, batch.colours)}
+                before = part._mendings
+                rewind()
+                found = part(*call.args, **call.kwargs, **given)
+                found, aux = found if self._has_aux else (found, None)
+                was_mended |= part._mendings != before
+                yield flattened(found)
+
+        return _Result(layout.matrix(results()), aux, was_mended)
+
+    def _part(self, sweep: Sweep) -> Any:
+        if sweep not in self._parts:
+            options = self._wrt, self._has_aux, self._backend, sweep
+            self._parts[sweep] = Compressed(self.primal, *options)
+        return self._parts[sweep]
+
+    def _by_tape(self, call: Call, rewind: Callable[[], None], refusal: Any) -> _Result:
+        taped = Taped(self.primal, self._wrt, self._has_aux, self._backend, self._is_hessian)
+        taped._work, taped._has_warned, self._shown = self._work, self._has_warned, (taped, {})
+        rewind = _Runs(self._roots(call)) if rewind is _no_rewind else rewind
+        rewind()
+        found = taped._counted(None, refusal, *_real(call))
+        assert taped.layout
+        if taped._mendings:
+            with taped.quietly():
+                around = [taped.pattern(*each) for each in _around(call, rewind)]
+                taped.layout = _widened(taped.layout, iter(around), taped.modes)
+                rewind()
+                found = taped._taped(*call)
+        self._work, self._has_warned = taped._work, taped._has_warned
+        found, aux = found if self._has_aux else (found, None)
+        return _Result(taped.layout.matrix(map(np.ravel, found)), aux, False)
+
+    def sparsity(self, /, *args: Any, **kwargs: Any) -> csr_array:
+        """Return the pattern of the matrix for these arguments, with True at each of its entries."""
+        matrix = self(*args, **kwargs)
+        matrix = matrix[0] if self._has_aux else matrix
+        return layouts.with_data(matrix, np.ones(matrix.nnz, bool))
+
+    def _shown_for(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Derivative, Any, Any]:
+        """Return what makes the last sweep, and its call. Which that is depends on the pattern."""
+        if args or kwargs:
+            from tapec_runtime.tape import repeats
+
+            runs = _Runs((self.primal, *args, *kwargs.values()))
+            with repeats.repeating():
+                runs()
+                self(*args, **kwargs)
+                runs()
+        if self._shown and isinstance(self._shown[0], Compressed):
+            return self._shown[0], (), {}
+        dense = Hessian if self._is_hessian else Jacobian
+        backend = "tape" if self._shown and self._backend == "tape" else self._backend
+        return dense(self.primal, self._wrt, self._has_aux, backend), args, kwargs
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """Return, as Python, the sweep that finds the entries, with a lane for each colour."""
+        shown, args, kwargs = self._shown_for(args, kwargs)
+        return shown.source(*args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        shown, args, kwargs = self._shown_for(args, kwargs)
+        return shown.explain(*args, **kwargs)
+
+    def export(self, path: Any, /, *args: Any, **kwargs: Any) -> None:
+        raise ExportError(
+            "A sparse derivative cannot be exported, since finding its pattern needs tapec.",
+            "Export `jvp` or `hvp`, and keep the result of `.sparsity()`.",
+        )
+
+
+class SparseHessian(SparseJacobian):
+    _name = "sparse hessian"
+    _is_hessian = True
+
+
+def _real(call: Call) -> Call:
+    if any(map(np.iscomplexobj, vectors.numbers_in(call.at(call.slots)))):
+        raise complex_to_sparse()
+    return call
+
+
+def _around(call: Call, rewind: Callable[[], None]) -> Iterator[Call]:
+    """Yield the call moved a little to each side, where it may take other branches."""
+    for step in (_STEP, -_STEP):
+        rewind()
+        point = vectors.numbers_in(given := call.at(call.slots))
+        moved = moves.moved(point, step * moves.direction(point))
+        yield call.replacing(call.slots, vectors.with_numbers(given, moved))
+
+
+def _widened(layout: Layout, patterns: Iterator[Any], modes: Modes) -> Layout:
+    pattern = probing.canonical(functools.reduce(lambda a, b: a + b, patterns, layout.pattern))
+    return Layout(pattern, layouts.cheapest(pattern, modes))
