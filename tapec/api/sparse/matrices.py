@@ -47,7 +47,7 @@ class _Result(NamedTuple):
 
 
 class _Runs:
-    """Has each run of a function start from the state before the call. The last one's effects stay."""
+    """Starts each run of a function from the state before the call. The last one's effects stay."""
 
     def __init__(self, roots: Sequence[Any]) -> None:
         from tapec_runtime.tape.snapshots import Snapshot
@@ -193,7 +193,7 @@ class SparseJacobian(Derivative):
         return _Result(taped.layout.matrix(map(np.ravel, found)), aux, False)
 
     def sparsity(self, /, *args: Any, **kwargs: Any) -> csr_array:
-        """Return the pattern of the matrix for these arguments, with True at each of its entries."""
+        """Return the matrix's pattern for these arguments, with True at each of its entries."""
         matrix = self(*args, **kwargs)
         matrix = matrix[0] if self._has_aux else matrix
         return layouts.with_data(matrix, np.ones(matrix.nnz, bool))

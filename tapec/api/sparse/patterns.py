@@ -1,4 +1,4 @@
-"""Finds a pattern by compiled code, and keeps it for as long as nothing that bears on it changes."""
+"""Finds a pattern by compiled code, and keeps it until something that bears on it changes."""
 
 from __future__ import annotations
 

@@ -44,6 +44,15 @@ define ptr @arena.create() {{
   ret ptr %arena
 }}
 
+; Frees an arena that holds no objects, which needs no GIL.
+define void @arena.destroy(ptr %arena) {{
+  {field("owned_at", "arena", _OWNED)}
+  %owned = load ptr, ptr %owned_at
+  call ptr @free_blocks(ptr %owned, i64 -1)
+  call void @PyMem_RawFree(ptr %arena)
+  ret void
+}}
+
 define ptr @arena.enter() {{
   %arena = load ptr, ptr @idle
   %is_new = icmp eq ptr %arena, null

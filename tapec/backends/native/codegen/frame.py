@@ -6,13 +6,14 @@ which is described here in plain data, so that another process can fill the tabl
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tapec.backends.native.codegen import runtime
 from tapec.backends.native.codegen.text import NULL, Code, Writer, i64
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loading import objects
+from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED, UNDERFLOW
 from tapec.backends.native.loops.buffers import Buffer
 
 #: The label that leaves with an exception that is already set.
@@ -23,6 +24,8 @@ RAISED = "raised"
 RETRY = "retry"
 #: How much work, in the units of `costs`, goes by between two polls: a millisecond or so.
 FUEL = 8_000_000
+# Beyond so many lines, LLVM's optimiser takes far more than its share of time.
+_MOST_OPTIMISED = 24_000
 
 
 class Frame:
@@ -39,6 +42,10 @@ class Frame:
         self.nobody = self.borrowed(NULL)
         self._fuel = self.w.cell("i64")
         self.w.store(i64(FUEL), self._fuel)
+
+    def function_text(self, header: str) -> str:
+        effort = " noinline optnone" if len(self.w.scopes[0].lines) > _MOST_OPTIMISED else ""
+        return self.w.text(f"{header} nounwind{effort}")
 
     def constant(self, *description: Any) -> Code:
         """Return a borrowed reference to an entry of the table."""
@@ -82,4 +89,19 @@ class Frame:
         w.store(left := w.binary("sub", w.load("i64", self._fuel), work), self._fuel)
         with w.unless(w.compare("icmp sgt", left, 0), rare=True):
             w.store(i64(FUEL), self._fuel)
-            w.require(w.call("i1", "arena.poll", self.arena), UNWIND)
+            self.poll()
+
+    def poll(self) -> None:
+        self.w.require(self.w.call("i1", "arena.poll", self.arena), UNWIND)
+
+    def fail(self, raiser: Code, details: Sequence[Code] = ()) -> None:
+        """End the current block by raising. `raiser` is called with some integers."""
+        words = self.w.words(list(details)) if details else NULL
+        self.w.call("void", "arena.fail", self.arena, raiser, words, i64(len(details)))
+        self.w.jump(UNWIND)
+
+    def write_faults(self) -> None:
+        """Write the labels for what can go wrong in any statement."""
+        for label in (EXHAUSTED, UNDERFLOW, SURPRISED):
+            self.w.start(label)
+            self.fail(self.constant("fault", label))

@@ -16,15 +16,12 @@ from tapec.backends.native.codegen.frame import RAISED, RETRY, UNWIND, Frame
 from tapec.backends.native.codegen.statements import StatementWriter
 from tapec.backends.native.codegen.text import NULL, Code, i64
 from tapec.backends.native.loading import objects
-from tapec.backends.native.loading.conventions import EXHAUSTED, SURPRISED, UNDERFLOW
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
 from tapec.backends.native.loops.buffers import OBJECT, Buffer, View
 from tapec.backends.native.loops.nodes import Program
 
-# Beyond so many lines, LLVM's optimiser takes far more than its share of time.
-_MOST_OPTIMISED = 24_000
 _MISMATCH, _NO_ARENA = "mismatch", "no_arena"
 _ARGUMENTS, _COUNT = Code("ptr", "%arguments"), Code("i64", "%count")
 
@@ -48,8 +45,7 @@ def module_of(program: Program, numbers: Mapping[int, int]) -> tuple[str, list[t
     arguments = [w.load("ptr", _ARGUMENTS, 8 * k) for k in range(len(program.parameters))]
     w.line(f"  ret {shared.leave(result, changes, arguments)}")
     _exits(frame, shared)
-    effort = " noinline optnone" if len(w.scopes[0].lines) > _MOST_OPTIMISED else ""
-    entry = w.text(f"ptr @entry(ptr %table, {_ARGUMENTS}, {_COUNT}) nounwind{effort}")
+    entry = frame.function_text(f"ptr @entry(ptr %table, {_ARGUMENTS}, {_COUNT})")
     declarations = [part.DECLARATIONS for part in (objects, operations, runtime, sharing)]
     return library.link("\n".join([entry, *frame.extras, *declarations, metadata])), list(
         frame.table
@@ -96,10 +92,7 @@ def _extent(frame: Frame, buffer: Buffer) -> list[Code]:
 
 def _exits(frame: Frame, shared: sharing.Sharing) -> None:
     w = frame.w
-    for label in (EXHAUSTED, UNDERFLOW, SURPRISED):
-        w.start(label)
-        w.call("void", "arena.fail", frame.arena, frame.constant("fault", label), NULL, i64(0))
-        w.jump(UNWIND)
+    frame.write_faults()
     w.start(UNWIND)
     shared.unwind()
     w.jump(RAISED)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.schedule import keeps_order, schedule
-from tapec.backends.native.codegen.text import Code, Writer, type_of
+from tapec.backends.native.codegen.text import NULL, Code, Writer, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
@@ -18,14 +18,14 @@ from tapec.backends.native.loops.expressions import ONE, Expr
 from tapec.backends.native.loops.nodes import Kernel, Write
 
 # A chunk costs at least this much, some tens of microseconds, or it is not worth handing over.
-_CHUNK_COST = 400_000
-_MOST_CHUNKS = 64
+CHUNK_COST = 400_000
+MOST_CHUNKS = 64
 
 
 def shared_axis(kernel: Kernel) -> int | None:
     """Return the axis to cut a kernel along, if it may be large and its writes allow it."""
     most = ex.product(kernel.shape).interval[1] * costs.per_position(kernel)
-    if most < 2 * _CHUNK_COST or keeps_order(kernel):
+    if most < 2 * CHUNK_COST or keeps_order(kernel):
         return None
     number = schedule(kernel).order[0]
     for target, _, _ in kernel.writes:
@@ -42,12 +42,12 @@ def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> s
     row = ex.product(kernel.shape[:number] + kernel.shape[number + 1 :]) * costs.per_position(
         kernel
     )
-    rows = ex.maximum(ex.constant(_CHUNK_COST) // ex.maximum(row, 1), length // _MOST_CHUNKS) + 1
+    rows = ex.maximum(ex.constant(CHUNK_COST) // ex.maximum(row, 1), length // MOST_CHUNKS) + 1
     if schedule(kernel).vectorised == number:
         rows = (rows + 63) // 64 * 64
     count = (length + rows - 1) // rows
 
-    chunk = ex.variable(ex.INT, 0, (0, _MOST_CHUNKS))
+    chunk = ex.variable(ex.INT, 0, (0, MOST_CHUNKS))
     position = [
         axis + chunk * rows if k == number else axis
         for k, axis in enumerate(ex.axes(len(kernel.shape)))
@@ -58,8 +58,8 @@ def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> s
     for original, write in zip(kernel.writes, kernel.writes_at(position), strict=True):
         if (combine := write.combine) and not original.target.axes:
             dtype = write.target.dtype
-            parts = Buffer(dtype, (ex.constant(_MOST_CHUNKS),), (ONE,), 0)
-            w.remember(parts, w.cell(f"[{_MOST_CHUNKS} x {type_of(dtype, stored=True)}]"))
+            parts = Buffer(dtype, (ex.constant(MOST_CHUNKS),), (ONE,), 0)
+            w.remember(parts, w.cell(f"[{MOST_CHUNKS} x {type_of(dtype, stored=True)}]"))
             totals.append(write._replace(value=ex.element(parts, ex.axes(1))))
             write = write._replace(target=ex.element(parts, [chunk]))
             starts.append(Write(write.target, ex.identity_of(combine, dtype)))
@@ -75,10 +75,11 @@ def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> s
     write_kernel(inner, piece)
     inner.w.line("  ret void")
 
-    w.call("void", "tapec.parallel_for", Code("ptr", f"@{name}"), w.words(captured), values(count))
+    body = Code("ptr", f"@{name}")
+    w.call("void", "tapec.parallel_for", body, w.words(captured), values(count), NULL)
     if totals:
         write_kernel(values, Kernel((count,), totals))
-    return inner.w.text(f"internal void @{name}(ptr %captured, i64 %chunk) nounwind")
+    return inner.w.text(f"internal void @{name}(ptr %captured, i64 %chunk, i64 %thread) nounwind")
 
 
 def _captures(kernel: Kernel, chunk: Expr) -> list[Expr | Buffer]:

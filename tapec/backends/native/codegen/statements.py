@@ -5,12 +5,13 @@ A buffer owns one count of its memory, from its definition to its `Release` or i
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 from tapec.backends.native import deoptimisation
-from tapec.backends.native.codegen import boxing, parallel, runtime
-from tapec.backends.native.codegen.frame import FUEL, RETRY, UNWIND, Frame
+from tapec.backends.native.codegen import boxing, parallel, runtime, shared_loops
+from tapec.backends.native.codegen.frame import FUEL, RETRY, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
 from tapec.backends.native.codegen.schedule import collapsed
@@ -103,6 +104,8 @@ class StatementWriter:
                 self._check(statement)
             case nodes.If():
                 self._branch(statement)
+            case nodes.Loop() if shared_loops.is_worthwhile(statement):
+                shared_loops.write(frame, statement, self._write_in)
             case nodes.Loop():
                 self._loop(statement)
             case nodes.Open(stack):
@@ -209,6 +212,13 @@ class StatementWriter:
                 w.start(onward)
         self._take(loop.results, cells)
 
+    def _write_in(self, frame: Frame, loop: nodes.Loop) -> None:
+        """Write a loop in another function."""
+        other = copy.copy(self)
+        other.frame, other.w, other.values = frame, frame.w, frame.values
+        other._owned, other._local_bytes, other._is_paid = {}, 0, False
+        other.write(Block([loop]))
+
     def _check(self, check: nodes.Check) -> None:
         frame, w = self.frame, self.w
         statement, exception, message = check.failure
@@ -217,13 +227,12 @@ class StatementWriter:
                 w.jump(RETRY)
                 w.start(w.label())
                 return
-            details = w.words([self.values(ex.cast(detail, INT)) for detail in check.details])
+            details = [self.values(ex.cast(detail, INT)) for detail in check.details]
             place = frame.numbers[id(statement)]
             raiser = frame.constant(
                 "failure", place, exception.__module__, exception.__name__, message[:]
             )
-            w.call("void", "arena.fail", frame.arena, raiser, details, i64(len(check.details)))
-            w.jump(UNWIND)
+            frame.fail(raiser, details)
             w.start(w.label())
 
     def _call_back(self, callback: nodes.Callback) -> None:

@@ -14,6 +14,8 @@ _STATEMENT, _CALLBACK = 4, 4000
 def work_of(statement: Statement) -> Expr:
     """Return the work of a statement, leaving out its blocks."""
     match statement:
+        case nodes.Let(_, value):
+            return ex.constant(_STATEMENT * max(costs.cost_of(value), 1))
         case nodes.Kernel():
             return ex.product(statement.shape) * costs.per_position(statement)
         case nodes.Routine():

@@ -65,7 +65,8 @@ def _definition(symbol: str, target: jit.Target) -> str:
 def _routine(symbol: str) -> _Routine:
     match symbol.split(".")[1:]:
         case ["parallel_for"]:
-            return _Routine(VOID, (POINTER, POINTER, I64), functools.partial(pool.define, symbol))
+            define = functools.partial(pool.define, symbol)
+            return _Routine(VOID, (POINTER, POINTER, I64, POINTER), define)
         case ["matmul", "f32" | "f64" as element]:
             define = functools.partial(matmul.define, symbol, Type(element))
             return _Routine(VOID, matmul.PARAMETERS, define)

@@ -70,7 +70,8 @@ def _dispatch(symbol: str, element: Type, target: Target) -> str:
     for index, argument in enumerate(p.arguments):
         context.offset(I64, index).store(argument)
     blocks = _count(p.m, _BLOCK_ROWS) * _count(p.n, _panel_width(element, target))
-    b.call(VOID, "tapec.parallel_for", b.symbol("block"), context, blocks)
+    null = Value(b, POINTER, "null")
+    b.call(VOID, "tapec.parallel_for", b.symbol("block"), context, blocks, null)
     b.finish()
     return b.define(symbol, VOID, internal=False)
 
@@ -117,7 +118,7 @@ def _try_blas(p: Product, is_large: Value) -> None:
 def _block(element: Type, target: Target) -> str:
     """Compute one block of `c`, as a chunk of a parallel loop."""
     b, width = Builder(target), _panel_width(element, target)
-    context, chunk = b.parameter(POINTER), b.parameter(I64)
+    context, chunk, _ = map(b.parameter, (POINTER, I64, I64))
     m, n, k, *rest = (context.offset(I64, index).load(t) for index, t in enumerate(PARAMETERS))
     left, right, result = (Matrix(element, *rest[start : start + 3]) for start in (0, 3, 6))
     across = _count(n, width)

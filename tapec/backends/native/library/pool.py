@@ -1,9 +1,12 @@
-"""`parallel_for(body, context, chunks)`: calls `body(context, chunk)` once for each chunk.
+"""`parallel_for(body, context, chunks, idle)`: calls `body(context, chunk, thread)` for each chunk.
 
-The caller works too. Each thread has a run of chunks, the same from one loop to the next so that
-its cache stays useful, and then takes what the others have left: a slow or sleeping worker delays
-nobody. The pool serves one loop at a time, and any other caller runs its own loop alone. An idle
-worker polls briefly, yielding its core to whoever wants it (BLAS, for one), and then sleeps.
+The caller works too, as thread 0. Each thread has a run of chunks, the same from one loop to the
+next so that its cache stays useful, and then takes what the others have left: a slow or sleeping
+worker delays nobody. While the caller waits for the last chunks, it calls `idle(context)` now and
+then, unless that is null. The pool serves one loop at a time, and any other caller runs its own
+loop alone. An idle worker polls briefly, yielding its core to whoever wants it (BLAS, for one), and
+then sleeps.
+
 Threads and locks come from Python's portable C API, but workers have no interpreter state and never
 take the GIL.
 """
@@ -33,6 +36,7 @@ _HEADER_WORDS = 2 * LINE_WORDS
 _TICKETS, _END, _ASLEEP, _LOCK = range(4)
 
 _POLLS, _PAUSES = 400, 8  # About 0.2 ms, which bridges the serial code between a function's loops.
+_POLLS_PER_IDLE = 2048
 
 _DECLARATIONS = """
 declare ptr @PyThread_allocate_lock()
@@ -80,6 +84,7 @@ class _Word:
 def _parallel_for(symbol: str, target: Target) -> str:
     b = Builder(target)
     body, context, chunks = b.parameter(POINTER), b.parameter(POINTER), b.parameter(I64)
+    idle, caller = b.parameter(POINTER), b.value(I64, 0)
     wanted = at_most(b.symbol("tapec.data.threads").load(I64), chunks)
     with b.when(wanted > 1), b.when(_Word(b, _BUSY).swap(1).equals(0)):
         team = at_most(b.call(I64, "start", wanted - 1) + 1, wanted)
@@ -92,13 +97,16 @@ def _parallel_for(symbol: str, target: Target) -> str:
             _Word(b, _TICKETS, thread).swap(end - chunks * thread // team)
             with b.when(_Word(b, _ASLEEP, thread).swap(0).equals(1)):
                 b.call(VOID, "PyThread_release_lock", _Word(b, _LOCK, thread).pointer())
-        b.call(VOID, "drain", b.value(I64, 0))
+        b.call(VOID, "drain", caller)
         with b.forever() as done:
-            _poll(b, done, _Word(b, _UNFINISHED), until_zero=True)
+            with b.loop(0, _POLLS_PER_IDLE):
+                _poll(b, done, _Word(b, _UNFINISHED), until_zero=True)
+            with b.when(~idle.is_null()):
+                b.call(VOID, idle, context)
         _Word(b, _BUSY).swap(0)
         b.finish()
     with b.loop(0, chunks) as chunk:
-        b.call(VOID, body, context, chunk)
+        b.call(VOID, body, context, chunk, caller)
     b.finish()
     return b.define(symbol, VOID, internal=False)
 
@@ -158,9 +166,8 @@ def _drain(target: Target) -> str:
             b.leave(empty, tickets.get() <= 0)
             ticket = tickets.decrement()
             b.leave(empty, ticket <= 0)
-            b.call(
-                VOID, _Word(b, _BODY).pointer(), _Word(b, _CONTEXT).pointer(), end.get() - ticket
-            )
+            body, context = _Word(b, _BODY).pointer(), _Word(b, _CONTEXT).pointer()
+            b.call(VOID, body, context, end.get() - ticket, thread)
             _Word(b, _UNFINISHED).decrement()
         following = owner.get() + 1
         owner.set(select(following < team, following, 0))

@@ -206,6 +206,8 @@ class Loop:
     derived: bool = False
     #: Memory is in no state that the program could have left it in, until the loop is over.
     atomic: bool = False
+    #: Its passes can run in any order, and only add to what it carries.
+    independent: bool = False
 
 
 @dataclass(eq=False)
@@ -360,6 +362,12 @@ def involves_complex(value: Value) -> bool:
     return isinstance(value, Complex) or is_complex_dtype(value)
 
 
+def exprs_of(source: Source) -> Sequence[Expr]:
+    if isinstance(source, View):
+        return (*source.shape, *source.index)
+    return () if source is None else (source,)
+
+
 def buffers_in(value: Value) -> list[Buffer]:
     return [source.buffer for source in sources_in(value) if isinstance(source, View)]
 
@@ -394,6 +402,12 @@ def exits_of(statement: Statement) -> list[Source]:
     """Return what a statement uses at the ends of its blocks."""
     stop = [statement.stop] if isinstance(statement, Loop) else []
     return [*(source for block in blocks_of(statement) for source in block.yields), *stop]
+
+
+def names_of(statement: Statement) -> list[Target]:
+    """Return all that a statement itself defines, for its blocks too."""
+    arrivals = [statement.counter, *statement.carried] if isinstance(statement, Loop) else []
+    return [*arrivals, *results_of(statement)]
 
 
 def results_of(statement: Statement) -> list[Target]:

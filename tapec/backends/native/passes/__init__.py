@@ -4,6 +4,7 @@ from tapec.backends.native.loops.nodes import Program
 from tapec.backends.native.loops.verifier import Verifier
 from tapec.backends.native.passes.by_value import pass_by_value
 from tapec.backends.native.passes.dead_code import remove_dead_code
+from tapec.backends.native.passes.independence import mark_independent_loops
 from tapec.backends.native.passes.layout import choose_layouts
 from tapec.backends.native.passes.lifetimes import mark_lifetimes
 from tapec.backends.native.passes.loop_fusion import merge_kernels
@@ -32,6 +33,7 @@ PASSES = (
     remove_dead_code,
     overwrite_dead_operands,
     choose_layouts,
+    mark_independent_loops,
     mark_lifetimes,
 )
 

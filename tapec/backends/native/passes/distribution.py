@@ -12,7 +12,7 @@ Work moves out only if it costs more than its trip through memory.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tapec.backends.native.loops import costs, nodes
@@ -22,11 +22,11 @@ from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
 from tapec.backends.native.passes.iterations import (
     Irregular,
-    Iteration,
     guards_memory,
     may_regroup,
     meetings,
 )
+from tapec.backends.native.passes.lanes import Hoisting
 from tapec.backends.native.passes.linear_recurrences import regrouped
 from tapec.backends.native.passes.recurrences import (
     Carried,
@@ -96,10 +96,13 @@ class _Distribution:
         if iteration.guards and self._is_visible(self.writes):
             raise Irregular  # After an error, Python would see how far the loop had come.
         self.ahead = [guard for guard in iteration.guards if guards_memory(guard.check)]
+        self.guards, self.hoisted = iteration.guards, iteration.hoisted
+        #: What is computed for all the passes before any of them runs.
         self.checked = [x for guard in self.ahead for x in (guard.condition, *guard.details)]
+        self.checked += [x for each in self.hoisted for x in each.inputs]
         others = [guard for guard in iteration.guards if not guards_memory(guard.check)]
         self.writes += self.around.deferred(others, ex.axis(0))
-        self._has_changed = False
+        self._has_changed = bool(self.hoisted)
         while self._slide():
             self._has_changed = True
         self._take_out_totals()
@@ -132,11 +135,11 @@ class _Distribution:
         written = self.aliasing.origins_of(write.buffer for write in writes)
         return not self.aliasing.visible.isdisjoint(written)
 
-    def _follow(self) -> tuple[Iteration, list[Carried]]:
+    def _follow(self) -> tuple[Hoisting, list[Carried]]:
         """Follow a pass, with formulas for the carried values that have one."""
         known = {self.loop.counter: ex.axis(0)}
         while True:
-            iteration = Iteration(self.aliasing, dict(known), self.loop)
+            iteration = Hoisting(self.aliasing, dict(known), self.loop, self.depth)
             carried = carried_by(self.loop, iteration.run(self.loop.body))
             recurring, solved = [each for each in carried if each.variable not in known], len(known)
             for each in recurring:
@@ -176,7 +179,6 @@ class _Distribution:
                 dependent.add(expr)
         if not dependent.isdisjoint(self.checked):
             raise Irregular
-        checks = [x for guard in self.ahead for x in self.around.check_ahead(guard, self.count)]
 
         later = self._worth_postponing(ordered, [*following, *_exprs(ordered), *sources])
         inside = [write for write in self.writes if write not in later]
@@ -212,7 +214,16 @@ class _Distribution:
             )
         if later:
             body.append(Kernel((self.count,), _replaced(later, places)))
-        return [*checks, *self.around.before, *body, *self.around.after]
+        return [*self._ahead(), *self.around.before, *body, *self.around.after]
+
+    def _ahead(self) -> Iterator[Statement]:
+        """Yield the inner loops and the checks that guard memory, in the order of a pass."""
+        for number, guard in enumerate([*self.guards, None]):
+            yield from (
+                x for each in self.hoisted if each.guards == number for x in each.statements
+            )
+            if guard and guards_memory(guard.check):
+                yield from self.around.check_ahead(guard, self.count)
 
     def _worth_postponing(self, ordered: list[Write], recurring: list[Expr]) -> list[Write]:
         free = [write for write in self.writes if write not in ordered]

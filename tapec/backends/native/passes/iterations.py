@@ -96,8 +96,13 @@ class Iteration:
                     self.bind([statement.counter, *statement.carried], [ex.constant(step), *state])
                     state = self.run(statement.body, condition)
                 self.bind(statement.results, state)
+            case nodes.Loop():
+                self.inner_loop(statement)
             case _:
                 raise Irregular
+
+    def inner_loop(self, loop: nodes.Loop) -> None:
+        raise Irregular
 
     def _earlier(self, element: Expr, combine: str | None = None) -> Write | None:
         """Return this pass's write to an element, making sure that no other can have touched it."""
@@ -143,7 +148,7 @@ class Iteration:
         self.writes[target] = Write(target, value) if added is None else Write(target, added, add)
 
 
-def may_regroup(loop: nodes.Loop, total: Expr) -> bool:
+def may_regroup(loop: nodes.Loop, total: Target) -> bool:
     """Tell whether a loop may add to a total in any order. The user's floats round as written."""
     return loop.derived or total.dtype.kind != "f"
 

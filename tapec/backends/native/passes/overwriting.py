@@ -9,7 +9,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, loads_of
 from tapec.backends.native.loops.buffers import Buffer, positions
-from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement
+from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
 # A smaller buffer stays in the cache anyway.
 _SMALLEST_BYTES = 16 * 1024
@@ -34,7 +34,7 @@ def _rewrite(block: Block, aliasing: Aliasing) -> None:
     spare = {buffer for buffer in own.keys() - kept if aliasing.sharers(buffer) == {buffer}}
     for kernel in [statement for statement in block.statements if isinstance(statement, Kernel)]:
         loads = loads_of(kernel)
-        for target, _, combine in kernel.writes:
+        for target, value, combine in list(kernel.writes):
             new = target.data
             if combine or new not in own or first[new] is not kernel or not _is_large(new):
                 continue
@@ -53,7 +53,11 @@ def _rewrite(block: Block, aliasing: Aliasing) -> None:
                     block.statements.insert(
                         block.statements.index(kernel), nodes.Alias(new, old.whole())
                     )
+                    if value is ex.element(old, target.args):  # The copy is there already.
+                        kernel.writes.remove(Write(target, value))
                     break
+        if not kernel.writes:
+            block.statements.remove(kernel)
 
 
 def _is_large(buffer: Buffer) -> bool:

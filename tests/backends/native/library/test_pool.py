@@ -23,11 +23,11 @@ define void @tally(ptr %counts, i64 %chunk) {
   ret void
 }
 define void @nested(ptr %counts, i64 %chunk) {
-  call void @tapec.parallel_for(ptr @tally, ptr %counts, i64 5)
+  call void @tapec.parallel_for(ptr @tally, ptr %counts, i64 5, ptr null)
   ret void
 }
 define void @run(ptr %body, ptr %context, i64 %chunks) {
-  call void @tapec.parallel_for(ptr %body, ptr %context, i64 %chunks)
+  call void @tapec.parallel_for(ptr %body, ptr %context, i64 %chunks, ptr null)
   ret void
 }
 """
