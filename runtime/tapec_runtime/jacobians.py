@@ -22,8 +22,8 @@ Product = Callable[[np.ndarray], np.ndarray]
 
 #: Up to this many columns, a Jacobian is dense.
 LARGEST_SMALL = 48
-# A matrix with a greater share of entries is factorised as a dense one.
-_FULLEST = 0.15
+#: A matrix with a greater share of entries is factorised as a dense one.
+FULLEST = 0.15
 
 
 class _Pattern(NamedTuple):
@@ -138,7 +138,7 @@ def _discovered(product: Product, trial: np.ndarray, wanted: np.ndarray) -> np.n
                 rows, columns = rows[is_sure], columns[is_sure]
             keys.append(columns * m + rows)
             values.append(sums[rows])
-            if (count := count + len(rows)) > _FULLEST * m * n:
+            if (count := count + len(rows)) > FULLEST * m * n:
                 return None
         distinct, groups = np.unique(np.concatenate(keys), return_inverse=True)
         keys, values = [distinct], [np.bincount(groups, np.concatenate(values), len(distinct))]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -43,6 +43,9 @@ UNSAVED = OWN | {"numpy", "scipy", "pandas", "matplotlib", "pytest", "_pytest"}
 BLAMELESS = OWN | {"numpy", "scipy", "contextlib", "functools"}
 # Instrumenting changes no behaviour, so a package that is missing here only runs more slowly.
 _KNOWN = (STABLE | UNINSTRUMENTED | {"pytest", "_pytest", "IPython"}) - sys.stdlib_module_names
+
+F = TypeVar("F")
+_like_users: set[int] = set()
 
 
 def package_named(module: object) -> str:
@@ -81,7 +84,13 @@ def is_own(thing: Any) -> bool:
 def is_stable(thing: Any) -> bool:
     """Tell whether the compiler takes a module, class or function as it is."""
     package = package_of(thing)
-    return package in STABLE or is_standard(package)
+    return (package in STABLE and id(thing) not in _like_users) or is_standard(package)
+
+
+def like_users(function: F) -> F:
+    """Have the compiler read one of tapec's own functions as it reads the user's."""
+    _like_users.add(id(function))
+    return function
 
 
 def is_numerical(function: Any) -> bool:

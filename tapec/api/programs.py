@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from tapec.api.specialisation import Specialisation
     from tapec_runtime.mapped_axes import Axes
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 #: How long a function runs as plain Python before that is worth a word.
 _SECONDS_BEFORE_WARNING = 1.0
@@ -142,9 +143,9 @@ def _looped(
 
     results = []
     for index in range(sizes[0][1]):
-        given = [item(*each, index) for each in zip(arguments, own, strict=True)]
-        keywords = dict(zip(kwargs, given[len(args) :], strict=True))
-        results.append(followed(f)(*given[: len(args)], **keywords))
+        items = [item(*each, index) for each in zip(arguments, own, strict=True)]
+        keywords = dict(zip(kwargs, items[len(args) :], strict=True))
+        results.append(followed(f)(*items[: len(args)], **keywords))
     return mapped_axes.stacked(results, "result", out_axes, followed(np.stack))
 
 

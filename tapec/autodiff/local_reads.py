@@ -4,9 +4,9 @@ Passes that read the same input then share no variable. If they are otherwise in
 Jacobian or the Hessian in the new variables is made of small *local blocks*, and needs no more
 directions than one block has columns, however often an input is read. The caller adds them up.
 
-    for i, j in edges:                  for i, j in edges:
-        e += f(x[i], x[j])                  e += f(valued(x[i], reads[k]), valued(x[j], reads[k + 1]))
-                                            k += 2
+    for i, j in edges:            for i, j in edges:
+        e += f(x[i], x[j])            e += f(valued(x[i], reads[k]), valued(x[j], reads[k + 1]))
+                                      k += 2
 """
 
 from __future__ import annotations

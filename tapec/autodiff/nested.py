@@ -88,9 +88,10 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
     statements = blocks[-1].statements
     if not isinstance(start, Watch) or start not in statements:
         b.refuse("The compiler cannot follow an inner derivative that ends on another path.")
-    values = list(end.args[0].items) if isinstance(end.args[0], Pack) else [end.args[0]]
+    value, is_users = end.args[0], isinstance(end, Differentiate)
+    values = list(value.items) if is_users and isinstance(value, Pack) else [value]
     body = Block(statements[statements.index(start) + 1 : statements.index(end)], [*values])
-    if isinstance(end, Differentiate):
+    if is_users:
         _require_known_writes(b, Aliases(program, def_use), enclosed(body, start.results))
     is_last = not program.watched and inner_depths(program.function)[end] == 1
     limit = def_use.points[end].position
@@ -118,7 +119,7 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
         found = _jacobian(b, body, start.results, len(values))
     else:
         found = _gradients(b, body, start.results, 1 if is_last else _MOST_SCALARS)
-    if isinstance(end, Differentiate):
+    if is_users:
         b.block = body
         found = [_owned(b, *pair) for pair in zip(found, end.results, strict=True)]
     renamed = dict(zip([*kept, *end.results], [*body.yields[len(values) :], *found], strict=True))
@@ -188,6 +189,8 @@ def _require_known_writes(b: DerivativeBuilder, outer: Aliases, inner: Program) 
     arrays = [each for each in inner.inputs if types.is_mutable(each.type)]
     groups = [outer.group(each) for each in arrays]
     written = [each for each in arrays if aliases.is_written(each)]
+    if set(arrays).isdisjoint(inner.watched) and not Activity(inner, aliases).is_varied(*written):
+        return
     is_unclear = any(group.foreign for group in groups)
     if (aliases.runs_unknown_code and not set(arrays).isdisjoint(inner.watched)) or any(
         is_unclear or groups.count(outer.group(each)) > 1 or not types.is_array(each.type)

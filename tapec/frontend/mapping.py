@@ -16,7 +16,7 @@ import numpy as np
 from tapec.frontend import calls, loops, numeric, opaque, operands, subscripts, traced_nests
 from tapec.frontend.traced_nests import type_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Fixed, Ref, Value
+from tapec.frontend.values import Closure, Ref, Value
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Block, Call, Const, Effect, Method, Operand, Var
 from tapec.system.signatures import positional_names
@@ -37,7 +37,7 @@ def _names(t: Tracer, f: Value, count: int) -> list[str]:
     if isinstance(f, Closure):
         names = [arg.id for arg in (*f.node.args.posonlyargs, *f.node.args.args)]
         return [*names, *positional_names(None, count)[len(names) :]][:count]
-    external = f.external if isinstance(f, Ref) else t.externals.variables.get(f)  # type: ignore[call-overload]
+    external = f.external if isinstance(f, Ref) else t.externals.variables.get(f)  # type: ignore[arg-type]
     return positional_names(external and external.example, count)
 
 
@@ -160,17 +160,15 @@ class _Mapping:
     def _rebuilt(self, skeleton: Any, leaves: Iterator[Value]) -> Value:
         if not skeleton:
             return next(leaves)
-        kind, parts = skeleton[0], {k: self._rebuilt(x, leaves) for k, x in skeleton[1].items()}
-        if issubclass(kind, tuple):
-            return Fixed(tuple(parts.values()), kind)
-        return self.t.allocate(kind, parts)
+        parts = {key: self._rebuilt(part, leaves) for key, part in skeleton[1].items()}
+        return traced_nests.container(self.t, skeleton[0], parts)
 
     def _stacked(self, leaf: Leaf, column: Var | None) -> Value:
         t, kind = self.t, type_of(leaf.value)
         if column is None:
             return NONE
         if kind == types.ANY or (isinstance(kind, types.Num) and kind.ndim is None):
-            given = [column, Const(leaf.name.strip("`")), Const(leaf.axis)]
+            given: list[Value] = [column, Const(leaf.name.strip("`")), Const(leaf.axis)]
             return opaque.call(t, Const(mapped_axes.stacked), given, {})
         with self._raising():
             mapped_axes.check_out_axis(leaf, kind.ndim)

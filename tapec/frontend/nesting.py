@@ -30,7 +30,7 @@ from tapec.ir.nodes import (
     Watch,
 )
 
-NAMES = ("grad", "value_and_grad", "jvp", "hvp", "jacobian", "hessian")
+NAMES: tuple[str, ...] = ("grad", "value_and_grad", "jvp", "hvp", "jacobian", "hessian")
 #: The label in a site for each derivative that is around it.
 INNER = "inner"
 _UNKNOWN_RESULT = "The compiler cannot tell the structure of the inner function's result."

@@ -77,6 +77,8 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
             return _expand(t, rule, function, args, kwargs)
         if mutators.has_writing_option(function, args, kwargs):
             return opaque.call(t, Const(function), args, kwargs, may_write=True)
+        if _is_hot(t, args) and not rule.needs_tape:
+            return _expand(t, rule, function, args, kwargs)
     if is_method and not isinstance(rule, Composite):
         function = rule.function
     if (result := known_result(t, function, rule, args, kwargs)) is not None:
@@ -95,6 +97,12 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         is_numpys = isinstance(function, np.ufunc) or any(types.is_numpys(x.type) for x in given)
         given = [as_array(t, each) if is_numpys and each.type == _RANGE else each for each in given]
     return emit(t, function, given, keywords)
+
+
+def _is_hot(t: Tracer, args: Sequence[Value]) -> bool:
+    """Tell a call on floats in a loop under `jit`, which machine code would leave to Python."""
+    kinds = (getattr(arg, "type", types.ANY) for arg in args)
+    return bool(t.loops) and not t.order and any(types.has_dtype(kind, "fc") for kind in kinds)
 
 
 def _as_math_reads(t: Tracer, value: Value) -> Value:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tapec.frontend import containers, objects
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Fixed, Ref, Value
+from tapec.frontend.values import Fixed, Ref, Value, constant
 from tapec.ir import types
 from tapec.ir.nodes import Var
 
@@ -24,21 +24,29 @@ def children(t: Tracer, value: Value) -> dict[Any, Value] | None:
     return None if items is None else dict(enumerate(items))
 
 
-def class_of(container: Value) -> type:
-    is_real = isinstance(container, Var) and isinstance(container.type, types.Tuple)
-    return container.type.kind if is_real else container.kind  # type: ignore[union-attr,no-any-return]
+def class_of(nest: Value) -> type:
+    holder: Any = nest.type if isinstance(nest, Var) else nest
+    return holder.kind  # type: ignore[no-any-return]
+
+
+def container(t: Tracer, kind: type, parts: dict[Any, Value]) -> Value:
+    if issubclass(kind, tuple):
+        return Fixed(tuple(parts.values()), kind)
+    if kind is list:
+        return containers.new_list(t, list(parts.values()))
+    if kind is dict and t.site in t.facts.real:
+        return containers.new_dict(t, [(constant(key), part) for key, part in parts.items()])
+    return t.allocate(kind, parts)
 
 
 def build(t: Tracer, like: Value, parts: dict[Any, Value]) -> Value:
     """Return a new container of the same class as another."""
     kind = class_of(like)
-    if issubclass(kind, tuple):
-        return Fixed(tuple(parts.values()), kind)
-    assert isinstance(like, Ref)
-    held = getattr(like.external.example, "__dict__", {}) if like.external else t.heap[like]
-    if dataclasses.is_dataclass(kind) and held.keys() - parts.keys():
-        t.refuse(f"The compiler cannot copy a {kind.__name__} that has more than its fields.")
-    return t.allocate(kind, parts)
+    if isinstance(like, Ref) and dataclasses.is_dataclass(kind):
+        held = getattr(like.external.example, "__dict__", {}) if like.external else t.heap[like]
+        if held.keys() - parts.keys():
+            t.refuse(f"The compiler cannot copy a {kind.__name__} that has more than its fields.")
+    return container(t, kind, parts)
 
 
 def leaves(t: Tracer, nest: Value) -> Iterator[Value]:

@@ -60,7 +60,7 @@ def call_made_inside(t: Tracer, given: Sequence[Value], kwargs: dict[str, Value]
     transform, f, options, *args = given
     assert isinstance(transform, Const) and isinstance(options, Fixed)
     name, real = transform.value.__name__, repairs.RealCall(Const(applied), given, kwargs)
-    pairs = [pair.items for pair in options.items]  # type: ignore[union-attr]
+    pairs: list[Any] = [pair.items for pair in options.items]  # type: ignore[union-attr]
 
     def inlined() -> Value:
         settings = {key.value: _setting(t, key.value, value) for key, value in pairs}

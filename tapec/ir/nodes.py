@@ -232,10 +232,7 @@ class Watch:
 
 @dataclass(eq=False)
 class InnerEnd:
-    """Ends an inner function. The `args` are its value, and then the results of its `Watch`.
-
-    A value that has several leaves is a `Pack` of them.
-    """
+    """Ends an inner function. The `args` are its value, and then the results of its `Watch`."""
 
     results: list[Var]
     args: list[Operand]
@@ -243,7 +240,10 @@ class InnerEnd:
 
 
 class Differentiate(InnerEnd):
-    """Gives a derivative that the user's code asks for, in memory of its own."""
+    """Gives a derivative that the user's code asks for, in memory of its own.
+
+    A value that has several leaves is a `Pack` of them.
+    """
 
 
 class TakeGradient(Differentiate):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tapec.optimize.callbacks import Monitor, unpacked
-from tapec.optimize.constraints import flattened, listed
+from tapec.optimize.constraints import flattened, kept_sparse, listed
 from tapec.optimize.objective import Objective, checked_jac
 from tapec.optimize.packing import Packing, as_floats, is_real
 from tapec_runtime.errors import ArgumentError, CompileError
@@ -67,15 +67,19 @@ def minimize(
     start = packing.pack(x0)
 
     def solve(objective: Objective) -> Any:
+        flat = [flattened(each, objective.packing, backend) for each in constraints]
+        own = options
+        if name == "trust-constr" and packing.is_large:
+            flat, own = kept_sparse(flat, start, options or {})
         result = optimize.minimize(
             x0=start.copy(),
             method=method,
             bounds=bounds,
-            constraints=[flattened(each, objective.packing, backend) for each in constraints],
+            constraints=flat,
             tol=tol,
             callback=Monitor(objective, callback, progress).callback_for(name),
-            options=options,
-            **objective.functions_for(name, hess, hessp),
+            options=own,
+            **objective.functions_for(name, hess, hessp, start),
         )
         if progress:
             value, message = result.get("fun", np.nan), result.get("message", "")

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from tapec.api import directions, pullbacks
+from tapec.api import directions
+from tapec.optimize.exact_jacobians import ExactJacobian
 from tapec.optimize.packing import Packing
 from tapec_runtime import nests
 from tapec_runtime.errors import OptionError, ResultError
+from tapec_runtime.jacobians import FULLEST
 
 # "2-point" is a `NonlinearConstraint`'s default, and a complex step would be exact too.
 _LEFT_TO_TAPEC = (None, False, "2-point", "cs")
+_UPPER_LIMITS = {"eq": 0.0, "ineq": np.inf}
 
 
 def listed(constraints: Any) -> list[Any]:
@@ -46,7 +50,7 @@ def flattened(constraint: Any, packing: Packing, backend: str) -> Any:
         raise OptionError(cause, "Leave it out: tapec finds the Jacobian.")
     elif is_dict or jac in _LEFT_TO_TAPEC:
         is_sparse = getattr(constraint, "finite_diff_jac_sparsity", None) is not None
-        jac = _exact_jacobian(function, packing, backend, is_sparse)
+        jac = ExactJacobian(function, packing, backend, is_sparse)
     if is_dict:
         return {**constraint, "fun": values, "jac": jac}
     constraint = copy.copy(constraint)
@@ -64,24 +68,44 @@ def _entries(value: Any) -> np.ndarray:
     return np.concatenate([np.empty(0), *pieces])
 
 
-def _exact_jacobian(
-    function: Callable[..., Any], packing: Packing, backend: str, is_sparse: bool
-) -> Callable[..., Any]:
-    vjp = pullbacks.vjp(function, backend=backend)
+def kept_sparse(
+    constraints: list[Any], start: np.ndarray, options: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Return the constraints and the options with which `trust-constr` makes no dense matrix.
 
-    def jacobian(vector: np.ndarray, *args: Any) -> Any:
-        from scipy import sparse
+    They are those given if the Jacobians are dense, or if the options ask for dense ones.
+    """
+    needs_dense = options.get("factorization_method") in ("QRFactorization", "SVDFactorization")
+    if needs_dense or options.get("sparse_jacobian") not in (None, True):
+        return constraints, options
+    forms = [_sparse_form(each) for each in constraints]
+    matrices = [each.jac(start) for each in forms if each]
+    if sum(x.nnz for x in matrices) >= FULLEST * sum(math.prod(x.shape) for x in matrices):
+        return constraints, options
+    found = [new or old for new, old in zip(forms, constraints, strict=True)]
+    return found, options | {"sparse_jacobian": True}
 
-        value, pullback = vjp(packing.unpack(vector), *args)
-        leaves, rows = list(nests.leaves(value)), []
-        for position, leaf in enumerate(leaves):
-            if not directions.is_inexact(leaf):  # An integer has its rows too.
-                rows += [np.zeros(packing.size)] * np.size(leaf)
-                continue
-            for unit in directions.units_for(leaf):
-                seeds = [unit if each == position else None for each in range(len(leaves))]
-                rows.append(packing.pack(pullback(nests.unflatten(value, seeds))))
-        matrix = np.reshape(rows, (len(rows), packing.size))
-        return sparse.csr_array(matrix) if is_sparse else matrix
 
-    return jacobian
+def _sparse_form(constraint: Any) -> Any:
+    """Return a `NonlinearConstraint` with sparse derivatives, if tapec finds them, or else None."""
+    from scipy import optimize
+
+    is_dict = isinstance(constraint, dict)
+    exact = constraint.get("jac") if is_dict else getattr(constraint, "jac", None)
+    if not isinstance(exact, ExactJacobian):
+        return None
+    args = tuple(constraint.get("args", ())) if is_dict else ()
+
+    def with_args(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *given: function(*given, *args)
+
+    if not is_dict:
+        form = copy.copy(constraint)
+    elif (upper := _UPPER_LIMITS.get(str(constraint.get("type")).lower())) is not None:
+        form = optimize.NonlinearConstraint(with_args(constraint["fun"]), 0.0, upper)
+    else:
+        return None  # SciPy says what is wrong with it.
+    form.jac = with_args(exact.sparse)
+    if type(form.hess) is optimize.BFGS:  # The default, which is a dense matrix.
+        form.hess = with_args(exact.curvature)
+    return form

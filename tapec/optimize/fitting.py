@@ -7,16 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec.api.directional import jvp
 from tapec.api.jacobians import jacobian
 from tapec.optimize.packing import Packing, as_floats
 from tapec_runtime import nests, vectors
 from tapec_runtime.errors import ArgumentError, OptionError, ResultError
-from tapec_runtime.jacobians import Jacobians
-
-# With more parameters than this, the Jacobian is looked for as a sparse matrix, and the
-# covariance is computed only when it is read.
-_MOST_DENSE = 200
 
 
 def least_squares(
@@ -62,7 +56,7 @@ def least_squares(
         residuals.values, packing.pack(x0), residuals.jacobian, **options
     )
     fit = Fit(found, x=packing.unpack(found.x), grad=packing.unpack(found.grad, settings=False))
-    if packing.size <= _MOST_DENSE:
+    if not packing.is_large:  # Otherwise they are computed when they are read.
         fit.add_uncertainties()
     return fit
 
@@ -74,9 +68,11 @@ class _Residuals:
         self, f: Any, args: Any, named: Any, packing: Packing, backend: str, may_be_sparse: bool
     ) -> None:
         self._f, self._args, self._named, self._packing = f, args, named, packing
-        self._dense, self._product = jacobian(f, backend=backend), jvp(f, backend=backend)
-        is_large = may_be_sparse and packing.size > _MOST_DENSE
-        self._search = Jacobians(packing.size) if is_large else None
+        self._dense, self._large = jacobian(f, backend=backend), None
+        if may_be_sparse and packing.is_large:
+            from tapec.api.sparse.choosing import LargeJacobian
+
+            self._large = LargeJacobian(f, 0, backend, packing.size)
         self._is_sparse: bool | None = None
 
     def values(self, vector: np.ndarray) -> np.ndarray:
@@ -92,13 +88,8 @@ class _Residuals:
         """SciPy needs it to be sparse either always or never, so the first one decides."""
         from scipy import sparse
 
-        x, unpack = self._packing.unpack(vector), self._packing.unpack
-
-        def product(direction: np.ndarray) -> Any:
-            tangent = unpack(direction, settings=False)
-            return _joined(self._product(x, *self._args, tangent=tangent, **self._named)[1])
-
-        matrix = self._search.if_sparse(product) if self._search else None
+        x = self._packing.unpack(vector)
+        matrix = self._large.if_sparse(x, *self._args, **self._named) if self._large else None
         if matrix is None:
             matrix = _matrix(self._dense(x, *self._args, **self._named), x)
         if self._is_sparse is None:

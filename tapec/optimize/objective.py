@@ -17,6 +17,7 @@ from tapec_runtime.errors import OptionError, ResultError
 _WITHOUT_DERIVATIVES = {"nelder-mead", "powell", "cobyla", "cobyqa"}
 _WITH_PRODUCTS = {"newton-cg", "trust-ncg", "trust-krylov", "trust-constr"}
 _WITH_HESSIAN = {"dogleg", "trust-exact"}
+_WITH_SPARSE_HESSIAN = {"newton-cg", "trust-constr"}
 #: These estimate second derivatives if they are given none.
 _SELF_SUFFICIENT = {"newton-cg", "trust-constr"}
 _DIFFERENCES = ("2-point", "3-point")
@@ -50,7 +51,9 @@ class Objective:
         self._derivatives = self._derivatives_of(f)
         self._latest: tuple[np.ndarray, float, np.ndarray | None] = np.empty(0), math.nan, None
 
-    def functions_for(self, method: str | None, hess: Any, hessp: Any) -> dict[str, Any]:
+    def functions_for(
+        self, method: str | None, hess: Any, hessp: Any, start: np.ndarray
+    ) -> dict[str, Any]:
         """Return SciPy's `fun`, `jac`, `hess` and `hessp`. The user's own come before tapec's."""
         functions: dict[str, Any] = {"fun": self._value_and_gradient, "jac": True}
         if callable(self._jac):
@@ -59,9 +62,11 @@ class Objective:
             functions = {"fun": self._value, "jac": self._jac}
         elif method in _WITHOUT_DERIVATIVES:
             functions = {"fun": self._value}
-        return functions | self._second_derivatives(method, hess, hessp)
+        return functions | self._second_derivatives(method, hess, hessp, start)
 
-    def _second_derivatives(self, method: str | None, hess: Any, hessp: Any) -> dict[str, Any]:
+    def _second_derivatives(
+        self, method: str | None, hess: Any, hessp: Any, start: np.ndarray
+    ) -> dict[str, Any]:
         packing, args = self.packing, self._args
 
         def users_hessian(vector: np.ndarray) -> Any:
@@ -81,6 +86,16 @@ class Objective:
             }
         elif self._jac is True or (self._jac is not None and method in _SELF_SUFFICIENT):
             return {}  # The function may be one that tapec cannot differentiate.
+        if packing.is_large and method in _WITH_SPARSE_HESSIAN | _WITH_HESSIAN:
+            from tapec.api.sparse.choosing import hessian_if_sparse
+
+            if sparse := hessian_if_sparse(self._f, self._backend, packing.unpack(start), *args):
+
+                def hessian(vector: np.ndarray) -> Any:
+                    matrix = sparse(packing.unpack(vector), *args).astype(float, copy=False)
+                    return matrix.toarray() if method in _WITH_HESSIAN else matrix
+
+                return {"hess": hessian}
         if method in _WITH_PRODUCTS:
             return {"hessp": self._product}
         return {"hess": self._hessian} if method in _WITH_HESSIAN else {}

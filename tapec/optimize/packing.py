@@ -17,6 +17,9 @@ from tapec.api.directions import outline
 from tapec_runtime import nests, vectors
 from tapec_runtime.errors import ArgumentError, MismatchError, OptionError
 
+#: With more parameters than this, a Jacobian or a Hessian is looked for as a sparse matrix.
+_MOST_DENSE = 200
+
 
 class _Mismatch(Exception):
     pass
@@ -27,6 +30,7 @@ class Packing:
         self._nest = nest
         self._leaves = list(nests.leaves(nest))
         self.size = sum(map(_width, self._leaves))
+        self.is_large = self.size > _MOST_DENSE
 
     @classmethod
     def for_fitting(cls, x0: Any) -> Packing:

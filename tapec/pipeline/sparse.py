@@ -86,8 +86,8 @@ def compressed(job: Job, layer: Layer) -> None:
 def pattern(job: Job, layer: Layer) -> None:
     """Have the function record its graph.
 
-    It gives the nodes of its outputs, the places of the inputs whose shapes and whose values bear on
-    the graph, how many reads it has listed, and whether its outputs are real.
+    It gives the nodes of its outputs, the places of the inputs whose shapes and whose values bear
+    on the graph, how many reads it has listed, and whether its outputs are real.
     """
     b, program, body, watched = job.b, job.program, job.function.body, job.watch(layer)
     graph, examine = _given(job, 1, _GRAPH, "graph"), _given(job, 2, types.ANY, "examine")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tapec.api.directional import jvp
 from tapec.api.jacobians import jacobian
 from tapec.solvers.routing import routing
 from tapec.system.signatures import parameters_of
-from tapec_runtime import nests, vectors
+from tapec_runtime import nests
 from tapec_runtime.detaching import detached, expected_leaves, is_number
 from tapec_runtime.errors import ResultError, SolutionError
-from tapec_runtime.jacobians import Jacobians, factorised
+from tapec_runtime.jacobians import factorised
 
 # A point is no solution if Newton's step from it is this large, relative to its size or to 1.
 _FAR = 0.1
@@ -34,7 +34,8 @@ class Problem:
             if each.default is not each.empty
         }
         self._jacobian = jacobian(residual, self.routing.solution_at)
-        self._product = jvp(residual, self.routing.solution_at)
+        #: What found the latest sparse Jacobian, by its size.
+        self._large: dict[int, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Problem, (self.solver, self.residual)
@@ -85,7 +86,7 @@ class Problem:
         moves = _flat([np.full(np.size(each), _is_inexact(each)) for each in numbers])
         if np.iscomplexobj(unknowns):
             matrix = self._complex_matrix(solution, args, kwargs, values)
-        elif (matrix := self._sparse_matrix(solution, call, len(unknowns))) is None:
+        elif (matrix := self._sparse_matrix(call, len(unknowns))) is None:
             matrix = _matrix(self._jacobian(*detached(call[0]), **detached(call[1])), values)
         is_dense = isinstance(matrix, np.ndarray)
         inverse: Any = self._inverted(matrix) if is_dense else self._factorised(matrix, moves)
@@ -103,20 +104,17 @@ class Problem:
         rows[moves] = inverse
         return rows, None
 
-    def _sparse_matrix(self, solution: Any, call: Any, count: int) -> Any:
+    def _sparse_matrix(self, call: Any, count: int) -> Any:
         """Return the Jacobian of a real residual if it is large and sparse, or else None."""
-        leaves = list(nests.leaves(solution))
-        free = list(filter(_is_inexact, leaves))
+        if count <= _MOST_DENSE or not importlib.util.find_spec("scipy"):
+            return None
+        from tapec.api.sparse.choosing import LargeJacobian
 
-        def product(direction: np.ndarray) -> np.ndarray:
-            parts = iter(vectors.unflattened(direction, free))
-            tangent = nests.unflatten(
-                solution, [next(parts) if _is_inexact(x) else None for x in leaves]
-            )
-            pushed = self._product(*detached(call[0]), tangent=tangent, **detached(call[1]))[1]
-            return _flat(list(nests.leaves(detached(pushed))))
-
-        return Jacobians(count).if_sparse(product) if count > _MOST_DENSE else None
+        at = self.routing.solution_at
+        large = self._large.get(count) or LargeJacobian(self.residual, at, "auto", count)
+        matrix = large.if_sparse(*detached(call[0]), **detached(call[1]))
+        self._large = {} if matrix is None else {count: large}
+        return None if matrix is None else matrix.tocsc()
 
     def _factorised(self, matrix: Any, moves: np.ndarray) -> Any:
         """Singularity shows in the size of one solution, once the units are taken out."""

@@ -82,13 +82,12 @@ def test_an_inner_discard_stays_discarded(backend):
         assert value_and_grad(grad(clipped), backend=backend)(-1.5) == (-3.0, 2.0)
 
 
-def test_an_inner_gradient_that_needs_a_stack_goes_to_the_tape():
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_an_inner_gradient_that_needs_a_stack(backend):
     def penalty(x):
         return np.sum(grad(lambda y: np.sum(fifth_power(y)))(x) ** 2)
 
-    assert_allclose(grad(penalty)(X), 200 * X**7)
-    with pytest.raises(tapec.CompileError, match="loop"):
-        grad(penalty, backend="numpy")(X)
+    assert_allclose(grad(penalty, backend=backend)(X), 200 * X**7)
 
 
 def test_an_inner_write_to_the_argument_by_another_name():

@@ -68,7 +68,7 @@ def cubes(x, work, *, value=0.0, slope=0.0, writes=True, dtype=float):
     ],
 )
 def test_each_fault_is_noticed(monkeypatch, fault, symptom):
-    monkeypatch.setattr(tapec, "value_and_grad", lambda f, **_: lambda *a: cubes(*a, **fault))
+    monkeypatch.setattr(tapec, "value_and_grad", lambda f, *_, **__: lambda *a: cubes(*a, **fault))
     verdict = judge(CUBES, expectations(CUBES), "numpy")
     assert (verdict.outcome, verdict.symptom[: len(symptom)]) == (
         "failed" if fault else "agreed",
@@ -77,7 +77,7 @@ def test_each_fault_is_noticed(monkeypatch, fault, symptom):
 
 
 def test_a_lost_exception_is_noticed(monkeypatch):
-    monkeypatch.setattr(tapec, "value_and_grad", lambda f, **_: cubes)
+    monkeypatch.setattr(tapec, "value_and_grad", lambda f, *_, **__: cubes)
     text = TEMPLATE.format("return x[3]")
     assert judge(text, expectations(text), "numpy")[:2] == ("failed", "no IndexError")
 

@@ -107,7 +107,9 @@ def _batched(make):
             values, gradients = made.setdefault(axes, make(program, axes, backend))(*batch)
             tolerance = 1e3 * expected.value_tolerance
             require(values.dtype == wanted.dtype, "dtypes differ", values, wanted)
-            for got, want in zip(*map(nests.leaves, ([values, batch], [wanted, written]))):
+            for got, want in zip(
+                *map(nests.leaves, ([values, batch], [wanted, written])), strict=True
+            ):
                 if _is_number(want):
                     same = np.allclose(got, want, tolerance, tolerance, equal_nan=True)
                     require(same, "the loop's results differ", got, want)
@@ -173,10 +175,14 @@ def _sparse(transform, f, program, backend):
         found = sparse(*args)
         blocks = list(nests.leaves(dense(*point)))
         rows = [blocks[at : at + len(sizes)] for at in range(0, len(blocks), len(sizes))]
-        heights = [max(x.size // max(n, 1) for x, n in zip(row, sizes)) for row in rows]
-        wanted = np.block(
-            [[x.reshape(m, n) for x, n in zip(row, sizes)] for row, m in zip(rows, heights)]
+        heights = [
+            max(x.size // max(n, 1) for x, n in zip(row, sizes, strict=True)) for row in rows
+        ]
+        shaped = (
+            [x.reshape(m, n) for x, n in zip(row, sizes, strict=True)]
+            for row, m in zip(rows, heights, strict=True)
         )
+        wanted = np.block(list(shaped))
         got, tolerance = found.toarray(), expected.tolerance + expected.curvature_tolerance
         is_finite = np.isfinite(wanted)
         same = got.shape == wanted.shape and np.allclose(
@@ -195,7 +201,8 @@ def _like(flat, tangent):
     leaves = list(nests.leaves(tangent))
     parts = np.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
     cast = (np.array(x, np.result_type(like)) for x, like in zip(parts, leaves, strict=True))
-    return nests.unflatten(tangent, (x.reshape(np.shape(y))[()] for x, y in zip(cast, leaves)))
+    pairs = zip(cast, leaves, strict=True)
+    return nests.unflatten(tangent, (x.reshape(np.shape(like))[()] for x, like in pairs))
 
 
 def sparse_jacobian(program, backend):

@@ -6,4 +6,5 @@
 
 The first two steps are repeated only if sizes change, or values that steer. `matrices` joins the
 steps. Where there is no code to read, `probing` finds a pattern from products with vectors.
+`choosing` decides for the optimisers whether a matrix is worth keeping sparse.
 """

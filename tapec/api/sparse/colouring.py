@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tapec.api.sparse import loops
+from tapec_runtime.packages import like_users
 
 #: The colour of a column with no entries.
 NONE = -1
@@ -37,6 +38,7 @@ def longest_row(pattern: Any) -> int:
     return int(np.diff(pattern.indptr).max(initial=0))
 
 
+@like_users
 def _greedily(starts: Any, rows: Any, order: Any, height: int) -> np.ndarray:
     colours, first, left = np.full(len(starts) - 1, NONE, np.int32), 0, len(order)
     while left:

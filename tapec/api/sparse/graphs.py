@@ -13,16 +13,19 @@ import numpy as np
 from scipy import sparse
 
 from tapec.api.sparse import loops
+from tapec_runtime.packages import like_users
 
 _SHORTEST_PATH = 32
 _USED, _OUTPUT = 1, 2
 
 
-def pattern_of(graph: np.ndarray, outputs: np.ndarray, inputs: int) -> Any:
-    """Return a CSR array with a row for each of the nodes in `outputs`."""
-    pool, firsts, sizes = loops.run(_sets, len(graph), graph, outputs, inputs)
+def pattern_of(graph: np.ndarray, outputs: np.ndarray, inputs: int, most: float) -> Any:
+    """Return a CSR array with a row for each node in `outputs`, or None past `most` entries."""
+    pool, firsts, sizes = loops.run(_sets, len(graph), graph, outputs, inputs, float(most))
     firsts, sizes = firsts[outputs], sizes[outputs]
     starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    if starts[-1] > most or sizes.min(initial=0) < 0:
+        return None
     columns = pool[np.repeat(firsts - starts[:-1], sizes) + np.arange(starts[-1])]
     return marked(columns, starts, inputs)
 
@@ -42,7 +45,8 @@ def rows_of(pattern: Any) -> np.ndarray:
     )
 
 
-def _sets(graph: Any, outputs: Any, inputs: int) -> tuple[Any, Any, Any]:
+@like_users
+def _sets(graph: Any, outputs: Any, inputs: int, most: float) -> tuple[Any, Any, Any]:
     """Return the sets end to end, and each node's first place and size there, or -1 for none."""
     count = int(graph[0, 1])
     latest, earlier = np.zeros(count, np.int32), np.zeros(len(graph), np.int32)
@@ -88,4 +92,7 @@ def _sets(graph: Any, outputs: Any, inputs: int) -> tuple[Any, Any, Any]:
                 seen[source] = node
         sizes[node] = largest[node] = used - firsts[node]
         paths[node] = 0
+        most -= int(sizes[node]) if roles[node] == _OUTPUT else 0
+        if most < 0:
+            break
     return pool, firsts, sizes

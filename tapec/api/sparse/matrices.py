@@ -106,6 +106,21 @@ class SparseJacobian(Derivative):
         found = self._by_tape(call, rewind, refusal)
         return (found.matrix, found.aux) if self._has_aux else found.matrix
 
+    def _fits(self, most: Callable[[int, int], float], /, *args: Any, **kwargs: Any) -> bool:
+        """Tell whether compiled code soon finds a pattern of at `most(rows, columns)` entries."""
+        call = Call(*arguments.bind(self.primal, self._wrt, args, kwargs))
+        rewind: Callable[[], None] = _no_rewind
+        if self._backend == "tape" or derivative.is_under_tape(call.args, call.kwargs):
+            return False
+        try:
+            code, _ = self._finder.code_for(call)
+            rewind = _no_rewind if code.can_run_twice else self._rewind_for(call, code)
+            pattern = self._finder.find(call, rewind, most=most).pattern
+        except Declined:
+            rewind()
+            return False
+        return bool(pattern.nnz <= most(*pattern.shape))
+
     def _roots(self, call: Call) -> tuple[Any, ...]:
         return self.primal, *call.args, *call.kwargs.values()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 NO_READS = np.zeros(0)
 #: The rows that a first graph has room for, beside some for each input, and that any can have.
 _FIRST_ROOM, _MOST_ROOM = 1 << 16, 2**31 - 1
+#: The most for a search that the user has not asked for, which takes half a gigabyte.
+_SPARE_ROOM = 1 << 26
 
 
 class Found(NamedTuple):
@@ -64,8 +67,17 @@ class Finder:
             return latest if latest.key == _key(inputs, latest.places) else None
         return None
 
-    def find(self, call: Call, rewind: Callable[[], None], reads: np.ndarray = NO_READS) -> Found:
-        """`rewind` is called before each run of the function."""
+    def find(
+        self,
+        call: Call,
+        rewind: Callable[[], None],
+        reads: np.ndarray = NO_READS,
+        most: Callable[[int, int], float] | None = None,
+    ) -> Found:
+        """`rewind` is called before each run of the function.
+
+        The search is `Declined` if it is long, or finds `most(rows, columns)` entries.
+        """
         latest = self._latest
         if kept := self.kept(*self.code_for(call, reads)):
             return kept
@@ -73,7 +85,8 @@ class Finder:
             map(np.size, vectors.numbers_in(call.at(call.slots)))
         )
         room = len(latest.graph) * 9 // 8 + 64 if latest else _FIRST_ROOM + 16 * width
-        graph, (nodes, places, count, is_real) = self._recorded(call, rewind, reads, room)
+        rooms = room, _SPARE_ROOM if most else _MOST_ROOM
+        graph, (nodes, places, count, is_real) = self._recorded(call, rewind, reads, *rooms)
         outputs = flattened(nodes).astype(np.int32)
         is_same = (
             latest and latest.pattern.shape[1] == width and np.array_equal(outputs, latest.outputs)
@@ -81,12 +94,11 @@ class Finder:
         if latest and is_same and np.array_equal(graph, latest.graph):
             pattern = latest.pattern
         else:
-            pattern = graphs.pattern_of(graph, outputs, width)
-            pattern = (
-                probing.canonical(pattern + pattern.T)
-                if self._recorder._sweep.is_hessian
-                else pattern
-            )
+            limit = most(len(outputs), width) if most else math.inf
+            if (pattern := graphs.pattern_of(graph, outputs, width, limit)) is None:
+                raise Declined
+            if self._recorder._sweep.is_hessian:
+                pattern = probing.canonical(pattern + pattern.T)
             pattern = latest.pattern if latest and are_equal(pattern, latest.pattern) else pattern
         rewind()
         code, inputs = self.code_for(call, reads)
@@ -97,11 +109,11 @@ class Finder:
         return found
 
     def _recorded(
-        self, call: Call, rewind: Callable[[], None], reads: np.ndarray, room: int
+        self, call: Call, rewind: Callable[[], None], reads: np.ndarray, room: int, most: int
     ) -> tuple[np.ndarray, Any]:
         while True:
             rewind()
-            graph = dependence_graph.new_graph(min(room, _MOST_ROOM))
+            graph = dependence_graph.new_graph(min(room, most))
             try:
                 with np.errstate(all="ignore"):
                     given = {TANGENT: (reads, graph, probing.Examiner())}
@@ -110,7 +122,9 @@ class Finder:
             except BufferError as error:
                 if dependence_graph.FULL not in str(error):
                     raise
-            if room >= _MOST_ROOM:
+            if room >= most < _MOST_ROOM:
+                raise Declined
+            if room >= most:
                 raise ResultError(
                     "The function makes more than 2**31 additions, too many to find its pattern.",
                     "Use `jvp` or `hvp` for the products of the matrix with vectors.",

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from tapec.api.sparse import colouring, graphs
-from tapec_runtime import dependence_graph, kernels, nests, vectors
+from tapec_runtime import dependence_graph, nests, packages, vectors
 
 #: Given a mask of the columns, returns one of the rows that they reach.
 Probe = Callable[[np.ndarray], np.ndarray]
@@ -85,7 +85,7 @@ class Examiner:
 
     def __call__(self, graph: Any, function: Any, dtypes: Any, /, *args: Any, **kwargs: Any) -> Any:
         """`dtypes` pairs the position or keyword of each tangent with its kind of number."""
-        if exact := next((each for key, each in _EXACT.items() if key is function), None):
+        if exact := _EXACT.get((packages.package_of(function), getattr(function, "__name__", ""))):
             return exact(graph, *args, **kwargs)
         given, dtypes = dict([*enumerate(args), *kwargs.items()]), dict(dtypes)
         tangents = {place: given.pop(place) for place in dtypes}
@@ -192,15 +192,10 @@ def _unknown(graph: Any, t: Any, *others: Any) -> Any:
     return np.array(t)[()]
 
 
-def _exact() -> dict[Any, Callable[..., Any]]:
-    from tapec_runtime.rules.scipy.sparse import sparse_product
-
-    return {
-        np.cumsum: _cumulative,
-        np.bincount: _binned,
-        sparse_product: _sparse_product,
-        kernels.unknown_tangent: _unknown,
-    }
-
-
-_EXACT = _exact()
+# Formulas for calls that would take long to probe, by name, since the rules are loaded lazily.
+_EXACT: dict[tuple[str, str], Callable[..., Any]] = {
+    ("numpy", "cumsum"): _cumulative,
+    ("numpy", "bincount"): _binned,
+    ("tapec_runtime", "sparse_product"): _sparse_product,
+    ("tapec_runtime", "unknown_tangent"): _unknown,
+}

@@ -44,7 +44,7 @@ class _Part(Derivative):
         return made
 
     def _counted(self, found: Specialisation | None, caught: Exception | None, *call: Any) -> Any:
-        raise Declined(found and found.error)
+        raise Declined(found.error if found else None)
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         raise Declined

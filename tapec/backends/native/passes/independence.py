@@ -80,7 +80,9 @@ def is_total(loop: Loop, slot: int) -> bool:
 
     def uses(sources: Sequence[Source]) -> bool:
         exprs = [x for each in sources for x in nodes.exprs_of(each)]
-        return not holders.keys().isdisjoint(ex.walk(exprs, lambda expr: expr.serial >= total.serial))
+        return not holders.keys().isdisjoint(
+            ex.walk(exprs, lambda expr: expr.serial >= total.serial)
+        )
 
     def adds(source: Source) -> bool:
         if not isinstance(source, Expr) or source is TRUE:

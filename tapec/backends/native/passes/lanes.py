@@ -61,7 +61,8 @@ class Hoisting(Iteration):
             raise Irregular
         tile = _Tile(aliasing, dict(self.values), loop, depth + 1)
         tile.enter(self._condition & ex.all_of(guard.condition for guard in self.guards))
-        around, found = Surroundings(depth), [*tile.evaluate(loop.results), tile.fault]
+        numbers = [each for each in loop.results if isinstance(each, Expr)]
+        around, found = Surroundings(depth), [*tile.evaluate(numbers), tile.fault]
         *results, fault = places = [around.array(each.dtype, (count,)) for each in found]
         tiles = tile.for_each(count, [*map(Write, places, found)][: None if tile.checks else -1])
         self.hoisted.append(Hoisted([*around.before, tiles], tile.inputs, len(self.guards)))
