@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from tapec.autodiff.provenance import Ledger
     from tapec.ir.nodes import Function
 
-#: Under `backend="auto"`, code without loops becomes machine code at this call.
-CALLS_BEFORE_NATIVE = 32
+#: Under `backend="auto"`, code without loops becomes machine code at this call, or once its
+#: calls have taken this long.
+CALLS_BEFORE_NATIVE, _SECONDS_BEFORE_NATIVE = 32, 1.0
 _SECONDS_PER_STATEMENT = 5e-4
 
 #: Makes what a call returns from a forward sweep's result and its backward sweep, which takes a
@@ -116,8 +117,9 @@ class Specialisation:
             self.give_up(error)
         #: A NaN has shown that the optimistic code will not do for this function's data.
         self.needs_care = self.probes or not summary.has_optimistic_form
+        is_urgent = summary.has_loop or request.layers[0].name == "jit"
         self.is_native = backend == "native" or (
-            backend == "auto" and summary.has_loop and not summary.bulk and _has_native()
+            backend == "auto" and is_urgent and not summary.bulk and _has_native()
         )
         self.calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
         #: How much longer it has to run in NumPy, if it is long, to earn its machine code.
@@ -318,7 +320,8 @@ class Specialisation:
 
     def _counting(self, run: Callable[..., Any], *inputs: Any) -> Any:
         with compiling:
-            self.calls_left = max(self.calls_left - 1, self.seconds_left > 0)
+            is_earned = self.seconds_left < -_SECONDS_BEFORE_NATIVE
+            self.calls_left = 0 if is_earned else max(self.calls_left - 1, self.seconds_left > 0)
             if not self.calls_left:
                 self.is_native, run = _has_native(), self._first_run
         start = time.perf_counter()

@@ -167,12 +167,13 @@ class _Mapping:
         t, kind = self.t, type_of(leaf.value)
         if column is None:
             return NONE
-        if kind == types.ANY or (isinstance(kind, types.Num) and kind.ndim is None):
+        has_any_rank = isinstance(kind, types.Num) and kind.ndim is None
+        if kind == types.ANY or (has_any_rank and leaf.axis not in (0, -1, None)):
             given: list[Value] = [column, Const(leaf.name.strip("`")), Const(leaf.axis)]
             return opaque.call(t, Const(mapped_axes.stacked), given, {})
         with self._raising():
-            mapped_axes.check_out_axis(leaf, kind.ndim)
-        if kind.ndim:
+            mapped_axes.check_out_axis(leaf, 0 if has_any_rank else kind.ndim)
+        if kind.ndim != 0:
             calls.sink(t, mapped_axes.check_shapes, [column, Const(leaf.name)], {}, types.NONE)
         batch = numeric.apply(t, np.stack, [column, Const(leaf.axis or 0)], {})
         if leaf.axis is None:

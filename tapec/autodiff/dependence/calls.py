@@ -178,11 +178,6 @@ def _add_items(nodes: Nodes, twin: Operand, added: Operand) -> None:
 # Sums and products. A formula that does not suit a call returns None.
 
 
-def _result_shape(nodes: Nodes, call: Call, **kwargs: Operand) -> Operand:
-    args = [nodes.of(x) if nodes.is_tangent(x) else x for x in call.args]
-    return shape_of(nodes, nodes.call(call.function, *args, **kwargs))
-
-
 def _along(nodes: Nodes, found: Operand, axis: Operand) -> Operand:
     """Return a node for each line along an axis, which is kept."""
     totals = nodes.call(np.sum, found, axis=axis, keepdims=True)
@@ -218,17 +213,29 @@ def _scatter(nodes: Nodes, call: Call) -> Operand | None:
 
 def _matrix_product(nodes: Nodes, call: Call) -> Operand | None:
     """Each element depends on a whole row of the first factor, or a whole column of the second."""
-    ranks = [getattr(each.type, "ndim", None) or 0 for each in call.args]
-    places = [at for at, each in enumerate(call.args) if nodes.is_tangent(each)]
-    is_matmul = max(ranks) <= 2 or call.function in (np.matmul, operator.matmul)
-    if call.kwargs or len(ranks) != 2 or not min(ranks) or len(places) != 1 or not is_matmul:
+    ranks = [getattr(each.type, "ndim", 0) for each in call.args]
+    may_be_scalar = 0 in ranks or (None in ranks and call.function is np.dot)
+    if (
+        call.kwargs
+        or len(ranks) != 2
+        or may_be_scalar
+        or sum(map(nodes.is_tangent, call.args)) != 1
+    ):
         return None
-    (at,) = places
-    axis = Const(-2 if at and ranks[at] > 1 else -1)
-    lines = _along(nodes, nodes.of(call.args[at]), axis)
-    if ranks[1 - at] == 1:
-        lines = nodes.call(np.squeeze, lines, axis)
-    return nodes.call(np.broadcast_to, lines, _result_shape(nodes, call))
+    if ranks[1] is None:
+        rank = nodes.call(np.ndim, nodes.of(x) if nodes.is_tangent(x := call.args[1]) else x)
+        axis = nodes.call(max, nodes.call(operator.sub, rank, 2), 0)
+    else:
+        axis = Const(max(ranks[1] - 2, 0))
+    factors = [
+        _along(nodes, nodes.of(each), along)
+        if nodes.is_tangent(each)
+        else nodes.call(
+            np.ones, shape_of(nodes, nodes.call(np.sum, each, axis=along, keepdims=True))
+        )
+        for each, along in zip(call.args, (Const(-1), axis), strict=True)
+    ]
+    return nodes.call(call.function, *factors)
 
 
 def _solve(nodes: Nodes, call: Call) -> Operand | None:
