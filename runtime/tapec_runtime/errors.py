@@ -92,6 +92,10 @@ class Unforeseen(SpeculationError):
         self.arm = arm
 
 
+class NeedsCare(SpeculationError):
+    """An inner derivative that absorbs nothing holds a NaN, which may be from a discarded value."""
+
+
 class Diverged(SpeculationError):
     """A call does not take the path of a recording."""
 

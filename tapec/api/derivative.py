@@ -424,12 +424,17 @@ class Derivative:
     ) -> Specialisation:
         """Like `_described`, however long that takes. Code that `stands_alone` has no tape."""
         found = self._described(args, kwargs)
-        needs_tapec = found.restart or found.relies_on.still_tables or found.relies_on.still_twins
+        relied = found.relies_on
+        needs_tapec = (
+            found.restart or relied.still_tables or relied.still_twins or relied.no_inner_nans
+        )
         if not ((found.error and found.error.is_postponed) or (stands_alone and needs_tapec)):
             return found
         is_given = bool(args or kwargs)
         call = self._bound(args, kwargs) if is_given else arguments.sketch(self.primal, self._wrt)
-        alone = Assumptions(may_restart=False, still_tables=False, still_twins=False)
+        alone = Assumptions(
+            may_restart=False, still_tables=False, still_twins=False, no_inner_nans=False
+        )
         allowed = alone if stands_alone else _USUAL
         return self._new_specialisation(*call, allowed)
 

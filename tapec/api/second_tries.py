@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 from tapec.frontend import coverage
 from tapec.frontend.effort import FIRST_ALLOWANCE
 from tapec.system.locks import compiling
-from tapec_runtime.errors import USE_AUTO, CompileError, Diverged, SpeculationError, Unforeseen
+from tapec_runtime.errors import (
+    USE_AUTO,
+    CompileError,
+    Diverged,
+    NeedsCare,
+    SpeculationError,
+    Unforeseen,
+)
 
 if TYPE_CHECKING:
     from tapec.api.derivative import Derivative
@@ -54,6 +61,7 @@ def second_try(
                 derivative._forget_entry()
         elif isinstance(cause, SpeculationError) or is_caught:
             mistaken = "real_powers" if isinstance(cause, SpeculationError) else "no_errors"
+            mistaken = "no_inner_nans" if isinstance(cause, NeedsCare) else mistaken
             if getattr(found.relies_on, mistaken):
                 allowed = found.allowed._replace(**{mistaken: False})
                 allowance = max(found.record.allowance, FIRST_ALLOWANCE)

@@ -32,6 +32,8 @@ class Assumptions(NamedTuple):
     still_tables: bool = True
     #: Nor does a sparse matrix or an interpolator, so the guard may make its twin.
     still_twins: bool = True
+    #: A derivative that is differentiated again holds no NaN, so it need absorb nothing.
+    no_inner_nans: bool = True
 
 
 class Undoing(NamedTuple):

@@ -36,6 +36,8 @@ class DerivativeBuilder(Builder):
         self.inliner = inliner
         #: Every zero absorbs an inf, and a pole passes no derivative on.
         self.probes = probes
+        #: What is being written will be differentiated in its turn.
+        self.is_inner = False
         #: The statement whose derivative is being written or, before any, its block.
         self.primal: Any = Block()
 

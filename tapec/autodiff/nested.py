@@ -58,8 +58,14 @@ _MOST_SCALARS = 8
 _FEW_ROWS = 16
 
 
-def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> None:
-    """Change a settled program in place, innermost derivative first. May raise `CompileError`."""
+def resolve(
+    b: DerivativeBuilder, program: Program, relies_on_order: bool, is_optimistic: bool
+) -> bool:
+    """Change a settled program in place, innermost derivative first. May raise `CompileError`.
+
+    With `is_optimistic`, a derivative that is differentiated again absorbs nothing, and is checked
+    for NaN instead. Returns whether there is such a check.
+    """
     block, span, has_changed = b.block, b.span, False
     while True:
         def_use = DefUse(program.function)
@@ -70,12 +76,14 @@ def resolve(b: DerivativeBuilder, program: Program, relies_on_order: bool) -> No
         has_callees = any(isinstance(each, Invoke) for each in def_use.statements)
         if relies_on_order and has_callees and isinstance(end, Differentiate):
             b.refuse("The compiler cannot tell to which order a callee is differentiated here.")
-        _resolve(b, program, def_use, end)
-    b.block, b.span = block, span
+        _resolve(b, program, def_use, end, is_optimistic)
+    b.block, b.span, b.is_inner = block, span, False
     if has_changed:
         lifting.close_callees(program.function)
         simplify.simplify(program)
         _check(program)
+    calls = (each for each in DefUse(program.function).statements if isinstance(each, Call))
+    return any(call.function is kernels.check_inner for call in calls)
 
 
 def _check(program: Program) -> None:
@@ -83,7 +91,9 @@ def _check(program: Program) -> None:
         raise obstacle.error
 
 
-def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: InnerEnd) -> None:
+def _resolve(
+    b: DerivativeBuilder, program: Program, def_use: DefUse, end: InnerEnd, is_optimistic: bool
+) -> None:
     start, blocks = def_use.definitions[end.args[1]], def_use.points[end].blocks
     statements = blocks[-1].statements
     if not isinstance(start, Watch) or start not in statements:
@@ -94,6 +104,7 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
     if is_users:
         _require_known_writes(b, Aliases(program, def_use), enclosed(body, start.results))
     is_last = not program.watched and inner_depths(program.function)[end] == 1
+    b.is_inner = is_users and not (is_last or is_optimistic)
     limit = def_use.points[end].position
     kept = [
         variable
@@ -121,7 +132,11 @@ def _resolve(b: DerivativeBuilder, program: Program, def_use: DefUse, end: Inner
         found = _gradients(b, body, start.results, 1 if is_last else _MOST_SCALARS)
     if is_users:
         b.block = body
+        if is_optimistic and not is_last:
+            found = _without_absorbing(b, body, found)
         found = [_owned(b, *pair) for pair in zip(found, end.results, strict=True)]
+    if not isinstance(end, Outline):
+        _finish(enclosed(body, []))
     renamed = dict(zip([*kept, *end.results], [*body.yields[len(values) :], *found], strict=True))
     statements[statements.index(start) : statements.index(end) + 1] = body.statements
     replace_in(blocks[0], renamed)
@@ -210,9 +225,7 @@ def _tangents(
 ) -> list[Operand]:
     """Add to a block the tangents of its first yields."""
     program = _inner_program(body, list(seeds), count)
-    found = forward.add_tangents(b, program, list(seeds.values()))
-    _finish(program)
-    return found
+    return forward.add_tangents(b, program, list(seeds.values()))
 
 
 def _gradients(
@@ -232,7 +245,6 @@ def _gradients(
         found = [forward.add_tangents(b, each, [Const(1.0)])[0] for each in programs]
     else:
         found = reverse.append_backward(b, program, [Const(1.0)])
-    _finish(program)
     return found
 
 
@@ -266,8 +278,18 @@ def _jacobian(b: DerivativeBuilder, body: Block, watched: list[Var], count: int)
         found, position = forward.add_tangents(b, program, seeds), 0
     found = basis.seed(body.yields[:count] if is_reverse else likes, seeds, found, position)
     b.block = body
-    found = basis.jacobian(found, body.yields[:count], watched, is_reverse)
-    _finish(program)
+    return basis.jacobian(found, body.yields[:count], watched, is_reverse)
+
+
+def _without_absorbing(b: DerivativeBuilder, body: Block, found: list[Operand]) -> list[Operand]:
+    """Drop the absorbing from a block, and check the derivatives that it has `found` instead."""
+    if not finishing.is_careful(enclosed(body, []).function):
+        return found
+    count, body.yields = len(body.yields), [*body.yields, *found]
+    finishing.make_optimistic(enclosed(body, []).function)
+    body.yields, found = body.yields[:count], body.yields[count:]
+    has_nan = b.emit(kernels.any_nan, found, types.BOOL)
+    b.emit(kernels.check_inner, [has_nan], types.NONE, Effect.ORDERED, is_sink=True)
     return found
 
 

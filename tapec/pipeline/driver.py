@@ -48,8 +48,8 @@ def compile(request: Request) -> Outcome:
     job = Job(request)
     try:
         with deep_recursion():
-            while not _run(job):
-                job = Job(request, job.attempt + 1)
+            while retry := _run(job):
+                job = Job(retry.request or job.request, 0 if retry.request else job.attempt + 1)
     except CompileError as error:
         return _outcome(job, error)
     except (TapecError, MemoryError):
@@ -61,14 +61,14 @@ def compile(request: Request) -> Outcome:
     return _outcome(job, None)
 
 
-def _run(job: Job) -> bool:
+def _run(job: Job) -> Retry | None:
     try:
         for stage in STAGES:
             stage(job)
             verifier.after_pass(*job.forms)
-    except Retry:
-        return False
-    return True
+    except Retry as retry:
+        return retry
+    return None
 
 
 def _outcome(job: Job, error: CompileError | None) -> Outcome:

@@ -23,6 +23,10 @@ from tapec_runtime.errors import Location
 class Retry(Exception):
     """A stage has failed and has another plan. That needs a new trace: the IR is half changed."""
 
+    def __init__(self, request: Request | None = None) -> None:
+        """With a `request`, that is tried, from its first plan."""
+        self.request = request
+
 
 class Job:
     #: Writes the derivative.

@@ -18,7 +18,7 @@ from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Differentiate, Operand, Pack, Watch, functions_of, walk
 from tapec.passes.saved_arrays import save_in_arrays
 from tapec.pipeline import gradients, steps
-from tapec.pipeline.job import Job
+from tapec.pipeline.job import Job, Retry
 from tapec.pipeline.request import Layer
 
 
@@ -63,10 +63,21 @@ def note_singular_points(job: Job) -> None:
 
 def expand_inner_derivatives(job: Job) -> None:
     """Put the code of each derivative that the function calls in its place."""
-    if any(isinstance(each, Watch) for f in functions_of(job.function) for each in walk(f.body)):
-        from tapec.autodiff import nested
+    if not any(isinstance(x, Watch) for f in functions_of(job.function) for x in walk(f.body)):
+        return
+    from tapec.autodiff import nested
 
-        nested.resolve(job.b, job.program, job.tracer.relies_on_order)
+    request, t = job.request, job.tracer
+    is_optimistic = (
+        request.assumptions.no_inner_nans
+        and not (request.probes or job.is_step)
+        and can_run_twice(job.program, but_for_derivatives=True)
+    )
+    if nested.resolve(job.b, job.program, t.relies_on_order, is_optimistic):
+        if not can_run_twice(job.program):  # A rule has effects.
+            careful = request.assumptions._replace(no_inner_nans=False)
+            raise Retry(request._replace(assumptions=careful))
+        t.relied_on = t.relied_on._replace(no_inner_nans=True)
 
 
 def differentiate(job: Job) -> None:

@@ -21,7 +21,7 @@ from tapec_runtime.kernels.indexing import (
 )
 from tapec_runtime.kernels.matrices import cholesky_cotangent, cofactors, root, solve_triangular
 from tapec_runtime.kernels.products import absorbing, contract, diagonals
-from tapec_runtime.kernels.scalars import check_power, item
+from tapec_runtime.kernels.scalars import check_inner, check_power, item
 from tapec_runtime.kernels.scans import recurrence
 from tapec_runtime.kernels.shadows import (
     add_items,
@@ -67,6 +67,7 @@ __all__ = [
     "blank",
     "cast",
     "check_cast",
+    "check_inner",
     "check_overlap",
     "check_power",
     "check_store_order",

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from tapec_runtime.dispatch import primitive
-from tapec_runtime.errors import SpeculationError
+from tapec_runtime.errors import NeedsCare, SpeculationError
+
+INNER_NAN = "An inner derivative holds a NaN."
 
 
 @primitive
@@ -16,6 +18,12 @@ def item(x: Any) -> Any:
     if type(x) is np.float64:  # The same as below, several times as fast.
         return float(x)
     return np.asarray(x).item()
+
+
+def check_inner(has_nan: bool) -> None:
+    """Raise if an inner derivative holds a NaN, where it was compiled on the hope of none."""
+    if has_nan:
+        raise NeedsCare(INNER_NAN)
 
 
 def check_power(base: Any, exponent: Any) -> None:

@@ -126,9 +126,7 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
             fast = sweep.number(cotangent)
             repaired = Block()
             with b.inside(repaired):
-                repaired.yields = [
-                    b.emit(kernels.absorbing, [Const(transpose), *args], fast.type, kwargs=kwargs)
-                ]
+                repaired.yields = [_absorbed(sweep, rule, name, fast, args, kwargs)]
             cotangent = Var(fast.type)
             sweep.shapes.assume(cotangent, fast)
             b.add(
@@ -141,6 +139,35 @@ def _linear(sweep: Sweep, call: Call, rule: Linear, g: Operand) -> None:
                 )
             )
         distribute(sweep, value, cotangent, _broadcasts(call, rule))
+
+
+def _absorbed(
+    sweep: Sweep,
+    rule: Linear,
+    name: str,
+    fast: Operand,
+    args: list[Operand],
+    kwargs: dict[str, Operand],
+) -> Operand:
+    """Return a product's cotangent without the terms in which that of its result is zero."""
+    b, transpose = sweep.b, rule.transposes[name]
+    given = [Const(transpose), *args]
+    found = b.emit(kernels.absorbing, given, fast.type, kwargs=kwargs, is_sink=b.is_inner)
+    if not b.is_inner:
+        return found
+
+    # The same value by a formula, which the next transform can follow.
+    def finite(own: str, value: Operand) -> Operand:
+        is_factor = own in rule.operands and own != name and types.has_dtype(value.type, "fc")
+        return (
+            sweep.call(np.where, sweep.call(np.isfinite, value), value, 0) if is_factor else value
+        )
+
+    names = ["", *operations.parameter_names(rule, len(args) - 1)]
+    keywords = {own: finite(own, value) for own, value in kwargs.items()}
+    part = sweep.number(sweep.apply(transpose, [*map(finite, names, args)], keywords))
+    chosen = sweep.call(np.where, sweep.call(np.isfinite, found), part, fast)
+    return chosen if types.is_array(fast.type) else sweep.call(operator.getitem, chosen, ())
 
 
 def _makes_complex_of_a_real_list(call: Call, operand: Operand) -> bool:

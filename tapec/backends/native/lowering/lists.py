@@ -84,6 +84,8 @@ class Lists:
         self.packed: dict[ir.Var, Value] = {}
         self._held: dict[ir.Var, Item] = {}
         self._derived: set[ir.Var] = set()
+        #: The derived lists whose items may be smaller than the primals that they broadcast to.
+        self._broadcasting: set[ir.Var] = set()
         self.models: dict[Any, Any] = {}
         self._roomy: set[ir.Var] = set()
         self._copies: list[_Copy] = []
@@ -172,6 +174,8 @@ class Lists:
         copied = list_uses.subject_of(call)
         if call.span.derived:
             self._derived.add(owner)
+        if call.span.derived and (call.args or owner in self.models):
+            self._broadcasting.add(owner)
         model: Any = self.models.get(owner, copied)
         known = self._held.get(model) or self._items.get(model)  # An empty list may be made first.
         if model in self.private and known and (model is copied or known.shape):
@@ -303,11 +307,12 @@ class Lists:
         if not isinstance(value, Scalar | View) or (isinstance(value, View) and not value.shape):
             raise Unsupported("an item is not a number or an array")
         found = Item(value.dtype, shape_of(value))
-        if owner in self._derived and item.shape:  # A cotangent broadcasts to its primal.
+        may_broadcast = owner in self._broadcasting
+        if may_broadcast and item.shape:
             check_fits(self.b, found.shape, item.shape)
         elif found != item and not self._may_round(owner, value):
             is_fixed = all(size.op == "constant" or size in self._symbols for size in found.shape)
-            if owner in self._items or not is_fixed or (found.shape and owner in self._derived):
+            if owner in self._items or not is_fixed or (found.shape and may_broadcast):
                 raise Unsupported("the items differ")
             self._items[owner] = found
             raise Relower

@@ -35,7 +35,7 @@ from tapec.backends.native.lowering.operands import (
 from tapec.backends.native.lowering.ufuncs import is_finite, is_inf, is_nan
 from tapec.ir import nodes as ir
 from tapec_runtime import kernels
-from tapec_runtime.errors import SpeculationError
+from tapec_runtime.errors import NeedsCare, SpeculationError
 
 TOO_WIDE = Limitation(
     "An integer has outgrown the 64 bits that machine code gives it. "
@@ -260,6 +260,11 @@ def _check_power(b: Builder, base: Value, exponent: Value, /) -> None:
         raise Unsupported("only Python can tell whether the power is real")
     is_complex = _is_complex_power(ex.cast(base.expr, FLOAT), ex.cast(exponent.expr, FLOAT))
     b.check(~(is_complex & base.python & exponent.python), SpeculationError, _COMPLEX)
+
+
+@lowers(kernels.check_inner)
+def _check_inner(b: Builder, has_nan: Value, /) -> None:
+    b.check(~truth(b, has_nan), NeedsCare, kernels.scalars.INNER_NAN)
 
 
 @lowers(kernels.item)
