@@ -49,7 +49,7 @@ from tapec.ir.nodes import (
     walk,
 )
 from tapec.ir.program import Input, Program, enclosed
-from tapec.passes import lifting, simplify
+from tapec.passes import lifting, simplify, value_numbering
 from tapec_runtime import kernels
 
 #: A gradient in so few scalars goes by forward mode, whose code is cheaper to differentiate again.
@@ -81,6 +81,7 @@ def resolve(
     if has_changed:
         lifting.close_callees(program.function)
         simplify.simplify(program)
+        value_numbering.share_repeated_arrays(program)
         _check(program)
     calls = (each for each in DefUse(program.function).statements if isinstance(each, Call))
     return any(call.function is kernels.check_inner for call in calls)
@@ -289,6 +290,7 @@ def _without_absorbing(b: DerivativeBuilder, body: Block, found: list[Operand]) 
     finishing.make_optimistic(enclosed(body, []).function)
     body.yields, found = body.yields[:count], body.yields[count:]
     has_nan = b.emit(kernels.any_nan, found, types.BOOL)
+    has_nan.name = "has_nan"
     b.emit(kernels.check_inner, [has_nan], types.NONE, Effect.ORDERED, is_sink=True)
     return found
 

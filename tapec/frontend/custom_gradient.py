@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tapec.artifacts import guards
-from tapec.frontend import containers, nesting, opaque, operands, result_types
-from tapec.frontend.tracer import Tracer
+from tapec.frontend import containers, opaque, operands, result_types
+from tapec.frontend.tracer import INNER, Tracer
 from tapec.frontend.values import Fixed, Value
 from tapec.ir import types
 from tapec.ir.nodes import Effect, Pack, Var
@@ -26,7 +26,7 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
     externals = t.externals
     external = externals.variables[callee]
     function = external.example.function
-    if t.order > 1 or nesting.INNER in t.path or externals.tensors is not None:
+    if t.order > 1 or INNER in t.path or externals.tensors is not None:
         t.refuse("A custom gradient compiles only for first derivatives in reverse mode.")
     inputs = list(result_types.leaves_of(t, Fixed(tuple(args))))
     kinds = [getattr(leaf, "type", types.ANY) for leaf in inputs]

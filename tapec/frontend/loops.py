@@ -12,15 +12,26 @@ from tapec.artifacts.guards import Truth
 from tapec.frontend import control
 from tapec.frontend.control import FLAGS, SKIP, STOP, Path, flag, set_flags
 from tapec.frontend.heap_joins import RESULT, Merger, Phi
-from tapec.frontend.tracer import Restart, Tracer
+from tapec.frontend.tracer import INNER, Restart, Tracer
 from tapec.frontend.values import FALSE, Heap, Maybe, may_be_unbound
 from tapec.ir import types
-from tapec.ir.nodes import UNDEFINED, Block, Const, Loop, Operand, Var, is_constant
+from tapec.ir.nodes import (
+    UNDEFINED,
+    Block,
+    Call,
+    Const,
+    Effect,
+    Loop,
+    Operand,
+    Statement,
+    Var,
+    is_constant,
+)
 
 Bounds = tuple[Operand, Operand, Operand]
 #: Traces one pass, given its index.
 Body = Callable[[Operand], None]
-_MOST_PASSES, _FEW_PASSES, _LONGEST = 30, 8, 2**20
+_MOST_PASSES, _FEW_PASSES, _LAYERS, _LONGEST = 30, 8, 6, 2**20
 
 
 def loop(
@@ -38,7 +49,27 @@ def loop(
         _peeled(t, bounds, body, assigned)
     else:
         rolled(t, bounds, body, assigned, may_peel=True)
+        if _is_over_layers(t, t.block.statements[-1]):
+            t.facts.unrolled.add(t.site)
+            raise Restart
     control.leave(t, orelse)
+
+
+def _is_over_layers(t: Tracer, loop: Statement) -> bool:
+    """Tell a short loop of array expressions, in an inner derivative that has an outer one.
+
+    Unrolled, it needs no stacks, and other inner derivatives can share its values.
+    """
+    if t.loops or t.in_library or t.site in t.facts.rolled or not isinstance(loop, Loop):
+        return False
+    is_short = all(map(t.as_term, loop.bounds or ())) and _likely_passes(t, loop.bounds) <= _LAYERS
+    return (
+        is_short
+        and t.order + t.path.count(INNER) > 1
+        and INNER in t.path
+        and any(types.is_array(each.type) for each in loop.carried)
+        and all(isinstance(x, Call) and x.effect is Effect.PURE for x in loop.body.statements)
+    )
 
 
 def _peeled(t: Tracer, bounds: Bounds, body: Body, assigned: Iterable[str]) -> None:

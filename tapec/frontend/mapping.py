@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from tapec.frontend import calls, loops, numeric, opaque, operands, subscripts, traced_nests
-from tapec.frontend.traced_nests import type_of
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Ref, Value
+from tapec.frontend.values import Closure, Ref, Value, type_of
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Block, Call, Const, Effect, Method, Operand, Var
 from tapec.system.signatures import positional_names

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec.frontend import calls, containers, numeric, prelude, traced_nests
-from tapec.frontend.traced_nests import type_of
-from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Fixed, Ref, Value
+from tapec.frontend.tracer import INNER, Tracer
+from tapec.frontend.values import Closure, Fixed, Ref, Value, type_of
 from tapec.ir import types
 from tapec.ir.nodes import (
     NONE,
@@ -31,8 +30,6 @@ from tapec.ir.nodes import (
 )
 
 NAMES: tuple[str, ...] = ("grad", "value_and_grad", "jvp", "hvp", "jacobian", "hessian")
-#: The label in a site for each derivative that is around it.
-INNER = "inner"
 _UNKNOWN_RESULT = "The compiler cannot tell the structure of the inner function's result."
 
 

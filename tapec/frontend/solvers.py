@@ -20,7 +20,7 @@ from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.artifacts import guards
 from tapec.frontend import calls, nesting, numeric, objects, opaque, operands, outside, scratch
-from tapec.frontend.tracer import Tracer, Unreachable
+from tapec.frontend.tracer import INNER, Tracer, Unreachable
 from tapec.frontend.values import FALSE, Closure, Fixed, Ref, Value, is_tuple
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -107,7 +107,7 @@ def _order_at(t: Tracer, site: tuple[Any, ...]) -> int:
     """Return how many times the code at a site will be differentiated."""
     order = t.order
     for label in site:
-        order = 0 if label == _OUTLINED else order + (label in (_PUSHED, nesting.INNER))
+        order = 0 if label == _OUTLINED else order + (label in (_PUSHED, INNER))
     return order
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from tapec.frontend import containers, objects
 from tapec.frontend.tracer import Tracer
 from tapec.frontend.values import Fixed, Ref, Value, constant
-from tapec.ir import types
 from tapec.ir.nodes import Var
 
 
@@ -73,7 +72,3 @@ def records(t: Tracer, nest: Value) -> list[dict[Any, Value] | None]:
     parts = children(t, nest) or {}
     own = [t.heap.get(nest)] if isinstance(nest, Ref) else []
     return own + [record for part in parts.values() for record in records(t, part)]
-
-
-def type_of(leaf: Value) -> types.Type:
-    return getattr(leaf, "type", types.ANY)

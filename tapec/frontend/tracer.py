@@ -79,6 +79,10 @@ class Facts:
     shared: set[Any] = field(default_factory=set)
 
 
+#: The label in a site for each derivative that is around it.
+INNER = "inner"
+
+
 class Restart(BaseException):
     """`Facts` has grown, so the trace must start again."""
 

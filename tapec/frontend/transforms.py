@@ -19,7 +19,7 @@ from tapec.frontend import (
     repairs,
     traced_nests,
 )
-from tapec.frontend.tracer import Tracer
+from tapec.frontend.tracer import INNER, Tracer
 from tapec.frontend.values import DYNAMIC, Fixed, Partial, Value, constant
 from tapec.ir.nodes import Const, Var
 from tapec_runtime import mapped_axes, packages
@@ -125,5 +125,5 @@ def _inlined(
     def derivative() -> Value:
         return nesting.call(t, name, f, settings["wrt"], settings["has_aux"], args, kwargs)
 
-    is_outermost = not (t.order or t.in_callback or nesting.INNER in t.path)
+    is_outermost = not (t.order or t.in_callback or INNER in t.path)
     return repairs.checked(t, derivative, real) if is_outermost else derivative()

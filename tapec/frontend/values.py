@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Pack, Var
 from tapec.system.lean import dataclass
 from tapec_runtime import nests
@@ -127,3 +128,7 @@ def same(a: Value, b: Value) -> bool:
 
 def may_be_unbound(value: Value) -> TypeGuard[Maybe]:
     return isinstance(value, Maybe) and value.absent is UNBOUND
+
+
+def type_of(value: Value) -> types.Type:
+    return getattr(value, "type", types.ANY)
