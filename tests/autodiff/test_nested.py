@@ -1,6 +1,7 @@
 """Derivatives of derivatives, compiled as a whole where they can be and on the tape where not."""
 
 import itertools
+import runpy
 
 import numpy as np
 import pytest
@@ -141,3 +142,94 @@ def test_any_transform_inside_any_other(outer, inner):
     second = WAYS[outer](WAYS[inner](fifth_power))
     assert float(second(np.float64(2.0))) == pytest.approx(160.0)
     assert hessian(second)(2.0) == pytest.approx(240.0)
+
+
+COMPILED = pytest.mark.parametrize("backend", ["numpy", "native"])
+#: Each gives the elementwise derivative of an elementwise function.
+DIAGONALS = {
+    "grad": lambda f: grad(lambda x: np.sum(f(x))),
+    "jvp": lambda f: lambda x: tapec.jvp(f)(x, tangent=np.ones_like(x))[1],
+    "jacobian": lambda f: lambda x: np.diag(tapec.jacobian(f)(x)),
+}
+
+
+@pytest.mark.parametrize("names", itertools.product(DIAGONALS, repeat=3), ids="-".join)
+def test_every_mix_of_modes_through_a_loop(names):
+    f = fifth_power
+    for name in names:
+        f = DIAGONALS[name](f)
+    assert_allclose(tapec.jit(lambda x: f(x), backend="numpy")(X), 60 * X**2)
+
+
+@COMPILED
+def test_a_gradient_through_a_loop_of_gradients_and_products(backend):
+    def quartic(y):
+        return np.sum(y**4) / 4
+
+    def final(x):
+        for _ in range(5):
+            x = x - 0.01 * grad(quartic)(x) + 0.01 * tapec.hvp(quartic)(x, tangent=x)
+        return np.sum(x)
+
+    x, slope = X, 1
+    for _ in range(5):
+        x, slope = x + 0.02 * x**3, slope * (1 + 0.06 * x**2)
+    assert_allclose(grad(final, backend=backend)(X), slope)
+
+
+@COMPILED
+def test_an_inner_product_with_a_discarded_infinity(backend):
+    def outer(x, a):
+        return np.sum(grad(lambda y: (a @ y)[0] ** 3)(x) ** 2)
+
+    derivative, x = grad(outer, backend=backend), np.array([0.5, 2.0])
+    for last in (1.0, np.inf, 1.0):
+        a = np.array([[1.0, 2.0], [3.0, last]])
+        with np.errstate(invalid="ignore"):
+            assert_allclose(derivative(x, a), 36 * 4.5**3 * 5 * a[0])
+
+
+def test_an_exported_derivative_absorbs_from_the_start(tmp_path):
+    def outer(x):
+        return np.sum(grad(lambda y: np.sum(np.where(y > 0, np.sqrt(y), 0)))(x))
+
+    x, derivative = np.array([4.0, -1.0]), grad(outer)
+    derivative.export(tmp_path / "exported.py", x)
+    with np.errstate(all="ignore"):
+        assert_allclose(runpy.run_path(tmp_path / "exported.py")["grad_outer"](x), [-1 / 32, 0])
+
+
+@COMPILED
+def test_inner_derivatives_of_one_network_share_its_layers(backend):
+    def network(x, w):
+        for layer in range(len(w)):
+            x = np.tanh(x * w[layer])
+        return x
+
+    def loss(w):
+        slope = grad(lambda x: np.sum(network(x, w)))
+        return np.sum(slope(X) * slope(X))
+
+    def by_hand(w):
+        x, slope = X, 1
+        for weight in w:
+            x = np.tanh(x * weight)
+            slope = slope * weight * (1 - x * x)
+        return np.sum(slope**2)
+
+    derivative = grad(loss, backend=backend)
+    for w in (np.array([0.5, 0.7]), np.array([0.5, 0.7, 0.9])):
+        wanted = [by_hand(w + 1e-20j * unit).imag * 1e20 for unit in np.eye(len(w))]
+        assert_allclose(derivative(w), wanted)
+        assert derivative.source().count("= np.tanh(") == len(w)
+
+
+def test_equal_arrays_that_are_written_or_returned_stay_apart():
+    def f(x):
+        a, b, c, d = np.sin(x), np.sin(x), np.cos(x), np.cos(x)
+        a += grad(np.sum)(x)
+        return a - b, c, d
+
+    ones, c, d = tapec.jit(f, backend="numpy")(X)
+    assert_allclose(ones, 1)
+    assert not np.shares_memory(c, d)
