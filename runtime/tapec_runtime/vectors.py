@@ -68,5 +68,11 @@ def unflattened(vector: np.ndarray, likes: Sequence[Any]) -> list[Any]:
     return leaves
 
 
+def as_tangent(vector: np.ndarray, nest: Any) -> Any:
+    """Return a nest like another with the elements of a vector, and None for each setting."""
+    parts = iter(unflattened(vector, numbers_in(nest)))
+    return nests.map_leaves(lambda leaf: None if _data_of(leaf) is None else next(parts), nest)
+
+
 def precision(leaves: Sequence[Any]) -> float:
     return max([2.0**-52, *(float(np.finfo(np.result_type(leaf)).eps) for leaf in leaves)])

@@ -106,8 +106,8 @@ class Derivative:
         self._changes_state: bool | None = None
         #: How much the tape has done for it, and whether the user has been told.
         self._work, self._has_warned = 0, False
-        #: How many of its results the points around a singular one have changed.
-        self._mendings = 0
+        #: How many of its results were checked against the points around them, and were changed.
+        self._doubts = self._mendings = 0
         source.remember(primal)
 
     def _keywords(self) -> dict[str, Any]:

@@ -15,7 +15,14 @@ from tapec.inspection.engines import Code
 from tapec.inspection.explanation import Explanation
 
 
-def explain(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
+def explain(
+    derivative: Derivative,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    title: str = "",
+    facts: dict[str, str] | None = None,
+) -> Explanation:
+    """The `title` and the `facts` are those of a callable that the derivative works for."""
     if replay := derivative._replaying(args, kwargs):
         return explain(replay, args, kwargs)
     is_taped = derivative._backend == "tape" or (
@@ -23,7 +30,7 @@ def explain(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any])
     )
     found = None if is_taped else derivative._described(args, kwargs)
     subject = survey.Subject(
-        repr(derivative)[1:-1],
+        (title or repr(derivative))[1:-1],
         derivative.primal,
         _plain_function(derivative.primal),
         derivative._wrt if isinstance(derivative._wrt, tuple) else (derivative._wrt,),
@@ -32,6 +39,7 @@ def explain(derivative: Derivative, args: Sequence[Any], kwargs: dict[str, Any])
         found.outcome.sources if found else (),
         _code(derivative, found) if found else None,
         found.error if found else None,
+        facts or {},
     )
     return survey.explain(subject)
 

@@ -48,6 +48,7 @@ class _Case:
     def settled(self, result: Any) -> Any:
         """Return a suspect result with its derivative made right."""
         derivative, position = self._derivative, self._derivative._position
+        derivative._doubts += 1
         if isinstance(derivative, VectorJacobianProduct):
             return self._with_settling_pullback(result)
         if position is None or self.is_nested or isinstance(derivative.primal, Derivative):

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 #: calls have taken this long.
 CALLS_BEFORE_NATIVE, _SECONDS_BEFORE_NATIVE = 32, 1.0
 _SECONDS_PER_STATEMENT = 5e-4
+_ON_TAPE = "This derivative runs on the tape"
 
 #: Makes what a call returns from a forward sweep's result and its backward sweep, which takes a
 #: cotangent for each leaf that is marked.
@@ -111,6 +112,7 @@ class Specialisation:
         self.probed: Specialisation | None = None
         self.conduct: Conduct | None = None
         self.error: CompileError | None = None
+        self._uncompiled = _ON_TAPE if request.layers[0].slots else "This runs as plain Python"
         if not self._artifact.codes and isinstance(error := self.outcome.result, CompileError):
             if backend in ("numpy", "native") and not self.probes:
                 raise error.with_traceback(None) from error.__cause__
@@ -183,9 +185,7 @@ class Specialisation:
         from tapec.ir.limits import deep_recursion
 
         if self.error:
-            lines = (
-                f"This derivative runs on the tape, so it has no source.\n{self.error}".splitlines()
-            )
+            lines = f"{self._uncompiled}, so it has no source.\n{self.error}".splitlines()
             return "".join(f"# {line}\n" for line in lines)
         backward = self.compiled and self.compiled.backward
         with deep_recursion():

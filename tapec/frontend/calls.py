@@ -284,6 +284,8 @@ def _inline_or_call(
             return opaque.call(t, callee, args, kwargs)  # Its own lack of a rule says more.
         return opaque.call(t, callee, args, kwargs, reason)
 
+    if not t.order and isinstance(callee, Ref) and all(each.unit.library for each in t.frames):
+        return inline(t, callee, args, kwargs)  # It is what `jit` or `vmap` was given.
     spent = t.facts.effort
     if spent.is_over_budget and not t.reached_by_active and spent.is_foreign(_code_of(callee)):
         return opaque.call(t, callee, args, kwargs)

@@ -63,8 +63,8 @@ class _Mapping:
             ]
             if not leaves:
                 raise mapped_axes.nothing_mapped()
-            #: Each mapped leaf by its axis, with that axis first.
-            self.batches = {(x.value, x.axis): self._batch(x) for x in leaves}
+            #: Each mapped leaf, with its axis first.
+            self.batches = [*map(self._batch, leaves)]
         self.count = self._count(leaves)
         #: The containers of the result, and each of its leaves with the list that collects it.
         self.skeleton: Any = None
@@ -104,7 +104,7 @@ class _Mapping:
 
     def _count(self, leaves: list[Leaf]) -> Operand:
         t = self.t
-        sizes = [calls.call(t, Const(len), [self.batches[x.value, x.axis]]) for x in leaves]
+        sizes = [calls.call(t, Const(len), [batch]) for batch in self.batches]
         first = Const(leaves[0].name), sizes[0]
         for leaf, size in zip(leaves[1:], sizes[1:], strict=True):
             calls.inline(t, Const(mapped_axes.check_sizes), [*first, Const(leaf.name), size], {})
@@ -123,7 +123,9 @@ class _Mapping:
     def _visit(self, opening: Block, index: Operand) -> None:
         """Trace one pass. The lists of the last to be traced are made by `opening`."""
         t = self.t
-        given = [self._item(*each, index) for each in zip(self.arguments, self.axes, strict=True)]
+        items = iter([subscripts.load(t, batch, index) for batch in self.batches])
+        with t.step("item"):
+            given = [self._item(*x, items) for x in zip(self.arguments, self.axes, strict=True)]
         count = len(given) - len(self.keywords)
         keywords = dict(zip(self.keywords, given[count:], strict=True))
         result = calls.call(t, self.f, given[:count], keywords)
@@ -139,15 +141,15 @@ class _Mapping:
             self.columns.append((leaf, column))
         self.skeleton = self._skeleton(result)
 
-    def _item(self, nest: Value, axes: Axes, index: Operand) -> Value:
+    def _item(self, nest: Value, axes: Axes, items: Iterator[Value]) -> Value:
         t = self.t
         if axes is None or type_of(nest) == types.NONE:
             return nest
         if (parts := traced_nests.children(t, nest)) is None:
-            return subscripts.load(t, self.batches[nest, axes], index)  # type: ignore[index]
+            return next(items)
         own = dict(axes) if isinstance(axes, tuple) else dict.fromkeys(parts, axes)
         return traced_nests.build(
-            t, nest, {k: self._item(x, own[k], index) for k, x in parts.items()}
+            t, nest, {k: self._item(x, own[k], items) for k, x in parts.items()}
         )
 
     def _skeleton(self, nest: Value) -> tuple[type, dict[Any, Any]] | tuple[()]:

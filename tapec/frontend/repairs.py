@@ -21,7 +21,7 @@ import numpy as np
 from tapec.analysis import effects, singularities
 from tapec.frontend import opaque, operands, traced_nests
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Fixed, Partial, Value
+from tapec.frontend.values import Closure, Fixed, Partial, Ref, Value
 from tapec.ir import types
 from tapec.ir.nodes import (
     Block,
@@ -121,6 +121,10 @@ def _lent(t: Tracer, value: Value) -> Operand:
         return t.emit(functools.partial, parts, types.ANY, Effect.ORDERED, keywords)
     if isinstance(value, Fixed) and value.kind is tuple:
         return Pack(tuple, tuple(_lent(t, each) for each in value.items))
+    if isinstance(value, Ref) and not value.external and value.kind in (list, dict):
+        parts = [_lent(t, each) for each in t.heap[value].values()]
+        given = [Const(value.kind), Const(tuple(t.heap[value])), Pack(tuple, tuple(parts))]
+        return t.emit(nests.build, given, types.ANY, Effect.ORDERED)  # type: ignore[arg-type]
     return operands.operand(t, value)
 
 

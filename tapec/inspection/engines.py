@@ -101,12 +101,17 @@ def tape_placement(
     error: CompileError | None,
     paths: Sequence[Path],
     sources: Mapping[CodeType, Source],
+    fallback: Engine,
 ) -> Placement:
-    """Place a function that is not compiled, and the callees that its latest call reached."""
+    """Place a function that is not compiled, and the callees that its latest call reached.
+
+    The `fallback` is the tape or, if no derivative is wanted, Python.
+    """
+    there = "on the tape" if fallback is Engine.TAPE else "as plain Python"
     compiled = {path.code for path in paths if path.how == "compiled" and not path.lines}
     lines: dict[Place, tuple[Engine, str]] = {}
     for code, source in sources.items():
-        engine = Engine.COMPILED if code in compiled else Engine.TAPE
+        engine = Engine.COMPILED if code in compiled else fallback
         body = source.definition.body
         for node in ast.walk(ast.Module(body, []) if isinstance(body, list) else body):
             is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
@@ -119,19 +124,19 @@ def tape_placement(
     for refusal in (*(path.error for path in paths), error):
         if refusal and refusal.location:
             place = refusal.location.file, refusal.location.line
-            lines[place] = Engine.TAPE, f"on the tape: {refusal.cause}"
+            lines[place] = fallback, f"{there}: {refusal.cause}"
     if error:
         where = f" ({error.location.brief})" if error.location else ""
         but = ", but for the lines that are compiled" * (
             Engine.COMPILED in {x for x, _ in lines.values()}
         )
-        runs = f"on the tape{but}. {error.cause}{where}"
+        runs = f"{there}{but}. {error.cause}{where}"
     elif backend == "tape":
-        runs = 'on the tape, since backend="tape" asks for it'
+        runs = f'{there}, since backend="tape" asks for it'
     else:
-        runs = "on the tape, since it was called on tensors or inside another transform"
+        runs = f"{there}, since it was called on tensors or inside another transform"
     saves = "the operands and the result of each operation on a watched value"
-    return Placement(lines, {"Runs": runs, "Saves": saves})
+    return Placement(lines, {"Runs": runs} | ({"Saves": saves} if fallback is Engine.TAPE else {}))
 
 
 def _place(statement: nodes.Statement) -> Place:

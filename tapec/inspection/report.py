@@ -14,7 +14,7 @@ Place = tuple[str, int]
 class Engine(enum.Enum):
     MACHINE = "machine code"
     NUMPY = "NumPy"
-    #: A loop that Python runs, though some of its lines may call machine code.
+    #: Plain Python, or a loop that Python runs, though some of its lines may call machine code.
     PYTHON = "Python"
     TAPE = "tape"
     #: A callee or a stretch that is one step of the tape. It is machine code or NumPy.

@@ -19,7 +19,7 @@ from tapec.frontend import source as finder
 from tapec.inspection.engines import Code, Placement, compiled_placement, tape_placement
 from tapec.inspection.explanation import Explanation
 from tapec.inspection.marking import Extent, Marker, Source
-from tapec.inspection.report import AdjointRow, Excerpt, Place, Report, Row
+from tapec.inspection.report import AdjointRow, Engine, Excerpt, Place, Report, Row
 from tapec.inspection.residuals import saved_values
 from tapec.ir import nodes
 from tapec.ir.limits import deep_recursion
@@ -48,6 +48,7 @@ class Subject(NamedTuple):
     inlined: Sequence[CodeType]
     code: Code | None
     error: CompileError | None
+    facts: dict[str, str]
 
 
 def explain(subject: Subject) -> Explanation:
@@ -71,11 +72,12 @@ def _report(subject: Subject) -> Report:
         verdicts, adjoint = _verdicts(compiled), _adjoint_rows(code.shown, compiled.backward)
         facts["With respect to"] = _inputs(compiled) or facts["With respect to"]
     else:
-        placement = tape_placement(subject.backend, subject.error, paths, sources)
+        engine = Engine.TAPE if subject.wrt else Engine.PYTHON
+        placement = tape_placement(subject.backend, subject.error, paths, sources, engine)
         verdicts, adjoint = {}, []
     marker = Marker(list(sources.values()), verdicts)
     excerpts = [_excerpt(each, marker, placement, saved) for each in sources.values()]
-    facts |= placement.facts
+    facts = {label: fact for label, fact in facts.items() if fact} | subject.facts | placement.facts
     if not excerpts:
         facts["Source"] = "not available"
     return Report(subject.title, facts, excerpts, adjoint)

@@ -1,7 +1,6 @@
 """`jit` gives what the plain function gives, with the derivatives that it calls compiled in."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -178,7 +177,7 @@ def test_what_cannot_be_compiled_runs_as_python():
     compiled = jit(dynamic)
     assert_allclose(compiled(X), 2 * X)
     assert "Python" in compiled.explain() and "tape" not in compiled.explain()
-    assert "tape" not in compiled.source()
+    assert "plain Python" in compiled.source()
     with pytest.raises(tapec.CompileError, match="eval"):
         jit(dynamic, backend="native")(X)
 
@@ -224,9 +223,8 @@ def test_a_rebound_inner_derivative_is_noticed():
 
 
 def test_numpy_s_warnings_can_be_errors():
-    with warnings.catch_warnings(), np.errstate(divide="raise"):
-        with pytest.raises(FloatingPointError):
-            jit(lambda x: sum(1 / value for value in x))(np.zeros(3))
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        jit(lambda x: sum(1 / value for value in x))(np.zeros(3))
 
 
 def test_it_keeps_the_name_and_pickles():

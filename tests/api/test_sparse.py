@@ -150,6 +150,16 @@ def test_a_shortcut_at_zero_does_not_hide_an_entry(backend):
 
 
 @EVERY
+def test_a_shortcut_at_the_edge_of_a_domain(backend):
+    def f(x):
+        if x[1] < 0:
+            raise ValueError("negative")
+        return np.array([x[0], x[0] * x[1] if x[1] != 0 else 0.0])
+
+    assert_allclose(jacobian(f, backend=backend)(np.array([3.0, 0])).toarray(), [[1, 0], [0, 3]])
+
+
+@EVERY
 def test_effects_happen_once(backend, capsys):
     calls, rng = [], np.random.default_rng(0)
 
@@ -192,9 +202,9 @@ def test_a_dense_row_and_column_need_no_dense_matrix():
     assert_allclose(found @ np.ones(len(x)), np.append(x + x[0], 2 * x.sum()))
 
 
-def test_local_blocks_serve_a_graph_with_hubs():
+def test_local_blocks_serve_a_graph_whose_nodes_have_many_neighbours():
     rng = np.random.default_rng(0)
-    ends = np.c_[rng.integers(60, size=3000), rng.integers(60, 2000, size=3000)]
+    ends = np.c_[rng.integers(1000, size=18000), rng.integers(1000, 2000, size=18000)]
 
     def energy(x):
         total = 0.0
@@ -205,10 +215,10 @@ def test_local_blocks_serve_a_graph_with_hubs():
     matrix, x = hessian(energy), normal(2000)
     for _ in range(2):
         signs = np.tile([1.0, -1.0], len(ends))
-        edges = sparse.csr_array((signs, (np.arange(ends.size) // 2, ends.ravel())), (3000, 2000))
+        edges = sparse.csr_array((signs, (np.arange(ends.size) // 2, ends.ravel())), (18000, 2000))
         wanted = edges.T @ sparse.diags_array((edges @ x) ** 2) @ edges
         assert abs(matrix(x) - wanted).max() < 1e-10
-        assert matrix._blocks
+        assert "by local blocks" in matrix.explain()
         ends[:, 1] = ends[::-1, 1].copy()
 
 
@@ -234,13 +244,13 @@ def test_source_explanation_and_pickle():
     matrix = pickle.loads(pickle.dumps(jacobian(bratu)))
     assert "colours" in matrix.source(X)
     assert matrix.explain(X).startswith("sparse jacobian of bratu")
-    assert "18 entries" in matrix.explain() and "3 directions" in matrix.explain()
+    assert "6 by 8, with 18 entries. Directions, by colouring: 3 forward" in matrix.explain()
     assert_allclose(matrix(X).toarray(), differences(bratu, X), atol=1e-7)
-    assert pickle.loads(pickle.dumps(hessian(np.prod)))(X).nnz == 56
+    assert pickle.loads(pickle.dumps(hessian(np.var)))(X).nnz == 64
 
 
 def test_mistakes_are_named(tmp_path):
-    with pytest.raises(tapec.TapecError, match="complex"):
+    with pytest.raises(tapec.TapecError, match="must be real"):
         jacobian(bratu)(X + 1j)
     with pytest.raises(tapec.ResultError, match="scalar"):
         hessian(bratu)(X)

@@ -1,6 +1,7 @@
 """Derivatives of derivatives, compiled as a whole where they can be and on the tape where not."""
 
 import itertools
+import re
 import runpy
 
 import numpy as np
@@ -221,7 +222,7 @@ def test_inner_derivatives_of_one_network_share_its_layers(backend):
     for w in (np.array([0.5, 0.7]), np.array([0.5, 0.7, 0.9])):
         wanted = [by_hand(w + 1e-20j * unit).imag * 1e20 for unit in np.eye(len(w))]
         assert_allclose(derivative(w), wanted)
-        assert derivative.source().count("= np.tanh(") == len(w)
+        assert re.sub("#.*", "", derivative.source()).count("np.tanh") == len(w)
 
 
 def test_equal_arrays_that_are_written_or_returned_stay_apart():

@@ -165,7 +165,7 @@ def _flat(nest):
 def _sparse(transform, f, program, backend):
     """Return a function that gives a sparse matrix, having compared it with the dense one."""
     sparse = transform(f, program.WRT, sparse=True, backend=backend)
-    dense = transform(f, program.WRT)
+    dense = transform(f, program.WRT, backend="tape")
 
     def run(args, expected):
         point = program.make_args(*expected.point)

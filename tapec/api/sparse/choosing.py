@@ -43,10 +43,7 @@ class LargeJacobian:
             return self._structural(*args, **kwargs).astype(float, copy=False)
 
         def product(direction: np.ndarray) -> np.ndarray:
-            parts = iter(vectors.unflattened(direction, vectors.numbers_in(point)))
-            tangent = nests.map_leaves(
-                lambda leaf: next(parts) if vectors.is_floating(leaf) else None, point
-            )
+            tangent = vectors.as_tangent(direction, point)
             pushed = self._product(*detached(args), tangent=tangent, **detached(kwargs))[1]
             return np.concatenate([np.ravel(leaf) for leaf in nests.leaves(detached(pushed))])
 

@@ -144,6 +144,7 @@ class Layout:
         self, pattern: Any, directions: Sequence[Directions], targets: np.ndarray | None = None
     ) -> None:
         self.pattern, self.cost = pattern, cost_of(directions)
+        self._has_blocks = targets is not None
         most = _MOST_LANES if max(pattern.shape) <= _LARGE else _MOST_LANES_IF_LARGE
         count = pattern.nnz if targets is None else len(targets)
         self.batches = [x for each in directions for x in _batches(each, most, count)]
@@ -154,6 +155,15 @@ class Layout:
             places = np.empty_like(first.places)
             places[first.entries] = first.places
             self.batches = [first._replace(places=places, entries=slice(None))]
+
+    def summary(self) -> str:
+        (rows, columns), counts = self.pattern.shape, {"forward": 0, "reverse": 0}
+        for batch in self.batches:
+            counts["reverse" if batch.is_reverse else "forward"] += batch.lanes
+        directions = " and ".join(f"{count} {mode}" for mode, count in counts.items() if count)
+        method = "local blocks" if self._has_blocks else "colouring"
+        entries = f"{rows:,} by {columns:,}, with {self.pattern.nnz:,} entries"
+        return f"{entries}. Directions, by {method}: {directions}"
 
     def matrix(self, results: Iterator[np.ndarray]) -> Any:
         """Return the matrix, given the flattened result of each batch in turn."""

@@ -12,6 +12,7 @@ import numpy as np
 from tapec.api import arguments, derivative
 from tapec.api.calls import Call
 from tapec.api.derivative import Derivative
+from tapec.api.directional import hvp, jvp
 from tapec.api.jacobians import Hessian, Jacobian
 from tapec.api.sparse import layouts, probing
 from tapec.api.sparse.blocks import LocalBlocks
@@ -42,8 +43,8 @@ _STEP = 2.0**-16
 class _Result(NamedTuple):
     matrix: Any
     aux: Any
-    #: The call was at a singular point, and its derivatives came from the points around it.
-    was_mended: bool
+    #: The call may be at a singular point, where the path that it takes may lack some entries.
+    is_doubtful: bool
 
 
 class _Runs:
@@ -78,8 +79,8 @@ class SparseJacobian(Derivative):
         self._finder = self._finder_for(Reads.SHARED)
         self._layout: Layout | None = None
         self._blocks: LocalBlocks | None = None
-        #: What made the latest call's last sweep, and the `tangent` that it was given.
-        self._shown: tuple[Derivative, dict[str, Any]] | None = None
+        #: What made the latest call's last sweep, and the layout that it was for.
+        self._shown: tuple[Derivative, Layout | None] | None = None
 
     def _finder_for(self, reads: Reads) -> Finder:
         sweep = Sweep(self._is_hessian and reads is not Reads.LISTED, reads, is_quiet=True)
@@ -151,38 +152,56 @@ class SparseJacobian(Derivative):
                 if self._blocks and (found := self._by_blocks(self._blocks, call)):
                     return found
         found = self._swept(layout, call, rewind)
-        if found.was_mended:
-            around = (self._finder.find(x, rewind).pattern for x in _around(call, rewind))
-            found = self._swept(_widened(layout, around, modes), call, rewind)
-        return found
+        if not found.is_doubtful:
+            return found
+        if self._is_singular(call, rewind):
+            around = _around(call, rewind, lambda moved: self._finder.find(moved, rewind).pattern)
+            return self._swept(_widened(layout, around, modes), call, rewind)
+        return found if rewind is _no_rewind else self._swept(layout, call, rewind)
+
+    def _is_singular(self, call: Call, rewind: Callable[[], None]) -> bool:
+        """Tell whether the points around a call change its derivative along any direction."""
+        from tapec_runtime.tape import repeats
+
+        backend = self._backend if rewind is _no_rewind else "tape"  # It can hold output back.
+        transform = hvp if self._is_hessian else jvp
+        product = transform(self.primal, self._wrt, has_aux=self._has_aux, backend=backend)
+        rewind()
+        point = vectors.numbers_in(given := call.at(call.slots))
+        tangent = vectors.as_tangent(moves.direction(point, seed=1), given)
+        with repeats.repeating():
+            tangent = tangent if isinstance(self._wrt, tuple) else tangent[0]
+            product(*call.args, **call.kwargs, tangent=tangent)
+        return bool(product._mendings)
 
     def _by_blocks(self, blocks: LocalBlocks, call: Call) -> _Result | None:
         with contextlib.suppress(Declined):
             if planned := blocks.planned_for(call):
                 found = self._swept(planned.layout, call, _no_rewind, planned.reads)
-                return None if found.was_mended else found
+                is_singular = found.is_doubtful and self._is_singular(call, _no_rewind)
+                return None if is_singular else found
         return None
 
     def _swept(
         self, layout: Layout, call: Call, rewind: Callable[[], None], reads: np.ndarray = NO_READS
     ) -> _Result:
         kind = Reads.SHARED if reads is NO_READS else Reads.SEPARATE
-        aux, was_mended = None, False
+        aux, is_doubtful = None, False
 
         def results() -> Iterator[np.ndarray]:
-            nonlocal aux, was_mended
+            nonlocal aux, is_doubtful
             for batch in layout.batches:
                 is_quiet = rewind is not _no_rewind and batch is not layout.batches[-1]
                 part = self._part(Sweep(self._is_hessian, kind, is_quiet, *batch[:2]))
-                self._shown = part, given = part, {TANGENT: (reads, batch.colours)}
-                before = part._mendings
+                self._shown, given = (part, layout), {TANGENT: (reads, batch.colours)}
+                before = part._doubts
                 rewind()
                 found = part(*call.args, **call.kwargs, **given)
                 found, aux = found if self._has_aux else (found, None)
-                was_mended |= part._mendings != before
+                is_doubtful |= part._doubts != before
                 yield flattened(found)
 
-        return _Result(layout.matrix(results()), aux, was_mended)
+        return _Result(layout.matrix(results()), aux, is_doubtful)
 
     def _part(self, sweep: Sweep) -> Any:
         if sweep not in self._parts:
@@ -192,18 +211,20 @@ class SparseJacobian(Derivative):
 
     def _by_tape(self, call: Call, rewind: Callable[[], None], refusal: Any) -> _Result:
         taped = Taped(self.primal, self._wrt, self._has_aux, self._backend, self._is_hessian)
-        taped._work, taped._has_warned, self._shown = self._work, self._has_warned, (taped, {})
+        taped._work, taped._has_warned = self._work, self._has_warned
         rewind = _Runs(self._roots(call)) if rewind is _no_rewind else rewind
         rewind()
         found = taped._counted(None, refusal, *_real(call))
         assert taped.layout
-        if taped._mendings:
+        if taped._doubts:
             with taped.quietly():
-                around = [taped.pattern(*each) for each in _around(call, rewind)]
-                taped.layout = _widened(taped.layout, iter(around), taped.modes)
+                if self._is_singular(call, rewind):
+                    around = _around(call, rewind, lambda moved: taped.pattern(*moved))
+                    taped.layout = _widened(taped.layout, around, taped.modes)
                 rewind()
                 found = taped._taped(*call)
         self._work, self._has_warned = taped._work, taped._has_warned
+        self._shown = taped, taped.layout
         found, aux = found if self._has_aux else (found, None)
         return _Result(taped.layout.matrix(map(np.ravel, found)), aux, False)
 
@@ -228,7 +249,7 @@ class SparseJacobian(Derivative):
         if self._shown and isinstance(self._shown[0], Compressed):
             return self._shown[0], (), {}
         dense = Hessian if self._is_hessian else Jacobian
-        backend = "tape" if self._shown and self._backend == "tape" else self._backend
+        backend = "tape" if self._shown else self._backend
         return dense(self.primal, self._wrt, self._has_aux, backend), args, kwargs
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
@@ -237,8 +258,13 @@ class SparseJacobian(Derivative):
         return shown.source(*args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Show where each line runs, how many entries there are, and what finds them."""
+        from tapec.api.explaining import explain
+
         shown, args, kwargs = self._shown_for(args, kwargs)
-        return shown.explain(*args, **kwargs)
+        layout = self._shown and self._shown[1]
+        facts = {"Pattern": layout.summary()} if layout else {}
+        return explain(shown, args, kwargs, repr(self), facts)
 
     def export(self, path: Any, /, *args: Any, **kwargs: Any) -> None:
         raise ExportError(
@@ -258,13 +284,14 @@ def _real(call: Call) -> Call:
     return call
 
 
-def _around(call: Call, rewind: Callable[[], None]) -> Iterator[Call]:
-    """Yield the call moved a little to each side, where it may take other branches."""
+def _around(call: Call, rewind: Callable[[], None], find: Callable[[Call], Any]) -> Iterator[Any]:
+    """Yield the patterns a little to each side of a call, where it may take other branches."""
     for step in (_STEP, -_STEP):
         rewind()
         point = vectors.numbers_in(given := call.at(call.slots))
         moved = moves.moved(point, step * moves.direction(point))
-        yield call.replacing(call.slots, vectors.with_numbers(given, moved))
+        with contextlib.suppress(Exception):  # That side is outside the function's domain.
+            yield find(call.replacing(call.slots, vectors.with_numbers(given, moved)))
 
 
 def _widened(layout: Layout, patterns: Iterator[Any], modes: Modes) -> Layout:

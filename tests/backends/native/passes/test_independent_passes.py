@@ -80,20 +80,22 @@ def test_an_error_in_a_lane_leaves_the_earlier_writes_and_no_later_one():
     assert_array_equal(ours, plain)
 
 
-def test_a_pass_that_is_never_reached_cannot_hang_the_loop():
-    def f(x, table):
+def test_a_check_ahead_of_a_search_keeps_it_from_running():
+    def f(x):
         out = np.empty(len(x))
         for i in range(len(x)):
             z = x[i]
+            if z == np.inf:
+                raise ValueError("infinite")
             while z > 1:
                 z /= 2
-            out[i] = z + table[i]
+            out[i] = z
         return out
 
     x = np.full(40, 3.0)
     x[30] = np.inf
-    with pytest.raises(IndexError):
-        native(f)(x, np.ones(28))
+    with pytest.raises(ValueError, match="infinite"):
+        native(f)(x)
 
 
 def rows(a, picks):
