@@ -187,6 +187,10 @@ def solvers(results: Results) -> str:
     return _pairs(results["solvers"], ["Case", "Derivative"])
 
 
+def transforms(results: Results) -> str:
+    return _pairs(results["transforms"], ["Case", "tapec"])
+
+
 def stiff(results: Results) -> str:
     def cells(part: dict[str, float]) -> list[str]:
         return [figure(part["seconds"], 1e3), f"{part['error']:.0e}"]
@@ -289,6 +293,7 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "checkpoints": (checkpoints, "checkpoints"),
     "idioms": (idioms, "idioms"),
     "solvers": (solvers, "solvers"),
+    "transforms": (transforms, "transforms"),
     "stiff": (stiff, "stiff"),
     "packages": (packages, "packages"),
 }

@@ -86,8 +86,8 @@ def prepare(tool: str, work: Workload, sets: Sets) -> tuple[Callable[..., Any], 
 def check(found: Any, expected: Any, source: str, rtol: float = TOLERANCE) -> None:
     """Raise unless every array agrees, relative to its largest expected entry."""
     for a, b in zip(leaves(found), leaves(expected), strict=True):
-        a, b = np.asarray(a), np.asarray(b)
-        if a.shape != b.shape or not np.max(np.abs(a - b)) <= rtol * np.max(np.abs(b)):
+        a, b = (x if hasattr(x, "nnz") else np.asarray(x) for x in (a, b))
+        if a.shape != b.shape or not abs(a - b).max() <= rtol * abs(b).max():
             raise ValueError(f"disagrees with {source}")
 
 

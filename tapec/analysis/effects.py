@@ -12,7 +12,7 @@ from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases
 from tapec.analysis.def_use import DefUse
 from tapec.ir import types
-from tapec.ir.nodes import Call, Differentiate, Effect, Statement, Watch
+from tapec.ir.nodes import Call, Differentiate, Effect, Statement, Var, Watch
 from tapec.ir.program import Program
 from tapec_runtime import kernels, validation
 from tapec_runtime.kernels import pandas_checks
@@ -58,11 +58,18 @@ def is_outward(statement: Statement) -> bool:
 
 
 def can_run_twice(program: Program, but_for_derivatives: bool = False) -> bool:
+    return overwritten_inputs(program, but_for_derivatives) == []
+
+
+def overwritten_inputs(program: Program, but_for_derivatives: bool) -> list[Var] | None:
+    """Return the arrays among the inputs that are written, or None if there is any other effect."""
     aliases = Aliases(program, DefUse(program.function))
-    if any(group.writes and (group.external or group.foreign) for group in aliases.groups):
-        return False
+    written = [x for x in aliases.groups if x.writes and (x.external or x.foreign)]
+    inputs = [x for group in written for x in group.members if x in program.inputs]
+    if any(group.foreign for group in written) or not all(types.is_array(x.type) for x in inputs):
+        return None
     outward = filter(is_outward, aliases.def_use.statements)
-    return all(but_for_derivatives and isinstance(each, Watch) for each in outward)
+    return inputs if all(but_for_derivatives and isinstance(x, Watch) for x in outward) else None
 
 
 def _only_checks(function: Any) -> bool:

@@ -10,6 +10,8 @@ from tapec.api.derivative import Derivative, transform
 from tapec.system.signatures import Slot
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from tapec.api.sparse.matrices import SparseHessian, SparseJacobian
 
 T = TypeVar("T")
@@ -62,14 +64,23 @@ def jacobian(
     f: Callable[..., Any],
     wrt: Wrt = 0,
     *,
-    has_aux: bool = False,
+    has_aux: Literal[False] = False,
     backend: str = "auto",
     sparse: Literal[True],
-) -> SparseJacobian: ...
+) -> SparseJacobian[csr_array]: ...
+@overload
+def jacobian(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: Literal[True],
+    backend: str = "auto",
+    sparse: Literal[True],
+) -> SparseJacobian[tuple[csr_array, Any]]: ...
 @overload
 def jacobian(
     *, wrt: Wrt = 0, has_aux: bool = False, backend: str = "auto", sparse: Literal[True]
-) -> _Decorator[SparseJacobian]: ...
+) -> _Decorator[SparseJacobian[Any]]: ...
 @overload
 def jacobian(
     f: Any = None,
@@ -104,14 +115,23 @@ def hessian(
     f: Callable[..., Any],
     wrt: Wrt = 0,
     *,
-    has_aux: bool = False,
+    has_aux: Literal[False] = False,
     backend: str = "auto",
     sparse: Literal[True],
-) -> SparseHessian: ...
+) -> SparseHessian[csr_array]: ...
+@overload
+def hessian(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    has_aux: Literal[True],
+    backend: str = "auto",
+    sparse: Literal[True],
+) -> SparseHessian[tuple[csr_array, Any]]: ...
 @overload
 def hessian(
     *, wrt: Wrt = 0, has_aux: bool = False, backend: str = "auto", sparse: Literal[True]
-) -> _Decorator[SparseHessian]: ...
+) -> _Decorator[SparseHessian[Any]]: ...
 @overload
 def hessian(
     f: Any = None,

@@ -21,8 +21,12 @@ from tapec_runtime.dispatch import Traced
 from tapec_runtime.errors import ExportError, OptionError
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from tapec.api.specialisation import Specialisation
     from tapec_runtime.mapped_axes import Axes
+
+    _Numbers = complex | np.number[Any] | np.bool_ | NDArray[Any]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -96,7 +100,7 @@ class Jitted(_Program, Generic[P, R]):
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...  # type: ignore[override]
 
 
-class Mapped(_Program):
+class Mapped(_Program, Generic[R]):
     _name = "vmap"
     _layers = ("vmap",)
 
@@ -106,6 +110,10 @@ class Mapped(_Program):
 
     def _plain(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         return _looped, (self.primal, args, kwargs), {"axes": lambda: self._options}
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> R: ...
 
 
 def _looped(
@@ -172,12 +180,16 @@ def jit(f: Any = None, *, backend: str = "auto") -> Any:
 
 @overload
 def vmap(
+    f: Callable[..., _Numbers], in_axes: Any = 0, out_axes: int = 0, *, backend: str = "auto"
+) -> Mapped[NDArray[Any]]: ...
+@overload
+def vmap(
     f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, backend: str = "auto"
-) -> Mapped: ...
+) -> Mapped[Any]: ...
 @overload
 def vmap(
     *, in_axes: Any = 0, out_axes: Any = 0, backend: str = "auto"
-) -> Callable[[Callable[..., Any]], Mapped]: ...
+) -> Callable[[Callable[..., Any]], Mapped[Any]]: ...
 def vmap(f: Any = None, in_axes: Any = 0, out_axes: Any = 0, *, backend: str = "auto") -> Any:
     """Return a function that calls `f` for each item of a batch, and stacks the results.
 

@@ -58,7 +58,7 @@ from tapec.ir.nodes import (
     replace_in,
     walk,
 )
-from tapec.ir.program import Program
+from tapec.ir.program import Program, enclosed
 from tapec.passes import lifting
 from tapec.passes.dead_code import remove_dead_code
 from tapec.passes.simplify import simplify_function
@@ -117,15 +117,32 @@ def add_notes(b: DerivativeBuilder, program: Program, order: int, is_delayed: bo
         b.probes or is_delayed or not effects.can_run_twice(program)
     )
     if singularities.may_have_suspects(program, order, with_poles):
-        watched = [*program.watched, *(each for call in starts for each in call.results)]
-        whole = dataclasses.replace(program, watched=watched)
-        suspects = Suspects(whole, order, with_poles)
-        found = [each for each in suspects if is_differentiated or depths[each.call]]
-        _add_for(b, program, suspects, found)
+        for part in [program] if is_differentiated else _inner_parts(program, depths):
+            inner = (x for x in inner_depths(part.function) if _starts_derivative(x))
+            watched = [*program.watched, *(each for call in inner for each in call.results)]
+            suspects = Suspects(dataclasses.replace(part, watched=watched), order, with_poles)
+            _add_for(b, part, suspects, list(suspects))
     if starts and singularities.may_give_nan(program):
         program.function.body.statements.insert(0, _note(QUIET, Const(False), b.span))
     if b.probes:
         _prepare_probing(b, program)
+
+
+def _inner_parts(program: Program, depths: dict[Statement, int]) -> Iterator[Program]:
+    """Yield each outermost inner derivative as a program, and then put its statements back.
+
+    The loops around it are not differentiated, so they are no searches or iterations of its own.
+    """
+    for block in list(_blocks(program.function)):
+        statements = block.statements
+        for start in [x for x in statements if _starts_derivative(x) and depths[x] == 1]:
+            first = statements.index(start)
+            ends = (x for x in statements[first:] if isinstance(x, Differentiate))
+            last = next((statements.index(x) for x in ends if depths[x] == 1), len(statements) - 1)
+            part = enclosed(Block(statements[first : last + 1]), [])
+            part.recoverable = program.recoverable
+            yield part
+            statements[first : last + 1] = part.function.body.statements
 
 
 def _starts_derivative(statement: Statement) -> TypeGuard[Watch]:

@@ -93,10 +93,18 @@ def _classify(t: Tracer, external: External) -> Value:
         return _tuple(t, external)
     if kind in (list, *DICTS, builtin_types.FunctionType) or classes.is_plain(kind):
         return _mutable(t, external)
-    if not jitted.is_jitted(example):
+    if not (jitted.is_jitted(example) or _is_transformed_function(example)):
         t.hooks |= implicit_calls.within(example, t.externals.guard)
     t.has_other_arithmetic |= isinstance(example, np.ndarray) or hasattr(kind, "tocsr")
     return externals.variable(external)
+
+
+def _is_transformed_function(example: Any) -> bool:
+    """Such an object runs the user's code only when it is called."""
+    if not (packages.is_own(type(example)) and hasattr(example, "_settings")):
+        return False
+    is_plain = isinstance(example.primal, builtin_types.FunctionType | builtin_types.MethodType)
+    return is_plain or _is_transformed_function(example.primal)
 
 
 def _with_rule(bound: Any) -> Any:

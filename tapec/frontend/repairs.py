@@ -73,8 +73,11 @@ def checked(t: Tracer, derivative: Callable[[], Value], real: RealCall) -> Value
     may_give_nan = singularities.may_give_nan(inner)
     if not (may_give_nan or singularities.may_have_suspects(inner, order, with_poles=True)):
         return result
-    if not effects.can_run_twice(inner, but_for_derivatives=True):
+    if (written := effects.overwritten_inputs(inner, but_for_derivatives=True)) is None:
         t.refuse("An inner function with effects cannot be run again around a singular point.")
+    with t.inside(saving := Block()):
+        before = _copies(t, written)
+    t.block.statements[start:start] = saving.statements
     leaves = list(traced_nests.leaves(t, result))
     made = {
         at: leaf
@@ -86,15 +89,29 @@ def checked(t: Tracer, derivative: Callable[[], Value], real: RealCall) -> Value
     question = t.emit(singularities.is_suspect, [has_nan], types.BOOL, Effect.ORDERED, is_sink=True)
     question.name, after, t.heap = "is_singular", t.heap, heap
     with t.inside(branch := Block()):
-        branch.yields = _repeat(t, real, made)
+        left = _copies(t, written)
+        _put_back(t, before)
+        with t.inside(calling := Block()):
+            branch.yields = _repeat(t, real, made)
+        branch.statements += calling.statements
+        _put_back(t, left)
     t.heap = after
     mended = {at: Var(leaf.type, leaf.name) for at, leaf in made.items()}
     t.add(If([*mended.values()], question, branch, Block([], values), t.span))
     return traced_nests.unflatten(t, result, (dict(enumerate(leaves)) | mended).values())
 
 
+def _copies(t: Tracer, arrays: list[Var]) -> dict[Var, Var]:
+    return {each: t.emit(np.copy, [each], each.type) for each in arrays}
+
+
+def _put_back(t: Tracer, copies: dict[Var, Var]) -> None:
+    for array, copy in copies.items():
+        t.add(Store(array, Const(...), copy, t.span))
+
+
 def _repeat(t: Tracer, real: RealCall, made: dict[int, Var]) -> list[Operand]:
-    """Add the real call, which is known to change nothing, and return what replaces each leaf."""
+    """Add the real call, whose writes its caller undoes, and return what replaces each leaf."""
     known = t.first_unknown_code, t.has_blind_write, t.iterated
     t.iterated = frozenset()
     given = [_lent(t, each) for each in (real.callee, *real.args)]
@@ -139,7 +156,7 @@ def _pass_copies(t: Tracer, branch: Program) -> None:
     """Give Python copies, so that machine code need not make an object of each array."""
     arrays = [x for x in branch.inputs if types.is_array(x.type) and x not in t.externals.variables]
     with t.inside(copying := Block()):
-        copies = {each: t.emit(np.copy, [each], each.type) for each in arrays}
+        copies = _copies(t, arrays)
     replace_in(t.block, copies)
     t.block.statements[:0] = copying.statements
 

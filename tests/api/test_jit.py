@@ -1,6 +1,8 @@
 """`jit` gives what the plain function gives, with the derivatives that it calls compiled in."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -148,14 +150,69 @@ def test_a_singular_point_in_the_loop_is_mended(backend):
     assert_allclose(jit(run, backend=backend)(X), 6 * X)
 
 
-def test_an_inner_function_with_scratch_space_at_a_singular_point():
-    scratch = np.empty(3)
+@COMPILED
+def test_an_inner_function_that_writes_is_mended_and_writes_once(backend):
+    scratch, calls = np.empty(3), np.zeros(1)
 
-    def square(y):
+    def square(y, own):
+        calls[0] += 1
+        own[0] *= 2
         scratch[:] = y * y
-        return np.sqrt(np.sum(scratch)) ** 2
+        return calls[0] * own[0] * np.sqrt(np.sum(scratch)) ** 2
 
-    assert_allclose(jit(lambda x: grad(square)(0 * x) + grad(square)(x))(X), 2 * X)
+    def run(x):
+        total, own = np.zeros(3), np.ones(1)
+        for k in range(3):
+            total += grad(square)((k - 1) * x, own)
+        return total, own
+
+    compiled = jit(run, backend=backend)
+    total, own = compiled(X)
+    assert_allclose(total, (3 * 8 - 1 * 2) * 2 * X)
+    assert (calls, own) == (3, 8) and "dy" in compiled.source()
+
+
+def test_a_sampler_s_loop_makes_no_call_of_the_real_derivative():
+    def potential(q):
+        return np.sum(np.where(q > 0, np.exp(q), 1 + q) - 2 * q)
+
+    force = grad(potential)
+
+    def sampler(gradient):
+        def run(q, rng):
+            for _ in range(20):
+                moved = q - 0.1 * gradient(q) + rng.normal(size=len(q))
+                if np.log(rng.random()) < potential(q) - potential(moved):
+                    q = moved
+            return q
+
+        return run
+
+    by_hand = sampler(lambda q: np.where(q > 0, np.exp(q), 1) - 2)
+    found = jit(sampler(force))(X, np.random.default_rng(0))
+    assert_allclose(found, by_hand(X, np.random.default_rng(0)))
+    assert force._latest is None
+
+
+CACHED = """
+import sys, numpy as np, tapec
+def energy(q):
+    return np.sum(np.exp(q))
+slope = tapec.grad(energy)
+@tapec.jit
+def run(q):
+    for _ in range(3):
+        q = q - tapec.vmap(slope)(q)
+    return q
+print(run(np.zeros((2, 2)))[0, 0], "tapec.frontend.tracing" in sys.modules)
+"""
+
+
+def test_a_new_process_loads_it_from_the_cache(tmp_path):
+    (script := tmp_path / "script.py").write_text(CACHED)
+    runs = [subprocess.check_output([sys.executable, script], text=True).split() for _ in "12"]
+    assert [is_traced for _, is_traced in runs] == ["True", "False"]
+    assert_allclose([float(x) for x, _ in runs], -1 - np.exp(-1) - np.exp(-1 - np.exp(-1)))
 
 
 def test_a_custom_gradient_is_used():

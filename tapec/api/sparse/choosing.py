@@ -28,7 +28,9 @@ class LargeJacobian:
 
     def __init__(self, f: Callable[..., Any], position: int, backend: str, size: int) -> None:
         self._position, self._product = position, jvp(f, position, backend=backend)
-        self._structural = SparseJacobian(f, position, False, _for_sparse(backend))
+        self._structural: SparseJacobian[Any] = SparseJacobian(
+            f, position, False, _for_sparse(backend)
+        )
         self._numerical = Jacobians(size)
         #: Whether the code gives a sparse pattern. The first point decides.
         self._is_structural: bool | None = None
@@ -51,9 +53,9 @@ class LargeJacobian:
         return None if matrix is None else matrix.tocsr()
 
 
-def hessian_if_sparse(f: Callable[..., Any], backend: str, /, *args: Any) -> SparseHessian | None:
+def hessian_if_sparse(f: Callable[..., Any], backend: str, /, *args: Any) -> Any:
     """Return the sparse Hessian of a function in its first argument, if a call shows it to be."""
-    hessian = SparseHessian(f, 0, False, _for_sparse(backend))
+    hessian: SparseHessian[Any] = SparseHessian(f, 0, False, _for_sparse(backend))
     fits = _fits(hessian, lambda n, _: min(FULLEST * n, _LONGEST_ROWS) * n, args[0], args, {})
     return hessian if fits else None
 
@@ -63,7 +65,11 @@ def _for_sparse(backend: str) -> str:
 
 
 def _fits(
-    matrix: SparseJacobian, most: Callable[[int, int], float], point: Any, args: Any, kwargs: Any
+    matrix: SparseJacobian[Any],
+    most: Callable[[int, int], float],
+    point: Any,
+    args: Any,
+    kwargs: Any,
 ) -> bool:
     if TANGENT in kwargs or any(map(np.iscomplexobj, vectors.numbers_in(point))):
         return False

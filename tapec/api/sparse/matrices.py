@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from tapec.api.specialisation import Specialisation
     from tapec.inspection.explanation import Explanation
 
+R = TypeVar("R")
+
 #: The points beside a singular one are this far away, relative to its size.
 _STEP = 2.0**-16
 
@@ -65,7 +67,7 @@ def _no_rewind() -> None:
     pass
 
 
-class SparseJacobian(Derivative):
+class SparseJacobian(Derivative, Generic[R]):
     """Gives a `csr_array`, over the flattened leaves of the result and of the arguments."""
 
     _name = "sparse jacobian"
@@ -81,6 +83,10 @@ class SparseJacobian(Derivative):
         self._blocks: LocalBlocks | None = None
         #: What made the latest call's last sweep, and the layout that it was for.
         self._shown: tuple[Derivative, Layout | None] | None = None
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> R: ...
 
     def _finder_for(self, reads: Reads) -> Finder:
         sweep = Sweep(self._is_hessian and reads is not Reads.LISTED, reads, is_quiet=True)
@@ -230,7 +236,7 @@ class SparseJacobian(Derivative):
 
     def sparsity(self, /, *args: Any, **kwargs: Any) -> csr_array:
         """Return the matrix's pattern for these arguments, with True at each of its entries."""
-        matrix = self(*args, **kwargs)
+        matrix: Any = self(*args, **kwargs)
         matrix = matrix[0] if self._has_aux else matrix
         return layouts.with_data(matrix, np.ones(matrix.nnz, bool))
 
@@ -273,7 +279,7 @@ class SparseJacobian(Derivative):
         )
 
 
-class SparseHessian(SparseJacobian):
+class SparseHessian(SparseJacobian[R]):
     _name = "sparse hessian"
     _is_hessian = True
 
