@@ -14,7 +14,7 @@ PYTHONS ?= python3.11 python3.12 python3.13
 OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3.13'" \
 	"gast==0.6.*" "llvmlite==0.45.*"
 
-.PHONY: example test lint cross fuzz fuzz-native packages installs versions clean
+.PHONY: example test lint cross fuzz fuzz-native fuzz-transforms packages installs versions clean
 
 example: $(VENV)/.examples
 	$(BIN)/python examples/nile_kalman.py
@@ -41,6 +41,12 @@ fuzz: $(VENV)/.dev
 fuzz-native: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs \
 		--brief --backends native --seeds 0:30000 --jobs $(JOBS) $(FUZZ_FLAGS)
+
+fuzz-transforms: $(VENV)/.dev
+	set -e; for mode in jit vmap sparse_jacobian sparse_hessian; do \
+		OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs --mode $$mode \
+			--brief --backends native --seeds 0:5000 --jobs $(JOBS) $(FUZZ_FLAGS); \
+	done
 
 # Gradients through other people's packages, which get an environment of their own.
 packages:

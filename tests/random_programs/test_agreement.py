@@ -9,7 +9,8 @@ from tests.random_programs.oracle import expectations
 from tests.random_programs.programs import FEATURE_SETS, generate
 
 SLICE = [("grad", features, seed) for features in FEATURE_SETS for seed in range(2)]
-SLICE += [(mode, "core", seed) for seed, mode in enumerate(MODES[1:], start=4)]
+SLICE += [(mode, "core", seed) for seed, mode in enumerate(MODES[1:-2], start=4)]
+SLICE += [(mode, "core", seed) for mode in ("jit", "vmap", *MODES[-2:]) for seed in (4, 5, 6)]
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.py"))
 
 

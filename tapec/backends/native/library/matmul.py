@@ -25,7 +25,7 @@ from tapec.backends.native.loading.jit import Target
 PARAMETERS = (I64, I64, I64, *SIGNATURE * 3, Type("i32"))
 
 # In multiplications. With AVX-512 the tiles were measured to keep up with OpenBLAS for longer.
-_PARALLEL_WORK = 2**20
+_PARALLEL_WORK = 2**19
 _BLAS_WORK = 2**21
 _AVX512_BLAS_WORK = 2**27
 
