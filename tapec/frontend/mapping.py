@@ -96,8 +96,10 @@ class _Mapping:
     def _batch(self, leaf: Leaf) -> Value:
         kind = type_of(leaf.value)
         if isinstance(kind, types.Num) and kind.ndim is None:
-            self.t.refuse(f"The compiler cannot tell how many axes {leaf.name} has.")
-        mapped_axes.check_axis(leaf, kind.ndim if types.is_array(kind) else None)
+            if leaf.axis:
+                self.t.refuse(f"The compiler cannot tell how many axes {leaf.name} has.")
+        else:
+            mapped_axes.check_axis(leaf, kind.ndim if types.is_array(kind) else None)
         if leaf.axis == 0:
             return leaf.value  # type: ignore[no-any-return]
         return numeric.apply(self.t, np.moveaxis, [leaf.value, Const(leaf.axis), Const(0)], {})

@@ -121,6 +121,8 @@ def test_a_result_whose_rank_the_compiler_does_not_know():
     mapped = vmap(np.cross, (0, None))
     assert_allclose(mapped(ROWS, W), np.cross(ROWS, W))
     assert not in_python(mapped)
+    outer = tapec.jit(lambda rows: vmap(np.sum)(np.squeeze(rows[None])), backend="native")
+    assert_allclose(outer(ROWS), ROWS.sum(1))
 
 
 @EVERY
@@ -175,5 +177,5 @@ def test_an_axis_must_be_an_integer(axes):
 def test_source_explanation_and_pickle():
     mapped = pickle.loads(pickle.dumps(vmap(grad(loss), (None, 0), 1)))
     assert_allclose(mapped(W, ROWS), slopes(W, ROWS).T)
-    assert "np.stack" in mapped.source()
+    assert "np.stack" in mapped.source() and "np.stack" in vmap(lambda x: 2 * x).source()
     assert "np.tanh(w @ x) ** 2" in mapped.explain()
