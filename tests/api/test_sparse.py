@@ -190,6 +190,7 @@ def test_an_object_as_the_argument():
 def test_float32_and_empty_matrices():
     assert jacobian(bratu)(X.astype(np.float32)).dtype == np.float32
     assert jacobian(bratu)(X[:2]).shape == (0, 2)
+    assert jacobian(np.sum)(X[:0]).shape == (1, 0)
     assert hessian(np.sum)(X).nnz == 0
 
 

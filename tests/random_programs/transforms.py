@@ -172,6 +172,8 @@ def _sparse(transform, f, program, backend):
         sizes = [np.size(leaf) for at in program.WRT for leaf in nests.leaves(point[at])]
         if any(np.iscomplexobj(leaf) for at in program.WRT for leaf in nests.leaves(point[at])):
             raise Unsuitable
+        if not any(sizes):
+            raise Unsuitable  # Empty blocks do not tell how many rows there are.
         found = sparse(*args)
         blocks = list(nests.leaves(dense(*point)))
         rows = [blocks[at : at + len(sizes)] for at in range(0, len(blocks), len(sizes))]
