@@ -23,7 +23,7 @@ from tapec.backends.python.literals import call, literal, name, quoted
 from tapec.backends.python.namespace import Namespace, locate
 from tapec.export import callees
 from tapec_runtime import packages
-from tapec_runtime.errors import ExportError, Location, SpeculationError
+from tapec_runtime.errors import ExportError, Location, NeedsCare, SpeculationError
 from tapec_runtime.exported import v1 as surface
 from tapec_runtime.tape.custom import stop_gradient
 
@@ -48,7 +48,7 @@ class Capture(Namespace):
     def locate(self, value: Any) -> tuple[str, str] | None:
         if value is stop_gradient:  # With no tensor about, all that it does is to copy.
             return "copy", "deepcopy"
-        if value is SpeculationError:  # A module cannot be compiled anew for such an argument.
+        if value is SpeculationError or value is NeedsCare:  # A module cannot be compiled anew.
             return surface.__name__, "ArgumentError"
         for listed in surface.__all__:
             if getattr(surface, listed) is value:
