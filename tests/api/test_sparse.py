@@ -194,6 +194,26 @@ def test_float32_and_empty_matrices():
     assert hessian(np.sum)(X).nnz == 0
 
 
+@EVERY
+@pytest.mark.parametrize("dtype", [">f8", "f2"])
+def test_dtypes_that_scipy_lacks(backend, dtype):
+    found = jacobian(lambda x: x[::-1], backend=backend)(X.astype(dtype))
+    assert_array_equal(found.toarray(), np.eye(8)[::-1])
+
+
+@EVERY
+def test_a_list_that_turns_out_empty(backend):
+    def f(x, count):
+        y = x * x
+        y[:count] = [3 * value for value in x[:count]]
+        return y
+
+    for count in (0, 2):
+        wanted = np.diag(np.where(np.arange(8) < count, 3, 2 * X))
+        assert_allclose(jacobian(f, backend=backend)(X, count).toarray(), wanted)
+        assert_allclose(tapec.jacobian(f, backend=backend)(X, count), wanted)
+
+
 def test_a_dense_row_and_column_need_no_dense_matrix():
     x, f = np.linspace(1, 2, 30_000), FUNCTIONS["dense row and column"]
     tracemalloc.start()

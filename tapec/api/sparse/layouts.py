@@ -169,7 +169,8 @@ class Layout:
         """Return the matrix, given the flattened result of each batch in turn."""
         data = None
         for batch, result in zip(self.batches, results, strict=True):
-            found = result.take(batch.places)
+            dtype = np.promote_types(result.dtype, np.float32)  # SciPy has no half or swapped one.
+            found = result.take(batch.places).astype(dtype, copy=False)
             if isinstance(batch.entries, slice):
                 data = found
             else:

@@ -9,7 +9,7 @@ import numpy as np
 from tapec.analysis import inference, operations
 from tapec.autodiff.batching.lanes import Lanes, extended_shape, stacked_type
 from tapec.ir import types
-from tapec.ir.nodes import Block, Call, Effect, If, Operand, Var, walk
+from tapec.ir.nodes import Block, Call, Effect, If, Operand, Pack, Var, walk
 from tapec_runtime import batching, kernels
 from tapec_runtime.registry import has_trait
 from tapec_runtime.traits import Trait
@@ -24,7 +24,12 @@ def batched(lanes: Lanes, call: Call) -> Operand | None:
     is_conversion = operations.is_one_of(function, (np.array, np.asarray))
     if call.args and (is_conversion or has_trait(function, Trait.LANEWISE)):
         args = [lanes.stacked(call.args[0]), *call.args[1:]]
-        return lanes.b.emit(call.function, args, kind, kwargs=call.kwargs)
+        found = lanes.b.emit(call.function, args, kind, kwargs=call.kwargs)
+        is_list = isinstance(args[0], Var) and isinstance(args[0].type, types.Container)
+        if not (is_conversion and is_list and getattr(kind, "ndim", None) == 2):
+            return found
+        shape = Pack(tuple, (lanes.call(len, found), lanes.width))  # An empty list has no lanes.
+        return lanes.b.emit(np.reshape, [found, shape], kind)
     if operations.is_one_of(function, (kernels.gradient, kernels.assigned, *_SCALAR_TYPES)):
         return lanes.rows[call.args[0]] if _has_dtype(call.results[0]) else None
     if function is operator.getitem:
