@@ -243,10 +243,8 @@ def _gradients(
     program = _inner_program(body, watched, 1)
     if _are_real_scalars(watched) and len(watched) <= most_scalars:
         programs = (dataclasses.replace(program, watched=[each]) for each in watched)
-        found = [forward.add_tangents(b, each, [Const(1.0)])[0] for each in programs]
-    else:
-        found = reverse.append_backward(b, program, [Const(1.0)])
-    return found
+        return [forward.add_tangents(b, each, [Const(1.0)])[0] for each in programs]
+    return reverse.append_backward(b, program, [Const(1.0)])
 
 
 def _are_real_scalars(values: list[Var]) -> bool:
@@ -284,7 +282,7 @@ def _jacobian(b: DerivativeBuilder, body: Block, watched: list[Var], count: int)
 
 def _without_absorbing(b: DerivativeBuilder, body: Block, found: list[Operand]) -> list[Operand]:
     """Drop the absorbing from a block, and check the derivatives that it has `found` instead."""
-    if not finishing.is_careful(enclosed(body, []).function):
+    if not finishing.is_careful(Function("", [], body)):
         return found
     count, body.yields = len(body.yields), [*body.yields, *found]
     finishing.make_optimistic(enclosed(body, []).function)

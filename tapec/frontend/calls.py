@@ -49,7 +49,17 @@ from tapec.frontend.externals import External
 from tapec.frontend.frames import Frame, Unit
 from tapec.frontend.heap_joins import RESULT
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, Closure, Fixed, Partial, Ref, Value, constant
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    Closure,
+    Fixed,
+    Partial,
+    Ref,
+    Value,
+    constant,
+    type_of,
+)
 from tapec.ir import types
 from tapec.ir.limits import TooLarge
 from tapec.ir.nodes import NONE, Const, Effect, Method, Var
@@ -166,7 +176,7 @@ def _behind_numba(t: Tracer, callee: Var, args: Sequence[Value]) -> Value | None
     external = t.externals.variables.get(callee)
     if not (external and jitted.is_jitted(external.example)):
         return None
-    kinds = (getattr(arg, "type", types.ANY) for arg in args)
+    kinds = (type_of(arg) for arg in args)
     if not (t.reached_by_active or any(map(types.is_differentiable, kinds))):
         return None  # Numba's integers wrap around, as a hash may need them to.
     term, form = (

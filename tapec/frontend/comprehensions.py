@@ -14,7 +14,7 @@ import numpy as np
 from tapec.frontend import calls, control, expressions, iteration, iterators, operands, subscripts
 from tapec.frontend.frames import Frame
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Closure, Fixed, Partial, Value
+from tapec.frontend.values import Closure, Fixed, Partial, Value, type_of
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Effect, Invoke, Method, Statement, Store, Var, walk
 
@@ -76,7 +76,7 @@ def _summed_as_made(t: Tracer, node: Any) -> Value:
     """Add up a list's items without the list, unless a later pass might change an earlier one."""
     first, start = _first_iterable(t, node), len(t.block.statements)
     total = run(t, node, sum, t.frame, first)
-    kind = getattr(total, "type", types.ANY)
+    kind = type_of(total)
     if not isinstance(kind, types.Num) or (
         not kind.is_scalar
         and not isinstance(node.elt, gast.BinOp)

@@ -26,6 +26,7 @@ from tapec.frontend.values import (
     Value,
     constant,
     is_tuple,
+    type_of,
 )
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect, Method, Operand, Pack, Store, Var
@@ -158,9 +159,7 @@ def _as_real(t: Tracer, value: Value, subscript: Value | None) -> Var:
     if items is None:
         items = list(fixed_mapping(t, value).values())
     # Arrays and named entries are better kept apart: they may differ, and need no parallel list.
-    is_mixed = is_dict(value) or not all(
-        types.is_scalar(getattr(each, "type", types.ANY)) for each in items
-    )
+    is_mixed = is_dict(value) or not all(types.is_scalar(type_of(each)) for each in items)
     if subscript is not None and is_mixed and 0 < len(items) <= outside.LONGEST_UNPACKED:
         t.try_unrolling(subscript)
     if not all(isinstance(item, Var | Const | Fixed) or is_list(item) for item in items):
@@ -185,7 +184,7 @@ def _as_real(t: Tracer, value: Value, subscript: Value | None) -> Var:
 
 def for_long_loop(t: Tracer, sequence: Value, items: list[Value]) -> Var | None:
     """Return a real form of a fixed sequence of numbers that is too long to unroll a loop over."""
-    are_numbers = all(types.is_scalar(getattr(each, "type", types.ANY)) for each in items)
+    are_numbers = all(types.is_scalar(type_of(each)) for each in items)
     if len(items) <= _LONGEST_UNROLLED or not are_numbers or t.site in t.facts.unrolled:
         return None
     return _as_real(t, sequence, None)
@@ -332,7 +331,7 @@ def combine(t: Tracer, operation: str, left: Value, right: Value) -> Value | Non
             return calls.inline(t, Const(prelude.concatenated), [left, right], {})
     elif operation == "mul" and is_sequence(left) != is_sequence(right):
         sequence, count = (left, right) if is_sequence(left) else (right, left)
-        kind = getattr(count, "type", types.ANY)
+        kind = type_of(count)
         if types.is_array(kind) or (
             isinstance(kind, types.Num)
             and kind.form is types.Form.NUMPY

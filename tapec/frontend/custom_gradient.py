@@ -12,7 +12,7 @@ from typing import Any
 from tapec.artifacts import guards
 from tapec.frontend import containers, opaque, operands, result_types
 from tapec.frontend.tracer import INNER, Tracer
-from tapec.frontend.values import Fixed, Value
+from tapec.frontend.values import Fixed, Value, type_of
 from tapec.ir import types
 from tapec.ir.nodes import Effect, Pack, Var
 from tapec_runtime import registry
@@ -29,11 +29,8 @@ def call(t: Tracer, callee: Var, args: Sequence[Value], kwargs: dict[str, Value]
     if t.order > 1 or INNER in t.path or externals.tensors is not None:
         t.refuse("A custom gradient compiles only for first derivatives in reverse mode.")
     inputs = list(result_types.leaves_of(t, Fixed(tuple(args))))
-    kinds = [getattr(leaf, "type", types.ANY) for leaf in inputs]
-    others = [
-        getattr(v, "type", types.ANY)
-        for v in result_types.leaves_of(t, Fixed(tuple(kwargs.values())))
-    ]
+    kinds = [type_of(leaf) for leaf in inputs]
+    others = [type_of(v) for v in result_types.leaves_of(t, Fixed(tuple(kwargs.values())))]
     if any(map(types.is_differentiable, others)) or not all(
         isinstance(kind, types.Num) or not types.is_mutable(kind) for kind in kinds
     ):

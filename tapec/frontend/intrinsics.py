@@ -38,7 +38,18 @@ from tapec.frontend import (
     symbols,
 )
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, FALSE, Fixed, Lazy, Maybe, Partial, Ref, Value, is_tuple
+from tapec.frontend.values import (
+    DYNAMIC,
+    FALSE,
+    Fixed,
+    Lazy,
+    Maybe,
+    Partial,
+    Ref,
+    Value,
+    is_tuple,
+    type_of,
+)
 from tapec.ir import types
 from tapec.ir.nodes import NONE, Const, Effect, Var, is_constant
 
@@ -137,7 +148,7 @@ def _arithmetic(function: Any, t: Tracer, /, *args: Value) -> Value | None:
     """Keep what is no number from the rule of a builtin, which would make an array of it."""
     if function is abs and len(args) == 1 and (own := objects.special(t, args[0], "__abs__")):
         return own
-    is_numpys = any(types.is_array(getattr(arg, "type", types.ANY)) for arg in args)
+    is_numpys = any(types.is_array(type_of(arg)) for arg in args)
     is_sequence = any(containers.is_list(arg) or is_tuple(arg) for arg in args)
     if any(map(objects.class_of, args)) or (is_sequence and not is_numpys):
         return opaque.call(t, Const(function), args, {})
@@ -244,7 +255,7 @@ def _reversed(t: Tracer, sequence: Value, /) -> Value | None:
 def _ndindex(t: Tracer, /, *args: Value) -> Value | None:
     sizes = containers.fixed_items(t, args[0]) if len(args) == 1 else None
     sizes = list(args) if sizes is None else sizes
-    are_sizes = all(types.is_scalar(getattr(size, "type", types.ANY)) for size in sizes)
+    are_sizes = all(types.is_scalar(type_of(size)) for size in sizes)
     return iterators.lazy(t, np.ndindex, sizes) if are_sizes else None
 
 

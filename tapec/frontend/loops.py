@@ -60,13 +60,13 @@ def _is_over_layers(t: Tracer, loop: Statement) -> bool:
 
     Unrolled, it needs no stacks, and other inner derivatives can share its values.
     """
+    if INNER not in t.path or t.order + t.path.count(INNER) < 2:
+        return False
     if t.loops or t.in_library or t.site in t.facts.rolled or not isinstance(loop, Loop):
         return False
-    is_short = all(map(t.as_term, loop.bounds or ())) and _likely_passes(t, loop.bounds) <= _LAYERS
     return (
-        is_short
-        and t.order + t.path.count(INNER) > 1
-        and INNER in t.path
+        all(map(t.as_term, loop.bounds or ()))
+        and _likely_passes(t, loop.bounds) <= _LAYERS
         and any(types.is_array(each.type) for each in loop.carried)
         and all(isinstance(x, Call) and x.effect is Effect.PURE for x in loop.body.statements)
     )

@@ -23,7 +23,7 @@ from tapec.frontend import (
 )
 from tapec.frontend.folding import known_result
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import DYNAMIC, Closure, Fixed, Partial, Ref, Value, constant
+from tapec.frontend.values import DYNAMIC, Closure, Fixed, Partial, Ref, Value, constant, type_of
 from tapec.ir import types
 from tapec.ir.nodes import Const, Operand, Pack, Var, is_constant
 from tapec.passes.typed_calls import add_call
@@ -101,7 +101,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
 
 def _is_hot(t: Tracer, args: Sequence[Value]) -> bool:
     """Tell a call on floats in a loop under `jit`, which machine code would leave to Python."""
-    kinds = (getattr(arg, "type", types.ANY) for arg in args)
+    kinds = (type_of(arg) for arg in args)
     return bool(t.loops) and not t.order and any(types.has_dtype(kind, "fc") for kind in kinds)
 
 

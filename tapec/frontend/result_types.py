@@ -21,7 +21,7 @@ from tapec.artifacts import guards
 from tapec.artifacts.guards import Is, Known, Term
 from tapec.frontend import containers, objects, operands, tracing
 from tapec.frontend.tracer import Tracer
-from tapec.frontend.values import Fixed, Ref, Value, is_tuple
+from tapec.frontend.values import Fixed, Ref, Value, is_tuple, type_of
 from tapec.ir import types
 from tapec.ir.nodes import Call, Const, Effect, Operand, Pack, walk
 from tapec_runtime import nests, packages
@@ -115,7 +115,7 @@ def _sketch(t: Tracer, value: Value, is_result: bool = False) -> Any:
     if (parts := _parts(t, value)) is not None:
         sketches = [_sketch(t, part, is_result) for part in parts.values()]
         return nests.build(value.kind, parts, sketches)  # type: ignore[union-attr]
-    kind = getattr(value, "type", types.ANY)
+    kind = type_of(value)
     if is_result and kind == types.ANY:
         kind = _from_scipy(t, value)
     if is_result and isinstance(kind, types.Num):

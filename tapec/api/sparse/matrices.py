@@ -96,13 +96,11 @@ class SparseJacobian(Derivative, Generic[R]):
         if TANGENT in kwargs:
             raise ArgumentError(f"With sparse=True no argument can be passed as `{TANGENT}=`.")
         call = Call(*arguments.bind(self.primal, self._wrt, args, kwargs))
-        rewind, refusal = _no_rewind, None
+        rewind: Callable[[], None] = _no_rewind
+        refusal = None
         try:
-            if self._backend == "tape" or derivative.is_under_tape(call.args, call.kwargs):
-                raise Declined
-            code, inputs = self._finder.code_for(call)
-            if not code.can_run_twice:
-                rewind = self._rewind_for(call, code)
+            code, inputs = self._code_for(call)
+            rewind = self._rewind_for(call, code)
             found = self._compiled(call, rewind, self._finder.kept(code, inputs))
         except Declined as declined:
             refusal = declined.error
@@ -117,22 +115,27 @@ class SparseJacobian(Derivative, Generic[R]):
         """Tell whether compiled code soon finds a pattern of at `most(rows, columns)` entries."""
         call = Call(*arguments.bind(self.primal, self._wrt, args, kwargs))
         rewind: Callable[[], None] = _no_rewind
-        if self._backend == "tape" or derivative.is_under_tape(call.args, call.kwargs):
-            return False
         try:
-            code, _ = self._finder.code_for(call)
-            rewind = _no_rewind if code.can_run_twice else self._rewind_for(call, code)
+            rewind = self._rewind_for(call, self._code_for(call)[0])
             pattern = self._finder.find(call, rewind, most=most).pattern
         except Declined:
             rewind()
             return False
         return bool(pattern.nnz <= most(*pattern.shape))
 
+    def _code_for(self, call: Call) -> tuple[Specialisation, Any]:
+        """Return the code that records a call's pattern, and its inputs. May raise `Declined`."""
+        if self._backend == "tape" or derivative.is_under_tape(call.args, call.kwargs):
+            raise Declined
+        return self._finder.code_for(call)
+
     def _roots(self, call: Call) -> tuple[Any, ...]:
         return self.primal, *call.args, *call.kwargs.values()
 
-    def _rewind_for(self, call: Call, code: Specialisation) -> _Runs:
+    def _rewind_for(self, call: Call, code: Specialisation) -> Callable[[], None]:
         """Compiled code runs more than once, so the function's effects have to be undone."""
+        if code.can_run_twice:
+            return _no_rewind
         from tapec.api.probers import conduct_of
         from tapec_runtime.tape import repeats
 
@@ -216,6 +219,8 @@ class SparseJacobian(Derivative, Generic[R]):
         return self._parts[sweep]
 
     def _by_tape(self, call: Call, rewind: Callable[[], None], refusal: Any) -> _Result:
+        from tapec_runtime.tape import repeats
+
         taped = Taped(self.primal, self._wrt, self._has_aux, self._backend, self._is_hessian)
         taped._work, taped._has_warned = self._work, self._has_warned
         rewind = _Runs(self._roots(call)) if rewind is _no_rewind else rewind
@@ -223,7 +228,7 @@ class SparseJacobian(Derivative, Generic[R]):
         found = taped._counted(None, refusal, *_real(call))
         assert taped.layout
         if taped._doubts:
-            with taped.quietly():
+            with repeats.repeating():
                 if self._is_singular(call, rewind):
                     around = _around(call, rewind, lambda moved: taped.pattern(*moved))
                     taped.layout = _widened(taped.layout, around, taped.modes)

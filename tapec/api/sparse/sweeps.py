@@ -93,12 +93,6 @@ class Taped(Derivative):
         self._is_hessian, self._layers = is_hessian, ("grad",) * is_hessian + (self._name,)
         self.layout: Layout | None = None
 
-    @staticmethod
-    def quietly() -> Any:
-        from tapec_runtime.tape import repeats
-
-        return repeats.repeating()
-
     def pattern(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         return _Products(self, args, kwargs, slots, self._is_hessian).pattern()
 

@@ -38,13 +38,11 @@ class _Liveness:
             self._visit(program.body)
 
     def _use(self, sources: Iterable[Source]) -> None:
-        exprs = []
+        exprs: list[ex.Expr] = []
         for source in sources:
             if isinstance(source, View):
                 self._touch(source.buffer, reads=True)
-                exprs += [*source.shape, *source.index]
-            elif source is not None:
-                exprs.append(source)
+            exprs += nodes.exprs_of(source)
         for expr in ex.walk(exprs, lambda expr: expr not in self.live):
             self.live.add(expr)
             if expr.op == "element":

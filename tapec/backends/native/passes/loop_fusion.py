@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, is_one_to_one, loads_of
-from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import ONE, ZERO, Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
 
@@ -115,10 +114,7 @@ class _Merger:
         exprs = [part for buffer in reads for part in buffer.strides]
         for each in nodes.walk(Block([statement])):
             for source in (*nodes.operands_of(each), *nodes.exits_of(each)):
-                if source is not None:
-                    exprs += (
-                        [*source.shape, *source.index] if isinstance(source, View) else [source]
-                    )
+                exprs += nodes.exprs_of(source)
             if isinstance(each, nodes.Check | nodes.Callback):
                 changes |= {_ORDER, _CHECKED}
             elif isinstance(each, nodes.Loop):  # Ctrl-C may end it.
