@@ -14,11 +14,11 @@ import numpy as np
 
 import tapec
 from benchmarks import report, run
-from benchmarks.pairs import idioms, solvers, transforms
+from benchmarks.pairs import idioms, kernels, solvers, transforms
 from benchmarks.processes import in_fresh_process, median_time
 
 WARM_CALLS, WARM_SECONDS, ROUNDS, ROUND_SECONDS = 40, 2.0, 5, 0.1
-FILES = {"idioms": idioms, "solvers": solvers, "transforms": transforms}
+FILES = {"idioms": idioms, "kernels": kernels, "solvers": solvers, "transforms": transforms}
 
 
 def case_names(file: str) -> list[str]:
