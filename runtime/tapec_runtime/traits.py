@@ -38,6 +38,8 @@ class Trait(enum.Flag):
     SAME_VALUE = enum.auto()
     #: Its view can be taken of a shadow just as it was of the array.
     REPLAYS = enum.auto()
+    #: The result has the elements of the first argument, in the same C order.
+    RESHAPES = enum.auto()
 
     NEVER_RAISES = enum.auto()
     #: It never raises if it is given one array and nothing else.

@@ -51,6 +51,8 @@ class Group:
     external: bool = False
     exposed: bool = False
     foreign: bool = False
+    #: A loop picks among arrays and their views, each of which a cotangent should not have to fill.
+    roams: bool = False
     merged_into: Group | None = None
 
     def root(self) -> Group:
@@ -88,6 +90,10 @@ def _has_memory(value: Operand) -> bool:
     return isinstance(value, Var) and (
         types.is_mutable(value.type) or operations.is_container(value.type)
     )
+
+
+def _is_index_of(user: Statement | Block, array: Var) -> bool:
+    return isinstance(user, Call) and user.function is operator.getitem and user.args[0] is array
 
 
 class Aliases:
@@ -241,8 +247,42 @@ class Aliases:
         """Tell whether a group's cotangent has to live in a shadow, and cannot be a value."""
         if group not in self._is_memory:
             holds = any(operations.is_container(member.type) for member in group.members)
-            self._is_memory[group] = bool(group.writes) or group.passed or holds
+            self._is_memory[group] = bool(group.writes) or group.passed or group.roams or holds
         return self._is_memory[group]
+
+    def mark_roaming(self) -> None:
+        """Count as memory the arrays that a loop indexes after picking them, or views of them.
+
+        Their shadows then follow them, where a value's cotangent would be made anew in each pass.
+        """
+        def_use = self.def_use
+        held = {group.items.root() for group in self.groups if group.items}
+        for group in (each for each in self.groups if each.carried and each not in held):
+            kinds = {(types.is_array(x.type), x.type.dtype) for x in group.members}
+            if len(kinds) > 1 or not types.has_dtype(group.members[0].type, "fc"):
+                continue
+            calls = [x for x in map(def_use.definitions.get, group.members) if isinstance(x, Call)]
+            others = [each for each in calls if not operations.replayed_base(each)]
+            if any(def_use.loops(def_use.points[x]) or operations.view_of(x) for x in others):
+                continue
+            group.roams = any(
+                isinstance(def_use.definitions.get(member), Loop | If)
+                and def_use.loops(def_use.births[member])
+                and any(_is_index_of(user, member) for _, user in def_use.uses[member])
+                for member in group.members
+            )
+
+    def has_only_stores(self, group: Group) -> bool:
+        """Tell whether a group is arrays, which nothing writes but the entry's own stores."""
+        if not group.writes or group.carried or group.passed or group.foreign:
+            return False
+        threats = [each for each in self._threats_to(group)[0] if each < math.inf]
+        return len(threats) == len(group.writes) and all(
+            isinstance(each, Store)
+            and types.is_array(each.target.type)
+            and not self.def_use.is_in_callee(self.def_use.points[each])
+            for each in group.writes
+        )
 
     def is_written(self, value: Var) -> bool:
         """Tell whether the function stores to a value's memory, or to that of its items."""
@@ -268,7 +308,8 @@ class Aliases:
         call = self.def_use.definitions.get(view)
         if not isinstance(call, Call) or not operations.view_of(call):
             return False
-        if self.group(view).passed:  # A callee's positions do not say when it runs.
+        # A callee's positions do not say when it runs.
+        if self.group(view).passed or self.group(view).roams:
             return False
         start, last = self.def_use.points[call], self._last_use(view)
         if last == math.inf:

@@ -104,6 +104,9 @@ class DefUse:
         owners = map(self.owners.get, point.blocks)
         return [owner for owner in owners if isinstance(owner, Loop)]
 
+    def after(self, loop: Loop) -> Point:
+        return Point(self.ends[loop.body].position + 1, self.points[loop].blocks)
+
     def loop_between(self, birth: Point, use: Point) -> Loop | None:
         """Return the outermost loop that repeats a use but not the definition."""
         return next((loop for loop in self.loops(use) if loop.body not in birth.blocks), None)

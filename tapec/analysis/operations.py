@@ -11,9 +11,20 @@ import numpy as np
 
 from tapec.analysis import inference
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Pack, operands_of, variables_in
+from tapec.ir.nodes import (
+    Call,
+    Const,
+    Effect,
+    Method,
+    Operand,
+    Pack,
+    Var,
+    operands_of,
+    variables_in,
+)
 from tapec_runtime import kernels, registry
-from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule
+from tapec_runtime.registry import Adjoint, Elementwise, Linear, Rule, has_trait
+from tapec_runtime.traits import Trait
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 #: The in-place operators, and the plain ones that they apply.
@@ -180,6 +191,14 @@ def view_of(call: Call) -> tuple[Operand, Literal["always", "maybe"]] | None:
     ):
         return None
     return base, rule.view if types.is_array(base.type) else "maybe"
+
+
+def replayed_base(call: Call) -> Var | None:
+    """Return the array of which a call takes a view that can be taken of any array of its shape."""
+    view, rule = view_of(call), rule_of(call)
+    if not (view and rule and view[1] == "always" and has_trait(rule.function, Trait.REPLAYS)):
+        return None
+    return view[0] if isinstance(view[0], Var) and call.args[:1] == [view[0]] else None
 
 
 def may_be_view(call: Call) -> bool:

@@ -126,9 +126,11 @@ def _makes_blank(call: Call) -> bool:
 
 
 def _is_never_read(array: Var, def_use: DefUse) -> bool:
-    """Tell whether a derivative's own zeros are only stored to and measured."""
+    """Tell whether a derivative's own array is only stored to and measured."""
     maker = def_use.definitions.get(array)
-    if not (isinstance(maker, Call) and maker.span.derived and _makes_blank(maker)):
+    if not (isinstance(maker, Call) and maker.span.derived):
+        return False
+    if not (_makes_blank(maker) or maker.function is np.copy):
         return False
     return all(
         (isinstance(user, Store) and user.target is array and user.value is not array)

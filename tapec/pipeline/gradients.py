@@ -28,7 +28,7 @@ def gradient(job: Job, layer: Layer) -> None:
             return [Pack(tuple, (Pack(tuple, (value, *aux)) if aux else value, found))]
         return [Pack(tuple, (found, *aux)) if aux else found]
 
-    _add_backward_sweep(job, [Const(1.0)], returned)
+    _add_backward_sweep(job, [Const(1.0)], returned, is_final=True)
 
 
 def pullback(job: Job, layer: Layer) -> None:
@@ -47,7 +47,7 @@ def pullback(job: Job, layer: Layer) -> None:
             return [result, Pack(tuple, tuple(gradients))]
         return [result, job.arguments(layer._replace(several=True)).filled(job.b, iter(gradients))]
 
-    _add_backward_sweep(job, [*job.seeds], returned)
+    _add_backward_sweep(job, [*job.seeds], returned, is_final=True)
 
 
 def inner(job: Job, layer: Layer) -> None:
@@ -79,14 +79,17 @@ def pull_back(job: Job, seeds: list[Operand]) -> list[Operand]:
 
 
 def _add_backward_sweep(
-    job: Job, seeds: list[Operand], returned: Callable[[list[Operand]], list[Operand]]
+    job: Job,
+    seeds: list[Operand],
+    returned: Callable[[list[Operand]], list[Operand]],
+    is_final: bool = False,
 ) -> None:
     """Turn the function into its adjoint, with a `SweepBoundary` between the two sweeps.
 
     `returned` makes the new yields from the gradients of the watched inputs.
     """
     b, function = job.b, job.function
-    sweep, gradients = reverse.backward(b, job.program, seeds, job.is_delayed)
+    sweep, gradients = reverse.backward(b, job.program, seeds, job.is_delayed, is_final)
     function.body.yields = returned(gradients)
     inputs = job.tracer.externals.inputs  # A user's rule may have read globals of its own.
     function.parameters = [*inputs, *(seed for seed in seeds if isinstance(seed, Var))]

@@ -45,7 +45,7 @@ def _array(g: Any, object: Any, dtype: Any = None) -> Any:
     also=[np.asanyarray],
     sequence=True,
     view="maybe",
-    traits=Trait.SAME_SHAPE | Trait.SAME_ARRAY,
+    traits=Trait.SAME_SHAPE | Trait.SAME_ARRAY | Trait.RESHAPES,
     samples=_LITERALS,
 )
 def _asarray(g: Any, a: Any, dtype: Any = None, order: Any = None) -> Any:
@@ -125,14 +125,14 @@ for _number in (
     np.clongdouble,
 ):
 
-    @linear(_number, "x", view="maybe", samples=[REAL(), REAL(2)])
+    @linear(_number, "x", view="maybe", traits=Trait.RESHAPES, samples=[REAL(), REAL(2)])
     def _as_number(g: Any, x: Any, /) -> Any:
         return g
 
 
 for _layout in (np.ascontiguousarray, np.asfortranarray):
 
-    @linear(_layout, "a", view="maybe", samples=[ANY(2, 3), ANY()])
+    @linear(_layout, "a", view="maybe", traits=Trait.RESHAPES, samples=[ANY(2, 3), ANY()])
     def _laid_out(g: Any, a: Any, dtype: Any = None) -> Any:
         return g if np.ndim(a) else g[0]
 
@@ -142,7 +142,13 @@ def _checked(g: Any, a: Any, dtype: Any = None, order: Any = None) -> Any:
     return g
 
 
-@linear(np.require, "a", view="maybe", samples=[case(ANY(2, 3), requirements="F")])
+@linear(
+    np.require,
+    "a",
+    view="maybe",
+    traits=Trait.RESHAPES,
+    samples=[case(ANY(2, 3), requirements="F")],
+)
 def _require(g: Any, a: Any, dtype: Any = None, requirements: Any = None) -> Any:
     return g
 

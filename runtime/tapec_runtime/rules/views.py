@@ -19,7 +19,7 @@ from tapec_runtime.traits import Trait
     np.reshape,
     "a",
     view="maybe",
-    traits=Trait.RAISES_VALUE_ERROR,
+    traits=Trait.RESHAPES | Trait.RAISES_VALUE_ERROR,
     samples=[case(ANY(2, 3), (3, -1)), case(ANY(), 1)],
 )
 def _reshape(g: Any, a: Any, shape: Any) -> Any:
@@ -32,7 +32,12 @@ def _reshape_method(a: Any, /, *shape: Any, **options: Any) -> Any:
 
 
 @linear(
-    np.ravel, "a", method="ravel", view="maybe", traits=Trait.TAKES_ANY_ARRAY, samples=[ANY(2, 3)]
+    np.ravel,
+    "a",
+    method="ravel",
+    view="maybe",
+    traits=Trait.RESHAPES | Trait.TAKES_ANY_ARRAY,
+    samples=[ANY(2, 3)],
 )
 def _ravel(g: Any, a: Any) -> Any:
     return np.reshape(g, np.shape(a))

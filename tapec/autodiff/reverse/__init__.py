@@ -22,15 +22,20 @@ from tapec_runtime import kernels
 
 
 def backward(
-    b: DerivativeBuilder, program: Program, seeds: Sequence[Operand], repeatable: bool
+    b: DerivativeBuilder,
+    program: Program,
+    seeds: Sequence[Operand],
+    repeatable: bool,
+    is_final: bool = False,
 ) -> tuple[Sweep, list[Operand]]:
     """Write the backward sweep to `b.block`, and return a gradient for each watched input.
 
     A constant seed serves for every element of its output. A `repeatable` sweep may run many
-    times, long after the forward one.
+    times, long after the forward one. No other transform follows one that `is_final`.
     """
     sweep, body = Sweep(b, program, repeatable), program.function.body
     shadows.carry_shadows(sweep)
+    sweep.find_reshapes(is_final)
     b.block = sweep.mirrors[body] = Block()
     for output, seed in zip(body.yields, seeds, strict=False):
         cotangent = sweep.conjugated(seed)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 
 import numpy as np
 
-from tapec.analysis import operations
+from tapec.analysis import inference, operations
 from tapec.autodiff.reverse.sweep import Sweep
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -32,7 +33,7 @@ def reverse_call(sweep: Sweep, call: Call) -> None:
         return
     result, view = call.results[0], operations.view_of(call)
     if view and sweep.aliases.is_shadowed(result) and sweep.aliases.is_shadowed(view[0]):
-        if not sweep.replayed_base(call):
+        if not operations.replayed_base(call):
             _reverse_if_copied(sweep, call, view[0])
         return
     cotangents = [sweep.take(each) if sweep.is_active(each) else None for each in call.results]
@@ -65,7 +66,8 @@ def _pull_back(sweep: Sweep, call: Call, cotangents: list[Operand | None]) -> No
         and types.is_mutable(first.type)
     ):
         index = sweep.as_read(call.args[1], call)
-        sweep.store(sweep.buffer(first), index, sweep.to_add(first, index, g), accumulate=True)
+        if not _add_through_view(sweep, first, index, g):
+            sweep.store(sweep.buffer(first), index, sweep.to_add(first, index, g), accumulate=True)
     elif g and isinstance(rule, Elementwise):
         _elementwise(sweep, call, rule, g)
     elif g and isinstance(rule, Linear):
@@ -73,6 +75,44 @@ def _pull_back(sweep: Sweep, call: Call, cotangents: list[Operand | None]) -> No
     else:
         assert isinstance(rule, Adjoint), call.function
         _adjoint(sweep, call, rule, cotangents)
+
+
+def _add_through_view(sweep: Sweep, view: Var, index: Operand, g: Operand) -> bool:
+    """Reverse a read from a broadcast, a diagonal or windows that each pass of a loop takes anew.
+
+    A buffer has no such view that can be added to. So the same view is taken of the array's own
+    positions, and says where the cotangent goes. Tells whether the read was of that kind.
+    """
+    b, def_use, maker = sweep.b, sweep.def_use, sweep.def_use.definitions.get(view)
+    if not isinstance(maker, Call) or not maker.args or sweep.aliases.is_shadowed(view):
+        return False
+    array, rank = maker.args[0], maker.args[0].type.ndim
+    if operations.view_of(maker) != (array, "always") or operations.replayed_base(maker):
+        return False
+    if not (isinstance(array, Var) and rank and inference.is_basic(index)):
+        return False
+    if not def_use.loop_between(def_use.births[array], def_use.points[maker]):
+        return False
+    with b.inside(sweep.mirrors[def_use.births[array].blocks[-1]]):
+        grids = _positions(sweep, array, rank)
+    places, kind = [], dataclasses.replace(view.type, dtype=np.dtype(np.intp))
+    for grid in grids:
+        seen = b.emit(maker.function, [grid, *maker.args[1:]], kind, kwargs=maker.kwargs)
+        places.append(sweep.call(operator.getitem, seen, index))
+    sweep.store(sweep.buffer(array), Pack(tuple, tuple(places)), g, accumulate=True)
+    return True
+
+
+def _positions(sweep: Sweep, array: Var, rank: int) -> list[Operand]:
+    """Add, for each axis, an array of each element's position along it."""
+    if rank == 1:
+        return [sweep.call(np.arange, sweep.call(len, array))]
+    shape, grids = sweep.call(np.shape, array), []
+    for axis in range(rank):
+        steps = sweep.call(np.arange, sweep.call(operator.getitem, shape, axis))
+        column = sweep.call(np.reshape, steps, (-1,) + (1,) * (rank - 1 - axis))
+        grids.append(sweep.call(np.broadcast_to, column, shape))
+    return grids
 
 
 def _elementwise(sweep: Sweep, call: Call, rule: Elementwise, g: Operand) -> None:

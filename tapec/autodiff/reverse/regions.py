@@ -45,6 +45,7 @@ def reverse_block(sweep: Sweep, block: Block) -> None:
             case Call():
                 pullbacks.reverse_call(sweep, statement)
             case Store():
+                stores.undo(sweep, statement)
                 stores.reverse_store(sweep, statement)
             case If():
                 _branch(sweep, statement)
@@ -127,6 +128,8 @@ def _loop(sweep: Sweep, loop: Loop) -> None:
     primals = [*(loop.carried[lane] for lane in lanes), *outer]
     carried = [_phi(sweep, primal) for primal in primals]
 
+    undone = sweep.undoing.arrays.get(loop, [])
+    sweep.states |= {array: stores.final_state(sweep, array, loop) for array in undone}
     body = sweep.mirrors[loop.body] = Block()
     around, sweep.cotangents = (
         sweep.cotangents,
@@ -140,6 +143,7 @@ def _loop(sweep: Sweep, loop: Loop) -> None:
         b.span = span
         body.yields = [sweep.take(primal) or sweep.zeros(primal) for primal in primals]
     sweep.loops.pop()
+    sweep.states = {array: state for array, state in sweep.states.items() if array not in undone}
 
     results = [_phi(sweep, primal) for primal in primals]
     # Until `saving` counts the passes of a loop that can stop, its index stands for the count.

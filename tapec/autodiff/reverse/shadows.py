@@ -63,7 +63,7 @@ class _Carrier:
                 isinstance(call, Call)
                 and self._is_member(call.results[0])
                 and operations.view_of(call)
-                and not sweep.replayed_base(call)
+                and not operations.replayed_base(call)
             ):
                 self.strided.add(self.aliases.group(call.results[0]))
         self.overlapping = list(dict.fromkeys(itertools.chain(*sweep.program.overlaps)))
@@ -273,7 +273,7 @@ class _Carrier:
         for each in filter(self.follows, call.results):
             if view is None or not self.follows(view[0]):
                 self._allocate(each)
-            elif sweep.replayed_base(call):
+            elif operations.replayed_base(call):
                 self._note(each, sweep.replay(call, sweep.buffers[view[0]]))
             else:
                 self._mirror(call, view[0])

@@ -16,8 +16,30 @@ from tapec.autodiff.reverse import pullbacks
 from tapec.autodiff.reverse.sweep import Sweep
 from tapec.autodiff.writing import ZERO
 from tapec.ir import types
-from tapec.ir.nodes import Call, Const, Effect, Method, Operand, Store, Var
+from tapec.ir.nodes import Call, Const, Effect, Loop, Method, Operand, Store, Var
 from tapec_runtime import kernels
+
+
+def final_state(sweep: Sweep, array: Var, loop: Loop) -> Var:
+    """Add a copy of an array as a loop left it, in which to undo the loop's writes."""
+    if not sweep.aliases.is_overwritten(array, sweep.def_use.after(loop)):
+        return sweep.copy(array)
+    with sweep.forwards(loop, after=True):
+        left = sweep.copy(array)
+    state = sweep.copy(left)
+    state.name, left.name = left.name, ""
+    return state
+
+
+def undo(sweep: Sweep, store: Store) -> None:
+    """Put back what a store overwrote, if that is how its array's reads are recovered."""
+    if not (state := sweep.state_of(store.target)):
+        return
+    with sweep.forwards(store):
+        old = sweep.call(operator.getitem, store.target, store.index)
+        if not types.is_scalar(old.type) and not inference.is_advanced(store.index):
+            old = sweep.call(np.copy, old)
+    sweep.store(state, sweep.as_read(store.index, store), old)
 
 
 def reverse_store(sweep: Sweep, store: Store) -> None:

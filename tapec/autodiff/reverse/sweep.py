@@ -10,18 +10,20 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tapec.analysis import operations
+from tapec.analysis import inference, operations
 from tapec.analysis.activity import Activity
 from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.def_use import DefUse
 from tapec.analysis.discards import absorbing_calls
 from tapec.analysis.shapes import ONE, covers
 from tapec.autodiff.builder import DerivativeBuilder, derived
+from tapec.autodiff.reverse.reshapes import Reshapes, keeps_shape
+from tapec.autodiff.reverse.undoing import Undoing, root_of
 from tapec.autodiff.writing import ZERO, Writer, cotangent_type, in_dtype_of
 from tapec.ir import types
 from tapec.ir.nodes import (
@@ -39,9 +41,8 @@ from tapec.ir.nodes import (
 )
 from tapec.ir.program import Program
 from tapec.ir.types import Form, Num
+from tapec.passes.simplify import key_of
 from tapec_runtime import kernels, packages
-from tapec_runtime.registry import has_trait
-from tapec_runtime.traits import Trait
 
 
 class Sweep(Writer):
@@ -50,7 +51,9 @@ class Sweep(Writer):
         self.repeatable = repeatable
         self.def_use = DefUse(program.function)
         self.aliases = Aliases(program, self.def_use, outlives_call=repeatable)
+        self.aliases.mark_roaming()
         self.activity = Activity(program, self.aliases)
+        self.undoing = Undoing(self.aliases, self.is_active)
         self.absorbing = absorbing_calls(program, self.aliases, repeatable)
         self.closing_span = b.span = derived(b.span)
         self.cotangents: dict[Var, Operand] = {}
@@ -73,6 +76,11 @@ class Sweep(Writer):
         #: The loops being reversed, and what each copy was taken of.
         self.loops: list[Loop] = []
         self.originals: dict[Var, Var] = {}
+        #: For each array whose writes are being undone, the copy that has its contents as of now.
+        self.states: dict[Operand, Var] = {}
+        self._reshapes: set[Call] = set()
+        self._in_c_order: set[Var] = set()
+        self._scatters: dict[Operand, list[Call]] = {}
         self._additions: dict[tuple[Statement, bool], Block] = defaultdict(Block)
         self._copies: dict[tuple[Var, Statement], Var] = {}
 
@@ -104,8 +112,15 @@ class Sweep(Writer):
         for_numpy = not isinstance(statement, Call) or packages.is_stable(statement.function)
 
         def preserved(variable: Var) -> Operand:
+            read = self.undoing.reread(variable, statement) if self.states else None
+            if read and (state := self.state_of(read.args[0])):
+                return self._again(read, state)
             if not self.aliases.is_overwritten(variable, self.def_use.points[statement]):
                 return variable
+            if state := self.state_of(variable):  # A cotangent may outlive the next undoing.
+                self.shapes.assume(copy := self.copy(state), variable)
+                self.originals[copy] = variable
+                return copy
             if (variable, statement) not in self._copies:
                 with self.forwards(
                     statement, after=self.def_use.definitions.get(variable) is statement
@@ -116,6 +131,24 @@ class Sweep(Writer):
             return self._copies[variable, statement]
 
         return substituted(value, preserved)
+
+    def state_of(self, view: Operand) -> Var | None:
+        """Return the same view of the copy in which an array's writes are being undone."""
+        if not self.states or root_of(self.def_use, view) not in self.states:
+            return None
+        if view in self.states:
+            return self.states[view]
+        maker = self.def_use.definitions[view]
+        assert isinstance(maker, Call)
+        base = self.state_of(maker.args[0])
+        return base and self._again(maker, base)
+
+    def _again(self, call: Call, array: Operand) -> Var:
+        """Add the same view or read of another array."""
+        (result,) = call.results
+        again = self.b.emit(call.function, [array, *call.args[1:]], result.type, kwargs=call.kwargs)
+        self.shapes.assume(again, result)
+        return again
 
     def copy(self, value: Var, for_numpy: bool = False) -> Var:
         """Add a copy of an array or container that later writes do not reach."""
@@ -150,13 +183,37 @@ class Sweep(Writer):
         )
         is_buffered = value in self.buffers or (in_inner_loop and types.is_mutable(value.type))
         if is_buffered or self.aliases.is_shadowed(value):
-            self.store(
-                self.buffer(value), Const(...), self.thin.get(cotangent, cotangent), accumulate=True
-            )
+            self._add_to(self.buffer(value), cotangent)
         elif value in self.cotangents:
             self.cotangents[value] = self._sum(self.cotangents[value], cotangent, value)
         else:
             self.cotangents[value] = cotangent
+
+    def _add_to(self, buffer: Operand, cotangent: Operand) -> None:
+        """What a rule scatters into zeros goes straight into the buffer."""
+        scatters = self._scatters.get(cotangent, [])
+        for g, _, index in (each.args for each in scatters):
+            self.store(buffer, index, g, accumulate=True)
+        if not scatters:
+            self.store(buffer, Const(...), self.thin.get(cotangent, cotangent), accumulate=True)
+
+    def apply(
+        self,
+        rule: Any,
+        args: Sequence[Operand],
+        kwargs: dict[str, Operand],
+        is_sequence: bool = False,
+    ) -> Operand:
+        start, known = len(self.b.block.statements), self._scatters
+        result = super().apply(rule, args, kwargs, is_sequence)
+        for call in (each for each in self.b.block.statements[start:] if isinstance(each, Call)):
+            if call.function is kernels.scatter and _adds_as_it_is(call):
+                known[call.results[0]] = [call]
+            elif call.function is operator.add and all(each in known for each in call.args):
+                terms = [scatter for each in call.args for scatter in known[each]]
+                if len({key_of(each.args[1]) for each in terms}) == 1:
+                    known[call.results[0]] = terms
+        return result
 
     def _sum(self, a: Operand, b: Operand, primal: Var) -> Operand:
         if b in self.thin:
@@ -174,7 +231,7 @@ class Sweep(Writer):
             return cotangent and self.named(cotangent, value)
         buffer = self.buffers[value]
         if cotangent:
-            self.store(buffer, Const(...), self.thin.get(cotangent, cotangent), accumulate=True)
+            self._add_to(buffer, cotangent)
         if self.repeatable and value in self.carried:  # The next sweep finds the same shadow.
             copy = self.call(np.copy, buffer)
             self.store(buffer, Const(...), ZERO)
@@ -190,8 +247,9 @@ class Sweep(Writer):
         result = Num(kind.dtype if types.has_dtype(kind, "fc") else None, kind.ndim, Form.ARRAY)
         if same_layout or result.dtype is None:
             buffer = self.b.emit(kernels.shadow, [value], result)
-        elif value in self.program.inputs or self.b.block is self.mirrors.get(
-            self.program.function.body
+        elif value not in self._in_c_order and (
+            value in self.program.inputs
+            or self.b.block is self.mirrors.get(self.program.function.body)
         ):
             buffer = self.b.emit(np.zeros_like, [value], result)
         else:  # So that only its shape has to be saved.
@@ -207,29 +265,32 @@ class Sweep(Writer):
             with self.b.inside(self.mirrors[self.def_use.births[value].blocks[-1]]):
                 if operations.is_container(value.type):
                     self.buffers[value] = self.new_parallel(value)
-                elif isinstance(maker, Call) and (base := self.replayed_base(maker)):
+                elif isinstance(maker, Call) and (base := operations.replayed_base(maker)):
                     self.buffers[value] = self.replay(maker, self.buffer(base))
+                elif isinstance(maker, Call) and maker in self._reshapes:
+                    self.buffers[value] = self._reshaped(maker)
                 else:
                     self.buffers[value] = self.new_buffer(value)
         return self.buffers[value]
 
-    def replayed_base(self, call: Call) -> Var | None:
-        """Return the array of which a call takes a view that can be taken of a buffer too."""
-        view, rule = operations.view_of(call), operations.rule_of(call)
-        if view and rule and view[1] == "always" and has_trait(rule.function, Trait.REPLAYS):
-            return (
-                view[0]
-                if isinstance(view[0], Var) and call.args and view[0] is call.args[0]
-                else None
-            )
-        return None
+    def find_reshapes(self, is_final: bool) -> None:
+        """Unless this sweep `is_final`, a later transform would have to follow their writes."""
+        found = Reshapes(self.def_use, self.carried, is_final)
+        self._reshapes, self._in_c_order = found.calls, found.in_c_order
+
+    def _reshaped(self, call: Call) -> Operand:
+        (result,), base = call.results, call.args[0]
+        assert isinstance(base, Var)
+        if call.function is np.reshape:
+            return self.replay(call, self.buffer(base))
+        self.viewing.add(result)
+        if keeps_shape(call):
+            return self.buffer(base)
+        return self.b.emit(np.reshape, [self.buffer(base), Const(-1)], result.type)
 
     def replay(self, call: Call, buffer: Operand) -> Operand:
-        (result,) = call.results
-        view = self.b.emit(call.function, [buffer, *call.args[1:]], result.type, kwargs=call.kwargs)
-        self.viewing.add(result)
-        self.shapes.assume(view, result)
-        return self.named(view, result)
+        self.viewing.add(result := call.results[0])
+        return self.named(self._again(call, buffer), result)
 
     def parallel_type(self, container: Var) -> types.Container:
         kind = container.type
@@ -287,6 +348,16 @@ class Sweep(Writer):
         elif thin:
             converted = cotangent
         self.accumulate(value, converted)
+
+
+def _adds_as_it_is(scatter: Call) -> bool:
+    """Tell whether a store that adds would broadcast a scatter's values as the scatter does."""
+    if len(scatter.args) != 3:
+        return False
+    (g, _, index), (result,) = scatter.args, scatter.results
+    rank = inference.item_type(result.type, index).ndim
+    fits = rank is not None and g.type.ndim is not None and g.type.ndim <= rank
+    return fits and not inference.may_overrun(result, index, g)
 
 
 def _axes(axes: Any) -> Operand:
