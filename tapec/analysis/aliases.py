@@ -272,12 +272,16 @@ class Aliases:
                 for member in group.members
             )
 
+    def is_private(self, group: Group) -> bool:
+        """Tell whether nothing but its own writes can change a group during the call."""
+        threats = [each for each in self._threats_to(group)[0] if each < math.inf]
+        return not group.foreign and len(threats) == len(group.writes)
+
     def has_only_stores(self, group: Group) -> bool:
         """Tell whether a group is arrays, which nothing writes but the entry's own stores."""
-        if not group.writes or group.carried or group.passed or group.foreign:
+        if not group.writes or group.carried or group.passed:
             return False
-        threats = [each for each in self._threats_to(group)[0] if each < math.inf]
-        return len(threats) == len(group.writes) and all(
+        return self.is_private(group) and all(
             isinstance(each, Store)
             and types.is_array(each.target.type)
             and not self.def_use.is_in_callee(self.def_use.points[each])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -99,7 +100,18 @@ def remove_dead_code(entry: Function, keep: set[Var], keeps_errors: bool = True)
         is_idle = isinstance(statement, Call) and statement.effect is Effect.PURE
         if (keeps_errors or not is_idle) and _has_effect(statement, live):
             live.need(statement)
-    for block in def_use.ends:
+    _remove_the_rest(live)
+
+
+def keep_only(function: Function, wanted: Iterable[Var | Statement]) -> None:
+    """Remove all that some values and statements do not need, even if it has effects."""
+    live = _Liveness(DefUse(function))
+    live.need(*wanted)
+    _remove_the_rest(live)
+
+
+def _remove_the_rest(live: _Liveness) -> None:
+    for block in live.def_use.ends:
         block.statements = [each for each in block.statements if each in live.found]
         for statement in block.statements:
             _drop_dead_parts(statement, live)

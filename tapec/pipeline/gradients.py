@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tapec.autodiff import finishing, reverse
-from tapec.autodiff.reverse import saving
+from tapec.autodiff.reverse import independent_passes, saving
 from tapec.autodiff.writing import cotangent_type
 from tapec.frontend.tracing import Nest
 from tapec.ir import types, verifier
@@ -98,6 +98,8 @@ def _add_backward_sweep(
     )
     function.body.statements += [SweepBoundary(sweep.closing_span), *b.block.statements]
     simplify_function(function)
+    if is_final or not any(isinstance(seed, Var) for seed in seeds):
+        independent_passes.pair_up_passes(sweep, function, not job.is_delayed)
     saving.save_values(sweep, function, finishing.backward_part(function))
     lifting.close_callees(function)
     verifier.after_pass(function)

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 
 from tapec.autodiff import finishing
 from tapec.autodiff.builder import DerivativeBuilder
-from tapec.autodiff.reverse import regions, saving, shadows
+from tapec.autodiff.reverse import independent_passes, regions, saving, shadows
 from tapec.autodiff.reverse.sweep import Sweep
 from tapec.ir import types
-from tapec.ir.nodes import Block, Const, Operand, SweepBoundary
+from tapec.ir.nodes import Block, Const, Operand, SweepBoundary, Var
 from tapec.ir.program import Program
 from tapec.passes.simplify import simplify_function
 from tapec_runtime import kernels
@@ -85,6 +85,8 @@ def append_backward(
     count = len(body.yields) * keeps_yields
     body.yields[count:] = [call.args[0] for call in finishing.gradients_of(function)]
     simplify_function(function)
+    if not (keeps_boundary or any(isinstance(seed, Var) for seed in seeds)):
+        independent_passes.pair_up_passes(sweep, function, knows_seeds=True)
     saving.save_values(sweep, function, finishing.backward_part(function))
     if not keeps_boundary:
         finishing.remove_boundary(function)

@@ -63,6 +63,7 @@ from tapec_runtime.registry import has_trait
 from tapec_runtime.traits import Trait
 
 _CHEAP = (operator.add, operator.sub, operator.mul, operator.neg)
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _LONGEST_RECOMPUTATION = 4
 
 
@@ -144,6 +145,8 @@ class _Saver:
         for call in list(walk(backward)):
             if not isinstance(call, Call) or not has_trait(call.function, Trait.QUERY):
                 continue
+            if not call.span.derived:
+                continue
             array = call.args[0]
             if (
                 len(call.args) > 1
@@ -170,8 +173,12 @@ class _Saver:
         replace_in(backward, repeats)
 
     def children(self, backward: Block, repeats: bool) -> None:
+        is_paired, earlier = backward in self.sweep.paired, len(self.stacks)
         for statement in list(backward.statements):
-            self.region(statement, backward, repeats)
+            self.region(statement, backward, repeats and not is_paired)
+        if is_paired:  # What is pushed in it is popped in it.
+            backward.statements[:0] = self.stacks[earlier:]
+            del self.stacks[earlier:]
 
     def region(self, backward: Statement, parent: Block, repeats: bool) -> None:
         forward = self.sweep.reversed_from.get(backward)
@@ -320,6 +327,8 @@ class _Saver:
                 or not self._is_cheap(maker, makers.__contains__)
             ):
                 return False
+            if _is_light(maker) and self._broadcasts(maker):  # Its operands are less to save.
+                return True
             return all(is_at_hand(each, effort - 1) for each in variables_in(*operands_of(maker)))
 
         def copy_of(variable: Var) -> Operand:
@@ -345,25 +354,46 @@ class _Saver:
         """Tell whether computing a call again gives the same result, and beats saving that."""
         if call.effect is not Effect.PURE or call.unpacks or not call.args:
             return False
+        original = self.sweep.repeated.get(call, call)
+        assert isinstance(original, Call)
         function, first, (result,) = call.function, call.args[0], call.results
         if has_trait(function, Trait.QUERY):
             return isinstance(first.type, types.Num)
         if function is operator.getitem and isinstance(first.type, types.Num):
             if not inference.is_basic(call.args[1]) or not isinstance(first, Var):
                 return False
-            point = self.sweep.def_use.points.get(call)
-            is_view = types.is_array(result.type)
-            return is_view or (
-                point is not None and not self.sweep.aliases.is_overwritten(first, point)
-            )
+            return types.is_array(result.type) or self._reads_lasting_arrays(original)
         if function is np.transpose:
             return True
         if any(types.is_mutable(each.type) for each in (result, *operands_of(call))):
-            return False
+            return _is_light(call) and self._reads_lasting_arrays(original)
         scales = function is operator.truediv and isinstance(call.args[1], Const)
         is_cheap = scales or operations.is_one_of(function, _CHEAP)
         is_invariant = is_cheap and not any(map(is_local, variables_in(*call.args)))
         return is_invariant or not types.is_differentiable(result.type)
+
+    def _reads_lasting_arrays(self, call: Call) -> bool:
+        """Tell whether a call of the user's would find its arrays the same, and leaves its own."""
+        point, aliases = self.sweep.def_use.points.get(call), self.sweep.aliases
+        if point is None or aliases.is_written(call.results[0]):
+            return False
+        return not any(aliases.is_overwritten(each, point) for each in variables_in(*call.args))
+
+    def _broadcasts(self, call: Call) -> bool:
+        """Tell whether a call's result has more axes than any operand, not counting unit ones."""
+        original = self.sweep.repeated.get(call, call)
+        assert isinstance(original, Call)
+        whole, *parts = map(self.sweep.shapes.of, [*original.results, *original.args])
+        is_ranked = all(isinstance(each, tuple) for each in (whole, *parts))
+        return is_ranked and all(sum(map(bool, x)) < sum(map(bool, whole)) for x in parts)
+
+
+def _is_light(call: Call) -> bool:
+    """Tell whether an operation on arrays costs less than a trip through memory."""
+    if not all(isinstance(each.type, types.Num) for each in operands_of(call)) or call.kwargs:
+        return False
+    squares = call.function is operator.pow and getattr(call.args[1], "value", 0) == 2
+    return squares or operations.is_one_of(call.function, (*_CHEAP, *_COMPARISONS))
 
 
 def _place_before_uses(block: Block, calls: list[Statement]) -> None:

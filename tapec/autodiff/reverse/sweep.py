@@ -73,6 +73,9 @@ class Sweep(Writer):
         self.mirrors: dict[Block, Block] = {}
         self.reversed_from: dict[Statement | Function, Any] = {}
         self.backward_functions: dict[Function, Function] = {}
+        #: The blocks that hold both sweeps of what is in them, and what each repeated call repeats.
+        self.paired: set[Block] = set()
+        self.repeated: dict[Statement, Statement] = {}
         #: The loops being reversed, and what each copy was taken of.
         self.loops: list[Loop] = []
         self.originals: dict[Var, Var] = {}

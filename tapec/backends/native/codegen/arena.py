@@ -2,7 +2,8 @@
 
 Each call of a region takes an arena from an idle list, so that threads and re-entrant calls have
 their own. An arena keeps freed blocks by size. A block is a counted reference to its own memory, or
-to a Python object. Leaving an arena drops whatever is still held, so an error unwinds by one call.
+to a Python object. The other threads of a shared loop have arenas of their own, which go with
+the caller's. Leaving an arena drops whatever is still held, so an error unwinds by one call.
 """
 
 from __future__ import annotations
@@ -14,8 +15,10 @@ RETAINED_BYTES = 512 * 2**20
 # A block's header. Its memory follows, aligned for any vector.
 COUNT, NEXT_FREE, NEXT_OWNED, CLASS, OBJECT, RAW, CAPACITY, HEADER = range(0, 64, 8)
 # An arena. There is a list of free blocks for each class of size, four to a doubling.
-_NEXT_IDLE, THREAD, _OWNED, _LIVE, _BYTES, POLLS, _FREE = range(0, 56, 8)
+_NEXT_IDLE, THREAD, _OWNED, _LIVE, _BYTES, POLLS, _HELPERS, _IS_HELPED, _FREE = range(0, 72, 8)
 _CLASSES = 256
+#: The most threads that share one loop, and what the arena of each keeps between calls.
+MOST_HELPERS, _HELPER_BYTES = 64, 8 * 2**20
 
 _HUGE_PAGES = """
   %is_huge = icmp uge i64 %size, 4194304
@@ -31,7 +34,7 @@ def field(name: str, owner: str, offset: int) -> str:
 
 
 def text() -> str:
-    return _allocation_text() + _surrender_text()
+    return _allocation_text() + _helpers_text() + _surrender_text()
 
 
 def _allocation_text() -> str:
@@ -45,7 +48,7 @@ define ptr @arena.create() {{
 }}
 
 ; Frees an arena that holds no objects, which needs no GIL.
-define void @arena.destroy(ptr %arena) {{
+define internal void @destroy(ptr %arena) {{
   {field("owned_at", "arena", _OWNED)}
   %owned = load ptr, ptr %owned_at
   call ptr @free_blocks(ptr %owned, i64 -1)
@@ -74,6 +77,7 @@ reuse:
 define void @arena.leave(ptr %arena) {{
 entry:
   call void @arena.hold_gil(ptr %arena)
+  call void @trim_helpers(ptr %arena)
   {field("live_at", "arena", _LIVE)}
   {field("bytes_at", "arena", _BYTES)}
   {field("owned_at", "arena", _OWNED)}
@@ -87,6 +91,7 @@ entry:
   %first = load ptr, ptr %owned_at
   br i1 %empties, label %clear, label %park
 clear:
+  call void @drop_helpers(ptr %arena)
   call ptr @free_blocks(ptr %first, i64 -1)
   call void @llvm.memset.p0.i64(ptr %arena, i8 0, i64 {_FREE + 8 * _CLASSES}, i1 false)
   br label %park
@@ -238,6 +243,91 @@ done:
 """
 
 
+def _helpers_text() -> str:
+    return f"""
+; Gives the table with a place for each thread's arena, or null. The calling thread's is its own.
+define ptr @arena.helpers(ptr %arena) {{
+entry:
+  {field("table_at", "arena", _HELPERS)}
+  {field("flag_at", "arena", _IS_HELPED)}
+  %old = load ptr, ptr %table_at
+  %is_new = icmp eq ptr %old, null
+  br i1 %is_new, label %new, label %found
+new:
+  %made = call ptr @PyMem_RawCalloc(i64 {MOST_HELPERS}, i64 8)
+  store ptr %made, ptr %table_at
+  %is_refused = icmp eq ptr %made, null
+  br i1 %is_refused, label %fail, label %found
+found:
+  %table = phi ptr [%old, %entry], [%made, %new]
+  store ptr %arena, ptr %table
+  store i64 1, ptr %flag_at
+  ret ptr %table
+fail:
+  ret ptr null
+}}
+
+define internal void @trim_helpers(ptr %arena) alwaysinline {{
+  {field("flag_at", "arena", _IS_HELPED)}
+  %flag = load i64, ptr %flag_at
+  %is_helped = icmp ne i64 %flag, 0
+  br i1 %is_helped, label %trim, label %done
+trim:
+  store i64 0, ptr %flag_at
+  call void @free_helpers(ptr %arena, i64 {_HELPER_BYTES})
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @drop_helpers(ptr %arena) {{
+  {field("table_at", "arena", _HELPERS)}
+  %table = load ptr, ptr %table_at
+  %has_none = icmp eq ptr %table, null
+  br i1 %has_none, label %done, label %drop
+drop:
+  call void @free_helpers(ptr %arena, i64 -1)
+  call void @PyMem_RawFree(ptr %table)
+  br label %done
+done:
+  ret void
+}}
+
+; Frees the other threads' arenas that have more bytes than so many, or blocks still in use.
+define internal void @free_helpers(ptr %arena, i64 %most) noinline {{
+entry:
+  {field("table_at", "arena", _HELPERS)}
+  %table = load ptr, ptr %table_at
+  br label %each
+each:
+  %thread = phi i64 [1, %entry], [%next, %onward]
+  %place = getelementptr ptr, ptr %table, i64 %thread
+  %helper = load ptr, ptr %place
+  %is_absent = icmp eq ptr %helper, null
+  br i1 %is_absent, label %onward, label %look
+look:
+  {field("live_at", "helper", _LIVE)}
+  {field("bytes_at", "helper", _BYTES)}
+  %live = load i64, ptr %live_at
+  %bytes = load i64, ptr %bytes_at
+  %is_held = icmp ne i64 %live, 0
+  %is_large = icmp sgt i64 %bytes, %most
+  %goes = or i1 %is_held, %is_large
+  br i1 %goes, label %free, label %onward
+free:
+  call void @destroy(ptr %helper)
+  store ptr null, ptr %place
+  br label %onward
+onward:
+  %next = add i64 %thread, 1
+  %is_last = icmp eq i64 %next, {MOST_HELPERS}
+  br i1 %is_last, label %done, label %each
+done:
+  ret void
+}}
+"""
+
+
 def _surrender_text() -> str:
     return f"""
 ; Frees an arena, but for the blocks in use. Gives a capsule that frees those in turn, or null.
@@ -245,6 +335,7 @@ define ptr @arena.surrender(ptr %arena) {{
   call void @arena.hold_gil(ptr %arena)
   {field("owned_at", "arena", _OWNED)}
   %owned = load ptr, ptr %owned_at
+  call void @drop_helpers(ptr %arena)
   call void @PyMem_RawFree(ptr %arena)
   %kept = call ptr @free_blocks(ptr %owned, i64 0)
   %capsule = call ptr @PyCapsule_New(ptr @idle, ptr null, ptr @free_capsule)

@@ -6,6 +6,7 @@ order afterwards. So the results are the same for any number of threads.
 
 from __future__ import annotations
 
+from tapec.backends.native.codegen import arena
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.schedule import keeps_order, schedule
 from tapec.backends.native.codegen.text import NULL, Code, Writer, type_of
@@ -19,7 +20,7 @@ from tapec.backends.native.loops.nodes import Kernel, Write
 
 # A chunk costs at least this much, some tens of microseconds, or it is not worth handing over.
 CHUNK_COST = 400_000
-MOST_CHUNKS = 64
+MOST_CHUNKS = arena.MOST_HELPERS
 
 
 def shared_axis(kernel: Kernel) -> int | None:

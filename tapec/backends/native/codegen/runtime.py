@@ -26,7 +26,7 @@ DECLARATIONS = """
 declare ptr @arena.enter()
 declare void @arena.leave(ptr)
 declare ptr @arena.create()
-declare void @arena.destroy(ptr)
+declare ptr @arena.helpers(ptr)
 declare ptr @arena.surrender(ptr)
 declare ptr @arena.allocate(ptr, i64)
 declare void @arena.release(ptr, ptr)

@@ -6,7 +6,7 @@ A buffer owns one count of its memory, from its definition to its `Release` or i
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tapec.backends.native import deoptimisation
@@ -105,7 +105,7 @@ class StatementWriter:
             case nodes.If():
                 self._branch(statement)
             case nodes.Loop() if shared_loops.is_worthwhile(statement):
-                shared_loops.write(frame, statement, self._write_in)
+                shared_loops.write(frame, statement, self._write_in, self._stack_notes)
             case nodes.Loop():
                 self._loop(statement)
             case nodes.Open(stack):
@@ -212,9 +212,12 @@ class StatementWriter:
                 w.start(onward)
         self._take(loop.results, cells)
 
-    def _write_in(self, frame: Frame, loop: nodes.Loop) -> None:
-        """Write a loop in another function."""
+    def _write_in(
+        self, frame: Frame, loop: nodes.Loop, stacks: Mapping[nodes.Stack, StackCode]
+    ) -> None:
+        """Write a loop in another function, which has opened some stacks for it."""
         other = copy.copy(self)
+        other.stacks = dict(stacks)
         other.frame, other.w, other.values = frame, frame.w, frame.values
         other._owned, other._local_bytes, other._is_paid = {}, 0, False
         other.write(Block([loop]))

@@ -204,10 +204,14 @@ class Loop:
     reverse: bool = False
     #: A transform made it, so the order of its arithmetic is nobody's choice.
     derived: bool = False
+    #: Those of the carried totals to which only a transform adds.
+    derived_totals: frozenset[Target] = frozenset()
     #: Memory is in no state that the program could have left it in, until the loop is over.
     atomic: bool = False
     #: Its passes can run in any order, and only add to what it carries.
     independent: bool = False
+    #: The arrays from outside that such passes only combine into, but not each in its own part.
+    accumulators: dict[Buffer, str] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -320,6 +324,22 @@ def walk(block: Block) -> Iterator[Statement]:
         yield statement
         for inner in blocks_of(statement):
             yield from walk(inner)
+
+
+def mirrored(forward: Sequence[Loop], backward: Sequence[Loop]) -> dict[Expr, Expr] | None:
+    """Return each forward counter in terms of the backward ones, if one nest reverses another."""
+    if len(forward) != len(backward):
+        return None
+    counters: dict[Expr, Expr] = {}
+    for ahead, back in zip(forward, backward, strict=True):
+        if ahead.count is None or back.count is None or ahead.reverse == back.reverse:
+            return None
+        if ahead.stop is not None or back.stop is not None:
+            return None
+        if ex.replaced([ahead.count], counters)[0] is not back.count:
+            return None
+        counters[ahead.counter] = ex.positive_part(back.count) - 1 - back.counter
+    return counters
 
 
 def all_blocks(block: Block) -> list[Block]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,10 +135,32 @@ class Join:
         wider = Join([*self.samples, sample], self._depth, self._kind, carried=self._carried)
         return self if wider._form == self._form else wider
 
-    def receive(self, depth: int) -> tuple[Any, list[Target]]:
-        """Return the value as it arrives in a block, and the new variables and buffers in it."""
+    def receive(
+        self, depth: int, counters: dict[Expr, Expr] | None = None
+    ) -> tuple[Any, list[Target]]:
+        """Return the value as it arrives in a block, and the new variables and buffers in it.
+
+        An integer that follows from the sender's `counters` is computed again from their values
+        here, so that it is still seen to equal what it did.
+        """
         targets: list[Target] = []
-        return _assemble(self._form, depth, targets, {}), targets
+        shared: dict[Any, Expr] = {}
+
+        def new(part: _Part) -> Expr:
+            if part.known is not None:
+                return part.known
+            if part.tag is None or part.tag not in shared:
+                shared[part.tag] = ex.variable(part.dtype, depth, part.interval)
+                targets.append(shared[part.tag])
+            if counters and part.dtype == ex.INT and self._follows(sent := part.tag[1], counters):
+                return ex.replaced([sent], counters)[0]
+            return shared[part.tag]
+
+        return _assemble(self._form, depth, targets, new), targets
+
+    def _follows(self, expr: Expr, counters: dict[Expr, Expr]) -> bool:
+        inner = ex.walk([expr], lambda each: each.depth > self._depth)
+        return all(each.args or each in counters for each in inner) and not expr.loads
 
     def send(self, b: Builder, value: Value) -> list[Source]:
         """Return what a value puts in each slot."""
@@ -283,15 +305,9 @@ def _steps(view: View) -> tuple[Expr, ...]:
     return tuple(index - start for index, start in zip(view.index, view.start, strict=True))
 
 
-def _assemble(form: _Form, depth: int, targets: list[Target], shared: dict[Any, Expr]) -> Value:
-    def new(part: _Part) -> Expr:
-        if part.known is not None:
-            return part.known
-        if part.tag is None or part.tag not in shared:
-            shared[part.tag] = ex.variable(part.dtype, depth, part.interval)
-            targets.append(shared[part.tag])
-        return shared[part.tag]
-
+def _assemble(
+    form: _Form, depth: int, targets: list[Target], new: Callable[[_Part], Expr]
+) -> Value:
     match form:
         case _Scalar():
             return Scalar(new(form.expr), new(form.python))
@@ -307,14 +323,14 @@ def _assemble(form: _Form, depth: int, targets: list[Target], shared: dict[Any, 
             targets.append(buffer := Buffer(OBJECT, (), (), depth))
             return Boxed(buffer)
         case _Complex():
-            parts: Any = _assemble(form.parts, depth, targets, shared)
+            parts: Any = _assemble(form.parts, depth, targets, new)
             return Complex(*parts)
         case _Variant():
             tag = new(form.tag)
-            cases: Any = _assemble(form.cases, depth, targets, shared)
+            cases: Any = _assemble(form.cases, depth, targets, new)
             return Variant(tag, cases)
         case _Items():
-            return tuple(_assemble(item, depth, targets, shared) for item in form.items)
+            return tuple(_assemble(item, depth, targets, new) for item in form.items)
     return form.value
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from tapec.analysis.totals import additions_to
 from tapec.backends.native.loading.conventions import LONGEST, RAISING
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
@@ -106,7 +107,10 @@ class _Lowerer:
         self.lists = Lists(self.b, values, private, items)
         self.reasons: dict[ir.Statement, str] = {}
         self.arrays: dict[int, Value] = {}
-        self._records: dict[Stack, Join] = {}
+        #: The form of each stack's records, and the loops around its `Push`.
+        self._records: dict[Stack, tuple[Join, list[nodes.Loop]]] = {}
+        #: The loops that are being lowered, as yet without their bodies.
+        self._nest: list[nodes.Loop] = []
         self._sharers: dict[Stack, ir.Statement] = {}
         self._repairs: dict[ir.Statement, Value] = {}
         self._producers: dict[Value, ir.Statement] = {}
@@ -152,10 +156,12 @@ class _Lowerer:
                 return self._branch(statement)
             case ir.Loop():
                 self.lists.loops.append((b.depth, len(self.lists.written)))
+                around = list(self._nest)
                 try:
                     return self._loop(statement)
                 finally:
                     self.lists.loops.pop()
+                    self._nest = around
             case ir.Push() | ir.Pop() if self._stack(statement.stack).shared:
                 return self._share(statement, self._stack(statement.stack))
             case ir.Push():
@@ -163,14 +169,17 @@ class _Lowerer:
                     self._stack(statement.stack),
                     tuple(map(self.value, statement.values)),
                 )
-                join = self._records[stack] = Join([record], stack.depth)
+                join = Join([record], stack.depth)
+                self._records[stack] = join, self._loops_within(stack)
                 b.emit(nodes.Push(stack, join.send(b, record)))
                 return []
             case ir.Pop():
                 stack = self._stack(statement.stack)
                 if stack not in self._records:
                     b.fail(IndexError, "pop from empty list")
-                record, targets = self._records[stack].receive(b.depth)
+                join, forward = self._records[stack]
+                counters = nodes.mirrored(forward, self._loops_within(stack))
+                record, targets = join.receive(b.depth, counters)
                 b.emit(nodes.Pop(targets, stack))
                 return list(record)
             case ir.Invoke():
@@ -198,6 +207,9 @@ class _Lowerer:
                 raise
             del b.block.statements[emitted:]
             return self._call_back(statement, str(reason))
+
+    def _loops_within(self, stack: Stack) -> list[nodes.Loop]:
+        return [loop for loop in self._nest if loop.counter.depth > stack.depth]
 
     def _by_case(self, statement: ir.Statement, variable: ir.Var, variant: Variant) -> list[Value]:
         """Lower a statement once for each dtype that one of its operands may have."""
@@ -357,6 +369,9 @@ class _Lowerer:
         resized = [owner for owner in self.lists.resized_in(loop) if owner not in steady]
         initial += tuple(map(self.value, resized))
         counter = b.counter(count)
+        may_stop = None if loop.stop is None else ex.TRUE
+        header = nodes.Loop([], counter, count, [], [], nodes.Block(), may_stop, loop.reverse)
+        self._nest.append(header)
         self.values[loop.index] = python_int(first + step * counter)
         hinted = [
             tuple(map(_hinted, initial, hint))
@@ -381,11 +396,12 @@ class _Lowerer:
         sources = join.send(b, initial)
         results, targets = join.receive(b.depth)
         ends = None if stops is ex.FALSE else stops
-        b.emit(
-            nodes.Loop(
-                targets, counter, count, carried, sources, body, ends, loop.reverse, b.is_derived
-            )
+        lowered = nodes.Loop(targets, counter, count, carried, sources, body, ends, loop.reverse)
+        lowered.derived = b.is_derived
+        lowered.derived_totals = frozenset(
+            values[slot].expr for slot in _derived_totals(loop) if isinstance(values[slot], Scalar)
         )
+        b.emit(lowered)
         self.lists.advance(steady, ZERO if count is None else count, is_inside=False)
         return self._with_lists(results, resized)
 
@@ -406,6 +422,14 @@ class _Lowerer:
         if not loop.reverse:
             return start, step, count
         return start + step * (ex.positive_part(count) - 1), -step, count
+
+
+def _derived_totals(loop: ir.Loop) -> list[int]:
+    """Return the slots in which a loop of the user's adds up what a transform has made."""
+    if loop.span.derived or not any(each.span.derived for each in ir.walk(loop.body)):
+        return []
+    found = (additions_to(loop, slot) for slot in range(len(loop.carried)))
+    return [k for k, calls in enumerate(found) if calls and all(x.span.derived for x in calls)]
 
 
 def _result_types(statement: ir.Statement) -> types.Type:

@@ -66,7 +66,9 @@ def distributed(loop: nodes.Loop, depth: int, aliasing: Aliasing) -> list[Statem
         loop, results=[*after], counter=counter, count=count, initial=[*before], body=body
     )
     body = Block(_Distribution(inner, count, depth, aliasing).statements(), [*after])
-    return [replace(loop, counter=stretch, count=stretches, carried=[*before], body=body)]
+    totals = (new for new, old in zip(before, loop.carried, strict=True) if may_regroup(loop, old))
+    outer = replace(loop, carried=[*before], derived_totals=frozenset(totals))
+    return [replace(outer, counter=stretch, count=stretches, body=body)]
 
 
 def _exprs(writes: Iterable[Write]) -> list[Expr]:
@@ -160,7 +162,7 @@ class _Distribution:
                 continue
             if may_regroup(self.loop, each.variable):
                 self.recurring.remove(each)
-                self.writes.append(self.around.reduction(each.result, each.initial, added, "add"))
+                self.writes.append(self.around.reduction(each.result, each.initial, *added))
             elif self._cost(inputs_of(each, self.depth), set(ex.walk(others))) >= _WORTH_MOVING:
                 self.recurring.remove(each)
                 ordered.append(each)

@@ -1,8 +1,8 @@
 """Finds the loops whose passes can run in any order, and so on several threads.
 
-Each pass has to itself the part of any outside array that it writes, and what the loop carries is
-only added to. Nothing that Python can see is written, so after an error it does not matter which
-other passes have run.
+Each pass has to itself the part of any outside array that it writes, unless the loop only combines
+into that array. What the loop carries is only added to. Nothing that Python can see is written, so
+after an error it does not matter which other passes have run.
 """
 
 from __future__ import annotations
@@ -12,11 +12,12 @@ from collections.abc import Iterator, Sequence
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
-from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, loads_of
 from tapec.backends.native.loops.buffers import Buffer, Shape, View
 from tapec.backends.native.loops.expressions import INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.nodes import Block, Loop, Program, Source, Target
-from tapec.backends.native.passes.iterations import increment, may_regroup
+from tapec.backends.native.passes.iterations import Irregular, increment, may_regroup, ways_to_total
+from tapec.backends.native.passes.ordered_totals import with_terms_pushed
 
 #: A loop with fewer passes than this leaves the threads to the loops and kernels in it.
 MANY_PASSES = 32
@@ -43,13 +44,52 @@ def _mark(block: Block, aliasing: Aliasing) -> bool:
 
 def _try(loop: nodes.Statement, aliasing: Aliasing) -> bool:
     assert isinstance(loop, Loop)
-    loop.independent = (
-        loop.stop is None
-        and _keeps_to_itself(loop)
-        and all(may_regroup(loop, x) and is_total(loop, k) for k, x in enumerate(loop.carried))
-        and _writes_apart(loop, aliasing)
-    )
-    return loop.independent
+    accumulators = accumulators_of(loop, aliasing)
+    if accumulators is None:
+        return False
+    try:
+        for slot in ordered_slots(loop):
+            with_terms_pushed(loop, slot, nodes.Stack(0))
+    except Irregular:
+        return False
+    loop.independent, loop.accumulators = True, accumulators
+    return True
+
+
+def accumulators_of(loop: Loop, aliasing: Aliasing) -> dict[Buffer, str] | None:
+    """Return the arrays that a loop's passes combine into together, or None if they need more."""
+    if loop.stop is not None or not _keeps_to_itself(loop):
+        return None
+    if not all(is_total(loop, slot) for slot in range(len(loop.carried))):
+        return None
+    shared = _written_together(loop, aliasing)
+    if shared is None:
+        return None
+    ways: dict[Buffer, set[str | None]] = {buffer: set() for buffer in shared}
+    for statement in nodes.walk(loop.body) if shared else ():
+        for buffer, way in _uses(statement):
+            ways.get(buffer, set()).add(way)
+    for buffer, found in ways.items():
+        if len(found) > 1 or None in found or any(x.interval[0] < 0 for x in buffer.strides):
+            return None
+    return {buffer: str(*found) for buffer, found in ways.items()}
+
+
+def _uses(statement: nodes.Statement) -> Iterator[tuple[Buffer, str | None]]:
+    """Yield each buffer that a statement touches, and how it combines into it, if that is all."""
+    others = [*nodes.operands_of(statement), *nodes.exits_of(statement)]
+    if isinstance(statement, nodes.Kernel):
+        yield from ((write.buffer, write.combine) for write in statement.writes)
+        others = [*loads_of(statement)]
+    elif isinstance(statement, nodes.Routine) and statement.options.get("accumulate"):
+        yield statement.outputs[0].buffer, "add"
+        others = [*statement.inputs]
+    yield from ((buffer, None) for buffer in buffers_of(others))
+
+
+def ordered_slots(loop: Loop) -> list[int]:
+    """List the totals that must be added up in their order, from the last."""
+    return [k for k, total in enumerate(loop.carried) if not may_regroup(loop, total)][::-1]
 
 
 def _keeps_to_itself(loop: Loop) -> bool:
@@ -68,15 +108,23 @@ def _keeps_to_itself(loop: Loop) -> bool:
 
 def is_total(loop: Loop, slot: int) -> bool:
     """Tell whether a loop does nothing with what it carries in a slot but add to it."""
+    return way_of_total(loop, slot) is not None
+
+
+def way_of_total(loop: Loop, slot: int) -> str | None:
     total = loop.carried[slot]
     if not isinstance(total, Expr):
-        return False
+        return None
+    return next((way for way in ways_to_total(total.dtype) if _only_adds(loop, total, way)), None)
+
+
+def _only_adds(loop: Loop, total: Expr, way: str) -> bool:
     # Each variable that holds the total so far, as the sum of the total and something else.
     holders: dict[Expr, Expr] = {}
 
     def hold(variable: Target) -> None:
         assert isinstance(variable, Expr)
-        holders[variable] = total + ex.variable(total.dtype, total.depth)
+        holders[variable] = ex.apply(way, total, ex.variable(total.dtype, total.depth))
 
     def uses(sources: Sequence[Source]) -> bool:
         exprs = [x for each in sources for x in nodes.exprs_of(each)]
@@ -85,9 +133,9 @@ def is_total(loop: Loop, slot: int) -> bool:
         )
 
     def adds(source: Source) -> bool:
-        if not isinstance(source, Expr) or source is TRUE:
-            return source is TRUE
-        added = increment(ex.replaced([source], holders)[0], total)
+        if not isinstance(source, Expr):
+            return False
+        added = increment(ex.replaced([source], holders)[0], total, way)
         return added is not None and not uses([added])
 
     def fills(targets: Sequence[Target], *ways: Sequence[Source]) -> bool:
@@ -128,22 +176,25 @@ def is_total(loop: Loop, slot: int) -> bool:
     return passes(loop)
 
 
-def _writes_apart(loop: Loop, aliasing: Aliasing) -> bool:
+def _written_together(loop: Loop, aliasing: Aliasing) -> list[Buffer] | None:
+    """List the outside buffers in which passes may meet, or give None if that cannot be told."""
     statements = list(nodes.walk(loop.body))
     inside = {name for each in [loop, *statements] for name in nodes.names_of(each)}
     clobbered = aliasing.clobbered_by(loop) - inside
     if not aliasing.visible.isdisjoint(aliasing.origins_of(clobbered)):
-        return False
+        return None
     if any(isinstance(x, nodes.Alias) and x.source.buffer in clobbered for x in statements):
-        return False
+        return None
     indices: dict[Buffer, list[Sequence[Expr]]] = {}
     for buffer, index in _accesses(loop, clobbered, inside):
         indices.setdefault(buffer, []).append(index)
-    return all(
-        aliasing.aliases([buffer]).isdisjoint(indices.keys() - {buffer})
-        and any(_are_apart(along, inside) for along in zip(*found, strict=True))
+    if any(aliasing.aliases([buffer]) & (indices.keys() - {buffer}) for buffer in indices):
+        return None
+    return [
+        buffer
         for buffer, found in indices.items()
-    )
+        if not any(_are_apart(along, inside) for along in zip(*found, strict=True))
+    ]
 
 
 def _accesses(

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
@@ -150,7 +152,7 @@ class Iteration:
 
 def may_regroup(loop: nodes.Loop, total: Target) -> bool:
     """Tell whether a loop may add to a total in any order. The user's floats round as written."""
-    return loop.derived or total.dtype.kind != "f"
+    return loop.derived or total in loop.derived_totals or total.dtype.kind != "f"
 
 
 def guards_memory(check: nodes.Check) -> bool:
@@ -158,16 +160,26 @@ def guards_memory(check: nodes.Check) -> bool:
     return check.failure.exception is IndexError or bool(check.details)
 
 
-def increment(expr: Expr, total: Expr) -> Expr | None:
-    """Return what `expr` adds to `total`, if it does nothing else with it. A flag adds by `|`."""
-    zero, add = ex.constant(0, total.dtype), ex.operation_for("add", total.dtype)
+def ways_to_total(dtype: np.dtype) -> tuple[str, ...]:
+    """List the operations by which a loop may gather a value. A flag adds by `|` or by `&`."""
+    return ("bitwise_or", "bitwise_and") if dtype == ex.BOOL else ("add",)
+
+
+def increment(expr: Expr, total: Expr, add: str | None = None) -> Expr | None:
+    """Return what `expr` adds to `total`, in some way, if it does nothing else with it."""
+    add = add or ways_to_total(total.dtype)[0]
+    zero = ex.identity_of(add, total.dtype)
     added: dict[Expr, Expr | None] = {total: zero}
+    # Whatever a flag was, this constant is what adding the constant would make of it.
+    settled = ~zero if total.dtype == ex.BOOL else None
     for node in ex.walk([expr], lambda node: node is not total and node.serial > total.serial):
         uses = [arg in added for arg in node.args]
         if not any(uses):
             continue
         parts = [added.get(arg, arg) for arg in node.args]
         is_sum = node.op == "sum" and sum(uses) == 1 and node.data[1 + uses.index(True)] == 1
+        if node.op == "select":
+            uses[1:] = [arg in added or arg is settled for arg in node.args[1:]]
         is_linear = is_sum or (node.op, uses) in (
             (add, [True, False]),
             (add, [False, True]),
@@ -181,7 +193,7 @@ def increment(expr: Expr, total: Expr) -> Expr | None:
             added[node] = known[known[0] is zero]
         else:
             added[node] = ex.rebuilt(node, known)
-    return added.get(expr)
+    return expr if expr is settled else added.get(expr)
 
 
 def distance(target: Expr, other: Expr, count: int, depth: int) -> Distance | None:

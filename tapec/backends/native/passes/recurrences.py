@@ -14,7 +14,7 @@ from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.buffers import Buffer, Shape, dense_strides
 from tapec.backends.native.loops.expressions import FALSE, INT, Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Statement, Write
-from tapec.backends.native.passes.iterations import Guard, Irregular, increment
+from tapec.backends.native.passes.iterations import Guard, Irregular, increment, ways_to_total
 
 
 class Carried(NamedTuple):
@@ -45,12 +45,13 @@ def closed_form(carried: Carried, passes: Expr, depth: int) -> Expr | None:
     return carried.initial + passes * step if step is not None and is_counter else None
 
 
-def summand(carried: Carried, everything_else: Sequence[Expr]) -> Expr | None:
-    """Return what each pass adds to a total that nothing looks at until the loop is over."""
-    added = increment(carried.following, carried.variable)
-    if added is None or carried.variable in set(ex.walk([added, *everything_else])):
-        return None
-    return added
+def summand(carried: Carried, everything_else: Sequence[Expr]) -> tuple[Expr, str] | None:
+    """Return what each pass adds, and how, to a total that nothing looks at until the end."""
+    for way in ways_to_total(carried.variable.dtype):
+        added = increment(carried.following, carried.variable, way)
+        if added is not None and carried.variable not in set(ex.walk([added, *everything_else])):
+            return added, way
+    return None
 
 
 def border(roots: Sequence[Expr], is_beyond: Callable[[Expr], bool]) -> list[Expr]:

@@ -20,6 +20,8 @@ from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement,
 _MOST_FIELDS = 24
 # Where an inner count varies, the arrays have room for its largest value, up to this size.
 _MOST_PADDED = 1 << 22
+# The most passes of a nest that get a place for a branch which they may not take.
+_MOST_UNTAKEN = 1 << 18
 
 
 class _Site(NamedTuple):
@@ -50,22 +52,6 @@ def keep_records_in_arrays(program: Program) -> None:
             _convert(stack.depth, *sites)
 
 
-def _mirrored(forward: list[nodes.Loop], backward: list[nodes.Loop]) -> list[Expr] | None:
-    """Return each forward counter in terms of the backward ones, if the nests match."""
-    if not forward or len(forward) != len(backward):
-        return None
-    counters: dict[Expr, Expr] = {}
-    for ahead, back in zip(forward, backward, strict=True):
-        if ahead.count is None or back.count is None or ahead.reverse == back.reverse:
-            return None
-        if ahead.stop is not None or back.stop is not None:
-            return None
-        if ex.replaced([ahead.count], counters)[0] is not back.count:
-            return None
-        counters[ahead.counter] = ex.positive_part(back.count) - 1 - back.counter
-    return list(counters.values())
-
-
 def _room(loops: list[nodes.Loop], depth: int) -> Shape | None:
     counts = [loop.count for loop in loops if loop.count is not None]
     if all(count.depth <= depth for count in counts):
@@ -77,10 +63,13 @@ def _room(loops: list[nodes.Loop], depth: int) -> Shape | None:
 def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
     push, pop, forward = saving.path[-1], restoring.path[-1], saving.loops_below(depth)
     assert isinstance(push, nodes.Push) and isinstance(pop, nodes.Pop)
-    position = _mirrored(forward, restoring.loops_below(depth))
+    counters = nodes.mirrored(forward, restoring.loops_below(depth))
     shape = _room(forward, depth)
     fields = [k for k, result in enumerate(pop.results) if isinstance(result, Expr)]
-    if position is None or shape is None or len(fields) > _MOST_FIELDS:
+    if not counters or shape is None or len(fields) > _MOST_FIELDS:
+        return
+    is_conditional = any(isinstance(each, nodes.If) for each in saving.path[depth:])
+    if is_conditional and len(forward) > 1 and ex.product(shape).interval[1] > _MOST_UNTAKEN:
         return
     allocations: list[Statement] = []
     stores: list[Statement] = []
@@ -93,7 +82,7 @@ def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
         )
         target = ex.element(saved, [loop.counter for loop in forward])
         stores.append(Kernel((), [Write(target, value)]))
-        loads.append(nodes.Let(result, ex.element(saved, position)))
+        loads.append(nodes.Let(result, ex.element(saved, [*counters.values()])))
     for block, before, new in (
         (saving.blocks[depth], saving.path[depth], allocations),
         (saving.blocks[-1], push, stores),

@@ -127,7 +127,7 @@ class Wavefronts:
             settled = closed_form(total._replace(initial=start), rows * columns, around.depth)
             if (through := threaded.pop(total.result, None)) and start is through.variable:
                 if added is not None and may_regroup(inner, total.variable):
-                    writes.append(around.reduction(through.result, through.initial, added, "add"))
+                    writes.append(around.reduction(through.result, through.initial, *added))
                     continue
                 if added is not None:
                     ordered.append(total._replace(initial=through.initial, result=through.result))
