@@ -43,13 +43,13 @@ def _edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> An
 
 
 @nondifferentiable
-def _slots(points: Any, edges: Any) -> Any:
+def slots_of(points: Any, edges: Any) -> Any:
     """Number the bins from one, leaving a slot at each end for the points outside."""
     return np.searchsorted(edges, points, "right") - (points == edges[-1])
 
 
 def _binned(columns: Any, edges: Any, weights: Any, density: Any) -> Any:
-    slots = tuple([_slots(column, edge) for column, edge in zip(columns, edges, strict=True)])
+    slots = tuple([slots_of(column, edge) for column, edge in zip(columns, edges, strict=True)])
     shape = tuple([len(edge) + 1 for edge in edges])
     totals = kernels.scatter(1.0 if weights is None else weights, shape, slots)
     totals = totals[(slice(1, -1),) * len(edges)]

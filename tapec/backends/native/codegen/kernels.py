@@ -10,12 +10,16 @@ import functools
 from typing import NamedTuple
 
 from tapec.backends.native.codegen import access, operations
-from tapec.backends.native.codegen.schedule import schedule
+from tapec.backends.native.codegen.schedule import JAM, Schedule, one_by_one, schedule
 from tapec.backends.native.codegen.text import Code, literal, suffix_of
 from tapec.backends.native.codegen.values import LANE, Values
 from tapec.backends.native.loops import expressions as ex
+from tapec.backends.native.loops.aliasing import loads_of
 from tapec.backends.native.loops.expressions import TRUE, ZERO, Expr
 from tapec.backends.native.loops.nodes import Kernel, Write
+
+#: The sum so far of what the copies of a write add to each vector in memory, and its lanes.
+_Waiting = dict[tuple[int, Expr], tuple[Code, "int | Code"]]
 
 
 class _Copy(NamedTuple):
@@ -36,7 +40,7 @@ class _Copy(NamedTuple):
         return self._replace(active=active, totals=totals)
 
 
-def write_kernel(values: Values, kernel: Kernel) -> None:
+def write_kernel(values: Values, kernel: Kernel, is_rare: bool = False) -> None:
     if not kernel.shape:
         with values.statement():
             for write in kernel.writes:
@@ -44,11 +48,12 @@ def write_kernel(values: Values, kernel: Kernel) -> None:
         return
     # Loads may leave the inner loops, which is safe only if there is a position at all.
     is_filled = ex.all_of(size > 0 for size in kernel.shape)
+    nest = _Nest(values, kernel, (one_by_one if is_rare else schedule)(kernel))
     if is_filled is TRUE:
-        _Nest(values, kernel).write()
+        nest.write()
     else:
         with values.w.unless(values(~is_filled)):
-            _Nest(values, kernel).write()
+            nest.write()
 
 
 def _store(values: Values, target: Expr, value: Code, combine: str | None) -> None:
@@ -60,9 +65,12 @@ def _store(values: Values, target: Expr, value: Code, combine: str | None) -> No
 
 
 class _Nest:
-    def __init__(self, values: Values, kernel: Kernel) -> None:
-        self.values, self.w, self.kernel = values, values.w, kernel
-        self.plan = schedule(kernel)
+    def __init__(self, values: Values, kernel: Kernel, plan: Schedule) -> None:
+        self.values, self.w, self.kernel, self.plan = values, values.w, kernel, plan
+        #: The buffers that are only combined into, so that the copies can share one store.
+        self._summed = {write.buffer for write in kernel.writes}
+        self._summed -= {write.buffer for write in kernel.writes if not write.combine}
+        self._summed -= {load.data for load in loads_of(kernel)}
         self.lanes = None if self.plan.vectorised is None else self.plan.lanes
 
     def write(self) -> None:
@@ -72,8 +80,12 @@ class _Nest:
     def _descend(self, level: int, copies: list[_Copy]) -> None:
         plan = self.plan
         if level == len(plan.order):
+            waiting: _Waiting = {}
             for copy in copies:
-                self._body(copy)
+                self._body(copy, waiting)
+            for (k, target), (value, active) in waiting.items():
+                self.values.active = active
+                self._write(self.kernel.writes[k]._replace(target=target), value)
             return
         inner = sum(1 << number for number in plan.order[level:])
         starting = [
@@ -93,13 +105,22 @@ class _Nest:
         elif number in plan.unrolled:
             steps = [ex.constant(step) for step in range(size.data)]
             self._descend(level + 1, [copy.at(number, step) for copy in copies for step in steps])
+        elif number == plan.jammed:
+            whole = ex.constant(size.data & -JAM) if size.known else size & -JAM
+            self._rows(level, copies, ZERO, whole, JAM)
+            if size is not whole:
+                self._rows(level, copies, whole, size - whole, 1)
         else:
-            with self.w.loop(self.values(size)) as (counter, _):
-                position = self.values.counter(counter)
-                self._descend(level + 1, [copy.at(number, position) for copy in copies])
+            self._rows(level, copies, ZERO, size, 1)
         for copy in copies:
             for k in starting:
                 self._finish_totals(k, copy)
+
+    def _rows(self, level: int, copies: list[_Copy], start: Expr, count: Expr, jam: int) -> None:
+        number = self.plan.order[level]
+        with self.w.loop(self.values(count), jam) as (counter, _):
+            first = start + self.values.counter(counter)
+            self._descend(level + 1, [x.at(number, first + k) for x in copies for k in range(jam)])
 
     def _vectors(self, level: int, copies: list[_Copy], number: int) -> None:
         w, values, size = self.w, self.values, self.kernel.shape[number]
@@ -157,24 +178,28 @@ class _Nest:
         self.values.active = copy.active
         self._write(write._replace(target=target), total)
 
-    def _body(self, copy: _Copy) -> None:
+    def _body(self, copy: _Copy, waiting: _Waiting) -> None:
         w, writes = self.w, self.kernel.writes_at(copy.position)
         self.values.active = copy.active
         results = [self._operand(write.value) for write in writes]
         for write in writes:  # An address may itself be loaded, from what is about to be written.
             self.values.locate(write.target)
         for k, (write, value) in enumerate(zip(writes, results, strict=True)):
-            if k not in copy.totals:
-                self._write(write, self._masked(write, value) if not write.target.axes else value)
-                continue
-            cell = copy.totals[k][0]
-            old, factors = w.load(value.type, cell), write.value.args
-            if (write.combine, write.value.op, write.value.dtype.kind) == ("add", "multiply", "f"):
-                name = f"llvm.fmuladd.{suffix_of(write.value.dtype, self.lanes)}"
-                new = w.call(value.type, name, *map(self._operand, factors), old)
+            if k in copy.totals:
+                old = w.load(value.type, cell := copy.totals[k][0])
+                w.store(self._masked(write, self._onto(write, old, value), old), cell)
+            elif write.target.axes and write.buffer in self._summed:
+                if (k, write.target) in waiting:
+                    value = self._onto(write, waiting[k, write.target][0], value)
+                waiting[k, write.target] = value, copy.active
             else:
-                new = self._combine(write, old, value)
-            w.store(self._masked(write, new, old), cell)
+                self._write(write, self._masked(write, value) if not write.target.axes else value)
+
+    def _onto(self, write: Write, old: Code, value: Code) -> Code:
+        if (write.combine, write.value.op, write.value.dtype.kind) != ("add", "multiply", "f"):
+            return self._combine(write, old, value)
+        name = f"llvm.fmuladd.{suffix_of(write.value.dtype, self.lanes)}"
+        return self.w.call(value.type, name, *map(self._operand, write.value.args), old)
 
     def _masked(self, write: Write, value: Code, otherwise: Code | None = None) -> Code:
         active = self.values.active

@@ -6,46 +6,76 @@ order afterwards. So the results are the same for any number of threads.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tapec.backends.native.codegen import arena
+from tapec.backends.native.codegen.frame import Frame
 from tapec.backends.native.codegen.kernels import write_kernel
+from tapec.backends.native.codegen.partial_totals import Accumulator
 from tapec.backends.native.codegen.schedule import keeps_order, schedule
 from tapec.backends.native.codegen.text import NULL, Code, Writer, type_of
 from tapec.backends.native.codegen.values import Values
+from tapec.backends.native.loading.conventions import EXHAUSTED
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.aliasing import buffers_of, distinct_axes
-from tapec.backends.native.loops.buffers import Buffer
+from tapec.backends.native.loops.aliasing import buffers_of, distinct_axes, loads_of
+from tapec.backends.native.loops.buffers import Buffer, is_dense
 from tapec.backends.native.loops.expressions import ONE, Expr
 from tapec.backends.native.loops.nodes import Kernel, Write
 
 # A chunk costs at least this much, some tens of microseconds, or it is not worth handing over.
 CHUNK_COST = 400_000
 MOST_CHUNKS = arena.MOST_HELPERS
+#: The least work that a chunk does for each element of its own accumulators.
+WORK_PER_ELEMENT = 32
+# An axis that is shorter than this is cut only if no other can be.
+_LONG = 8
 
 
-def shared_axis(kernel: Kernel) -> int | None:
-    """Return the axis to cut a kernel along, if it may be large and its writes allow it."""
+class Cut(NamedTuple):
+    axis: int
+    #: The arrays that several chunks combine into.
+    accumulators: list[Accumulator]
+
+
+def cut_of(kernel: Kernel) -> Cut | None:
+    """Return how to cut a kernel, if it may be large and its writes allow it."""
     most = ex.product(kernel.shape).interval[1] * costs.per_position(kernel)
     if most < 2 * CHUNK_COST or keeps_order(kernel):
         return None
-    number = schedule(kernel).order[0]
-    for target, _, _ in kernel.writes:
-        if target.axes and not distinct_axes(target, kernel.shape) >> number & 1:
+    axes = sorted(schedule(kernel).order, key=lambda k: kernel.shape[k].interval[1] < _LONG)
+    return next(filter(None, (_cut_along(kernel, number, most) for number in axes)), None)
+
+
+def _cut_along(kernel: Kernel, number: int, most: int) -> Cut | None:
+    accumulators, read = [], {load.data for load in loads_of(kernel)}
+    for buffer in dict.fromkeys(write.buffer for write in kernel.writes if write.target.axes):
+        writes = [write for write in kernel.writes if write.buffer is buffer]
+        if _are_apart([write.target for write in writes], kernel, number):
+            continue
+        combine, *others = {write.combine for write in writes}
+        if others or not combine or buffer in read or not is_dense(buffer):
             return None
-    # Writes to one buffer at different offsets would meet at the edges of the chunks.
-    spread = [write.buffer for write in kernel.writes if write.target.axes]
-    return number if len(spread) == len(set(spread)) else None
+        accumulators.append(Accumulator(buffer, combine))
+    least = sum(each.size.interval[0] for each in accumulators)
+    return Cut(number, accumulators) if most >= 2 * WORK_PER_ELEMENT * least else None
 
 
-def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> str:
-    """Emit a call that runs the chunks, and return the text of the function that runs one."""
-    w, length = values.w, kernel.shape[number]
-    row = ex.product(kernel.shape[:number] + kernel.shape[number + 1 :]) * costs.per_position(
-        kernel
+def _are_apart(targets: list[Expr], kernel: Kernel, number: int) -> bool:
+    """Tell whether no element is written from two positions along an axis."""
+    if not all(distinct_axes(target, kernel.shape) >> number & 1 for target in targets):
+        return False
+    indices = zip(*(target.args for target in targets), strict=True)
+    return len(targets) == 1 or any(
+        len(set(along)) == 1 and along[0].axes == 1 << number and ex.slope(along[0], number) is ONE
+        for along in indices
     )
-    rows = ex.maximum(ex.constant(CHUNK_COST) // ex.maximum(row, 1), length // MOST_CHUNKS) + 1
-    if schedule(kernel).vectorised == number:
-        rows = (rows + 63) // 64 * 64
+
+
+def write_in_chunks(frame: Frame, kernel: Kernel, cut: Cut, name: str) -> str:
+    """Emit a call that runs the chunks, and return the text of the function that runs one."""
+    w, values, (number, accumulators) = frame.w, frame.values, cut
+    length, rows = kernel.shape[number], _rows_per_chunk(kernel, cut)
     count = (length + rows - 1) // rows
 
     chunk = ex.variable(ex.INT, 0, (0, MOST_CHUNKS))
@@ -67,11 +97,19 @@ def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> s
         writes.append(write)
     piece = Kernel(tuple(shape), writes)
 
+    wanted = (ex.maximum(count - 1, 0) * each.bytes for each in accumulators)
+    blocks = [w.call("ptr", "arena.allocate", frame.arena, values(each)) for each in wanted]
+    blocks = [frame.expect(block, EXHAUSTED) for block in blocks]
+    keys = _captures(piece, chunk, accumulators)
+    captured = [*(w.known[key][0] for key in keys), *blocks]
+
     inner = Values(Writer(), values.notes)
     inner.bind(chunk, Code("i64", "%chunk"))
-    captured = [w.known[key][0] for key in _captures(piece, chunk)]
-    for k, (key, code) in enumerate(zip(_captures(piece, chunk), captured, strict=True)):
-        inner.w.remember(key, inner.w.load(code.type, Code("ptr", "%captured"), 8 * k))
+    codes = [inner.w.load(x.type, Code("ptr", "%captured"), 8 * k) for k, x in enumerate(captured)]
+    for key, code in zip(keys, codes, strict=False):
+        inner.w.remember(key, code)
+    for each, block in zip(accumulators, codes[len(keys) :], strict=True):
+        each.open(inner, inner(chunk.equals(0)), _part(inner, each, block, chunk - 1))
     write_kernel(inner, Kernel((), starts))
     write_kernel(inner, piece)
     inner.w.line("  ret void")
@@ -80,13 +118,32 @@ def write_in_chunks(values: Values, kernel: Kernel, number: int, name: str) -> s
     w.call("void", "tapec.parallel_for", body, w.words(captured), values(count), NULL)
     if totals:
         write_kernel(values, Kernel((count,), totals))
+    for each, block in zip(accumulators, blocks, strict=True):
+        with w.loop(values(count - 1)) as (counter, _):
+            each.join(values, _part(values, each, block, values.counter(counter)))
+        frame.release(block)
     return inner.w.text(f"internal void @{name}(ptr %captured, i64 %chunk, i64 %thread) nounwind")
 
 
-def _captures(kernel: Kernel, chunk: Expr) -> list[Expr | Buffer]:
+def _rows_per_chunk(kernel: Kernel, cut: Cut) -> Expr:
+    shape, number = kernel.shape, cut.axis
+    row = ex.product(shape[:number] + shape[number + 1 :]) * costs.per_position(kernel)
+    elements = sum((each.size for each in cut.accumulators), ex.ZERO)
+    least = ex.maximum(elements * WORK_PER_ELEMENT, CHUNK_COST)
+    rows = ex.maximum(least // ex.maximum(row, 1), shape[number] // MOST_CHUNKS) + 1
+    plan = schedule(kernel)
+    multiple = 64 if plan.vectorised == number else 4 if plan.jammed == number else 1
+    return (rows + multiple - 1) // multiple * multiple
+
+
+def _part(values: Values, accumulator: Accumulator, block: Code, number: Expr) -> Code:
+    return values.w.offset(block, values(number * accumulator.bytes + arena.HEADER))
+
+
+def _captures(kernel: Kernel, chunk: Expr, accumulators: list[Accumulator]) -> list[Expr | Buffer]:
     operands = [operand for operand in nodes.operands_of(kernel) if isinstance(operand, Expr)]
     buffers = sorted(buffers_of(operands), key=lambda buffer: buffer.serial)
     # Only the strides that reach an address are sure to have been kept.
     offsets = [element.data.offset(element.args) for element in ex.elements_in(operands)]
-    found = ex.walk([*operands, *offsets])
+    found = ex.walk([*operands, *offsets, *(each.size for each in accumulators)])
     return [*buffers, *(expr for expr in found if expr.op == "variable" and expr is not chunk)]

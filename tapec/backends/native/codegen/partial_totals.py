@@ -1,6 +1,6 @@
-"""What each chunk of a shared loop adds up apart, and how the caller joins those parts in order.
+"""What each chunk of shared work adds up apart, and how the caller joins those parts in order.
 
-The first chunk of a round adds to the real thing, so a loop that runs in one chunk has no parts.
+The first chunk adds to the real thing, so work that is done in one chunk has no parts.
 """
 
 from __future__ import annotations
@@ -11,49 +11,39 @@ from tapec.backends.native.codegen import runtime
 from tapec.backends.native.codegen.frame import Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.stacks import StackCode
-from tapec.backends.native.codegen.text import NULL, Code, type_of
+from tapec.backends.native.codegen.text import Code, type_of
 from tapec.backends.native.codegen.values import Values
-from tapec.backends.native.loading.conventions import EXHAUSTED
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import Buffer
 from tapec.backends.native.loops.expressions import ONE, Expr
 from tapec.backends.native.loops.nodes import Kernel, Write
 
-_WORD = 8
+_WORD, _LINE = 8, 64
 
 
 class Accumulator:
-    """An array that a loop's passes only combine into, anywhere. Each chunk has one of its own."""
+    """A dense array that is only combined into, anywhere. Each chunk has one of its own."""
 
     def __init__(self, buffer: Buffer, combine: str) -> None:
         self.buffer, self._combine = buffer, combine
-        reaches = ((n - 1) * step for n, step in zip(buffer.shape, buffer.strides, strict=True))
-        #: How many elements it spans.
-        self.size = ex.select(ex.product(buffer.shape) > 0, sum(reaches, ONE), 0)
+        self.size = ex.product(buffer.shape)
+        #: The parts of two threads never share a cache line.
+        self.bytes = (self.size * buffer.dtype.itemsize + _LINE - 1) // _LINE * _LINE
 
-    def open(self, frame: Frame, is_first: Code, real: Code) -> Code:
-        """Give the buffer a chunk's memory, and return the block that holds it, or null."""
-        w, dtype = frame.w, self.buffer.dtype
-        w.store(NULL, cell := w.cell("ptr"))
+    def open(self, values: Values, is_first: Code, part: Code) -> None:
+        """Have the buffer stand for a chunk's part, which starts blank."""
+        w, blank = values.w, ex.identity_of(self._combine, self.buffer.dtype)
         with w.unless(is_first):
-            size = frame.values(self.size * dtype.itemsize)
-            block = frame.expect(w.call("ptr", "arena.allocate", frame.arena, size), EXHAUSTED)
-            blank = Write(self._flat(frame.values, block), ex.identity_of(self._combine, dtype))
-            write_kernel(frame.values, Kernel((self.size,), [blank]))
-            w.store(block, cell)
-        block = w.load("ptr", cell)
-        data = w.select(is_first, real, w.offset(block, runtime.HEADER))
-        frame.bind(self.buffer, data, frame.nobody)
-        return block
+            write_kernel(values, Kernel((self.size,), [Write(self._flat(values, part), blank)]))
+        w.remember(self.buffer, w.select(is_first, w.known[self.buffer][0], part))
 
-    def join(self, values: Values, block: Code) -> None:
-        whole = self._flat(values, values.w.offset(values.w.known[self.buffer][0], -runtime.HEADER))
-        part = self._flat(values, block)
-        write_kernel(values, Kernel((self.size,), [Write(whole, part, self._combine)]))
+    def join(self, values: Values, part: Code) -> None:
+        whole, own = (self._flat(values, x) for x in (values.w.known[self.buffer][0], part))
+        write_kernel(values, Kernel((self.size,), [Write(whole, own, self._combine)]))
 
-    def _flat(self, values: Values, block: Code) -> Expr:
+    def _flat(self, values: Values, data: Code) -> Expr:
         flat = Buffer(self.buffer.dtype, (self.size,), (ONE,), 0)
-        values.w.remember(flat, values.w.offset(block, runtime.HEADER))
+        values.w.remember(flat, data)
         return ex.element(flat, ex.axes(1))
 
 

@@ -6,7 +6,7 @@ from tapec.backends.native.codegen.text import Code, i32, suffix_of, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.library import linalg
 from tapec.backends.native.loops.buffers import View
-from tapec.backends.native.loops.nodes import DRAW, Routine
+from tapec.backends.native.loops.nodes import DRAW, NONZERO, Routine
 
 
 def write_routine(values: Values, routine: Routine) -> None:
@@ -20,6 +20,13 @@ def write_routine(values: Values, routine: Routine) -> None:
         args = [state, *(w.load(type_of(each.dtype), values.address(each)) for each in inputs)]
         call = f"call {type_of(out.dtype)} {function.name}({', '.join(map(str, args))})"
         w.store(w.new(type_of(out.dtype), call), values.address(out))
+        return
+    if routine.name == NONZERO:
+        (mask,) = routine.inputs
+        args = [values.address(mask), values(mask.size), values.address(out)]
+        count = w.call("i64", "tapec.nonzero", *args)
+        if routine.status is not None:
+            values.bind(routine.status, count)
         return
     matrices = [part for view in (*routine.inputs, out) for part in matrix(view)]
     if routine.name == "matmul":

@@ -17,6 +17,8 @@ from tapec.backends.native.loops.nodes import Kernel
 _TYPICAL = 64
 # The most that unrolling may make a loop's body cost, and the longest axis that is written out.
 _BODY_BUDGET, _SHORT = 96, 4
+#: How many rows are jammed together, in a kernel with at least so many positions.
+JAM, _FEWEST_JAMMED = 4, 8192
 
 
 class Schedule(NamedTuple):
@@ -27,6 +29,8 @@ class Schedule(NamedTuple):
     #: How many vectors go through one pass of the loop.
     copies: int
     unrolled: set[int]
+    #: An outer axis of which several positions go through the inner loops together.
+    jammed: int | None = None
 
 
 def _offset(element: Expr) -> Expr:
@@ -71,10 +75,22 @@ def keeps_order(kernel: Kernel) -> bool:
     return any(not w.combine and not is_one_to_one(w.target, kernel.shape) for w in kernel.writes)
 
 
+def unless_broadcast(kernel: Kernel) -> list[Expr]:
+    """List the factors of a kernel's strides that are 1, or else 0 where a size is broadcast."""
+    indices = (index for element in _accesses(kernel) for index in element.args)
+    products = (x for x in ex.walk(indices, lambda x: x.axes) if x.op == "multiply")
+    factors = (x for each in products for x in each.args if x.op == "cast" and not x.axes)
+    return [x for x in dict.fromkeys(factors) if x.args[0].op == "not_equal" and not x.loads]
+
+
+def one_by_one(kernel: Kernel) -> Schedule:
+    return Schedule([k for k, n in enumerate(kernel.shape) if n is not ONE], None, 1, 1, set())
+
+
 def schedule(kernel: Kernel) -> Schedule:
     axes = [k for k, size in enumerate(kernel.shape) if size is not ONE]
     if keeps_order(kernel):
-        return Schedule(axes, None, 1, 1, set())
+        return one_by_one(kernel)
     accesses, body = _accesses(kernel), costs.per_position(kernel)
     values = costs.varying(write.value for write in kernel.writes)
     widths = [expr.dtype.itemsize for expr in (*accesses, *values) if expr.dtype.kind == "f"]
@@ -107,18 +123,46 @@ def schedule(kernel: Kernel) -> Schedule:
     lanes, length = lanes_for(vectorised), kernel.shape[vectorised].known
     reductions = [write.target for write in kernel.writes if write.combine]
     copies = 4 if body * 4 <= _BODY_BUDGET else 2 if body * 2 <= _BODY_BUDGET else 1
-    place = len(order)
+    place, jammed = len(order), None
     if length is not None and length <= 4 * lanes and body * length / lanes <= 2 * _BODY_BUDGET:
         # A short row is a few vectors, whose sums can stay in registers while outer axes go by.
         copies = math.ceil(length / lanes)
         while place and any(not target.axes >> order[place - 1] & 1 for target in reductions):
             place -= 1
+    elif order and _slides(kernel, order[-1], vectorised):
+        place, copies = place - 1, 2 * copies if body <= 8 else copies
+    elif order and not unrolled and _gains_by_jamming(kernel, order[-1], vectorised):
+        jammed, copies = order[-1], 2 if body * JAM * 2 <= _BODY_BUDGET // 2 else 1
     elif kernel.shape[vectorised].interval[1] < 16 * lanes:
         copies = 1
     elif all(target.axes >> vectorised & 1 for target in reductions):
         copies = min(copies, 2)
     order.insert(place, vectorised)
-    return Schedule(order + unrolled, vectorised, lanes, copies, set(unrolled))
+    return Schedule(order + unrolled, vectorised, lanes, copies, set(unrolled), jammed)
+
+
+def _slides(kernel: Kernel, outer: int, inner: int) -> bool:
+    """Tell whether an outer axis only adds terms from nearly the same memory, as in a convolution.
+
+    Its loop can then go inside, with the sums in registers.
+    """
+    if any(w.target.axes >> outer & 1 or not w.target.axes >> inner & 1 for w in kernel.writes):
+        return False
+    steps = (step_of(load, outer) for load in loads_of(kernel) if load.axes >> inner & 1)
+    return all(step is not None and abs(step) <= 1 for step in steps)
+
+
+def _gains_by_jamming(kernel: Kernel, outer: int, inner: int) -> bool:
+    """Tell whether the rows of a light reduction would share loads or stores."""
+    if ex.product(kernel.shape).interval[1] < _FEWEST_JAMMED:
+        return False
+    if kernel.shape[outer].interval[1] < 4 * JAM or costs.per_position(kernel) * JAM > _BODY_BUDGET:
+        return False
+    every_axis = 1 << outer | 1 << inner
+    is_reduction = any(
+        w.target.axes & every_axis in (1 << outer, 1 << inner) for w in kernel.writes
+    )
+    return is_reduction and any(x.axes & every_axis == 1 << inner for x in _accesses(kernel))
 
 
 def cost_per_position(kernel: Kernel) -> float:
@@ -141,16 +185,17 @@ def _vector_cost(kernel: Kernel, number: int, lanes: int) -> float:
     per_vector = float(costs.arithmetic(write.value for write in kernel.writes))
     per_row = 0.0
     for load in loads_of(kernel):
-        step = _step(load, number)
+        step = step_of(load, number)
         is_near = step is not None and abs(step) <= WIDEST_SPAN
         per_vector += max(abs(step or 0), 0.5) if is_near else 1.5 * lanes
     for target, _, combine in kernel.writes:
-        step = _step(target, number)
+        step = step_of(target, number)
         per_vector += 1 if step in (0, 1) else (3 if combine else 2) * lanes
         per_row += 2 * math.log2(lanes) if step == 0 and target.axes else 0
     return (per_vector * math.ceil(length / lanes) + per_row) / length
 
 
-def _step(element: Expr, number: int) -> int | None:
+def step_of(element: Expr, number: int) -> int | None:
+    """Return how far apart in memory an axis puts an element's positions, if that is known."""
     slope = ex.slope(_offset(element), number)
     return None if slope is None else slope.known

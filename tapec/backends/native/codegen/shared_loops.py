@@ -17,8 +17,9 @@ from dataclasses import replace
 import numpy as np
 
 from tapec.backends.native.codegen import parallel
+from tapec.backends.native.codegen.arena import HEADER
 from tapec.backends.native.codegen.frame import FUEL, RETRY, UNWIND, Frame
-from tapec.backends.native.codegen.parallel import CHUNK_COST, MOST_CHUNKS
+from tapec.backends.native.codegen.parallel import CHUNK_COST, MOST_CHUNKS, WORK_PER_ELEMENT
 from tapec.backends.native.codegen.partial_totals import Accumulator, Terms, add_terms
 from tapec.backends.native.codegen.schedule import collapsed
 from tapec.backends.native.codegen.stacks import StackCode
@@ -39,9 +40,8 @@ _FAILED, _ARENAS, _TABLE, _REPORTS, _FIRST, _COUNT, _CHUNKS, _CAPTURED = range(0
 _NO_CHUNK, _INTERRUPTED = MOST_CHUNKS, -1
 # The words of a report. The parts of the totals follow, or else the details of the failure.
 _WORK, _ARENA, _RAISER, _DETAIL_COUNT, _VALUES = range(0, 40, 8)
-# A chunk does this much work for each element of its own accumulators, which have this many in all
-# unless there are very few chunks.
-_WORK_PER_ELEMENT, _MOST_ELEMENTS, _FEWEST_CHUNKS = 32, 1 << 22, 4
+# The most elements in all the chunks' accumulators, unless there are very few chunks.
+_MOST_ELEMENTS, _FEWEST_CHUNKS = 1 << 22, 4
 # The most passes in a round that keeps terms, or if each pass has a loop of them, the most work.
 _MOST_TERMS, _MOST_WORK_WITH_TERMS = 1 << 20, MOST_CHUNKS * CHUNK_COST
 
@@ -171,6 +171,13 @@ class _ChunkFrame(Frame):
         _stop_from(self.w, _CHUNK)
         self.w.jump(_LEAVE)
 
+    def _open(self, accumulator: Accumulator, is_first: Code) -> Code:
+        """Return the block that holds this chunk's part."""
+        size = self.w.select(is_first, i64(0), self.values(accumulator.bytes))
+        block = self.expect(self.w.call("ptr", "arena.allocate", self.arena, size), EXHAUSTED)
+        accumulator.open(self.values, is_first, self.w.offset(block, HEADER))
+        return block
+
     def text(
         self,
         name: str,
@@ -183,7 +190,7 @@ class _ChunkFrame(Frame):
         w, loop, is_first = self.w, parts.loop, self.w.compare("icmp eq", _CHUNK, 0)
         self.expect(self.arena, EXHAUSTED)
         self._go_on()
-        blocks = [x.open(self, is_first, w.known[x.buffer][0]) for x in parts.accumulators]
+        blocks = [self._open(each, is_first) for each in parts.accumulators]
         terms = [Terms(self, stack_notes, is_first, *total) for total in ordered]
         words = (w.load("i64", _JOB, at) for at in (_FIRST, _COUNT, _CHUNKS))
         first, count, chunks, chunk = map(self.values.counter, (*words, _CHUNK))
@@ -261,8 +268,8 @@ class _Caller:
         for accumulator in parts.accumulators:
             block = w.load("ptr", next(places))
             with w.unless(is_first):
-                accumulator.join(self.values, block)
-                w.call("void", "arena.release", arena, block)
+                accumulator.join(self.values, w.offset(block, HEADER))
+            w.call("void", "arena.release", arena, block)
 
     def _add(self, cell: Code, part: Code, dtype: np.dtype, way: str = "add") -> None:
         total = ex.apply(way, self._read(cell, dtype), self._read(part, dtype))
@@ -283,7 +290,7 @@ class _Caller:
         each = so_far if known is None else ex.constant(known, FLOAT)
         most = self._longest_round(left, each)
         elements = ex.cast(sum((x.size for x in self._parts.accumulators), ex.ONE), FLOAT)
-        least_work = ex.maximum(elements * _WORK_PER_ELEMENT, CHUNK_COST)
+        least_work = ex.maximum(elements * WORK_PER_ELEMENT, CHUNK_COST)
         room = ex.minimum(ex.maximum(_MOST_ELEMENTS / elements, _FEWEST_CHUNKS), MOST_CHUNKS)
         wanted = ex.minimum(each * ex.cast(most, FLOAT) / least_work, room)
         chunks = ex.minimum(ex.cast(wanted, INT), most)
@@ -313,7 +320,7 @@ class _Caller:
 def _has_large_steps(loop: Loop) -> bool:
     """Tell whether a single pass may have work for all the threads."""
     return any(
-        parallel.shared_axis(collapsed(each)) is not None
+        parallel.cut_of(collapsed(each)) is not None
         if isinstance(each, nodes.Kernel)
         else isinstance(each, nodes.Routine) and (brief_work(each) or FUEL) >= 2 * CHUNK_COST
         for each in nodes.walk(loop.body)

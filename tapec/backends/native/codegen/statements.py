@@ -14,7 +14,7 @@ from tapec.backends.native.codegen import boxing, parallel, runtime, shared_loop
 from tapec.backends.native.codegen.frame import FUEL, RETRY, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
-from tapec.backends.native.codegen.schedule import collapsed
+from tapec.backends.native.codegen.schedule import collapsed, unless_broadcast
 from tapec.backends.native.codegen.stacks import StackCode
 from tapec.backends.native.codegen.text import NULL, Code, i64, type_of
 from tapec.backends.native.codegen.work import brief_work, work_of
@@ -86,13 +86,7 @@ class StatementWriter:
                 with values.statement():
                     w.remember(variable, *values.find(value))
             case nodes.Kernel():
-                kernel = collapsed(statement)
-                number = parallel.shared_axis(kernel)
-                if number is None:
-                    write_kernel(values, kernel)
-                else:
-                    name = f"chunk{len(frame.extras)}"
-                    frame.extras.append(parallel.write_in_chunks(values, kernel, number, name))
+                self._kernel(statement)
             case nodes.Allocate(buffer):
                 self._own(buffer, *self._allocate(buffer))
             case nodes.Alias(buffer, source):
@@ -123,6 +117,23 @@ class StatementWriter:
                 write_routine(values, statement)
             case nodes.Callback():
                 self._call_back(statement)
+
+    def _kernel(self, kernel: nodes.Kernel) -> None:
+        """A size that is only known to be right or else 1 makes a stride of 1 or 0, rarely 0."""
+        frame, w = self.frame, self.w
+        if flags := unless_broadcast(kernel):
+            is_usual = ex.all_of(flag.args[0] for flag in flags)
+            with w.unless(self.values(is_usual), rare=True):
+                write_kernel(self.values, kernel, is_rare=True)
+            new = iter(ex.replaced(kernel.exprs, dict.fromkeys(flags, ex.ONE)))
+            writes = [nodes.Write(next(new), next(new), each.combine) for each in kernel.writes]
+            with w.unless(self.values(~is_usual)):
+                self._kernel(nodes.Kernel(kernel.shape, writes))
+        elif cut := parallel.cut_of(kernel := collapsed(kernel)):
+            name = f"chunk{len(frame.extras)}"
+            frame.extras.append(parallel.write_in_chunks(frame, kernel, cut, name))
+        else:
+            write_kernel(self.values, kernel)
 
     def _own(self, buffer: Buffer, data: Code, block: Code) -> None:
         self.frame.bind(buffer, data, block)

@@ -18,6 +18,8 @@ def work_of(statement: Statement) -> Expr:
             return ex.constant(_STATEMENT * max(costs.cost_of(value), 1))
         case nodes.Kernel():
             return ex.product(statement.shape) * costs.per_position(statement)
+        case nodes.Routine(nodes.NONZERO):
+            return statement.inputs[0].size
         case nodes.Routine():
             return statement.inputs[0].size * statement.outputs[0].shape[-1]
     return ex.constant(_CALLBACK if isinstance(statement, nodes.Callback) else _STATEMENT)

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tapec.backends.native.library import elementary, linalg, matmul, pool, special
+from tapec.backends.native.library import elementary, linalg, masks, matmul, pool, special
 from tapec.backends.native.library.builder import I32, I64, POINTER, VOID, Type
 from tapec.backends.native.loading import jit
 
@@ -51,6 +51,8 @@ def _definition(symbol: str, target: jit.Target) -> str:
             return elementary.define_table(symbol, name)
         case ["libm", name, suffix]:
             return elementary.define_libm(symbol, name, _parse_type(suffix), target)
+        case ["nonzero"]:
+            return masks.define(symbol, target)
         case ["special", name, "f64"]:
             return special.define(symbol, name, target)
         case [name, suffix] if name in elementary.ELEMENTARY:

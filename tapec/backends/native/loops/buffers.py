@@ -103,6 +103,13 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
+def is_dense(buffer: Buffer) -> bool:
+    """Tell whether a buffer's elements fill their memory, with its last axis first or last."""
+    axes = range(len(buffer.shape))
+    orders = (axes, axes[::-1], [*axes[-1:], *axes[:-1]])
+    return any(buffer.strides == dense_strides(buffer.shape, order) for order in orders)
+
+
 def static_size(shape: Sequence[Expr]) -> int | None:
     sizes = [size.known for size in shape]
     return None if None in sizes else math.prod(sizes)

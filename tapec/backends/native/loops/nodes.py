@@ -244,6 +244,8 @@ class Measure:
 #: The routine that draws one number. It takes the addresses of a bit generator and of a C function
 #: and then that function's arguments, and gives the number. Its second output is never written.
 DRAW = "draw"
+#: The routine that lists where a dense vector of bools is true. Its status is how many places.
+NONZERO = "nonzero"
 
 
 @dataclass(eq=False)

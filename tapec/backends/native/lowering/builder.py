@@ -246,6 +246,9 @@ class Builder:
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
         """Run what is emitted only if the condition holds."""
+        if condition is TRUE:
+            yield
+            return
         condition = self.let(condition)
         with self.nested() as then, suppress(Unreachable):
             yield

@@ -94,15 +94,22 @@ def _convolve(b: Builder, a: Value, v: Value, mode: Any = "full") -> View:
     def term(signal: View, taps: View, place: Expr, tap: Expr) -> Expr:
         return ex.cast(signal.at([place + skipped - tap]), dtype) * ex.cast(taps.at([tap]), dtype)
 
+    # All the taps reach the signal from these places. Those before and after go a tap at a time.
+    first, inner = least - 1 - skipped, most - least + 1
     for is_longer, signal, taps in (n >= m, x, y), (n < m, y, x):
+        if is_longer is ex.FALSE:
+            continue
         with b.when(is_longer):
+            whole = term(signal, taps, first + i, j)
+            b.write((inner, least), result.at([first + i]), whole, "add")
             if mode == "valid":
-                b.write((length, least), result.at([i]), term(signal, taps, i, j), "add")
                 continue
             with b.loop(least) as tap:
                 start = ex.maximum(tap - skipped, 0)
-                count = ex.minimum(most + tap - skipped, length) - start
-                b.write([count], result.at([start + i]), term(signal, taps, start + i, tap), "add")
+                stop = ex.minimum(most + tap - skipped, length)
+                for low, high in (start, first), (first + inner, stop):
+                    part = term(signal, taps, low + i, tap)
+                    b.write([ex.maximum(high - low, 0)], result.at([low + i]), part, "add")
     return result
 
 

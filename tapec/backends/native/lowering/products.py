@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.buffers import View, static_size
+from tapec.backends.native.loops.buffers import View, dense_strides, static_size
 from tapec.backends.native.loops.expressions import BOOL, ONE
 from tapec.backends.native.loops.nodes import Routine, Value
 from tapec.backends.native.lowering.broadcasting import common_shape, stretched
@@ -18,9 +18,10 @@ from tapec.backends.native.lowering.operands import (
     dtype_from,
     element_of,
 )
+from tapec.backends.native.lowering.views import reshaped
 
 # Up to this many multiplications, a call of the library costs more than it saves.
-_SMALL_PRODUCT = 216
+_SMALL_PRODUCT, _TINY_MATRIX = 216, 16
 
 
 def as_dtype(b: Builder, view: View, dtype: np.dtype) -> View:
@@ -30,6 +31,16 @@ def as_dtype(b: Builder, view: View, dtype: np.dtype) -> View:
 def matrix_at(stack: View, position: list[ex.Expr]) -> View:
     """Return one matrix of a stack."""
     return stack.seen_as(stack.shape[-2:], [*position, *ex.axes(2)])
+
+
+def _as_one_matrix(b: Builder, stack: View) -> View | None:
+    """Return the rows of a stack as those of one matrix, if they are evenly spaced."""
+    long = [k for k, size in enumerate(stack.shape[:-1]) if size is not ONE]
+    if stack.ndim < 3 or (len(long) > 1 and stack.strides != dense_strides(stack.shape)):
+        return None
+    if len(long) > 1 and (static_size(stack.shape[-2:]) or _SMALL_PRODUCT) <= _TINY_MATRIX:
+        return None
+    return reshaped(b, stack, (ex.product(stack.shape[:-1]), stack.shape[-1]))
 
 
 @lowers(np.matmul, operator.matmul)
@@ -45,6 +56,8 @@ def matmul(b: Builder, x1: Value, x2: Value, /) -> Number:
     (m, k), (inner, n) = left.shape[-2:], right.shape[-2:]
     message = "matmul: the operands do not match in their core dimension: size {} is not {}"
     b.check(k.equals(inner), ValueError, message, inner, k)
+    if right.ndim == 2 and columns and (joined := _as_one_matrix(b, left)):
+        return reshaped(b, array(b, matmul(b, joined, right)), (*left.shape[:-1], n))
     batch = common_shape(b, left.shape[:-2], right.shape[:-2])
     k = k if k.op == "constant" else inner
     left, right = stretched(left, (*batch, m, k)), stretched(right, (*batch, k, n))

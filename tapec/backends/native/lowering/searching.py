@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View
-from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.nodes import Value
+from tapec.backends.native.loops.expressions import FALSE, FLOAT, INT, ONE, ZERO, Expr
+from tapec.backends.native.loops.nodes import Known, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (
     Number,
@@ -20,12 +22,16 @@ from tapec.backends.native.lowering.operands import (
     number,
     shape_of,
     static,
+    value_of,
 )
 from tapec.backends.native.lowering.ufuncs import is_nan
 from tapec_runtime import kernels
+from tapec_runtime.rules import histograms
 
 # How far from the last point's knot NumPy looks before it searches them all.
 _NEAR = 8
+# A table of this many entries is worth testing for even spacing. Vectors convert floats to int32.
+_FEWEST_EVEN, _MOST_EVEN, _INT32 = 8, 1 << 30, np.dtype(np.int32)
 
 
 @lowers(np.searchsorted)
@@ -35,6 +41,12 @@ def _searchsorted(b: Builder, a: Value, v: Value, side: Any = "left") -> Number:
         raise Unsupported("the side is not valid")
     places = _bisect(b, table, needles, static(side) == "right")
     return places if places.shape else b.scalar(element_of(places))
+
+
+@lowers(histograms.slots_of)
+def _slots_of(b: Builder, points: Value, edges: Value) -> Value:
+    is_at_end = b.call(np.equal, points, b.call(operator.getitem, edges, value_of(-1)))
+    return b.call(np.subtract, _searchsorted(b, edges, points, Known("right")), is_at_end)
 
 
 @lowers(np.interp)
@@ -147,15 +159,54 @@ def _steps_for(b: Builder, n: Expr) -> Expr:
 def _bisect(b: Builder, table: View, needles: View, after_equals: bool) -> View:
     """Count the entries that sort before each needle. NaN sorts last."""
     (n,), dtype = table.shape, dtype_from(np.result_type(table.dtype, needles.dtype))
-    steps, counts = _steps_for(b, n), b.compute(needles.shape, ZERO)
-    with b.loop(steps) as step:
-        count = element_of(counts)
-        further = count + ex.apply("left_shift", ONE, steps - 1 - step)
-        entry = ex.cast(table.at([_clamped(further - 1, n)]), dtype)
-        needle = ex.cast(element_of(needles), dtype)
-        before = ~_sorts_before(needle, entry) if after_equals else _sorts_before(entry, needle)
-        b.assign(counts, ex.select((further <= n) & before, further, count))
+    counts, needle = b.allocate(INT, needles.shape), ex.cast(element_of(needles), dtype)
+
+    def is_before(index: Expr) -> Expr:
+        entry = ex.cast(table.at([_clamped(index, n)]), dtype)
+        return ~_sorts_before(needle, entry) if after_equals else _sorts_before(entry, needle)
+
+    is_even = FALSE
+    repays = (needles.size >= n) & (n >= _FEWEST_EVEN) & (n <= _MOST_EVEN)
+    if dtype.kind == "f" and repays is not FALSE:
+        is_even, nearest = _spacing(b, table, dtype, repays)
+        with b.when(is_even):
+            b.assign(counts, nearest(needle) + ex.cast(is_before(nearest(needle)), INT))
+    with b.when(~is_even):
+        steps, count = _steps_for(b, n), element_of(counts)
+        b.assign(counts, ZERO)
+        with b.loop(steps) as step:
+            further = count + ex.apply("left_shift", ONE, steps - 1 - step)
+            b.assign(counts, ex.select((further <= n) & is_before(further - 1), further, count))
     return counts
+
+
+def _spacing(
+    b: Builder, table: View, dtype: np.dtype, is_wanted: Expr
+) -> tuple[Expr, Callable[[Expr], Expr]]:
+    """Return whether a table is evenly spaced, and how to find the entry nearest to a number.
+
+    Rounding keeps the order of numbers, so that one lies strictly between that entry's neighbours.
+    """
+    (n,), (k,) = table.shape, ex.axes(1)
+
+    def entry(index: Expr) -> Expr:
+        return ex.cast(ex.cast(table.at([index]), dtype), FLOAT)
+
+    last, scaling = ex.cast(n - 1, FLOAT), b.compute([ex.constant(2)], ex.constant(0, FLOAT))
+    start, scale, is_even = scaling.at([ZERO]), scaling.at([ONE]), b.compute((), is_wanted).at(())
+    with b.when(is_wanted):
+        b.write((), start, entry(ZERO))
+        b.write((), scale, last / (entry(n - 1) - start))
+        is_near = abs((entry(k) - start) * scale - ex.cast(k, FLOAT)) < 0.25
+        b.write([n], is_even, is_near & (scale > 0), "minimum")
+    start, scale = b.let(start), b.let(scale)
+
+    def nearest(x: Expr) -> Expr:
+        place = (ex.cast(x, FLOAT) - start) * scale + 0.5
+        inside = ex.select(place < last, ex.select(place > 0, place, 0), last)
+        return ex.cast(ex.cast(inside, _INT32), INT)
+
+    return b.let(is_even), nearest
 
 
 def _sorts_before(x: Expr, y: Expr) -> Expr:

@@ -14,12 +14,13 @@ from tapec.backends.native.loading.conventions import LONGEST
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import Shape, View
 from tapec.backends.native.loops.expressions import BOOL, INT, ONE, ZERO, Expr
-from tapec.backends.native.loops.nodes import Known, Scalar, Value
+from tapec.backends.native.loops.nodes import NONZERO, Known, Routine, Scalar, Value
 from tapec.backends.native.lowering.broadcasting import check_fits, common_shape, position_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import array, element_of, integer, is_index_dtype
 
 _OUT_OF_BOUNDS = "index {{}} is out of bounds for axis {} with size {{}}"
+_LONG_ROW = 32
 
 
 class Selection(NamedTuple):
@@ -85,7 +86,7 @@ def select(b: Builder, shape: Shape, index: Value, stored: Shape = ()) -> Select
     picking = [k for k, part in enumerate(parts) if isinstance(part, Scalar | View)]
     adjacent = not picking or picking[-1] - picking[0] == len(picking) - 1
     is_element = len(picking) == len(parts)
-    parts = _spelled_out(b, parts, shape)
+    given, parts = parts, _spelled_out(b, parts, shape)
     shapes = [part.shape for part in parts if isinstance(part, View)]
     block = common_shape(b, (), *shapes, exception=IndexError)
     # An index array that is broadcast against an empty one picks nothing, and is not checked.
@@ -120,7 +121,8 @@ def select(b: Builder, shape: Shape, index: Value, stored: Shape = ()) -> Select
     if selected:
         check_fits(b, stored, selected)
     for axis, indices in picks.items():
-        pick = _checked_array(b, indices, shape[axis], axis, is_unused)
+        is_from_mask = not any(indices is part for part in given)
+        pick = indices if is_from_mask else _checked_array(b, indices, shape[axis], axis, is_unused)
         shifted = [ex.axis(place + k) for k in range(len(block))]
         position[axis] = pick.at(ex.at_position(position_in(pick.shape, block), shifted))
     return Selection(selected, position, gathered, is_element and not selected)
@@ -179,13 +181,29 @@ def nonzero(b: Builder, a: Value, /) -> tuple[View, ...]:
     view = array(b, a)
     if not view.ndim:
         raise Unsupported("the array has no axes")
-    # Each position is written at the cursor, which moves on only if it is wanted.
     found = [b.allocate(INT, [view.size + 1]) for _ in view.shape]
     cursor = b.compute((), ZERO)
-    with b.loops(view.shape) as position:
-        count = b.let(cursor.at(()))
-        for indices, coordinate in zip(found, position, strict=True):
-            b.write((), indices.at([count]), coordinate)
-        b.write((), cursor.at(()), count + ex.cast(ex.cast(view.at(position), BOOL), INT))
+    if view.shape[-1].interval[1] >= _LONG_ROW:
+        _list_by_rows(b, view, found, cursor.at(()))
+    else:
+        # Each position is written at the cursor, which moves on only if it is wanted.
+        with b.loops(view.shape) as position:
+            count = b.let(cursor.at(()))
+            for indices, coordinate in zip(found, position, strict=True):
+                b.write((), indices.at([count]), coordinate)
+            b.write((), cursor.at(()), count + ex.cast(ex.cast(view.at(position), BOOL), INT))
     count = b.let(cursor.at(()), (0, min(view.size.interval[1], LONGEST)))
     return tuple(indices.seen_as([count], ex.axes(1)) for indices in found)
+
+
+def _list_by_rows(b: Builder, view: View, found: list[View], cursor: Expr) -> None:
+    if view.dtype != BOOL or view.strides[-1] is not ONE:
+        view = b.compute(view.shape, ex.cast(element_of(view), BOOL))
+    (i,), width = ex.axes(1), view.shape[-1]
+    with b.loops(view.shape[:-1]) as position:
+        start, count = b.let(cursor), ex.variable(INT, b.depth, (0, width.interval[1]))
+        row, room = view.seen_as([width], [*position, i]), found[-1].seen_as([width], [start + i])
+        b.emit(Routine(NONZERO, [row], [room], status=count))
+        for indices, coordinate in zip(found, position, strict=False):
+            b.write([count], indices.at([start + i]), coordinate)
+        b.write((), cursor, start + count)

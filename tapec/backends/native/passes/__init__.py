@@ -9,8 +9,10 @@ from tapec.backends.native.passes.layout import choose_layouts
 from tapec.backends.native.passes.lifetimes import mark_lifetimes
 from tapec.backends.native.passes.loop_fusion import merge_kernels
 from tapec.backends.native.passes.overwriting import overwrite_dead_operands
+from tapec.backends.native.passes.packing import pack_operands
 from tapec.backends.native.passes.producer_fusion import inline_producers
 from tapec.backends.native.passes.products import fold_products
+from tapec.backends.native.passes.short_axes import unroll_short_axes
 from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
 from tapec.backends.native.passes.stencils import gather_stencils
 from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
@@ -25,6 +27,7 @@ PASSES = (
     keep_records_in_arrays,
     inline_producers,
     remove_dead_code,
+    unroll_short_axes,
     gather_stencils,
     fold_products,
     merge_kernels,
@@ -33,6 +36,7 @@ PASSES = (
     remove_dead_code,
     overwrite_dead_operands,
     choose_layouts,
+    pack_operands,
     mark_independent_loops,
     mark_lifetimes,
 )

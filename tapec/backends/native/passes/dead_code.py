@@ -11,7 +11,7 @@ from typing import Any
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
-from tapec.backends.native.loops.buffers import Buffer, View
+from tapec.backends.native.loops.buffers import Buffer, View, is_dense
 from tapec.backends.native.loops.nodes import Block, Program, Source, Statement, Target
 
 
@@ -53,7 +53,7 @@ class _Liveness:
             self._observed |= self._aliasing.origins(buffer)
         if buffer not in self.live:
             self.live.add(buffer)
-            self._use(buffer.strides)
+            self._use([*buffer.strides, *(buffer.shape if is_dense(buffer) else ())])
 
     def _is_observed(self, buffer: Buffer) -> bool:
         return not self._observed.isdisjoint(self._aliasing.origins(buffer))

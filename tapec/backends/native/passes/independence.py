@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, loads_of
-from tapec.backends.native.loops.buffers import Buffer, Shape, View
+from tapec.backends.native.loops.buffers import Buffer, Shape, View, is_dense
 from tapec.backends.native.loops.expressions import INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.nodes import Block, Loop, Program, Source, Target
 from tapec.backends.native.passes.iterations import Irregular, increment, may_regroup, ways_to_total
@@ -70,7 +70,7 @@ def accumulators_of(loop: Loop, aliasing: Aliasing) -> dict[Buffer, str] | None:
         for buffer, way in _uses(statement):
             ways.get(buffer, set()).add(way)
     for buffer, found in ways.items():
-        if len(found) > 1 or None in found or any(x.interval[0] < 0 for x in buffer.strides):
+        if len(found) > 1 or None in found or not is_dense(buffer):
             return None
     return {buffer: str(*found) for buffer, found in ways.items()}
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
+from tapec.backends.native.codegen.schedule import keeps_order, step_of
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, is_one_to_one, loads_of
@@ -50,6 +51,20 @@ def _squeezed(kernel: Kernel) -> Kernel:
     return Kernel(tuple(kernel.shape[k] for k in kept), kernel.writes_at(position))
 
 
+def _oriented(kernel: Kernel) -> Kernel:
+    """Put last the axis along which the largest arrays are dense, so that alike ones line up."""
+    ndim = len(kernel.shape)
+    if ndim < 2 or keeps_order(kernel):
+        return kernel
+    whole = [each for each in ex.elements_in(kernel.exprs) if each.axes == (1 << ndim) - 1]
+    dense = {k for each in whole for k in range(ndim) if step_of(each, k) == 1}
+    if len(dense) != 1 or ndim - 1 in dense:
+        return kernel
+    order = sorted(range(ndim), key=dense.__contains__)
+    position = [ex.axis(order.index(k)) for k in range(ndim)]
+    return Kernel(tuple(kernel.shape[k] for k in order), kernel.writes_at(position))
+
+
 def _are_disjoint(a: Expr, b: Expr) -> bool:
     """Tell whether two elements differ wherever each of them is in its kernel."""
     pairs = zip(a.args, b.args, strict=True) if a.data is b.data else ()
@@ -65,7 +80,7 @@ class _Merger:
         done: list[Statement] = []
         for statement in block.statements:
             if isinstance(statement, Kernel):
-                statement = _squeezed(statement)
+                statement = _oriented(_squeezed(statement))
                 if statement.shape and self._merge_back(done, statement):
                     continue
             done.append(statement)
@@ -151,7 +166,11 @@ class _Merger:
         )
         write = Write(ex.element(write.buffer, index), value, write.combine)
 
-        others = [each for each in first.writes if not meet(each.target, write.target)]
+        def commutes(each: Write) -> bool:
+            is_alike = each.buffer is write.buffer and each.combine == write.combine
+            return bool(write.combine and is_alike and each.target is not write.target)
+
+        others = [x for x in first.writes if commutes(x) or not meet(x.target, write.target)]
         for each in first.writes:
             if each in others:
                 continue
