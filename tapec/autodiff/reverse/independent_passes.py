@@ -206,14 +206,15 @@ class _Pairing:
     def _repeat(self, forward: Loop, backward: Loop) -> bool:
         if any(getattr(each, "recomputed", False) for each in walk(forward.body)):
             return False
+        loops = forward, backward
         statements = (each for each in walk(backward.body) if not _only_measures(each))
         read = [x for each in statements for x in variables_in(*operands_of(each), *exits_of(each))]
-        again, _, _ = self._slice(forward, [*read, *variables_in(*backward.body.yields)])
+        again, _, _ = self._slice(loops, [*read, *variables_in(*backward.body.yields)])
         if not any(map(_would_save_much, walk(again))):
             return False
-        again, renamed, originals = self._slice(forward, used_in(backward.body))
+        again, renamed, originals = self._slice(loops, used_in(backward.body))
         kept = [originals[each] for each in walk(again)]
-        if not all(self._is_repeatable(each, forward) for each in kept):
+        if not all(self._is_repeatable(each, loops) for each in kept):
             return False
         carried = set(forward.carried) & {*used_in(again), *used_in(backward.body)}
         if any(types.is_mutable(x.type) or types.is_differentiable(x.type) for x in carried):
@@ -224,25 +225,25 @@ class _Pairing:
         return True
 
     def _slice(
-        self, forward: Loop, wanted: list[Var]
+        self, loops: tuple[Loop, Loop], wanted: list[Var]
     ) -> tuple[Block, dict[Var, Var], dict[Statement, Statement]]:
         """Copy the part of a pass that gives some values, and writes to its own memory.
 
         Also returns the copy of each value, and the original of each statement.
         """
-        renamed: dict[Var, Var] = {}
+        forward, renamed = loops[0], dict[Var, Var]()
         again = copy_block(Block(forward.body.statements), renamed)
         originals = dict(zip(walk(again), walk(forward.body), strict=True))
         writes = [
             copy
             for copy, original in originals.items()
             if isinstance(copy, Store) or getattr(copy, "effect", 0) >= Effect.MUTATES
-            if any(self._is_local(x, forward) for x in self._groups(operands_of(original)[:1]))
+            if any(self._is_local(x, *loops) for x in self._groups(operands_of(original)[:1]))
         ]
         keep_only(Function("", [], again), [*filter(None, map(renamed.get, wanted)), *writes])
         return again, renamed, originals
 
-    def _is_repeatable(self, statement: Statement, forward: Loop) -> bool:
+    def _is_repeatable(self, statement: Statement, loops: tuple[Loop, Loop]) -> bool:
         """Tell whether a statement would do the same again, unseen, and at no great cost."""
         if isinstance(statement, Call):
             rule = operations.rule_of(statement)
@@ -254,13 +255,13 @@ class _Pairing:
                 return False
         elif not isinstance(statement, Store | If | Loop):
             return False
-        start = self.aliases.def_use.births[forward.index]
+        start = self.aliases.def_use.births[loops[0].index]
         for value in [*_inputs(statement), *results_of(statement)]:
             if not types.is_mutable(value.type):
                 continue
             if not isinstance(value.type, types.Num):
                 return False
-            if self._is_local(self.aliases.group(value), forward):
+            if self._is_local(self.aliases.group(value), *loops):
                 continue
             is_read = _reads_elements(statement) and value not in results_of(statement)
             is_new = value in results_of(statement) and not _passes_memory_on(statement)

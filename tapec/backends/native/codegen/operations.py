@@ -25,7 +25,7 @@ _C_NAMES = {
     **{name: name for name in ("log", "log2", "log10", "log1p")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "power": "pow",
+    **dict.fromkeys(("power", "whole_power"), "pow"),
 }
 _BINARY = ("hypot", "atan2", "pow")
 
@@ -35,7 +35,7 @@ _PURE = "nobuiltin nounwind willreturn memory(none)"
 
 DECLARATIONS = "\n".join(
     f"declare {type_} @{name}{ending}({', '.join([type_] * (1 + (name in _BINARY)))}) {_PURE}"
-    for name in _C_NAMES.values()
+    for name in dict.fromkeys(_C_NAMES.values())
     for type_, ending in (("double", ""), ("float", "f"))
 )
 

@@ -12,7 +12,7 @@ from tapec.backends.native.codegen import arena
 from tapec.backends.native.codegen.frame import Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.partial_totals import Accumulator
-from tapec.backends.native.codegen.schedule import keeps_order, schedule
+from tapec.backends.native.codegen.schedule import JAM, Schedule, keeps_order, schedule
 from tapec.backends.native.codegen.text import NULL, Code, Writer, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.loading.conventions import EXHAUSTED
@@ -28,8 +28,8 @@ CHUNK_COST = 400_000
 MOST_CHUNKS = arena.MOST_HELPERS
 #: The least work that a chunk does for each element of its own accumulators.
 WORK_PER_ELEMENT = 32
-# An axis that is shorter than this is cut only if no other can be.
-_LONG = 8
+# An axis that has room for fewer chunks than this is cut only if no other can be.
+_LONG = 4
 
 
 class Cut(NamedTuple):
@@ -43,7 +43,9 @@ def cut_of(kernel: Kernel) -> Cut | None:
     most = ex.product(kernel.shape).interval[1] * costs.per_position(kernel)
     if most < 2 * CHUNK_COST or keeps_order(kernel):
         return None
-    axes = sorted(schedule(kernel).order, key=lambda k: kernel.shape[k].interval[1] < _LONG)
+    plan = schedule(kernel)
+    lengths = {k: kernel.shape[k].interval[1] // _multiple(plan, k) for k in plan.order}
+    axes = sorted(plan.order, key=lambda k: lengths[k] < _LONG)
     return next(filter(None, (_cut_along(kernel, number, most) for number in axes)), None)
 
 
@@ -131,9 +133,13 @@ def _rows_per_chunk(kernel: Kernel, cut: Cut) -> Expr:
     elements = sum((each.size for each in cut.accumulators), ex.ZERO)
     least = ex.maximum(elements * WORK_PER_ELEMENT, CHUNK_COST)
     rows = ex.maximum(least // ex.maximum(row, 1), shape[number] // MOST_CHUNKS) + 1
-    plan = schedule(kernel)
-    multiple = 64 if plan.vectorised == number else 4 if plan.jammed == number else 1
+    multiple = _multiple(schedule(kernel), number)
     return (rows + multiple - 1) // multiple * multiple
+
+
+def _multiple(plan: Schedule, number: int) -> int:
+    """Return how many positions of an axis go together."""
+    return 64 if plan.vectorised == number else JAM if plan.jammed == number else 1
 
 
 def _part(values: Values, accumulator: Accumulator, block: Code, number: Expr) -> Code:

@@ -42,7 +42,10 @@ def _accesses(kernel: Kernel) -> list[Expr]:
 
 
 def collapsed(kernel: Kernel) -> Kernel:
-    """Make one long axis of any two that every access runs through as if they were one."""
+    """Make one long axis of any two that every access runs through as if they were one.
+
+    An axis along which they all run backwards is reversed.
+    """
     if keeps_order(kernel):
         return kernel
     offsets = [_offset(element) for element in _accesses(kernel)]
@@ -61,6 +64,11 @@ def collapsed(kernel: Kernel) -> Kernel:
         return not counted & (1 << outer | 1 << inner)
 
     ndim = len(kernel.shape)
+    for number, size in enumerate(kernel.shape):
+        steps = {step.known if (step := ex.slope(x, number)) is not None else None for x in offsets}
+        if steps - {0} == {-1}:  # Vectors would have to be turned round.
+            position = [size - 1 - x if x.data == number else x for x in ex.axes(ndim)]
+            return collapsed(Kernel(kernel.shape, kernel.writes_at(position)))
     for outer, inner in ((a, b) for a in range(ndim) for b in range(ndim) if a != b):
         if ONE not in (kernel.shape[outer], kernel.shape[inner]) and runs_on(outer, inner):
             shape = list(kernel.shape)

@@ -51,10 +51,6 @@ _JOB, _CHUNK, _THREAD = Code("ptr", "%job"), Code("i64", "%chunk"), Code("i64", 
 _LEAVE = "leave"
 
 
-def is_worthwhile(loop: Loop) -> bool:
-    return loop.independent and (brief_work(loop) or FUEL) >= 2 * CHUNK_COST
-
-
 class _Parts:
     """A loop without the totals that keep their order, and all that its chunks add up."""
 

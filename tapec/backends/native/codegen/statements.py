@@ -98,7 +98,7 @@ class StatementWriter:
                 self._check(statement)
             case nodes.If():
                 self._branch(statement)
-            case nodes.Loop() if shared_loops.is_worthwhile(statement):
+            case nodes.Loop(independent=True):
                 shared_loops.write(frame, statement, self._write_in, self._stack_notes)
             case nodes.Loop():
                 self._loop(statement)

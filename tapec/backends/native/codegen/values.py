@@ -105,6 +105,8 @@ class Values:
                     if not lanes:
                         terms = self._grouped(terms, [at for _, at in found], level)
                     code = self._sum(expr.data[0], terms, lanes)
+                case "whole_power" if expr.args[1].axes:
+                    code = operations.operate(w, "power", expr.dtype, lanes, *args)
                 case "select":
                     code = w.select(*args)
                 case "cast":

@@ -26,7 +26,7 @@ _FUNCTIONS: list[Callable[..., Value]] = [
     *(exponential.sinh, exponential.cosh, exponential.tanh),
     *(logarithmic.log, logarithmic.log2, logarithmic.log10, logarithmic.log1p),
     *(logarithmic.arcsinh, logarithmic.arccosh, logarithmic.arctanh),
-    *(logarithmic.logaddexp, logarithmic.power),
+    *(logarithmic.logaddexp, logarithmic.power, logarithmic.whole_power),
     *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
     *(trigonometric.arcsin, trigonometric.arccos, trigonometric.arctan, trigonometric.arctan2),
 ]

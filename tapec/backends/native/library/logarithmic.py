@@ -11,6 +11,7 @@ from fractions import Fraction
 
 from tapec.backends.native.library import coefficients
 from tapec.backends.native.library.builder import (
+    BOOL,
     Value,
     Variable,
     at_least,
@@ -89,6 +90,10 @@ def arccosh(x: Value) -> Value:
     return select(x < 1, math.nan, _area(x, t + intrinsic("sqrt", muladd(t, t, t + t))))
 
 
+# Beyond this exponent the squares of the rounding errors would show.
+_LARGEST_SQUARED = 2**16
+
+
 def power(x: Value, y: Value) -> Value:
     if not x.type.lanes:
         return intrinsic("pow", x, y)
@@ -101,6 +106,44 @@ def power(x: Value, y: Value) -> Value:
     is_odd = _is_integer(y) & ~_is_integer(0.5 * y)
     is_complex = (x < 0) & (x > -math.inf) & ~_is_integer(y)
     return select(is_complex, math.nan, select(is_odd, copysign(magnitude, x), magnitude))
+
+
+def whole_power(x: Value, y: Value) -> Value:
+    """Raise to a whole number, which is the same in every lane, by squaring."""
+    b, result = x.builder, Variable(x)
+    exponent = y.lane(0) if y.type.lanes else y
+    is_small = (abs(exponent) <= _LARGEST_SQUARED) & b.target.has_fma
+    with b.when(~is_small, rare=True):
+        result.set(b.call(x.type, f"tapec.power.{x.type.suffix}", x, y))
+    with b.when(is_small):
+        base, slip = Variable(x), Variable(x.like(0))
+        with b.when(exponent < 0):
+            base.set(1 / x)
+            slip.set(-y * muladd(-x, base.get(), 1))
+        with b.when(exponent.equals(0)):
+            base.set(1)
+        rough, error = _by_squaring(base.get(), abs(exponent).cast("fptosi", "i64"))
+        refined = rough + muladd(rough, slip.get(), error)
+        result.set(select((abs(refined) < math.inf) & (abs(refined) > 0), refined, rough))
+    return result.get()
+
+
+def _by_squaring(x: Value, n: Value) -> tuple[Value, Value]:
+    """Return `x**max(n, 1)` as products give it, and the sum of what their rounding has lost."""
+    b, high, low = x.builder, Variable(x), Variable(x.like(0))
+    zeros = b.call(n.type, "llvm.ctlz.i64", n | 1, b.value(BOOL, 1))
+    bit = Variable(n.like(1) << (63 - zeros))
+    with b.forever() as done:
+        bit.set(bit.get() >> 1)
+        b.leave(done, bit.get().equals(0))
+        square, error = exact_product(high.get(), high.get())
+        low.set(muladd(high.get() + high.get(), low.get(), error))
+        high.set(square)
+        with b.when(~(n & bit.get()).equals(0)):
+            product, error = exact_product(square, x)
+            low.set(muladd(low.get(), x, error))
+            high.set(product)
+    return high.get(), low.get()
 
 
 def log_table() -> list[float]:

@@ -60,6 +60,23 @@ def loads_of(kernel: nodes.Kernel) -> list[Expr]:
     )
 
 
+def ways_of_use(block: nodes.Block) -> dict[Buffer, set[str | None]]:
+    """Return how a block combines into each buffer that it touches. None is any other use."""
+    ways: dict[Buffer, set[str | None]] = {}
+    for statement in nodes.walk(block):
+        others = [*nodes.operands_of(statement), *nodes.exits_of(statement)]
+        uses: list[tuple[Buffer, str | None]] = []
+        if isinstance(statement, nodes.Kernel):
+            uses, others = [(x.buffer, x.combine) for x in statement.writes], [*loads_of(statement)]
+        elif isinstance(statement, nodes.Routine) and statement.options.get("accumulate"):
+            uses, others = [(statement.outputs[0].buffer, "add")], [*statement.inputs]
+        for buffer, way in (*uses, *((buffer, None) for buffer in buffers_of(others))):
+            ways.setdefault(buffer, set()).add(way)
+    for buffer in buffers_of(block.yields):
+        ways.setdefault(buffer, set()).add(None)
+    return ways
+
+
 def distinct_axes(target: Expr, shape: Sequence[Expr]) -> int:
     """Return a bit for each axis of a kernel along which no two positions share an element.
 

@@ -208,7 +208,7 @@ class Loop:
     derived_totals: frozenset[Target] = frozenset()
     #: Memory is in no state that the program could have left it in, until the loop is over.
     atomic: bool = False
-    #: Its passes can run in any order, and only add to what it carries.
+    #: Its passes can run in any order, only add to what it carries, and are worth sharing out.
     independent: bool = False
     #: The arrays from outside that such passes only combine into, but not each in its own part.
     accumulators: dict[Buffer, str] = field(default_factory=dict)

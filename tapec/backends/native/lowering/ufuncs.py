@@ -95,6 +95,8 @@ def power(x: Expr, y: Expr) -> Expr:
         is_single = not (x.axes or x.loads or x.depth)
         if is_single and exponent not in (-1, 0, 1, 2):  # It is rounded once, as Python's is.
             return apply("power", x, y)
+        if y.op == "cast" and y.args[0].dtype.kind != "f" and x.dtype == FLOAT:
+            return apply("whole_power", x, y)
         if exponent == 0.5:
             return apply("sqrt", x)
         if exponent in (-1, -2):

@@ -10,9 +10,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 
+from tapec.backends.native.codegen.frame import FUEL
+from tapec.backends.native.codegen.parallel import CHUNK_COST
+from tapec.backends.native.codegen.work import brief_work
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
-from tapec.backends.native.loops.aliasing import Aliasing, buffers_of, loads_of
+from tapec.backends.native.loops.aliasing import Aliasing, ways_of_use
 from tapec.backends.native.loops.buffers import Buffer, Shape, View, is_dense
 from tapec.backends.native.loops.expressions import INT, TRUE, ZERO, Expr
 from tapec.backends.native.loops.nodes import Block, Loop, Program, Source, Target
@@ -31,9 +34,11 @@ def mark_independent_loops(program: Program) -> None:
 def _mark(block: Block, aliasing: Aliasing) -> bool:
     """Mark the outermost such loops of a block, and tell whether there are any."""
     found = False
-    for statement in block.statements:
+    for statement in filter(nodes.blocks_of, block.statements):
         count = statement.count if isinstance(statement, Loop) else None
         most = 0 if count is None else count.interval[1]
+        if (brief_work(statement) or FUEL) < 2 * CHUNK_COST:
+            continue
         found |= (
             (most >= MANY_PASSES and _try(statement, aliasing))
             or sum(_mark(inner, aliasing) for inner in nodes.blocks_of(statement)) > 0
@@ -65,26 +70,10 @@ def accumulators_of(loop: Loop, aliasing: Aliasing) -> dict[Buffer, str] | None:
     shared = _written_together(loop, aliasing)
     if shared is None:
         return None
-    ways: dict[Buffer, set[str | None]] = {buffer: set() for buffer in shared}
-    for statement in nodes.walk(loop.body) if shared else ():
-        for buffer, way in _uses(statement):
-            ways.get(buffer, set()).add(way)
-    for buffer, found in ways.items():
-        if len(found) > 1 or None in found or not is_dense(buffer):
-            return None
-    return {buffer: str(*found) for buffer, found in ways.items()}
-
-
-def _uses(statement: nodes.Statement) -> Iterator[tuple[Buffer, str | None]]:
-    """Yield each buffer that a statement touches, and how it combines into it, if that is all."""
-    others = [*nodes.operands_of(statement), *nodes.exits_of(statement)]
-    if isinstance(statement, nodes.Kernel):
-        yield from ((write.buffer, write.combine) for write in statement.writes)
-        others = [*loads_of(statement)]
-    elif isinstance(statement, nodes.Routine) and statement.options.get("accumulate"):
-        yield statement.outputs[0].buffer, "add"
-        others = [*statement.inputs]
-    yield from ((buffer, None) for buffer in buffers_of(others))
+    ways = ways_of_use(loop.body) if shared else {}
+    if any(len(ways[x]) > 1 or None in ways[x] or not is_dense(x) for x in shared):
+        return None
+    return {buffer: str(*ways[buffer]) for buffer in shared}
 
 
 def ordered_slots(loop: Loop) -> list[int]:

@@ -5,9 +5,11 @@ A tiny array that is then never loaded from is dead, and its elements are left i
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.aliasing import Aliasing
+from tapec.backends.native.loops.aliasing import Aliasing, ways_of_use
 from tapec.backends.native.loops.buffers import Buffer, is_tiny, points, static_size
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.nodes import Block, Kernel, Program, Statement, Write
@@ -39,8 +41,13 @@ def _is_tracked(element: Expr) -> bool:
 
 
 class _Unroller:
-    def __init__(self, aliasing: Aliasing, contents: Contents, depth: int) -> None:
+    def __init__(
+        self, aliasing: Aliasing, contents: Contents, depth: int, totals: Container[Buffer] = ()
+    ) -> None:
+        """The loop around only combines into the `totals`, so their elements need not be known."""
         self._aliasing, self._contents, self._depth = aliasing, contents, depth
+        self._totals = totals
+        self._added: dict[Expr, Write] = {}
         self._statements: list[Statement] = []
 
     def rewrite(self, block: Block) -> None:
@@ -55,9 +62,20 @@ class _Unroller:
             self._forget(self._aliasing.clobbered_by(statement))
             for inner in nodes.blocks_of(statement):
                 own = {buffer: dict(values) for buffer, values in known.items()}
-                _Unroller(self._aliasing, own, self._depth + 1).rewrite(inner)
+                totals = self._totals if isinstance(statement, nodes.If) else self._totals_of(inner)
+                _Unroller(self._aliasing, own, self._depth + 1, totals).rewrite(inner)
             self._statements.append(statement)
-        block.statements = self._statements
+        block.statements = [*self._statements, *(Kernel((), [x]) for x in self._added.values())]
+
+    def _totals_of(self, body: Block) -> set[Buffer]:
+        ways, aliasing = ways_of_use(body), self._aliasing
+        return {
+            buffer
+            for buffer, found in ways.items()
+            if found == {"add"} and buffer.depth <= self._depth and is_tiny(buffer.shape)
+            if aliasing.visible.isdisjoint(aliasing.origins(buffer))
+            if aliasing.aliases([buffer]) & ways.keys() == {buffer}
+        }
 
     def _forget(self, buffers: set[Buffer]) -> None:
         for buffer in buffers:
@@ -92,6 +110,11 @@ class _Unroller:
                 self._flush(pending)
                 self._statements.append(Kernel((), [Write(target, value, write.combine)]))
                 self._forget(self._aliasing.aliases([write.buffer]))
+                continue
+            if write.buffer in self._totals:
+                so_far = self._added.get(target)
+                value = self._let(so_far.value + value if so_far else value)
+                self._added[target] = Write(target, value, write.combine)
                 continue
             if write.combine:
                 value = write._replace(value=value).onto(self._load(target))
