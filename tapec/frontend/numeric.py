@@ -71,6 +71,12 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
         return opaque.call(t, Const(function), args, kwargs, may_write=True)
     if rule.function == np.add.at and len(args) == 3 and subscripts.add_at(t, *args):
         return constant(None)
+    subtracts = rule.function == np.subtract.at and len(args) == 3
+    is_exact = (
+        subtracts and types.has_dtype(type_of(args[2]), "f") and isinstance(args[2], Var | Const)
+    )
+    if is_exact and subscripts.add_at(t, *args[:2], apply(t, np.negative, args[2:], {})):
+        return constant(None)
     if isinstance(rule, Composite):
         takes_code = any(map(_is_code, (*args, *kwargs.values())))
         if is_method or rule.writes or rule.solves or takes_code or t.reached_by_active:
@@ -100,9 +106,9 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
 
 
 def _is_hot(t: Tracer, args: Sequence[Value]) -> bool:
-    """Tell a call on floats in a loop under `jit`, which machine code would leave to Python."""
+    """Tell a call on floats in a loop, which machine code would leave to Python."""
     kinds = (type_of(arg) for arg in args)
-    return bool(t.loops) and not t.order and any(types.has_dtype(kind, "fc") for kind in kinds)
+    return bool(t.loops) and any(types.has_dtype(kind, "fc") for kind in kinds)
 
 
 def _as_math_reads(t: Tracer, value: Value) -> Value:

@@ -10,7 +10,9 @@ import numpy as np
 
 from tapec_runtime.dispatch import primitive
 
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+#: The asymptotic series of the gamma function's logarithm has all its digits from here on.
+SERIES_FROM = 15
 
 
 def _polygamma(n: int, x: float) -> float:
@@ -19,12 +21,12 @@ def _polygamma(n: int, x: float) -> float:
         part = x % 1
         return _polygamma(n, part) + (-1) ** n * (_polygamma(n, 1 - x) - _polygamma(n, 1 - part))
     total = 0.0
-    while x < 15 + n:
+    while x < SERIES_FROM + n:
         total += math.factorial(n) * x ** -(n + 1)
         x += 1
     total += math.factorial(n - 1) * x**-n if n else -math.log(x)
     total += math.factorial(n) / 2 * x ** -(n + 1)
-    for k, number in _BERNOULLI.items():
+    for k, number in BERNOULLI.items():
         total += number * math.factorial(k + n - 1) / math.factorial(k) * x ** -(k + n)
     return total if n % 2 else -total
 

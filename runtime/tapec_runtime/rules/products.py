@@ -240,7 +240,7 @@ def kron(a: Any, b: Any) -> Any:
     b = np.expand_dims(b, interleaved(np.ndim(b), ndim, 1))
     blocks = a * b
     sizes = np.shape(blocks)
-    return np.reshape(blocks, tuple(sizes[2 * i] * sizes[2 * i + 1] for i in range(ndim)))
+    return np.reshape(blocks, tuple([m * n for m, n in zip(sizes[::2], sizes[1::2], strict=True)]))
 
 
 @nondifferentiable

@@ -29,6 +29,7 @@ from tapec.backends.native.lowering.builder import complex_lowering_of
 from tapec.backends.native.reasons import in_users_words
 from tapec.ir import nodes as ir
 from tapec.ir import types, verifier
+from tapec_runtime import kernels
 
 # A region may be split, and its parts again, this many times over.
 _MOST_SPLITS = 24
@@ -249,7 +250,10 @@ def _odd_dtype(statement: ir.Statement) -> str | None:
     for value in (*ir.operands_of(statement), *ir.results_of(statement)):
         match value.type:
             case types.Num(dtype) if dtype is not None and dtype == np.complex128:
-                if isinstance(statement, ir.Call) and not complex_lowering_of(statement.function):
+                is_call = (
+                    isinstance(statement, ir.Call) and statement.function is not kernels.absorbing
+                )
+                if is_call and not complex_lowering_of(statement.function):  # type: ignore[union-attr]
                     return "it has no machine code for complex numbers"
             case types.Num(dtype) if dtype is not None and not is_supported(dtype):
                 return f"there is no machine code for {dtype}"

@@ -21,7 +21,8 @@ _INTEGER_OPCODES = {
     **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
 }
 _C_NAMES = {
-    **{name: name for name in ("erf", "erfc", "cbrt", "hypot", "exp", "exp2", "expm1")},
+    **{name: name for name in ("erf", "erfc", "lgamma", "tgamma", "cbrt", "hypot")},
+    **{name: name for name in ("exp", "exp2", "expm1")},
     **{name: name for name in ("log", "log2", "log10", "log1p")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},

@@ -1,41 +1,88 @@
-"""Calls of the library, which takes each matrix as an address and two strides."""
+"""Calls of the library, which takes each matrix as an address and two strides, and of NumPy's."""
 
 from __future__ import annotations
 
-from tapec.backends.native.codegen.text import Code, i32, suffix_of, type_of
+from tapec.backends.native.codegen.text import NULL, Code, i32, i64, suffix_of, type_of
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.library import linalg
 from tapec.backends.native.loops.buffers import View
-from tapec.backends.native.loops.nodes import DRAW, NONZERO, Routine
+from tapec.backends.native.loops.nodes import ARGSORT, DRAW, FOURIER, NONZERO, Routine
 
 
 def write_routine(values: Values, routine: Routine) -> None:
-    def matrix(view: View) -> list[Code]:
-        return [values.address(view), *map(values, view.strides)]
+    status = _WRITERS.get(routine.name, _factorise)(values, routine)
+    if routine.status is not None and status:
+        values.bind(routine.status, values.w.convert("zext", status, "i64"))
 
-    w, (out, *_) = values.w, routine.outputs
-    if routine.name == DRAW:
-        addresses, *inputs = routine.inputs
-        state, function = (w.load("ptr", values.address(addresses), 8 * k) for k in (0, 1))
-        args = [state, *(w.load(type_of(each.dtype), values.address(each)) for each in inputs)]
-        call = f"call {type_of(out.dtype)} {function.name}({', '.join(map(str, args))})"
-        w.store(w.new(type_of(out.dtype), call), values.address(out))
-        return
-    if routine.name == NONZERO:
-        (mask,) = routine.inputs
-        args = [values.address(mask), values(mask.size), values.address(out)]
-        count = w.call("i64", "tapec.nonzero", *args)
-        if routine.status is not None:
-            values.bind(routine.status, count)
-        return
-    matrices = [part for view in (*routine.inputs, out) for part in matrix(view)]
-    if routine.name == "matmul":
-        sizes = map(values, (*out.shape, routine.inputs[0].shape[1]))
-        accumulates = i32(int(routine.options.get("accumulate", False)))
-        w.call("void", f"tapec.matmul.{suffix_of(out.dtype)}", *sizes, *matrices, accumulates)
-        return
+
+def _matrices(values: Values, views: list[View]) -> list[Code]:
+    return [part for view in views for part in (values.address(view), *map(values, view.strides))]
+
+
+def _multiply(values: Values, routine: Routine) -> None:
+    (left, right), (out,) = routine.inputs, routine.outputs
+    sizes, matrices = (
+        map(values, (*out.shape, left.shape[1])),
+        _matrices(values, [left, right, out]),
+    )
+    accumulates = i32(int(routine.options.get("accumulate", False)))
+    values.w.call("void", f"tapec.matmul.{suffix_of(out.dtype)}", *sizes, *matrices, accumulates)
+
+
+def _factorise(values: Values, routine: Routine) -> Code:
+    matrices = _matrices(values, [*routine.inputs, routine.outputs[0]])
     rows, columns = routine.inputs[-1].shape
     symbol = linalg.symbol_for(routine.name, rows.known, columns.known)
-    status = w.call("i32", symbol, values(rows), values(columns), *matrices)
-    if routine.status is not None:
-        values.bind(routine.status, w.convert("zext", status, "i64"))
+    return values.w.call("i32", symbol, values(rows), values(columns), *matrices)
+
+
+def _draw(values: Values, routine: Routine) -> None:
+    w, (addresses, *inputs), out = values.w, routine.inputs, routine.outputs[0]
+    state, function = (w.load("ptr", values.address(addresses), 8 * k) for k in (0, 1))
+    args = [state, *(w.load(type_of(each.dtype), values.address(each)) for each in inputs)]
+    w.store(_call_at(values, function, type_of(out.dtype), *args), values.address(out))
+
+
+def _nonzero(values: Values, routine: Routine) -> Code:
+    (mask,), (out,) = routine.inputs, routine.outputs
+    args = values.address(mask), values(mask.size), values.address(out)
+    return values.w.call("i64", "tapec.nonzero", *args)
+
+
+def _argsort(values: Values, routine: Routine) -> Code:
+    (keys,), (order,) = routine.inputs, routine.outputs
+    function = values.w.load(
+        "ptr", Code("ptr", f"@tapec.data.argsort.{routine.options['routine']}")
+    )
+    args = values.address(keys), values.address(order), values(keys.size), NULL
+    return _call_at(values, function, "i32", *args)
+
+
+def _fourier(values: Values, routine: Routine) -> None:
+    w, (source, scale), (out,) = values.w, routine.inputs, routine.outputs
+    loop = Code("ptr", f"@tapec.data.fourier.{routine.options['loop']}")
+    addresses = w.words([values.address(each) for each in (source, scale, out)])
+    sizes = w.words([*map(values, (*source.shape[:2], out.shape[1]))])
+    rows, numbers = (
+        [values(8 * each.shape[2] * (each.shape[1] if is_row else 1)) for each in (source, out)]
+        for is_row in (True, False)
+    )
+    steps = w.words([rows[0], i64(0), rows[1], *numbers])
+    _call_at(values, w.load("ptr", loop), "void", addresses, sizes, steps, w.load("ptr", loop, 8))
+
+
+def _call_at(values: Values, function: Code, result: str, *args: Code) -> Code:
+    instruction = f"call {result} {function.name}({', '.join(map(str, args))})"
+    if result != "void":
+        return values.w.new(result, instruction)
+    values.w.line(f"  {instruction}")
+    return NULL
+
+
+_WRITERS = {
+    "matmul": _multiply,
+    DRAW: _draw,
+    NONZERO: _nonzero,
+    ARGSORT: _argsort,
+    FOURIER: _fourier,
+}

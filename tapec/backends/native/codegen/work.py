@@ -8,7 +8,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.expressions import Expr
 from tapec.backends.native.loops.nodes import Statement
 
-_STATEMENT, _CALLBACK = 4, 4000
+_STATEMENT, _SORTING, _CALLBACK = 4, 40, 4000
 
 
 def work_of(statement: Statement) -> Expr:
@@ -20,6 +20,8 @@ def work_of(statement: Statement) -> Expr:
             return ex.product(statement.shape) * costs.per_position(statement)
         case nodes.Routine(nodes.NONZERO):
             return statement.inputs[0].size
+        case nodes.Routine(nodes.ARGSORT | nodes.FOURIER):
+            return statement.inputs[0].size * _SORTING + _CALLBACK
         case nodes.Routine():
             return statement.inputs[0].size * statement.outputs[0].shape[-1]
     return ex.constant(_CALLBACK if isinstance(statement, nodes.Callback) else _STATEMENT)

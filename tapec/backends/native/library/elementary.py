@@ -29,6 +29,7 @@ _FUNCTIONS: list[Callable[..., Value]] = [
     *(logarithmic.logaddexp, logarithmic.power, logarithmic.whole_power),
     *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
     *(trigonometric.arcsin, trigonometric.arccos, trigonometric.arctan, trigonometric.arctan2),
+    trigonometric.hypot,
 ]
 ELEMENTARY = {function.__name__: function for function in _FUNCTIONS}
 _TABLES = {

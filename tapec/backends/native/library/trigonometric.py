@@ -1,4 +1,4 @@
-"""sin, cos and tan, and their inverses.
+"""sin, cos and tan, their inverses, and hypot.
 
 The first three write `x = k * pi / 2 + r` and choose between two polynomials in `r`. An argument
 too large to reduce that way goes to the C library, behind a branch, without affecting other lanes.
@@ -15,6 +15,7 @@ from tapec.backends.native.library.builder import (
     Value,
     Variable,
     any_lane,
+    at_least,
     intrinsic,
     muladd,
     select,
@@ -149,3 +150,15 @@ def _small_arctan(t: Value) -> Value:
 def _other_side(x: Value) -> Value:
     fused = x.builder.target.has_fma
     return intrinsic("sqrt", muladd(-x, x, 1) if fused else (1 - x) * (1 + x))
+
+
+def hypot(x: Value, y: Value) -> Value:
+    """Scale by a power of two where a square would overflow or underflow."""
+    bias, (a, b) = format_of(x).bias, (abs(x), abs(y))
+    limit, factor, larger = 2.0 ** (bias // 2 - 12), 2.0 ** (3 * bias // 4), at_least(a, b)
+    is_huge, is_tiny = larger > limit, larger < 1 / limit
+    scale = select(is_huge, 1 / factor, select(is_tiny, factor, x.like(1)))
+    back = select(is_huge, factor, select(is_tiny, 1 / factor, x.like(1)))
+    c, d = a * scale, b * scale
+    length = intrinsic("sqrt", muladd(c, c, d * d)) * back
+    return select(a.equals(math.inf) | b.equals(math.inf), math.inf, length)

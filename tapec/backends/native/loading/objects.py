@@ -75,10 +75,15 @@ def builtin(name: str, address: int, table: list[Any]) -> Any:
 
 @functools.cache
 def numpy_symbols() -> dict[str, int]:
+    return {name: numpy_function(position) for name, position in _NUMPY_API.items()}
+
+
+def numpy_function(position: int) -> int:
+    """Return an entry of the table of NumPy's C API."""
     pointer = ctypes.c_void_p
     open_capsule = _c_function("PyCapsule_GetPointer", pointer, ctypes.py_object, pointer)
     table = ctypes.cast(open_capsule(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(pointer))
-    return {name: table[position] for name, position in _NUMPY_API.items()}
+    return int(table[position])
 
 
 def error_settings() -> tuple[contextvars.ContextVar[Any], Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from tapec.backends.native.loading import objects
+
 # NumPy's wheels, 64-bit and 32-bit; Apple's Accelerate; other builds for 64 bits; the rest.
 _SPELLINGS = ("scipy_{}_64_", "scipy_{}_", "{}$NEWLAPACK$ILP64", "{}$NEWLAPACK", "{}_64_", "{}_")
+_FOURIER = ("(n),()->(m)", "(m),()->(n)")
+# Places in NumPy's C API, and in its `PyArray_ArrFuncs`.
+_GET_ARRAY_FUNCTIONS, _ARGSORTS = 365, {"quicksort": 36, "stable": 38}
 _IGNORED = frozenset({"ignore"})
 
 
@@ -40,9 +46,12 @@ def is_special_quiet() -> bool:
     return _IGNORED.issuperset(settings.values())
 
 
-def loop_of(ufunc: Any) -> ctypes.Array[ctypes.c_void_p] | None:
-    """Return the addresses of a ufunc's loop over doubles and of its data, if there is one."""
-    if type(ufunc) is not np.ufunc or (types := "d" * ufunc.nin + "->d") not in ufunc.types:
+def loop_of(ufunc: Any, types: str = "") -> ctypes.Array[ctypes.c_void_p] | None:
+    """Return the addresses of a ufunc's loop, by default over doubles, and of its data."""
+    if (
+        type(ufunc) is not np.ufunc
+        or (types := types or "d" * ufunc.nin + "->d") not in ufunc.types
+    ):
         return None
     fields, index = _Fields.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(types)
     if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes):
@@ -52,6 +61,29 @@ def loop_of(ufunc: Any) -> ctypes.Array[ctypes.c_void_p] | None:
     return (ctypes.c_void_p * 2)(
         fields.functions[index], fields.data[index] if fields.data else None
     )
+
+
+def fourier_loop(name: str) -> ctypes.Array[ctypes.c_void_p] | None:
+    """Return the addresses for one of the generalised ufuncs behind `numpy.fft`."""
+    importlib.import_module("numpy.fft")
+    ufunc = getattr(sys.modules.get("numpy.fft._pocketfft_umath"), name, None)
+    types = "dd->D" if name.startswith("rfft") else "Dd->d" if name == "irfft" else "Dd->D"
+    return loop_of(ufunc, types) if getattr(ufunc, "signature", "") in _FOURIER else None
+
+
+@functools.cache
+def argsort_routine(name: str) -> int | None:
+    """Return the address of a routine such as "float64_stable", if `np.argsort` agrees with it."""
+    dtype, kind = name.split("_")
+    functions_of = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object)(
+        objects.numpy_function(_GET_ARRAY_FUNCTIONS)
+    )
+    if not (address := functions_of(np.dtype(dtype))[_ARGSORTS[kind]]):
+        return None
+    keys, order = (np.arange(500) ** 2 % 7).astype(dtype), np.arange(500)
+    routine = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)
+    routine(keys.ctypes.data, order.ctypes.data, len(keys), None)
+    return address if np.array_equal(order, np.argsort(keys, kind=kind)) else None  # type: ignore[call-overload]
 
 
 def blas_routine(name: str) -> int | None:

@@ -68,6 +68,11 @@ def _resolve(symbol: str) -> tuple[int, object]:
             return ctypes.addressof(cell), cell
         case ["data", "special", name] if loop := routines.loop_of(routines.ufunc_named(name)):
             return ctypes.addressof(loop), loop
+        case ["data", "fourier", name] if loop := routines.fourier_loop(name):
+            return ctypes.addressof(loop), loop
+        case ["data", "argsort", name]:
+            cell = ctypes.c_void_p(routines.argsort_routine(name))
+            return ctypes.addressof(cell), cell
     code, _ = cache.cached_code(
         symbol,
         lambda: _routine_text(symbol),

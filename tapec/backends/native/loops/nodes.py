@@ -246,6 +246,10 @@ class Measure:
 DRAW = "draw"
 #: The routine that lists where a dense vector of bools is true. Its status is how many places.
 NONZERO = "nonzero"
+#: NumPy's routine that reorders the positions in its output by the dense vector that it is given.
+ARGSORT = "argsort"
+#: NumPy's loop that transforms and scales rows. A last axis has the one or two parts of a number.
+FOURIER = "fourier"
 
 
 @dataclass(eq=False)

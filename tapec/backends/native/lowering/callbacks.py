@@ -74,7 +74,10 @@ def repaired_by(branch: ir.If) -> ir.Operand | None:
 
 
 def repair(
-    b: Builder, statement: ir.Statement, values: Mapping[ir.Var, Value], product: Scalar | View
+    b: Builder,
+    statement: ir.Statement,
+    values: Mapping[ir.Var, Value],
+    product: Scalar | View | Complex,
 ) -> Value:
     """Emit a callback whose result is like `product`, at no cost to the path that skips it.
 
@@ -82,14 +85,19 @@ def repair(
     """
 
     def copied(value: Value) -> Value:
+        if isinstance(value, Complex):
+            return for_python(b, Complex(snapshot(b, value.real), snapshot(b, value.imag)))
         return snapshot(b, value) if isinstance(value, View) else value
 
     arguments = [copied(values[variable]) for variable in inputs_of(statement)]
-    form = types.Form.ARRAY if isinstance(product, View) else types.Form.NUMPY
-    shape, defines = shape_of(product), list[Target]()
+    model = product.real if isinstance(product, Complex) else product
+    form = types.Form.ARRAY if isinstance(model, View) else types.Form.NUMPY
+    shape, defines = shape_of(model), list[Target]()
     found: Any = _result(types.Num(product.dtype, len(shape), form), b.depth, defines, True, shape)
     b.emit(Callback(statement, arguments, [found], defines, writes=False, fresh=True))
-    return b.result(shape, element_of(found), memory_order([product], shape))
+    parts = [found.real, found.imag] if isinstance(found, Complex) else [found]
+    own = [b.result(shape, element_of(part), memory_order([model], shape)) for part in parts]
+    return Complex(*own) if isinstance(found, Complex) else own[0]
 
 
 def _is_fresh(call: ir.Call) -> bool:

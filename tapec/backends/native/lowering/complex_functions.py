@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tapec.backends.native.loops import expressions as ex
-from tapec.backends.native.loops.buffers import View
+from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import COMPLEX, FALSE, FLOAT, Expr, apply
 from tapec.backends.native.loops.nodes import (
     Complex,
@@ -21,14 +22,16 @@ from tapec.backends.native.loops.nodes import (
     is_complex_dtype,
 )
 from tapec.backends.native.lowering import indexing
-from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_complex
+from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers, lowers_complex
 from tapec.backends.native.lowering.complex_values import part_of, planar_views
 from tapec.backends.native.lowering.operands import number, static, value_of
-from tapec.backends.native.lowering.ufuncs import elementwise, is_nan
+from tapec.backends.native.lowering.ufuncs import elementwise, is_finite, is_inf, is_nan
 from tapec_runtime import kernels
 
 _PARTS = ("real", "imag")
 _LARGEST_POWER = 8
+# What a root's operand is scaled by, and then the root: if it is tiny, and otherwise.
+_ROOT_SCALES = (2.0**200, 0.25), (2.0**-100, 2.0)
 
 
 def _linear(function: Any, b: Builder, operand: Value, *args: Value, **kwargs: Value) -> Complex:
@@ -69,9 +72,19 @@ def _of_real_part(function: Any, b: Builder, z: Value, *args: Value) -> Value:
     return b.call(function, part_of(b, z, "real"), *args)
 
 
-def _bilinear(function: Any, b: Builder, x: Value, y: Value, /) -> Complex:
+def _bilinear(
+    function: Any,
+    b: Builder,
+    x: Value,
+    y: Value,
+    /,
+    *args: Value,
+    before: Any = (),
+    **kwargs: Value,
+) -> Complex:
     def product(first: str, second: str) -> Any:
-        return b.call(function, part_of(b, x, first), part_of(b, y, second))
+        factors = part_of(b, x, first), part_of(b, y, second)
+        return b.call(function, *before, *factors, *args, **kwargs)
 
     if not involves_complex(x):
         return Complex(*(product("real", name) for name in _PARTS))
@@ -95,15 +108,25 @@ for _function in (np.zeros, np.ones, np.empty, np.eye, np.zeros_like, np.ones_li
     lowers_complex(_function)(functools.partial(_created, _function))
 for _function in (len, np.shape, np.ndim, np.size):
     lowers_complex(_function)(functools.partial(_of_real_part, _function))
-for _function in (np.matmul, operator.matmul, np.dot, np.outer):
+for _function in (np.matmul, operator.matmul, np.dot, np.outer, np.tensordot, np.convolve):
     lowers_complex(_function)(functools.partial(_bilinear, _function))
+
+
+@lowers_complex(kernels.contract)
+def _contract(b: Builder, subscripts: Value, x: Value, y: Value, /, shape: Value = None) -> Value:
+    return _bilinear(kernels.contract, b, x, y, shape, before=[subscripts])
 
 
 @lowers_complex(np.ravel)
 def _ravel(b: Builder, z: Value, /) -> Complex:
-    if not planar_views(z):
+    if planar_views(z):
+        return _linear(np.ravel, b, z)
+    real = z.real if isinstance(z, Complex) else None
+    if not isinstance(real, View) or real.strides != tuple(
+        2 * x for x in dense_strides(real.shape)
+    ):
         raise Unsupported("whether it gives a view depends on the array's layout")
-    return _linear(np.ravel, b, z)
+    return _linear(np.reshape, b, z, value_of(-1))
 
 
 def _pair(b: Builder, z: Value) -> Complex:
@@ -128,7 +151,9 @@ def _result_type(b: Builder, *operands: Value) -> Value:
 
 @lowers_complex(isinstance)
 def _isinstance(b: Builder, z: Value, kind: Value, /) -> Value:
-    if not isinstance(z, Complex):
+    if not isinstance(z, Complex) or (
+        isinstance(z.real, Scalar) and static(kind) is not np.ndarray
+    ):
         raise Unsupported("only Python can tell an object's class")
     return b.call(isinstance, z.real, kind)
 
@@ -188,6 +213,24 @@ def _exp(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     return size * apply("cos", b), ex.select(b.equals(0), b, size * apply("sin", b))
 
 
+def _log(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """Near the unit circle, the modulus itself has lost the digits that its logarithm needs."""
+    large, small = ex.maximum(abs(a), abs(b)), ex.minimum(abs(a), abs(b))
+    near = 0.5 * apply("log1p", (large - 1) * (large + 1) + small * small)
+    is_near = (large > 0.5) & (large < 1.5)
+    return ex.select(is_near, near, apply("log", apply("hypot", a, b))), apply("arctan2", b, a)
+
+
+def _sqrt(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+    """The larger part comes from a sum of moduli, and the other from that, without cancellation."""
+    is_tiny = (abs(a) < 2.0**-900) & (abs(b) < 2.0**-900)
+    scale, back = (ex.select(is_tiny, ex.constant(x, FLOAT), y) for x, y in _ROOT_SCALES)
+    large = back * apply("sqrt", (abs(a * scale) + apply("hypot", a * scale, b * scale)) / 2)
+    small = ex.select(large.equals(0), 0, abs(b) / (2 * large))
+    large, small = (ex.select(is_inf(b), math.inf, part) for part in (large, small))
+    return ex.select(a < 0, small, large), apply("copysign", ex.select(a < 0, large, small), b)
+
+
 def _absorb(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
     is_lost = (is_nan(a) | is_nan(b)) & c.equals(0) & d.equals(0)
     return ex.select(is_lost, 0, a), ex.select(is_lost, 0, b)
@@ -205,7 +248,20 @@ _OPERATORS: dict[tuple[Any, ...], Formula] = {
     (np.conjugate,): lambda a, b: (a, -b),
     (np.square,): lambda a, b: _multiply(a, b, a, b),
     (np.angle,): lambda a, b: (apply("arctan2", b, a),),
+    (np.isnan,): lambda a, b: (is_nan(a) | is_nan(b),),
+    (np.isinf,): lambda a, b: (is_inf(a) | is_inf(b),),
+    (np.isfinite,): lambda a, b: (is_finite(a) & is_finite(b),),
     (np.exp,): _exp,
+    (np.log,): _log,
+    (np.sqrt,): _sqrt,
+    (np.sinh,): lambda a, b: (
+        apply("sinh", a) * apply("cos", b),
+        apply("cosh", a) * apply("sin", b),
+    ),
+    (np.cosh,): lambda a, b: (
+        apply("cosh", a) * apply("cos", b),
+        apply("sinh", a) * apply("sin", b),
+    ),
     (np.sin,): lambda a, b: (
         apply("sin", a) * apply("cosh", b),
         apply("cos", a) * apply("sinh", b),
@@ -217,9 +273,22 @@ _OPERATORS: dict[tuple[Any, ...], Formula] = {
 }
 
 
+def _scaled(formula: Formula, b: Builder, *args: Value) -> Complex | None:
+    """A derivative's own product with a real number need not treat that as a complex one."""
+    if formula not in (_multiply, _divide):
+        return None
+    z, factor = args[::-1] if formula is _multiply and not isinstance(args[0], Complex) else args
+    if not (isinstance(z, Complex) and isinstance(factor, Scalar | View)):
+        return None
+    operation = np.multiply if formula is _multiply else np.divide
+    return Complex(*(b.call(operation, part, factor) for part in (z.real, z.imag)))
+
+
 def _elementwise(formula: Formula, is_operator: bool, b: Builder, *args: Value) -> Value:
     if 2 * len(args) != formula.__code__.co_argcount:
         raise Unsupported("it has no machine code for these arguments")
+    if b.is_derived and (scaled := _scaled(formula, b, *args)):
+        return scaled
     pairs = [_pair(b, arg) for arg in args]
     parts = [part for z in pairs for part in (z.real, z.imag)]
     scalars = [part for part in parts if isinstance(part, Scalar)]
@@ -240,6 +309,22 @@ def _elementwise(formula: Formula, is_operator: bool, b: Builder, *args: Value) 
 for _spellings, _formula in _OPERATORS.items():
     for _place, _function in enumerate(_spellings):
         lowers_complex(_function)(functools.partial(_elementwise, _formula, _place > 0))
+
+
+@lowers(complex)
+def _complex(b: Builder, real: Value, imag: Value, /) -> Complex:
+    if not (isinstance(real, Scalar) and isinstance(imag, Scalar)):
+        raise Unsupported("it has machine code only for real scalars")
+    return Complex(b.call(float, real), b.call(float, imag))
+
+
+@lowers(np.complex128)
+@lowers_complex(np.complex128)
+def _complex128(b: Builder, z: Value, /) -> Complex:
+    pair = _pair(b, z)
+    if not (isinstance(pair.real, Scalar) and isinstance(pair.imag, Scalar)):
+        raise Unsupported("it has machine code only for scalars")
+    return Complex(Scalar(pair.real.expr, FALSE), Scalar(pair.imag.expr, FALSE))
 
 
 @lowers_complex(kernels.item)

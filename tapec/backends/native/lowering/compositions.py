@@ -11,10 +11,18 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import BOOL, INT, TRUE, Expr, apply
 from tapec.backends.native.loops.nodes import Value
+from tapec.backends.native.lowering.broadcasting import element_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
-from tapec.backends.native.lowering.operands import Number, array, element_of, number, static
+from tapec.backends.native.lowering.operands import (
+    Number,
+    array,
+    element_of,
+    number,
+    static,
+    value_of,
+)
 from tapec.backends.native.lowering.reductions import reduced
-from tapec.backends.native.lowering.ufuncs import elementwise, is_nan, loop_dtypes
+from tapec.backends.native.lowering.ufuncs import elementwise, is_finite, is_nan, loop_dtypes
 
 
 @lowers(np.round, np.around)
@@ -79,6 +87,28 @@ def _nanmean(b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False) -
     count = reduced(b, "add", view, ex.cast(~is_nan(element_of(view)), INT), axis, keepdims)
     total = _nansum(b, view, axis, keepdims=keepdims)
     return b.call(np.divide, total, b.call(np.astype, count, view.dtype.type))
+
+
+@lowers(np.flatnonzero)
+def _flatnonzero(b: Builder, a: Value) -> Value:
+    return b.call(np.nonzero, b.call(np.ravel, b.call(np.ndarray.copy, array(b, a))))[0]
+
+
+@lowers(np.angle)
+def _angle(b: Builder, z: Value) -> Value:
+    return b.call(np.arctan2, value_of(0), _floats(b, z))
+
+
+@lowers(np.logaddexp.reduce)
+def _logaddexp_of_all(b: Builder, a: Value, /, axis: Any = 0, *, keepdims: Any = False) -> Value:
+    view = array(b, _floats(b, a))
+    if not view.ndim:
+        raise Unsupported("the array has no axes")
+    top = array(b, reduced(b, "maximum", view, element_of(view), axis, True))
+    shift = b.compute(top.shape, ex.select(is_finite(element_of(top)), element_of(top), 0))
+    terms = apply("exp", element_of(view) - element_in(shift, view.shape))
+    total = b.call(np.add, b.call(np.log, reduced(b, "add", view, terms, axis, True)), shift)
+    return reduced(b, "maximum", array(b, total), element_of(total), axis, keepdims)
 
 
 @lowers(np.meshgrid)

@@ -119,15 +119,18 @@ def _arange(b: Builder, *bounds: Value, dtype: Any = None) -> View:
 
 
 @lowers(np.linspace)
-def _linspace(b: Builder, start: Value, stop: Value, num: Any = 50) -> View:
+def _linspace(
+    b: Builder, start: Value, stop: Value, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> View:
     if not isinstance(start, Scalar) or not isinstance(stop, Scalar):
         raise Unsupported("it has machine code only for scalars")
-    if np.dtype(np.float32) in (start.dtype, stop.dtype):
+    if np.dtype(np.float32) in (start.dtype, stop.dtype) or dtype_from(dtype, FLOAT) != FLOAT:
         raise Unsupported("it has machine code only for float64")
     (count,) = shape_from(b, Scalar(integer(b, num), FALSE))
     first, last = ex.cast(start.expr, FLOAT), ex.cast(stop.expr, FLOAT)
-    step = b.let((last - first) / ex.cast(ex.maximum(count - 1, 1), FLOAT))
-    is_last = ex.axis(0).equals(count - 1) & (count > 1)
+    ends = bool(static(endpoint))
+    step = b.let((last - first) / ex.cast(ex.maximum(count - ends, 1), FLOAT))
+    is_last = ex.axis(0).equals(count - 1) & (count > 1) if ends else FALSE
     return b.compute([count], ex.select(is_last, last, ex.cast(ex.axis(0), FLOAT) * step + first))
 
 

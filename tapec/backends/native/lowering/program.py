@@ -304,7 +304,7 @@ class _Lowerer:
                 culprit = self._producers.get(value, statement)
                 raise Refusal(culprit, self.reasons.get(culprit, reason))
         self.reasons[statement] = reason
-        if isinstance(product := self._repairs.get(statement), Scalar | View):
+        if isinstance(product := self._repairs.get(statement), Scalar | View | nodes.Complex):
             return [callbacks.repair(self.b, statement, self.values, product)]
         results = callbacks.call_back(self.b, statement, self.values)
         if isinstance(statement, ir.Raise):

@@ -289,9 +289,19 @@ def _index(b: Builder, x: Value, /) -> Scalar:
 
 @lowers(isinstance)
 def _isinstance(b: Builder, x: Value, kind: Value, /) -> Scalar:
-    if not isinstance(x, Scalar | View) or static(kind) is not np.ndarray:
+    classes = static(kind)
+    listed = classes if isinstance(classes, tuple) else (classes,)
+    if not isinstance(x, Scalar | View) or not all(type(each) is type for each in listed):
         raise Unsupported("only Python can tell an object's class")
-    return Scalar(ex.constant(isinstance(x, View), BOOL), TRUE)
+    if isinstance(x, View):
+        return Scalar(ex.constant(issubclass(np.ndarray, classes), BOOL), TRUE)
+    own = python_type(x) if x.dtype.kind in "bif" else int
+    # A variable that is an int on one path and a float on another is held as a float.
+    joins_int = getattr(ir.operands_of(b.statement)[0].type, "joins_int", True)
+    if joins_int and issubclass(int, classes) != issubclass(own, classes):
+        raise Unsupported("only Python can tell an int from a float")
+    as_python, as_numpy = (ex.constant(issubclass(k, classes), BOOL) for k in (own, x.dtype.type))
+    return Scalar(ex.select(x.python, as_python, as_numpy), TRUE)
 
 
 @lowers(operator.is_)

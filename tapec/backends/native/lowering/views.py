@@ -288,3 +288,20 @@ def _ravel(b: Builder, a: Value) -> View:
         raise Unsupported("whether it gives a view depends on the array's layout")
     source = view if is_dense is TRUE else b.compute(view.shape, element_of(view))
     return reshaped(b, source, (view.size,))
+
+
+@lowers(np.lib.stride_tricks.sliding_window_view)
+def _windows(b: Builder, x: Value, window_shape: Value, axis: Value = None) -> View:
+    view, widths = array(b, x), sizes_from(b, window_shape)
+    named = axes_from(axis, view.ndim)
+    if len(named) != len(widths):
+        raise Unsupported("the windows do not match the axes")
+    shape, position = list(view.shape), list(ex.axes(view.ndim))
+    for k, (along, width) in enumerate(zip(named, widths, strict=True), view.ndim):
+        b.check(width >= 0, ValueError, "`window_shape` cannot contain negative values")
+        message = "window shape cannot be larger than input array shape"
+        b.check(width <= shape[along], ValueError, message)
+        shape[along] = ex.maximum(shape[along] - width + 1, 1)
+        position[along] += ex.axis(k)
+    windows = view.seen_as([*shape, *(ex.maximum(width, 0) for width in widths)], position)
+    return replace(windows, writeable=False)
