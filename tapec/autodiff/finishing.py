@@ -119,6 +119,11 @@ def ignore_errors(statements: Iterable[Statement]) -> None:
             statement.span = dataclasses.replace(statement.span, errstate=(("all", "ignore"),))
 
 
+def mark_as_backward(block: Block) -> None:
+    for statement in walk(block):
+        statement.span = dataclasses.replace(statement.span, backward=True)
+
+
 def add_nan_flag(adjoint: Function, gradients: list[Operand]) -> None:
     """Have an adjoint also return whether any of its gradients holds a NaN."""
     flag = Var(types.BOOL, "has_nan")

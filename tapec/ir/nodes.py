@@ -29,6 +29,8 @@ class Span:
     errstate: tuple[tuple[str, str], ...] = ()
     #: Made by a transform. Such a statement never raises, and may be dropped if it is unused.
     derived: bool = False
+    #: Part of a backward sweep, though it is among the user's statements or repeats one of them.
+    backward: bool = False
 
 
 @dataclass(eq=False)

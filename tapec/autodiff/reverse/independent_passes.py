@@ -24,6 +24,7 @@ from tapec.analysis import operations
 from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.def_use import DefUse
 from tapec.analysis.totals import additions_to
+from tapec.autodiff.finishing import mark_as_backward
 from tapec.autodiff.reverse.sweep import Sweep
 from tapec.autodiff.writing import ZERO
 from tapec.ir import types
@@ -126,12 +127,14 @@ class _Pairing:
         if isinstance(forward, If) and isinstance(backward, If):
             if not all(isinstance(each, SweepBoundary) for each in rest):
                 return False
+            mark_as_backward(Block([backward]))
             _merge_branches(forward, backward)
             after: list[Statement] = []
         else:
             assert isinstance(forward, Loop) and isinstance(backward, Loop)
             if not self._commutes(forward, backward, rest):
                 return False
+            mark_as_backward(backward.body)
             after = _merge_loops(forward, backward)
         boundary = [each for each in rest if isinstance(each, SweepBoundary)]
         rest = [each for each in rest if each not in boundary]
@@ -170,7 +173,8 @@ class _Pairing:
         )
         if overwritten or not used.isdisjoint(added_to):
             return False
-        if any(group.writes for group in self._held & (used | added_to)):
+        # Shadows in a list, or in a pool, are changed by calls that do not name them.
+        if not self._held.isdisjoint(used | added_to) or any(x.foreign for x in added_to):
             return False
         return all(
             added_to.isdisjoint(other.used) and used.isdisjoint(other.overwritten | other.added_to)
@@ -221,6 +225,7 @@ class _Pairing:
             return False
         replace_in(backward.body, dict(renamed))
         self._adopt(backward, {original: copy for copy, original in originals.items()})
+        mark_as_backward(again)
         backward.body.statements[:0] = again.statements
         return True
 
@@ -265,6 +270,8 @@ class _Pairing:
                 continue
             is_read = _reads_elements(statement) and value not in results_of(statement)
             is_new = value in results_of(statement) and not _passes_memory_on(statement)
+            if is_new and statement.span.derived:  # A shadow, which other code adds to.
+                return False
             if (is_read or is_new) and self.aliases.is_overwritten(value, start):
                 return False
         return True

@@ -13,6 +13,7 @@ import numpy as np
 
 from tapec.analysis import effects, operations
 from tapec.autodiff.builder import derived
+from tapec.autodiff.finishing import mark_as_backward
 from tapec.autodiff.reverse.sweep import ZERO, Sweep
 from tapec.ir import types
 from tapec.ir.copying import copy_block
@@ -78,6 +79,7 @@ def recompute(sweep: Sweep, forward: Loop, backward: Loop, stacks: list[Statemen
                 putting_back.statements.append(Store(value, _ALL, sweep.copy(value), span))
             restores.append(Store(value, _ALL, kept, span))
     replace_in(again, substitutes)
+    mark_as_backward(again)
     with b.inside(putting_back):
         _hand_over_shadows(sweep, forward, again)
     forward.body.statements[:0] = saving.statements

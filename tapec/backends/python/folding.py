@@ -134,7 +134,9 @@ class _Folder:
         span = source.line.span
         if len(entries) - start > _REACH:
             return False
-        if span and reader.span and reader.span.derived and not _belongs(source.line, reader.span):
+        is_test = isinstance(reader, Branch) and reader.span and reader.span.backward
+        derived = reader.span if reader.span and reader.span.derived and not is_test else None
+        if span and derived and not _belongs(source.line, derived):
             return False
         if _errstate(span) != _errstate(reader.span) and _computes_numbers(source.line):
             return False

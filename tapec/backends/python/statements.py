@@ -100,7 +100,8 @@ class _Writer:
                     self.separate()
                 if wraps and line is lines[0]:
                     self.enter_errstate(settings, line.span)
-                self.line(line, settings, may_turn and turn is None)
+                is_inside = may_turn and turn is None and isinstance(line, Branch)
+                self.line(line, settings, is_inside or _has_own_sweep(line))
             self.depth -= wraps
         self.backward = was_backward
 
@@ -135,10 +136,10 @@ class _Writer:
             case Repeat([], values, span, body):
                 test = self.speller.condition(values[0]) if values else ast.Constant(True)
                 self.emit("while ", test, ":", span)
-                self.suite(body, errstate, False)
+                self.suite(body, errstate, may_turn)
             case Repeat(targets, [source], span, body):
                 self.emit(f"for {self.targets(targets)} in ", self.speller.value(source), ":", span)
-                self.suite(body, errstate, False)
+                self.suite(body, errstate, may_turn)
             case Jump(_, values, span, keyword):
                 node = self.speller.value(values[0]) if values else None
                 self.emit(f"{keyword} " if values else keyword, node, "", span)
@@ -254,11 +255,16 @@ class _ErrstateOf:
         return self.last
 
 
+def _has_own_sweep(line: Line) -> bool:
+    return bool(line.blocks) and any(x.span and x.span.backward for x in lines_in([line]))
+
+
 def _turning_point(block: list[Line]) -> Line | None:
     """Return the first line of a block that only derived lines follow, if any of them computes."""
     start = len(block)
     while start and all(
-        not each.span or each.span.derived for each in lines_in([block[start - 1]])
+        not each.span or each.span.derived or each.span.backward
+        for each in lines_in([block[start - 1]])
     ):
         start -= 1
     rest = block[start:]
