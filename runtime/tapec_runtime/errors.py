@@ -96,6 +96,10 @@ class NeedsCare(SpeculationError):
     """An inner derivative that absorbs nothing holds a NaN, which may be from a discarded value."""
 
 
+class Crowded(SpeculationError):
+    """A loop, which the cause names, has saved so much that it is to have checkpoints."""
+
+
 class Diverged(SpeculationError):
     """A call does not take the path of a recording."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from tapec.system.locks import compiling
 from tapec_runtime.errors import (
     USE_AUTO,
     CompileError,
+    Crowded,
     Diverged,
     NeedsCare,
     SpeculationError,
@@ -50,6 +52,11 @@ def second_try(
     with compiling:
         found = derivative._known(*call)
         is_undone = isinstance(error, GivenBack) and error.found is found
+        if found and isinstance(cause, Crowded):  # Nothing has shown yet.
+            if cause.cause not in found.allowed.crowded:
+                allowed = found.allowed._replace(crowded=(*found.allowed.crowded, cause.cause))
+                derivative._replace(found, call, allowed, math.inf)
+            return functools.partial(derivative, *args, **kwargs)
         if not (found and (is_undone or found.can_run_twice)):
             return None
         is_caught = bool(found.restart and isinstance(cause, found.restart.caught))

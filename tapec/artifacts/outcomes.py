@@ -34,6 +34,9 @@ class Assumptions(NamedTuple):
     still_twins: bool = True
     #: A derivative that is differentiated again holds no NaN, so it need absorb nothing.
     no_inner_nans: bool = True
+    #: What loops save fits in memory, but for these. They get checkpoints, if that compiles.
+    crowded: tuple[str, ...] = ()
+    may_checkpoint: bool = True
 
 
 class Undoing(NamedTuple):

@@ -163,7 +163,7 @@ class Tracer(Builder):
         self.listener: Callable[[Any, Sequence[Operand], dict[str, Operand], Var], None] | None
         self.listener = None
         #: What the program has taken for granted, and how a call is undone if that was wrong.
-        self.relied_on = Assumptions._make([False] * len(Assumptions._fields))
+        self.relied_on = Assumptions._make(type(each)() for each in Assumptions())
         self.restart: Undoing | None = None
         #: The exceptions that the function might catch, though the program does not.
         self.caught: set[type[BaseException]] = set()

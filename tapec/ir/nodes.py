@@ -179,6 +179,8 @@ class Loop:
     reverse: bool = False
     #: A checkpoint: reverse mode runs each pass again, so nothing may be moved out of it.
     recomputed: bool = False
+    #: If it saves too much, machine code may give the call up. This names it in the error.
+    budget: str = ""
 
 
 @dataclass(eq=False)

@@ -32,6 +32,7 @@ def on_each_form(run: Callable[[Function], object]) -> Stage:
 STAGES: tuple[Stage, ...] = (
     stages.trace,
     stages.note_singular_points,
+    stages.bound_saved_values,
     stages.expand_inner_derivatives,
     stages.differentiate,
     stages.repair_inner_derivatives,
@@ -68,6 +69,12 @@ def _run(job: Job) -> Retry | None:
             verifier.after_pass(*job.forms)
     except Retry as retry:
         return retry
+    except CompileError:
+        if not job.has_own_checkpoints:
+            raise
+        return Retry(
+            job.request._replace(assumptions=job.request.assumptions._replace(may_checkpoint=False))
+        )
     return None
 
 

@@ -67,6 +67,8 @@ class Job:
         #: The backward sweep runs later than the call, and any number of times.
         self.is_delayed = last in ("vjp", "step")
         self.is_nested = False
+        #: It has checkpoints that the user did not ask for, which may be refused.
+        self.has_own_checkpoints = False
         #: The containers of the result. Its leaves are only placeholders.
         self.result = Nest()
         #: How many transforms have been applied.

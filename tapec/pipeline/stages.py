@@ -16,6 +16,7 @@ from tapec.frontend.values import Value
 from tapec.ir import types
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Differentiate, Operand, Pack, Watch, functions_of, walk
+from tapec.passes import segments
 from tapec.passes.saved_arrays import save_in_arrays
 from tapec.pipeline import gradients, steps
 from tapec.pipeline.job import Job, Retry
@@ -59,6 +60,14 @@ def note_singular_points(job: Job) -> None:
     if job.gives_derivatives or not job.differentiates:
         is_delayed = job.is_delayed or job.is_step
         singular_checks.add_notes(job.b, job.program, job.subject.order, is_delayed)
+
+
+def bound_saved_values(job: Job) -> None:
+    """Give loops a budget for what they save, and checkpoints to those that have overspent it."""
+    request, allowed = job.request, job.request.assumptions
+    reverses = request.layers[-1].name in ("grad", "value_and_grad", "vjp", "hvp")
+    if reverses and allowed.may_restart and allowed.may_checkpoint:
+        job.has_own_checkpoints = segments.bound(job.program, allowed.crowded, not request.probes)
 
 
 def expand_inner_derivatives(job: Job) -> None:

@@ -74,7 +74,7 @@ class Inventory:
                 yield statement.accumulate
             case ir.Loop():
                 yield [self._operand(each) for each in (statement.index, *statement.carried)]
-                yield statement.reverse, statement.bounds is None
+                yield statement.reverse, statement.bounds is None, statement.budget
         yield from map(self._block, ir.blocks_of(statement))
         if isinstance(statement, ir.Loop) and statement.stop:
             yield self._operand(statement.stop)

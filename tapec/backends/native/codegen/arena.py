@@ -15,7 +15,7 @@ RETAINED_BYTES = 512 * 2**20
 # A block's header. Its memory follows, aligned for any vector.
 COUNT, NEXT_FREE, NEXT_OWNED, CLASS, OBJECT, RAW, CAPACITY, HEADER = range(0, 64, 8)
 # An arena. There is a list of free blocks for each class of size, four to a doubling.
-_NEXT_IDLE, THREAD, _OWNED, _LIVE, _BYTES, POLLS, _HELPERS, _IS_HELPED, _FREE = range(0, 72, 8)
+_NEXT_IDLE, THREAD, _OWNED, _LIVE, BYTES, POLLS, _HELPERS, _IS_HELPED, _FREE = range(0, 72, 8)
 _CLASSES = 256
 #: The most threads that share one loop, and what the arena of each keeps between calls.
 MOST_HELPERS, _HELPER_BYTES = 64, 8 * 2**20
@@ -66,7 +66,7 @@ new:
 reuse:
   %next = load ptr, ptr %arena
   store ptr %next, ptr @idle
-  {field("bytes_at", "arena", _BYTES)}
+  {field("bytes_at", "arena", BYTES)}
   %bytes = load i64, ptr %bytes_at
   %total = load i64, ptr @idle_bytes
   %rest = sub i64 %total, %bytes
@@ -79,7 +79,7 @@ entry:
   call void @arena.hold_gil(ptr %arena)
   call void @trim_helpers(ptr %arena)
   {field("live_at", "arena", _LIVE)}
-  {field("bytes_at", "arena", _BYTES)}
+  {field("bytes_at", "arena", BYTES)}
   {field("owned_at", "arena", _OWNED)}
   %live = load i64, ptr %live_at
   %bytes = load i64, ptr %bytes_at
@@ -141,7 +141,7 @@ new:
   %aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -64)
   {field("made", "aligned", 64 - HEADER)}
   {field("owned_at", "arena", _OWNED)}
-  {field("bytes_at", "arena", _BYTES)}
+  {field("bytes_at", "arena", BYTES)}
   %owned = load ptr, ptr %owned_at
   %total = load i64, ptr %bytes_at
   %more = add i64 %total, %padded
@@ -307,7 +307,7 @@ each:
   br i1 %is_absent, label %onward, label %look
 look:
   {field("live_at", "helper", _LIVE)}
-  {field("bytes_at", "helper", _BYTES)}
+  {field("bytes_at", "helper", BYTES)}
   %live = load i64, ptr %live_at
   %bytes = load i64, ptr %bytes_at
   %is_held = icmp ne i64 %live, 0

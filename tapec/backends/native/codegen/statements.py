@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tapec.backends.native import deoptimisation
-from tapec.backends.native.codegen import boxing, parallel, runtime, shared_loops
+from tapec.backends.native.codegen import arena, boxing, parallel, runtime, shared_loops
 from tapec.backends.native.codegen.frame import FUEL, RETRY, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
 from tapec.backends.native.codegen.routines import write_routine
@@ -215,13 +215,22 @@ class StatementWriter:
         w, values = self.w, self.values
         cells = [w.cell(type_) for type_ in _types_of(loop.carried)]
         self._fill(cells, self._send(loop.initial))
+        before = self._bytes_taken() if loop.overspent and _keeps_records(loop) else None
         with w.loop(None if loop.count is None else values(loop.count)) as (counter, after):
             values.bind(loop.counter, counter)
+            if before is not None and loop.overspent:
+                passes = loop.counter if loop.count is None else loop.count
+                fits = self._bytes_taken() - before <= nodes.BUDGET
+                self._check(nodes.Check(fits | (passes < nodes.FEWEST_BUDGETED), loop.overspent))
             self._nested(loop.body, loop.carried, cells)
             if loop.stop is not None:
                 w.branch(values(loop.stop), after, onward := w.label())
                 w.start(onward)
         self._take(loop.results, cells)
+
+    def _bytes_taken(self) -> Expr:
+        """Return how much memory the arena has from the system."""
+        return self.values.counter(self.w.load("i64", self.frame.arena, arena.BYTES))
 
     def _write_in(
         self, frame: Frame, loop: nodes.Loop, stacks: Mapping[nodes.Stack, StackCode]
@@ -269,6 +278,11 @@ class StatementWriter:
         )
         self._owned.update(dict.fromkeys(nodes.buffers_in(callback.results)))
         frame.release(results)
+
+
+def _keeps_records(loop: nodes.Loop) -> bool:
+    pushes = (each for each in nodes.walk(loop.body) if isinstance(each, nodes.Push))
+    return any(push.stack.depth < loop.counter.depth for push in pushes)
 
 
 def _form_of(result: Value, only_reads: bool) -> tuple[str, ...]:

@@ -189,6 +189,10 @@ class If:
     orelse: Block
 
 
+#: The most bytes that a loop of at least so many passes saves, if it can have checkpoints instead.
+BUDGET, FEWEST_BUDGETED = 256 * 2**20, 16
+
+
 @dataclass(eq=False)
 class Loop:
     """Counts from zero, `count` times or for ever, and ends early once `stop` is true."""
@@ -206,6 +210,8 @@ class Loop:
     derived: bool = False
     #: Those of the carried totals to which only a transform adds.
     derived_totals: frozenset[Target] = frozenset()
+    #: What to raise if it is long, and has saved more than `BUDGET`.
+    overspent: Failure | None = None
     #: Memory is in no state that the program could have left it in, until the loop is over.
     atomic: bool = False
     #: Its passes can run in any order, only add to what it carries, and are worth sharing out.

@@ -41,6 +41,7 @@ from tapec.backends.native.lowering.lists import Item, Lists, Relower
 from tapec.backends.native.lowering.operands import UNDEFINED, integer, python_int, truth, value_of
 from tapec.ir import nodes as ir
 from tapec.ir import types
+from tapec_runtime.errors import Crowded
 
 
 class Refusal(Exception):
@@ -401,6 +402,7 @@ class _Lowerer:
         lowered.derived_totals = frozenset(
             values[slot].expr for slot in _derived_totals(loop) if isinstance(values[slot], Scalar)
         )
+        lowered.overspent = nodes.Failure(loop, Crowded, loop.budget) if loop.budget else None
         b.emit(lowered)
         self.lists.advance(steady, ZERO if count is None else count, is_inside=False)
         return self._with_lists(results, resized)

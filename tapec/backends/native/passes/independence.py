@@ -117,9 +117,7 @@ def _only_adds(loop: Loop, total: Expr, way: str) -> bool:
 
     def uses(sources: Sequence[Source]) -> bool:
         exprs = [x for each in sources for x in nodes.exprs_of(each)]
-        return not holders.keys().isdisjoint(
-            ex.walk(exprs, lambda expr: expr.serial >= total.serial)
-        )
+        return not holders.keys().isdisjoint(ex.walk(exprs))
 
     def adds(source: Source) -> bool:
         if not isinstance(source, Expr):

@@ -7,6 +7,7 @@ tie one pass of a loop to the next.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -60,6 +61,16 @@ def _room(loops: list[nodes.Loop], depth: int) -> Shape | None:
     return shape if (static_size(shape) or 0) <= _MOST_PADDED else None
 
 
+def _budget_checks(loops: list[nodes.Loop], shape: Shape, fields: int) -> Iterator[nodes.Check]:
+    """Yield checks that blame the outermost long loop, if the arrays would be too large."""
+    size = math.prod((ex.cast(n, ex.FLOAT) for n in shape), start=ex.constant(8 * fields, ex.FLOAT))
+    if 8 * fields * math.prod(n.interval[1] for n in shape) > nodes.BUDGET:
+        for loop, count in zip(loops, shape, strict=True):
+            if loop.overspent:
+                fits = (size <= nodes.BUDGET) | (count < nodes.FEWEST_BUDGETED)
+                yield nodes.Check(fits, loop.overspent)
+
+
 def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
     push, pop, forward = saving.path[-1], restoring.path[-1], saving.loops_below(depth)
     assert isinstance(push, nodes.Push) and isinstance(pop, nodes.Pop)
@@ -71,7 +82,7 @@ def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
     is_conditional = any(isinstance(each, nodes.If) for each in saving.path[depth:])
     if is_conditional and len(forward) > 1 and ex.product(shape).interval[1] > _MOST_UNTAKEN:
         return
-    allocations: list[Statement] = []
+    allocations: list[Statement] = list(_budget_checks(forward, shape, len(fields)))
     stores: list[Statement] = []
     loads: list[Statement] = []
     for k in reversed(fields):
