@@ -17,6 +17,7 @@ from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
 from tapec.backends.native.passes.stencils import gather_stencils
 from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
 from tapec.backends.native.passes.vectorising import vectorise_loops
+from tapec.backends.native.passes.widening import widen_loops
 from tapec.ir import verifier
 
 PASSES = (
@@ -25,6 +26,8 @@ PASSES = (
     unroll_tiny_kernels,
     remove_dead_code,
     keep_records_in_arrays,
+    remove_dead_code,
+    widen_loops,
     inline_producers,
     remove_dead_code,
     unroll_short_axes,
