@@ -3,6 +3,7 @@
 from tapec.backends.native.loops.nodes import Program
 from tapec.backends.native.loops.verifier import Verifier
 from tapec.backends.native.passes.by_value import pass_by_value
+from tapec.backends.native.passes.columns import store_by_columns
 from tapec.backends.native.passes.dead_code import remove_dead_code
 from tapec.backends.native.passes.independence import mark_independent_loops
 from tapec.backends.native.passes.layout import choose_layouts
@@ -37,6 +38,7 @@ PASSES = (
     remove_dead_code,
     vectorise_loops,
     remove_dead_code,
+    store_by_columns,
     overwrite_dead_operands,
     choose_layouts,
     pack_operands,

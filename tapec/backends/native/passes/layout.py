@@ -26,7 +26,7 @@ _THINNEST, _WIDEST, _SHORTEST = 2, 12, 64
 _TYPICAL, _WORTHWHILE = 256, 0.85
 
 
-class _Use(NamedTuple):
+class Use(NamedTuple):
     statement: Kernel | Routine
     #: The loops around it, outermost first, each with the block that it is in.
     loops: tuple[tuple[Loop, Block], ...]
@@ -37,7 +37,7 @@ def choose_layouts(program: Program) -> None:
     statements = nodes.walk(program.body)
     if not any(isinstance(each, nodes.Allocate) and _is_thin(each.buffer) for each in statements):
         return
-    aliasing, uses = Aliasing(program), list(_uses_in(program.body, ()))
+    aliasing, uses = Aliasing(program), list(uses_in(program.body, ()))
     free = _free_to_change(program, aliasing)
     while free:
         group = {min(free, key=lambda buffer: buffer.serial)}
@@ -58,18 +58,18 @@ def _is_thin(buffer: Buffer) -> bool:
     return is_tall and buffer.strides == dense_strides(buffer.shape)
 
 
-def _by_columns(buffer: Buffer) -> tuple[Expr, ...]:
+def by_columns(buffer: Buffer) -> tuple[Expr, ...]:
     """Return the strides that put the last axis outermost."""
     last = len(buffer.shape) - 1
     return dense_strides(buffer.shape, [last, *range(last)])
 
 
-def _uses_in(block: Block, loops: tuple[tuple[Loop, Block], ...]) -> Iterator[_Use]:
+def uses_in(block: Block, loops: tuple[tuple[Loop, Block], ...]) -> Iterator[Use]:
     for statement in block.statements:
         if isinstance(statement, Kernel | Routine):
-            yield _Use(statement, loops, buffers_of(nodes.operands_of(statement)))
+            yield Use(statement, loops, buffers_of(nodes.operands_of(statement)))
         for inner in nodes.blocks_of(statement):
-            yield from _uses_in(
+            yield from uses_in(
                 inner, (*loops, (statement, block)) if isinstance(statement, Loop) else loops
             )
 
@@ -96,16 +96,14 @@ def _free_to_change(program: Program, aliasing: Aliasing) -> set[Buffer]:
     return free
 
 
-def _try_columns(group: set[Buffer], uses: list[_Use], aliasing: Aliasing) -> None:
-    before = sum(_cost(use.statement) * _passes(use) for use in uses)
+def _try_columns(group: set[Buffer], uses: list[Use], aliasing: Aliasing) -> None:
+    before = sum(map(cost_of, uses))
     for buffer in group:
-        buffer.strides = _by_columns(buffer)
+        buffer.strides = by_columns(buffer)
     copies: dict[tuple[Buffer, Loop, Block], Buffer] = {}
     changed = [_reading_copies(use, aliasing, copies) for use in uses]
-    if (
-        sum(_cost(new) * _passes(use) for new, use in zip(changed, uses, strict=True))
-        > _WORTHWHILE * before
-    ):
+    after = (cost_of(use._replace(statement=new)) for new, use in zip(changed, uses, strict=True))
+    if sum(after) > _WORTHWHILE * before:
         for buffer in group:
             buffer.strides = dense_strides(buffer.shape)
         return
@@ -119,7 +117,7 @@ def _try_columns(group: set[Buffer], uses: list[_Use], aliasing: Aliasing) -> No
 
 
 def _reading_copies(
-    use: _Use, aliasing: Aliasing, copies: dict[tuple[Buffer, Loop, Block], Buffer]
+    use: Use, aliasing: Aliasing, copies: dict[tuple[Buffer, Loop, Block], Buffer]
 ) -> Kernel | Routine:
     """Return a statement that reads, for each invariant array of rows, a copy made of columns."""
     swaps = {}
@@ -131,35 +129,40 @@ def _reading_copies(
                 copy = Buffer(
                     buffer.dtype,
                     buffer.shape,
-                    _by_columns(buffer),
+                    by_columns(buffer),
                     loop.counter.depth - 1,
                 )
                 swaps[buffer] = copies.setdefault((buffer, loop, block), copy)
                 break
+    return reading(use.statement, swaps)
+
+
+def reading(statement: Kernel | Routine, swaps: dict[Buffer, Buffer]) -> Kernel | Routine:
+    """Return a copy of a statement that reads other buffers."""
 
     def swapped(element: Expr) -> Expr:
         return ex.element(swaps.get(element.data, element.data), element.args)
 
-    if isinstance(use.statement, Routine):
-        inputs = [replace(x, buffer=swaps.get(x.buffer, x.buffer)) for x in use.statement.inputs]
-        return replace(use.statement, inputs=inputs)
-    writes = [
-        w._replace(value=ex.with_elements([w.value], swapped)[0]) for w in use.statement.writes
-    ]
-    return replace(use.statement, writes=writes)
+    if isinstance(statement, Routine):
+        inputs = [replace(x, buffer=swaps.get(x.buffer, x.buffer)) for x in statement.inputs]
+        return replace(statement, inputs=inputs)
+    writes = [w._replace(value=ex.with_elements([w.value], swapped)[0]) for w in statement.writes]
+    return replace(statement, writes=writes)
 
 
 def _length(size: Expr | None) -> int:
-    return _TYPICAL if size is None or size.known is None else size.known
+    return _TYPICAL if size is None else size.known or min(size.interval[1], _TYPICAL)
 
 
-def _passes(use: _Use) -> int:
-    return math.prod(_length(loop.count) for loop, _ in use.loops)
+def cost_of(use: Use) -> float:
+    return _cost(use.statement) * math.prod(_length(loop.count) for loop, _ in use.loops)
 
 
 def _cost(statement: Kernel | Routine) -> float:
     if isinstance(statement, Kernel):
         return math.prod(map(_length, statement.shape)) * cost_per_position(collapsed(statement))
+    if statement.name != "matmul":
+        return 0.0
     (left, right), (result,) = statement.inputs, statement.outputs
     if ex.ONE not in result.strides:  # The library then goes one element at a time.
         return 4.0 * math.prod(map(_length, (*left.shape, right.shape[1])))
