@@ -40,7 +40,7 @@ fuzz: $(VENV)/.dev
 
 fuzz-native: $(VENV)/.dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m tests.random_programs \
-		--brief --backends native --seeds 0:30000 --jobs $(JOBS) $(FUZZ_FLAGS)
+		--brief --threads --backends native --seeds 0:30000 --jobs $(JOBS) $(FUZZ_FLAGS)
 
 fuzz-transforms: $(VENV)/.dev
 	set -e; for mode in jit vmap sparse_jacobian sparse_hessian; do \

@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from tapec.ir import verifier
-from tests.backends.native.comparison import unoptimised
+from tests.backends.native.comparison import in_small_chunks, unoptimised
 from tests.random_programs.comparison import BACKENDS, MODES, SECOND_ORDER, Verdict, judge
 from tests.random_programs.oracle import expectations
 from tests.random_programs.programs import BRIEF_STATEMENTS, FEATURE_SETS, STATEMENTS, generate
@@ -30,9 +30,9 @@ _LIFETIME = 2000
 _FORKING = multiprocessing.get_context("fork")
 
 
-def _judged(text, expected, backend, mode, is_unoptimised):
-    with unoptimised(is_unoptimised):
-        return judge(text, expected, backend, mode)
+def _judged(text, expected, backend, mode, is_unoptimised, varies_threads):
+    with unoptimised(is_unoptimised), in_small_chunks(varies_threads):
+        return judge(text, expected, backend, mode, varies_threads)
 
 
 class _Judge:
@@ -77,7 +77,7 @@ _isolated = _Judge()
 
 
 def _save(text, verdict, settings, path, shrinks):
-    backend, mode, _ = settings
+    backend, mode, *_ = settings
     errors = {None, *(point.error for point in expectations(text))}
 
     def still_fails(smaller):
@@ -127,6 +127,7 @@ def _options():
     add("--save", type=Path, default=Path("failures"), metavar="FOLDER", help="default: failures")
     add("--statements", type=int, help="about the most in a program")
     add("--brief", action="store_true", help="short programs, which LLVM seldom optimises")
+    add("--threads", action="store_true", help="want the same bits from one thread and from two")
     add("--jobs", type=int, default=1, metavar="N", help="how many programs to judge at once")
     add("--minutes", type=float, default=float("inf"), help="start no program after this long")
     add("--show", action="store_true", help="print the programs instead of running them")
@@ -156,9 +157,8 @@ def _sweep(options, job):
             outcomes["programs", "skipped as ill-conditioned"] += 1
             continue
         is_unoptimised = options.brief and zlib.crc32(name.encode()) % _OPTIMISED_ONE_IN > 0
-        verdicts = {
-            b: _isolated(text, expected, b, options.mode, is_unoptimised) for b in options.backends
-        }
+        settings = options.mode, is_unoptimised, options.threads
+        verdicts = {b: _isolated(text, expected, b, *settings) for b in options.backends}
         if all(verdict.outcome == "agreed" for verdict in verdicts.values()):
             raises = all(point.error for point in expected)
             outcomes["programs", "agreed everywhere" + " on an exception alone" * raises] += 1
@@ -173,7 +173,7 @@ def _sweep(options, job):
                 print(f"{name} {verdict.outcome} on {backend}: {verdict.symptom}", flush=True)
                 path = options.save / f"{name}_{options.mode}_{backend}.py"
                 shrinks = symptoms[key] <= options.shrink
-                _save(text, verdict, (backend, options.mode, is_unoptimised), path, shrinks)
+                _save(text, verdict, (backend, *settings), path, shrinks)
     _isolated.stop()
     return outcomes, symptoms
 

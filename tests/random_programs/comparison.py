@@ -19,6 +19,7 @@ import numpy as np
 import tapec
 from tapec_runtime.errors import InternalError
 from tapec_runtime.nests import build
+from tests.backends.native.comparison import threads
 from tests.corpus import oracle as nests
 from tests.random_programs import transforms
 from tests.random_programs.oracle import differentiated
@@ -39,17 +40,18 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def judge(text, expectations, backend, mode="grad"):
+def judge(text, expectations, backend, mode="grad", varies_threads=False):
     with _loaded(text) as program:
-        return _judged(program, expectations, backend, mode)
+        return _judged(program, expectations, backend, mode, varies_threads)
 
 
-def _judged(program, expectations, backend, mode):
+def _judged(program, expectations, backend, mode, varies_threads):
     calls = []
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "tapec could not make machine code")
         run = _runner(program, backend, mode)
+        run = _on_one_thread_and_two(program, run) if varies_threads else run
         for expected in expectations:
             args, result = program.make_args(*expected.point), None
             tangent = _nested(program, program.make_args(*expected.point), expected.directions[0])
@@ -123,6 +125,20 @@ def _runner(program, backend, mode):
         return None, curvature(*args, tangent=tangent)
 
     return run
+
+
+def _on_one_thread_and_two(program, run):
+    def checked(args, expected, tangent):
+        with threads(1), contextlib.suppress(expected.error or ()):
+            alone = run(program.make_args(*expected.point), expected, tangent)
+        with threads(2):
+            shared = run(args, expected, tangent)
+        if not expected.error:
+            bits = [[np.asarray(x).tobytes() for _, x in nests.leaves(r)] for r in (alone, shared)]
+            require(bits[0] == bits[1], "threads change the result", shared, alone)
+        return shared
+
+    return checked
 
 
 def _nested(program, args, direction):

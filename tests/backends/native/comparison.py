@@ -1,8 +1,10 @@
 """Runs a function's derivative as machine code, beside the function and the Python back end."""
 
+import contextlib
 import copy
 import itertools
 import linecache
+import pickle
 import warnings
 from unittest import mock
 
@@ -10,11 +12,12 @@ import numpy as np
 
 import tapec
 from tapec.backends.native import report
+from tapec.backends.native.codegen import parallel, shared_loops
 from tapec.backends.native.loading import jit
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.lowering import lower
 from tapec.backends.native.lowering.parameters import parameter_for
-from tapec.backends.native.passes import optimise
+from tapec.backends.native.passes import independence, optimise
 from tapec.ir import nodes as ir
 
 _files = itertools.count()
@@ -43,6 +46,26 @@ def unoptimised(is_wanted=True):
     return mock.patch.object(
         jit, "_machine", lambda target, is_unoptimised: machine(target, is_unoptimised or is_wanted)
     )
+
+
+@contextlib.contextmanager
+def in_small_chunks(is_wanted=True):
+    """Compile so that threads share even the smallest loops. The cache must not keep such code."""
+    settings = {"CHUNK_COST": 4, "WORK_PER_ELEMENT": 0, "MANY_PASSES": 2} if is_wanted else {}
+    with contextlib.ExitStack() as stack:
+        for module, name in itertools.product([parallel, shared_loops, independence], settings):
+            if hasattr(module, name):
+                stack.enter_context(mock.patch.object(module, name, settings[name]))
+        yield
+
+
+@contextlib.contextmanager
+def threads(count):
+    former = tapec.set_num_threads(count)
+    try:
+        yield
+    finally:
+        tapec.set_num_threads(former)
 
 
 def outcome(function, args):
@@ -80,6 +103,14 @@ def agree(f, *calls, wrt=0):
         else:
             assert_same(found, (value, outcome(python, args)[0][1]))
     return native
+
+
+def same_on_any_threads(derivative, args):
+    found = set()
+    for count in 1, 2, 3:
+        with threads(count):
+            found.add(pickle.dumps(outcome(derivative, args)[0]))
+    assert len(found) == 1
 
 
 def regions(derivative):

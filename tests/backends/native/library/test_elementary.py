@@ -13,7 +13,9 @@ from tapec.backends.native.library.builder import I64, POINTER, VOID, Builder, T
 from tapec.backends.native.loading import jit
 
 ULPS = 4
-BINARY = {"logaddexp", "power", "arctan2"}
+BINARY = {"logaddexp", "power", "whole_power", "arctan2", "hypot"}
+# Every lane of a whole power has the same exponent.
+LANEWISE = [name for name in library.ELEMENTARY if name != "whole_power"]
 HOST = jit.host()
 TARGETS = {"host": HOST}
 if HOST.is_x86:  # The oldest x86-64 has no fused multiply-add.
@@ -132,7 +134,7 @@ def errors(name, operands, found, kind):
 
 
 @pytest.mark.parametrize("kind", DTYPES)
-@pytest.mark.parametrize("name", library.ELEMENTARY)
+@pytest.mark.parametrize("name", LANEWISE)
 def test_accuracy_over_the_whole_range(name, kind):
     if np.finfo(WIDER[kind]).nmant < np.finfo(DTYPES[kind]).nmant + 10:
         pytest.skip("long double is no wider than double here")
@@ -144,7 +146,19 @@ def test_accuracy_over_the_whole_range(name, kind):
         assert error[worst] <= ULPS, (label, lanes, [x[worst] for x in operands], found[worst])
 
 
-@pytest.mark.parametrize("name", library.ELEMENTARY)
+@pytest.mark.parametrize("kind", DTYPES)
+@pytest.mark.parametrize("n", [0, 1, 2, 3, 7, 30, 63, 64, 65, 1001, -1, -2, -9, -64, -1001])
+def test_whole_powers(n, kind):
+    if np.finfo(WIDER[kind]).nmant < np.finfo(DTYPES[kind]).nmant + 10:
+        pytest.skip("long double is no wider than double here")
+    (x,) = samples("exp", DTYPES[kind], np.random.default_rng(0), 500)
+    operands = [x, np.full_like(x, n)]
+    for target, lanes in itertools.product(TARGETS.values(), [None, 4]):
+        error = errors("power", operands, apply("whole_power", operands, kind, lanes, target), kind)
+        assert error.max() <= ULPS, x[np.argmax(error)]
+
+
+@pytest.mark.parametrize("name", LANEWISE)
 def test_bits_depend_on_neither_the_width_nor_the_other_lanes(name):
     rng = np.random.default_rng(1)
     operands = samples(name, np.float64, rng, 200)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tapec
-from tests.backends.native.comparison import agree, in_python, normal
+from tests.backends.native.comparison import agree, define, in_python, normal
 
 
 def waves(*shape):
@@ -52,6 +52,43 @@ CASES = {
 @pytest.mark.parametrize("f", CASES)
 def test_complex_loops_are_machine_code(f):
     assert not in_python(agree(f, CASES[f](30), CASES[f](5)))
+
+
+STEPS = [
+    "np.fft.fft(z)",
+    "np.fft.ifft(z, axis=0, norm='ortho')",
+    "np.fft.fft(z, z.shape[1] + 3, norm='forward')[:, 3:]",
+    "np.fft.irfft(np.fft.rfft(z.real) * z[0, 0], z.shape[1])",
+    "np.fft.ifftshift(np.fft.fftshift(z, 0) * z)",
+    "np.fft.ihfft(z.imag, 2 * z.shape[1] - 1)",
+    "np.sqrt(z) + np.log(z)",
+    "np.sinh(z) / np.cosh(z)",
+    "np.where(np.isfinite(z), z, 0) * complex(x[0, 0], x[0, 1])",
+    "np.tensordot(z, np.tensordot(x, z, (0, 0)), 1) / 9",
+    "z * np.convolve(z[0], z[1], 'same')",
+    "z * z.ravel()[3]",
+]
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_complex_functions_in_a_loop(step):
+    f = define(f"""def f(x, n):
+    z = x + 0.5j * np.cos(x)
+    for _ in range(n):
+        z = 0.3 * ({step}) + 0.1j * x
+    return np.sum(z.real * x + z.imag ** 2)
+""")
+    assert not in_python(agree(f, (normal(3, 8), 3), (normal(40, 7), 2)))
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log"])
+def test_roots_and_logarithms_at_cuts_and_limits(name):
+    f = tapec.jit(define(f"def f(z): return np.{name}(z)"), backend="native")
+    parts = np.array([0, 5e-324, 1e-300, 1e-9, 0.6, 0.8, 1, 3, 1e300, np.inf])
+    z = np.empty((20, 20), complex)
+    z.real, z.imag = np.meshgrid(*[np.concatenate([parts, -parts])] * 2)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(f(z), getattr(np, name)(z), 1e-14, 1e-16 * (name == "log"))
 
 
 def test_a_complex_gradient_and_a_callback():

@@ -1,7 +1,10 @@
 """Single calls as machine code, against the functions themselves, at fixed and at varying sizes."""
 
+import math
+
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from tapec_runtime import kernels
@@ -22,6 +25,14 @@ def normal(*shape):
 
 def regular(*shape):
     return normal(*shape) / shape[-1] + 4 * np.eye(shape[-1])
+
+
+def even(n):
+    return np.linspace(-1, 2.3, n)
+
+
+def near(table):
+    return np.concatenate([table, np.nextafter(table, 9), np.nextafter(table, -9), ODD, normal(9)])
 
 
 CASES = {
@@ -73,6 +84,35 @@ CASES = {
     "meshgrid": lambda n: call(np.meshgrid, normal(n), np.arange(2), normal(4)),
     "running maximum": lambda n: call(np.maximum.accumulate, rng.choice(ODD, (n, 3))),
     "count_nonzero": lambda n: call(np.count_nonzero, rng.choice(ODD, (n, 3)), 0),
+    "long full": lambda n: call(np.convolve, normal(20 * n), normal(9)),
+    "long same": lambda n: call(np.convolve, normal(n), normal(70), "same"),
+    "nonzero of long rows": lambda n: call(np.nonzero, normal(3, 23 * n) > 0.4),
+    "nonzero of numbers": lambda n: call(np.nonzero, rng.choice(ODD, 40 * n)[::2]),
+    "flatnonzero": lambda n: call(np.flatnonzero, normal(n, 50).T > 0),
+    "even left": lambda n: call(np.searchsorted, even(9 * n), near(even(9 * n))),
+    "even right": lambda n: call(np.searchsorted, even(9 * n), near(even(9 * n)), "right"),
+    "even singles": lambda n: call(np.searchsorted, np.float32(even(9 * n)), near(even(9 * n))),
+    "uneven": lambda n: call(np.searchsorted, even(9 * n) ** 3, near(even(9 * n) ** 3)),
+    "constant table": lambda n: call(np.searchsorted, np.ones(9 * n), near(even(9 * n))),
+    "argsort": lambda n: call(np.argsort, rng.choice(ODD, 20 * n)),
+    "argsort columns": lambda n: call(np.argsort, rng.integers(4, size=(n, 3, 2)), 0, "stable"),
+    "argsort flat": lambda n: call(np.argsort, np.float32(normal(n, 3).T), None),
+    "windows": lambda n: call(sliding_window_view, normal(n + 2, 4), (3, 2)),
+    "windows along": lambda n: call(sliding_window_view, normal(2, n + 1), 2, -1),
+    "linspace": lambda n: call(np.linspace, 0.5, n / 3, 7, endpoint=False),
+    "angle": lambda n: call(np.angle, rng.choice(ODD, n)),
+    "logaddexp of all": lambda n: call(np.logaddexp.reduce, rng.choice(ODD, (n, 30))),
+    "logaddexp of rows": lambda n: call(np.logaddexp.reduce, normal(2, n), 1, keepdims=True),
+    "stack of rows": lambda n: call(np.matmul, normal(n, 5, 1, 6), normal(6, 7)),
+    "irfft": lambda n: call(np.fft.irfft, normal(40, n + 1)),
+    "irfft padded": lambda n: call(np.fft.irfft, normal(n, 3), 9, 0, "ortho"),
+    "hfft": lambda n: call(np.fft.hfft, normal(n + 1), norm="forward"),
+    "fftshift": lambda n: call(np.fft.fftshift, normal(n, 4)),
+    "ifftshift": lambda n: call(np.fft.ifftshift, normal(2, n), 1),
+    "gamma": lambda n: call(math.gamma, n - 3.5),
+    "lgamma": lambda n: call(math.lgamma, n - 3.5),
+    "digamma": lambda n: call(kernels.polygamma, 0, n - 3.3),
+    "trigamma": lambda n: call(kernels.polygamma, 1, n - 3.3),
 }
 
 
@@ -91,6 +131,12 @@ def test_one_operand_at_its_limits(function):
 @pytest.mark.parametrize("function", [special.xlogy, special.xlog1py, np.logaddexp2])
 def test_two_operands_at_their_limits(function):
     check([call(function, ODD[:, None], ODD)])
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("shape", [(5, 4), (1, 2)])
+def test_medians(shape, axis):
+    check(*([call(np.median, x, axis)] for x in (normal(*shape), rng.choice(ODD, shape))))
 
 
 @pytest.mark.parametrize("decimals", [-1, 2])
@@ -123,6 +169,10 @@ def test_ascontiguousarray_copies_only_when_numpy_does():
         (np.bincount, (np.array([1, 1]), np.ones(3))),
         (np.interp, (0.5, np.ones(2), np.ones(3))),
         (np.interp, (0.5, np.ones(0), np.ones(0))),
+        (np.fft.irfft, (np.ones(1),)),
+        (sliding_window_view, (np.ones(2), 3)),
+        (math.gamma, (-2.0,)),
+        (math.lgamma, (0.0,)),
     ],
 )
 def test_bad_operands_raise_what_numpy_raises(function, args):

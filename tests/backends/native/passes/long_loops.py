@@ -3,12 +3,13 @@
 `python -m tests.backends.native.passes.long_loops FIRST STOP` tries a range of seeds.
 """
 
+import os
 import random
 import sys
 
 import numpy as np
 
-from tests.backends.native.comparison import agree, define
+from tests.backends.native.comparison import agree, define, in_small_chunks, same_on_any_threads
 
 _FORMS = (
     "{} + {}",
@@ -84,9 +85,49 @@ def _stencil(rng):
     return ndim, lines + rng.choice([[], ["        u, v = v, u"], ["        v = 0.5 * (u + v)"]])
 
 
-def check(seed):
+def _nest(rng):
+    """Passes that are independent but for totals, and now and then one that is not."""
+
+    def value(*more):
+        leaves = ["p", "x[i, j]", "y[i, j]", "x[i, 0]", "y[0, j]", "v[k, j]", "u[k, j]", *more]
+        return f"0.4 * ({_expression(rng, lambda: rng.choice(leaves), _SCALAR_FORMS)})"
+
+    def row():
+        leaves = ["x[i]", "y[k]", "v[i]", "x[0]", "v[:, 0].sum()", "(x[i] * c)"]
+        return f"0.4 * ({_expression(rng, lambda: rng.choice(leaves), _FORMS, 1)} + y[i])"
+
+    inner = [
+        lambda: f"c = {value('c', 'c')}",
+        lambda: f"c += {value()}",
+        lambda: f"c = {rng.choice(['min', 'max'])}(c, {value()})",
+        lambda: f"t += {value('c')}",
+        lambda: f"{rng.choice(['w[i, j]', 'w[k, j]', 'w[0, j]', 'w[i, 0]'])} += {value('c')}",
+        lambda: f"w[i, j] = {value('c', 'w[i, j - 1]')}",
+        lambda: f"if x[i, j] > {rng.choice(['c', '0.3'])}:\n{' ' * 16}t += {value('c')}",
+    ]
+    outer = [
+        lambda: f"t += {rng.choice(['c * c', 'np.sin(c)', f'np.sum({row()})', f'np.max({row()})'])}",
+        lambda: f"w[{rng.choice('iik0')}] {rng.choice(['=', '+='])} {row()}",
+        lambda: f"w[i, {rng.choice(['1', '-1'])}] = c",
+        lambda: f"s = {rng.choice(['s + c', 'max(s, c)', '0.5 * s + c', 'c'])}",
+        lambda: f"if c > 0.2:\n{' ' * 12}{rng.choice(['continue', 'continue', 'r += c'])}",
+        lambda: f"{rng.choice(['u[i]', 'v[i, 1]', 'u[k, 0]'])} *= np.cos(c)",
+    ]
+    bound = rng.choice(["m"] * 4 + ["3", "min(i, m)"])
+    return 2, [
+        "    w = np.zeros((n, m))",
+        f"    for i in {rng.choice(['range(n)', 'range(n)', 'range(n - 1, 0, -1)'])}:",
+        f"        k, c = {rng.choice(['i', 'i', '(3 * i) % n', 'i // 2'])}, 0.3 * x[i, 1]",
+        f"        for j in range({bound}):",
+        *(" " * 12 + rng.choice(inner)() for _ in range(rng.randint(1, 3))),
+        *(" " * 8 + rng.choice(outer)() for _ in range(rng.randint(0, 3))),
+        f"    t += np.sum({rng.choice(['w', 'w * w', 'w[1:, 1] * x[1:, 0]'])})",
+    ]
+
+
+def check(seed, kinds=(_recurrence, _sweep, _stencil, _nest)):
     rng = random.Random(seed)
-    ndim, lines = rng.choice([_recurrence, _sweep, _stencil])(rng)
+    ndim, lines = rng.choice(kinds)(rng)
     source = "\n".join(
         [
             "def f(x, y, p):",
@@ -101,12 +142,14 @@ def check(seed):
     shapes = [(rng.randint(16, 40), rng.randint(16, 45)), (35, 17), (4, 3)]
     calls = [(*numbers.normal(size=(2, *shape[-ndim:])), 0.3) for shape in shapes]
     try:
-        agree(define(source), *calls, wrt=(0, 1, 2))
+        same_on_any_threads(agree(define(source), *calls, wrt=(0, 1, 2)), calls[1])
     except Exception as error:
         error.add_note(f"seed {seed}:\n{source}")
         raise
 
 
 if __name__ == "__main__":
+    os.environ["TAPEC_CACHE_DIR"] = os.devnull
     for number in range(*map(int, sys.argv[1:])):
-        check(number)
+        with in_small_chunks(number % 2):
+            check(number)
