@@ -85,7 +85,7 @@ def _stencil(rng):
     return ndim, lines + rng.choice([[], ["        u, v = v, u"], ["        v = 0.5 * (u + v)"]])
 
 
-def _nest(rng):
+def nest(rng):
     """Passes that are independent but for totals, and now and then one that is not."""
 
     def value(*more):
@@ -106,7 +106,9 @@ def _nest(rng):
         lambda: f"if x[i, j] > {rng.choice(['c', '0.3'])}:\n{' ' * 16}t += {value('c')}",
     ]
     outer = [
-        lambda: f"t += {rng.choice(['c * c', 'np.sin(c)', f'np.sum({row()})', f'np.max({row()})'])}",
+        lambda: (
+            f"t += {rng.choice(['c * c', 'np.sin(c)', f'np.sum({row()})', f'np.max({row()})'])}"
+        ),
         lambda: f"w[{rng.choice('iik0')}] {rng.choice(['=', '+='])} {row()}",
         lambda: f"w[i, {rng.choice(['1', '-1'])}] = c",
         lambda: f"s = {rng.choice(['s + c', 'max(s, c)', '0.5 * s + c', 'c'])}",
@@ -125,7 +127,7 @@ def _nest(rng):
     ]
 
 
-def check(seed, kinds=(_recurrence, _sweep, _stencil, _nest)):
+def check(seed, kinds=(_recurrence, _sweep, _stencil, nest)):
     rng = random.Random(seed)
     ndim, lines = rng.choice(kinds)(rng)
     source = "\n".join(

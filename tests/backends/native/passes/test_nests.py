@@ -1,0 +1,128 @@
+"""Nests that are reshaped for vectors, or shared among threads, give what they gave as written."""
+
+import os
+
+import numpy as np
+import pytest
+
+import tapec
+from tapec.backends.native.loops import nodes
+from tests.backends.native.comparison import (
+    agree,
+    in_python,
+    in_small_chunks,
+    kernels_of,
+    loops_of,
+    normal,
+    same_on_any_threads,
+    threads,
+)
+from tests.backends.native.passes import long_loops
+
+
+def pair_potential(x):
+    gaps = x[:, None, :3] - x[None, :, :3]
+    return np.sum(1 / (1 + np.sum(gaps**2, axis=-1)))
+
+
+def orbits(x):
+    total = 0.0
+    for i in range(len(x)):
+        u = x[i, 0]
+        for _ in range(40):
+            u = np.sin(u) + 0.1 * x[i, 1]
+        total += u * u
+    return total
+
+
+def down_the_columns(x):
+    q = np.cos(x)
+    for k in range(q.shape[1]):
+        for j in range(k):
+            q[:, k] -= (q[:, j] @ q[:, k]) / len(q) * q[:, j]
+    return np.sum(q * x)
+
+
+def scattered(x):
+    bins = np.zeros(7)
+    for i in range(len(x)):
+        bins[i % 7] += np.sum(np.sin(x[i] * x[i - 1]) ** 2)
+    return np.sum(bins**2)
+
+
+def nearest(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += np.min(np.sum((x[i] - 1.1 * x) ** 2, axis=1))
+    return total
+
+
+def masked(x):
+    return np.sum(x[x > 0.2] ** 2) + np.sum(np.histogram(x, 9, (-3, 3), weights=x**2)[0] ** 2)
+
+
+def whole_powers(x):
+    total = 0.0
+    for n in range(-2, 7):
+        total += np.sum((2 + np.sin(x)) ** n)
+    return total
+
+
+def filtered(x):
+    signal = x.ravel()
+    return np.sum(np.correlate(signal, signal[:17], "valid") ** 2)
+
+
+def ranked(x):
+    total = 0.0
+    for row in x:
+        total += np.sort(row)[1] * np.median(row)
+    return total
+
+
+NESTS = [pair_potential, orbits, down_the_columns, scattered, nearest, masked, whole_powers]
+
+
+@pytest.mark.parametrize("f", [*NESTS, filtered, ranked])
+def test_a_nest_is_machine_code_and_agrees_on_any_threads(f):
+    calls = [(normal(*shape),) for shape in [(403, 37), (70, 4), (6, 3)]]
+    derivative = agree(f, *calls)
+    assert not in_python(derivative)
+    same_on_any_threads(derivative, calls[0])
+
+
+def test_a_short_last_axis_is_written_out():
+    derivative = agree(pair_potential, (normal(200, 3),))
+    assert max(len(kernel.shape) for kernel in kernels_of(derivative)) == 2
+
+
+def test_recurrences_of_different_passes_share_lanes():
+    steps = [x for x in loops_of(agree(orbits, (normal(500, 2),))) if x.count.data == 40]
+    assert any(isinstance(x, nodes.Kernel) and x.shape for x in nodes.walk(steps[0].body))
+
+
+@pytest.mark.parametrize("f", [nearest, scattered])
+def test_passes_that_only_add_share_threads(f):
+    assert any(loop.independent for loop in loops_of(agree(f, (normal(900, 200),))))
+
+
+def test_a_users_total_rounds_as_written_on_two_threads():
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            u = x[i]
+            for _ in range(100):
+                u = 0.5 * u + 1 / (1 + u * u)
+            total += u * x[i] * 10.0 ** (i % 9)
+        return total
+
+    x = normal(4000)
+    with threads(2):
+        assert tapec.value_and_grad(f, backend="native")(x)[0] == f(x)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_nests_in_small_chunks(seed, monkeypatch):
+    monkeypatch.setenv("TAPEC_CACHE_DIR", os.devnull)
+    with in_small_chunks():
+        long_loops.check(seed, [long_loops.nest])
