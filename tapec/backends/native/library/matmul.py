@@ -147,7 +147,7 @@ def _panels(element: Type, target: Target) -> str:
     with b.loop(0, p.k, _PANEL_DEPTH) as q, b.loop(0, p.n, width) as j:
         k, n, source = at_most(p.k - q, _PANEL_DEPTH), at_most(p.n - j, width), p.b.block(q, j)
         packs = ~source.column_stride.equals(1) | (p.m > _PACKING_ROWS) & (p.n > width)
-        if not target.has("avx"):
+        if not tiles.reads_parts(target):
             packs |= (n & (lanes - 1)) > 0
         with b.when(packs):
             tiles.pack(source, panel, k, n)

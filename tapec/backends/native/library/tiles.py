@@ -72,6 +72,14 @@ def most_vectors(target: Target) -> int:
     return 4 if target.vector_registers == 32 else 3
 
 
+def reads_parts(target: Target) -> bool:
+    """Tell whether a tile can read a part of a vector of `b`, or needs it copied into whole ones.
+
+    Before AVX-512 the mask would take a vector register, and the widest tile has none to spare.
+    """
+    return target.has("avx512f")
+
+
 def tile_rows(vectors: int) -> int:
     return {1: 8, 2: 6}.get(vectors, 4)
 
@@ -86,23 +94,24 @@ def define_tile(name: str, vectors: int, element: Type, target: Target) -> str:
         tile_rows(vectors),
     )
     tail = _first_lanes(p.n - (vectors - 1) * lanes, lanes)
-    masks = [*[None] * (vectors - 1), tail]
+    masks, is_whole = [*[None] * (vectors - 1), tail], p.n.equals(vectors * lanes)
     with builder.loop(0, p.m, height) as i:
         rows = [p.a.block(at_most(i + r, p.m - 1), 0) for r in range(height)]
         sums = [[Variable(builder.value(vector, 0)) for _ in masks] for _ in rows]
         with builder.loop(0, p.k) as q:
-            # Without masks in hardware, `b` has been copied into whole vectors.
-            start, b_masks = p.b.address(q, 0), masks if target.has("avx") else [None] * vectors
+            start, b_masks = p.b.address(q, 0), masks if reads_parts(target) else [None] * vectors
             b = [_load(start.offset(vector, v), vector, mask) for v, mask in enumerate(b_masks)]
             for row, totals in zip(rows, sums, strict=True):
                 a = row.get(0, q).splat(lanes)
                 for part, total in zip(b, totals, strict=True):
                     total.set(muladd(a, part, total.get()))
-        for adds in (True, False):
-            with builder.when((p.accumulate > 0) ^ (not adds)), builder.forever() as done:
+        # A masked store is very slow on some CPUs, so whole vectors have a path without one.
+        for adds, last in itertools.product((True, False), (tail, None)):
+            applies = ((p.accumulate > 0) ^ (not adds)) & (is_whole ^ (last is not None))
+            with builder.when(applies), builder.forever() as done:
                 for r, totals in enumerate(sums):
                     start = p.c.address(i + r, 0)
-                    for v, (mask, total) in enumerate(zip(masks, totals, strict=True)):
+                    for v, (mask, total) in enumerate(zip([*masks[:-1], last], totals, strict=True)):
                         place, value = start.offset(vector, v), total.get()
                         _store(place, value + _load(place, vector, mask) if adds else value, mask)
                     builder.leave(done, r + 1 == height or p.m - i <= r + 1)
