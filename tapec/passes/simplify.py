@@ -6,6 +6,7 @@ The user's own arithmetic is never rearranged. Only what a transform made is.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 from collections import ChainMap
 from collections.abc import Hashable, MutableMapping
@@ -27,6 +28,7 @@ from tapec.ir.nodes import (
     Pack,
     Statement,
     Store,
+    SweepBoundary,
     Var,
     functions_of,
     replace_operands,
@@ -108,6 +110,8 @@ class _Folder:
         pending, block.statements = block.statements[::-1], []
         #: Arrays computed since the last write, which are as good as a second computation.
         arrays: dict[Hashable, Var] = {}
+        #: The user's sums of arrays since then.
+        sums: dict[Operand, Var] = {}
         while pending:
             statement = pending.pop()
             replace_operands(statement, self.current)
@@ -117,6 +121,9 @@ class _Folder:
                 pending += arm.statements[::-1]
                 continue
             if isinstance(statement, Call) and statement.effect is Effect.PURE:
+                if factored := self._factored(statement, sums, arrays):
+                    pending += factored[::-1]
+                    continue
                 if statement.args and (
                     self._fold(statement)
                     or self._absorbs_nothing(statement)
@@ -126,6 +133,8 @@ class _Folder:
                 self.made_by[statement.results[0]] = statement
             else:
                 arrays.clear()
+                if not isinstance(statement, SweepBoundary):
+                    sums.clear()
                 self._region(statement, known)
             block.statements.append(statement)
         block.yields = [substituted(value, self.current) for value in block.yields]
@@ -223,6 +232,29 @@ class _Folder:
                 call.function = operator.sub if function is operator.add else operator.add
                 call.args = [args[0], negated.args[0]]
         return False
+
+    def _factored(
+        self, call: Call, sums: dict[Operand, Var], arrays: dict[Hashable, Var]
+    ) -> list[Call]:
+        """Return `sum(c * a)` as a multiple of the user's `sum(a)`, as in a normalisation."""
+        if call.function is not np.sum or len(call.args) != 1 or call.kwargs:
+            return []
+        (terms,), (result,) = call.args, call.results
+        if not call.span.derived:
+            sums[terms] = result
+            return []
+        maker = self.made_by.get(terms)
+        negated = maker.args[0] if maker and maker.function is operator.neg else None
+        product = self.made_by.get(negated or terms)
+        if product and product.function is operator.mul and product.results[0] in arrays.values():
+            for factor, array in itertools.permutations(product.args):
+                total = sums.get(array)
+                if total and total.type == result.type and types.is_scalar(factor.type):
+                    multiple = Var(result.type) if negated else result
+                    scaling = Call([multiple], operator.mul, [factor, total], {}, call.span)
+                    negation = Call([result], operator.neg, [multiple], {}, call.span)
+                    return [scaling, negation] if negated else [scaling]
+        return []
 
     def _absorbs_nothing(self, call: Call) -> bool:
         """Drop an `absorb` whose cotangent is never zero, or is only scaled by a finite number."""

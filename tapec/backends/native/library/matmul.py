@@ -25,8 +25,8 @@ from tapec.backends.native.loading.jit import Target
 PARAMETERS = (I64, I64, I64, *SIGNATURE * 3, Type("i32"))
 
 # In multiplications. With AVX-512 the tiles were measured to keep up with OpenBLAS for longer.
-_PARALLEL_WORK = 2**19
-_BLAS_WORK = 2**21
+_PARALLEL_WORK, _BLOCK_WORK = 2**19, 2**17
+_BLAS_WORK = 2**24
 _AVX512_BLAS_WORK = 2**27
 
 _PANEL_DEPTH = 128
@@ -69,7 +69,7 @@ def _dispatch(symbol: str, element: Type, target: Target) -> str:
     context = b.allocate(I64, len(PARAMETERS))
     for index, argument in enumerate(p.arguments):
         context.offset(I64, index).store(argument)
-    blocks = _count(p.m, _BLOCK_ROWS) * _count(p.n, _panel_width(element, target))
+    blocks = _count(p.m, _BLOCK_ROWS) * _count(p.n, _block_width(p.m, p.k, element))
     null = Value(b, POINTER, "null")
     b.call(VOID, "tapec.parallel_for", b.symbol("block"), context, blocks, null)
     b.finish()
@@ -117,16 +117,23 @@ def _try_blas(p: Product, is_large: Value) -> None:
 
 def _block(element: Type, target: Target) -> str:
     """Compute one block of `c`, as a chunk of a parallel loop."""
-    b, width = Builder(target), _panel_width(element, target)
+    b = Builder(target)
     context, chunk, _ = map(b.parameter, (POINTER, I64, I64))
     m, n, k, *rest = (context.offset(I64, index).load(t) for index, t in enumerate(PARAMETERS))
     left, right, result = (Matrix(element, *rest[start : start + 3]) for start in (0, 3, 6))
+    width = _block_width(m, k, element)
     across = _count(n, width)
     i, j = chunk // across * _BLOCK_ROWS, (chunk - chunk // across * across) * width
     sizes = at_most(m - i, _BLOCK_ROWS), at_most(n - j, width), k
     Product(*sizes, left.block(i, 0), right.block(0, j), result.block(i, j), rest[-1]).run("panels")
     b.finish()
     return b.define("block", VOID)
+
+
+def _block_width(m: Value, k: Value, element: Type) -> Value:
+    """Return the columns of as many panels as make a block worth handing over."""
+    width = _panel_width(element, m.builder.target)
+    return (m.like(_BLOCK_WORK // width) // (at_most(m, _BLOCK_ROWS) * k) + 1) * width
 
 
 def _panels(element: Type, target: Target) -> str:
@@ -164,5 +171,5 @@ def _panel_width(element: Type, target: Target) -> int:
     return tiles.most_vectors(target) * tiles.lanes_of(element, target)
 
 
-def _count(size: Value, step: int) -> Value:
+def _count(size: Value, step: Value | int) -> Value:
     return (size + (step - 1)) // step

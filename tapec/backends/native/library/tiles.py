@@ -111,7 +111,9 @@ def define_tile(name: str, vectors: int, element: Type, target: Target) -> str:
             with builder.when(applies), builder.forever() as done:
                 for r, totals in enumerate(sums):
                     start = p.c.address(i + r, 0)
-                    for v, (mask, total) in enumerate(zip([*masks[:-1], last], totals, strict=True)):
+                    for v, (mask, total) in enumerate(
+                        zip([*masks[:-1], last], totals, strict=True)
+                    ):
                         place, value = start.offset(vector, v), total.get()
                         _store(place, value + _load(place, vector, mask) if adds else value, mask)
                     builder.leave(done, r + 1 == height or p.m - i <= r + 1)

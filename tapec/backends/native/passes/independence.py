@@ -23,7 +23,7 @@ from tapec.backends.native.passes.iterations import Irregular, increment, may_re
 from tapec.backends.native.passes.ordered_totals import with_terms_pushed
 
 #: A loop with fewer passes than this leaves the threads to the loops and kernels in it.
-MANY_PASSES = 32
+MANY_PASSES = 16
 
 
 def mark_independent_loops(program: Program) -> None:
