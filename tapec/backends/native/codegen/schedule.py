@@ -143,10 +143,21 @@ def schedule(kernel: Kernel) -> Schedule:
         jammed, copies = order[-1], 2 if body * JAM * 2 <= _BODY_BUDGET // 2 else 1
     elif kernel.shape[vectorised].interval[1] < 16 * lanes:
         copies = 1
+    elif _has_long_chain(values, vectorised):
+        lanes, copies = 2 * lanes, 1
     elif all(target.axes >> vectorised & 1 for target in reductions):
         copies = min(copies, 2)
     order.insert(place, vectorised)
     return Schedule(order + unrolled, vectorised, lanes, copies, set(unrolled), jammed)
+
+
+def _has_long_chain(values: list[Expr], number: int) -> bool:
+    """Tell whether a kernel mostly waits for one elementary function.
+
+    In vectors of twice the CPU's width, the steps of the two halves take turns.
+    """
+    calls = [x for x in values if costs.cost_of(x) == costs.ELEMENTARY and x.axes >> number & 1]
+    return len(calls) == 1 and not jit.host().has("avx512f")
 
 
 def _slides(kernel: Kernel, outer: int, inner: int) -> bool:
