@@ -30,6 +30,9 @@ MOST_CHUNKS = arena.MOST_HELPERS
 WORK_PER_ELEMENT = 32
 # An axis that has room for fewer chunks than this is cut only if no other can be.
 _LONG = 4
+# Light kernels are shared from about the size of their heavy neighbours. Otherwise an array would
+# move from one core's cache to another's at every step.
+_LEAST_PER_POSITION = 16
 
 
 class Cut(NamedTuple):
@@ -40,13 +43,17 @@ class Cut(NamedTuple):
 
 def cut_of(kernel: Kernel) -> Cut | None:
     """Return how to cut a kernel, if it may be large and its writes allow it."""
-    most = ex.product(kernel.shape).interval[1] * costs.per_position(kernel)
+    most = ex.product(kernel.shape).interval[1] * _per_position(kernel)
     if most < 2 * CHUNK_COST or keeps_order(kernel):
         return None
     plan = schedule(kernel)
     lengths = {k: kernel.shape[k].interval[1] // _multiple(plan, k) for k in plan.order}
     axes = sorted(plan.order, key=lambda k: lengths[k] < _LONG)
     return next(filter(None, (_cut_along(kernel, number, most) for number in axes)), None)
+
+
+def _per_position(kernel: Kernel) -> int:
+    return max(costs.per_position(kernel), _LEAST_PER_POSITION)
 
 
 def _cut_along(kernel: Kernel, number: int, most: int) -> Cut | None:
@@ -129,10 +136,12 @@ def write_in_chunks(frame: Frame, kernel: Kernel, cut: Cut, name: str) -> str:
 
 def _rows_per_chunk(kernel: Kernel, cut: Cut) -> Expr:
     shape, number = kernel.shape, cut.axis
-    row = ex.product(shape[:number] + shape[number + 1 :]) * costs.per_position(kernel)
+    row = ex.product(shape[:number] + shape[number + 1 :]) * _per_position(kernel)
     elements = sum((each.size for each in cut.accumulators), ex.ZERO)
     least = ex.maximum(elements * WORK_PER_ELEMENT, CHUNK_COST)
-    rows = ex.maximum(least // ex.maximum(row, 1), shape[number] // MOST_CHUNKS) + 1
+    chunks = ex.minimum(shape[number] // (least // ex.maximum(row, 1) + 1), MOST_CHUNKS)
+    # An even number of equal chunks gives each of two threads the same half of every array.
+    rows = shape[number] // ex.maximum(chunks // 2 * 2, 1) + 1
     multiple = _multiple(schedule(kernel), number)
     return (rows + multiple - 1) // multiple * multiple
 
