@@ -53,8 +53,8 @@ def _definition(symbol: str, target: jit.Target) -> str:
             return elementary.define_libm(symbol, name, _parse_type(suffix), target)
         case ["nonzero"]:
             return masks.define(symbol, target)
-        case ["special", name, "f64"]:
-            return special.define(symbol, name, target)
+        case ["special", name, inputs, "f64"]:
+            return special.define(symbol, name, inputs, target)
         case [name, suffix] if name in elementary.ELEMENTARY:
             return elementary.define(symbol, name, _parse_type(suffix), target)
         case [name, sizes] if name in linalg.ROUTINES and "x" in sizes:

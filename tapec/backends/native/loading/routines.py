@@ -36,7 +36,14 @@ class _Fields(ctypes.Structure):
 
 
 def ufunc_named(name: str) -> Any:
-    return getattr(sys.modules.get("scipy.special"), name, None)
+    """Return a function of `scipy.special`, or the private ufunc behind one."""
+    module = "scipy.special._ufuncs" if name.startswith("_") else "scipy.special"
+    return getattr(sys.modules.get(module), name, None)
+
+
+def special_loop(name: str, inputs: str) -> ctypes.Array[ctypes.c_void_p] | None:
+    """Return the addresses for a function of doubles, given the codes of its inputs' types."""
+    return loop_of(ufunc_named(name), f"{inputs}->d")
 
 
 def is_special_quiet() -> bool:
@@ -46,12 +53,9 @@ def is_special_quiet() -> bool:
     return _IGNORED.issuperset(settings.values())
 
 
-def loop_of(ufunc: Any, types: str = "") -> ctypes.Array[ctypes.c_void_p] | None:
-    """Return the addresses of a ufunc's loop, by default over doubles, and of its data."""
-    if (
-        type(ufunc) is not np.ufunc
-        or (types := types or "d" * ufunc.nin + "->d") not in ufunc.types
-    ):
+def loop_of(ufunc: Any, types: str) -> ctypes.Array[ctypes.c_void_p] | None:
+    """Return the addresses of a ufunc's loop for these types, and of its data."""
+    if type(ufunc) is not np.ufunc or types not in ufunc.types:
         return None
     fields, index = _Fields.from_address(id(ufunc) + object.__basicsize__), ufunc.types.index(types)
     if (fields.nin, fields.nout, fields.ntypes) != (ufunc.nin, 1, ufunc.ntypes):

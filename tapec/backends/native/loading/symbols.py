@@ -66,7 +66,7 @@ def _resolve(symbol: str) -> tuple[int, object]:
         case ["data", "blas", name]:
             cell = ctypes.c_void_p(routines.blas_routine(name))
             return ctypes.addressof(cell), cell
-        case ["data", "special", name] if loop := routines.loop_of(routines.ufunc_named(name)):
+        case ["data", "special", name, inputs] if loop := routines.special_loop(name, inputs):
             return ctypes.addressof(loop), loop
         case ["data", "fourier", name] if loop := routines.fourier_loop(name):
             return ctypes.addressof(loop), loop

@@ -4,6 +4,7 @@ from tapec.backends.native.lowering import (  # noqa: F401
     compositions,
     contractions,
     creation,
+    distances,
     draws,
     fourier,
     gamma,

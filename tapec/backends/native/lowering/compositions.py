@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -11,13 +12,15 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import BOOL, INT, TRUE, Expr, apply
 from tapec.backends.native.loops.nodes import Value
-from tapec.backends.native.lowering.broadcasting import element_in
+from tapec.backends.native.lowering.broadcasting import element_in, memory_order
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
 from tapec.backends.native.lowering.operands import (
     Number,
     array,
+    axis_from,
     element_of,
     number,
+    shape_of,
     static,
     value_of,
 )
@@ -87,6 +90,58 @@ def _nanmean(b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False) -
     count = reduced(b, "add", view, ex.cast(~is_nan(element_of(view)), INT), axis, keepdims)
     total = _nansum(b, view, axis, keepdims=keepdims)
     return b.call(np.divide, total, b.call(np.astype, count, view.dtype.type))
+
+
+def _ignoring_nan(
+    extreme: Any, worst: float, b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False
+) -> Value:
+    view = array(b, _floats(b, a))
+    is_missing = is_nan(element_of(view))
+    filled = b.compute(view.shape, ex.select(is_missing, worst, element_of(view)))
+    found = b.call(extreme, filled, axis, keepdims=keepdims)
+    is_void = reduced(b, "minimum", view, is_missing, axis, keepdims)
+    return b.result(shape_of(found), ex.select(element_of(is_void), math.nan, element_of(found)))
+
+
+lowers(np.nanmax)(functools.partial(_ignoring_nan, np.max, -math.inf))
+lowers(np.nanmin)(functools.partial(_ignoring_nan, np.min, math.inf))
+
+
+def _accumulate(ufunc: np.ufunc, b: Builder, a: Value, /, axis: Any = 0) -> View:
+    view = array(b, _floats(b, a))
+    along, axes = axis_from(axis, view.ndim), ex.axes(view.ndim - 1)
+    result = b.compute(view.shape, element_of(view), memory_order([view], view.shape))
+    shape = [*view.shape[:along], *view.shape[along + 1 :]]
+    with b.loop(ex.maximum(view.shape[along] - 1, 0)) as step:
+        last, this = (
+            result.seen_as(shape, [*axes[:along], step + k, *axes[along:]]) for k in (0, 1)
+        )
+        b.assign(this, element_of(b.call(ufunc, last, this)))
+    return result
+
+
+for _ufunc in (np.subtract, np.divide, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
+    lowers(_ufunc.accumulate)(functools.partial(_accumulate, _ufunc))
+
+
+@lowers(np.hypot.reduce)
+def _length(b: Builder, a: Value, /) -> Number:
+    view = array(b, _floats(b, a))
+    if view.ndim != 1:
+        raise Unsupported("it has machine code only for vectors")
+    total = b.compute((), ex.constant(0, view.dtype)).at(())
+    with b.loop(view.shape[0]) as i:
+        b.write((), total, apply("hypot", total, view.at([i])))
+    return b.scalar(total)
+
+
+@lowers(np.asarray_chkfinite)
+def _checked(b: Builder, a: Value) -> View:
+    if not isinstance(a, View):
+        raise Unsupported("it has machine code only for arrays")
+    is_fine = reduced(b, "minimum", a, is_finite(element_of(_floats(b, a))), None, False)
+    b.check(element_of(is_fine), ValueError, "array must not contain infs or NaNs")
+    return a
 
 
 @lowers(np.flatnonzero)

@@ -109,13 +109,33 @@ def range_length(start: Expr, stop: Expr, step: Expr) -> Expr:
 
 @lowers(np.arange)
 def _arange(b: Builder, *bounds: Value, dtype: Any = None) -> View:
-    if not 1 <= len(bounds) <= 3 or any(getattr(x, "dtype", None) != INT for x in bounds):
-        raise Unsupported("it has machine code only for integers")
+    kinds = {x.dtype if isinstance(x, Scalar) else object for x in bounds}
+    if not 1 <= len(bounds) <= 3 or not kinds <= {INT, FLOAT}:
+        raise Unsupported("it has machine code only for int64 and float64")
+    if FLOAT in kinds:
+        return _float_range(b, [ex.cast(element_of(x), FLOAT) for x in bounds], dtype)
     given = [integer(b, bound) for bound in bounds]
     start, stop, step = (*([ZERO] if len(given) == 1 else []), *given, ex.ONE)[:3]
     b.check(step.differs(0), ZeroDivisionError, "division by zero")
     shape = shape_from(b, Scalar(range_length(start, stop, step), FALSE))
     return b.compute(shape, ex.cast(start + step * ex.axis(0), dtype_from(dtype, INT)))
+
+
+def _float_range(b: Builder, given: list[Expr], dtype: Any) -> View:
+    if dtype_from(dtype, FLOAT) != FLOAT:
+        raise Unsupported("it has machine code only for float64")
+    zero, one = ex.constant(0, FLOAT), ex.constant(1, FLOAT)
+    start, stop, step = (*([zero] if len(given) == 1 else []), *given, one)[:3]
+    b.check(step.differs(0), ZeroDivisionError, "float division by zero")
+    span = stop - start
+    count = b.let(ex.apply("ceil", span / step))
+    b.check(abs(count) < 2.0**62, ValueError, "arange: cannot compute length")
+    # As in NumPy, a quotient that underflows still gives the first element.
+    is_short = (span > 0).equals(step > 0) & span.differs(0)
+    length = ex.maximum(ex.cast(count, INT), ex.cast(is_short, INT))
+    shape, place = shape_from(b, Scalar(b.let(length), FALSE)), ex.axis(0)
+    later = start + ex.cast(place, FLOAT) * (start + step - start)
+    return b.compute(shape, ex.select(place > 1, later, ex.select(place > 0, start + step, start)))
 
 
 @lowers(np.linspace)

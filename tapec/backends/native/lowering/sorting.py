@@ -12,7 +12,14 @@ from tapec.backends.native.loops.buffers import View, dense_strides
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.nodes import ARGSORT, Routine, Scalar, Value
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers
-from tapec.backends.native.lowering.operands import Number, array, axis_from, element_of, static
+from tapec.backends.native.lowering.operands import (
+    Number,
+    array,
+    axis_from,
+    element_of,
+    static,
+    value_of,
+)
 from tapec.backends.native.lowering.ufuncs import is_nan
 from tapec.backends.native.lowering.views import reshaped
 from tapec_runtime.rules import ordering
@@ -87,6 +94,26 @@ def _median(b: Builder, a: Value, axis: Any = None) -> Number:
     ranks = _Ranks(b, a, ex.constant(0.5, FLOAT), axis)
     low, high = ranks.at(ranks.below), ranks.at(ranks.below + 1)
     return ranks.result(b, ex.select((ranks.length % 2).equals(1), low, (low + high) / 2))
+
+
+@lowers(np.quantile)
+def _quantile(
+    b: Builder, a: Value, q: Value, axis: Any = None, *, method: Any = "linear"
+) -> Number:
+    if not isinstance(q, Scalar) or q.dtype != FLOAT or static(method) != "linear":
+        raise Unsupported("it has no machine code for these arguments")
+    b.check((q.expr >= 0) & (q.expr <= 1), ValueError, "Quantiles must be in the range [0, 1]")
+    ranks = _Ranks(b, a, q.expr, axis)
+    low, high = ranks.at(ranks.below), ranks.at(ranks.below + 1)
+    part, gap = ranks.rank - ex.cast(ranks.below, FLOAT), high - low
+    return ranks.result(b, ex.select(part < 0.5, low + gap * part, high - gap * (1 - part)))
+
+
+@lowers(np.percentile)
+def _percentile(
+    b: Builder, a: Value, q: Value, axis: Any = None, *, method: Any = "linear"
+) -> Number:
+    return _quantile(b, a, b.call(np.divide, q, value_of(100)), axis, method=method)
 
 
 @lowers(ordering.neighbours)

@@ -16,7 +16,13 @@ from tapec.backends.native.loops.nodes import Routine, Value
 from tapec.backends.native.lowering.broadcasting import common_shape, element_in
 from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_family
 from tapec.backends.native.lowering.operands import Number, element_of, number, python_int, shape_of
-from tapec.backends.native.lowering.ufuncs import Formula, elementwise, is_nan, loop_dtypes
+from tapec.backends.native.lowering.ufuncs import (
+    Formula,
+    elementwise,
+    is_nan,
+    loop_dtypes,
+    promoted,
+)
 
 
 def _times_log(logarithm: str) -> Formula:
@@ -38,26 +44,31 @@ _FORMULAS: dict[str, Formula] = {
 @lowers_family
 def _lowering_for(function: Any) -> Callable[..., Value] | None:
     """SciPy is imported only by its users, so its functions are recognised as they turn up."""
+    function = getattr(function, "__wrapped__", function)
+    if function is routines.ufunc_named("zeta"):
+        return functools.partial(_call, routines.ufunc_named("_zeta"))
     if type(function) is not np.ufunc or routines.ufunc_named(function.__name__) is not function:
         return None
-    return functools.partial(_call, function) if routines.loop_of(function) else None
+    return functools.partial(_call, function) if function.nout == 1 else None
 
 
 def _call(ufunc: np.ufunc, b: Builder, *args: Value) -> Number:
-    if len(args) != ufunc.nin:
-        raise Unsupported("its output is given by position")
+    if type(ufunc) is not np.ufunc or len(args) != ufunc.nin:
+        raise Unsupported("it has no machine code for these arguments")
     operands = [number(b, arg) for arg in args]
-    dtypes = loop_dtypes(ufunc, operands)
     b.uses_special = True
     if formula := _FORMULAS.get(ufunc.__name__):
-        return elementwise(b, formula, operands, dtypes[:-1])
-    if set(dtypes) != {FLOAT}:
+        return elementwise(b, formula, operands, loop_dtypes(ufunc, operands)[:-1])
+    *dtypes, dtype = promoted(operands, lambda *kinds: ufunc.resolve_dtypes((*kinds, None)))
+    name, codes = ufunc.__name__, "".join(each.char for each in dtypes)
+    if not (dtype == FLOAT and {FLOAT, INT} >= {*dtypes} and routines.special_loop(name, codes)):
         raise Unsupported("it has machine code only for float64")
     shape = common_shape(b, *map(shape_of, operands))
-    inputs = [b.compute(shape, ex.cast(element_in(x, shape), FLOAT)) for x in operands]
+    pairs = zip(operands, dtypes, strict=True)
+    inputs = [b.compute(shape, ex.cast(element_in(x, shape), kind)) for x, kind in pairs]
     result, status = b.allocate(FLOAT, shape), ex.variable(INT, b.depth)
     *columns, out = (_as_column(b, view) for view in (*inputs, result))
-    b.emit(Routine(f"special.{ufunc.__name__}", columns, [out], status=status))
+    b.emit(Routine(f"special.{name}.{codes}", columns, [out], status=status))
     return result if shape else b.scalar(element_of(result))
 
 

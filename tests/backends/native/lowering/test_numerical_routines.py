@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from tapec_runtime import kernels
+from tapec_runtime.rules.scipy import distances
 from tests.backends.native.lowering.single_calls import as_machine_code, call, check
 
 rng = np.random.default_rng(0)
@@ -109,6 +110,24 @@ CASES = {
     "hfft": lambda n: call(np.fft.hfft, normal(n + 1), norm="forward"),
     "fftshift": lambda n: call(np.fft.fftshift, normal(n, 4)),
     "ifftshift": lambda n: call(np.fft.ifftshift, normal(2, n), 1),
+    "legendre": lambda n: call(special.eval_legendre, np.arange(n)[:, None], normal(3)),
+    "hermite": lambda n: call(special.eval_hermite, 3, normal(n)),
+    "laguerre": lambda n: call(special.eval_genlaguerre, 2, 0.5, n / 3),
+    "zeta": lambda n: call(special.zeta, 2.0, normal(n) ** 2),
+    "nanmax": lambda n: call(np.nanmax, rng.choice([np.nan, -np.inf, np.nan, 1], (9, n)), 1),
+    "nanmin": lambda n: call(np.nanmin, np.float32(rng.choice(ODD, n))),
+    "running logaddexp": lambda n: call(np.logaddexp.accumulate, normal(n)),
+    "running difference": lambda n: call(np.subtract.accumulate, normal(2, n, 3), 1),
+    "length": lambda n: call(np.hypot.reduce, -1e200 * normal(n) ** 2),
+    "checked": lambda n: call(np.asarray_chkfinite, normal(n)),
+    "quantile": lambda n: call(np.quantile, normal(n, 3), rng.random(), 0),
+    "top quantile": lambda n: call(np.quantile, normal(n), 1.0),
+    "percentile": lambda n: call(np.percentile, rng.choice(ODD, (30, n)), 90, -1),
+    "float range": lambda n: call(np.arange, 0.3, n / 10, 0.1),
+    "falling range": lambda n: call(np.arange, n / 3, 1, -0.7),
+    "float count": lambda n: call(np.arange, n - 0.5),
+    "distances": lambda n: call(distances.squared_distances, normal(n, 3), normal(9, 3)),
+    "landmark": lambda n: call(distances.landmark, rng.choice(ODD, (n - 1, 20))),
     "gamma": lambda n: call(math.gamma, n - 3.5),
     "lgamma": lambda n: call(math.lgamma, n - 3.5),
     "digamma": lambda n: call(kernels.polygamma, 0, n - 3.3),
@@ -171,6 +190,10 @@ def test_ascontiguousarray_copies_only_when_numpy_does():
         (np.interp, (0.5, np.ones(0), np.ones(0))),
         (np.fft.irfft, (np.ones(1),)),
         (sliding_window_view, (np.ones(2), 3)),
+        (np.arange, (0.0, np.nan)),
+        (np.nanmax, (np.ones(0),)),
+        (np.quantile, (np.ones(3), 1.5)),
+        (np.asarray_chkfinite, (ODD,)),
         (math.gamma, (-2.0,)),
         (math.lgamma, (0.0,)),
     ],
