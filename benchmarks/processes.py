@@ -11,15 +11,15 @@ from statistics import median
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-WORKLOADS = Path(__file__).parent / "workloads"
+WORKLOADS, TEXTBOOK = (Path(__file__).parent / name for name in ("workloads", "textbook"))
 
 
-def workload_names() -> list[str]:
-    return sorted(path.stem for path in WORKLOADS.glob("*.py"))
+def workload_names(folder: Path = WORKLOADS) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.py"))
 
 
-def workload(name: str) -> dict[str, Any]:
-    return runpy.run_path(str(WORKLOADS / f"{name}.py"))
+def workload(name: str, folder: Path = WORKLOADS) -> dict[str, Any]:
+    return runpy.run_path(str(folder / f"{name}.py"))
 
 
 def in_fresh_process(cache: str, function: Callable[..., T], *args: Any) -> T:

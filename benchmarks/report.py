@@ -150,6 +150,23 @@ def matrices(results: Results) -> str:
     return _with_ratios(results["matrices"], ["tapec", "jax"], header)
 
 
+def textbook(results: Results) -> str:
+    header = ["Kernel", "tapec", "jax", "jax / tapec"]
+    return _with_ratios(results["textbook"], ["tapec", "jax"], header)
+
+
+def rates(results: Results) -> str:
+    lines = []
+    for name, row in results["rates"].items():
+        least, ours = row["work"] / row["rate"], results["rows"][name]["seconds"].get("tapec")
+        work = f"{figure(row['work'], 1e-6)} M{row['unit']}"
+        rate = f"{figure(row['rate'], 1e-9)} G{row['unit']}/s"
+        times = [figure(least, 1e6), figure(ours, 1e6), f"**{figure(ours and ours / least)}**"]
+        lines.append([name, work, rate, *times])
+    header = ["Workload", "Least work", "The machine's rate", "At that rate, µs", "tapec, µs"]
+    return table([*header, "Ratio"], lines)
+
+
 def checkpoints(results: Results) -> str:
     lines = []
     for backend, (kept, marked) in results["checkpoints"].items():
@@ -181,6 +198,10 @@ def _pairs(rows: dict[str, Any], header: list[str]) -> str:
 
 def idioms(results: Results) -> str:
     return _pairs(results["idioms"], ["Idiom", "As written"])
+
+
+def kernels(results: Results) -> str:
+    return _pairs(results["kernels"], ["Case", "As written"])
 
 
 def solvers(results: Results) -> str:
@@ -292,6 +313,9 @@ SECTIONS: dict[str, tuple[Callable[[Results], str], str]] = {
     "matrices": (matrices, "matrices"),
     "checkpoints": (checkpoints, "checkpoints"),
     "idioms": (idioms, "idioms"),
+    "kernels": (kernels, "kernels"),
+    "textbook": (textbook, "textbook"),
+    "rates": (rates, "rates"),
     "solvers": (solvers, "solvers"),
     "transforms": (transforms, "transforms"),
     "stiff": (stiff, "stiff"),

@@ -12,9 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks import checkpoints, corpus, derivatives, report, run, scaling, startup, stiff
+from benchmarks import checkpoints, corpus, derivatives, rates, report, run, scaling, startup, stiff
 from benchmarks.pairs import run as pairs
-from benchmarks.processes import in_fresh_process, workload, workload_names
+from benchmarks.processes import TEXTBOOK, in_fresh_process, workload, workload_names
 
 
 def machine() -> dict[str, str]:
@@ -35,7 +35,14 @@ def steady_state(names: list[str], seconds: float) -> dict[str, Any]:
     tools = ["numpy", *run.BACKENDS, *filter(find_spec, run.PEERS)]
     setup = run.set_up(tools) | machine()
     rows = each("timing", names, lambda name: run.measure(workload(name), tools, seconds))
-    return {"setup": setup, "rows": rows}
+    return {"setup": setup, "rows": rows, "rates": rates.measure(seconds)}
+
+
+def textbook(seconds: float) -> dict[str, Any]:
+    tools = ["tapec", *filter(find_spec, ["jax"])]
+    run.set_up(tools)
+    names = workload_names(TEXTBOOK)
+    return each("timing", names, lambda name: run.measure(workload(name, TEXTBOOK), tools, seconds))
 
 
 def whole_corpus(seconds: float) -> dict[str, Any]:
@@ -58,6 +65,7 @@ def main() -> int:
     startup.compile_bytecode()
     with TemporaryDirectory() as cache:
         results = in_fresh_process(cache, steady_state, names, seconds)
+        results["textbook"] = in_fresh_process(cache, textbook, seconds)
         results["dispatch"] = in_fresh_process(cache, startup.dispatch_seconds)
         results["corpus"] = in_fresh_process(cache, whole_corpus, seconds / 4)
         results |= in_fresh_process(cache, derivatives.measure, seconds, [])

@@ -70,7 +70,7 @@ def second_try(
             mistaken = "real_powers" if isinstance(cause, SpeculationError) else "no_errors"
             mistaken = "no_inner_nans" if isinstance(cause, NeedsCare) else mistaken
             if getattr(found.relies_on, mistaken):
-                allowed = found.allowed._replace(**{mistaken: False})
+                allowed = found.allowed.where(mistaken, False)
                 allowance = max(found.record.allowance, FIRST_ALLOWANCE)
                 derivative._replace(found, call, allowed, allowance)
                 return functools.partial(derivative, *args, **kwargs)

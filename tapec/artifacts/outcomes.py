@@ -38,6 +38,9 @@ class Assumptions(NamedTuple):
     crowded: tuple[str, ...] = ()
     may_checkpoint: bool = True
 
+    def where(self, name: str, value: Any) -> Assumptions:
+        return self._replace(**{name: value})
+
 
 class Undoing(NamedTuple):
     """How a call is taken back, so that other code can make it from the start."""

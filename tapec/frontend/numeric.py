@@ -75,7 +75,7 @@ def apply(t: Tracer, function: Any, args: Sequence[Value], kwargs: dict[str, Val
     is_exact = (
         subtracts and types.has_dtype(type_of(args[2]), "f") and isinstance(args[2], Var | Const)
     )
-    if is_exact and subscripts.add_at(t, *args[:2], apply(t, np.negative, args[2:], {})):
+    if is_exact and subscripts.add_at(t, args[0], args[1], apply(t, np.negative, args[2:], {})):
         return constant(None)
     if isinstance(rule, Composite):
         takes_code = any(map(_is_code, (*args, *kwargs.values())))

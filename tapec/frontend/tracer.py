@@ -233,7 +233,7 @@ class Tracer(Builder):
         raise Postponed(cause, 'Use backend="native" to compile it at once.', self.span.location)
 
     def rely_on(self, assumption: str) -> None:
-        self.relied_on = self.relied_on._replace(**{assumption: True})
+        self.relied_on = self.relied_on.where(assumption, True)
 
     def emit(
         self,

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tapec.analysis import effects
-from tapec.analysis.aliases import Aliases
+from tapec.analysis.aliases import Aliases, Group
 from tapec.analysis.def_use import DefUse
 from tapec.ir import types
 from tapec.ir.builder import Builder
@@ -84,11 +84,9 @@ def _reads_its_history(loop: Loop, aliases: Aliases) -> bool:
 
     Each checkpoint would be a copy of the whole array, which is more than the loop saves.
     """
-    def_use, moving = (
-        aliases.def_use,
-        {loop.index, *(x for x in loop.carried if x.type == types.INT)},
-    )
-    start, read, walked = def_use.births[loop.index], set(), set()
+    def_use, read, walked = aliases.def_use, set[Group](), set[Group]()
+    moving = {loop.index, *(x for x in loop.carried if x.type == types.INT)}
+    start = def_use.births[loop.index]
     for each in walk(loop.body):
         operands = operands_of(each)
         read.update(map(aliases.group, variables_in(*operands[isinstance(each, Store) :])))
@@ -131,7 +129,8 @@ def _in_segments(loop: Loop) -> list[Statement]:
         bounds = Const(0), count, length
     with b.inside(body := Block()):
         if bounds:
-            first, last = segment, integer(min, integer(operator.add, segment, length), count)
+            first: Operand = segment
+            last = integer(min, integer(operator.add, segment, length), count)
         else:
             following = integer(operator.add, segment, 1)
             first, last = (

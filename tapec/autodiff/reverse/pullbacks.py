@@ -95,6 +95,7 @@ def _add_through_view(sweep: Sweep, view: Var, index: Operand, g: Operand) -> bo
         return False
     with b.inside(sweep.mirrors[def_use.births[array].blocks[-1]]):
         grids = _positions(sweep, array, rank)
+    assert isinstance(view.type, types.Num)
     places, kind = [], dataclasses.replace(view.type, dtype=np.dtype(np.intp))
     for grid in grids:
         seen = b.emit(maker.function, [grid, *maker.args[1:]], kind, kwargs=maker.kwargs)

@@ -60,6 +60,7 @@ class Undoing:
         for store in group.writes:
             assert isinstance(store, Store) and isinstance(store.target, Var)
             array = root_of(def_use, store.target)
+            assert isinstance(array, Var)
             loop = def_use.loop_between(def_use.births[array], def_use.points[store])
             if loop and types.is_array(array.type):
                 found[loop, array] = None

@@ -87,7 +87,7 @@ def argsort_routine(name: str) -> int | None:
     keys, order = (np.arange(500) ** 2 % 7).astype(dtype), np.arange(500)
     routine = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)
     routine(keys.ctypes.data, order.ctypes.data, len(keys), None)
-    return address if np.array_equal(order, np.argsort(keys, kind=kind)) else None  # type: ignore[call-overload]
+    return address if np.array_equal(order, np.argsort(keys, kind=kind)) else None  # type: ignore[arg-type]
 
 
 def blas_routine(name: str) -> int | None:

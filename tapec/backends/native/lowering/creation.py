@@ -113,7 +113,7 @@ def _arange(b: Builder, *bounds: Value, dtype: Any = None) -> View:
     if not 1 <= len(bounds) <= 3 or not kinds <= {INT, FLOAT}:
         raise Unsupported("it has machine code only for int64 and float64")
     if FLOAT in kinds:
-        return _float_range(b, [ex.cast(element_of(x), FLOAT) for x in bounds], dtype)
+        return _float_range(b, [ex.cast(element_of(number(b, x)), FLOAT) for x in bounds], dtype)
     given = [integer(b, bound) for bound in bounds]
     start, stop, step = (*([ZERO] if len(given) == 1 else []), *given, ex.ONE)[:3]
     b.check(step.differs(0), ZeroDivisionError, "division by zero")

@@ -61,14 +61,15 @@ def _best(kernel: Kernel, depth: int, aliasing: Aliasing) -> list[Statement]:
         if all(w.combine == write.combine for w in kernel.writes if w.buffer is write.buffer)
     ]
     reused = [each for each in dict.fromkeys(movable) if _uses(kernel, each) >= _FEWEST_USES]
-    best, least = [kernel], None
+    best: list[Statement] = [kernel]
+    least = None
     for number in range(len(kernel.shape)):
         if scattered := [each for each in reused if step_of(each, number) not in (0, 1)]:
             least = least or _WORTHWHILE * cost_per_position(collapsed(kernel))
             before, packed, after = _packed(kernel, scattered, number, depth)
             if (cost := cost_per_position(collapsed(packed))) < least:
                 best, least = [*before, packed, *after], cost
-    return [*best]
+    return best
 
 
 def _uses(kernel: Kernel, element: Expr) -> int:

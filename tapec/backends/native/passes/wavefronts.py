@@ -139,9 +139,11 @@ class Wavefronts:
                         )
                     )
                     continue
-            elif not through and added is not None and start.known == 0 and total.result in sums:
-                writes.append(sums.pop(total.result)._replace(value=added))
-                continue
+            elif not through and added and start.known == 0 and total.result in sums:
+                term, way = added
+                if way == "add":
+                    writes.append(sums.pop(total.result)._replace(value=term))
+                    continue
             raise Irregular
         if ordered:
             writes += around.replayed(ordered, (rows, columns))

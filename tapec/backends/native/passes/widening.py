@@ -88,7 +88,8 @@ def _widened(loop: Loop, depth: int, aliasing: Aliasing) -> list[Statement]:
     left, counter = ex.minimum(left, most), ex.variable(INT, depth + 1, (0, most - 1))
     statements = [nodes.Let(loop.counter, tiles * width + counter), *loop.body.statements]
     body = Block(statements, loop.body.yields)
-    return [wide, replace(loop, counter=counter, count=left, initial=[*wide.results], body=body)]
+    totals: list[nodes.Source] = [each for each in wide.results if isinstance(each, Expr)]
+    return [wide, replace(loop, counter=counter, count=left, initial=totals, body=body)]
 
 
 def _may_gain(loop: Loop, aliasing: Aliasing) -> bool:

@@ -126,3 +126,20 @@ def test_random_nests_in_small_chunks(seed, monkeypatch):
     monkeypatch.setenv("TAPEC_CACHE_DIR", os.devnull)
     with in_small_chunks():
         long_loops.check(seed, [long_loops.nest])
+
+
+def test_a_wavefront_whose_rows_add_their_totals_to_an_array():
+    def f(x):
+        u, totals = np.cos(x), np.zeros(len(x))
+        for i in range(1, len(x)):
+            for j in range(1, x.shape[1]):
+                u[i, j] = np.tanh(u[i - 1, j] * x[i, 0] + u[i, j - 1])
+        for i in range(1, len(x)):
+            row = 0.0
+            for j in range(1, x.shape[1]):
+                u[i, j] = np.sin(u[i - 1, j] + u[i, j - 1])
+                row += u[i, j]
+            totals[i] += row
+        return np.sum(totals**2)
+
+    agree(f, (normal(40, 30) / 3,), (normal(5, 4),))
