@@ -129,8 +129,9 @@ def _runner(program, backend, mode):
 
 def _on_one_thread_and_two(program, run):
     def checked(args, expected, tangent):
-        with threads(1), contextlib.suppress(expected.error or ()):
-            alone = run(program.make_args(*expected.point), expected, tangent)
+        for _ in range(2):  # A first call at new sizes may leave more to NumPy than later ones.
+            with threads(1), contextlib.suppress(expected.error or ()):
+                alone = run(program.make_args(*expected.point), expected, tangent)
         with threads(2):
             shared = run(args, expected, tangent)
         if not expected.error:
