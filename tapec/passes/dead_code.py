@@ -68,6 +68,8 @@ def may_raise(call: Call) -> bool:
         return not types.is_scalar(kinds[0])
     if sum(kind.ndim != 0 for kind in kinds) > 1:  # type: ignore[union-attr]
         return True
+    if types.INT in kinds and any(_is_narrow(kind) for kind in kinds):
+        return True  # Python's int may not fit.
     if isinstance(function, np.ufunc):
         return function.signature is not None
     if function is operator.pow or operations.is_one_of(function, _DIVISIONS):
@@ -78,6 +80,10 @@ def may_raise(call: Call) -> bool:
         )
         return not (is_numpys or is_safe_constant)
     return not operations.is_one_of(function, _SAFE_ON_NUMBERS)
+
+
+def _is_narrow(kind: types.Type) -> bool:
+    return types.has_dtype(kind, "iu") and getattr(kind, "dtype", None) != np.int64
 
 
 def _only_slices(array: Operand, index: Operand) -> bool:

@@ -186,6 +186,7 @@ def test_errstate_is_left_to_numpy():
 
 def test_running_out_of_memory_points_to_checkpoint():
     def f(x, n):
+        print("started")  # After an effect, a loop gets no checkpoints by itself.
         for _ in range(n):
             x = np.sin(x)
         return x
