@@ -69,6 +69,58 @@ def test_ctrl_c_at_any_stage_of_a_first_call_leaves_the_derivative_usable(backen
     assert sys.getrecursionlimit() == limit
 
 
+def squared_norm(x):
+    return np.sqrt(np.sum(x * x)) ** 2 + x[0]
+
+
+def by_pullback(x):
+    return tapec.vjp(squared_norm, backend="tape")(x)[1](1.0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # From `__del__`.
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        tapec.grad(squared_norm, backend="tape"),
+        tapec.grad(squared_norm, backend="numpy"),
+        by_pullback,
+    ],
+    ids=["tape", "numpy", "pullback"],
+)
+def test_ctrl_c_in_any_clean_up_leaves_the_thread_at_rest(derivative):
+    """At zero the call is repeated at the points around, so it has much to put back."""
+    x, entered, held = np.zeros(2), [], []
+    compiled = tapec.grad(lambda x: np.sum(x * eval("x")), backend="numpy")
+
+    def call(stop_at=None):
+        def interrupt(frame, event, argument):
+            entered.append(frame.f_code)
+            if len(entered) == stop_at:
+                raise KeyboardInterrupt
+
+        entered.clear()
+        with np.errstate():
+            try:
+                sys.settrace(interrupt)
+                derivative(x)
+            except KeyboardInterrupt as error:
+                held[:] = [error]  # As a notebook does, which keeps its generators unfinished.
+            finally:
+                sys.settrace(None)
+
+    for _ in range(3):
+        call()
+    last_entries = {code: count for count, code in enumerate(entered, 1)}
+    exits = [n for n, code in enumerate(entered, 1) if code.co_name == "__exit__"]
+    assert len(exits) > 1
+    for stop_at in {*last_entries.values(), *exits}:
+        call(stop_at)
+        with pytest.raises(tapec.CompileError, match="`eval`"):  # An open tape would run it.
+            compiled(x)
+        assert tapec.grad(lambda x: x**2, backend="tape")(3.0) == 6.0
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_an_exception_leaves_the_arguments_as_the_function_would(backend):
     def f(x, y):

@@ -39,6 +39,7 @@ from tapec_runtime.errors import (
     Unforeseen,
 )
 from tapec_runtime.introspection import nested_codes
+from tapec_runtime.thread_state import restoring
 
 if TYPE_CHECKING:
     from tapec.api.replays import Replays
@@ -138,6 +139,7 @@ class Derivative:
         """Where the derivative is in the result, if that is a pair."""
         return 0 if self._has_aux else None
 
+    @restoring
     def _taped(
         self,
         args: Sequence[Any],
@@ -300,6 +302,7 @@ class Derivative:
             return result
         return self._run(found, args, kwargs, slots)
 
+    @restoring
     def _replayed(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         """Make a call by a recording, or on the tape and record it. `MISS` if that is no use."""
         from tapec.api.replays import Call, Replays

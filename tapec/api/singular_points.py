@@ -21,6 +21,7 @@ from tapec_runtime.tape.graph import Value, plain
 from tapec_runtime.tape.repeats import Rewinds
 from tapec_runtime.tape.results import record_call
 from tapec_runtime.tape.snapshots import Snapshot
+from tapec_runtime.thread_state import restoring
 from tapec_runtime.vectors import flat_numbers, numbers_in, with_numbers
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class _Case:
             """What the function reads may have changed by the time that the pullback is called."""
             return np.allclose(value_in(other), value, rtol=1e-12, atol=0, equal_nan=True)
 
+        @restoring
         def settling_pull(cotangent: Any) -> Any:
             with _Listening() as events:
                 gradients = pull(cotangent)
@@ -78,6 +80,7 @@ class _Case:
         pull, result[1].pull = result[1].pull, settling_pull
         return result
 
+    @restoring
     def _settled(
         self, nest: Any, part: Callable[[Any], Any], test: Callable[[Any], bool] | None = None
     ) -> Any:

@@ -38,6 +38,7 @@ from tapec_runtime.tape.singular_points import settled_sweep
 from tapec_runtime.tape.steps import SameStep, is_foreign
 from tapec_runtime.tape.sweep import owned, seed_for, sweep
 from tapec_runtime.tape.tensor import Standin
+from tapec_runtime.thread_state import restoring
 
 
 class Recording:
@@ -65,6 +66,7 @@ class Recording:
         """How each of the user's functions ran, in the order of their first calls."""
         return list(self._run.session.paths.values())
 
+    @restoring
     def pullback(self, cotangent: Any, *, keep: bool = False) -> tuple[Any, ...]:
         """Return a gradient for each slot. Unless `keep`, this frees the trace as it goes."""
         trace = self._trace
@@ -169,6 +171,7 @@ class Recording:
                 if has_aux:
                     value, self.aux = _pair(value)
                 self._outputs = [read(leaf) for leaf in nests.leaves(value)]
+            self._close()
         except BaseException as error:
             escape = trace.escape
             self._close()
@@ -180,7 +183,6 @@ class Recording:
             ):
                 raise escape from error
             raise
-        self._close()
         value = nests.unflatten(
             value, [run.result(copied(data), node) for data, node in self._outputs]
         )

@@ -31,6 +31,7 @@ from tapec_runtime.tape.memory import forget, written
 from tapec_runtime.tape.results import kind_of
 from tapec_runtime.tape.tensor import Standin, Tensor
 from tapec_runtime.tape.variables import Variable
+from tapec_runtime.thread_state import restoring
 
 
 class Run:
@@ -134,6 +135,7 @@ def _variables_as_arrays() -> Iterator[None]:
         context.kind = None
 
 
+@restoring
 def call_on_tape(
     function: Callable[..., Any],
     args: Sequence[Any],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from tapec_runtime.errors import CompileError
 from tapec_runtime.singular import events
 from tapec_runtime.tape.decisions import unseen
 from tapec_runtime.tape.graph import EVERY_THREAD, Trace, context
+from tapec_runtime.thread_state import ThreadState
 
 
 class Path(NamedTuple):
@@ -132,8 +132,13 @@ class Session:
             current.session, context.traces = saved
 
 
-class _Current(threading.local):
+class _Current(ThreadState):
     session: Session | None = None
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        while self.session and self.session is not saved.get("session"):
+            self.session.__exit__()
+        super().restore(saved)
 
 
 current = _Current()

@@ -6,7 +6,6 @@ import contextlib
 import enum
 import math
 import operator
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tapec_runtime.errors import Location
+from tapec_runtime.thread_state import ThreadState
 
 #: A bound up to this size is a tolerance, which stands for zero.
 TOLERANCE = 1e-6
@@ -170,7 +170,7 @@ def budget_after(passes: int) -> int:
     return 20_000 + 100 * passes
 
 
-class _Current(threading.local):
+class _Current(ThreadState):
     #: The tally of the innermost call on the tape.
     events: Events | None = None
     #: How far a repeated call has moved from the real one. None in the real one.

@@ -21,6 +21,7 @@ from tapec_runtime.tape.singular_points import settled, settled_sweep
 from tapec_runtime.tape.steps import Step
 from tapec_runtime.tape.sweep import owned, seed_for
 from tapec_runtime.tape.variables import Variable
+from tapec_runtime.thread_state import restoring
 
 
 class UnconnectedGradients(enum.Enum):
@@ -104,6 +105,7 @@ class GradientTape:
             if trace is self._trace:
                 trace.start(threading.get_ident())
 
+    @restoring
     def gradient(
         self,
         target: Any,
@@ -181,6 +183,7 @@ class GradientTape:
         rows = None if rows is None else np.swapaxes(rows, 0, 1)
         return _result(rows, source, (*shapes[0], *shapes[1][1:]), zeros)
 
+    @restoring
     def _rows(
         self, target: Any, sources: list[Any], shared_axes: int, chunk: int | None, batched: bool
     ) -> list[Any]:

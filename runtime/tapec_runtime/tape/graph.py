@@ -15,6 +15,7 @@ import numpy as np
 from tapec_runtime import nans
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.locks import freed_by_fork
+from tapec_runtime.thread_state import ThreadState
 
 if TYPE_CHECKING:
     from tapec_runtime.tape.steps import Step
@@ -99,18 +100,29 @@ class Trace:
         return self.owner is EVERY_THREAD or self.owner == threading.get_ident()
 
 
-class _Context(threading.local):
+class _Context(ThreadState):
+    #: The class of what is computed from a variable, where `tapec.function` overrides it.
+    kind: type[Value] | None = None
+    #: The user's code is running only for its derivative, and must show nothing; see `repeats`.
+    is_repeating = False
+    #: The sweep that is running is not recorded, even by a trace that follows its steps.
+    is_silent = False
+    #: How many of the calls that are running will have their pullbacks recorded, for tangents.
+    transposes = 0
+
     def __init__(self) -> None:
         #: The traces that are open on this thread, outermost first.
         self.traces: list[Trace] = []
-        #: The class of what is computed from a variable, where `tapec.function` overrides it.
-        self.kind: type[Value] | None = None
-        #: The user's code is running only for its derivative, and must show nothing; see `repeats`.
-        self.is_repeating = False
-        #: The sweep that is running is not recorded, even by a trace that follows its steps.
-        self.is_silent = False
-        #: How many of the calls that are running will have their pullbacks recorded, for tangents.
-        self.transposes = 0
+
+    def save(self) -> dict[str, Any]:
+        return {**self.__dict__, "traces": self.traces[:]}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        traces = saved.get("traces", [])
+        for trace in self.traces[::-1]:
+            if trace not in traces:
+                trace.stop()
+        super().restore({**saved, "traces": [trace for trace in traces if trace.owner]})
 
 
 context = _Context()
