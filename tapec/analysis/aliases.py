@@ -250,13 +250,16 @@ class Aliases:
             self._is_memory[group] = bool(group.writes) or group.passed or group.roams or holds
         return self._is_memory[group]
 
+    def held_groups(self) -> set[Group]:
+        """Return the groups whose values some list or dict holds."""
+        return {group.items.root() for group in self.groups if group.items}
+
     def mark_roaming(self) -> None:
         """Count as memory the arrays that a loop indexes after picking them, or views of them.
 
         Their shadows then follow them, where a value's cotangent would be made anew in each pass.
         """
-        def_use = self.def_use
-        held = {group.items.root() for group in self.groups if group.items}
+        def_use, held = self.def_use, self.held_groups()
         for group in (each for each in self.groups if each.carried and each not in held):
             kinds = {(types.is_array(x.type), x.type.dtype) for x in group.members}
             if len(kinds) > 1 or not types.has_dtype(group.members[0].type, "fc"):

@@ -98,7 +98,7 @@ class _Pairing:
 
     @functools.cached_property
     def _held(self) -> set[Group]:
-        return {group.items.root() for group in self.aliases.groups if group.items}
+        return self.aliases.held_groups()
 
     def rewrite(self, block: Block, may_merge: bool) -> Iterator[Block]:
         """Pair up the regions of a block, and yield the blocks that have its inner ones."""
@@ -189,7 +189,7 @@ class _Pairing:
                 if isinstance(each, Store) and each.accumulate:
                     found.added_to.update(self._groups(operands[:1]))
                     del operands[0]
-                elif isinstance(each, Store) or getattr(each, "effect", 0) >= Effect.MUTATES:
+                elif _writes(each):
                     found.overwritten.update(self._groups(operands[:1]))
                 found.used.update(self._groups(operands))
         return self._accesses[statement]
@@ -242,7 +242,7 @@ class _Pairing:
         writes = [
             copy
             for copy, original in originals.items()
-            if isinstance(copy, Store) or getattr(copy, "effect", 0) >= Effect.MUTATES
+            if _writes(copy)
             if any(self._is_local(x, *loops) for x in self._groups(operands_of(original)[:1]))
         ]
         keep_only(Function("", [], again), [*filter(None, map(renamed.get, wanted)), *writes])
@@ -289,6 +289,11 @@ class _Pairing:
 
 def _inputs(statement: Statement) -> Iterator[Var]:
     return variables_in(*operands_of(statement))
+
+
+def _writes(statement: Statement) -> bool:
+    is_mutation = isinstance(statement, Call) and statement.effect >= Effect.MUTATES
+    return is_mutation or isinstance(statement, Store)
 
 
 def _passes_memory_on(statement: Statement) -> bool:

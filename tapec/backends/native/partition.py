@@ -34,7 +34,7 @@ from tapec_runtime import kernels
 # A region may be split, and its parts again, this many times over.
 _MOST_SPLITS = 24
 # What a run without a loop must do to be worth compiling, in operations on scalars.
-_WORTHWHILE, _ARRAY_OPERATION = 8, 3
+_WORTHWHILE, _ARRAY_OPERATION, _ARRAY_FUNCTION = 8, 3, 5
 _TOO_LITTLE = "it is too little work to be worth compiling"
 
 
@@ -285,4 +285,8 @@ def _weight(statement: ir.Statement) -> int:
         len,
         np.shape,
     )
-    return 1 if is_lookup or all(types.is_scalar(x.type) for x in values) else _ARRAY_OPERATION
+    if is_lookup or all(types.is_scalar(x.type) for x in values):
+        return 1
+    # NumPy runs most of its functions, unlike its operators, an element at a time.
+    is_function = isinstance(statement, ir.Call) and isinstance(statement.function, np.ufunc)
+    return _ARRAY_FUNCTION if is_function else _ARRAY_OPERATION

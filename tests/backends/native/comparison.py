@@ -51,7 +51,11 @@ def unoptimised(is_wanted=True):
 @contextlib.contextmanager
 def in_small_chunks(is_wanted=True):
     """Compile so that threads share even the smallest loops. The cache must not keep such code."""
-    settings = {"CHUNK_COST": 4, "WORK_PER_ELEMENT": 0, "MANY_PASSES": 2} if is_wanted else {}
+    settings = (
+        {"CHUNK_COST": 4, "WORK_PER_ELEMENT": 0, "MANY_PASSES": 2, "_MOVING": 0}
+        if is_wanted
+        else {}
+    )
     with contextlib.ExitStack() as stack:
         for module, name in itertools.product([parallel, shared_loops, independence], settings):
             if hasattr(module, name):

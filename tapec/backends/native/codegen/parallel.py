@@ -6,6 +6,7 @@ order afterwards. So the results are the same for any number of threads.
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import NamedTuple
 
 from tapec.backends.native.codegen import arena
@@ -33,30 +34,40 @@ _LONG = 4
 # Light kernels are shared from about the size of their heavy neighbours. Otherwise an array would
 # move from one core's cache to another's at every step.
 _LEAST_PER_POSITION = 16
+# What a position must cost, for each element that sharing takes from a serial loop's cache.
+_MOVING = 32
 
 
 class Cut(NamedTuple):
     axis: int
+    #: How many positions of the axis go together.
+    multiple: int
     #: The arrays that several chunks combine into.
     accumulators: list[Accumulator]
 
 
-def cut_of(kernel: Kernel) -> Cut | None:
-    """Return how to cut a kernel, if it may be large and its writes allow it."""
+def cut_of(kernel: Kernel, serial: Set[Buffer] = frozenset()) -> Cut | None:
+    """Return how to cut a kernel, if it may be large and its writes allow it.
+
+    `serial` has the buffers that are best left in this core's cache; see `locality`.
+    """
     most = ex.product(kernel.shape).interval[1] * _per_position(kernel)
     if most < 2 * CHUNK_COST or keeps_order(kernel):
+        return None
+    if _per_position(kernel) < _MOVING * len(buffers_of(kernel.exprs) & serial):
         return None
     plan = schedule(kernel)
     lengths = {k: kernel.shape[k].interval[1] // _multiple(plan, k) for k in plan.order}
     axes = sorted(plan.order, key=lambda k: lengths[k] < _LONG)
-    return next(filter(None, (_cut_along(kernel, number, most) for number in axes)), None)
+    cuts = (_cut_along(kernel, number, _multiple(plan, number), most) for number in axes)
+    return next(filter(None, cuts), None)
 
 
 def _per_position(kernel: Kernel) -> int:
     return max(costs.per_position(kernel), _LEAST_PER_POSITION)
 
 
-def _cut_along(kernel: Kernel, number: int, most: int) -> Cut | None:
+def _cut_along(kernel: Kernel, number: int, multiple: int, most: int) -> Cut | None:
     accumulators, read = [], {load.data for load in loads_of(kernel)}
     for buffer in dict.fromkeys(write.buffer for write in kernel.writes if write.target.axes):
         writes = [write for write in kernel.writes if write.buffer is buffer]
@@ -67,7 +78,7 @@ def _cut_along(kernel: Kernel, number: int, most: int) -> Cut | None:
             return None
         accumulators.append(Accumulator(buffer, combine))
     least = sum(each.size.interval[0] for each in accumulators)
-    return Cut(number, accumulators) if most >= 2 * WORK_PER_ELEMENT * least else None
+    return Cut(number, multiple, accumulators) if most >= 2 * WORK_PER_ELEMENT * least else None
 
 
 def _are_apart(targets: list[Expr], kernel: Kernel, number: int) -> bool:
@@ -83,7 +94,7 @@ def _are_apart(targets: list[Expr], kernel: Kernel, number: int) -> bool:
 
 def write_in_chunks(frame: Frame, kernel: Kernel, cut: Cut, name: str) -> str:
     """Emit a call that runs the chunks, and return the text of the function that runs one."""
-    w, values, (number, accumulators) = frame.w, frame.values, cut
+    w, values, (number, _, accumulators) = frame.w, frame.values, cut
     length, rows = kernel.shape[number], _rows_per_chunk(kernel, cut)
     count = (length + rows - 1) // rows
 
@@ -142,8 +153,7 @@ def _rows_per_chunk(kernel: Kernel, cut: Cut) -> Expr:
     chunks = ex.minimum(shape[number] // (least // ex.maximum(row, 1) + 1), MOST_CHUNKS)
     # An even number of equal chunks gives each of two threads the same half of every array.
     rows = shape[number] // ex.maximum(chunks // 2 * 2, 1) + 1
-    multiple = _multiple(schedule(kernel), number)
-    return (rows + multiple - 1) // multiple * multiple
+    return (rows + cut.multiple - 1) // cut.multiple * cut.multiple
 
 
 def _multiple(plan: Schedule, number: int) -> int:

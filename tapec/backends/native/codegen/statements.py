@@ -13,6 +13,7 @@ from tapec.backends.native import deoptimisation
 from tapec.backends.native.codegen import arena, boxing, parallel, runtime, shared_loops
 from tapec.backends.native.codegen.frame import FUEL, RETRY, Frame
 from tapec.backends.native.codegen.kernels import write_kernel
+from tapec.backends.native.codegen.locality import serial_buffers
 from tapec.backends.native.codegen.routines import write_routine
 from tapec.backends.native.codegen.schedule import collapsed, unless_broadcast
 from tapec.backends.native.codegen.stacks import StackCode
@@ -46,6 +47,7 @@ class StatementWriter:
         self._pushes = {each.stack: each for each in statements if isinstance(each, nodes.Push)}
         self._reshaped = {each.buffer for each in statements if isinstance(each, nodes.Alias)}
         self._boxed = aliasing.origins_of(aliasing.boxed)
+        self._serial = serial_buffers(program, aliasing)
         self.stacks: dict[nodes.Stack, Any] = {}
         written = aliasing.origins_of(at for each in statements for at in aliasing.written_by(each))
         foreign = aliasing.origins_of(aliasing.exposed - aliasing.allocated)
@@ -129,7 +131,7 @@ class StatementWriter:
             writes = [nodes.Write(next(new), next(new), each.combine) for each in kernel.writes]
             with w.unless(self.values(~is_usual)):
                 self._kernel(nodes.Kernel(kernel.shape, writes))
-        elif cut := parallel.cut_of(kernel := collapsed(kernel)):
+        elif cut := parallel.cut_of(kernel := collapsed(kernel), self._serial):
             name = f"chunk{len(frame.extras)}"
             frame.extras.append(parallel.write_in_chunks(frame, kernel, cut, name))
         else:
@@ -220,8 +222,9 @@ class StatementWriter:
             values.bind(loop.counter, counter)
             if before is not None and loop.overspent:
                 passes = loop.counter if loop.count is None else loop.count
-                fits = self._bytes_taken() - before <= nodes.BUDGET
-                self._check(nodes.Check(fits | (passes < nodes.FEWEST_BUDGETED), loop.overspent))
+                self._check(
+                    nodes.budget_check(self._bytes_taken() - before, passes, loop.overspent)
+                )
             self._nested(loop.body, loop.carried, cells)
             if loop.stop is not None:
                 w.branch(values(loop.stop), after, onward := w.label())

@@ -324,6 +324,11 @@ class Program:
     saved: tuple[int, ...] = ()
 
 
+def budget_check(saved: Expr, passes: Expr, failure: Failure) -> Check:
+    """Return the check that a loop has saved few enough bytes, or is too short for checkpoints."""
+    return Check((saved <= BUDGET) | (passes < FEWEST_BUDGETED), failure)
+
+
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
     if type(statement) is If:
         return statement.then, statement.orelse

@@ -13,9 +13,19 @@ from tapec.backends.native.codegen.schedule import step_of
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops import nodes
 from tapec.backends.native.loops.aliasing import Aliasing
-from tapec.backends.native.loops.buffers import Buffer, View, dense_strides, is_tiny, positions
-from tapec.backends.native.loops.nodes import Kernel, Program, Value, Write
-from tapec.backends.native.passes.layout import Use, by_columns, cost_of, reading, uses_in
+from tapec.backends.native.loops.buffers import Buffer, View, dense_strides, is_tiny
+from tapec.backends.native.loops.nodes import Block, Kernel, Loop, Program, Value
+from tapec.backends.native.passes.layout import (
+    Use,
+    by_columns,
+    column_copy,
+    copying,
+    cost_of,
+    fill_ahead,
+    loops_that_only_read,
+    reading,
+    uses_in,
+)
 
 _WORTHWHILE = 0.8
 
@@ -29,7 +39,7 @@ def store_by_columns(program: Program) -> None:
         own = [use for use in uses if buffer in use.buffers]
         if _is_free(buffer, program, aliasing):
             _turn(buffer, own, program)
-        elif buffer in aliasing.allocated or buffer in aliasing.parameters:
+        else:
             _copy_ahead(buffer, own, aliasing)
 
 
@@ -75,15 +85,10 @@ def _with_result(value: Value, old: View, new: View) -> Value:
     return new if value == old else value
 
 
-def _copying(target: Buffer, source: Buffer) -> Kernel:
-    into, of = (each.whole().at(positions(source.shape)) for each in (target, source))
-    return Kernel(source.shape, [Write(into, of)])
-
-
 def _turn(buffer: Buffer, uses: list[Use], program: Program) -> None:
     before, rows = sum(map(cost_of, uses)), replace(buffer, serial=next(ex.serials))
     buffer.strides = by_columns(buffer)
-    last = [_copying(rows, buffer)] * (buffer in nodes.buffers_in(program.results))
+    last = [copying(rows, buffer)] * (buffer in nodes.buffers_in(program.results))
     if sum(map(cost_of, [*uses, *(Use(each, (), set()) for each in last)])) > _WORTHWHILE * before:
         buffer.strides = rows.strides
     elif last:
@@ -92,22 +97,17 @@ def _turn(buffer: Buffer, uses: list[Use], program: Program) -> None:
 
 
 def _copy_ahead(buffer: Buffer, uses: list[Use], aliasing: Aliasing) -> None:
-    within: dict[int, list[Use]] = {}
+    within: dict[tuple[Loop, Block], list[Use]] = {}
     for use in uses:
-        for level, (loop, _) in enumerate(use.loops):
-            if buffer.depth < loop.counter.depth and buffer not in aliasing.clobbered_by(loop):
-                within.setdefault(id(loop), []).append(use._replace(loops=use.loops[level:]))
-                break
-    for found in within.values():
-        loop, block = found[0].loops[0]
-        copy = Buffer(buffer.dtype, buffer.shape, by_columns(buffer), loop.counter.depth - 1)
-        filling = _copying(copy, buffer)
+        if loops := loops_that_only_read(buffer, use, aliasing):
+            within.setdefault(loops[0], []).append(use._replace(loops=loops))
+    for (loop, block), found in within.items():
+        copy = column_copy(buffer, loop)
         new = [use._replace(statement=reading(use.statement, {buffer: copy})) for use in found]
         # Only a count that is known shows that the loop reads more than the copy does.
         is_repaid = ex.product(buffer.shape).known is not None or loop.count in buffer.shape
-        after = sum(map(cost_of, [*new, Use(filling, (), set())]))
+        after = sum(map(cost_of, [*new, Use(copying(copy, buffer), (), set())]))
         if is_repaid and after <= _WORTHWHILE * sum(map(cost_of, found)):
             for changed, use in zip(new, found, strict=True):
                 vars(use.statement).update(vars(changed.statement))
-            place = block.statements.index(loop)
-            block.statements[place:place] = [nodes.Allocate(copy), filling]
+            fill_ahead(copy, buffer, loop, block)

@@ -110,10 +110,7 @@ def _try_columns(group: set[Buffer], uses: list[Use], aliasing: Aliasing) -> Non
     for new, use in zip(changed, uses, strict=True):
         vars(use.statement).update(vars(new))
     for (original, loop, block), copy in copies.items():
-        target, value = (each.whole().at(positions(copy.shape)) for each in (copy, original))
-        filling = Kernel(copy.shape, [Write(target, value)])
-        place = block.statements.index(loop)
-        block.statements[place:place] = [nodes.Allocate(copy), filling]
+        fill_ahead(copy, original, loop, block)
 
 
 def _reading_copies(
@@ -121,20 +118,38 @@ def _reading_copies(
 ) -> Kernel | Routine:
     """Return a statement that reads, for each invariant array of rows, a copy made of columns."""
     swaps = {}
-    # Any other buffer may have no memory at all, on a path where the loop never reads it.
-    certain = use.buffers & {*aliasing.allocated, *aliasing.parameters}
-    for buffer in filter(_is_thin, sorted(certain, key=lambda buffer: buffer.serial)):
-        for loop, block in use.loops:
-            if buffer.depth < loop.counter.depth and buffer not in aliasing.clobbered_by(loop):
-                copy = Buffer(
-                    buffer.dtype,
-                    buffer.shape,
-                    by_columns(buffer),
-                    loop.counter.depth - 1,
-                )
-                swaps[buffer] = copies.setdefault((buffer, loop, block), copy)
-                break
+    for buffer in filter(_is_thin, sorted(use.buffers, key=lambda buffer: buffer.serial)):
+        if loops := loops_that_only_read(buffer, use, aliasing):
+            loop, block = loops[0]
+            swaps[buffer] = copies.setdefault((buffer, loop, block), column_copy(buffer, loop))
     return reading(use.statement, swaps)
+
+
+def loops_that_only_read(
+    buffer: Buffer, use: Use, aliasing: Aliasing
+) -> tuple[tuple[Loop, Block], ...]:
+    """Return the loops around a use, from the outermost ahead of which a buffer can be copied."""
+    # Any other buffer may have no memory at all, on a path where the loop never reads it.
+    if buffer in aliasing.allocated or buffer in aliasing.parameters:
+        for level, (loop, _) in enumerate(use.loops):
+            if buffer.depth < loop.counter.depth and buffer not in aliasing.clobbered_by(loop):
+                return use.loops[level:]
+    return ()
+
+
+def column_copy(buffer: Buffer, loop: Loop) -> Buffer:
+    """Return a buffer of the same shape, stored by columns, for the block that has a loop."""
+    return Buffer(buffer.dtype, buffer.shape, by_columns(buffer), loop.counter.depth - 1)
+
+
+def copying(target: Buffer, source: Buffer) -> Kernel:
+    into, of = (each.whole().at(positions(source.shape)) for each in (target, source))
+    return Kernel(source.shape, [Write(into, of)])
+
+
+def fill_ahead(copy: Buffer, original: Buffer, loop: Loop, block: Block) -> None:
+    place = block.statements.index(loop)
+    block.statements[place:place] = [nodes.Allocate(copy), copying(copy, original)]
 
 
 def reading(statement: Kernel | Routine, swaps: dict[Buffer, Buffer]) -> Kernel | Routine:

@@ -67,8 +67,7 @@ def _budget_checks(loops: list[nodes.Loop], shape: Shape, fields: int) -> Iterat
     if 8 * fields * math.prod(n.interval[1] for n in shape) > nodes.BUDGET:
         for loop, count in zip(loops, shape, strict=True):
             if loop.overspent:
-                fits = (size <= nodes.BUDGET) | (count < nodes.FEWEST_BUDGETED)
-                yield nodes.Check(fits, loop.overspent)
+                yield nodes.budget_check(size, count, loop.overspent)
 
 
 def _convert(depth: int, saving: _Site, restoring: _Site) -> None:
