@@ -6,10 +6,13 @@ bits of a float, since not every CPU converts vectors between floats and 64-bit 
 
 from __future__ import annotations
 
+import math
+
 from tapec.backends.native.library import coefficients
 from tapec.backends.native.library.builder import (
     Value,
     Variable,
+    any_lane,
     at_least,
     at_most,
     muladd,
@@ -24,7 +27,7 @@ _TABLE_SIZE = 2**_TABLE_BITS
 
 def exp(x: Value) -> Value:
     if x.type.lanes:
-        return extended_exp(x)
+        return _vector_exp(x)
     if x.type.bits == 32:
         return exp(x.cast("fpext", "f64")).cast("fptrunc", "f32")
     result = Variable(_tabulated_exp(x))
@@ -43,6 +46,18 @@ def extended_exp(x: Value, tail: Value | None = None) -> Value:
         return _scale(1 + _small_expm1(r), k)
     q = _small_expm1(r)
     return _scale(1 + muladd(tail, 1 + q, q), k)
+
+
+def _vector_exp(x: Value) -> Value:
+    """Give the bits of `extended_exp`, in fewer steps where every lane's result is normal."""
+    bias, (lowest, highest) = format_of(x).bias, _limits(x, LN2)
+    k, r = _reduce(x, bias)
+    mantissa = 1 + _small_expm1(r)
+    result = Variable(mantissa * _power_of_two(k))
+    with x.builder.when(any_lane(abs(x) > (bias - 2) * LN2), rare=True):
+        scaled = _scale(mantissa, k + bias)
+        result.set(select(x < lowest, 0, select(x > highest, math.inf, scaled)))
+    return result.get()
 
 
 def exp2(x: Value) -> Value:
@@ -111,10 +126,15 @@ def _tabulated_exp(x: Value) -> Value:
     return muladd(scale, muladd(square, rest, r), scale)
 
 
-def _saturate(x: Value, unit: float) -> Value:
-    """Clamp to just beyond where the result underflows to zero and overflows."""
+def _limits(x: Value, unit: float) -> tuple[float, float]:
+    """Return arguments just beyond where the result underflows to zero and overflows."""
     fraction_bits, bias = format_of(x)
-    return at_most(at_least(x, -(bias + fraction_bits + 2) * unit), (bias + 2) * unit)
+    return -(bias + fraction_bits + 2) * unit, (bias + 2) * unit
+
+
+def _saturate(x: Value, unit: float) -> Value:
+    lowest, highest = _limits(x, unit)
+    return at_most(at_least(x, lowest), highest)
 
 
 def _reduce(x: Value, bias: int) -> tuple[Value, Value]:

@@ -75,6 +75,13 @@ def _result_type(b: Builder, *operands: Value) -> Value:
     return Known(common_dtype(*typed))
 
 
+@lowers(np.issubdtype)
+def _issubdtype(b: Builder, arg1: Value, arg2: Value) -> Value:
+    if not (isinstance(arg1, Known) and isinstance(arg2, Known)):
+        raise Unsupported("its dtypes are not known")
+    return value_of(np.issubdtype(arg1.value, arg2.value))
+
+
 @lowers(np.iscomplexobj)
 def _iscomplexobj(b: Builder, x: Value) -> Value:
     number(b, x)

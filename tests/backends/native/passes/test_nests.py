@@ -1,11 +1,13 @@
 """Nests that are reshaped for vectors, or shared among threads, give what they gave as written."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tapec
+from tapec.backends.native.codegen import parallel
 from tapec.backends.native.loops import nodes
 from tests.backends.native.comparison import (
     agree,
@@ -126,6 +128,49 @@ def test_random_nests_in_small_chunks(seed, monkeypatch):
     monkeypatch.setenv("TAPEC_CACHE_DIR", os.devnull)
     with in_small_chunks():
         long_loops.check(seed, [long_loops.nest])
+
+
+def chunked_kernels(f, x):
+    with mock.patch.object(parallel, "write_in_chunks", wraps=parallel.write_in_chunks) as written:
+        np.testing.assert_allclose(tapec.jit(f, backend="native")(x), f(x))
+    return written.call_count
+
+
+def test_a_light_kernel_stays_on_the_core_of_the_loop_that_reads_it():
+    def filtered(x):
+        drive, level = np.log(2 + x * x), 0.0
+        for i in range(len(x)):
+            level = np.tanh(level + drive[i])
+        return level
+
+    def glanced_at(x):
+        drive, level = np.log(2 + x * x), 0.0
+        for i in range(100):
+            level = np.tanh(level + drive[i])
+        return level, *np.sort(drive)[:1]
+
+    x = normal(100_000)
+    assert chunked_kernels(filtered, x) == 0
+    assert chunked_kernels(glanced_at, x) > 0
+
+
+def test_a_function_of_an_array_expression_is_worth_compiling():
+    def shifted(x):
+        return np.exp(x - 4.0)
+
+    compiled, x = tapec.jit(shifted, backend="native"), normal(50)
+    np.testing.assert_allclose(compiled(x), shifted(x))
+    assert len(kernels_of(compiled)) == 1
+
+
+def test_a_covariance_in_a_loop_is_machine_code():
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += np.sum(np.cov(x[i]) ** 2)
+        return total
+
+    assert not in_python(agree(f, (normal(5, 3, 8),)))
 
 
 def test_a_wavefront_whose_rows_add_their_totals_to_an_array():
