@@ -27,6 +27,8 @@ class Trait(enum.Flag):
     REDUCES = enum.auto()
     #: A further last axis of its first argument, as batching adds, passes through it.
     LANEWISE = enum.auto()
+    #: Its source is array code that branches only on types, so machine code can be made from it.
+    ARRAY_CODE = enum.auto()
 
     #: Given numbers, it returns memory that nothing else refers to.
     ALLOCATES = enum.auto()

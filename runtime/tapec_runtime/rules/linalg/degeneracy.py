@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tapec_runtime.registry import nondifferentiable
+from tapec_runtime.registry import declare, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger
 from tapec_runtime.rules.products import conjugate
+from tapec_runtime.traits import Trait
 
 
 def _resolution(values: Any) -> Any:
@@ -33,7 +34,8 @@ def near_ties(values: Any) -> Any:
     """Mark the neighbours among sorted values whose gap is too small to divide by."""
     sizes = np.abs(values)
     floor = np.max(sizes, axis=-1, keepdims=True, initial=0) * _resolution(values)
-    return np.abs(np.diff(values)) <= floor + sizes[..., 1:] * np.finfo(sizes.dtype).eps ** 0.45
+    gaps = np.abs(values[..., 1:] - values[..., :-1])
+    return gaps <= floor + sizes[..., 1:] * np.finfo(sizes.dtype).eps ** 0.45
 
 
 @nondifferentiable
@@ -100,7 +102,7 @@ def completion(values: Any, a: Any) -> Any:
 @nondifferentiable
 def small_pivots(r: Any, power: float) -> Any:
     """Mark the columns of a triangular factor that are nearly sums of those before."""
-    rank = min(r.shape[-2:])
+    rank = np.minimum(*r.shape[-2:])
     sizes = np.max(np.abs(r[..., :rank]), axis=-2, initial=0)
     return np.abs(np.diagonal(r, 0, -2, -1)) <= sizes * _resolution(r) ** power
 
@@ -173,3 +175,15 @@ def with_complement(t: Any, basis: Any) -> Any:
     first, rest = basis[..., :rank], basis[..., rank:]
     defined = np.shape(rest)[-1] <= 1 and not np.iscomplexobj(basis)
     return np.concatenate([t, -first @ (dagger(t) @ rest) + (0.0 if defined else np.nan)], axis=-1)
+
+
+declare(
+    Trait.ARRAY_CODE,
+    ties,
+    near_ties,
+    near_ties_or_zero,
+    gaps_at_ties,
+    small_pivots,
+    held,
+    invariance,
+)

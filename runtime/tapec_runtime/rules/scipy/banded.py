@@ -9,10 +9,11 @@ from scipy import linalg
 
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import adjoint, composite, nondifferentiable
+from tapec_runtime.registry import adjoint, composite, declare, nondifferentiable
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.rules.scipy.solves import checked, unstacked
 from tapec_runtime.samples import ANY, case
+from tapec_runtime.traits import Trait
 
 
 @primitive
@@ -28,6 +29,9 @@ def band_rows(below: int, above: int, n: int) -> tuple[Any, Any]:
     """Return the row of the matrix that each element of its bands is in, and which are in one."""
     rows = np.arange(-above, below + 1)[:, None] + np.arange(n)
     return np.clip(rows, 0, n - 1), (rows >= 0) & (rows < n)
+
+
+declare(Trait.ARRAY_CODE, band_rows)
 
 
 def _transposed_bands(ab: Any, below: int, above: int) -> Any:

@@ -10,12 +10,13 @@ from scipy import linalg
 from tapec_runtime import kernels
 from tapec_runtime.dispatch import primitive
 from tapec_runtime.errors import NoRuleError
-from tapec_runtime.registry import adjoint, composite, nondifferentiable
+from tapec_runtime.registry import adjoint, composite, declare, nondifferentiable
 from tapec_runtime.rules.linalg.parts import dagger, regular, spared, transposed
 from tapec_runtime.rules.operands import as_array
 from tapec_runtime.rules.products import conjugate
 from tapec_runtime.rules.scipy.solves import unstacked
 from tapec_runtime.samples import ANY, CENTRAL, REAL, case, via
+from tapec_runtime.traits import Trait
 
 expm, logm, sqrtm = primitive(linalg.expm), primitive(linalg.logm), primitive(linalg.sqrtm)
 fractional_power = primitive(linalg.fractional_matrix_power)
@@ -27,7 +28,11 @@ discrete_lyapunov = primitive(linalg.solve_discrete_lyapunov)
 def balance(direction: Any, a: Any) -> Any:
     """Return a power of two that makes the direction no larger than the matrix."""
     sizes = [np.max(np.abs(m), axis=(-2, -1), keepdims=True, initial=0) for m in (a, direction)]
-    return np.ldexp(np.ones_like(sizes[0]), np.frexp(sizes[0])[1] - np.frexp(sizes[1])[1] - 1)
+    exponents = [np.floor(np.log2(np.where((x > 0) & (x < np.inf), x, 0.5))) for x in sizes]
+    return np.exp2(exponents[0] - exponents[1] - 1).astype(sizes[0].dtype)
+
+
+declare(Trait.ARRAY_CODE, balance)
 
 
 def _frechet(function: Any, a: Any, direction: Any) -> Any:

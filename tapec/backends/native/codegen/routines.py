@@ -6,7 +6,7 @@ from tapec.backends.native.codegen.text import NULL, Code, i32, i64, suffix_of, 
 from tapec.backends.native.codegen.values import Values
 from tapec.backends.native.library import linalg
 from tapec.backends.native.loops.buffers import View
-from tapec.backends.native.loops.nodes import ARGSORT, DRAW, FOURIER, NONZERO, Routine
+from tapec.backends.native.loops.nodes import ARGSORT, DRAW, FOURIER, LAPACK, NONZERO, Routine
 
 
 def write_routine(values: Values, routine: Routine) -> None:
@@ -71,6 +71,14 @@ def _fourier(values: Values, routine: Routine) -> None:
     _call_at(values, w.load("ptr", loop), "void", addresses, sizes, steps, w.load("ptr", loop, 8))
 
 
+def _lapack(values: Values, routine: Routine) -> None:
+    """Call as Fortran does, with the length of each letter at the end."""
+    function = Code("ptr", f"@tapec.data.lapack.{routine.options['routine']}")
+    lengths = [i64(1) for each in routine.outputs if each.dtype.itemsize == 1]
+    arguments = *map(values.address, routine.outputs), *lengths
+    _call_at(values, values.w.load("ptr", function), "void", *arguments)
+
+
 def _call_at(values: Values, function: Code, result: str, *args: Code) -> Code:
     instruction = f"call {result} {function.name}({', '.join(map(str, args))})"
     if result != "void":
@@ -85,4 +93,5 @@ _WRITERS = {
     NONZERO: _nonzero,
     ARGSORT: _argsort,
     FOURIER: _fourier,
+    LAPACK: _lapack,
 }

@@ -22,6 +22,10 @@ def work_of(statement: Statement) -> Expr:
             return statement.inputs[0].size
         case nodes.Routine(nodes.ARGSORT | nodes.FOURIER):
             return statement.inputs[0].size * _SORTING + _CALLBACK
+        case nodes.Routine(nodes.LAPACK):
+            return (
+                sum((x.size * x.shape[-1] for x in statement.outputs if x.ndim), ex.ONE) * _SORTING
+            )
         case nodes.Routine():
             return statement.inputs[0].size * statement.outputs[0].shape[-1]
     return ex.constant(_CALLBACK if isinstance(statement, nodes.Callback) else _STATEMENT)

@@ -66,6 +66,9 @@ def _resolve(symbol: str) -> tuple[int, object]:
         case ["data", "blas", name]:
             cell = ctypes.c_void_p(routines.blas_routine(name))
             return ctypes.addressof(cell), cell
+        case ["data", "lapack", name] if address := routines.blas_routine(name):
+            cell = ctypes.c_void_p(address)
+            return ctypes.addressof(cell), cell
         case ["data", "special", name, inputs] if loop := routines.special_loop(name, inputs):
             return ctypes.addressof(loop), loop
         case ["data", "fourier", name] if loop := routines.fourier_loop(name):

@@ -256,6 +256,8 @@ NONZERO = "nonzero"
 ARGSORT = "argsort"
 #: NumPy's loop that transforms and scales rows. A last axis has the one or two parts of a number.
 FOURIER = "fourier"
+#: A routine of NumPy's LAPACK. Its outputs are all its arguments, which it takes by address.
+LAPACK = "lapack"
 
 
 @dataclass(eq=False)

@@ -41,75 +41,75 @@ def _solve_triangular(b: Builder, a: Value, rhs: Value, /, lower: Value) -> View
 
 @lowers(np.linalg.inv)
 def _inv(b: Builder, a: Value) -> View:
-    a = _square(b, a)
-    return _narrowed(b, _apply(b, "inv", [a], a.shape[-2:], _SINGULAR), a)
+    a = square(b, a)
+    return narrowed(b, applied(b, "inv", [a], a.shape[-2:], _SINGULAR), a)
 
 
 @lowers(np.linalg.cholesky)
 def _cholesky(b: Builder, a: Value, /, *, upper: Any = False) -> View:
-    a, message = _square(b, a), "Matrix is not positive definite"
+    a, message = square(b, a), "Matrix is not positive definite"
     if static(upper):
-        flipped = _apply(b, "cholesky", [_transposed(a)], a.shape[-2:], message)
-        return _narrowed(b, b.compute(a.shape, element_of(_transposed(flipped))), a)
-    return _narrowed(b, _apply(b, "cholesky", [a], a.shape[-2:], message), a)
+        flipped = applied(b, "cholesky", [_transposed(a)], a.shape[-2:], message)
+        return narrowed(b, b.compute(a.shape, element_of(_transposed(flipped))), a)
+    return narrowed(b, applied(b, "cholesky", [a], a.shape[-2:], message), a)
 
 
 @lowers(kernels.cholesky_cotangent)
 def _cholesky_cotangent(b: Builder, g: Value, factor: Value) -> View:
-    g, factor = _square(b, g), _square(b, factor)
+    g, factor = square(b, g), square(b, factor)
     _check_rows(b, factor, g)
-    return _narrowed(b, _apply(b, "cholesky_cotangent", [g, factor], g.shape[-2:]), g, factor)
+    return narrowed(b, applied(b, "cholesky_cotangent", [g, factor], g.shape[-2:]), g, factor)
 
 
 @lowers(np.linalg.det)
 def _det(b: Builder, a: Value) -> Number:
-    a = _square(b, a)
-    return _entry(b, _apply(b, "det", [a], (ONE, ONE)), 0, a)
+    a = square(b, a)
+    return _entry(b, applied(b, "det", [a], (ONE, ONE)), 0, a)
 
 
 @lowers(np.linalg.slogdet)
 def _slogdet(b: Builder, a: Value) -> tuple[Number, Number]:
-    a = _square(b, a)
-    pair = _apply(b, "slogdet", [a], (ONE, ex.constant(2)))
+    a = square(b, a)
+    pair = applied(b, "slogdet", [a], (ONE, ex.constant(2)))
     return _entry(b, pair, 0, a), _entry(b, pair, 1, a)
 
 
 @lowers(kernels.cofactors)
 def _cofactors(b: Builder, a: Value) -> View:
-    a = _square(b, a)
+    a = square(b, a)
     n = a.shape[-1]
     if n.known is None or not 0 < n.known <= _LARGEST_BY_MINORS:
         raise Unsupported("it has machine code only for small matrices of a fixed size")
     result, doubles = b.allocate(FLOAT, a.shape), as_dtype(b, a, FLOAT)
     with b.loops(a.shape[:-2]) as position:
         matrix, out = matrix_at(doubles, position), matrix_at(result, position)
-        determinant = b.let(_apply(b, "det", [matrix], (ONE, ONE)).at([ZERO, ZERO]))
+        determinant = b.let(applied(b, "det", [matrix], (ONE, ONE)).at([ZERO, ZERO]))
         is_regular = (abs(determinant) >= np.finfo(FLOAT).tiny) & (abs(determinant) < np.inf)
         with b.when(is_regular):
-            inverse = _apply(b, "inv", [matrix], (n, n))
+            inverse = applied(b, "inv", [matrix], (n, n))
             b.assign(out, determinant * element_of(_transposed(inverse)))
         with b.when(~is_regular), b.loops((n, n)) as (i, j):
             others = [
                 k + ex.cast(k >= skipped, INT)
                 for k, skipped in zip(ex.axes(2), (i, j), strict=True)
             ]
-            minor = _apply(b, "det", [b.compute((n - 1, n - 1), matrix.at(others))], (ONE, ONE))
+            minor = applied(b, "det", [b.compute((n - 1, n - 1), matrix.at(others))], (ONE, ONE))
             sign = ex.cast(1 - (i + j) % 2 * 2, FLOAT)
             b.write((), out.at([i, j]), sign * minor.at([ZERO, ZERO]))
-    return _narrowed(b, result, a)
+    return narrowed(b, result, a)
 
 
 def _solution(b: Builder, name: str, a: Value, rhs: Value) -> View:
-    a, given = _square(b, a), array(b, rhs)
+    a, given = square(b, a), array(b, rhs)
     if not given.ndim:
         raise Unsupported("the right-hand side is a scalar")
     columns = given if given.ndim > 1 else b.call(np.expand_dims, given, 1)
     _check_rows(b, a, columns)
     shape = a.shape[-1], columns.shape[-1]
-    return _narrowed(b, _apply(b, name, [a, columns], shape[: given.ndim], _SINGULAR), a, given)
+    return narrowed(b, applied(b, name, [a, columns], shape[: given.ndim], _SINGULAR), a, given)
 
 
-def _apply(
+def applied(
     b: Builder, name: str, operands: list[View], core: Sequence[Expr], degenerate: str = ""
 ) -> View:
     """Return a routine's results for each matrix of the broadcast stacks. A vector is a column."""
@@ -127,7 +127,7 @@ def _apply(
     return result
 
 
-def _square(b: Builder, value: Value) -> View:
+def square(b: Builder, value: Value) -> View:
     a = array(b, value)
     if a.ndim < 2:
         raise Unsupported("the operand is not a matrix")
@@ -151,7 +151,7 @@ def _result_dtype(*operands: View) -> np.dtype:
     return _SINGLE if all(x.dtype == _SINGLE for x in operands) else FLOAT
 
 
-def _narrowed(b: Builder, result: View, *operands: View) -> View:
+def narrowed(b: Builder, result: View, *operands: View) -> View:
     return as_dtype(b, result, _result_dtype(*operands))
 
 

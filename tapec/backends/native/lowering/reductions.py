@@ -65,9 +65,20 @@ def _count(view: View, axis: Any) -> Expr:
 
 
 def _extreme(
-    combine: str, b: Builder, a: Value, axis: Any = None, *, keepdims: Any = False
-) -> Number:
+    combine: str,
+    b: Builder,
+    a: Value,
+    axis: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Value = None,
+) -> Value:
     view = array(b, a)
+    if initial is not None:
+        if not isinstance(initial, Scalar) or view.dtype.kind != "f":
+            raise Unsupported("it has no machine code for this initial value")
+        found = reduced(b, combine, view, element_of(view), axis, keepdims)
+        return b.call(getattr(np, combine), found, b.scalar(ex.cast(initial.expr, view.dtype)))
     message = f"zero-size array to reduction operation {combine} which has no identity"
     b.check(_count(view, axis) > 0, ValueError, message)
     return reduced(b, combine, view, element_of(view), axis, keepdims)
