@@ -7,6 +7,7 @@ from tapec.backends.native.lowering import (  # noqa: F401
     definitions,
     distances,
     draws,
+    filters,
     fourier,
     gamma,
     graphs,

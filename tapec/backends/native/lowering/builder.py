@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
@@ -60,6 +61,21 @@ def lowers_family(find: F) -> F:
     """Register a function that returns the lowering of a function not in the table, or None."""
     _families.append(find)
     return find
+
+
+def lowers_later(module: str, *names: str) -> Callable[[F], F]:
+    """As `lowers`, for functions of a module that imports SciPy, and so is not imported here."""
+
+    def decorate(lowering: F) -> F:
+        @lowers_family
+        def find(function: Any) -> Lowering | None:
+            found = sys.modules.get(module)
+            is_meant = found and any(function is operator.attrgetter(x)(found) for x in names)
+            return lowering if is_meant else None
+
+        return lowering
+
+    return decorate
 
 
 def lowering_of(function: Any) -> Lowering | None:

@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any
-
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT
 from tapec.backends.native.loops.nodes import Value
-from tapec.backends.native.lowering.builder import Builder, Lowering, Unsupported, lowers_family
+from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_later
 from tapec.backends.native.lowering.operands import array
 from tapec.backends.native.lowering.ufuncs import is_finite
 
-
-@lowers_family
-def _lowering_for(function: Any) -> Lowering | None:
-    """Their module imports SciPy, so it is not imported here."""
-    rules = sys.modules.get("tapec_runtime.rules.scipy.distances")
-    if rules and function is rules.squared_distances:
-        return _squared_distances
-    return _landmark if rules and function is rules.landmark else None
+_RULES = "tapec_runtime.rules.scipy.distances"
 
 
 def _points(b: Builder, value: Value) -> View:
@@ -30,6 +20,7 @@ def _points(b: Builder, value: Value) -> View:
     return view
 
 
+@lowers_later(_RULES, "squared_distances")
 def _squared_distances(b: Builder, first: Value, second: Value) -> View:
     x, y, (i, j, k) = _points(b, first), _points(b, second), ex.axes(3)
     b.check(x.shape[1].equals(y.shape[1]), ValueError, "XA and XB must have the same columns")
@@ -39,6 +30,7 @@ def _squared_distances(b: Builder, first: Value, second: Value) -> View:
     return total
 
 
+@lowers_later(_RULES, "landmark")
 def _landmark(b: Builder, points: Value) -> View:
     view, (i, k) = _points(b, points), ex.axes(2)
     total, element = b.compute(view.shape[1:], ex.constant(0, FLOAT)), view.at([i, k])

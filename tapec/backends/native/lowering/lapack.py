@@ -5,7 +5,6 @@ So vectors have the signs that they have there. Each routine works on copies, st
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,15 +19,15 @@ from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.nodes import LAPACK, Limitation, Routine, Value
 from tapec.backends.native.lowering.builder import (
     Builder,
-    Lowering,
     Unsupported,
     lowers,
-    lowers_family,
+    lowers_later,
 )
 from tapec.backends.native.lowering.linalg import narrowed, square
 from tapec.backends.native.lowering.operands import array, element_of, integer, static
 from tapec.backends.native.lowering.products import matrix_at
 
+_BANDED = "tapec_runtime.rules.scipy.banded"
 _I, _J = ex.axes(2)
 
 
@@ -106,15 +105,7 @@ def _qr(b: Builder, a: Value, mode: Any = "reduced") -> Value:
     return _for_each(b, a, decompose, [(m, rank), (rank, n)])
 
 
-@lowers_family
-def _lowering_for(function: Any) -> Lowering | None:
-    """Their module imports SciPy, so it is not imported here."""
-    rules = sys.modules.get("tapec_runtime.rules.scipy.banded")
-    if rules and function is rules.banded_solution:
-        return _banded_solution
-    return _is_definite if rules and function is rules.definite else None
-
-
+@lowers_later(_BANDED, "banded_solution")
 def _banded_solution(b: Builder, ab: Value, rhs: Value, above: Value) -> View:
     bands, given, upper = _bands(b, ab), array(b, rhs), integer(b, above)
     if given.ndim not in (1, 2) or given.dtype != FLOAT:
@@ -146,12 +137,28 @@ def _banded_solution(b: Builder, ab: Value, rhs: Value, above: Value) -> View:
     return x
 
 
+@lowers_later(_BANDED, "definite")
 def _is_definite(b: Builder, ab: Value, lower: Value) -> Value:
     bands = _bands(b, ab)
     (count, n), factor = bands.shape, _by_columns(b, bands.shape, element_of(bands))
     b.check(count > 0, ValueError, "there must be a main diagonal")
     status = _call(b, "dpbtrf", "L" if static(lower) else "U", n, count - 1, factor, count)
     return b.scalar(status.equals(0), ex.TRUE)
+
+
+@lowers_later("tapec_runtime.rules.scipy.lu", "row_order")
+def _row_order(b: Builder, pivots: Value, rows: Value) -> View:
+    exchanges, n = array(b, pivots), ex.maximum(integer(b, rows), 0)
+    if exchanges.ndim != 1 or exchanges.dtype.kind != "i":
+        raise Unsupported("it has machine code only for one vector of integers")
+    order = b.compute([n], _I)
+    with b.loop(exchanges.shape[0]) as row:
+        given = b.let(ex.cast(exchanges.at([row]), INT))
+        b.check((row < n) & (given >= -n) & (given < n), IndexError, "a pivot is out of bounds")
+        places = [order.at([k]) for k in (row, b.let(ex.select(given < 0, given + n, given)))]
+        for place, value in zip(places, [*map(b.let, places[::-1])], strict=True):
+            b.write((), place, value)
+    return order
 
 
 def _bands(b: Builder, ab: Value) -> View:

@@ -6,8 +6,6 @@ The Padé approximant always has degree 13, which at these sizes costs less than
 from __future__ import annotations
 
 import math
-import sys
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT, INT, Expr, apply
 from tapec.backends.native.loops.nodes import Value
-from tapec.backends.native.lowering.builder import Builder, Lowering, Unsupported, lowers_family
+from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers_later
 from tapec.backends.native.lowering.linalg import applied
 from tapec.backends.native.lowering.operands import array, element_of
 from tapec.backends.native.lowering.products import matrix_at
@@ -32,13 +30,7 @@ _MOST_SPARED = 40
 _I, _J = ex.axes(2)
 
 
-@lowers_family
-def _lowering_for(function: Any) -> Lowering | None:
-    """SciPy is imported only by its users."""
-    rules = sys.modules.get("tapec_runtime.rules.scipy.matrix_functions")
-    return _expm if rules and any(function is f for f in (rules.expm, rules.linalg.expm)) else None
-
-
+@lowers_later("tapec_runtime.rules.scipy.matrix_functions", "expm", "linalg.expm")
 def _expm(b: Builder, A: Value) -> View:
     stack = array(b, A)
     n = stack.shape[-1].known if stack.ndim >= 2 else None

@@ -1,13 +1,13 @@
-"""Decompositions, banded solves and matrix exponentials as machine code, beside the libraries."""
+"""Decompositions, banded solves, filters and `expm` as machine code, beside the libraries."""
 
 import mpmath
 import numpy as np
 import pytest
-from scipy import linalg
+from scipy import linalg, signal
 
 import tapec
 from tapec_runtime.rules.linalg import degeneracy
-from tapec_runtime.rules.scipy import banded, matrix_functions
+from tapec_runtime.rules.scipy import banded, lu, matrix_functions
 from tests.backends.native.comparison import agree, in_python, normal, same_on_any_threads
 from tests.backends.native.lowering.single_calls import as_machine_code, call, check
 
@@ -82,6 +82,23 @@ def test_functions_that_are_lowered_from_their_source():
     check(*map(calls, [3, 1, 6]))
 
 
+def test_row_exchanges():
+    check(*([call(lu.row_order, np.array(p, np.int32), np.int64(4))] for p in ([2, 2, 3, 3], [-1])))
+
+
+def test_filters():
+    def calls(n):
+        x, gap = normal(3, n), np.where(np.arange(n) == 1, np.nan, 1.0)
+        return [
+            call(signal.lfilter, normal(3), np.array([2.0, 0.3]), x[0]),
+            call(signal.lfilter, [1.0], [1.0, -0.5, 0.1], x, 0),
+            call(signal.lfilter, np.arange(4), 2.0, x * gap, axis=-1),
+            call(signal.lfilter, 0.5, np.array([4]), x.T),
+        ]
+
+    check(*map(calls, [20, 1, 11, 15]))
+
+
 def as_found(f, *args):
     return as_machine_code(call(f, *args))(call(f, *args))[0]
 
@@ -94,6 +111,8 @@ def as_found(f, *args):
         (banded.banded_solution, [np.zeros((3, 4)), np.ones(4), 1], linalg.LinAlgError, "singular"),
         (banded.banded_solution, [np.zeros((4, 4)), np.ones(4), 1], linalg.LinAlgError, "singular"),
         (banded.banded_solution, [np.ones((3, 4)), np.ones(5), 1], ValueError, "not compatible"),
+        (signal.lfilter, [np.ones(2), np.arange(2.0), np.ones(5)], ValueError, None),
+        (signal.lfilter, [np.ones(2), np.ones(1), np.ones(0)], ValueError, "empty"),
     ],
 )
 def test_errors_are_the_librarys(f, args, error, message):
