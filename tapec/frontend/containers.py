@@ -347,7 +347,8 @@ def combine(t: Tracer, operation: str, left: Value, right: Value) -> Value | Non
         ):
             return like(sequence, items * times)
         if is_list(sequence) and types.is_scalar(kind):
-            return calls.inline(t, Const(prelude.repeated), [sequence, count], {})
+            model = sequence if items is None else Fixed(tuple(items))
+            return calls.inline(t, Const(prelude.repeated), [model, count], {})
     elif not any(is_sequence(side) or is_dict(side) or view_of(side) for side in (left, right)):
         return None
     elif any(map(_may_be_numpys, (left, right))):
@@ -379,6 +380,10 @@ def method(
         return calls.sink(t, Method(name), held, {}, types.INT)
     if not is_list(receiver):
         return None
+    if name == "extend" and len(args) == 1 and is_list(args[0]) and not kwargs:
+        if (more := fixed_items(t, args[0])) is None:
+            return calls.inline(t, Const(prelude.extend_by_list), [receiver, *args], {})
+        args = [Fixed(tuple(more))]
     if name in prelude.LIST_METHODS:
         return calls.inline(t, Const(prelude.LIST_METHODS[name]), [receiver, *args], kwargs)
     arity = {"append": (1,), "insert": (2,), "pop": (0, 1)}

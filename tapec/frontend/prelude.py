@@ -41,14 +41,16 @@ def listed(iterable: Any = ()) -> Any:
 
 def concatenated(first: Any, second: Any) -> Any:
     items = listed(first)
-    extend(items, second)
+    for item in second:
+        items.append(item)
     return items
 
 
 def repeated(sequence: Any, count: Any) -> Any:
     items: list[Any] = []
     for _ in range(count):
-        extend(items, sequence)
+        for item in sequence:
+            items.append(item)
     return items
 
 
@@ -60,6 +62,11 @@ def sliced(sequence: Any, part: slice) -> Any:
 def extend(items: Any, more: Any) -> None:
     for item in listed(more) if more is items else more:
         items.append(item)
+
+
+def extend_by_list(items: Any, more: Any) -> None:
+    for position in range(len(more)):  # Measured once, since it may be `items` itself.
+        items.append(more[position])
 
 
 def reverse(items: Any) -> None:

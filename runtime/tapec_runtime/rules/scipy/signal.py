@@ -186,9 +186,15 @@ def _lagged_products(u: Any, x: Any, axis: int, like: Any) -> Any:
 _STABLE = ANY(3, prepare=lambda a: 0.2 * a + [2, 0, 0])
 
 
+def _lfilter_tangent(t: Any, ans: Any, b: Any, a: Any, x: Any, axis: int = -1) -> Any:
+    db, da, dx = t
+    return lfilter(b, a, dx, axis) + lfilter(db, a, x, axis) - lfilter(da, a, ans, axis)
+
+
 @adjoint(
     signal.lfilter,
     also=[lfilter],
+    tangent=_lfilter_tangent,
     samples=[
         case(ANY(2), _STABLE, ANY(5)),
         case(REAL(4), 2.0, REAL(3, 2), axis=0),

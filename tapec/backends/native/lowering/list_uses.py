@@ -47,12 +47,14 @@ def models(function: ir.Function) -> dict[ir.Operand, ir.Operand]:
     """Return, for each list of cotangents, the list whose items they are shaped like."""
     measured: dict[ir.Operand, ir.Operand] = {}
     found: dict[ir.Operand, ir.Operand] = {}
+    with_lanes: set[ir.Operand] = set()
     for call in (each for each in ir.walk(function.body) if isinstance(each, ir.Call)):
         if call.function is len:
             measured[call.results[0]] = call.args[0]
         elif makes_list(call) and call.span.derived and call.args and call.args[-1] in measured:
             found[call.results[0]] = measured[call.args[-1]]
-        elif (addend := addend_of(call)) and call.args[0] in found:
+            with_lanes.update(call.results if any(ir.variables_in(call.args[0])) else ())
+        elif (addend := addend_of(call)) and call.args[0] in found.keys() - with_lanes:
             found[addend] = found[call.args[0]]
     return found
 

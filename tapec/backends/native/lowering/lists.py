@@ -178,10 +178,13 @@ class Lists:
             self._broadcasting.add(owner)
         model: Any = self.models.get(owner, copied)
         known = self._held.get(model) or self._items.get(model)  # An empty list may be made first.
-        if model in self.private and known and (model is copied or known.shape):
-            item = known
-        item = self._held[owner] = self._items.get(owner, item)
         is_repeat = times is not None and type(source) is list and len(source) == 1
+        if model in self.private and known:
+            # The zero that a Jacobian's cotangents start from has just the axes of its directions.
+            lanes = source[0].shape if is_repeat and isinstance(source[0], View) else ()
+            if model is copied or known.shape or lanes:
+                item = Item(known.dtype, (*known.shape, *lanes))
+        item = self._held[owner] = self._items.get(owner, item)
         if copied in self.private:
             length = self._length(copied)
         elif is_repeat:

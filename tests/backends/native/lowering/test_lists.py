@@ -149,7 +149,25 @@ def joined_rows(x):
     return np.sum(np.concatenate(rows) ** 3) + np.sum(np.vstack(rows)[:, 0] ** 2)
 
 
+def preallocated(x):
+    out = [0.0] * len(x)
+    for i in range(len(x)):
+        out[i] = 0.5 * out[i - 1] + np.sin(x[i])
+    return np.sum(np.array(out) ** 2)
+
+
+def extended(x):
+    doubled = [2 * v for v in x]
+    out = [1.0] + doubled  # noqa: RUF005
+    out.extend(doubled)
+    out += [x[0], x[1]]
+    out += out
+    return np.sum(np.array(out) ** 3 * np.arange(len(out)))
+
+
 KEPT = [
+    extended,
+    preallocated,
     joined_rows,
     appended,
     filtered,
@@ -170,6 +188,23 @@ def test_lists_at_a_fixed_size_and_at_any(f, compiled):
     for n in 5, 19, 3:
         check(both, f, rng.normal(size=n))
     assert compiled and (f not in KEPT or in_python(compiled) == [])
+
+
+def copied_rows(x):
+    rows = [np.exp(v * np.array([0.1, 0.3])) for v in x]
+    again = list(rows)
+    for i in range(len(x)):
+        again[i] = again[i - 1] * rows[i]
+    return np.sum(np.array(again))
+
+
+@pytest.mark.parametrize("f", [*KEPT, copied_rows])
+def test_lists_of_cotangents_with_many_directions(f):
+    hessian, gradient = tapec.hessian(f, backend="native"), tapec.grad(f, backend="tape")
+    for n in 5, 2:
+        x, steps = np.random.default_rng(0).normal(size=n), 1e-6 * np.eye(n)
+        slopes = [(gradient(x + h) - gradient(x - h)) / 2e-6 for h in steps]
+        np.testing.assert_allclose(hessian(x), slopes, rtol=1e-5, atol=1e-6)
 
 
 def test_lists_of_data_are_read_afresh(compiled):
