@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tapec
+from tapec_runtime.singular import events
 from tests.test_concurrency import BACKENDS, in_a_new_process
 
 
@@ -119,6 +120,7 @@ def test_ctrl_c_in_any_clean_up_leaves_the_thread_at_rest(derivative):
         with pytest.raises(tapec.CompileError, match="`eval`"):  # An open tape would run it.
             compiled(x)
         assert tapec.grad(lambda x: x**2, backend="tape")(3.0) == 6.0
+        assert not (events.probes or events.current.events)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

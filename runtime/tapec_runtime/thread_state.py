@@ -7,9 +7,11 @@ users make are wrapped in `restoring`, which a single interrupt cannot defeat as
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Generator
 from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
@@ -40,9 +42,21 @@ def restoring(function: Callable[_P, _R]) -> Callable[_P, _R]:
         saved = {state: state.save() for state in _states}
         try:
             return function(*args, **kwargs)
-        except BaseException:
+        except BaseException as error:
+            _finish_blocks(error)
             for state in _states:  # One that was imported meanwhile was at rest.
                 state.restore(saved.get(state, {}))
             raise
 
     return restored
+
+
+def _finish_blocks(error: BaseException) -> None:
+    """Run the clean-up of a `contextmanager` that was interrupted as its block began or ended.
+
+    Otherwise the collector would run it, at any later time.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        manager = frame.f_locals.get("self") if frame.f_globals is vars(contextlib) else None
+        if isinstance(block := getattr(manager, "gen", None), Generator):
+            block.close()
