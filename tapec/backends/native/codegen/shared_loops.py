@@ -40,8 +40,9 @@ _FAILED, _ARENAS, _TABLE, _REPORTS, _FIRST, _COUNT, _CHUNKS, _CAPTURED = range(0
 _NO_CHUNK, _INTERRUPTED = MOST_CHUNKS, -1
 # The words of a report. The parts of the totals follow, or else the details of the failure.
 _WORK, _ARENA, _RAISER, _DETAIL_COUNT, _VALUES = range(0, 40, 8)
-# The most elements in all the chunks' accumulators, unless there are very few chunks.
-_MOST_ELEMENTS, _FEWEST_CHUNKS = 1 << 22, 4
+# The most elements in all the chunks' accumulators, unless there are very few chunks. One thread
+# adds them up, and beyond what the arenas keep they are new memory at each call.
+_MOST_ELEMENTS, _FEWEST_CHUNKS = 1 << 20, 4
 # The most passes in a round that keeps terms, or if each pass has a loop of them, the most work.
 _MOST_TERMS, _MOST_WORK_WITH_TERMS = 1 << 20, MOST_CHUNKS * CHUNK_COST
 
