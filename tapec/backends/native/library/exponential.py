@@ -39,17 +39,15 @@ def exp(x: Value) -> Value:
     return result.get()
 
 
-def extended_exp(x: Value, tail: Value | None = None) -> Value:
+def extended_exp(x: Value, tail: Value) -> Value:
     """Return `exp(x + tail)`, for a tail about as small as the rounding error of `x`."""
     k, r = _reduce(_saturate(x, LN2), 2 * format_of(x).bias)
-    if tail is None:
-        return _scale(1 + _small_expm1(r), k)
     q = _small_expm1(r)
     return _scale(1 + muladd(tail, 1 + q, q), k)
 
 
 def _vector_exp(x: Value) -> Value:
-    """Give the bits of `extended_exp`, in fewer steps where every lane's result is normal."""
+    """Scale in one step where every lane's result is normal, which gives the same bits as two."""
     bias, (lowest, highest) = format_of(x).bias, _limits(x, LN2)
     k, r = _reduce(x, bias)
     mantissa = 1 + _small_expm1(r)

@@ -64,18 +64,15 @@ def _resolve(symbol: str) -> tuple[int, object]:
         case ["data", "pool"]:
             return _new_pool(), None
         case ["data", "blas", name]:
-            cell = ctypes.c_void_p(routines.blas_routine(name))
-            return ctypes.addressof(cell), cell
+            return _cell(routines.blas_routine(name))
         case ["data", "lapack", name] if address := routines.blas_routine(name):
-            cell = ctypes.c_void_p(address)
-            return ctypes.addressof(cell), cell
+            return _cell(address)
         case ["data", "special", name, inputs] if loop := routines.special_loop(name, inputs):
             return ctypes.addressof(loop), loop
         case ["data", "fourier", name] if loop := routines.fourier_loop(name):
             return ctypes.addressof(loop), loop
         case ["data", "argsort", name]:
-            cell = ctypes.c_void_p(routines.argsort_routine(name))
-            return ctypes.addressof(cell), cell
+            return _cell(routines.argsort_routine(name))
     code, _ = cache.cached_code(
         symbol,
         lambda: _routine_text(symbol),
@@ -84,6 +81,11 @@ def _resolve(symbol: str) -> tuple[int, object]:
         == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
     )
     return code.address(symbol), code
+
+
+def _cell(address: int | None) -> tuple[int, object]:
+    cell = ctypes.c_void_p(address)
+    return ctypes.addressof(cell), cell
 
 
 def _new_pool() -> int:

@@ -17,31 +17,27 @@ from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.buffers import View
 from tapec.backends.native.loops.expressions import FLOAT, INT, ONE, ZERO, Expr
 from tapec.backends.native.loops.nodes import LAPACK, Limitation, Routine, Value
-from tapec.backends.native.lowering.builder import (
-    Builder,
-    Unsupported,
-    lowers,
-    lowers_later,
-)
-from tapec.backends.native.lowering.linalg import narrowed, square
+from tapec.backends.native.lowering.builder import Builder, Unsupported, lowers, lowers_later
+from tapec.backends.native.lowering.linalg import matrices, narrowed, square
 from tapec.backends.native.lowering.operands import array, element_of, integer, static
 from tapec.backends.native.lowering.products import matrix_at
+from tapec.backends.native.lowering.subscripts import wrapped
 
 _BANDED = "tapec_runtime.rules.scipy.banded"
 _I, _J = ex.axes(2)
 
 
 @lowers(np.linalg.eigh)
-def _eigh(b: Builder, a: Value, UPLO: Any = "L") -> tuple[View, ...]:
+def _eigh(b: Builder, a: Value, UPLO: Any = "L") -> Value:
     return _symmetric(b, a, UPLO, "V")
 
 
 @lowers(np.linalg.eigvalsh)
-def _eigvalsh(b: Builder, a: Value, UPLO: Any = "L") -> View:
-    return _symmetric(b, a, UPLO, "N")[0]
+def _eigvalsh(b: Builder, a: Value, UPLO: Any = "L") -> Value:
+    return _symmetric(b, a, UPLO, "N")
 
 
-def _symmetric(b: Builder, a: Value, triangle: Any, job: str) -> tuple[View, ...]:
+def _symmetric(b: Builder, a: Value, triangle: Any, job: str) -> Value:
     a, triangle = square(b, a), static(triangle)
     if triangle not in ("L", "U", "l", "u"):
         raise Unsupported("the triangle is not valid")
@@ -52,9 +48,9 @@ def _symmetric(b: Builder, a: Value, triangle: Any, job: str) -> tuple[View, ...
         arguments = job, triangle, n, matrix, _lead(n), values
         status = _call_with_work(b, "dsyevd", *arguments, work=(FLOAT, INT))
         b.check(status.equals(0), LinAlgError, "Eigenvalues did not converge")
-        return [values, matrix]
+        return [values] if job == "N" else [values, matrix]
 
-    return _for_each(b, a, decompose, [(n,), (n, n)][: 1 + (job == "V")])
+    return _for_each(b, a, decompose, [(n,)] if job == "N" else [(n,), (n, n)])
 
 
 @lowers(np.linalg.svd)
@@ -63,7 +59,7 @@ def _svd(
 ) -> Value:
     if static(hermitian):
         raise Unsupported("it has no machine code for these arguments")
-    a = _matrices(b, a)
+    a = matrices(b, a)
     m, n = a.shape[-2:]
     rank = ex.minimum(m, n)
     job = "N" if not static(compute_uv) else "A" if static(full_matrices) else "S"
@@ -78,16 +74,14 @@ def _svd(
         b.check(status.equals(0), LinAlgError, "SVD did not converge")
         return [values] if job == "N" else [u, values, vh]
 
-    if job == "N":
-        return _for_each(b, a, decompose, [(rank,)])[0]
-    return _for_each(b, a, decompose, [(m, left), (rank,), (right, n)])
+    return _for_each(b, a, decompose, [(rank,)] if job == "N" else [(m, left), (rank,), (right, n)])
 
 
 @lowers(np.linalg.qr)
 def _qr(b: Builder, a: Value, mode: Any = "reduced") -> Value:
     if (mode := static(mode)) not in ("reduced", "r"):
         raise Unsupported("it has no machine code for this mode")
-    a = _matrices(b, a)
+    a = matrices(b, a)
     m, n = a.shape[-2:]
     rank = ex.minimum(m, n)
 
@@ -100,9 +94,7 @@ def _qr(b: Builder, a: Value, mode: Any = "reduced") -> Value:
         _call_with_work(b, "dorgqr", m, rank, rank, matrix, _lead(m), scales)
         return [matrix.seen_as([m, rank], [_I, _J]), r]
 
-    if mode == "r":
-        return _for_each(b, a, decompose, [(rank, n)])[0]
-    return _for_each(b, a, decompose, [(m, rank), (rank, n)])
+    return _for_each(b, a, decompose, [(rank, n)] if mode == "r" else [(m, rank), (rank, n)])
 
 
 @lowers_later(_BANDED, "banded_solution")
@@ -155,7 +147,7 @@ def _row_order(b: Builder, pivots: Value, rows: Value) -> View:
     with b.loop(exchanges.shape[0]) as row:
         given = b.let(ex.cast(exchanges.at([row]), INT))
         b.check((row < n) & (given >= -n) & (given < n), IndexError, "a pivot is out of bounds")
-        places = [order.at([k]) for k in (row, b.let(ex.select(given < 0, given + n, given)))]
+        places = [order.at([k]) for k in (row, b.let(wrapped(given, n)))]
         for place, value in zip(places, [*map(b.let, places[::-1])], strict=True):
             b.write((), place, value)
     return order
@@ -168,25 +160,22 @@ def _bands(b: Builder, ab: Value) -> View:
     return bands
 
 
-def _matrices(b: Builder, a: Value) -> View:
-    stack = array(b, a)
-    if stack.ndim < 2:
-        raise Unsupported("the operand is not a matrix")
-    return stack
-
-
 def _for_each(
     b: Builder, stack: View, decompose: Callable[[View], list[View]], shapes: list[Any]
-) -> tuple[View, ...]:
-    """Gather the parts, of these shapes, that a function gives for a copy of each matrix."""
+) -> Value:
+    """Gather the parts, of these shapes, that a function gives for a copy of each matrix.
+
+    As in NumPy, several parts are a tuple, and a single one is not.
+    """
     batch = stack.shape[:-2]
     results = [b.allocate(FLOAT, (*batch, *shape)) for shape in shapes]
     with b.loops(batch) as position:
         matrix = matrix_at(stack, position)
         parts = decompose(_by_columns(b, matrix.shape, element_of(matrix)))
-        for result, part in zip(results, parts, strict=False):
+        for result, part in zip(results, parts, strict=True):
             b.write(part.shape, result.at([*position, *ex.axes(part.ndim)]), element_of(part))
-    return tuple(narrowed(b, result, stack) for result in results)
+    first, *others = (narrowed(b, result, stack) for result in results)
+    return (first, *others) if others else first
 
 
 def _by_columns(b: Builder, shape: tuple[Expr, ...], element: Expr) -> View:

@@ -127,10 +127,16 @@ def applied(
     return result
 
 
-def square(b: Builder, value: Value) -> View:
+def matrices(b: Builder, value: Value) -> View:
+    """Return a matrix, or a stack of them."""
     a = array(b, value)
     if a.ndim < 2:
         raise Unsupported("the operand is not a matrix")
+    return a
+
+
+def square(b: Builder, value: Value) -> View:
+    a = matrices(b, value)
     message = "Last 2 dimensions of the array must be square"
     b.check(a.shape[-2].equals(a.shape[-1]), LinAlgError, message)
     n = a.shape[-1] if a.shape[-2].known is None else a.shape[-2]

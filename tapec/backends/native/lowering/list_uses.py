@@ -53,8 +53,11 @@ def models(function: ir.Function) -> dict[ir.Operand, ir.Operand]:
             measured[call.results[0]] = call.args[0]
         elif makes_list(call) and call.span.derived and call.args and call.args[-1] in measured:
             found[call.results[0]] = measured[call.args[-1]]
-            with_lanes.update(call.results if any(ir.variables_in(call.args[0])) else ())
-        elif (addend := addend_of(call)) and call.args[0] in found.keys() - with_lanes:
+            if any(ir.variables_in(call.args[0])):  # Its zero is an array, not a constant.
+                with_lanes.add(call.results[0])
+        elif (
+            (addend := addend_of(call)) and call.args[0] in found and call.args[0] not in with_lanes
+        ):
             found[addend] = found[call.args[0]]
     return found
 
