@@ -10,6 +10,7 @@ from typing import Any
 from tapec.api.derivative import Derivative
 from tapec.api.gradients import Gradient
 from tapec.api.specialisation import CALLS_BEFORE_NATIVE, Specialisation
+from tapec.backends import native
 from tapec.inspection import survey
 from tapec.inspection.engines import Code
 from tapec.inspection.explanation import Explanation
@@ -51,12 +52,12 @@ def _code(derivative: Derivative, found: Specialisation) -> Code | None:
         why_numpy = ""
     elif derivative._backend == "numpy":
         why_numpy = 'backend="numpy" asks for it'
-    elif found.calls_left and found.seconds_left > 0:
+    elif obstacle := native.obstacle():
+        why_numpy = obstacle
+    elif found.seconds_left > 0:
         why_numpy = "it is long; it becomes machine code once its calls have earned the wait"
-    elif found.calls_left:
-        why_numpy = f"it has no loop; it becomes machine code at call {CALLS_BEFORE_NATIVE}"
     else:
-        why_numpy = "llvmlite could not be loaded"
+        why_numpy = f"it has no loop; it becomes machine code at call {CALLS_BEFORE_NATIVE}"
     is_reverse = bool(found.compiled.backward) or isinstance(derivative, Gradient)
     return Code(found.compiled, found.function, is_reverse, why_numpy, found.built)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ from tapec.artifacts.checks import MISS, Check
 from tapec.artifacts.deferred import at_hand
 from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome, Undoing
 from tapec.pipeline.request import Request
-from tapec.system import collector
+from tapec.system import collector, notices
 from tapec.system.locks import compiling
 from tapec_runtime.errors import CompileError, InternalError, PerformanceWarning, TapecError, crash
 
@@ -38,18 +37,9 @@ _ON_TAPE = "This derivative runs on the tape"
 #: cotangent for each leaf that is marked.
 Wrap = Callable[[tuple[bool, ...], Any, Callable[..., Any]], Any]
 
-_reported: set[str] = set()
-
 
 def _paired(seeded: tuple[bool, ...], result: Any, sweep: Callable[..., Any]) -> Any:
     return result, sweep
-
-
-def _warn_once(failure: InternalError) -> None:
-    if (text := str(failure)) not in _reported:
-        _reported.add(text)
-        assert failure.location
-        warnings.warn_explicit(text, RuntimeWarning, failure.location.file, failure.location.line)
 
 
 def saved(undoing: Undoing, inputs: Sequence[Any]) -> Callable[[], None]:
@@ -120,10 +110,9 @@ class Specialisation:
         #: A NaN has shown that the optimistic code will not do for this function's data.
         self.needs_care = self.probes or not summary.has_optimistic_form
         is_urgent = summary.has_loop or request.layers[0].name == "jit"
-        self.is_native = backend == "native" or (
-            backend == "auto" and is_urgent and not summary.bulk and _has_native()
-        )
-        self.calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not self.is_native else 0
+        is_due = backend == "native" or (backend == "auto" and is_urgent and not summary.bulk)
+        self.is_native = is_due and not self.error and _has_native()
+        self.calls_left = CALLS_BEFORE_NATIVE if backend == "auto" and not is_due else 0
         #: How much longer it has to run in NumPy, if it is long, to earn its machine code.
         self.seconds_left = summary.bulk * _SECONDS_PER_STATEMENT
         self.calls_left = min(self.calls_left, 1) if summary.bulk else self.calls_left
@@ -153,7 +142,7 @@ class Specialisation:
         # Their frames would keep the arguments alive.
         error.__context__ = error.__cause__ = None
         if isinstance(error, InternalError):
-            _warn_once(error)
+            notices.warn_once(str(error), RuntimeWarning, error.location)
 
     @property
     def needs_prober(self) -> bool:
@@ -370,7 +359,6 @@ class Specialisation:
         return run
 
 
-@functools.cache
 def _has_native() -> bool:
     from tapec.backends import native
 

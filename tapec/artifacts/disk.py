@@ -2,7 +2,8 @@
 
 An entry is one file, named for a digest of its key and of the software in use, and written whole by
 a rename. Its checksum covers that name too. Whatever is wrong with an entry or with the folder, the
-cost is a recompile. Since entries are executed, none is read that another user could have written.
+cost is a recompile, and a folder that cannot be used is worth one warning. Since entries are
+executed, none is read that another user could have written.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tapec.system import versions
+from tapec.system import notices, versions
+from tapec_runtime.errors import PerformanceWarning
 
 MAX_BYTES = 256 * 2**20
 MAX_ENTRIES = 4096
@@ -27,6 +29,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Nothing else in the folder is ever deleted. A killed writer may leave a partial file behind.
 _FILE_NAME = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]+\.partial)?")
 _USER = os.geteuid() if hasattr(os, "geteuid") else None
+_SHARED = "can be written by other users, whose code would then be run (`chmod go-w` mends that)"
 # By name, which fixes the contents. Asking for thousands of sizes takes as long as a small compile.
 _sizes: dict[str, int] = {}
 
@@ -66,8 +69,10 @@ def write(key: object, payload: bytes) -> None:
             file.write(_checksum(path, payload) + payload)
         _mark_used(partial)
         os.replace(partial, path)
-    except OSError:
+    except OSError as error:
         _delete(partial)
+        if not path.exists():  # Windows does not replace a file that another process is reading.
+            _warn(f"{path.parent} cannot be written ({error.strerror})")
     if _may_be_full(path.parent):
         _evict()
 
@@ -102,22 +107,37 @@ def clear() -> int:
     return sum(_delete(entry.path) for entry in entries())
 
 
-def _path_for(key: object) -> Path | None:
-    software = versions.fingerprint()
-    folder = _private_directory() if software else None
-    return folder and folder / hashlib.sha256(repr((software, key)).encode()).hexdigest()
-
-
-def _private_directory() -> Path | None:
+def obstacle() -> str:
+    """Say why the cache cannot be used, or nothing if it can. The folder is made if need be."""
     folder = directory()
-    if folder.parts[0].startswith("~"):  # There is no home folder.
-        return None
+    if folder.parts[0].startswith("~"):
+        return "there is no home folder"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.lstat()
-    except OSError:
-        return None
-    return folder if stat.S_ISDIR(status.st_mode) and _is_private(status) else None
+    except OSError as error:
+        return f"{folder} cannot be made ({error.strerror})"
+    if not stat.S_ISDIR(status.st_mode):
+        return f"{folder} is a link"
+    if not _is_private(status):
+        is_owned = status.st_uid == _USER
+        return f"{folder} " + (_SHARED if is_owned else "belongs to another user")
+    return ""
+
+
+def _path_for(key: object) -> Path | None:
+    if not (software := versions.fingerprint()):
+        _warn("tapec's own files have changed since it was imported", "Start Python again.")
+    elif why := obstacle():
+        _warn(why)
+    else:
+        return directory() / hashlib.sha256(repr((software, key)).encode()).hexdigest()
+    return None
+
+
+def _warn(why: str, advice: str = "Set TAPEC_CACHE_DIR to a folder of your own.") -> None:
+    text = f"tapec cannot keep compiled code, so each process compiles again: {why}.\n{advice}"
+    notices.warn_once(text, PerformanceWarning)
 
 
 def _is_private(status: os.stat_result) -> bool:

@@ -105,7 +105,10 @@ def _cache(options: Namespace) -> Outcome:
         f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(entry.used))}"
         for entry in entries
     ]
-    return Status.DONE, "\n".join([*rows, f"{total}, in {disk.directory()}"])
+    rows.append(f"{total}, in {disk.directory()}")
+    if why := disk.obstacle():
+        rows.append(f"The cache cannot be used: {why}.")
+    return Status.DONE, "\n".join(rows)
 
 
 def _derivative(options: Namespace, backend: str | None) -> tuple[Derivative, Target]:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tapec.artifacts import outcomes
 from tapec.artifacts.outcomes import Compiled
+from tapec.backends.native import report
+from tapec.backends.native.reasons import in_users_words
 from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
 from tapec.ir import nodes
@@ -42,15 +44,12 @@ def compiled_placement(found: Code) -> Placement:
     functions = nodes.functions_of(found.compiled.primal.function)
     statements = (statement for each in functions for statement in nodes.walk(each.body))
     places = [_place(statement) for statement in statements if statement.span.extent[0]]
-    if not (why := found.why_numpy):
+    if not (why := found.why_numpy or report.failure_of(found.built().run)):
         return _native_placement(found, places)
     return Placement(dict.fromkeys(places, (Engine.NUMPY, "")), {"Runs": f"in NumPy, since {why}"})
 
 
 def _native_placement(found: Code, places: list[Place]) -> Placement:
-    from tapec.backends.native import report
-    from tapec.backends.native.reasons import in_users_words
-
     verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
     code, running = found.built()
     function = running.get()

@@ -6,6 +6,7 @@ import ctypes
 import numbers
 import os
 
+from tapec.system import processors
 from tapec_runtime.errors import OptionError
 
 MAX_THREADS = 64
@@ -13,11 +14,10 @@ _DEFAULT_CAP = 16  # Memory bandwidth runs out well before the cores of a large 
 
 
 def _default() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Schedulers and process pools set this to share a machine out. It may be a list.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     cap = int(asked) if asked.isdecimal() and int(asked) else _DEFAULT_CAP
-    return min(cores or 1, cap, MAX_THREADS)
+    return min(processors.available(), cap, MAX_THREADS)
 
 
 # Machine code reads this as each parallel loop starts.

@@ -5,19 +5,35 @@ Importing this package is cheap. LLVM and the lowerings are loaded by the first 
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from tapec.ir.copying import copy_function
 from tapec.ir.nodes import Const, Function, functions_of, outlined_by, walk
-from tapec.system import collector
+from tapec.system import collector, notices
+from tapec_runtime.errors import PerformanceWarning
+
+
+@functools.cache
+def obstacle() -> str:
+    """Say why this process cannot make and run machine code, or nothing if it can."""
+    from tapec.backends.native.loading import jit, objects
+
+    if "free-threading" in sys.version:
+        return "this Python is free-threaded"
+    if not objects.are_as_expected():
+        return "this Python or NumPy lays its objects out in another way than 64-bit CPython"
+    return jit.obstacle()
 
 
 def is_available() -> bool:
-    """Tell whether this process can make and run machine code."""
-    from tapec.backends.native.loading import jit, objects
-
-    return objects.are_as_expected() and jit.available()
+    """Tell whether there is machine code. If not, the user is told, once."""
+    if why := obstacle():
+        text = f"tapec has no machine code, since {why}. Derivatives run in NumPy, more slowly."
+        notices.warn_once(text, PerformanceWarning)
+    return not why
 
 
 @collector.paused()
@@ -26,10 +42,6 @@ def compile_function(function: Function, *, doc: str = "") -> Callable[..., Any]
 
     Machine code is made as each region of the function is first entered.
     """
-    from tapec.backends import python
-
-    if not is_available():
-        return python.compile_function(function, doc=doc)
     with collector.importing():
         from tapec.backends.native.lowering.draws import with_direct_draws
         from tapec.backends.native.partition import compile_host

@@ -18,11 +18,20 @@ def placements(compiled: Callable[..., Any]) -> dict[ir.Statement, str | None]:
     for partition in _partitions(compiled):
         found.update(partition.reasons)
         for region in partition.regions:
+            for failure in region.failures.values():
+                found.update(dict.fromkeys(ir.walk(region.compiler.function.body), failure))
             for version in region.versions.values():
                 items = region.compiler.inventory.items
                 found.update(dict.fromkeys(ir.walk(region.compiler.function.body)))
                 found.update({items[place]: why for place, why in version.reasons.items()})
     return found
+
+
+def failure_of(compiled: Callable[..., Any]) -> str:
+    """Say why all of a function runs in NumPy, if no region that was entered could be compiled."""
+    regions = [region for partition in _partitions(compiled) for region in partition.regions]
+    failures = (why for region in regions for why in region.failures.values())
+    return "" if any(region.versions for region in regions) else next(failures, "")
 
 
 def llvm_of(compiled: Callable[..., Any]) -> list[str]:

@@ -38,7 +38,7 @@ def run(code, x):
 
 
 def test_modules_with_the_same_names_stay_apart():
-    assert jit.available()
+    assert jit.obstacle() == ""
     one, two = compile_text(adding(1)), compile_text(adding(2))
     assert (run(one, 1.0), run(two, 1.0)) == (2.0, 3.0)
 
@@ -146,6 +146,6 @@ def test_without_llvmlite_it_imports_and_is_unavailable():
     script = (
         "import sys; sys.modules['llvmlite'] = None\n"
         "from tapec.backends.native.loading import cache, jit\n"
-        "assert not jit.available()"
+        "assert jit.obstacle() == 'llvmlite is not installed'"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -5,7 +5,7 @@ next so that its cache stays useful, and then takes what the others have left: a
 worker delays nobody. While the caller waits for the last chunks, it calls `idle(context)` now and
 then, unless that is null. The pool serves one loop at a time, and any other caller runs its own
 loop alone. An idle worker polls briefly, yielding its core to whoever wants it (BLAS, for one), and
-then sleeps.
+then sleeps. `retire()` ends the workers, unless a loop is running.
 
 Threads and locks come from Python's portable C API, but workers have no interpreter state and never
 take the GIL.
@@ -26,31 +26,31 @@ from tapec.backends.native.library.builder import (
     select,
 )
 from tapec.backends.native.loading.jit import Target
-from tapec.backends.native.loading.symbols import LINE_WORDS
+from tapec.backends.native.loading.workers import HEADER_WORDS, LINE_WORDS, NATIVE_ID
 
 # The state starts with two lines of words.
 _BUSY, _WORKERS, _BODY, _CONTEXT, _TEAM = range(5)
 _UNFINISHED = LINE_WORDS
-_HEADER_WORDS = 2 * LINE_WORDS
 # Then each thread has a line. Its next chunk is its end less its tickets.
-_TICKETS, _END, _ASLEEP, _LOCK = range(4)
+_TICKETS, _END, _ASLEEP, _LOCK, _RETIRING = range(NATIVE_ID + 1, NATIVE_ID + 6)
 
 _POLLS, _PAUSES = 400, 8  # About 0.2 ms, which bridges the serial code between a function's loops.
 _POLLS_PER_IDLE = 2048
 
 _DECLARATIONS = """
 declare ptr @PyThread_allocate_lock()
-declare void @PyThread_free_lock(ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare i64 @PyThread_get_thread_native_id()
+declare i32 @sched_setaffinity(i32, i64, ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 """
 
 
 def define(symbol: str, target: Target) -> str:
-    parts = _parallel_for(symbol, target), _start(target), _work(target), _drain(target)
+    parts = _parallel_for(symbol, target), *(f(target) for f in (_start, _retire, _work, _drain))
     return "\n".join([*parts, f"declare i32 @{_yield_name(target)}()", _DECLARATIONS])
 
 
@@ -58,7 +58,7 @@ class _Word:
     """A word of the state. Every access is atomic and sequentially consistent."""
 
     def __init__(self, b: Builder, field: int, thread: Value | None = None) -> None:
-        index = field if thread is None else thread * LINE_WORDS + (_HEADER_WORDS + field)
+        index = field if thread is None else thread * LINE_WORDS + (HEADER_WORDS + field)
         self._b, self._address = b, b.symbol("tapec.data.pool").offset(I64, index)
 
     def get(self) -> Value:
@@ -118,27 +118,49 @@ def _start(target: Target) -> str:
     with b.forever() as done:
         thread = workers.get() + 1
         b.leave(done, thread > wanted)
-        lock = b.call(POINTER, "PyThread_allocate_lock")
-        b.leave(done, lock.is_null())
-        b.call(I32, "PyThread_acquire_lock", lock, b.value(I32, 1))
-        _Word(b, _LOCK, thread).swap(lock)
-        gil = b.call(
-            I32, "PyGILState_Ensure"
-        )  # Starting a thread reads the interpreter's settings.
+        with b.when(_Word(b, _LOCK, thread).get().equals(0)):  # A retired worker leaves its own.
+            lock = b.call(POINTER, "PyThread_allocate_lock")
+            b.leave(done, lock.is_null())
+            b.call(I32, "PyThread_acquire_lock", lock, b.value(I32, 1))
+            _Word(b, _LOCK, thread).swap(lock)
+        # Starting a thread reads the interpreter's settings.
+        gil = b.call(I32, "PyGILState_Ensure")
         argument = thread.cast("inttoptr", "ptr")
         identity = b.call(I64, "PyThread_start_new_thread", b.symbol("work"), argument)
         b.call(VOID, "PyGILState_Release", gil)
-        with b.when(identity.cast("trunc", "i32").equals(-1)):  # A C long may be 32 bits.
-            b.call(VOID, "PyThread_free_lock", lock)
-            b.finish(thread - 1)
+        b.leave(done, identity.cast("trunc", "i32").equals(-1))  # A C long may be 32 bits.
         workers.swap(thread)
     b.finish(workers.get())
     return b.define("start", I64)
 
 
+def _retire(target: Target) -> str:
+    """Wake each worker, once it sleeps, to return. Return how many there were."""
+    b = Builder(target)
+    with b.when(_Word(b, _BUSY).swap(1).equals(1)):
+        b.finish(b.value(I64, 0))
+    count = _Word(b, _WORKERS).swap(0)
+    with b.loop(1, count + 1) as thread:
+        with b.forever() as asleep:
+            b.leave(asleep, _Word(b, _ASLEEP, thread).swap(0).equals(1))
+            b.call(I32, _yield_name(target))
+        _Word(b, _RETIRING, thread).swap(1)
+        b.call(VOID, "PyThread_release_lock", _Word(b, _LOCK, thread).pointer())
+        with b.forever() as gone:
+            _poll(b, gone, _Word(b, _RETIRING, thread), until_zero=True)
+    _Word(b, _BUSY).swap(0)
+    b.finish(count)
+    return b.define("retire", I64, internal=False)
+
+
 def _work(target: Target) -> str:
     b = Builder(target)
     thread = b.parameter(POINTER).cast("ptrtoint", "i64")
+    if "linux" in target.triple:
+        _Word(b, NATIVE_ID, thread).swap(b.call(I64, "PyThread_get_thread_native_id"))
+        affinity = b.symbol("tapec.data.affinity")
+        with b.when((size := affinity.load(I64)) > 0):
+            b.call(I32, "sched_setaffinity", b.value(I32, 0), size, affinity.offset(I64, 1))
     tickets, asleep, team = _Word(b, _TICKETS, thread), _Word(b, _ASLEEP, thread), _Word(b, _TEAM)
     with b.forever():
         with b.forever() as awake:
@@ -150,6 +172,8 @@ def _work(target: Target) -> str:
             with b.when(tickets.get() > 0):
                 b.leave(awake, asleep.swap(0).equals(1))
             b.call(I32, "PyThread_acquire_lock", _Word(b, _LOCK, thread).pointer(), b.value(I32, 1))
+            with b.when(_Word(b, _RETIRING, thread).swap(0).equals(1)):
+                b.finish()
         with b.when(thread < team.get()):
             b.call(VOID, "drain", thread)
     return b.define("work", VOID)

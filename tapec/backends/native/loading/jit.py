@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tapec.backends.native.loading import windows
 from tapec.system.locks import compiling
 
 # The text comes vectorised and unrolled, with its invariants hoisted and nothing computed twice. On
@@ -87,16 +89,17 @@ class Code:
         self._discard(self._tracker)
 
 
-@functools.cache
-def available() -> bool:
-    """Tell whether llvmlite loads, and this process may run the code that it makes."""
+def obstacle() -> str:
+    """Say why this process cannot make and run code with llvmlite, or nothing if it can."""
     try:
         with compiling:
             _llvm().check_jit_execution()
             _linker()
-    except (ImportError, OSError, RuntimeError):
-        return False
-    return True
+    except ModuleNotFoundError:
+        return "llvmlite is not installed"
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"llvmlite does not work here ({' '.join(str(error).split())})"
+    return ""
 
 
 @functools.cache
@@ -137,7 +140,8 @@ def compile_object(
 def load(code: ObjectCode, symbols: Mapping[str, int] | None = None) -> Code:
     """Link object code, finding what it declares in `symbols` or else in the process."""
     symbols = {} if symbols is None else symbols
-    given = {name: symbols[name] for name in code.imports if name in symbols}
+    given = windows.c_functions(code.imports) if sys.platform == "win32" else {}
+    given |= {name: symbols[name] for name in code.imports if name in symbols}
     with compiling:
         while _unused:
             _unused.pop().close()

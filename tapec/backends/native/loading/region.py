@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import itertools
 import threading
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +28,8 @@ from tapec.backends.native.loading.signature import (
     outline,
 )
 from tapec.backends.native.loading.versions import Version
+from tapec.system import notices
 from tapec.system.locks import compiling
-from tapec_runtime.errors import InternalError
 
 if TYPE_CHECKING:
     from tapec.backends.native.compiling import RegionCompiler
@@ -56,7 +55,8 @@ class Region:
         #: What the host calls.
         self.run: Run = self._dispatch
         self.versions: dict[Signature, Version] = {}
-        self._crashed: set[Kind] = set()
+        #: Why no machine code could be made, by the outline of the arguments.
+        self.failures: dict[Kind, str] = {}
         self._detour_run: Run
         self._detour_length = self._detour_left = 0
         self._retrying: set[int] = set()
@@ -114,7 +114,7 @@ class Region:
         form = outline(exact)
         if form in self._refused:
             return self._detour(self._refused[form])
-        if form in self._crashed:
+        if form in self.failures:
             return self._detour(self.in_python())
         if self.versions and not has_retried:
             return None
@@ -126,15 +126,17 @@ class Region:
             return self._detour(self.in_python())
         try:
             version = versions.build(self, signature)
+        except Warning:  # The user has made it an error.
+            raise
         except Exception as error:
             if host := self.compiler.around(error, exact):
                 self._refused[form] = host
                 return self._detour(host)
             # Nothing has run yet, and the same statements in Python give the same results.
+            self.failures[form] = f"machine code could not be made ({error!r})"
             cause = f"tapec could not make machine code, and uses NumPy instead: {error!r}"
             location = self.compiler.function.body.statements[0].span.location
-            warnings.warn(str(InternalError(cause, "Please report it.", location)), stacklevel=1)
-            self._crashed.add(form)
+            notices.warn_once(f"{cause}\nPlease report it.", RuntimeWarning, location)
             return self._detour(self.in_python())
         version.following.cell_contents = self._dispatch
         if self.versions:

@@ -11,12 +11,11 @@ import functools
 import importlib
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tapec.backends.native.loading import objects
+from tapec.backends.native.loading import objects, windows
 
 # NumPy's wheels, 64-bit and 32-bit; Apple's Accelerate; other builds for 64 bits; the rest.
 _SPELLINGS = ("scipy_{}_64_", "scipy_{}_", "{}$NEWLAPACK$ILP64", "{}$NEWLAPACK", "{}_64_", "{}_")
@@ -131,12 +130,9 @@ def draw_addresses(generator: Any, name: str) -> np.ndarray:
 
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
-    # A search of NumPy's extension covers what it links to, except on Windows.
-    paths = [getattr(sys.modules.get("numpy.linalg._umath_linalg"), "__file__", None)]
-    if sys.platform == "win32":
-        paths += Path(np.__file__).parent.with_name("numpy.libs").glob("*openblas*.dll")
-    found = []
-    for path in filter(None, paths):
-        with suppress(OSError):
-            found.append(ctypes.CDLL(str(path)))
-    return found
+    """Return NumPy's extension for linear algebra, and what a search of it does not cover."""
+    try:
+        extension = ctypes.CDLL(sys.modules["numpy.linalg._umath_linalg"].__file__)
+        return [extension, *(windows.imported_by(extension) if sys.platform == "win32" else ())]
+    except (KeyError, AttributeError, OSError):
+        return []

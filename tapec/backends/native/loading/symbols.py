@@ -8,15 +8,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Mapping
 
-from tapec.backends.native.loading import cache, jit, objects, routines
+from tapec.backends.native.loading import cache, jit, objects, routines, workers
 from tapec.system import threads
-
-#: The thread pool's state is lines of so many 64-bit words, which share no cache line.
-LINE_WORDS = 16
-_STATE_BYTES = 8 * LINE_WORDS * (2 + threads.MAX_THREADS)
+from tapec.system.locks import compiling
 
 # Each symbol's address, and whatever keeps that address valid.
 _resolved: dict[str, tuple[int, object]] = {}
@@ -32,8 +28,8 @@ class Symbols(dict[str, int]):
         return super().__contains__(symbol) or str(symbol).startswith("tapec.")
 
     def __missing__(self, symbol: str) -> int:
-        # Racing threads may both resolve a symbol, but all of them use the first result.
-        return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
+        with compiling:
+            return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
 
 
 def for_region() -> Symbols:
@@ -62,7 +58,9 @@ def _resolve(symbol: str) -> tuple[int, object]:
         case ["data", "threads"]:
             return ctypes.addressof(threads.count), None
         case ["data", "pool"]:
-            return _new_pool(), None
+            return ctypes.addressof(workers.state()), None
+        case ["data", "affinity"]:
+            return ctypes.addressof(mask := workers.affinity()), mask
         case ["data", "blas", name]:
             return _cell(routines.blas_routine(name))
         case ["data", "lapack", name] if address := routines.blas_routine(name):
@@ -73,28 +71,15 @@ def _resolve(symbol: str) -> tuple[int, object]:
             return ctypes.addressof(loop), loop
         case ["data", "argsort", name]:
             return _cell(routines.argsort_routine(name))
+    is_pool = symbol == "tapec.parallel_for"  # Its time goes on atomic operations and on waiting.
     code, _ = cache.cached_code(
-        symbol,
-        lambda: _routine_text(symbol),
-        Symbols(),
-        unoptimised=symbol
-        == "tapec.parallel_for",  # Its time goes on atomic operations and on waiting.
+        symbol, lambda: _routine_text(symbol), Symbols(), unoptimised=is_pool
     )
+    if is_pool:
+        workers.retire_at_forks(code.address("retire"))
     return code.address(symbol), code
 
 
 def _cell(address: int | None) -> tuple[int, object]:
     cell = ctypes.c_void_p(address)
     return ctypes.addressof(cell), cell
-
-
-def _new_pool() -> int:
-    """Return the address of an empty pool. It is never freed, since workers outlive Python."""
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    line = 8 * LINE_WORDS
-    if not (start := prototype(("PyMem_RawCalloc", ctypes.pythonapi))(1, _STATE_BYTES + line)):
-        raise MemoryError
-    address = start + -start % line
-    if hasattr(os, "register_at_fork"):  # A child has no workers, and starts its own when it must.
-        os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, _STATE_BYTES))
-    return address
