@@ -9,6 +9,7 @@ import traceback
 import pytest
 
 from tapec.ir import verifier
+from tapec.system import notices
 from tapec_runtime.errors import InternalError
 
 
@@ -45,6 +46,7 @@ def crashes():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(InternalError, "__init__", noted)
+        patch.setattr(notices, "_given", set())  # A warning may have been given in another test.
         yield found
     assert not found, found[0]
 

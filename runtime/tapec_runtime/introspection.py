@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -19,6 +22,15 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 def names_in(code: CodeType) -> list[str]:
     """Return the globals and attributes that a code object mentions at any depth, each once."""
     return list(dict.fromkeys(name for each in nested_codes(code) for name in each.co_names))
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Like `inspect.signature`, which since Python 3.14 evaluates the annotations."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
 
 
 def is_immutable(kind: type) -> bool:

@@ -35,7 +35,7 @@ CONTAINED = OWN | {
     *("builtins", "abc", "bisect", "cmath", "collections", "contextlib", "copy", "dataclasses"),
     *("datetime", "decimal", "enum", "fractions", "functools", "heapq", "itertools", "logging"),
     *("math", "numbers", "operator", "pprint", "random", "re", "statistics", "string", "sys"),
-    *("time", "types", "typing", "warnings"),
+    *("annotationlib", "colorsys", "reprlib", "textwrap", "time", "types", "typing", "warnings"),
 }
 #: A snapshot saves none of their state, nor the standard library's.
 UNSAVED = OWN | {"numpy", "scipy", "pandas", "matplotlib", "pytest", "_pytest"}

@@ -30,6 +30,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from tapec_runtime.dispatch import primitive
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.locks import loading
 from tapec_runtime.packages import OWN, package_named
 from tapec_runtime.singular.events import Singularity
@@ -163,7 +164,7 @@ class Composite(Rule):
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.body)
+        return signature_of(self.body)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -342,7 +343,7 @@ def _required_parameters(function: Any) -> list[str]:
     if isinstance(function, np.ufunc):
         return list("xyzw"[: function.nin]) if function.nin <= 4 else ["*args"]
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         return ["x"]
     names = [x.name for x in parameters if x.default is x.empty and x.kind < x.VAR_POSITIONAL]
@@ -350,7 +351,7 @@ def _required_parameters(function: Any) -> list[str]:
 
 
 def _signature_after(function: Function, skipped: int) -> inspect.Signature:
-    return inspect.Signature(list(inspect.signature(function).parameters.values())[skipped:])
+    return inspect.Signature(list(signature_of(function).parameters.values())[skipped:])
 
 
 def elementwise(

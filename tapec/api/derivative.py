@@ -38,7 +38,7 @@ from tapec_runtime.errors import (
     SpeculationError,
     Unforeseen,
 )
-from tapec_runtime.introspection import nested_codes
+from tapec_runtime.introspection import nested_codes, signature_of
 from tapec_runtime.thread_state import restoring
 
 if TYPE_CHECKING:
@@ -475,7 +475,7 @@ class Derivative:
         """As a method, count positions from the argument after `self`, as for any bound method."""
         if instance is None or not hasattr(self.primal, "__get__"):
             return self
-        first = next(iter(inspect.signature(self.primal).parameters), None)
+        first = next(iter(signature_of(self.primal).parameters), None)
         if first in (self._wrt if isinstance(self._wrt, tuple) else (self._wrt,)):
             return types.MethodType(self, instance)
         bound = self.primal.__get__(instance, owner)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from tapec.cli.outputs import watching_reads
 from tapec.cli.target import Target, load
 from tapec.inspection.explanation import Explanation
 from tapec.ir.printer import format_function
+from tapec_runtime.introspection import signature_of
 
 Outcome = tuple[Status, str]
 
@@ -128,7 +128,7 @@ def _derivative(options: Namespace, backend: str | None) -> tuple[Derivative, Ta
 
 def _check_signature(function: Callable[..., object], target: Target) -> None:
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except (TypeError, ValueError):
         return
     try:

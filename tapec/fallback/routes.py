@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
@@ -21,6 +20,7 @@ from tapec.fallback.reach import active_within
 from tapec.fallback.session import note
 from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import EscapeError, NoRuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.nests import list_leaves
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
@@ -224,7 +224,7 @@ def _holds_callback(argument: Any) -> bool:
 @functools.cache
 def _position_of(function: Function, name: str) -> int | None:
     with contextlib.suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
         return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD].index(
             name
         )
@@ -250,7 +250,7 @@ def _written_parameters(function: Function, rule: Rule | None) -> tuple[set[int]
         names, order = {rule.writes}, list(rule.signature.parameters.values())
     else:
         with contextlib.suppress(TypeError, ValueError):
-            order = list(inspect.signature(function).parameters.values())
+            order = list(signature_of(function).parameters.values())
     positional = [each.name for each in order if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return {position for position, name in enumerate(positional) if name in names}, names
 

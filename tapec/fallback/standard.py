@@ -70,6 +70,7 @@ for _each in (
     *_members(builtins, "range slice super locals globals object compile breakpoint"),
     *_members(builtins, "property staticmethod classmethod"),
     *_members(itertools, "count repeat"),
+    *_members(operator, "is_none is_not_none"),
     *(functools.partial, functools.wraps, types.SimpleNamespace, types.MethodType),
     *(collections.defaultdict, sys._getframe, inspect.currentframe, inspect.stack, warnings.warn),
     *(inspect.signature, inspect.getfullargspec),
@@ -112,17 +113,22 @@ for _roles, _functions in {
         *_members(itertools, "islice cycle tee pairwise batched permutations combinations"),
         itertools.combinations_with_replacement,
     ],
-    (pairs,): [dict, collections.OrderedDict],
+    (pairs,): [*_members(builtins, "dict frozendict"), collections.OrderedDict],
     (iterable, callee): [itertools.groupby],
     (callee, iterable): [map, filter, *_members(itertools, "takewhile dropwhile filterfalse")],
     (callee, iterable, as_is): [functools.reduce],
     (as_is, iterable): [heapq.nsmallest, heapq.nlargest],
     (_added_to, as_is): [
         *_members(heapq, "heappush heappushpop heapreplace"),
+        *_members(heapq, "heappush_max heappushpop_max heapreplace_max"),
         bisect.insort,
         bisect.insort_left,
     ],
-    (as_is,): [heapq.heappop, heapq.heapify, bisect.bisect, bisect.bisect_left],
+    (as_is,): [
+        *_members(heapq, "heappop heapify heappop_max heapify_max"),
+        bisect.bisect,
+        bisect.bisect_left,
+    ],
     (callee,): [functools.cmp_to_key],
 }.items():
     for _each in _functions:

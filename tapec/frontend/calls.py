@@ -41,6 +41,7 @@ from tapec.frontend import (
     recursion,
     source,
     statements,
+    syntax,
     tables,
     transforms,
     twins,
@@ -351,7 +352,7 @@ def inline(
         unit, parent = _unit_of(t, callee), None
         if _length_of(unit.code) > t.facts.effort.allowance > 0 and t.repeats < effort.LONG_LOOP:
             t.postpone()  # Even reading it would take long.
-        node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
+        node = syntax.tree_of(unit.code, unit.namespace)
         opaque.require_no_frame_reads(t, unit)
     frame = Frame(node, unit, Ref(Frame), parent, consumer=consumer)
     variables = binding.bind(t, frame, callee, args, kwargs)
@@ -406,7 +407,7 @@ def enter(t: Tracer, frame: Frame, variables: dict[str, Value]) -> Value:
 def as_caller(t: Tracer) -> Iterator[None]:
     """Give a frame to what follows the outermost call, since a branch keeps its flags in one."""
     unit = _unit_of(t, Const(prelude.unchanged))
-    node = frames.tree_of(source.definition_of(unit.code, unit.namespace))
+    node = syntax.tree_of(unit.code, unit.namespace)
     t.frames.append(Frame(node, unit, scope := Ref(Frame)))
     t.heap[scope] = dict.fromkeys(control.FLAGS, FALSE)
     try:

@@ -7,6 +7,7 @@ of them is added to the guard, which reads them afresh at each call.
 from __future__ import annotations
 
 import operator
+import types as builtin_types
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -31,9 +32,10 @@ from tapec.artifacts.guards import (
 from tapec.ir import types
 from tapec.ir.nodes import Block, Call, Const, Operand, Origin, Span, Var
 from tapec.system.lean import dataclass
-from tapec_runtime.errors import NestError
+from tapec_runtime.errors import USE_AUTO, CompileError, NestError
 
 # The time to trace a nest grows faster than its depth.
+_LAZY_IMPORT = getattr(builtin_types, "LazyImportType", None)  # New in Python 3.15.
 _DEEPEST = 400
 
 
@@ -100,6 +102,11 @@ class Externals:
 
     def _part(self, parent: External, read: Any, key: Any, hint: str) -> External:
         example = read(parent.example, key)
+        if type(example) is _LAZY_IMPORT and type(parent.example) is dict:
+            try:  # Import now, as for an `import` statement in the function.
+                example = parent.example[key] = example.resolve()
+            except ImportError as error:
+                raise CompileError(f"The import of `{key}` fails: {error}", USE_AUTO) from None
         if parent.depth > _DEEPEST:
             raise NestError(f"The compiler cannot follow a nest more than {_DEEPEST} levels deep.")
         path = (read, parent, key) if parent.is_argument else None

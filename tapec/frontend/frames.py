@@ -87,12 +87,6 @@ class Frame:
         return None
 
 
-@functools.lru_cache(maxsize=1024)
-def tree_of(definition: Any) -> Any:
-    """Return the gast form of a definition. It is cached, since its nodes identify sites."""
-    return gast.ast_to_gast(definition)
-
-
 def own_nodes(*roots: Any) -> Iterator[Any]:
     """Yield the nodes under `roots` that belong to their scope, nested scopes' headers included."""
     pending = list(roots)

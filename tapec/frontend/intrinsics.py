@@ -10,9 +10,11 @@ import inspect
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import gast
 import numpy as np
 
 from tapec.frontend import (
@@ -111,7 +113,18 @@ def _is_unknown(value: Value) -> bool:
 
 
 def _inlined(definition: Any, t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
+    try:
+        _signature(definition).bind(*args, **kwargs)
+    except TypeError:  # Python's own function may take more than its definition here.
+        return None
     return calls.inline(t, Const(definition), args, kwargs)
+
+
+@_intrinsic(functools.reduce)
+def _reduce(t: Tracer, /, *args: Value, **kwargs: Value) -> Value | None:
+    if sys.version_info >= (3, 14) and len(args) == 2 and "initial" in kwargs:
+        args = (*args, kwargs.pop("initial"))
+    return _inlined(prelude.reduce, t, *args, **kwargs) if len(args) <= 3 else None
 
 
 for _function, _definition in {
@@ -120,7 +133,6 @@ for _function, _definition in {
     any: prelude.some,
     all: prelude.every,
     math.prod: prelude.product,
-    functools.reduce: prelude.reduce,
 }.items():
     _intrinsics[_function] = functools.partial(_inlined, _definition)
 
@@ -130,6 +142,9 @@ for _op, _name in symbols.BINARY.items():
     )
 for _op, _name in symbols.UNARY.items():
     _intrinsics[symbols.function_of(_name)] = lambda t, a, /, *, op=_op: operators.unary(t, op, a)
+for _name, _test in {"is_none": gast.Is, "is_not_none": gast.IsNot}.items():
+    if _function := getattr(operator, _name, None):  # New in Python 3.14.
+        _intrinsics[_function] = lambda t, a, /, *, op=_test: operators.compare(t, op, a, NONE)
 _intrinsics[operator.getitem] = lambda t, base, index, /: subscripts.load(t, base, index)
 _intrinsics[len] = lambda t, value, /: iteration.length(t, value)
 _intrinsics[bool] = lambda t, value, /: None if isinstance(value, Var) else operands.truth(t, value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import math
 import sys
 import time
@@ -15,6 +14,7 @@ import numpy as np
 from tapec.optimize.objective import Objective
 from tapec.optimize.packing import Packing
 from tapec.system.signatures import parameters_of
+from tapec_runtime.introspection import signature_of
 
 _SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -82,7 +82,7 @@ class Monitor:
 
 def _takes_two(callback: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(callback).bind(None, None)
+        signature_of(callback).bind(None, None)
     except TypeError:
         return False
     except ValueError:  # It has no signature.

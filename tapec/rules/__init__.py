@@ -14,6 +14,7 @@ import numpy as np
 
 from tapec_runtime import registry
 from tapec_runtime.errors import RuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.registry import Function
 
 __all__ = ["adjoint", "composite", "elementwise", "linear", "nondifferentiable"]
@@ -171,7 +172,7 @@ def _spellings(kind: str, function: Any, also: Any) -> list[Function]:
 
 def _parameters(function: Function) -> dict[str, inspect.Parameter] | None:
     try:
-        return dict(inspect.signature(function).parameters)
+        return dict(signature_of(function).parameters)
     except (TypeError, ValueError):  # Compiled code need not have a signature.
         return None
 
@@ -180,12 +181,12 @@ def _require_positions(kind: str, partial: Any, count: int) -> None:
     _require_callable(kind, partial)
     try:
         if _parameters(partial) is not None:
-            inspect.signature(partial).bind(*range(count))
+            signature_of(partial).bind(*range(count))
     except TypeError:
         raise _misuse(
             kind,
             f"Each partial must take g, ans and the function's {count - 2} argument(s), "
-            f"but one takes {inspect.signature(partial)}.",
+            f"but one takes {signature_of(partial)}.",
         ) from None
 
 

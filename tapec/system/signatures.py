@@ -5,13 +5,15 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from tapec_runtime.introspection import signature_of
+
 #: A position among a call's arguments, or one of its keywords.
 Slot = int | str
 
 
 def parameters_of(function: Any) -> dict[str, inspect.Parameter]:
     try:
-        return dict(inspect.signature(function).parameters)
+        return dict(signature_of(function).parameters)
     except (TypeError, ValueError):
         return {}
 

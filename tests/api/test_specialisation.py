@@ -8,7 +8,6 @@ import pytest
 import tapec
 from tapec.backends import python
 from tapec.passes import simplify
-from tapec.system import notices
 from tapec_runtime.errors import InternalError
 
 
@@ -16,7 +15,6 @@ from tapec_runtime.errors import InternalError
 def f(request, monkeypatch, crashes):
     """Give a function that has not been compiled, and a compiler with a bug."""
     monkeypatch.setattr(*request.param, lambda *args: 1 / 0)
-    monkeypatch.setattr(notices, "_given", set())
     monkeypatch.setattr("tapec.api.derivative._specialisations", {})
     monkeypatch.setattr("tapec.api.callees._specialisations", {})
     yield lambda x: np.sum(x**2)

@@ -34,7 +34,7 @@ UNSUPPORTED = {
 # These come and go between the supported versions, so the page names them in a sentence.
 VERSIONED = """
     cumulative_prod cumulative_sum unstack matvec vecmat row_stack in1d trapz softplus fma sumprod
-    minmax top_k
+    minmax top_k math.fmax math.fmin math.signbit math.isnormal math.issubnormal
 """
 PLATFORM_ALIASES = "float96 float128 complex192 complex256"
 
@@ -102,7 +102,7 @@ def _section(title, owner):
     plain, rows, constant, laws = [], [], [], {}
     skipped = f"{VERSIONED} {PLATFORM_ALIASES}".split()
     for name in sorted(set(getattr(owner, "__all__", None) or dir(owner))):
-        if name.startswith("_") or name in skipped:
+        if name.startswith("_") or name in skipped or f"{title}.{name}" in skipped:
             continue
         rule = registry.lookup(inspect.getattr_static(owner, name, None))
         if methods := _ruled_methods(inspect.getattr_static(owner, name, None)):

@@ -165,6 +165,7 @@ DEPARTURES = {
     (r"np\.unwrap", "period: (0|nan|.?inf.*|zero.*|bool)"): _LOST,
     (r"np\.(gradient|kaiser|geomspace|polydiv)", "(varargs|beta|start|v): (nan|.?inf.*)"): _LOST,
     (r"signal\.oaconvolve", "in.: (nan|.?inf.*)"): "With `axes`, a gap spoils the whole line.",
+    (r"linalg\.lu_solve", "lu_and_piv: nan"): "How far it spreads depends on the LAPACK.",
     (r"np\.linalg\.cond", "x: (nan|.?inf.*)"): "Some versions raise, and some give NaN.",
     (r"signal\.lfilter(_zi)?", "(a|b|zi): (nan|inf)"): _LOST,
 }

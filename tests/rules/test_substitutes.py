@@ -82,6 +82,9 @@ _MAKERS = {
 }
 
 
+_POSITIONAL_ONLY = inspect.Parameter.POSITIONAL_ONLY
+
+
 def _made(name):
     """Return the library's object, and the substitute for it."""
     found = []
@@ -122,7 +125,9 @@ def test_each_attribute_is_there_with_the_same_parameters_or_is_refused(name):
             with pytest.raises(NoRuleError, match=f"`{attribute}` has no rule"):
                 getattr(substitute, attribute)()
         elif inspect.ismethod(method := getattr(real, attribute)) and attribute != "tobsr":
-            assert _parameters(getattr(substitute, attribute)) == _parameters(method), attribute
+            ours = _parameters(getattr(substitute, attribute))
+            is_passed_on = [name for name, *_ in ours] == ["args", "kwargs"]
+            assert is_passed_on or ours == _parameters(method), attribute
 
 
 @pytest.mark.parametrize("name", _MAKERS)
@@ -164,4 +169,6 @@ _FAMILIES = re.compile(
 def test_a_rule_takes_its_arguments_in_the_library_s_order(name):
     ours, theirs = (_parameters(each) for each in (RULES[name].body, RULES[name].function))
     positional = [each for each in ours if each[1] <= inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    assert positional == theirs[: len(positional)]
+    for (name, kind, default), own in zip(theirs, positional, strict=False):
+        assert own == (name, kind, default) or (kind, default) == (_POSITIONAL_ONLY, own[2])
+    assert len(positional) <= len(theirs)

@@ -64,7 +64,9 @@ _register(np, "logical_and logical_or logical_xor", singularity=tie(_has_zero_fl
 _register(np, "logical_not all any count_nonzero bool", singularity=TIE_AT_ZERO)
 _register(np, "isclose allclose array_equal array_equiv isin in1d", singularity=TIE_IF_TRUE)
 _register(np, "isfinite isinf isnan isneginf isposinf isreal iscomplex")
-_register(np, "signbit", singularity=SIGN)
+for _module in (math, np):
+    _register(_module, "signbit", singularity=SIGN)
+_register(math, "isnormal issubnormal", singularity=TIE_AT_ZERO)
 _register(np, "bitwise_count gcd lcm packbits unpackbits")
 _register(math, "comb perm factorial gcd lcm isqrt")
 for _module in (math, cmath):

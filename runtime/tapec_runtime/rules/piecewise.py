@@ -54,11 +54,12 @@ elementwise(
     singularity=ORDERING,
     samples=_PAIRS,
 )
-for _ignoring_nan in (np.fmax, np.fmin):
+for _name in ("fmax", "fmin"):
     elementwise(
-        _ignoring_nan,
+        getattr(np, _name),
         lambda g, ans, x, y: _share(g, x != ans, x == y),
         lambda g, ans, x, y: _share(g, y != ans, x == y),
+        also=[getattr(math, _name)] if hasattr(math, _name) else [],
         discards=True,
         singularity=ORDERING,
         samples=(*_PAIRS, case(REAL(2), np.array([np.nan, 0.0]))),

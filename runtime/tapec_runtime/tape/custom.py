@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
@@ -14,6 +13,7 @@ import numpy as np
 
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError, EscapeError, OptionError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.registry import nondifferentiable
 from tapec_runtime.singular.events import current
 from tapec_runtime.tape.access import copied, is_active, read
@@ -189,7 +189,7 @@ def _passed(data: Any, node: Any, kind: type[Value]) -> Any:
 
 
 def _takes_variables(backward: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(backward).parameters.values()
+    parameters = signature_of(backward).parameters.values()
     return any(each.name == "variables" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 

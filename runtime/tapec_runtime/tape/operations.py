@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 from tapec_runtime import kernels, packages, validation
 from tapec_runtime.dispatch import first_traced
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import (
     NOT_GIVEN,
@@ -370,7 +370,7 @@ def _with_misfit(function: Function, args: Any, kwargs: dict[str, Any], plan: Pl
     if function is np.where and len(args) == 1:
         return apply(np.nonzero, args, kwargs)
     with contextlib.suppress(TypeError, ValueError):
-        signature = inspect.signature(function)
+        signature = signature_of(function)
         parameters = list(signature.parameters.values())
         named = dict(kwargs)
         if (

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.registry import name_of
 from tapec_runtime.tape import pandas_formulas as formulas
 from tapec_runtime.tape.access import exposed, peeked
@@ -55,7 +56,7 @@ def is_declared(name: str) -> bool:
 @functools.cache
 def _signature(method: Function) -> inspect.Signature:
     """A deprecation's wrapper shows the signature that is to come, and accepts the present one."""
-    return inspect.signature(inspect.unwrap(method))
+    return signature_of(inspect.unwrap(method))
 
 
 def call_method(name: str, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:

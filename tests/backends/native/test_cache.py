@@ -1,12 +1,15 @@
+import contextlib
 import ctypes
 import errno
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import tapec
 from tapec.artifacts import disk
 from tapec.backends.native.loading import cache
 from tapec.system import versions
@@ -32,6 +35,13 @@ def compiles(number):
     assert ctypes.CFUNCTYPE(ctypes.c_int32)(code.address("f"))() == number
     assert metadata == {"number": (number,)}
     return bool(calls)
+
+
+@contextlib.contextmanager
+def says_once(why):
+    with pytest.warns(tapec.PerformanceWarning, match=why) as heard:
+        yield
+    assert [each.filename for each in heard] == [__file__]
 
 
 def test_text_is_made_only_on_a_miss():
@@ -86,7 +96,8 @@ def test_another_environment_misses(monkeypatch, owner, name, value):
 def test_a_folder_that_cannot_be_made_costs_a_recompile(root, monkeypatch):
     (root / "file").touch()
     monkeypatch.setenv("TAPEC_CACHE_DIR", str(root / "file"))
-    assert [compiles(1), compiles(1)] == [True, True]
+    with says_once("file.* cannot be made"):
+        assert [compiles(1), compiles(1)] == [True, True]
     assert (disk.entries(), disk.clear()) == ([], 0)
 
 
@@ -98,7 +109,8 @@ def test_a_full_or_read_only_disk_still_serves_what_it_has(monkeypatch, number):
     compiles(1)
     monkeypatch.setattr(os, "utime", fail)
     monkeypatch.setattr(os, "replace", fail)
-    assert [compiles(n) for n in (1, 2, 2)] == [False, True, True]
+    with says_once(re.escape(f"cannot be written ({os.strerror(number)})")):
+        assert [compiles(n) for n in (1, 2, 2)] == [False, True, True]
     assert len(os.listdir(disk.directory())) == 1
 
 
@@ -114,8 +126,18 @@ def test_what_others_could_have_written_is_not_run():
     compiles(1)
     disk.entries()[0].path.chmod(0o666)
     assert [compiles(1), compiles(1)] == [True, False]
-    disk.directory().chmod(0o777)
-    assert compiles(1)
+    disk.directory().chmod(0o770)
+    with says_once("can be written by other users.*chmod go-w"):
+        assert [compiles(1), compiles(1)] == [True, True]
+
+
+@posix
+def test_another_user_s_folder_is_not_used(monkeypatch):
+    compiles(1)
+    monkeypatch.setattr(disk, "directory", disk.directory().resolve)
+    monkeypatch.setattr(disk, "_USER", os.geteuid() + 1)
+    with says_once("belongs to another user"):
+        assert compiles(1)
 
 
 @pytest.mark.parametrize("bound", ["MAX_ENTRIES", "MAX_BYTES"])

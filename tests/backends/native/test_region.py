@@ -92,12 +92,15 @@ def test_a_loop_that_cannot_be_typed_keeps_its_inner_loops_native():
     assert calls[np.sin] is None and calls[np.cos] is None
 
 
-def test_a_fault_in_the_back_end_costs_only_speed(monkeypatch, crashes):
+def test_a_fault_in_the_back_end_costs_only_speed(monkeypatch):
     monkeypatch.setattr(versions, "build", lambda *args: 1 / 0)
-    with pytest.warns(UserWarning, match="uses NumPy instead"):
-        value, _ = tapec.value_and_grad(new_decay(), backend="native")(normal(5), 3)
-    assert value == decay(normal(5), 3)
-    crashes.clear()
+    derivatives = [tapec.value_and_grad(new_decay(), backend="native") for _ in range(2)]
+    with pytest.warns(RuntimeWarning, match="uses NumPy instead") as heard:
+        values = [each(normal(5), 3)[0] for each in derivatives]
+    assert len(heard) == 1 and values == [decay(normal(5), 3)] * 2
+    explanation = derivatives[1].explain()
+    assert "in NumPy, since machine code could not be made (ZeroDivisionError" in explanation
+    assert " machine code |" not in explanation
 
 
 def test_a_constant_array_counts_as_it_is_at_the_call():

@@ -144,8 +144,14 @@ FIRST_OF_A_STACK = {
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", FIRST_OF_A_STACK)
 def test_a_discarded_matrix_of_nans_contributes_zero(name, backend):
-    function = FIRST_OF_A_STACK[name]
-    gradient = tapec.grad(function, backend=backend)(np.stack([TIED, np.full((3, 3), np.nan)]))
+    function, stack = FIRST_OF_A_STACK[name], np.stack([TIED, np.full((3, 3), np.nan)])
+    try:
+        function(stack)
+    except np.linalg.LinAlgError:  # With MKL, NumPy refuses to factorise it.
+        with pytest.raises(np.linalg.LinAlgError):
+            tapec.grad(function, backend=backend)(stack)
+        return
+    gradient = tapec.grad(function, backend=backend)(stack)
     np.testing.assert_allclose(gradient[:1], differences(function, TIED[None]), atol=1e-6)
     np.testing.assert_array_equal(gradient[1], 0)
 

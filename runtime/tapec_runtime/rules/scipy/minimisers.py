@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import optimize
 
 from tapec_runtime import faults, kernels
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.kernels import as_double, valued
 from tapec_runtime.registry import composite
 from tapec_runtime.rules.solving.minima import Limits, followed_minimum
@@ -290,7 +290,7 @@ def _curve_fit(
         def model(_: Any, *p: Any) -> Any:
             return callback(np.array(p))
 
-        vars(model)["__signature__"] = inspect.signature(f)  # It tells how many there are.
+        vars(model)["__signature__"] = signature_of(f)  # It tells how many there are.
         return model
 
     jac = for_scipy(jac, True) if callable(jac) else jac

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import optimize
 
 from tapec_runtime import faults, kernels
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.registry import composite, name_of
 from tapec_runtime.rules.solving.reports import amended
 from tapec_runtime.rules.solving.solves import Solve
@@ -77,7 +77,7 @@ def _reported(solve: Any, name: str, given: dict[str, Any], found: Any, root: An
 
 
 def _register(solver: Function, sampled: Function) -> None:
-    signature, name, title = inspect.signature(solver), solver.__name__, name_of(solver)
+    signature, name, title = signature_of(solver), solver.__name__, name_of(solver)
     names = tuple(signature.parameters)
 
     def find(*args: Any, **kwargs: Any) -> Any:

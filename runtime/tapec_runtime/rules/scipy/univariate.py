@@ -5,7 +5,6 @@ As in SciPy, a point outside the support has density zero, and invalid parameter
 
 from __future__ import annotations
 
-import inspect
 import math
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from tapec_runtime.errors import NoRuleError
+from tapec_runtime.introspection import signature_of
 from tapec_runtime.registry import composite, nondifferentiable
 from tapec_runtime.rules.operands import as_array, as_reals
 from tapec_runtime.rules.scipy.families import CONTINUOUS, DISCRETE, MOMENTS, Family
@@ -245,7 +245,7 @@ def name_of_frozen(frozen: Any) -> str:
 
 
 def _register_frozen(method: str, frozen: Any) -> None:
-    bound, signature = getattr(frozen, method), inspect.signature(getattr(type(frozen), method))
+    bound, signature = getattr(frozen, method), signature_of(getattr(type(frozen), method))
 
     @composite(
         getattr(type(frozen), method), needs_tape=True, samples=[via(lambda x: bound(x), UNIT(2))]

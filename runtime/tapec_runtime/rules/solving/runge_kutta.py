@@ -54,7 +54,7 @@ def explicit() -> Method:
 
 
 def _radau() -> Method:
-    nodes, degrees = (legendre.legroots([0, 0, 0, 0, -1, 1]) + 1) / 2, np.arange(1, 6)
+    nodes, degrees = (legendre.legroots([0, 0, 0, 0, -1, 1]).real + 1) / 2, np.arange(1, 6)
     nodes[-1] = 1.0
     powers = np.linalg.inv(degrees * nodes[:, None] ** (degrees - 1))
     feeds = nodes[:, None] ** degrees @ powers

@@ -131,8 +131,9 @@ def substitute(a: Grid, x: Grid, n: Size, columns: Size, lower: bool, unit: bool
 def factor_cholesky(b: Builder, a: Grid, n: Size) -> Value:
     """Overwrite the lower triangle with its factor. Tell whether it was not positive definite."""
     failed = Variable(b.value(BOOL, False))
+    rejects_nan = b.symbol("tapec.data.cholesky_rejects_nan").load(I64) > 0
     for k in each(0, n):
-        failed.set(failed.get() | (a.get(k, k) <= 0))
+        failed.set(failed.get() | (a.get(k, k) <= 0) | (rejects_nan & ~(a.get(k, k) > 0)))
         root = intrinsic("sqrt", a.get(k, k))
         a.set(k, k, root)
         for i in each(k + 1, n):

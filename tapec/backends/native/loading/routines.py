@@ -99,6 +99,15 @@ def blas_routine(name: str) -> int | None:
     return None
 
 
+def cholesky_rejects_nan() -> bool:
+    """Tell whether NumPy raises for a matrix of NaNs, as it does with MKL but not with OpenBLAS."""
+    try:
+        np.linalg.cholesky([[np.nan]])
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
 @functools.cache
 def draw_routine(name: str) -> int | None:
     """Return the address of one of the C functions that NumPy exports for extending `Generator`."""

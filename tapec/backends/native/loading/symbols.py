@@ -69,6 +69,8 @@ def _resolve(symbol: str) -> tuple[int, object]:
             return ctypes.addressof(loop), loop
         case ["data", "fourier", name] if loop := routines.fourier_loop(name):
             return ctypes.addressof(loop), loop
+        case ["data", "cholesky_rejects_nan"]:
+            return _cell(routines.cholesky_rejects_nan())
         case ["data", "argsort", name]:
             return _cell(routines.argsort_routine(name))
     is_pool = symbol == "tapec.parallel_for"  # Its time goes on atomic operations and on waiting.

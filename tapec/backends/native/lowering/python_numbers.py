@@ -223,6 +223,7 @@ for _name in (
     *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "hypot", "pow"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2"),
     *("asinh", "acosh", "atanh", "fabs", "copysign", "fmod", "degrees", "radians"),
+    *(name for name in ("fmax", "fmin") if hasattr(math, name)),
 ):
     _register_math(_name, ufuncs.FORMULAS[getattr(np, _name)], getattr(np, _name).nin)
 for _name in ("erf", "erfc"):

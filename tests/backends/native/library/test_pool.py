@@ -1,4 +1,5 @@
 import ctypes
+import ctypes.util
 import functools
 import os
 import subprocess
@@ -114,8 +115,47 @@ def test_a_forked_child_starts_workers_of_its_own():
     assert threads_that_meet(3) == 3
 
 
-def test_python_exits_cleanly_while_workers_poll():
-    script = (
-        f"import runpy, tapec; tapec.set_num_threads(4); runpy.run_path({__file__!r})['tally'](99)"
+def in_a_new_process(code, first="", **environment):
+    script = f"{first}\nfrom {__name__} import *\ntapec.set_num_threads(3)\n{code}"
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=300
     )
-    assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_no_worker_is_left_at_a_fork():
+    code = """
+count = lambda: len(os.listdir("/proc/self/task"))
+alone = count()
+for _ in range(20):
+    assert tally(50) == [1] * 50 + [0] and count() == alone + 2
+    if not (child := os.fork()):
+        os._exit(0)
+    assert count() == alone
+    os.waitpid(child, 0)
+"""
+    in_a_new_process(code)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
+def test_workers_are_not_confined_to_the_core_that_openmp_pins():
+    cpus = os.sched_getaffinity(0)
+    if len(cpus) < 2 or not (openmp := ctypes.util.find_library("gomp")):
+        pytest.skip("needs two cores, and GNU's OpenMP")
+    code = """
+barrier, seen = threading.Barrier(2, timeout=20), []
+def look(context, chunk):
+    barrier.wait()
+    seen.append(len(os.sched_getaffinity(0)))
+parallel_for(BODY(look), None, 2)
+print(*sorted(seen))
+"""
+    first = f"import ctypes; ctypes.CDLL({openmp!r})"
+    assert in_a_new_process(code, first, OMP_PROC_BIND="true") == f"1 {len(cpus)}"
+
+
+def test_python_exits_cleanly_while_workers_poll():
+    in_a_new_process("tally(99)")

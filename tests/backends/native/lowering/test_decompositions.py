@@ -146,7 +146,10 @@ EXPONENTS = {
 def test_matrix_exponential_is_as_accurate_as_scipys(a):
     with mpmath.workdps(200):
         exact = np.array(mpmath.expm(mpmath.matrix(a)).tolist(), float)
-    ours, theirs = (np.max(abs(x - exact)) for x in (as_found(linalg.expm, a), linalg.expm(a)))
+    ours = np.max(abs(as_found(linalg.expm, a) - exact))
+    # One rounding may be lucky, so SciPy gets the same problem in four arrangements.
+    turns = np.array, np.transpose, np.flip, lambda x: np.flip(x).T
+    theirs = max(np.max(abs(linalg.expm(turn(a)) - turn(exact))) for turn in turns)
     assert ours <= 10 * theirs + 1e-14 * np.max(abs(exact))
 
 
