@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
@@ -36,11 +37,18 @@ class Location(NamedTuple):
         return f"{os.path.basename(self.file)}:{self.line}"
 
 
+def user_frames(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """Yield the frames that belong to the user, from this one or from the innermost."""
+    frame = frame or sys._getframe(1)
+    while frame:
+        if packages.package_named(frame.f_globals.get("__name__")) not in packages.BLAMELESS:
+            yield frame
+        frame = frame.f_back
+
+
 def caller_location() -> Location | None:
     """Return the innermost line on the call stack that belongs to the user."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and packages.package_named(frame.f_globals.get("__name__")) in packages.BLAMELESS:
-        frame = frame.f_back
+    frame = next(user_frames(), None)
     if frame is None:
         return None
     file, line = frame.f_code.co_filename, frame.f_lineno

@@ -316,6 +316,14 @@ def name_of(function: Any) -> str:
     return f"{module}.{name}" if isinstance(owner, types.ModuleType) and module else name
 
 
+def operation_name(function: Any) -> str:
+    """Return the name of a function, or NumPy's for an operator."""
+    rule = lookup(function)
+    is_operator = getattr(function, "__module__", None) == "_operator"
+    name = name_of(rule.function if rule and is_operator else function)
+    return name.removeprefix("_operator.").removeprefix("builtins.")
+
+
 def advice_for(function: Any) -> str:
     """Return the text that shows the least that would let a derivative through `function`."""
     name = name_of(function)

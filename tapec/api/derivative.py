@@ -140,35 +140,16 @@ class Derivative:
         return 0 if self._has_aux else None
 
     @restoring
-    def _taped(
-        self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        slots: Sequence[Slot],
-        found: Specialisation | None = None,
-    ) -> Any:
-        """Make a call on the tape or, under `debug_nans`, by the code that was `found`."""
+    def _taped(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         from tapec.api import singular_points
 
         call = singular_points.Call(args, kwargs, slots)
-        if _debugs_nans():
-            return singular_points.debugged(self, call, found)
-        return singular_points.on_tape(self, call)
+        return (singular_points.debugged if _debugs_nans() else singular_points.on_tape)(self, call)
 
     def _settled(self, suspicion: Suspicion, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         from tapec.api import singular_points
 
         return singular_points.after_compiled(self, suspicion, args, kwargs)
-
-    def _debugged(
-        self,
-        found: Specialisation,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        slots: Sequence[Slot],
-    ) -> Any:
-        """Make a call under `debug_nans`, which the tape can always do."""
-        return self._on_tape(args, kwargs, slots)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._own_code and sys._getframe(1).f_code in self._own_code:
@@ -325,6 +306,8 @@ class Derivative:
         kwargs: dict[str, Any],
         slots: Sequence[Slot],
     ) -> Any:
+        if _debugs_nans():
+            return self._taped(args, kwargs, slots)
         try:
             if not found.error:
                 found.built()
@@ -339,8 +322,6 @@ class Derivative:
             return self._counted(found, None, args, kwargs, slots)
         self._entry = entry = self._entry_of(found, args, kwargs, slots)
         self._paths = None
-        if _debugs_nans():
-            return self._taped(args, kwargs, slots, found)
         try:
             result = entry(self.primal, args, kwargs)
         except Suspicion as raised:

@@ -10,10 +10,9 @@ import numpy as np
 from tapec.api.arguments import Wrt
 from tapec.api.derivative import Derivative, transform
 from tapec.system.signatures import Slot
-from tapec_runtime import nests
 
 if TYPE_CHECKING:
-    from tapec.api.specialisation import Specialisation
+    pass
 
 
 class Gradient(Derivative):
@@ -25,18 +24,6 @@ class Gradient(Derivative):
     @property
     def _position(self) -> int | None:
         return 1 if self._with_value else super()._position
-
-    def _debugged(
-        self,
-        found: Specialisation,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        slots: Sequence[Slot],
-    ) -> Any:
-        result, ledger = found.run_with_ledger(self.primal, args, kwargs)
-        gradients = result[1] if self._with_value else result[0] if self._has_aux else result
-        ledger.check(nests.leaves(gradients))
-        return result
 
     def _on_tape(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         recording = self._record(args, kwargs, slots, delayed=False)

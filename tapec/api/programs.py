@@ -51,13 +51,7 @@ class _Program(Derivative):
         """Return the function, the arguments and the keywords that mean the same as a call."""
         raise NotImplementedError
 
-    def _taped(
-        self,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        slots: Sequence[Slot],
-        found: Specialisation | None = None,
-    ) -> Any:
+    def _taped(self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]) -> Any:
         function, args, kwargs = self._plain(args, kwargs)
         if "tapec_runtime.tape" not in sys.modules:
             return function(*args, **kwargs)

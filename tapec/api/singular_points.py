@@ -211,13 +211,11 @@ def _displaced(call: Call, step: float) -> Call:
     )
 
 
-def debugged(derivative: Derivative, call: Call, found: Specialisation | None) -> Any:
+def debugged(derivative: Derivative, call: Call) -> Any:
     """Make a call under `debug_nans`. A NaN that the points around it mend is not reported."""
     roots = _roots(derivative, call.args, call.kwargs)
     before = Snapshot(roots, also=numbers_in(call.at(call.slots)))
     try:
-        if found and all(site.kind is Kind.POLE for site in found.sites):
-            return derivative._debugged(found, *call)
         return on_tape(derivative, call)
     except NonFiniteError:
         if (rewinds := Rewinds(roots, before)).is_possible:

@@ -20,11 +20,11 @@ from tapec.artifacts.outcomes import Artifact, Code, Compiled, Form, Outcome, Un
 from tapec.pipeline.request import Request
 from tapec.system import collector, notices
 from tapec.system.locks import compiling
+from tapec_runtime import blame
 from tapec_runtime.errors import CompileError, InternalError, PerformanceWarning, TapecError, crash
 
 if TYPE_CHECKING:
     from tapec.api.probers import Conduct
-    from tapec.autodiff.provenance import Ledger
     from tapec.ir.nodes import Function
 
 #: Under `backend="auto"`, code without loops becomes machine code at this call, or once its
@@ -180,23 +180,6 @@ class Specialisation:
         with deep_recursion():
             return "\n\n".join(python.source_of(each) for each in (self.function, backward) if each)
 
-    def run_with_ledger(
-        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Ledger]:
-        """Run the careful code, and note where each NaN or inf in it comes from."""
-        from tapec.autodiff.provenance import Ledger
-
-        ledger = Ledger()
-        return self._with_ledger(ledger, *self.inputs_of(function, args, kwargs)), ledger
-
-    @functools.cached_property
-    def _with_ledger(self) -> Callable[..., Any]:
-        from tapec.backends import python
-        from tapec.pipeline import forms
-
-        assert self.compiled
-        return python.compile_function(forms.with_ledger(self.compiled))
-
     def built(self) -> Code:
         """Return the code that the next call runs."""
         with compiling:
@@ -251,6 +234,8 @@ class Specialisation:
         if not (self._installed and self.needs_prober):
             self._running = self.code_for(self._form)
         run = self._running.run
+        if self.needs_care and not self.is_native:  # The optimistic code gives way at a warning.
+            run = blame.forwarding(run)
         if self.needs_prober:
             run = self._give_way
         elif self._summary.stacks is not None:

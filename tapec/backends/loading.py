@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from tapec.artifacts.deferred import Deferred
 from tapec.backends import tracebacks
 from tapec.ir.nodes import Span
+from tapec_runtime import blame
 
 if TYPE_CHECKING:
     from tapec.backends.python.statements import TextLine
@@ -43,6 +44,7 @@ def load(
     scope: dict[str, Any] = {x: importlib.import_module(module) for x, module in modules.items()}
     scope |= {**objects, "__name__": "tapec.generated", "__Exception__": Exception}
     scope["__blame__"] = lambda: _blame(lines)
+    scope[blame.LOCATE] = lambda line: (span := lines.get()[line - 1].span) and span.location
     exec(code, scope)
     # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
     linecache.cache[file] = len(source), None, [f"{x}\n" for x in source.split("\n")[:-1]], file

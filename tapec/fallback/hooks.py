@@ -4,8 +4,17 @@ from __future__ import annotations
 
 import sys
 
-from tapec.fallback import adapters, calls, containers, formatting, offers, operators, standard
-from tapec.fallback.instrument import HOOKS
+from tapec.fallback import (
+    adapters,
+    calls,
+    containers,
+    formatting,
+    observing,
+    offers,
+    operators,
+    standard,
+)
+from tapec.fallback.instrument import HOOKS, OBSERVING_HOOKS
 from tapec.fallback.session import current
 from tapec.frontend import coverage
 from tapec_runtime.tape import checkpointing
@@ -44,3 +53,4 @@ HOOKS.update(
     in_=containers.contains,
     not_in=lambda element, container: not containers.contains(element, container),
 )
+OBSERVING_HOOKS.update(observing.HOOKS)

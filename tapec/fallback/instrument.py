@@ -22,11 +22,14 @@ from tapec.frontend import coverage
 from tapec.frontend.source import definition_of, enclosing_class, origins
 from tapec.system import collector
 from tapec.system.locks import compiling
+from tapec_runtime import nans
 from tapec_runtime.errors import CompileError
 from tapec_runtime.introspection import mangled, nested_codes
 
 #: What instrumented code calls. `hooks` fills it, since the hooks instrument callees in turn.
 HOOKS: dict[str, Any] = {}
+#: Those that are added, or take the place of others, under `debug_nans`.
+OBSERVING_HOOKS: dict[str, Any] = {}
 
 #: The name of each operator's hook, which is also the stem of its special method's name.
 OPERATORS: dict[type[ast.AST], str] = {
@@ -85,8 +88,9 @@ class Instrumented(NamedTuple):
     stored_cells: tuple[int, ...]
 
 
-# Both are keyed on identity, because code objects from different files can compare equal.
+# These are keyed on identity, because code objects from different files can compare equal.
 _instrumented: dict[int, Instrumented] = {}
+_observing: dict[int, Instrumented] = {}
 _plans: dict[int, Plan] = {}
 
 
@@ -101,17 +105,20 @@ def plan_of(code: CodeType) -> Plan:
 def _forget(key: int) -> None:
     _plans.pop(key, None)
     _instrumented.pop(key, None)
+    _observing.pop(key, None)
 
 
 def instrumented(code: CodeType, module_globals: dict[str, Any]) -> Instrumented:
     """Return the instrumented form of a function's code. It is made again if its plan changes."""
-    found, plan = _instrumented.get(id(code)), plan_of(code)
-    if found is None or plan.is_outdated:
+    plan, known = plan_of(code), _observing if nans.watching.get() else _instrumented
+    if plan.is_outdated:
         plan.is_outdated = False
+        _instrumented.pop(id(code), None)
+    if (found := known.get(id(code))) is None:
         stores = [each for inner in nested_codes(code) for each in _outer_stores(inner)]
         names = {each.argval for each in stores if each.opname != "STORE_DEREF"}
         cells = {each.argval for each in stores if each.opname == "STORE_DEREF"}
-        found = _instrumented[id(code)] = Instrumented(
+        found = known[id(code)] = Instrumented(
             _rewritten_function(code, module_globals),
             tuple(names),
             tuple(position for position, name in enumerate(code.co_freevars) if name in cells),
@@ -138,7 +145,9 @@ def _rewritten_function(code: CodeType, module_globals: dict[str, Any]) -> CodeT
         definition = definition_of(code, module_globals)
     except CompileError:
         return None
-    owner, constants = enclosing_class(code), dict[str, Any]()
+    # Nothing is compiled under `debug_nans`, so there are no stretches to plan.
+    is_observed, owner = nans.watching.get(), enclosing_class(code)
+    plan, constants = (None, dict(OBSERVING_HOOKS)) if is_observed else (plan_of(code), {})
 
     def module() -> ast.Module:
         # The outer function supplies the free variables. The class mangles private names as the
@@ -147,7 +156,7 @@ def _rewritten_function(code: CodeType, module_globals: dict[str, Any]) -> CodeT
         text += f"  class ___{owner}:\n" if owner else ""
         tree: Any = ast.parse(f"{text}    def inner(): pass")
         inner = tree.body[0].body[0].body[0] if owner else tree.body[0].body[0]
-        rewritten = _Rewriter(owner, code.co_filename, plan_of(code), constants).visit(definition)
+        rewritten = _Rewriter(owner, code.co_filename, plan, constants).visit(definition)
         inner.name, inner.args, inner.body = _NAME, rewritten.args, rewritten.body
         inner.args.defaults, inner.args.kw_defaults = [], [None] * len(inner.args.kwonlyargs)
         if isinstance(definition, ast.Lambda):
@@ -280,6 +289,12 @@ def _shape(target: ast.expr) -> Any:
     return "*" if isinstance(target, ast.Starred) else None
 
 
+def _spelling(target: ast.expr) -> str:
+    """Return the text of a target that is made of names alone."""
+    is_plain = not any(isinstance(part, ast.Call) for part in ast.walk(target))
+    return ast.unparse(target) if is_plain else ""
+
+
 def _may_be_number(node: ast.expr) -> bool:
     return not isinstance(node, ast.Constant) or type(node.value) in (int, float)
 
@@ -399,6 +414,14 @@ class _Rewriter:
                 node.value = _hook("iterable", value, value)
             case ast.For(target, source) | ast.comprehension(target, source, _, 0):
                 node.iter = _hook("iterable", source, source, _constant(_shape(target), source))
+                if "counted" in self._constants:
+                    facts = (_constant(x, source) for x in (target.lineno, _spelling(target)))
+                    node.iter = _hook("counted", source, node.iter, *facts)
+            case ast.While() if "counted" in self._constants:
+                line = _constant(node.lineno, node)
+                node.body.insert(0, ast.Expr(_hook("again", node, line), **_place(node)))
+                item = ast.withitem(_hook("repeating", node, line), None)
+                return ast.With([item], [node], **_place(node))
             case ast.withitem(manager, target):
                 shape = _shape(target) if target else None
                 node.context_expr = _hook("manager", manager, manager, _constant(shape, manager))

@@ -36,8 +36,8 @@ def _converted(definition: source.Definition) -> Any:
             return node
     if any(map(_unpacks, nodes)):
         definition = copy.deepcopy(definition)
-        for node in filter(_unpacks, list(ast.walk(definition))):
-            _flatten(node)
+        for comprehension in filter(_unpacks, list(ast.walk(definition))):
+            _flatten(comprehension)
     return gast.ast_to_gast(definition)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tapec.analysis import effects, singularities, untyped_loops
 from tapec.artifacts.deferred import at_hand
 from tapec.artifacts.outcomes import Artifact, Compiled, Form, Outcome, Summary
-from tapec.autodiff import finishing, provenance, singular_checks
+from tapec.autodiff import finishing, singular_checks
 from tapec.ir.copying import copy_function
 from tapec.ir.limits import deep_recursion
 from tapec.ir.nodes import Function, Loop, functions_of, variables_in, walk
@@ -70,8 +70,3 @@ def to_show(compiled: Compiled, form: Form) -> Function:
     shown.body.yields.pop()
     remove_dead_code(shown, set())
     return shown
-
-
-def with_ledger(compiled: Compiled) -> Function:
-    """Return the careful form, noting where each NaN or inf comes from."""
-    return provenance.with_ledger(to_run(compiled, Form.UNCHECKED), compiled.primal.function)

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tapec_runtime import nans
+from tapec_runtime import blame, nans
 from tapec_runtime.dispatch import Traced
 from tapec_runtime.locks import freed_by_fork
+from tapec_runtime.nans.culprits import PlacedSteps
 from tapec_runtime.thread_state import ThreadState
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class Trace:
     """The steps of one tape, in the order in which they ran."""
 
     def __init__(self, *, watches_variables: bool = False, records_itself: bool = False) -> None:
-        self.steps: list[Step] = nans.LocatedSteps() if nans.watching.get() else []
+        self.steps: list[Step] = PlacedSteps() if nans.watching.get() else []
         #: The thread that is being recorded, `EVERY_THREAD`, or None.
         self.owner: object = None
         self.released = False
@@ -67,12 +68,13 @@ class Trace:
         self.snapshots: dict[Any, np.ndarray] = {}
         #: By value, the first number that was hashed, and those that tie with it; see `keys`.
         self.keys: dict[Any, tuple[Node, dict[Any, Node]]] = {}
-        #: What gives the user's objects back, which were changed for the time of the recording.
+        #: What puts back the things that were changed for the time of the recording.
         self.at_stop: list[Callable[[], None]] = []
 
     def start(self, owner: object) -> None:
         self.owner = owner
         context.traces.append(self)
+        self.at_stop.append(blame.start())
 
     def stop(self) -> None:
         self.owner = None

@@ -7,7 +7,7 @@ import sys
 from tapec.backends.native.loading import routines
 from tapec.ir import nodes as ir
 from tapec_runtime import kernels, packages
-from tapec_runtime.nans import operation_name
+from tapec_runtime.registry import operation_name
 
 _OF_UNKNOWN_TYPE = "it uses a value whose type is known only as the code runs"
 _BOOKKEEPING = (sys.getrecursionlimit, routines.draw_addresses, dict)
