@@ -57,13 +57,39 @@ def caller_location() -> Location | None:
 
 
 class PerformanceWarning(UserWarning):
-    """A derivative is much slower than it could be. It quotes the line to change, and says how."""
+    """A derivative is much slower than it could be. It points at the cause, and gives the cure.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> import warnings
+    >>> with warnings.catch_warnings():  # In a test, a slow path is then a failure.
+    ...     warnings.simplefilter("error", tapec.PerformanceWarning)
+    ...     print(tapec.grad(lambda x: x * x)(3.0))
+    6.0
+    """
 
 
 class TapecError(Exception):
-    """Says what went wrong, quotes the user's line, and advises what to do.
+    """The base of tapec's errors. Each says what went wrong, quotes the user's line, and advises.
 
-    Without a `location`, the line is the user's innermost one on the call stack.
+    Parameters
+    ----------
+    cause : str
+        What went wrong.
+    advice : str
+        What to do about it.
+    location : Location, optional
+        By default, the user's innermost line on the call stack.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> try:
+    ...     tapec.grad(abs, backend="gpu")
+    ... except tapec.TapecError as error:
+    ...     print(error.cause)
+    backend must be one of auto, numpy, native, tape, replay, not 'gpu'.
     """
 
     def __init__(self, cause: str, advice: str = "", location: Location | None = None) -> None:
@@ -76,7 +102,16 @@ class TapecError(Exception):
 
 
 class CompileError(TapecError, NotImplementedError):
-    """The compiler cannot transform this code, though the tape may be able to run it."""
+    """The compiler cannot transform this code, though the tape may be able to run it.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> slope = tapec.grad(lambda x: max({x, 2 * x}), backend="numpy")
+    >>> slope(1.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.CompileError: The compiler cannot differentiate through this set...
+    """
 
     #: How many statements were traced, and the line of the function's own that leads to the cause.
     effort = blamed = 0
@@ -117,7 +152,16 @@ class Diverged(SpeculationError):
 
 
 class NoRuleError(TapecError, LookupError):
-    """An active value reached a function, or a keyword of one, that has no rule."""
+    """A differentiated value reached a function, or a keyword of one, that has no rule.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> import struct
+    >>> tapec.grad(lambda x: x * struct.pack("d", x)[7])(1.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.NoRuleError: An active value is passed to ...
+    """
 
 
 class MissingRuleError(CompileError, NoRuleError):
@@ -125,14 +169,30 @@ class MissingRuleError(CompileError, NoRuleError):
 
 
 class EscapeError(TapecError, TypeError):
-    """An active value went where its derivative cannot be followed."""
+    """A differentiated value went where its derivative cannot be followed.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.grad(lambda x: float(str(x)))(1.2345678)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.EscapeError: ...
+    """
 
     #: It is compiled code that cannot, and the call has had no effects, so the tape may redo it.
     needs_tape = False
 
 
 class ArgumentError(TapecError, TypeError):
-    """An argument cannot be differentiated as asked."""
+    """An argument cannot be differentiated as asked, or a tangent or a batch does not match.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.grad(len)("text")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.ArgumentError: Argument 0...
+    """
 
 
 class MismatchError(ArgumentError, ValueError):
@@ -140,39 +200,121 @@ class MismatchError(ArgumentError, ValueError):
 
 
 class NestError(TapecError, RecursionError):
-    """A nest is too deep to walk, or contains itself."""
+    """A nest is too deep to walk, or contains itself.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> ring = [1.0]
+    >>> ring.append(ring)
+    >>> tapec.grad(lambda x: x[0])(ring)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.NestError: ...
+    """
 
 
 class RuleError(TapecError, TypeError):
-    """A rule is not written as its kind requires."""
+    """A rule is not written as its kind requires.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.rules.elementwise(lambda x: x, lambda g: g)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.RuleError: ...
+    """
 
 
 class OptionError(TapecError, ValueError):
-    """An option has a value that means nothing."""
+    """An option has a value that means nothing.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.set_num_threads(0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.OptionError: The number of threads must be a positive integer...
+    """
 
 
 class ResultError(TapecError, TypeError):
-    """The function's result does not suit the transform."""
+    """The function's result does not suit the transform.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> tapec.grad(lambda x: 2 * x)(np.ones(3))  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.ResultError: ...
+    """
 
 
 class NonFiniteError(TapecError, FloatingPointError):
-    """Under `debug_nans`, a gradient holds a NaN or an inf."""
+    """Under `debug_nans`, a gradient holds a NaN or an inf.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> slope = tapec.debug_nans()(tapec.grad(lambda x: np.sqrt(x)))
+    >>> slope(0.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.NonFiniteError: The gradient holds an inf...
+    """
 
 
 class ExportError(TapecError, ValueError):
-    """A derivative needs something that an exported module cannot hold."""
+    """A derivative needs something that an exported module cannot hold.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.jit(lambda x: x).export("same.py")  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.ExportError: Only a derivative can be exported...
+    """
 
 
 class SolutionError(TapecError, ValueError):
-    """An implicit solver's residual does not determine the derivative of its solution."""
+    """An implicit solver's residual does not determine the derivative of its solution.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> root = tapec.implicit(lambda x, a: x * x - a)(lambda a: 10 * a)
+    >>> tapec.grad(root)(4.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.SolutionError: ...
+    """
 
 
 class GradientCheckError(TapecError, AssertionError):
-    """A derivative disagrees with finite differences."""
+    """A derivative disagrees with finite differences.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> tapec.check_grad(lambda x: x * tapec.stop_gradient(x), 3.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.GradientCheckError: In reverse mode...
+    """
 
 
 class CheckpointError(TapecError, RuntimeError):
-    """Checkpointed code does something that running it again would repeat."""
+    """Checkpointed code does something that running it again would repeat.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> @tapec.checkpoint
+    ... def noisy(x):
+    ...     print(x)
+    ...     return x * x
+    >>> tapec.grad(lambda x: noisy(x))(1.0)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec_runtime.errors.CheckpointError: Checkpointed code runs twice...
+    """
 
     @classmethod
     def for_effect(cls, location: Location | None = None) -> CheckpointError:

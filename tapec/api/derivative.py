@@ -426,9 +426,26 @@ class Derivative:
         return arguments.bind(self.primal, self._wrt, args, kwargs)
 
     def source(self, /, *args: Any, **kwargs: Any) -> str:
-        """Return the derivative as Python, for these arguments or else for the latest call.
+        """Return the derivative as Python.
 
-        Before any call, it is for floating-point arguments of unknown rank.
+        Parameters
+        ----------
+        *args, **kwargs
+            Those of a call. Without any, it is for the latest call or, before any call, for
+            floating-point arguments of unknown rank.
+
+        Returns
+        -------
+        str
+            The code that `backend="numpy"` runs, without its tests for singular points.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> def cube(x):
+        ...     return x * x * x
+        >>> print(tapec.grad(cube).source(2.0).splitlines()[0])
+        def grad_cube(x):
         """
         subject = self._replaying(args, kwargs) or self
         return subject._whole(args, kwargs, stands_alone=False).source()
@@ -436,8 +453,23 @@ class Derivative:
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Show the function's source with what is watched, what is saved, and where lines run.
 
-        The arguments are as for `source`. The result is text, and HTML in a notebook; its
-        `write_html` gives a page with the adjoint alongside.
+        Parameters
+        ----------
+        *args, **kwargs
+            As for `source`.
+
+        Returns
+        -------
+        Explanation
+            A string, which a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> def cube(x):
+        ...     return x * x * x
+        >>> print(tapec.grad(cube).explain(2.0).splitlines()[1].strip())
+        With respect to:  x: float
         """
         from tapec.api.explaining import explain
 
@@ -446,7 +478,28 @@ class Derivative:
     def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Write a module that computes this derivative with NumPy and `tapec_runtime` alone.
 
-        The arguments are as for `source`, and the module checks that it gets the same types.
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        *args, **kwargs
+            As for `source`. The module checks that it gets the same types.
+
+        Raises
+        ------
+        ExportError
+            If the function needs something that a module cannot hold.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> import runpy, tempfile
+        >>> def cube(x):
+        ...     return x * x * x
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tapec.grad(cube).export(f"{folder}/slopes.py", 2.0)
+        ...     print(runpy.run_path(f"{folder}/slopes.py")["grad_cube"](2.0))
+        12.0
         """
         from tapec.api.exporting import export
 

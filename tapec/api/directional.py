@@ -84,18 +84,52 @@ class HessianVectorProduct(Directional):
 
 
 def jvp(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
-    """Return a function of `(*args, tangent=v)` that gives `(value, derivative)` by forward mode.
+    """Return a function that gives the derivative of `f` along one direction, by forward mode.
 
-    `v` is shaped like the argument that `wrt` names, or is a tuple if `wrt` is. The derivative is
-    shaped like the value. With `has_aux` the result is `((value, aux), derivative)`.
+    Parameters
+    ----------
+    f : callable
+        Returns a number, an array or a nest of them.
+    wrt, has_aux, backend
+        As for `grad`.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f` and `tangent=`, which is shaped like the argument that `wrt`
+        names, or is a tuple if `wrt` is. Gives `(value, derivative)`, or
+        `((value, aux), derivative)`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> print(*tapec.jvp(np.cumprod)(np.array([2.0, 3.0]), tangent=np.array([1.0, 0.0])))
+    [2. 6.] [1. 3.]
     """
     return transform(JacobianVectorProduct, f, wrt, has_aux, backend)
 
 
 def hvp(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
-    """Return a function of `(*args, tangent=v)` that gives the Hessian of `f` times `v`.
+    """Return a function that gives the Hessian of `f` times a vector, without forming the Hessian.
 
-    `v` and the product are shaped like the gradient, and the Hessian is never formed. With
-    `has_aux` the result is `(product, aux)`.
+    Parameters
+    ----------
+    f, wrt, has_aux, backend
+        As for `grad`.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f` and `tangent=`, which is shaped like the gradient. Gives
+        `product`, or `(product, aux)`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> product = tapec.hvp(lambda x: np.sum(x**3))
+    >>> print(product(np.array([1.0, 2.0]), tangent=np.array([1.0, 10.0])))
+    [  6. 120.]
     """
     return transform(HessianVectorProduct, f, wrt, has_aux, backend)

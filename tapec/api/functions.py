@@ -17,7 +17,30 @@ def function(f: Callable[..., Any] | None = None) -> Any:
     """Decorate a function so that a `GradientTape` can follow all that it does.
 
     Inside it tensors behave as arrays: it may store them in arrays, update them in place and pass
-    them to `math`. If it compiles, it is one step on the tape. Otherwise it runs instrumented.
+    them to `math`. If it compiles, it is one step on the tape.
+
+    Parameters
+    ----------
+    f : callable
+        It may read variables from its closure, its globals or `self`.
+
+    Returns
+    -------
+    callable
+        Takes and returns tensors.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> import math
+    >>> @tapec.function
+    ... def decayed(rate):
+    ...     return math.exp(-2 * rate)
+    >>> rate = tapec.Variable(0.0)
+    >>> with tapec.GradientTape() as tape:
+    ...     level = decayed(rate)
+    >>> print(tape.gradient(level, rate).numpy())
+    -2.0
     """
     if f is None:
         return function

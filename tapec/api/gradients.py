@@ -48,14 +48,39 @@ class ValueAndGradient(Gradient):
 
 
 def grad(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
-    """Return a function that gives the gradient of `f`, which must return a real scalar.
+    """Return a function that gives the gradient of `f`.
 
-    An array of size one, such as one of shape (1,) or (1, 1), counts as a scalar.
+    It works as `grad(f)`, `@grad` and `@grad(wrt=...)`, on functions, methods, partials and
+    callable objects.
 
-    Works as `grad(f)`, `@grad` and `@grad(wrt=...)`. `wrt` is a position, a parameter name, or a
-    tuple of them, which gives a tuple of gradients. With `has_aux`, `f` returns `(value, aux)` and
-    the result is `(gradient, aux)`. `backend` is "auto", "numpy", "native", "tape" or
-    "replay".
+    Parameters
+    ----------
+    f : callable
+        Returns a real scalar, or an array of size one.
+    wrt : int, str or tuple of them
+        The arguments to differentiate in, by position or by name. A tuple gives a tuple of
+        gradients. On a method, positions count from the argument after `self`.
+    has_aux : bool
+        Whether `f` returns `(value, aux)`. Then `aux` is passed along, undifferentiated.
+    backend : {"auto", "numpy", "native", "tape", "replay"}
+        How the derivative runs. "auto" compiles what it can, and runs the rest on the tape.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and gives `gradient` or `(gradient, aux)`. The gradient has the
+        containers, shapes and dtypes of its argument.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> def loss(w, x):
+    ...     return np.sum((w * x) ** 2)
+    >>> print(tapec.grad(loss)(3.0, np.array([1.0, 2.0])))
+    30.0
+    >>> print(tapec.grad(loss, wrt="x")(3.0, np.array([1.0, 2.0])))
+    [18. 36.]
     """
     return transform(Gradient, f, wrt, has_aux, backend)
 
@@ -63,5 +88,22 @@ def grad(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "
 def value_and_grad(
     f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto"
 ) -> Any:
-    """Like `grad`, but the function gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    """Return a function that gives both the value of `f` and its gradient, from one run.
+
+    Parameters
+    ----------
+    f, wrt, has_aux, backend
+        As for `grad`.
+
+    Returns
+    -------
+    callable
+        Gives `(value, gradient)`, or `((value, aux), gradient)`.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> print(*tapec.value_and_grad(lambda x: x**3)(2.0))
+    8.0 12.0
+    """
     return transform(ValueAndGradient, f, wrt, has_aux, backend)

@@ -98,14 +98,33 @@ def jacobian(
     backend: str = "auto",
     sparse: bool = False,
 ) -> Any:
-    """Return a function that gives the Jacobian of `f`, shaped `output.shape + input.shape`.
+    """Return a function that gives every first derivative of `f`.
 
-    If the output is a nest, so is the result, and each of its leaves is a nest like the input.
-    Forward or reverse mode is chosen from the sizes. With `has_aux` the result is `(jacobian,
-    aux)`.
+    Forward or reverse mode is chosen from the sizes.
 
-    With `sparse` it is one `scipy.sparse.csr_array`, over the flattened leaves of the output and of
-    the input. The pattern is found from the code, and `.sparsity(*args)` returns it.
+    Parameters
+    ----------
+    f : callable
+        Returns a number, an array or a nest of them.
+    wrt, has_aux, backend
+        As for `grad`.
+    sparse : bool
+        Whether to give one `scipy.sparse.csr_array`, over the flattened leaves of the output and of
+        the input. Its pattern is found from the code.
+
+    Returns
+    -------
+    callable
+        Gives `jacobian`, shaped `output.shape + input.shape`, or `(jacobian, aux)`. If the output
+        is a nest, so is the Jacobian, and each of its leaves is a nest like the input.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> print(tapec.jacobian(np.cumprod)(np.array([2.0, 3.0])))
+    [[1. 0.]
+     [3. 2.]]
     """
     return transform(_kind(Jacobian, sparse), f, wrt, has_aux, backend)
 
@@ -149,9 +168,26 @@ def hessian(
     backend: str = "auto",
     sparse: bool = False,
 ) -> Any:
-    """Return a function that gives the Hessian of `f`, which must return a real scalar.
+    """Return a function that gives every second derivative of `f`: the Jacobian of its gradient.
 
-    It is the Jacobian of the gradient, so for an array it is shaped `input.shape + input.shape`.
-    With `has_aux` the result is `(hessian, aux)`. `sparse` is as for `jacobian`.
+    Parameters
+    ----------
+    f, wrt, has_aux, backend
+        As for `grad`.
+    sparse : bool
+        As for `jacobian`.
+
+    Returns
+    -------
+    callable
+        Gives `hessian`, shaped `input.shape + input.shape`, or `(hessian, aux)`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> print(tapec.hessian(lambda x: x[0] ** 2 * x[1])(np.array([2.0, 3.0])))
+    [[6. 4.]
+     [4. 0.]]
     """
     return transform(_kind(Hessian, sparse), f, wrt, has_aux, backend)

@@ -162,8 +162,31 @@ def jit(*, backend: str = "auto") -> Callable[[Callable[P, R]], Jitted[P, R]]: .
 def jit(f: Any = None, *, backend: str = "auto") -> Any:
     """Return `f` itself, compiled together with the derivatives that it calls.
 
-    Works as `jit(f)`, `@jit` and `@jit(backend=...)`. Under "auto", a function that cannot be
-    compiled runs as plain Python. Under a transform or a tape, `jit` changes nothing.
+    It works as `jit(f)`, `@jit` and `@jit(backend=...)`. Under a transform or a tape, it changes
+    nothing.
+
+    Parameters
+    ----------
+    f : callable
+        Any function.
+    backend : {"auto", "numpy", "native", "tape"}
+        Under "auto", a function that cannot be compiled runs as plain Python.
+
+    Returns
+    -------
+    callable
+        Has the results, the exceptions and the effects of `f`.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> @tapec.jit
+    ... def descend(x, steps):
+    ...     for _ in range(steps):
+    ...         x -= 0.25 * tapec.grad(lambda x: (x - 1) ** 2)(x)
+    ...     return x
+    >>> print(descend(9.0, 3))
+    2.0
     """
     if f is None:
         return functools.partial(jit, backend=backend)
@@ -187,9 +210,30 @@ def vmap(
 def vmap(f: Any = None, in_axes: Any = 0, out_axes: Any = 0, *, backend: str = "auto") -> Any:
     """Return a function that calls `f` for each item of a batch, and stacks the results.
 
-    `in_axes` says which axis of each positional argument runs over the items, with None for an
-    argument that they share. `out_axes` says where that axis goes in the result. Each is one
-    integer for all the leaves, or a nest of them. Keyword arguments are mapped on axis 0.
+    Parameters
+    ----------
+    f : callable
+        Any function. Its branches and trip counts may differ between the items.
+    in_axes : int, None or a nest of them
+        The axis of each positional argument that runs over the items, or None for an argument that
+        they share. One value serves for all beneath it. Keyword arguments are mapped on axis 0.
+    out_axes : int, None or a nest of them
+        Where that axis goes in the result. None is for a result that is the same for every item.
+    backend : {"auto", "numpy", "native", "tape"}
+        As for `jit`.
+
+    Returns
+    -------
+    callable
+        Gives what a loop over the batch and `np.stack` would.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> slopes = tapec.vmap(tapec.grad(lambda x, k: x**k), in_axes=(0, None))
+    >>> print(slopes(np.array([1.0, 2.0, 3.0]), 2))
+    [2. 4. 6.]
     """
     from tapec_runtime.mapped_axes import frozen
 

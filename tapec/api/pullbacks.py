@@ -81,9 +81,28 @@ def _by_linearity(sweep: Callable[..., Any], seeds: list[Any]) -> Any:
 
 
 def vjp(f: Any = None, wrt: Wrt = 0, *, has_aux: bool = False, backend: str = "auto") -> Any:
-    """Return a function that gives `(value, pullback)`, or `((value, aux), pullback)`.
+    """Return a function that gives the value of `f`, and a pullback for vector-Jacobian products.
 
-    The value may be an array or a nest. `pullback(cotangent)` takes a nest like it and gives the
-    gradient of their inner product. It may be called many times, and `f` does not run again.
+    Parameters
+    ----------
+    f : callable
+        Returns a number, an array or a nest of them.
+    wrt, has_aux, backend
+        As for `grad`.
+
+    Returns
+    -------
+    callable
+        Gives `(value, pullback)`, or `((value, aux), pullback)`. `pullback(cotangent)` takes a nest
+        like the value, and gives the gradient of their inner product. It may be called many times,
+        and `f` does not run again.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> value, pullback = tapec.vjp(np.cumprod)(np.array([2.0, 3.0]))
+    >>> print(value, pullback(np.array([0.0, 1.0])))
+    [2. 6.] [3. 2.]
     """
     return transform(VectorJacobianProduct, f, wrt, has_aux, backend)

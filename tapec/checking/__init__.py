@@ -46,12 +46,44 @@ def check_grad(
     step: float | None = None,
     kwargs: dict[str, Any] | None = None,
 ) -> None:
-    """Raise `GradientCheckError` unless the derivatives of `f` agree with finite differences.
+    """Compare the derivatives of `f` with finite differences.
 
-    They are taken at `f(*args, **kwargs)`, in each of `modes` and up to `order`, in the arguments
-    that `wrt` names, or else in all that hold floats. `rtol` is 1e-6, or 1e-3 in single precision;
-    the differences' own error is allowed for besides. `step`, relative to each element's size or
-    to 1, replaces the search for a good one.
+    Every call gets its own copy of the arguments, and the same state of `np.random`. An array of
+    more than 24 elements is checked along random directions. A kink at the point, or a
+    `stop_gradient`, counts as a disagreement.
+
+    Parameters
+    ----------
+    f : callable
+        Returns a number, an array or a nest of them.
+    *args
+        The point to check at.
+    wrt : int, str or tuple of them, optional
+        As for `grad`. By default, every argument that holds floats.
+    order : int
+        The highest order to check.
+    modes : str or sequence of str
+        "reverse", "forward" or both.
+    has_aux, backend
+        As for `grad`. Past first order, what does not compile runs on the tape.
+    rtol, atol : float, optional
+        Allowed on top of the differences' own estimated error. `rtol` is 1e-6 by default, or 1e-3
+        in single precision.
+    step : float, optional
+        Relative to each element's size, or to 1 if that is larger. By default it is searched for.
+    kwargs : dict, optional
+        Keyword arguments for `f`.
+
+    Raises
+    ------
+    GradientCheckError
+        If they disagree. It names the mode, the order and the element.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> tapec.check_grad(lambda x, k: np.cumsum(np.sin(k * x)), np.arange(3.0), 0.5)
     """
     modes = (modes,) if isinstance(modes, str) else modes
     if not callable(f):

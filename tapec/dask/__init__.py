@@ -31,14 +31,33 @@ def value_and_grad(
     has_aux: bool = False,
     backend: str = "auto",
 ) -> Callable[..., Any]:
-    """Return a function of `(*args, **kwargs)` for the sum of `f(*args, shard, **kwargs)`.
+    """Return a function for the value and gradient of a sum over shards of data, on a Dask cluster.
 
-    It gives the value and the gradient, both added in the order of `shards`, so that they do not
-    depend on which worker ran what. With `has_aux` it gives `((value, list of aux), gradient)`.
+    Parameters
+    ----------
+    f : callable
+        `f(*args, shard, **kwargs)` is one shard's term. It must not write to the shard.
+    shards : list, Dask array or Dask data frame
+        Futures, delayed values, plain data or nests of them. A collection's chunks are its shards.
+    client : distributed.Client, optional
+        By default, the current one.
+    wrt, has_aux, backend
+        As for `tapec.grad`.
 
-    `shards` is a Dask array or data frame, whose chunks are the shards, or a list of futures,
-    delayed values, plain data or nests of those. `f` must not write to its shard. Each task starts
-    from its own copy of what `f` captures. `client` defaults to the current `distributed.Client`.
+    Returns
+    -------
+    callable
+        Takes `(*args, **kwargs)`, and gives `(value, gradient)` or `((value, list of aux),
+        gradient)`. The terms are added in the order of `shards`, whichever workers ran them.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> from distributed import Client
+    >>> with Client(n_workers=1, host="127.0.0.1", dashboard_address=None):
+    ...     total = tapec.dask.value_and_grad(lambda w, y: (w - y) ** 2, [1.0, 2.0])
+    ...     print(*total(0.0))
+    5.0 -6.0
     """
     try:
         import distributed

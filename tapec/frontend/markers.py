@@ -11,11 +11,30 @@ from tapec_runtime.errors import ArgumentError
 
 
 def checkpoint(target: Any) -> Any:
-    """Mark a function, or the iterable of a loop, whose intermediate values are not to be kept.
+    """Mark a function or a loop whose intermediate values are computed again, and not kept.
 
-    A function is run again in the backward sweep. `for t in checkpoint(range(n))` keeps about the
-    square root of `n` states, and runs each stretch between them again. Random draws are replayed,
-    and other effects, such as printing, are refused. Outside differentiation it does nothing.
+    It never changes the gradient, and outside differentiation it does nothing.
+
+    Parameters
+    ----------
+    target : callable or iterable
+        A function, of which only the arguments are kept. Or the iterable of a `for`, of whose `n`
+        states about `sqrt(n)` are kept.
+
+    Returns
+    -------
+    callable or iterable
+        Behaves as `target` does.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> def simulate(u):
+    ...     for _ in tapec.checkpoint(range(10)):
+    ...         u = 2 * u
+    ...     return u
+    >>> print(tapec.grad(simulate)(1.0))
+    1024.0
     """
     if isinstance(target, Iterable):
         tape = _tape()

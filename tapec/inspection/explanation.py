@@ -31,10 +31,39 @@ class Explanation(str):
         return as_fragment(self._report)
 
     def html(self) -> str:
-        """Return a self-contained page that shows the function and its adjoint side by side."""
+        """Return a page that shows the function and its adjoint side by side.
+
+        Returns
+        -------
+        str
+            HTML that loads nothing else.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> def cube(x):
+        ...     return x * x * x
+        >>> "grad_cube" in tapec.grad(cube).explain(2.0).html()
+        True
+        """
         return as_page(self._report)
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
-        """Write the page that `html` returns to a file, which must not be one that it quotes."""
+        """Write the page that `html` returns.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write, which must not be one that the page quotes.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> import tempfile
+        >>> def cube(x):
+        ...     return x * x * x
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tapec.grad(cube).explain(2.0).write_html(f"{folder}/cube.html")
+        """
         page = self.html().encode("utf-8", "xmlcharrefreplace")
         files.write_whole(path, page, [excerpt.file for excerpt in self._report.excerpts])

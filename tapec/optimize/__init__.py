@@ -38,17 +38,62 @@ def minimize(
     backend: str = "auto",
     f: Callable[..., Any] | None = None,
 ) -> Any:
-    """Minimise `fun(x, *args)` over a nest `x`, starting from `x0`.
+    """Minimise a function with SciPy, for parameters in a nest and with exact derivatives.
 
-    Returns SciPy's `OptimizeResult`, with `.x` and the gradient in the same nest as `x0`.
+    The positional arguments are SciPy's, in its order, and every function among them receives the
+    nest. A derivative that you give is used, and tapec supplies those that you leave out. The
+    *flattened* parameters are the leaves in the nest's order, with arrays in C order and a complex
+    number as two reals.
 
-    The positional arguments are SciPy's, and tapec supplies each derivative that is left out.
-    Every function among them receives the nest. `bounds`, a `LinearConstraint` and the columns of
-    a matrix apply to the flattened parameters. `f` is another name for `fun`.
+    Parameters
+    ----------
+    fun : callable
+        `fun(x, *args)` returns a real value of size one.
+    x0 : float, array or nest
+        The start. Its floating-point and complex leaves are fitted. An integer leaf of a nest is
+        held fixed, with a warning. Integers that are the whole of `x0` become floats, as in SciPy.
+    args, method, tol, options
+        As in SciPy.
+    jac : callable, bool or str, optional
+        A function for the gradient, in the form of `x0` or flat. True if `fun` returns
+        `(value, gradient)`. "2-point" or "3-point" for SciPy's differences.
+    hess, hessp : callable, optional
+        `hess` returns a matrix over the flattened parameters. `hessp` takes and returns nests.
+        With a `jac` of your own, tapec supplies these only to a method that cannot run without
+        them, and never with `jac=True`.
+    bounds : sequence or scipy.optimize.Bounds, optional
+        Over the flattened parameters.
+    constraints : dict, constraint or sequence of them
+        SciPy's. One with no function or "3-point" for its `jac` gets the exact Jacobian. A
+        `LinearConstraint` is over the flattened parameters.
+    callback : callable, optional
+        Gets the nest after each iteration or, if its parameter is named `intermediate_result`, the
+        method's result. With "trust-constr", a second parameter gets that result.
+    lower, upper : float or nest, optional
+        Bounds in the form of `x0`. A number serves for everything beneath it. None or a missing key
+        means no bound.
+    progress : bool
+        Whether to print the iteration, the value and the gradient's norm to standard error, about
+        once a second.
+    backend : str
+        As for `grad`.
+    f : callable, optional
+        Another name for `fun`.
 
-    `lower` and `upper` are bounds in the form of that nest. A number serves for everything beneath
-    it, and None or a missing key means no bound. `progress=True` reports on standard error about
-    once a second.
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `.x`, `.allvecs` and the gradient have the form of `x0`. Matrices such as `.hess_inv` are
+        over the flattened parameters.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> def misfit(p):
+    ...     return (p["a"] - 3) ** 2 + (p["b"] + 1) ** 2
+    >>> fit = tapec.minimize(misfit, {"a": 1.0, "b": 1.0}, lower=0)
+    >>> print(f"{fit.x['a']:.3f} {fit.x['b']:.3f}")
+    3.000 0.000
     """
     try:
         from scipy import optimize

@@ -23,14 +23,31 @@ def least_squares(
     backend: str = "auto",
     **options: Any,
 ) -> Any:
-    """Minimise the sum of the squares of `f(x, *args)` over a nest `x`, starting from `x0`.
+    """Minimise a sum of squares with SciPy, for parameters in a nest and with the exact Jacobian.
 
-    Returns SciPy's `OptimizeResult`, with `.x` in the same nest as `x0`. It also has `.covariance`,
-    over the flattened parameters, and `.stderr`, in the form of `x0`. Both take the residuals'
-    variance from the fit, as `curve_fit` does.
+    Parameters
+    ----------
+    f : callable
+        `f(x, *args)` returns the residuals, as an array or a nest of them.
+    x0, args, lower, upper, backend
+        As for `minimize`.
+    **options
+        SciPy's, such as `method`, `loss`, `xtol` and `bounds`.
 
-    `f` may return an array or a nest of them. `lower` and `upper` are as for `minimize`. The other
-    options are SciPy's, such as `method`, `loss`, `xtol` and `bounds`.
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `.x` and `.stderr` have the form of `x0`, and `.covariance` is over the flattened
+        parameters. As in `curve_fit`, the residuals' variance is taken from the fit. A parameter
+        that the data do not determine has an infinite error.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> fit = tapec.least_squares(lambda p: p["mean"] - np.array([1.0, 3.0]), {"mean": 1.0})
+    >>> print(f"{fit.x['mean']:.3f} +- {fit.stderr['mean']:.3f}")
+    2.000 +- 1.000
     """
     try:
         from scipy import optimize

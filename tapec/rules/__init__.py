@@ -38,10 +38,36 @@ def elementwise(
     discards: bool = False,
     overflows: bool = False,
 ) -> Function:
-    """Give an elementwise function one `lambda g, ans, *args` for each of its arguments.
+    """Give an elementwise function its partial derivatives.
 
-    Each returns `g` times the derivative in its argument. None marks an argument in which the
-    derivative is zero. Returns the function in a form that a bare `GradientTape` block can follow.
+    Parameters
+    ----------
+    function : callable
+        Takes positional arguments, which may broadcast.
+    *partials : callable or None
+        For each argument, `lambda g, ans, *args` returns `g` times the derivative in it. None
+        stands for zero.
+    also : iterable of callables
+        Other functions that share the rule.
+    discards : bool
+        Whether the function drops elements, as `np.where` does. What they hold, even inf or NaN,
+        then contributes zero.
+    overflows : bool
+        Whether the derivative can overflow at a finite argument, as that of `np.exp` does.
+
+    Returns
+    -------
+    callable
+        The function, in a form that a bare `GradientTape` block can follow.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> def external_square(x):
+    ...     return float(repr(float(x))) ** 2
+    >>> _ = tapec.rules.elementwise(external_square, lambda g, ans, x: 2 * g * x)
+    >>> print(tapec.grad(lambda x: external_square(2 * x))(3.0))
+    24.0
     """
     spellings = _spellings("elementwise", function, also)
     if not any(partials):
@@ -70,9 +96,38 @@ def linear(
     discards: bool = False,
     broadcasts: bool = False,
 ) -> Callable[[F], F]:
-    """Decorate `transpose(g, *args)`, for a function that is linear in the parameter `operand`.
+    """Give a linear function its transpose.
 
-    A function that is linear in each of several parameters takes one such rule for each.
+    Parameters
+    ----------
+    function : callable
+        Linear in one parameter, with no constant term. A product takes a rule for each factor.
+    operand : str
+        The name of that parameter.
+    also, discards
+        As for `elementwise`.
+    view : {"always", "maybe"}, optional
+        Whether the result shares the operand's memory. "maybe" if that depends on the layout.
+    broadcasts : bool
+        Whether tapec is to sum a cotangent's broadcast axes away.
+
+    Returns
+    -------
+    callable
+        The decorator for `transpose(g, *args)`, which may read the operand's shape but not its
+        values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> def running_total(x):
+    ...     return np.cumsum(x)
+    >>> @tapec.rules.linear(running_total, "x")
+    ... def transpose(g, x):
+    ...     return np.cumsum(g[::-1])[::-1]
+    >>> print(tapec.grad(lambda x: running_total(x).sum())(np.ones(3)))
+    [3. 2. 1.]
     """
     spellings = _spellings("linear", function, also)
     if view not in ("always", "maybe", None):
@@ -97,11 +152,39 @@ def adjoint(
     discards: bool = False,
     broadcasts: bool = False,
 ) -> Callable[[F], F]:
-    """Decorate `pullback(g, ans, *args)`, which returns a cotangent for each operand.
+    """Give any function a pullback.
 
-    The operands are the parameters without a default, unless they are named. A function that
-    returns a tuple gives its length as `results`. Forward mode uses `tangent(t, ans, *args)` if it
-    is given, and otherwise transposes the pullback.
+    Parameters
+    ----------
+    function : callable
+        Changes none of its arguments.
+    *operands : str
+        The parameters that may carry derivatives. By default, those without a default value.
+    also, discards, broadcasts
+        As for `linear`.
+    results : int
+        The length of the tuple that the function returns, if it does. `g` is then a tuple too,
+        with None for each unused result.
+    tangent : callable, optional
+        `tangent(t, ans, *args)`, for forward mode, which otherwise transposes the pullback.
+
+    Returns
+    -------
+    callable
+        The decorator for `pullback(g, ans, *args)`, which returns a cotangent for each operand: a
+        tuple, if there are several.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> def length(x):
+    ...     return np.sqrt(np.sum(x * x))
+    >>> @tapec.rules.adjoint(length)
+    ... def pullback(g, ans, x):
+    ...     return g * x / ans
+    >>> print(tapec.grad(lambda x: length(x))(np.array([3.0, 4.0])))
+    [0.6 0.8]
     """
     spellings = _spellings("adjoint", function, also)
     if list(_parameters(function) or ())[:2] == ["g", "ans"]:
@@ -129,10 +212,35 @@ def adjoint(
 def composite(
     function: Function, /, *, also: Iterable[Function] = (), writes: str | None = None
 ) -> Callable[[F], F]:
-    """Decorate a definition of the function by operations that have rules.
+    """Define a function by operations that have rules.
 
-    It runs in the function's place when an argument carries a derivative. `writes` names the
-    parameter that the function changes in place, if there is one.
+    Parameters
+    ----------
+    function : callable
+        The definition runs in its place whenever an argument carries a derivative.
+    also
+        As for `elementwise`.
+    writes : str, optional
+        The parameter that the function changes in place.
+
+    Returns
+    -------
+    callable
+        The decorator for the definition, which must give the function's value, and return a view
+        exactly when the function does.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> import statistics
+    >>> def geometric_mean(x):
+    ...     return statistics.geometric_mean(x)
+    >>> @tapec.rules.composite(geometric_mean)
+    ... def definition(x):
+    ...     return np.exp(np.mean(np.log(x)))
+    >>> print(tapec.grad(lambda x: geometric_mean(x))(np.array([1.0, 4.0])))
+    [1.   0.25]
     """
     spellings = _spellings("composite", function, also)
 
@@ -146,7 +254,29 @@ def composite(
 
 
 def nondifferentiable(function: F, /, *, also: Iterable[Function] = ()) -> F:
-    """Declare that a function has no effects and a derivative of zero. Works as a decorator."""
+    """Declare that a function has a derivative of zero, as an index, a count or a flag has.
+
+    Parameters
+    ----------
+    function : callable
+        Has no effects, since the compiler may move or drop a call of it.
+    also
+        As for `elementwise`.
+
+    Returns
+    -------
+    callable
+        The function itself, so that this works as a decorator.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> @tapec.rules.nondifferentiable
+    ... def digits(x):
+    ...     return len(f"{x:.0f}")
+    >>> print(tapec.grad(lambda x: x * digits(x))(250.0))
+    3.0
+    """
     spellings = _spellings("nondifferentiable", function, also)
     return registry.nondifferentiable(function, also=spellings)
 

@@ -15,11 +15,33 @@ _USAGE = "Write @tapec.implicit(residual) above the solver."
 
 
 def implicit(residual: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Give the decorated solver the derivative of its solution, whatever its own code does.
+    """Give a solver the derivative of its solution, by the implicit function theorem.
 
-    `residual(solution, *args, **kwargs)` is zero at the solution, with one equation for each
-    unknown. It takes the solver's own arguments, or only some of them under the same names.
-    The solver runs once, undifferentiated, on copies of the arrays that it is given.
+    The solver runs once, undifferentiated, on copies of its arrays. So it may be any code at all.
+
+    Parameters
+    ----------
+    residual : callable
+        `residual(solution, ...)` is zero at the solution, with one equation for each unknown. After
+        the solution it takes the solver's arguments in order, or some of them under the same names.
+
+    Returns
+    -------
+    callable
+        The decorator for the solver, which returns a float, an array or a nest of them.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> @tapec.implicit(lambda x, a: x * x - a)
+    ... def root(a):
+    ...     low, high = 0.0, 1 + a
+    ...     for _ in range(60):
+    ...         x = (low + high) / 2
+    ...         low, high = (x, high) if x * x < a else (low, x)
+    ...     return x
+    >>> print(round(tapec.grad(root)(4.0), 9))
+    0.25
     """
     if not callable(residual):
         raise ArgumentError(f"implicit takes a function, not {residual!r:.60}.", _USAGE)

@@ -25,10 +25,27 @@ count = ctypes.c_int64(_default())
 
 
 def set_num_threads(n: int) -> int:
-    """Let large array operations in machine code use up to `n` threads; return the former limit.
+    """Set how many threads machine code may use. Results do not depend on it.
 
-    Results do not depend on it. The default is the number of cores available, up to 16 or to
+    The default is the number of CPUs that the process's affinity and cgroup allow, up to 16 or to
     `OMP_NUM_THREADS`. NumPy's BLAS keeps its own setting.
+
+    Parameters
+    ----------
+    n : int
+        At least 1. More than 64 count as 64.
+
+    Returns
+    -------
+    int
+        The former limit.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> former = tapec.set_num_threads(1)
+    >>> tapec.set_num_threads(former)
+    1
     """
     if isinstance(n, bool) or not isinstance(n, numbers.Integral) or n < 1:
         raise OptionError(f"The number of threads must be a positive integer, not {n!r}.")

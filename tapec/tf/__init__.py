@@ -7,12 +7,13 @@ This is a thin layer over the same tape and rules. TensorFlow's own habits live 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tapec.tf import errors, image, keras, linalg, math, nest, nn, random
+from tapec.tf import docstrings, errors, image, keras, linalg, math, nest, nn, random
 from tapec.tf.arrays import (
     broadcast_to,
     cast,
@@ -110,13 +111,15 @@ newaxis = None
 
 
 def function(func: Callable[..., Any] | None = None, *settings: Any, **options: Any) -> Any:
-    """Accept TensorFlow's decorator and its options. The function runs eagerly, as it is."""
     return (lambda decorated: decorated) if func is None else func
 
 
 def enable_eager_execution(*args: Any, **kwargs: Any) -> None:
-    """Do nothing, since execution is always eager."""
+    pass
 
 
 def executing_eagerly() -> Any:
     return True
+
+
+docstrings.attach(sys.modules[__name__])

@@ -27,7 +27,6 @@ def stop_gradient(input: Any, name: Any = None) -> Any:
 
 
 def custom_gradient(f: Function | None = None) -> Function:
-    """Decorate a function that returns its value and a function for its gradient."""
     if f is None:
         return custom_gradient
     with_gradient = custom.custom_gradient(f)
@@ -45,7 +44,6 @@ def _tensor_if_numeric(leaf: Any) -> Any:
 
 
 def recompute_grad(f: Function) -> Function:
-    """Return a function that saves nothing of `f`, and runs it again for the gradient."""
 
     @custom_gradient
     @functools.wraps(f)
@@ -67,8 +65,6 @@ def recompute_grad(f: Function) -> Function:
 
 
 class RegisterGradient:
-    """Decorates `gradient(op, upstream)` for an operation that has none of its own."""
-
     def __init__(self, op_type: str) -> None:
         self._name = op_type
 

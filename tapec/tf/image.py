@@ -13,7 +13,6 @@ __getattr__ = refusing(__name__)
 
 
 def adjust_contrast(images: Any, contrast_factor: Any) -> Any:
-    """Scale each channel's distances from its mean."""
 
     def compute(pixels: Any, factor: Any) -> Any:
         mean = pixels.mean((-3, -2), keepdims=True)
@@ -23,7 +22,6 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Any:
 
 
 def adjust_saturation(image: Any, saturation_factor: Any, name: Any = None) -> Any:
-    """Scale the saturation of RGB pixels, up to full, and keep their hue and value."""
 
     def compute(pixels: Any, factor: Any) -> Any:
         value, spread = pixels.max(-1, keepdims=True), np.ptp(pixels, -1, keepdims=True)

@@ -25,12 +25,18 @@ _OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.power, n
 
 
 class InvalidArgumentError(TapecError, ValueError):
-    """An operation got tensors whose dtypes, shapes or values do not suit it."""
+    """An operation got tensors whose dtypes, shapes or values do not suit it.
+
+    Examples
+    --------
+    >>> from tapec import tf
+    >>> tf.constant(1.0) + tf.constant(1)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    tapec.tf.tensors.InvalidArgumentError: Expected a tensor of float32, but got one of int32...
+    """
 
 
 class TensorShape(tuple[int, ...]):
-    """A shape, which is a tuple with TensorFlow's extra methods."""
-
     @property
     def rank(self) -> int:
         return len(self)
@@ -48,8 +54,6 @@ class TensorShape(tuple[int, ...]):
 
 
 class Tensor(tensor.Tensor):
-    """An immutable array whose operators need both operands to have one dtype."""
-
     __slots__ = ()
     _rank = 1
 
@@ -78,8 +82,6 @@ Tensor._kind = Tensor
 
 
 class Variable(variables.Variable, Tensor):
-    """A tensor that can be assigned to, and that tapes watch if it is trainable."""
-
     __slots__ = ()
     _tensor = Tensor
 
@@ -174,7 +176,6 @@ def _require_fit(kind: str, dtype: np.dtype, value: Any) -> None:
 
 
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = None) -> Any:
-    """Return a tensor of `value`, reshaped or filled to `shape`."""
     result = convert_to_tensor(value, dtype)
     if shape is None:
         return result
@@ -184,7 +185,6 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
 def convert_to_tensor(
     value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
 ) -> Any:
-    """Return `value` as a tensor. Tensors within lists stay connected to their tapes."""
     if dtype is None and dtype_hint is not None:
         with contextlib.suppress(ArgumentError, InvalidArgumentError):
             return convert_to_tensor(value, np.dtype(dtype_hint))

@@ -33,14 +33,13 @@ def debug_nans() -> Iterator[None]:
 
     Examples
     --------
-    >>> def spread(x):
-    ...     return np.sum(np.sqrt(x))
+    >>> import numpy as np
+    >>> import tapec
     >>> try:
     ...     with tapec.debug_nans():
-    ...         tapec.grad(spread)(np.array([1.0, 0.0]))
+    ...         tapec.grad(lambda x: np.sum(np.sqrt(x)))(np.array([1.0, 0.0]))
     ... except tapec.NonFiniteError as error:
-    ...     print(*error.cause.splitlines()[:2], sep="\\n")
-    The gradient holds an inf, made by the derivative of np.sqrt, in `np.sqrt(x)`.
+    ...     print(error.cause.splitlines()[1])
     At element [1], `x` is 0.0.
     """
     with _set(True):

@@ -41,7 +41,24 @@ def _note_steering() -> None:
 
 @functools.partial(nondifferentiable, steers=True)
 def stop_gradient(value: Any) -> Any:
-    """Return a copy of a value, or of a nest of them, through which no derivative flows."""
+    """Return a copy of a value, through which no derivative flows.
+
+    Parameters
+    ----------
+    value : number, array, tensor or nest
+        What is to count as a constant.
+
+    Returns
+    -------
+    number, array, tensor or nest
+        The copy.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> print(tapec.grad(lambda x: x * tapec.stop_gradient(x))(3.0))
+    3.0
+    """
     _note_steering()
 
     def stopped(leaf: Any) -> Any:
@@ -157,9 +174,29 @@ def _pair(returned: Any, name: str) -> tuple[Any, Any]:
 
 
 def custom_gradient(function: Callable[..., Any]) -> CustomGradient:
-    """Decorate a `function(*args)` that returns `(value, gradient_function)`.
+    """Decorate a function that returns its own gradient function beside its value.
 
-    The gradient function gets a cotangent for each result, and returns one for each argument.
+    Parameters
+    ----------
+    function : callable
+        Returns `(value, gradient)`. `gradient` gets a cotangent for each result, and returns one,
+        or None, for each positional argument. If the function reads variables, `gradient` also
+        takes `variables=`, and returns `(argument gradients, variable gradients)`.
+
+    Returns
+    -------
+    callable
+        Gives the value alone.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> @tapec.custom_gradient
+    ... def rounded(x):
+    ...     return np.round(x), lambda upstream: upstream
+    >>> print(tapec.grad(lambda x: 3 * rounded(x))(1.2))
+    3.0
     """
     return CustomGradient(function)
 

@@ -25,7 +25,17 @@ from tapec_runtime.thread_state import restoring
 
 
 class UnconnectedGradients(enum.Enum):
-    """What to give for a source that the target does not depend on."""
+    """What a tape gives for a source that the target does not depend on: `NONE` or `ZERO`.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> x, y = tapec.Variable(1.0), tapec.Variable(2.0)
+    >>> with tapec.GradientTape() as tape:
+    ...     z = x * x
+    >>> print(tape.gradient(z, y, unconnected_gradients=tapec.UnconnectedGradients.ZERO).numpy())
+    0.0
+    """
 
     NONE = "none"
     ZERO = "zero"
@@ -38,7 +48,22 @@ class TapeStateError(TapecError, RuntimeError):
 class GradientTape:
     """Records the operations on watched tensors, on this thread, while its `with` block is open.
 
-    Unless it is `persistent`, it answers one request and frees its memory as it does so.
+    Parameters
+    ----------
+    persistent : bool
+        Whether it may answer more than once. If not, it frees its memory as it answers.
+    watch_accessed_variables : bool
+        Whether it watches each trainable variable that is used.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> w = tapec.Variable([1.0, 2.0])
+    >>> with tapec.GradientTape() as tape:
+    ...     loss = np.sum(w**2)
+    >>> print(tape.gradient(loss, w).numpy())
+    [2. 4.]
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -64,7 +89,23 @@ class GradientTape:
             self._discard()
 
     def watch(self, tensor: Any) -> None:
-        """Follow a tensor, a variable or a nest of them from now on."""
+        """Follow a tensor from now on.
+
+        Parameters
+        ----------
+        tensor : Tensor, Variable or nest of them
+            What to follow.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> x = tapec.constant(3.0)
+        >>> with tapec.GradientTape() as tape:
+        ...     tape.watch(x)
+        ...     y = x * x
+        >>> print(tape.gradient(y, x).numpy())
+        6.0
+        """
         leaves = list(nests.leaves(tensor))
         for leaf in leaves:
             if not isinstance(leaf, Value):
@@ -81,12 +122,39 @@ class GradientTape:
                 trace.watch(leaf._node)
 
     def watched_variables(self) -> tuple[Variable, ...]:
-        """Return the variables that the tape follows, in the order of their creation."""
+        """Return the variables that the tape follows.
+
+        Returns
+        -------
+        tuple of Variable
+            In the order of their creation.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> used, unused = tapec.Variable(1.0, name="used"), tapec.Variable(2.0)
+        >>> with tapec.GradientTape() as tape:
+        ...     y = 2 * used
+        >>> [each.name for each in tape.watched_variables()]
+        ['used']
+        """
         variables = self._last_variables if self._trace is None else self._trace.variables
         return tuple(variables[serial] for serial in sorted(variables))
 
     def reset(self) -> None:
-        """Forget all that was recorded and watched, and go on recording."""
+        """Forget all that was recorded and watched, and go on recording.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> x = tapec.Variable(3.0)
+        >>> with tapec.GradientTape() as tape:
+        ...     y = x * x
+        ...     tape.reset()
+        ...     y = y + x
+        >>> print(tape.gradient(y, x).numpy())
+        1.0
+        """
         if not self._is_open():
             raise OptionError("Only a tape that is recording can be reset.")
         self._discard()
@@ -94,7 +162,19 @@ class GradientTape:
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
-        """Pause this tape for the length of a `with` block."""
+        """Pause this tape for the length of a `with` block.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> x = tapec.Variable(3.0)
+        >>> with tapec.GradientTape() as tape:
+        ...     with tape.stop_recording():
+        ...         y = x * x
+        ...     y = y * x
+        >>> print(tape.gradient(y, x).numpy())
+        9.0
+        """
         trace = self._recorded()
         if not self._is_open():
             raise OptionError("Only a tape that is recording can be paused.")
@@ -113,9 +193,32 @@ class GradientTape:
         output_gradients: Any = None,
         unconnected_gradients: UnconnectedGradients | str = UnconnectedGradients.NONE,
     ) -> Any:
-        """Return the gradient of the sum of `target`, in the structure of `sources`.
+        """Return the gradient of the sum of `target`.
 
-        `output_gradients`, in the structure of `target`, weights the terms of that sum.
+        Parameters
+        ----------
+        target : Tensor or nest of them
+            What to differentiate.
+        sources : Tensor, Variable or nest of them
+            What to differentiate in.
+        output_gradients : Tensor or nest of them, optional
+            Weights for the terms of the sum, in the structure of `target`.
+        unconnected_gradients : {"none", "zero"}
+            What to give for a source that the target does not depend on.
+
+        Returns
+        -------
+        Tensor, None or nest of them
+            In the structure of `sources`. An integer source gets None.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> x, y = tapec.Variable(2.0), tapec.Variable(3.0)
+        >>> with tapec.GradientTape() as tape:
+        ...     z = x * y
+        >>> print(*(each.numpy() for each in tape.gradient(z, [x, y])))
+        3.0 2.0
         """
         trace = self._recorded()
         zeros = _wants_zeros(unconnected_gradients)
@@ -149,10 +252,34 @@ class GradientTape:
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
-        """Return the Jacobian for each source, of shape `target.shape + source.shape`.
+        """Return the derivative of each element of `target`.
 
-        Each backward pass carries up to `parallel_iterations` rows, or with
-        `experimental_use_pfor=False` just one.
+        Parameters
+        ----------
+        target : Tensor
+            What to differentiate.
+        sources, unconnected_gradients
+            As for `gradient`.
+        parallel_iterations : int, optional
+            How many rows each backward pass may carry.
+        experimental_use_pfor : bool
+            If False, the rows go one by one, which needs a persistent tape.
+
+        Returns
+        -------
+        Tensor, None or nest of them
+            For each source, shaped `target.shape + source.shape`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import tapec
+        >>> x = tapec.Variable([2.0, 3.0])
+        >>> with tapec.GradientTape() as tape:
+        ...     y = np.cumprod(x)
+        >>> print(tape.jacobian(y, x).numpy())
+        [[1. 0.]
+         [3. 2.]]
         """
         zeros, leaves = _wants_zeros(unconnected_gradients), _tensors(sources, "sources")
         stacks = self._rows(target, leaves, 0, parallel_iterations, experimental_use_pfor)
@@ -170,7 +297,29 @@ class GradientTape:
         parallel_iterations: int | None = None,
         experimental_use_pfor: bool = True,
     ) -> Any:
-        """Return the Jacobian of each `target[i]` in `source[i]`, for independent examples."""
+        """Return the Jacobian of each `target[i]` in `source[i]`, for independent examples.
+
+        Parameters
+        ----------
+        target, source : Tensor
+            Their first axes run over the same examples.
+        unconnected_gradients, parallel_iterations, experimental_use_pfor
+            As for `jacobian`.
+
+        Returns
+        -------
+        Tensor or None
+            Shaped `target.shape + source.shape[1:]`.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> x = tapec.Variable([[2.0], [3.0]])
+        >>> with tapec.GradientTape() as tape:
+        ...     y = x * x
+        >>> tape.batch_jacobian(y, x).numpy().tolist()
+        [[[4.0]], [[6.0]]]
+        """
         self._recorded()
         zeros = _wants_zeros(unconnected_gradients)
         shapes = _tensor(target, "target").shape, _tensor(source, "source").shape

@@ -50,6 +50,18 @@ class Tensor(Value):
     """An immutable array whose operations a `GradientTape` can record.
 
     NumPy's functions, operators and array methods all work on it, with NumPy's dtypes.
+
+    Parameters
+    ----------
+    value, dtype
+        As for `constant`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import tapec
+    >>> print(np.sum(tapec.Tensor([1.0, 2.0]) ** 2).numpy())
+    5.0
     """
 
     __slots__ = ()
@@ -66,7 +78,19 @@ class Tensor(Value):
         return result
 
     def numpy(self) -> Any:
-        """Return a copy of the value as a plain array or scalar, through which nothing flows."""
+        """Return a plain copy of the value, through which no derivative flows.
+
+        Returns
+        -------
+        numpy.ndarray or scalar
+            The copy.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> tapec.constant([1.0, 2.0]).numpy()
+        array([1., 2.])
+        """
         return np.array(peeked(self))[()]
 
     @property
@@ -341,7 +365,26 @@ def numeric_copy(value: Any, dtype: Any = None) -> np.ndarray:
 
 
 def constant(value: Any, dtype: Any = None) -> Tensor:
-    """Return a tensor that holds a copy of `value`. No tape follows it until one watches it."""
+    """Return a tensor, which no tape follows until one watches it.
+
+    Parameters
+    ----------
+    value : array_like
+        It is copied.
+    dtype : dtype, optional
+        By default, the one that `np.array` would choose.
+
+    Returns
+    -------
+    Tensor
+        The tensor.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> print(tapec.constant([1.0, 2.0]).numpy())
+    [1. 2.]
+    """
     traced = first_traced((value,))
     if traced is not None and is_inexact(plain(traced)):
         value = np.array(value)  # Raises if that would silently drop a gradient.

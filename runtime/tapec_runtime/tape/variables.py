@@ -17,9 +17,29 @@ _serial_numbers = itertools.count()
 
 
 class Variable(Tensor):
-    """A tensor that can be assigned to, and that tapes watch of their own accord if trainable.
+    """A tensor that can be assigned to.
 
     An operation uses the value that it has at the time. No gradient crosses an assignment.
+
+    Parameters
+    ----------
+    initial_value : array_like
+        It is copied.
+    trainable : bool
+        Whether a tape watches it without being asked to.
+    name : str, optional
+        For display.
+    dtype : dtype, optional
+        As for `constant`.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> w = tapec.Variable(3.0)
+    >>> with tapec.GradientTape() as tape:
+    ...     loss = w * w
+    >>> print(tape.gradient(loss, w).numpy())
+    6.0
     """
 
     __slots__ = ("_identity", "_serial_number", "name", "trainable")
@@ -67,7 +87,24 @@ class Variable(Tensor):
         self._primal = data
 
     def assign(self, value: Any) -> Variable:
-        """Replace the value with one of the same shape, and return the variable."""
+        """Replace the value.
+
+        Parameters
+        ----------
+        value : array_like
+            Has the variable's shape.
+
+        Returns
+        -------
+        Variable
+            The variable itself.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> print(tapec.Variable(3.0).assign(1.0).numpy())
+        1.0
+        """
         new = numeric_copy(value)
         if new.shape != self._primal.shape:
             raise OptionError(
@@ -82,11 +119,45 @@ class Variable(Tensor):
         return self
 
     def assign_add(self, delta: Any) -> Variable:
-        """Add to the value, and return the variable."""
+        """Add to the value.
+
+        Parameters
+        ----------
+        delta : array_like
+            What to add.
+
+        Returns
+        -------
+        Variable
+            The variable itself.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> print(tapec.Variable(3.0).assign_add(1.0).numpy())
+        4.0
+        """
         return self.assign(self._primal + np.asarray(plain(delta)))
 
     def assign_sub(self, delta: Any) -> Variable:
-        """Subtract from the value, and return the variable."""
+        """Subtract from the value.
+
+        Parameters
+        ----------
+        delta : array_like
+            What to subtract.
+
+        Returns
+        -------
+        Variable
+            The variable itself.
+
+        Examples
+        --------
+        >>> import tapec
+        >>> print(tapec.Variable(3.0).assign_sub(1.0).numpy())
+        2.0
+        """
         return self.assign(self._primal - np.asarray(plain(delta)))
 
     def __iadd__(self, other: Any) -> Any:
@@ -108,7 +179,23 @@ class Variable(Tensor):
 
 
 class Module:
-    """A base for models, which finds the variables in their attributes and sub-modules."""
+    """A base for models, which finds the variables in their attributes and sub-modules.
+
+    Parameters
+    ----------
+    name : str, optional
+        For display.
+
+    Examples
+    --------
+    >>> import tapec
+    >>> class Line(tapec.Module):
+    ...     def __init__(self):
+    ...         self.slope = tapec.Variable(2.0)
+    ...         self.offset = tapec.Variable(1.0, trainable=False)
+    >>> len(Line().variables), len(Line().trainable_variables)
+    (2, 1)
+    """
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__.lower()
@@ -121,10 +208,12 @@ class Module:
 
     @property
     def trainable_variables(self) -> tuple[Variable, ...]:
+        """Those of its variables that are trainable."""
         return tuple(variable for variable in self.variables if variable.trainable)
 
     @property
     def submodules(self) -> tuple[Module, ...]:
+        """The modules within it, at any depth."""
         return tuple(_family(self, set()))[1:]
 
 

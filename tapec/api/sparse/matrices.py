@@ -240,7 +240,27 @@ class SparseJacobian(Derivative, Generic[R]):
         return _Result(taped.layout.matrix(map(np.ravel, found)), aux, False)
 
     def sparsity(self, /, *args: Any, **kwargs: Any) -> csr_array:
-        """Return the matrix's pattern for these arguments, with True at each of its entries."""
+        """Return the matrix's pattern.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Those of a call, which is made.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            Holds True at each entry.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import tapec
+        >>> jacobian = tapec.jacobian(lambda x: x[1:] * x[:-1], sparse=True)
+        >>> print(jacobian.sparsity(np.zeros(3)).toarray())
+        [[ True  True False]
+         [False  True  True]]
+        """
         matrix: Any = self(*args, **kwargs)
         matrix = matrix[0] if self._has_aux else matrix
         return layouts.with_data(matrix, np.ones(matrix.nnz, bool))

@@ -59,8 +59,6 @@ class _Layer(Module):
 
 
 class Dense(_Layer):
-    """`activation(inputs @ kernel + bias)`, with a Glorot-uniform kernel and a zero bias."""
-
     kernel: Variable
 
     def __init__(
@@ -103,8 +101,6 @@ class Dense(_Layer):
 
 
 class Sequential(_Layer):
-    """Applies its layers in turn."""
-
     def __init__(
         self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
     ) -> None:
