@@ -9,12 +9,16 @@ PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist loadgroup
 CROSS ?= rules
 JOBS ?= 2
 # The interpreters for `make versions`, by name or by path.
-PYTHONS ?= python3.11 python3.12 python3.13
-# The lower bounds of pyproject.toml. NumPy 2.1 is the first that runs on Python 3.13.
-OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version>='3.13'" \
-	"gast==0.6.*" "llvmlite==0.45.*"
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
+# The parts of the suite that are run under emulation: machine code, the front end and the corpus.
+EMULATED ?= tests/backends tests/frontend tests/corpus
+# The lower bounds of hatch_build.py, or the first releases that run on each Python.
+OLDEST = "numpy==2.0.*; python_version<'3.13'" "numpy==2.1.*; python_version=='3.13'" \
+	"numpy==2.3.*; python_version>='3.14'" \
+	"gast==0.6.*" "llvmlite==0.45.*; python_version<'3.14'" "llvmlite==0.46.*; python_version>='3.14'"
 
-.PHONY: example test lint cross fuzz fuzz-native fuzz-transforms packages installs versions clean
+.PHONY: example test lint docs cross fuzz fuzz-native fuzz-transforms packages installs versions \
+	test-mkl test-windows test-arm clean
 
 example: $(VENV)/.examples
 	$(BIN)/python examples/nile_kalman.py
@@ -29,6 +33,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Builds the manual, as site/index.html.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 # Every rule, in every mode, on every back end.
 cross: $(VENV)/.dev
@@ -76,13 +84,21 @@ versions:
 	done; done; \
 	[ -z "$$failed" ] || { echo "Failed on:$$failed"; exit 1; }
 
+# Python 3.14 with MKL, from conda-forge.
+test-mkl:
+	tests/platforms/run mkl $(PYTEST_FLAGS)
+
+# Windows under Wine, and Linux on ARM under QEMU.
+test-windows test-arm: test-%: $(VENV)/pyvenv.cfg
+	PIP=$(BIN)/pip tests/platforms/run $* $(PYTEST_FLAGS) $(EMULATED)
+
 clean:
-	rm -rf $(VENV) $(VENV)-packages dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) $(VENV)-packages .venv-platforms site dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('tapec needs Python 3.11 or later. Try: make PYTHON=python3.12')"
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.examples $(VENV)/.dev: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
+$(VENV)/.examples $(VENV)/.docs $(VENV)/.dev: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@

@@ -7,7 +7,7 @@ import runpy
 import sys
 import time
 from collections.abc import Callable
-from importlib import import_module
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -160,7 +160,7 @@ def set_up(tools: list[str]) -> dict[str, str]:
     """Import and configure the tools; return their versions and settings."""
     flags = os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
     modules = [import_module(tool.split("-")[0]) for tool in tools]
-    setup = {m.__name__: getattr(m, "__version__", "installed") for m in modules}
+    setup = {m.__name__: metadata.version(m.__name__) for m in modules}
     if "jax" in tools:
         jax, setup["XLA_FLAGS"] = import_module("jax"), flags
         jax.config.update("jax_platforms", "cpu")

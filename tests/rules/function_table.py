@@ -46,24 +46,13 @@ INTRODUCTION = """\
 Every function on this page can take a value that carries a derivative. Any function at all can be
 called on values that carry none. Any other call raises `NoRuleError`, which names the function or
 the keyword; [custom rules](custom-rules.md) shows how to add one.
+[Promises](promises.md#conventions) says what you get at ties and kinks.
 
 Each function is listed with the optional parameters that its rule supports. All take `out=` where
 NumPy does, and ufuncs take `where=` and `dtype=`. Operators go by their ufuncs. Ufuncs also have
 `at`, and those of two arguments have `outer`, `accumulate`, `reduce` and `reduceat`, except that
 `power` and `arctan2` lack the last two and `ldexp` the last three. Where your version of NumPy,
 SciPy or Python has them, {versioned} are supported too.
-
-## Points without a derivative
-
-| Case | Convention |
-| --- | --- |
-| Ties in `np.max`, `np.min`, `np.maximum`, `np.minimum`, `np.clip` | Split equally. |
-| Ties in the builtins `max` and `min` | All goes to the argument that is returned. |
-| Ties in `np.sort`, `np.median`, `np.quantile` | The derivative follows one valid order. |
-| Equal values in `np.unique` and the set functions | All goes to the first. |
-| `abs`, `np.hypot`, `np.angle`, norms and `np.std` at zero | Zero. |
-| `x ** 0` in `x`, and `0 ** y` in `y` | Zero. |
-| An element dropped by `np.where`, `np.nansum` or the like | Zero, even if it is inf or NaN. |
 """
 
 
