@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Builds the manual, as site/index.html.
+# Builds the manual in site/. Its search needs a server: `python -m http.server -d site`.
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 

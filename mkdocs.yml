@@ -39,7 +39,7 @@ plugins:
 
 not_in_nav: examples/
 nav:
-  - index.md
+  - Home: index.md
   - installing.md
   - tutorial.md
   - Cookbook:

@@ -126,6 +126,8 @@ def obstacle() -> str:
 
 
 def _path_for(key: object) -> Path | None:
+    if os.environ.get("TAPEC_CACHE_DIR") == os.devnull:  # The user wants no cache.
+        return None
     if not (software := versions.fingerprint()):
         _warn("tapec's own files have changed since it was imported", "Start Python again.")
     elif why := obstacle():

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tapec_runtime.errors import EscapeError
+from tapec_runtime.errors import EscapeError, caller_location
 from tapec_runtime.singular import differences, moves
 from tapec_runtime.singular.events import Events, Kind, Site
 from tapec_runtime.singular.extrapolation import Estimate, Limits, limits
@@ -54,11 +54,12 @@ def report_unchecked(sites: Sequence[Site]) -> None:
         )
     if site := next((each for each in sites if each.kind not in (Kind.POLE, Kind.ROUNDED)), None):
         place = site.location.brief if site.location else site.name
-        warnings.warn(
+        line = site.location or caller_location()
+        warnings.warn_explicit(
             f"The derivative may be wrong at this point, which is a special case for {place}. "
             "tapec cannot check it, since the function cannot be run again unseen.",
             RuntimeWarning,
-            stacklevel=2,
+            *(line[:2] if line else ("<tapec>", 1)),
         )
 
 

@@ -16,6 +16,8 @@ from tapec.system import versions
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 
+OTHER_CPU = "cortex-a53" if cache.jit.host().cpu == "generic" else "generic"
+
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
@@ -79,7 +81,7 @@ def test_an_entry_under_another_name_is_refused():
         (versions.tapec_runtime, "__version__", "0.0"),
         (sys, "version", "0.0"),
         (cache.jit, "versions", lambda: "0.0"),
-        (cache.jit, "host", lambda host=cache.jit.host: host()._replace(cpu="generic")),
+        (cache.jit, "host", lambda host=cache.jit.host: host()._replace(cpu=OTHER_CPU)),
         (cache.jit, "host", lambda host=cache.jit.host: host()._replace(features="")),
         (versions, "_files_under", lambda folder: []),
     ],
@@ -99,6 +101,12 @@ def test_a_folder_that_cannot_be_made_costs_a_recompile(root, monkeypatch):
     with says_once("file.* cannot be made"):
         assert [compiles(1), compiles(1)] == [True, True]
     assert (disk.entries(), disk.clear()) == ([], 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_null_device_turns_it_off_without_a_word(monkeypatch):
+    monkeypatch.setenv("TAPEC_CACHE_DIR", os.devnull)
+    assert [compiles(1), compiles(1)] == [True, True]
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tapec
+from tapec.backends.native.loading import jit
 from tests.backends.native.comparison import agree, assert_same, in_python, normal
 
 
@@ -162,7 +163,15 @@ def test_a_float_that_does_not_fit_becomes_the_integer_that_numpy_gives(code):
         return x * x
 
     values = np.array([np.nan, np.inf, -np.inf, -1.0, -300.5, 300.5, 3e9, 1e30, 0.9] * 3)
-    assert not in_python(agree(f, (1.0, values, np.zeros(27, code))))
+    if jit.host().is_x86:
+        assert not in_python(agree(f, (1.0, values, np.zeros(27, code))))
+        return
+    # Elsewhere NumPy's result depends on the element's position. The CPU's own instruction
+    # saturates, at 32 bits or more.
+    limits, out = np.iinfo(np.promote_types(code, "i4")), np.zeros(27, code)
+    wide = [int(min(max(x, limits.min), limits.max)) for x in np.nan_to_num(values).tolist()]
+    tapec.grad(f, backend="native")(1.0, values, out)
+    np.testing.assert_array_equal(out, np.array(wide).astype(code))
 
 
 def test_any_step_selects_what_it_does_in_python():

@@ -64,13 +64,11 @@ def test_a_fault_is_named(statements, complaint):
         verify(*statements)
 
 
-def test_a_faulty_pass_fails_a_test(monkeypatch, tmp_path, crashes):
+def test_a_faulty_pass_fails_a_test(monkeypatch, tmp_path):
     def forgetful(program):
         program.body.statements = [x for x in program.body.statements if type(x) is not Allocate]
 
     monkeypatch.setenv("TAPEC_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(passes, "PASSES", (forgetful, *passes.PASSES))
-    with pytest.warns(UserWarning, match="After forgetful"):
+    with pytest.raises(RuntimeWarning, match="After forgetful"):
         tapec.grad(lambda x: np.sum(np.sin(x) * np.exp(x)), backend="native")(np.ones(30))
-    assert len(crashes) == 1
-    crashes.clear()

@@ -133,7 +133,7 @@ def _divide(w: Writer, op: str, dtype: np.dtype, lanes: int | None, a: Code, b: 
 
 
 def _truncated(w: Writer, value: Code, old: np.dtype, new: np.dtype, lanes: int | None) -> Code:
-    """Make a float an integer as NumPy does on this CPU, also where it is NaN or does not fit."""
+    """Make a float an integer. One that is NaN or does not fit gets what the CPU gives NumPy."""
 
     def saturated(dtype: np.dtype) -> Code:
         name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix_of(dtype, lanes)}"

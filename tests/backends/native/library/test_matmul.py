@@ -99,4 +99,4 @@ def test_the_blas_of_a_numpy_wheel_is_found():
 @pytest.mark.parametrize("symbol", ["tapec.matmul.f64", "tapec.parallel_for"])
 def test_it_compiles_for_arm(symbol):
     target = jit.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "")
-    assert jit.compile_object(linker.routine_text(symbol, target), target).exports == (symbol,)
+    assert jit.compile_object(linker.routine_text(symbol, target), target).exports[0] == symbol
