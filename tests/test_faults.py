@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import sys
 
 import numpy as np
@@ -174,6 +173,6 @@ def exhaust_memory(backends):
         resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_running_out_of_memory_points_to_checkpoint_and_gives_the_memory_back():
     in_a_new_process(exhaust_memory, ["numpy", "native", "tape"])

@@ -29,7 +29,7 @@ def compiled(symbol, target=None, blas=True):
 def inlined(symbol, parameters):
     b = Builder(jit.host())
     b.finish(b.call(I32, symbol, *map(b.parameter, parameters)))
-    return compile_text(library.link(b.define("entry", I32, internal=False)))
+    return compile_text(library.link(b.define("entry", I32, internal=False)), Symbols())
 
 
 def call(address, *arguments):
