@@ -181,6 +181,7 @@ def badly_written(x):
     ("f", "facts", "advice"),
     [
         (lambda p: np.sum((p[0] * 2 * GAPS) ** 2), "element [2], `GAPS` is nan", "Mend the data"),
+        (lambda p: np.sum(p * np.divmod(p * GAPS[1:3], 2)[0]), "element [1]", "Mend the data"),
         (by_rows, "`GAPS[i]` is nan.\nThat is in pass 3", "Mend the data"),
         (lambda p: np.sum(3 * np.log(COUNTS) * p[0]), "element [1], `COUNTS` is 0.0", "a pole"),
         (lambda p: np.sum(p / (p - 1)), "`p` is 1.0 and `p - 1` is 0.0", "a pole"),

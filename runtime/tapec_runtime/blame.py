@@ -20,7 +20,7 @@ from tapec_runtime import packages
 from tapec_runtime.errors import user_frames
 from tapec_runtime.locks import freed_by_fork
 
-#: A global of generated code: a function from its line to the user's `Location`.
+#: A global of generated code: a function from its line to the user's file and line, or None.
 LOCATE = "__locate__"
 
 _PASS = "always", None, Warning, re.compile(r"tapec(_runtime)?\."), 0
@@ -53,9 +53,8 @@ class _Forwarder:
             self._show(message, category, file, line, *rest, **options)
             return
         names, place = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
-        if location := blamed.f_globals.get(LOCATE, lambda line: None)(line):
-            place = location.file, location.line
-            names = _module_in(location.file) or blamed.f_globals
+        if original := blamed.f_globals.get(LOCATE, lambda line: None)(line):
+            names, place = _module_in(original[0]) or blamed.f_globals, original
         module = str(names.get("__name__")).replace("tapec.", "tapec ")  # It must not pass again.
         registry = names.setdefault("__warningregistry__", {})
         warnings.warn_explicit(message, category, *place, module, registry)

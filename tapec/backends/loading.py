@@ -44,7 +44,7 @@ def load(
     scope: dict[str, Any] = {x: importlib.import_module(module) for x, module in modules.items()}
     scope |= {**objects, "__name__": "tapec.generated", "__Exception__": Exception}
     scope["__blame__"] = lambda: _blame(lines)
-    scope[blame.LOCATE] = lambda line: (span := lines.get()[line - 1].span) and span.location
+    scope[blame.LOCATE] = lambda line: _users_line(lines.get()[line - 1].span)
     exec(code, scope)
     # An entry without a time stamp is one that `linecache.checkcache` leaves alone.
     linecache.cache[file] = len(source), None, [f"{x}\n" for x in source.split("\n")[:-1]], file
@@ -52,6 +52,10 @@ def load(
     weakref.finalize(function, linecache.cache.pop, file, None)
     vars(function)["__tapec_recipe__"] = load, (name, source, modules, objects, lines)
     return function
+
+
+def _users_line(span: Span | None) -> tuple[str, int] | None:
+    return span and (span.location.file, span.extent[0] or span.location.line)
 
 
 def _with_handlers(module: ast.Module) -> ast.Module:

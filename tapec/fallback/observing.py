@@ -14,7 +14,7 @@ from tapec.fallback.routes import Function
 from tapec_runtime.nans import flaw_in, places
 from tapec_runtime.nans.culprits import PlacedSteps
 from tapec_runtime.registry import lookup
-from tapec_runtime.tape.graph import context
+from tapec_runtime.tape.graph import context, plain
 
 
 def _observed(route: Function, function: Any, *bound: Any) -> Function:
@@ -24,7 +24,7 @@ def _observed(route: Function, function: Any, *bound: Any) -> Function:
         result = route(*args, **kwargs)
         for trace in context.traces if flaw_in(result) else ():
             if isinstance(trace.steps, PlacedSteps):
-                trace.steps.note_constant(function, [*bound, *args], result)
+                trace.steps.note_constant(function, plain([*bound, *args]), plain(result))
         return result
 
     return run

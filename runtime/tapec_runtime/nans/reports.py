@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import os
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,9 @@ def error_for(flaw: str, culprit: Culprit | None, repeats: int = 0) -> NonFinite
         )
     case = _Case(culprit)
     link = "" if case.flaw == flaw else f" which comes from {case.flaw}"
-    loops = [_in_words(each, call.location.brief) for call in culprit.place for each in call.passes]
+    loops = [
+        _in_words(each, call.code.co_filename) for call in culprit.place for each in call.passes
+    ]
     lines = [f"The gradient holds {flaw},{link} {case.source()}.", case.operands()]
     if loops:
         lines.append(f"That is in {', and in '.join(loops)}.")
@@ -73,8 +76,8 @@ def error_for(flaw: str, culprit: Culprit | None, repeats: int = 0) -> NonFinite
     return NonFiniteError(cause, advice, calls[-1] if calls else None)
 
 
-def _in_words(loop: Pass, brief: str) -> str:
-    words = f"pass {loop.number} of the loop at {brief.rpartition(':')[0]}:{loop.line}"
+def _in_words(loop: Pass, file: str) -> str:
+    words = f"pass {loop.number} of the loop at {os.path.basename(file)}:{loop.line}"
     shown = _item(loop.item)
     return f"{words}, where {loop.target} = {shown}" if loop.target.strip("_") and shown else words
 

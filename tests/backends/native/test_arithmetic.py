@@ -1,6 +1,7 @@
 """Machine code does the user's arithmetic as written: the results are CPython's, bit for bit."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -177,8 +178,12 @@ def test_an_element_is_not_touched_by_a_loop_without_passes():
     agree(f, *((normal(n), normal(3), k) for n, k in [(9, 1), (12, 2), (0, 10**9), (9, 3)]))
 
 
+BY_FLAGS = pytest.mark.skipif(sys.platform == "win32", reason="under Wine, SciPy sees no flags")
+
+
 @pytest.mark.parametrize(
-    ("function", "fatal"), [(special.gammaln, 0.0), (lambda v: special.xlogy(2.0, v), 0.0)]
+    ("function", "fatal"),
+    [(special.gammaln, 0.0), pytest.param(lambda v: special.xlogy(2.0, v), 0.0, marks=BY_FLAGS)],
 )
 def test_scipy_reports_errors_as_its_own_errstate_asks(function, fatal):
     def f(x):
