@@ -55,7 +55,7 @@ def load(
 
 
 def _users_line(span: Span | None) -> tuple[str, int] | None:
-    return span and (span.location.file, span.extent[0] or span.location.line)
+    return (span.location.file, span.extent[0] or span.location.line) if span else None
 
 
 def _with_handlers(module: ast.Module) -> ast.Module:

@@ -103,7 +103,8 @@ def test_the_compiler_leaves_a_long_chain_of_data_to_the_tape():
 
     chain = functools.reduce(lambda rest, _: (1.5, rest), range(3000), None)
     assert tapec.grad(f)(1.0, chain) == 4500
-    with pytest.raises(tapec.CompileError, match="more than 400 levels deep"):
+    # Early releases of Python 3.12 run out of their fixed C stack before the compiler's limit.
+    with pytest.raises(tapec.CompileError, match=r"400 levels deep|nested too deeply"):
         tapec.grad(f, backend="numpy")(1.0, chain)
 
 

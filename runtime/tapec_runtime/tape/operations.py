@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Sequence
+from types import MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -370,7 +371,9 @@ def _with_misfit(function: Function, args: Any, kwargs: dict[str, Any], plan: Pl
     if function is np.where and len(args) == 1:
         return apply(np.nonzero, args, kwargs)
     with contextlib.suppress(TypeError, ValueError):
-        signature = signature_of(function)
+        # Before NumPy 2.4, an array's methods have no signatures, but their functions do.
+        is_bare = type(function) is MethodDescriptorType and not function.__text_signature__  # type: ignore[attr-defined]
+        signature = signature_of(plan.rule.function if is_bare else function)
         parameters = list(signature.parameters.values())
         named = dict(kwargs)
         if (
