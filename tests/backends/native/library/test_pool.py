@@ -153,7 +153,7 @@ def look(context, chunk):
 parallel_for(BODY(look), None, 2)
 print(*sorted(seen))
 """
-    first = f"import ctypes; ctypes.CDLL({openmp!r})"
+    first = f"import ctypes; ctypes.CDLL({openmp!r}).omp_get_num_places()"
     assert in_a_new_process(code, first, OMP_PROC_BIND="true") == f"1 {len(cpus)}"
 
 
