@@ -103,6 +103,10 @@ def test_export(tapec):
 WRITERS = ["show {} --html", "explain {} --run --html", "export {} -o"]
 
 
+with_links = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
+
+
+@with_links
 @pytest.mark.parametrize("command", WRITERS)
 @pytest.mark.parametrize("target", ["model.py", "model", "link.py"])
 def test_no_spelling_of_the_source_is_overwritten(tapec, tmp_path, command, target):
@@ -133,6 +137,7 @@ def test_nor_is_anything_else_that_is_read(tapec, tmp_path, command, name):
     assert (tmp_path / name).read_bytes() == before
 
 
+@with_links
 @pytest.mark.parametrize("command", WRITERS)
 def test_an_earlier_output_is_replaced_whole_or_not_at_all(tapec, tmp_path, monkeypatch, command):
     def full(*paths):

@@ -455,7 +455,8 @@ def test_an_upgraded_library(project, package):
 def test_a_changed_tapec(project):
     copy = project.folder / "site"
     for package in tapec, tapec_runtime:
-        shutil.copytree(Path(package.__file__).parent, copy / package.__name__)
+        folder = Path(package.__file__).parent  # Wine lacks what the default `copy2` calls.
+        shutil.copytree(folder, copy / package.__name__, copy_function=shutil.copy)
     project.write(model="def f(x): return np.sum(np.exp(x - 1))")
     code = REPORT.format("numpy")
     assert [project.run(code, copy)[::3] for _ in range(2)] == [["1.0", "True"], ["1.0", "False"]]
