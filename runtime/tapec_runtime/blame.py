@@ -7,7 +7,6 @@ filters treat it as they would without tapec.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 import sys
@@ -28,36 +27,22 @@ _changing = freed_by_fork()
 _Result = TypeVar("_Result")
 
 
-class _Forwarder:
-    """Stands in for `warnings.showwarning`."""
-
-    def __init__(self) -> None:
-        self._show, self._filters = warnings.showwarning, warnings.filters
-        warnings.showwarning = self  # type: ignore[assignment]
-        self._filters.insert(0, _PASS)  # type: ignore[attr-defined]
-
-    def remove(self) -> None:
-        with _changing:
-            with contextlib.suppress(ValueError):  # The user has reset the filters.
-                self._filters.remove(_PASS)  # type: ignore[attr-defined]
-            if warnings.showwarning is self:
-                warnings.showwarning = self._show
-
-    def __call__(
-        self, message: Any, category: Any, file: str, line: int, *rest: Any, **options: Any
-    ) -> None:
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        blamed = next((x for x in frames if x.f_code.co_filename == file), None)
-        is_own = blamed and packages.package_named(blamed.f_globals.get("__name__")) in packages.OWN
-        if not (blamed and is_own and (frame := next(user_frames(blamed), None))):
-            self._show(message, category, file, line, *rest, **options)
-            return
-        names, place = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
-        if original := blamed.f_globals.get(LOCATE, lambda line: None)(line):
-            names, place = _module_in(original[0]) or blamed.f_globals, original
-        module = str(names.get("__name__")).replace("tapec.", "tapec ")  # It must not pass again.
-        registry = names.setdefault("__warningregistry__", {})
-        warnings.warn_explicit(message, category, *place, module, registry)
+def _forward(
+    show: Any, message: Any, category: Any, filename: str, lineno: int, *rest: Any, **options: Any
+) -> None:
+    """Stand in for `warnings.showwarning`, which was `show`."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    blamed = next((x for x in frames if x.f_code.co_filename == filename), None)
+    is_own = blamed and packages.package_named(blamed.f_globals.get("__name__")) in packages.OWN
+    if not (blamed and is_own and (frame := next(user_frames(blamed), None))):
+        show(message, category, filename, lineno, *rest, **options)
+        return
+    names, place = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
+    if original := blamed.f_globals.get(LOCATE, lambda line: None)(lineno):
+        names, place = _module_in(original[0]) or blamed.f_globals, original
+    module = str(names.get("__name__")).replace("tapec.", "tapec ")  # It must not pass again.
+    registry = names.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, category, *place, module, registry)
 
 
 def _module_in(file: str) -> dict[str, Any] | None:
@@ -65,14 +50,26 @@ def _module_in(file: str) -> dict[str, Any] | None:
     return next((names for names in spaces if names.get("__file__") == file), None)
 
 
-def start() -> Callable[[], None]:
-    """Forward warnings until the result is called."""
+def start() -> Callable[[], Any]:
+    """Forward warnings until the result is called. That happens at each call, so must be quick."""
     with _changing:
-        return tuple if type(warnings.showwarning) is _Forwarder else _Forwarder().remove  # type: ignore[return-value]
+        show: Any = warnings.showwarning
+        if getattr(show, "func", None) is _forward:
+            return tuple
+        filters: Any = warnings.filters
+        forwarder = warnings.showwarning = functools.partial(_forward, show)
+        filters.insert(0, _PASS)
+
+    def stop() -> None:
+        if _PASS in filters:  # The user may have reset them.
+            filters.remove(_PASS)
+        if warnings.showwarning is forwarder:
+            warnings.showwarning = show
+
+    return stop
 
 
 def forwarding(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    @functools.wraps(function)
     def run(*args: Any) -> _Result:
         stop = start()
         try:
