@@ -15,7 +15,7 @@ from tapec.backends.native.passes.producer_fusion import inline_producers
 from tapec.backends.native.passes.products import fold_products
 from tapec.backends.native.passes.short_axes import unroll_short_axes
 from tapec.backends.native.passes.stack_arrays import keep_records_in_arrays
-from tapec.backends.native.passes.stencils import gather_stencils
+from tapec.backends.native.passes.stencils import gather_neighbours, gather_stencils
 from tapec.backends.native.passes.unrolling import unroll_tiny_kernels
 from tapec.backends.native.passes.vectorising import vectorise_loops
 from tapec.backends.native.passes.widening import widen_loops
@@ -37,6 +37,7 @@ PASSES = (
     merge_kernels,
     remove_dead_code,
     vectorise_loops,
+    gather_neighbours,
     remove_dead_code,
     store_by_columns,
     choose_layouts,

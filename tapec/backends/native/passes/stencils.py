@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tapec.backends.native.loops import costs, nodes
@@ -42,18 +43,45 @@ class _Term(NamedTuple):
 def gather_stencils(program: Program) -> None:
     aliasing = Aliasing(program)
     for block in nodes.all_blocks(program.body):
-        done: list[Statement] = []
-        waiting = list(block.statements)
-        while waiting:
-            statement = waiting.pop()
-            terms = _group(statement, waiting, aliasing)
-            if len({(term.low, term.high) for term in terms if term.write.combine}) < 2:
-                done.append(statement)
-                continue
-            for term in terms[:-1]:
-                waiting.remove(term.kernel)
-            done += reversed(_gathered(terms))
-        block.statements = done[::-1]
+        _gather_in(block, aliasing)
+
+
+def gather_neighbours(program: Program) -> None:
+    """Do the same for loops over neighbours, each of which has become one kernel."""
+    aliasing = Aliasing(program)
+    for block in nodes.all_blocks(program.body):
+        parts = [part for each in block.statements for part in _parts(each, aliasing)]
+        if len(parts) > len(block.statements):
+            block.statements = parts
+            _gather_in(block, aliasing)
+
+
+def _gather_in(block: Block, aliasing: Aliasing) -> None:
+    done: list[Statement] = []
+    waiting = list(block.statements)
+    while waiting:
+        statement = waiting.pop()
+        terms = _group(statement, waiting, aliasing)
+        if len({(term.low, term.high) for term in terms if term.write.combine}) < 2:
+            done.append(statement)
+            continue
+        for term in terms[:-1]:
+            waiting.remove(term.kernel)
+        done += reversed(_gathered(terms))
+    block.statements = done[::-1]
+
+
+def _parts(statement: Statement, aliasing: Aliasing) -> list[Statement]:
+    """Split a kernel that is only additions to shifted slices of one array.
+
+    Together they would stall: each vector that is loaded straddles two that were just stored.
+    """
+    if not isinstance(statement, Kernel) or len(statement.writes) < 2:
+        return [statement]
+    parts: list[Statement] = [replace(statement, writes=[write]) for write in statement.writes]
+    terms = _group(parts[-1], parts[:-1], aliasing)
+    is_stencil = len(terms) == len(parts) and all(term.write.combine for term in terms)
+    return parts if is_stencil and len({term.low for term in terms}) > 1 else [statement]
 
 
 def _term(statement: Statement, aliasing: Aliasing) -> _Term | None:

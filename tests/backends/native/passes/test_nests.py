@@ -188,3 +188,36 @@ def test_a_wavefront_whose_rows_add_their_totals_to_an_array():
         return np.sum(totals**2)
 
     agree(f, (normal(40, 30) / 3,), (normal(5, 4),))
+
+
+def springs(x):
+    total = 0.0
+    for i in range(len(x) - 1):
+        total += (x[i + 1] - x[i]) ** 4
+    return total
+
+
+def bending(x):
+    total = 0.0
+    for i in range(2, len(x) - 1):
+        total += (x[i + 1] - 2 * x[i] + x[i - 2]) ** 3 if x[i] > 0 else x[i - 2]
+    return total + np.sum(np.sin(x))
+
+
+def springs_in_rows(x):
+    total = 0.0
+    for k in range(3):
+        row = x * (k + 1)
+        for i in range(len(x) - 1, 0, -1):
+            total += row[i] * row[i - 1] ** 2
+    return total
+
+
+@pytest.mark.parametrize("f", [springs, bending, springs_in_rows])
+def test_a_loop_over_neighbours_is_right_at_any_length(f):
+    agree(f, *((normal(n),) for n in (40, 33, 2, 3, 4, 5, 1, 100_003)))
+
+
+def test_the_additions_of_a_loop_over_neighbours_are_gathered():
+    for kernel in kernels_of(agree(springs, (normal(41),))):
+        assert len({write.buffer for write in kernel.writes}) == len(kernel.writes)
