@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
@@ -54,6 +55,12 @@ def caller_location() -> Location | None:
     file, line = frame.f_code.co_filename, frame.f_lineno
     text = linecache.getline(file, line, frame.f_globals).strip()
     return Location(file, line, frame.f_code.co_name, text)
+
+
+def warn_at(location: Location | None, text: str, category: type[Warning]) -> None:
+    """Give a warning that points at `location`, or else at the user's innermost line."""
+    place = location or caller_location() or Location("<tapec>", 1, "", "")
+    warnings.warn_explicit(text, category, place.file, place.line)
 
 
 class PerformanceWarning(UserWarning):

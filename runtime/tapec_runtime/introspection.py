@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -22,6 +23,11 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 def names_in(code: CodeType) -> list[str]:
     """Return the globals and attributes that a code object mentions at any depth, each once."""
     return list(dict.fromkeys(name for each in nested_codes(code) for name in each.co_names))
+
+
+def position_at(code: CodeType, offset: int) -> tuple[int | None, ...]:
+    """Return the first and last line, and then column, of the instruction at a byte offset."""
+    return next(itertools.islice(code.co_positions(), offset // 2, None))
 
 
 def signature_of(function: Any) -> inspect.Signature:

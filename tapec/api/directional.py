@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from tapec.pipeline.request import TANGENT
 from tapec.system.signatures import Slot
 from tapec_runtime import nests
 from tapec_runtime.errors import ArgumentError
-
-if TYPE_CHECKING:
-    pass
 
 
 class Directional(Derivative):

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tapec.api.arguments import Wrt
 from tapec.api.derivative import Derivative, transform
 from tapec.system.signatures import Slot
-
-if TYPE_CHECKING:
-    pass
 
 
 class Gradient(Derivative):

@@ -20,6 +20,7 @@ from tapec.artifacts.deferred import Deferred
 from tapec.backends import tracebacks
 from tapec.ir.nodes import Span
 from tapec_runtime import blame
+from tapec_runtime.introspection import position_at
 
 if TYPE_CHECKING:
     from tapec.backends.python.statements import TextLine
@@ -82,8 +83,7 @@ def _blame(lines: Deferred[list[TextLine]]) -> None:
 def _failing_span(lines: list[TextLine], entry: TracebackType) -> Span | None:
     """Return the user's code behind the very operation that failed, among those of its line."""
     line = lines[entry.tb_lineno - 1]
-    positions = entry.tb_frame.f_code.co_positions()
-    first, last, start, end = next(itertools.islice(positions, entry.tb_lasti // 2, None))
+    first, last, start, end = position_at(entry.tb_frame.f_code, entry.tb_lasti)
     if first and last and start is not None:
         rows = [row.text.encode() for row in lines[first - 1 : last]]
         rows[-1] = rows[-1][:end]

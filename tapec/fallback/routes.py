@@ -6,7 +6,6 @@ cannot, so before such a call it is wrapped as a tensor, and failing that the ca
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -18,9 +17,9 @@ from tapec.fallback import buffers, digests, parsing, subclasses
 from tapec.fallback.operands import DISPATCHER, USUAL, Resolve, as_operand, overridden
 from tapec.fallback.reach import active_within
 from tapec.fallback.session import note
+from tapec.system.signatures import parameters_of
 from tapec_runtime.dispatch import Transient
 from tapec_runtime.errors import EscapeError, NoRuleError
-from tapec_runtime.introspection import signature_of
 from tapec_runtime.nests import list_leaves
 from tapec_runtime.packages import library_of
 from tapec_runtime.registry import Composite, Nondifferentiable, Rule, advice_for, lookup, name_of
@@ -223,12 +222,9 @@ def _holds_callback(argument: Any) -> bool:
 
 @functools.cache
 def _position_of(function: Function, name: str) -> int | None:
-    with contextlib.suppress(TypeError, ValueError):
-        parameters = signature_of(function).parameters.values()
-        return [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD].index(
-            name
-        )
-    return None
+    parameters = parameters_of(function).values()
+    positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return positional.index(name) if name in positional else None
 
 
 def _arrays(arguments: Iterable[Any]) -> list[Any]:
@@ -245,12 +241,10 @@ def _written_parameters(function: Function, rule: Rule | None) -> tuple[set[int]
     """Return the positions and the names of the parameters that a function may write to."""
     if isinstance(function, np.ufunc):
         return set(range(function.nin, function.nargs)), {"out"}
-    names, order = {"out"}, []
     if isinstance(rule, Composite) and rule.writes and rule.signature:
         names, order = {rule.writes}, list(rule.signature.parameters.values())
     else:
-        with contextlib.suppress(TypeError, ValueError):
-            order = list(signature_of(function).parameters.values())
+        names, order = {"out"}, list(parameters_of(function).values())
     positional = [each.name for each in order if each.kind <= each.POSITIONAL_OR_KEYWORD]
     return {position for position, name in enumerate(positional) if name in names}, names
 

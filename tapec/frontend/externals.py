@@ -35,8 +35,8 @@ from tapec.system.lean import dataclass
 from tapec_runtime.errors import USE_AUTO, CompileError, NestError
 
 # The time to trace a nest grows faster than its depth.
-_LAZY_IMPORT = getattr(builtin_types, "LazyImportType", None)  # New in Python 3.15.
 _DEEPEST = 400
+_LAZY_IMPORT = getattr(builtin_types, "LazyImportType", None)  # New in Python 3.15.
 
 
 @dataclass(eq=False)

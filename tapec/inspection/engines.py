@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tapec.artifacts import outcomes
 from tapec.artifacts.outcomes import Compiled
-from tapec.backends.native import report
-from tapec.backends.native.reasons import in_users_words
 from tapec.inspection.marking import Source
 from tapec.inspection.report import Engine, Place
 from tapec.ir import nodes
@@ -44,14 +42,23 @@ def compiled_placement(found: Code) -> Placement:
     functions = nodes.functions_of(found.compiled.primal.function)
     statements = (statement for each in functions for statement in nodes.walk(each.body))
     places = [_place(statement) for statement in statements if statement.span.extent[0]]
-    if not (why := found.why_numpy or report.failure_of(found.built().run)):
-        return _native_placement(found, places)
+    return (
+        _in_numpy(places, found.why_numpy) if found.why_numpy else _native_placement(found, places)
+    )
+
+
+def _in_numpy(places: list[Place], why: str) -> Placement:
     return Placement(dict.fromkeys(places, (Engine.NUMPY, "")), {"Runs": f"in NumPy, since {why}"})
 
 
 def _native_placement(found: Code, places: list[Place]) -> Placement:
-    verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
+    from tapec.backends.native import report
+    from tapec.backends.native.reasons import in_users_words
+
     code, running = found.built()
+    if failure := report.failure_of(code):
+        return _in_numpy(places, failure)
+    verdicts: dict[Place, list[str | None]] = collections.defaultdict(list)
     function = running.get()
     known = report.placements(code)
     statements = list(nodes.walk(function.body))

@@ -8,10 +8,10 @@ import linecache
 from tapec.ir.nodes import Span
 
 
-def expression_at(span: Span, line: str | None = None) -> str:
+def expression_at(span: Span) -> str:
     """Return a span's expression, or nothing if it is not a whole one on that line of the file."""
     number, start, end = span.extent
-    line = linecache.getline(span.location.file, number) if line is None else line
+    line = linecache.getline(span.location.file, number)
     text = line.encode(errors="replace")[start:end].decode(errors="replace")
     try:
         ast.parse(text, mode="eval")

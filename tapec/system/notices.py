@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-
-from tapec_runtime.errors import Location, caller_location
+from tapec_runtime.errors import Location, warn_at
 
 _given: set[str] = set()
 
@@ -13,5 +11,4 @@ def warn_once(text: str, category: type[Warning], location: Location | None = No
     """Point at `location`, or else at the user's innermost line."""
     if text not in _given:
         _given.add(text)
-        place = location or caller_location() or Location("<tapec>", 1, "", "")
-        warnings.warn_explicit(text, category, place.file, place.line)
+        warn_at(location, text, category)

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tapec_runtime.errors import Location, user_frames
+from tapec_runtime.introspection import position_at
 
 _MOST_CALLS = 10
 
@@ -41,8 +42,7 @@ class Call(NamedTuple):
 
     def expression(self) -> ast.AST | None:
         """Return the expression or statement that was running, if its source can be read."""
-        positions = self.code.co_positions()
-        first, last, start, end = next(itertools.islice(positions, self.instruction // 2, None))
+        first, last, start, end = position_at(self.code, self.instruction)
         if not (first and last):
             return None
         lines = [

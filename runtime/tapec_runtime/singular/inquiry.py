@@ -9,13 +9,12 @@ stays, and an infinite slope is never given as a finite one.
 from __future__ import annotations
 
 import functools
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from tapec_runtime.errors import EscapeError, caller_location
+from tapec_runtime.errors import EscapeError, warn_at
 from tapec_runtime.singular import differences, moves
 from tapec_runtime.singular.events import Events, Kind, Site
 from tapec_runtime.singular.extrapolation import Estimate, Limits, limits
@@ -54,12 +53,11 @@ def report_unchecked(sites: Sequence[Site]) -> None:
         )
     if site := next((each for each in sites if each.kind not in (Kind.POLE, Kind.ROUNDED)), None):
         place = site.location.brief if site.location else site.name
-        line = site.location or caller_location()
-        warnings.warn_explicit(
+        warn_at(
+            site.location,
             f"The derivative may be wrong at this point, which is a special case for {place}. "
             "tapec cannot check it, since the function cannot be run again unseen.",
             RuntimeWarning,
-            *(line[:2] if line else ("<tapec>", 1)),
         )
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ import numpy as np
 
 from tapec_runtime import packages
 from tapec_runtime.errors import Location
+from tapec_runtime.introspection import position_at
 from tapec_runtime.nests import list_leaves
 from tapec_runtime.registry import Elementwise, Rule, name_of
 from tapec_runtime.singular.events import (
@@ -67,7 +67,7 @@ def _is_own(module: str | None) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _position(code: CodeType, offset: int) -> Any:
     """Return an instruction's place in the source. The test of a `while` is compiled twice."""
-    return next(itertools.islice(code.co_positions(), offset // 2, None))
+    return position_at(code, offset)
 
 
 def _location(code: CodeType, line: int) -> Location:

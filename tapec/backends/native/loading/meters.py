@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-
-from tapec_runtime.errors import Location, PerformanceWarning
+from tapec_runtime.errors import Location, PerformanceWarning, warn_at
 
 #: Python takes about a second over this many statements of both sweeps.
 STATEMENTS_BEFORE_WARNING = 1_000_000
@@ -27,5 +25,5 @@ class Meter:
                 f"The loop around this line runs in Python, which is slow, since {cause}.\n"
                 "Give the loop plain NumPy arrays and numbers, and do the rest before it."
             )
-            warnings.warn_explicit(text, PerformanceWarning, location.file, location.line)
+            warn_at(location, text, PerformanceWarning)
             self._left = float("inf")

@@ -29,7 +29,9 @@ class Symbols(dict[str, int]):
 
     def __missing__(self, symbol: str) -> int:
         with compiling:
-            return (_resolved.get(symbol) or _resolved.setdefault(symbol, _resolve(symbol)))[0]
+            if symbol not in _resolved:
+                _resolved[symbol] = _resolve(symbol)
+            return _resolved[symbol][0]
 
 
 def for_region() -> Symbols:
