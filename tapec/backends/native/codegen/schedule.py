@@ -41,13 +41,21 @@ def _accesses(kernel: Kernel) -> list[Expr]:
     return [*loads_of(kernel), *(write.target for write in kernel.writes)]
 
 
-def collapsed(kernel: Kernel) -> Kernel:
-    """Make one long axis of any two that every access runs through as if they were one.
+def forwards(kernel: Kernel) -> Kernel:
+    """Reverse each axis along which every access runs backwards. The kernel keeps no order."""
+    accesses = _accesses(kernel)
+    for number, size in enumerate(kernel.shape):
+        if {step_of(element, number) for element in accesses} - {0} == {-1}:
+            position = [size - 1 - x if x.data == number else x for x in ex.axes(len(kernel.shape))]
+            kernel = Kernel(kernel.shape, kernel.writes_at(position))
+    return kernel
 
-    An axis along which they all run backwards is reversed.
-    """
+
+def collapsed(kernel: Kernel) -> Kernel:
+    """Make one long axis of any two that every access runs through as if they were one."""
     if keeps_order(kernel):
         return kernel
+    kernel = forwards(kernel)  # Otherwise vectors would have to be turned round.
     offsets = [_offset(element) for element in _accesses(kernel)]
     values = (write.value for write in kernel.writes)
     counted = 0
@@ -64,11 +72,6 @@ def collapsed(kernel: Kernel) -> Kernel:
         return not counted & (1 << outer | 1 << inner)
 
     ndim = len(kernel.shape)
-    for number, size in enumerate(kernel.shape):
-        steps = {step.known if (step := ex.slope(x, number)) is not None else None for x in offsets}
-        if steps - {0} == {-1}:  # Vectors would have to be turned round.
-            position = [size - 1 - x if x.data == number else x for x in ex.axes(ndim)]
-            return collapsed(Kernel(kernel.shape, kernel.writes_at(position)))
     for outer, inner in ((a, b) for a in range(ndim) for b in range(ndim) if a != b):
         if ONE not in (kernel.shape[outer], kernel.shape[inner]) and runs_on(outer, inner):
             shape = list(kernel.shape)

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
+from tapec.backends.native.codegen.schedule import forwards, keeps_order
 from tapec.backends.native.loops import costs, nodes
 from tapec.backends.native.loops import expressions as ex
 from tapec.backends.native.loops.aliasing import Aliasing, loads_of
@@ -72,16 +74,27 @@ def _gather_in(block: Block, aliasing: Aliasing) -> None:
 
 
 def _parts(statement: Statement, aliasing: Aliasing) -> list[Statement]:
-    """Split a kernel that is only additions to shifted slices of one array.
+    """Split off a kernel's additions to shifted slices of one array, as a kernel for each.
 
     Together they would stall: each vector that is loaded straddles two that were just stored.
     """
-    if not isinstance(statement, Kernel) or len(statement.writes) < 2:
+    if not isinstance(statement, Kernel) or keeps_order(statement):
         return [statement]
-    parts: list[Statement] = [replace(statement, writes=[write]) for write in statement.writes]
-    terms = _group(parts[-1], parts[:-1], aliasing)
-    is_stencil = len(terms) == len(parts) and all(term.write.combine for term in terms)
-    return parts if is_stencil and len({term.low for term in terms}) > 1 else [statement]
+    for buffer, count in Counter(write.buffer for write in statement.writes).items():
+        if count < 2:
+            continue
+        kernel = forwards(statement)
+        parts: list[Statement] = [
+            replace(kernel, writes=[write]) for write in kernel.writes if write.buffer is buffer
+        ]
+        terms = _group(parts[-1], parts[:-1], aliasing)
+        is_stencil = len(terms) == count and all(term.write.combine for term in terms)
+        if not is_stencil or len({term.low for term in terms}) < 2:
+            continue
+        rest = replace(kernel, writes=[x for x in kernel.writes if x.buffer is not buffer])
+        if aliasing.aliases([buffer]).isdisjoint(aliasing.effects(rest).reads):
+            return [*parts, *_parts(rest, aliasing)] if rest.writes else parts
+    return [statement]
 
 
 def _term(statement: Statement, aliasing: Aliasing) -> _Term | None:

@@ -213,11 +213,39 @@ def springs_in_rows(x):
     return total
 
 
-@pytest.mark.parametrize("f", [springs, bending, springs_in_rows])
+def relaxing(x):
+    for _ in range(3):
+        force = np.zeros_like(x)
+        for i in range(len(x) - 1):
+            pull = (x[i + 1] - x[i]) ** 3
+            force[i] += pull
+            force[i + 1] -= pull
+        x = x + 0.01 * force
+    return np.sum(x**2)
+
+
+def two_chains(x):
+    y, total = np.cos(x), 0.0
+    for i in range(len(x) - 1):
+        total += x[i] * y[i + 1] - (x[i + 1] * y[i]) ** 2
+    return total**2
+
+
+def downwards_and_from_the_start(x):
+    total = 0.0
+    for i in range(len(x) - 2, -1, -1):
+        total += np.sum(x[:3]) * x[i] * x[i + 1]
+    return total**2
+
+
+@pytest.mark.parametrize(
+    "f", [springs, bending, springs_in_rows, relaxing, two_chains, downwards_and_from_the_start]
+)
 def test_a_loop_over_neighbours_is_right_at_any_length(f):
     agree(f, *((normal(n),) for n in (40, 33, 2, 3, 4, 5, 1, 100_003)))
 
 
-def test_the_additions_of_a_loop_over_neighbours_are_gathered():
-    for kernel in kernels_of(agree(springs, (normal(41),))):
+@pytest.mark.parametrize("f", [springs, relaxing, two_chains])
+def test_the_additions_of_a_loop_over_neighbours_are_gathered(f):
+    for kernel in kernels_of(agree(f, (normal(41),))):
         assert len({write.buffer for write in kernel.writes}) == len(kernel.writes)
