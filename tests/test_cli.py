@@ -191,6 +191,11 @@ def test_cache(tapec, tmp_path):
     assert run("cache list").startswith("0 entries")
 
 
+def test_a_cache_that_is_turned_off_is_no_fault(tapec, monkeypatch):
+    monkeypatch.setenv("TAPEC_CACHE_DIR", os.devnull)
+    assert tapec("cache")[:2] == (0, "The cache is turned off, by TAPEC_CACHE_DIR.\n")
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [

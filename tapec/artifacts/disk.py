@@ -107,9 +107,12 @@ def clear() -> int:
     return sum(_delete(entry.path) for entry in entries())
 
 
-def obstacle() -> str:
-    """Say why the cache cannot be used, or nothing if it can. The folder is made if need be."""
-    folder = directory()
+def is_turned_off() -> bool:
+    return os.environ.get("TAPEC_CACHE_DIR") == os.devnull
+
+
+def obstacle(folder: Path) -> str:
+    """Say why a folder cannot be the cache, or nothing if it can. It is made if need be."""
     if folder.parts[0].startswith("~"):
         return "there is no home folder"
     try:
@@ -126,14 +129,14 @@ def obstacle() -> str:
 
 
 def _path_for(key: object) -> Path | None:
-    if os.environ.get("TAPEC_CACHE_DIR") == os.devnull:  # The user wants no cache.
+    if is_turned_off():
         return None
     if not (software := versions.fingerprint()):
         _warn("tapec's own files have changed since it was imported", "Start Python again.")
-    elif why := obstacle():
+    elif why := obstacle(folder := directory()):
         _warn(why)
     else:
-        return directory() / hashlib.sha256(repr((software, key)).encode()).hexdigest()
+        return folder / hashlib.sha256(repr((software, key)).encode()).hexdigest()
     return None
 
 

@@ -92,6 +92,8 @@ def _export(options: Namespace) -> Outcome:
 def _cache(options: Namespace) -> Outcome:
     from tapec.artifacts import disk
 
+    if disk.is_turned_off():
+        return Status.DONE, "The cache is turned off, by TAPEC_CACHE_DIR."
     entries = disk.entries()
     size = sum(entry.size for entry in entries) / 2**20
     total = f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {size:.1f} MiB"
@@ -106,7 +108,7 @@ def _cache(options: Namespace) -> Outcome:
         for entry in entries
     ]
     rows.append(f"{total}, in {disk.directory()}")
-    if why := disk.obstacle():
+    if why := disk.obstacle(disk.directory()):
         rows.append(f"The cache cannot be used: {why}.")
     return Status.DONE, "\n".join(rows)
 
