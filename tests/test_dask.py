@@ -134,9 +134,9 @@ def test_threads_do_not_share_what_the_loss_captures(threaded, backend):
 
 def test_each_task_starts_from_the_captured_state_and_is_not_compiled_anew(threaded):
     def compilations():
-        from tapec.api import derivative
+        from tapec.api import shelves
 
-        return sum(map(len, derivative._specialisations.values()))
+        return sum(len(shelf.kept) for shelf in shelves._shelves.values())
 
     total = np.ones(3)
 

@@ -10,11 +10,10 @@ import sys
 import time
 import traceback
 import types
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tapec.api import arguments, policy, slow_paths
+from tapec.api import arguments, policy, shelves, slow_paths
 from tapec.api.arguments import Bound, HoldsObjects, Wrt
 from tapec.api.second_tries import GivenBack, second_try
 from tapec.artifacts import guards
@@ -48,13 +47,9 @@ if TYPE_CHECKING:
     from tapec.inspection.explanation import Explanation
 
 BACKENDS = ("auto", "numpy", "native", "tape", "replay")
-#: How many specialisations one function keeps, and how many functions keep theirs.
-_MOST_SPECIALISATIONS, _MOST_FUNCTIONS = 32, 512
 
 # Until this module is imported, nothing can be recording.
 _TAPE = "tapec_runtime.tape"
-# Closures of one definition share their specialisations, so a new lambda is not compiled anew.
-_specialisations: OrderedDict[object, list[Specialisation]] = OrderedDict()
 _debugs_nans = nans.watching.get
 _USUAL = Assumptions()
 
@@ -201,8 +196,8 @@ class Derivative:
         self, found: Specialisation, call: Bound, allowed: Assumptions, allowance: float
     ) -> Specialisation:
         with compiling, collector.paused():
-            made, kept = self._new_specialisation(*call, allowed, allowance), self._kept(call[2])
-            kept[:] = [made, *(each for each in kept if each is not found)]
+            made = self._new_specialisation(*call, allowed, allowance)
+            self._shelf(call[2]).add(made, replaced=found)
             self._entry = _miss
         return made
 
@@ -257,7 +252,7 @@ class Derivative:
             return self._taped(args, kwargs, slots)
         if (
             self._is_auto
-            and self._compilations >= _MOST_SPECIALISATIONS
+            and self._compilations >= shelves.CAPACITY
             and not self._known(args, kwargs, slots)
         ):
             return self._taped(args, kwargs, slots)  # Compiling for every call costs more.
@@ -344,22 +339,14 @@ class Derivative:
 
         return singular_points.entry_for(self, found, singular_points.Call(args, kwargs, slots))
 
-    def _kept(self, slots: Sequence[Slot]) -> list[Specialisation]:
-        """Return the specialisations that may serve this derivative, newest first."""
+    def _shelf(self, slots: Sequence[Slot]) -> shelves.Shelf:
         options = (self._wrt, tuple(slots), self._has_aux, self._backend, self._options)
-        key = (type(self), _definition_of(self.primal), *options)
-        with compiling:
-            kept = _specialisations[key] = _specialisations.pop(key, [])
-            if len(_specialisations) > _MOST_FUNCTIONS:
-                _specialisations.popitem(last=False)
-            return kept
+        return shelves.shelf_for((type(self), _definition_of(self.primal), *options))
 
     def _known(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
     ) -> Specialisation | None:
-        return next(
-            (each for each in self._kept(slots) if each.accepts(self.primal, args, kwargs)), None
-        )
+        return self._shelf(slots).serving(self.primal, args, kwargs)
 
     def _specialise(
         self, args: Sequence[Any], kwargs: dict[str, Any], slots: Sequence[Slot]
@@ -372,8 +359,7 @@ class Derivative:
                 allowance = self._first_allowance if self._is_auto else math.inf
                 made = self._new_specialisation(args, kwargs, slots, allowance=allowance)
             self._compilations += 1
-            kept = self._kept(slots)
-            kept[:] = [made, *kept[: _MOST_SPECIALISATIONS - 1]]
+            self._shelf(slots).add(made)
             return made
 
     def _new_specialisation(

@@ -15,7 +15,7 @@ from tapec_runtime.errors import InternalError
 def f(request, monkeypatch, crashes):
     """Give a function that has not been compiled, and a compiler with a bug."""
     monkeypatch.setattr(*request.param, lambda *args: 1 / 0)
-    monkeypatch.setattr("tapec.api.derivative._specialisations", {})
+    monkeypatch.setattr("tapec.api.shelves._shelves", {})
     monkeypatch.setattr("tapec.api.callees._specialisations", {})
     yield lambda x: np.sum(x**2)
     assert crashes

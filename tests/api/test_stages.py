@@ -19,7 +19,7 @@ def test_a_pass_gets_the_function_as_it_is_at_its_place(place, slope, monkeypatc
     stages = list(driver.STAGES)
     stages.insert(place, driver.on_each_form(cosines_for_sines))
     monkeypatch.setattr(driver, "STAGES", stages)
-    monkeypatch.setattr("tapec.api.derivative._specialisations", {})
+    monkeypatch.setattr("tapec.api.shelves._shelves", {})
     monkeypatch.setenv("TAPEC_CACHE_DIR", str(tmp_path))
     found = tapec.value_and_grad(lambda x: np.sin(x), backend="numpy")(0.5)
     assert found == pytest.approx((np.cos(0.5), slope))

@@ -70,7 +70,7 @@ class Project:
         """Return the module `model` as a new process would have it."""
         self.forget()
         self.compiles = 0
-        self._monkeypatch.setattr("tapec.api.derivative._specialisations", OrderedDict())
+        self._monkeypatch.setattr("tapec.api.shelves._shelves", OrderedDict())
         importlib.invalidate_caches()
         return importlib.import_module("model")
 
