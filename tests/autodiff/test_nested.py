@@ -154,7 +154,7 @@ DIAGONALS = {
 }
 
 
-@pytest.mark.parametrize("names", itertools.product(DIAGONALS, repeat=3), ids="-".join)
+@pytest.mark.parametrize("names", list(itertools.product(DIAGONALS, repeat=3)), ids="-".join)
 def test_every_mix_of_modes_through_a_loop(names):
     f = fifth_power
     for name in names:
