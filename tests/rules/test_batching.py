@@ -10,8 +10,8 @@ from tapec_runtime.tape.batches import Batch, Unbatchable
 RANDOM = np.random.default_rng(0)
 V, M, STACK = (RANDOM.normal(size=shape) for shape in [(3,), (3, 3), (2, 3, 3)])
 
-#: Linear functions, each with the shapes of the arguments that it is tried on.
 HAS_SHAPE = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+#: Linear functions, each with the shapes of the arguments that it is tried on.
 COVERED = [
     (lambda x: np.reshape(x, (-1, 1)), [(), (2, 3)]),
     (lambda x: np.reshape(x, shape=6) if HAS_SHAPE else np.reshape(x, 6), [(2, 3)]),
